@@ -1,0 +1,1 @@
+"""Compile neural decoders to fixed-point firmware and simulate them against an implant's budget."""

@@ -1,0 +1,52 @@
+"""The user cache directory, which serves numba and the bundled C compiler."""
+
+import functools
+import hashlib
+import inspect
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_cache_path
+
+from implantc.errors import InputError
+
+
+def cache_directory(*parts: str) -> Path:
+    """Return a writable folder inside the cache, which IMPLANTC_CACHE relocates."""
+    folder = Path(os.environ.get("IMPLANTC_CACHE") or user_cache_path("implantc"), *parts)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot create the cache folder {folder}: {error.strerror}. "
+            "Set IMPLANTC_CACHE to a folder that you can write."
+        ) from error
+    return folder
+
+
+@functools.cache
+def _sources_digest(folder: Path) -> str:
+    sources = b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
+    return hashlib.sha256(sources).hexdigest()[:16]
+
+
+def jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """numba.njit, cached under a hash of every source file in the function's folder.
+
+    numba's own key covers only the defining file, so a caller would keep the old code of a helper
+    or constant edited elsewhere. Jitted code must therefore use only its own folder's helpers.
+    """
+    import numba
+
+    def compile_lazily(function: Callable[..., Any]) -> Any:
+        digest = _sources_digest(Path(inspect.getfile(function)).parent)
+        settings: Any = numba.config
+        previous, settings.CACHE_DIR = settings.CACHE_DIR, str(cache_directory("numba", digest))
+        try:
+            return numba.njit(cache=True, nogil=True, **options)(function)
+        finally:
+            settings.CACHE_DIR = previous
+
+    return compile_lazily

@@ -1,0 +1,23 @@
+"""The two ways a job fails, and the optional packages whose absence is one of them."""
+
+import importlib
+from types import ModuleType
+
+
+class InputError(Exception):
+    """The user's file, model or option cannot be used. The message gives cause and remedy."""
+
+
+class InternalError(Exception):
+    """implantc broke one of its own promises, such as firmware that differs from its program."""
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import a package that only the named extra installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"This needs {module}, which is not installed. "
+            f'In the implantc checkout, run: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,1 @@
+"""The intermediate representations: a float Graph and an integer Program."""

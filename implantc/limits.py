@@ -1,0 +1,18 @@
+"""Sizes past which input is refused. Each is well above real use; docs/limits.md lists them."""
+
+from implantc.errors import InputError
+
+MAX_CHANNELS = 8_192
+MAX_OUTPUTS = 1_024
+MAX_BINS = 100_000_000
+MAX_RECORDING_VALUES = 12_000_000_000  # bins x channels: ten hours of 1,024 channels at 4 ms fit
+MAX_TENSOR_SIZE = 1_000_000  # elements of one vector in a graph
+MAX_NODES = 20_000
+MAX_WEIGHTS = 50_000_000
+MAX_MODEL_BYTES = 500_000_000
+
+
+def check_limit(what: str, value: float, limit: int, remedy: str) -> None:
+    """Refuse `value` of `what` (a plural noun phrase) above `limit`."""
+    if value > limit:
+        raise InputError(f"{value:,.0f} {what} are past the limit of {limit:,}. {remedy}")

@@ -1,0 +1,1 @@
+"""Engines that run graphs, programs and machine code, and the hardware they model."""
