@@ -1,0 +1,280 @@
+"""The overflow proof: bounds on every element of every value, for any input and any history.
+
+Registers are assumed to lie in their declared ranges, and every write is checked against those,
+so the bounds hold by induction over calls. The same walk checks shapes and indices, which is
+what lets the engines run without checks of their own.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from implantc.ir import program as ir
+from implantc.ir.graph import MalformedGraph, Operator, Reduction, broadcast_size, require
+from implantc.ir.program import INT32_MAX, INT32_MIN, Integers, Operand, Program
+from implantc.limits import MAX_TENSOR_SIZE
+
+STORAGE_TYPES = (np.uint8, np.int8, np.int16, np.int32)
+
+
+@dataclass(frozen=True, eq=False)
+class Interval:
+    """Element-wise bounds, both included, in the shape of the value."""
+
+    lows: Integers
+    highs: Integers
+
+    @classmethod
+    def of(cls, low: ArrayLike, high: ArrayLike, shape: int | tuple[int, ...] = 1) -> "Interval":
+        lows, highs, _ = np.broadcast_arrays(low, high, np.empty(shape, np.bool_))
+        return cls(lows.astype(np.int64, copy=False), highs.astype(np.int64, copy=False))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.lows.shape
+
+    @property
+    def size(self) -> int:
+        return self.lows.size
+
+    @property
+    def low(self) -> int:
+        return int(self.lows.min())
+
+    @property
+    def high(self) -> int:
+        return int(self.highs.max())
+
+    @property
+    def peak(self) -> int:
+        return max(-self.low, self.high)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The narrowest type that holds the value."""
+        limits = (np.iinfo(kind) for kind in STORAGE_TYPES)
+        return next(np.dtype(each.dtype) for each in limits if self.within(each.min, each.max))
+
+    def within(self, low: int, high: int) -> bool:
+        return low <= self.low and self.high <= high
+
+
+def binary_interval(operator: Operator, left: Interval, right: Interval) -> Interval:
+    size = broadcast_size([left.size, right.size])
+    corners = [(a, b) for a in (left.lows, left.highs) for b in (right.lows, right.highs)]
+    match operator:
+        case Operator.ADD:
+            results = [left.lows + right.lows, left.highs + right.highs]
+        case Operator.SUBTRACT:
+            results = [left.lows - right.highs, left.highs - right.lows]
+        case Operator.MULTIPLY:
+            results = [a * b for a, b in corners]
+        case Operator.DIVIDE:
+            require(right.low > 0, "a divisor may not be positive")
+            results = [np.sign(a) * (np.abs(a) // b) for a, b in corners]
+        case Operator.MINIMUM:
+            results = [np.minimum(a, b) for a, b in corners]
+        case Operator.MAXIMUM:
+            results = [np.maximum(a, b) for a, b in corners]
+        case Operator.GREATER | Operator.EQUAL:
+            return Interval.of(0, 1, size)
+    return Interval(np.min(results, axis=0), np.max(results, axis=0))
+
+
+def product_interval(matrix: Interval, vector: Interval, bias: Integers | int = 0) -> Interval:
+    """Bounds on matrix @ vector + bias that also hold for a sum of any subset of its terms."""
+    ends = (vector.lows, vector.highs)
+    terms = np.array([weights * end for weights in (matrix.lows, matrix.highs) for end in ends])
+    lows = np.minimum(terms.min(axis=0), 0).sum(axis=1)
+    highs = np.maximum(terms.max(axis=0), 0).sum(axis=1)
+    return Interval(lows + np.minimum(bias, 0), highs + np.maximum(bias, 0))
+
+
+def join_intervals(parts: Sequence[Interval]) -> Interval:
+    return Interval(np.hstack([p.lows for p in parts]), np.hstack([p.highs for p in parts]))
+
+
+class Prover:
+    """Takes declarations and instructions in order, and refuses any that could misbehave."""
+
+    def __init__(self) -> None:
+        self.intervals: dict[str, Interval] = {}
+        self.constants: dict[str, Integers] = {}
+        self.registers: dict[str, ir.Register] = {}
+        self.visible: set[str] = set()
+
+    def define(self, name: str, interval: Interval) -> None:
+        require(name not in self.intervals, f"{name} is defined twice")
+        require(interval.size and (interval.lows <= interval.highs).all(), f"{name} is empty")
+        require(interval.within(INT32_MIN, INT32_MAX), f"{name} could overflow 32 bits")
+        self.intervals[name] = interval
+        self.visible.add(name)
+
+    def add_input(self, port: ir.Input) -> None:
+        require(0 < port.size <= MAX_TENSOR_SIZE, "the input's size is out of range")
+        self.define(port.name, Interval.of(port.low, port.high, port.size))
+        require(self.intervals[port.name].dtype.itemsize <= 2, "the input exceeds 16 bits")
+
+    def add_constant(self, name: str, values: Integers) -> None:
+        require(values.ndim in (1, 2), f"{name} is neither a vector nor a matrix")
+        self.define(name, Interval(values, values))
+        self.constants[name] = values
+
+    def add_register(self, register: ir.Register) -> None:
+        initial = register.initial
+        require(initial.ndim in (1, 2), f"{register.name} is neither a vector nor a matrix")
+        self.define(register.name, Interval.of(register.low, register.high, initial.shape))
+        self.registers[register.name] = register
+        self._check_write(register.name, Interval(initial, initial))
+
+    def vector(self, operand: Operand) -> Interval:
+        if isinstance(operand, int):
+            require(INT32_MIN <= operand <= INT32_MAX, f"{operand} exceeds 32 bits")
+            return Interval.of(operand, operand)
+        return self._read(operand, dimensions=1)
+
+    def _read(self, name: str, dimensions: int) -> Interval:
+        require(name in self.visible, f"{name} is not defined here")
+        require(len(self.intervals[name].shape) == dimensions, f"{name} has the wrong shape")
+        return self.intervals[name]
+
+    def _constant(self, name: str) -> Integers:
+        require(name in self.constants, f"{name} is not a constant")
+        return self._read(name, dimensions=1).lows
+
+    def _check_write(self, name: str, value: Interval) -> None:
+        register = self.registers[name]
+        require(value.within(register.low, register.high), f"{name} could leave its range")
+
+    def _check_row(self, matrix: str, index: Interval) -> Interval:
+        rows = self._read(matrix, dimensions=2)
+        require(index.size == 1 and index.within(0, rows.shape[0] - 1), "a row may not exist")
+        return rows
+
+    def add(self, instruction: ir.Instruction) -> None:
+        try:
+            sources = [self.vector(operand) for operand in instruction.sources]
+            if isinstance(instruction, ir.Store | ir.OuterUpdate):
+                self._check_update(instruction, sources)
+            elif isinstance(instruction, ir.Elementwise):
+                self.define(instruction.output, self._elementwise(instruction, sources))
+            else:
+                self.define(instruction.output, self._structured(instruction, sources))
+        except MalformedGraph as error:
+            raise MalformedGraph(f"Layer {instruction.layer} is not safe: {error}.") from None
+
+    def add_body(self, body: Sequence[ir.Statement]) -> None:
+        for statement in body:
+            if isinstance(statement, ir.When):
+                require(self.vector(statement.condition).size == 1, "a condition is a vector")
+                outside = set(self.visible)
+                self.add_body(statement.body)
+                self.visible = outside
+            else:
+                self.add(statement)
+
+    def start_feedback(self) -> None:
+        self.visible = {*self.constants, *self.registers}
+        self.define(ir.REWARD, Interval.of(0, 1))
+
+    def _check_update(self, instruction: ir.Instruction, sources: list[Interval]) -> None:
+        name = instruction.output
+        require(name in self.registers, f"{name} is not a register")
+        match instruction, sources:
+            case ir.OuterUpdate(bits=bits), [left, right] if 0 <= bits <= 30:
+                matrix = self._read(name, dimensions=2)
+                require(matrix.shape == (left.size, right.size), "its sizes do not match")
+                product = left.peak * right.peak + (1 << bits >> 1)
+                largest = max(product, matrix.peak + (product >> bits) + 1)
+                require(largest <= INT32_MAX, "an update could overflow 32 bits")
+                return
+            case ir.Store(), [value]:
+                width = self._read(name, dimensions=1).size
+            case ir.Store(), [value, index]:
+                width = self._check_row(name, index).shape[1]
+            case _:
+                raise MalformedGraph("its operands are malformed")
+        require(value.size in (1, width), "its sizes do not match")
+        self._check_write(name, value)
+
+    def _elementwise(self, instruction: ir.Instruction, sources: list[Interval]) -> Interval:
+        match instruction, sources:
+            case ir.Binary(operator=operator), [left, right]:
+                return binary_interval(operator, left, right)
+            case ir.Shift(bits=bits, toward_zero=toward_zero), [source] if 0 < bits < 32:
+                ends = np.array([source.lows, source.highs])
+                return Interval(*(ends + (ends < 0) * toward_zero * (2**bits - 1)) >> bits)
+            case ir.Clip(low=low, high=high), [source] if INT32_MIN <= low <= high <= INT32_MAX:
+                return Interval(source.lows.clip(low, high), source.highs.clip(low, high))
+            case ir.Select(), [_, chosen, other]:
+                size = broadcast_size([source.size for source in sources])
+                lows = np.minimum(chosen.lows, other.lows)
+                return Interval.of(lows, np.maximum(chosen.highs, other.highs), size)
+            case ir.SquareRoot(), [source] if source.low >= 0:
+                return Interval.of(np.floor(source.lows**0.5), np.floor(source.highs**0.5))
+            case ir.Lookup(first=first, fraction_bits=bits), [source] if 0 <= bits < 16:
+                table = self._constant(instruction.table)
+                last = first + ((len(table) - (bits > 0)) << bits) - 1
+                inside = INT32_MIN <= first and last - first <= INT32_MAX
+                require(inside and source.within(first, last), "a look-up could miss its table")
+                require(self.intervals[instruction.table].dtype.itemsize <= 2, "a table is wide")
+                return Interval.of(table.min(), table.max(), source.size)
+        raise MalformedGraph("its operands are malformed")
+
+    def _structured(self, instruction: ir.Instruction, sources: list[Interval]) -> Interval:
+        named = all(isinstance(operand, str) for operand in instruction.sources)
+        match instruction, sources:
+            case ir.MatVec(), [_, *_] if named:
+                return self._product(instruction, join_intervals(sources))
+            case ir.Reduce(reduction=Reduction.SUM), [source] if named:
+                return product_interval(Interval.of(1, 1, (1, source.size)), source)
+            case ir.Reduce(reduction=Reduction.MAXIMUM), [source] if named:
+                return Interval.of(source.lows.max(), source.high)
+            case ir.Reduce(reduction=Reduction.ARGMAX), [source] if named:
+                return Interval.of(0, source.size - 1)
+            case ir.Slice(start=start, stop=stop), [source] if named:
+                require(0 <= start < stop <= source.size, "a slice is out of range")
+                return Interval(source.lows[start:stop], source.highs[start:stop])
+            case ir.Gather(), [source] if named:
+                indices = self._constant(instruction.indices)
+                require(0 <= indices.min() <= indices.max() < source.size, "an index is outside")
+                return Interval(source.lows[indices], source.highs[indices])
+            case ir.Join(), [_, *_] if named:
+                return join_intervals(sources)
+            case ir.Row(matrix=matrix), [index]:
+                rows = self._check_row(matrix, index)
+                return Interval(rows.lows.min(axis=0), rows.highs.max(axis=0))
+            case ir.Random(generator=generator, size=size), [] if 0 < size <= MAX_TENSOR_SIZE:
+                require(generator in self.registers, f"{generator} is not a register")
+                require(self.vector(generator).size == 1, "a generator has one element")
+                self._check_write(generator, Interval.of(INT32_MIN, INT32_MAX))
+                return Interval.of(0, 2**15 - 1, size)
+        raise MalformedGraph("its operands are malformed")
+
+    def _product(self, instruction: ir.MatVec, vector: Interval) -> Interval:
+        matrix = self._read(instruction.matrix, dimensions=2)
+        if instruction.transposed:
+            require(instruction.matrix in self.registers, "only a register is transposed")
+            matrix = Interval(matrix.lows.T, matrix.highs.T)
+        rows, columns = matrix.shape
+        bias = self._constant(instruction.bias) if instruction.bias else np.zeros(rows, np.int64)
+        require((len(bias), vector.size) == (rows, columns), "its sizes do not match")
+        require(max(matrix.dtype.itemsize, vector.dtype.itemsize) <= 2, "a factor exceeds 16 bits")
+        return product_interval(matrix, vector, bias)
+
+
+def prove(program: Program) -> dict[str, Interval]:
+    """Return the bounds of every named value, or raise MalformedGraph if the program is unsafe."""
+    prover = Prover()
+    prover.add_input(program.input)
+    for name, values in program.constants.items():
+        prover.add_constant(name, values)
+    for register in program.registers:
+        prover.add_register(register)
+    prover.add_body(program.step)
+    require(prover.vector(program.output).dtype.itemsize <= 2, "The output exceeds 16 bits.")
+    prover.start_feedback()
+    prover.add_body(program.feedback)
+    return prover.intervals

@@ -1,0 +1,43 @@
+"""A trained or imported decoder: its float graph, and what is known about its data."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from implantc.ir import storage
+from implantc.ir.graph import Graph
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """The graph takes raw counts (or features) in bins of `bin_ms`, and gives the labels' units."""
+
+    graph: Graph
+    bin_ms: float
+    name: str  # a built-in decoder's name, or an imported model's class or file
+    imported: bool = False  # if so, nothing says which data it was trained on
+    channel_names: tuple[str, ...] | None = None
+    output_names: tuple[str, ...] | None = None
+    classes: tuple[str, ...] = ()  # a classifier's output indexes these
+    # The output of bin t describes the behaviour of bin t - lag_bins. A decoder that looks ahead
+    # at later input has a positive lag, and one that forecasts has a negative one.
+    lag_bins: int = 0
+    # For a built-in decoder, what training needs to go on from here: plain data, and its tensors.
+    settings: dict[str, Any] = field(default_factory=dict)
+    parameters: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def outputs(self) -> int:
+        return self.graph.tensors[self.graph.output].size
+
+    def save(self, path: str | Path) -> None:
+        storage.save(self, Path(path))
+
+
+def load_model(path: str | Path) -> Model:
+    """Read a model that `Model.save` or `implantc train` wrote."""
+    model = storage.load(Model, Path(path))
+    model.graph.tensors  # noqa: B018 - reading it verifies the graph
+    return model
