@@ -1,0 +1,20 @@
+"""Recordings: binned neural inputs with optional labels, from files, arrays or a generator.
+
+Importing this package loads numpy and no other heavy library. A format's own library is imported
+when a file of that format is read.
+"""
+
+from implantc.recordings.arrays import from_arrays
+from implantc.recordings.loading import load_recording
+from implantc.recordings.recording import DEFAULT_SPLIT, Recording, Split, parse_split
+from implantc.recordings.synthetic import synthetic_reaching
+
+__all__ = [
+    "DEFAULT_SPLIT",
+    "Recording",
+    "Split",
+    "from_arrays",
+    "load_recording",
+    "parse_split",
+    "synthetic_reaching",
+]

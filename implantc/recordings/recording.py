@@ -1,0 +1,237 @@
+"""The Recording that every reader yields, its split, and its fit to a model."""
+
+import hashlib
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from implantc.errors import InputError
+
+DEFAULT_SPLIT = (0.5, 0.25, 0.25)
+# With fewer trials than this, whole trials cannot come near the shares asked for.
+MIN_TRIALS_TO_SPLIT = 4
+
+
+def same_bin_width(first_ms: float, second_ms: float) -> bool:
+    """Whether two widths differ by no more than jitter and rounding of timestamps explain."""
+    return math.isclose(first_ms, second_ms, rel_tol=0.01)
+
+
+def listed(names: Iterable[object], most: int = 8) -> str:
+    """Join names for a message, and count those that do not fit."""
+    texts = [str(name) for name in names]
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if texts[most:] else "")
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """Neural inputs in bins of one width. `from_arrays` builds one and checks it."""
+
+    # [bins, channels], C-contiguous: the narrowest unsigned type for counts, float32 for features.
+    inputs: np.ndarray = field(repr=False)
+    bin_ms: float
+    # [bins, outputs] float32, NaN where missing. With classes, [bins, 1] indices into them.
+    labels: np.ndarray | None = field(default=None, repr=False)
+    classes: tuple[str, ...] = ()
+    name: str = "recording"
+    channel_names: tuple[str, ...] | None = field(default=None, repr=False)
+    output_names: tuple[str, ...] = ()  # one for each column of the labels
+    trial_starts: np.ndarray | None = field(default=None, repr=False)
+    # Bins that do not follow on from the bin before, where a decoder's state is reset. Never 0.
+    resets: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64), repr=False)
+    notes: tuple[str, ...] = field(default=(), repr=False)  # what was chosen or dropped, and why
+    protocol: str | None = None
+    credit: str | None = field(default=None, repr=False)
+    first_bin: int = 0  # where this part starts in the whole recording
+
+    @property
+    def bins(self) -> int:
+        return self.inputs.shape[0]
+
+    @property
+    def channels(self) -> int:
+        return self.inputs.shape[1]
+
+    @property
+    def outputs(self) -> int:
+        """How many outputs a decoder needs: one for each class or label column, 0 if unlabelled."""
+        return 0 if self.labels is None else len(self.classes) or self.labels.shape[1]
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether the inputs are real-valued features rather than counts."""
+        return self.inputs.dtype.kind == "f"
+
+    @cached_property
+    def digest(self) -> str:
+        """The SHA-256 of the bin width, inputs, labels and resets, whatever file they came from."""
+        digest = hashlib.sha256(f"{self.bin_ms:g}".encode())
+        for array in (self.inputs, self.labels, self.resets):
+            if array is not None:
+                digest.update(f"{array.dtype.str}{array.shape}".encode())
+                digest.update(np.ascontiguousarray(array).reshape(-1).data)
+        return digest.hexdigest()
+
+    def part(self, start: int, stop: int) -> "Recording":
+        """Return bins [start, stop) as a view, with the bounds read as a Python slice's."""
+        start, stop, _ = slice(start, stop).indices(self.bins)
+
+        def within(indices: np.ndarray, lowest: int) -> np.ndarray:
+            return indices[(indices >= lowest) & (indices < stop)] - start
+
+        return replace(
+            self,
+            inputs=self.inputs[start:stop],
+            labels=None if self.labels is None else self.labels[start:stop],
+            trial_starts=None if self.trial_starts is None else within(self.trial_starts, start),
+            resets=within(self.resets, start + 1),
+            first_bin=self.first_bin + start,
+        )
+
+    def segments(self) -> list[tuple[int, int]]:
+        """Return the (start, stop) runs of adjacent bins. A decoder starts each from reset."""
+        return list(pairwise([0, *map(int, self.resets), self.bins])) if self.bins else []
+
+    def split(self, fractions: Sequence[float] = DEFAULT_SPLIT) -> "Split":
+        """Cut in time order, between trials where there are trials and else between bins.
+
+        Of n units the first floor(train n) are for training, and validation gets the floor of its
+        share of the rest. That is NeuroBench's rule, so its protocol only has to supply the trials.
+        """
+        train, validation, test = _checked_fractions(fractions)
+
+        def cuts(units: int) -> list[int]:
+            first = math.floor(units * train + 1e-9)
+            rest = math.floor((units - first) * validation / (validation + test) + 1e-9)
+            return [0, first, first + rest, units]
+
+        def usable(edges: list[int]) -> bool:
+            return edges[0] < edges[1] < edges[2] and (edges[2] < edges[3] or test == 0)
+
+        edges = cuts(self.bins)
+        if self.trial_starts is not None and len(self.trial_starts) >= MIN_TRIALS_TO_SPLIT:
+            trial_edges = [0, *map(int, self.trial_starts[1:]), self.bins]
+            by_trial = [trial_edges[cut] for cut in cuts(len(self.trial_starts))]
+            edges = by_trial if usable(by_trial) else edges
+        if not usable(edges):
+            raise InputError(
+                f"{self.name} has {self.bins} bins, too few to split into training, validation "
+                "and test parts. Use a longer recording."
+            )
+        return Split(*(self.part(start, stop) for start, stop in pairwise(edges)))
+
+    def matched_to(
+        self,
+        bin_ms: float,
+        channels: int,
+        channel_names: Sequence[str] | None = None,
+        output_names: Sequence[str] | None = None,
+    ) -> "Recording":
+        """Return this recording as a model needs it, or say why it does not fit.
+
+        Channels and label columns are put in the model's order where both sides name them. For a
+        classifier `output_names` are its classes.
+        """
+        if not same_bin_width(self.bin_ms, bin_ms):
+            ratio = round(bin_ms / self.bin_ms)
+            remedy = (
+                f"Pass --rebin-ms {bin_ms:g} to join its bins."
+                if same_bin_width(ratio * self.bin_ms, bin_ms)
+                else f"Bin the recording at {bin_ms:g} ms, or train a model on this one."
+            )
+            raise InputError(
+                f"{self.name} has {self.bin_ms:g} ms bins, but the model takes {bin_ms:g} ms bins. "
+                + remedy
+            )
+        if self.channels != channels:
+            raise InputError(
+                f"{self.name} has {self.channels} channels, but the model takes {channels}. "
+                "Use a recording from the same array, or pick its columns with --spikes."
+            )
+        matched = replace(self, bin_ms=bin_ms)._with_channel_order(channel_names)
+        if matched.labels is None or not output_names:
+            return matched
+        if matched.classes:
+            return matched._with_class_order(matched.labels, tuple(output_names))
+        return matched._with_output_order(matched.labels, tuple(output_names))
+
+    def _with_channel_order(self, names: Sequence[str] | None) -> "Recording":
+        if not names or self.channel_names is None:
+            return self
+        position = {name.casefold(): index for index, name in enumerate(self.channel_names)}
+        if missing := [name for name in names if name.casefold() not in position]:
+            raise InputError(
+                f"{self.name} lacks the model's channels {listed(missing, 4)}; its own are named "
+                f"{listed(self.channel_names, 4)}. If they are the same channels in the same "
+                "order, pass --ignore-channel-names."
+            )
+        order = [position[name.casefold()] for name in names]
+        if order == sorted(order):
+            return self
+        return replace(
+            self,
+            inputs=self.inputs.take(order, axis=1),
+            channel_names=tuple(names),
+            notes=(*self.notes, "Channels were put in the model's order, by name."),
+        )
+
+    def _with_output_order(self, labels: np.ndarray, names: tuple[str, ...]) -> "Recording":
+        if set(names) <= set(self.output_names):
+            order = [self.output_names.index(name) for name in names]
+            return replace(self, labels=labels.take(order, axis=1), output_names=names)
+        if len(names) != self.outputs:
+            raise InputError(
+                f"{self.name} has {self.outputs} behaviour columns ({listed(self.output_names)}), "
+                f"but the model has {len(names)} outputs ({listed(names)}). "
+                "Pick the columns with --behavior, or pass --behavior none."
+            )
+        return self
+
+    def _with_class_order(self, labels: np.ndarray, names: tuple[str, ...]) -> "Recording":
+        if set(names).isdisjoint(self.classes):  # an imported model, which only numbers its outputs
+            return self
+        renumbered = labels.copy()
+        for index, name in enumerate(self.classes):
+            if name in names:
+                renumbered[labels == index] = names.index(name)
+            elif (labels == index).any():
+                raise InputError(
+                    f"{self.name} has the class {name}, but the model knows only {listed(names)}. "
+                    "Train on a recording with every class, or pass --behavior none."
+                )
+        return replace(self, labels=renumbered, classes=names)
+
+
+class Split(NamedTuple):
+    train: Recording
+    validation: Recording
+    test: Recording
+
+
+def _checked_fractions(shares: Sequence[float]) -> tuple[float, float, float]:
+    total = sum(shares)
+    whole = math.isclose(total, 1, rel_tol=0.011) or math.isclose(total, 100, rel_tol=0.011)
+    if len(shares) != 3 or not whole or min(shares[:2]) <= 0 or shares[2] < 0:
+        raise InputError(
+            f"Cannot split by {listed(f'{share:g}' for share in shares)}. Give the training, "
+            "validation and test shares, which add up to 100 or to 1, as in --split 50,25,25. "
+            "Only the test share may be 0."
+        )
+    return shares[0] / total, shares[1] / total, shares[2] / total
+
+
+def parse_split(text: str) -> tuple[float, float, float]:
+    """Read "50,25,25", "50/25/25" or "0.5,0.25,0.25" as three fractions."""
+    try:
+        shares = [float(word) for word in re.split(r"[,/:%\s]+", text.strip("% "))]
+    except ValueError:
+        raise InputError(
+            f"Cannot split by {text!r}. Give three numbers, as in --split 50,25,25."
+        ) from None
+    return _checked_fractions(shares)

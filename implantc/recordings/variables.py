@@ -1,0 +1,170 @@
+"""A file's named arrays, and the syntax that picks columns from them."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from implantc.errors import InputError
+from implantc.recordings.arrays import check_size
+from implantc.recordings.reading import parsing
+from implantc.recordings.recording import listed
+
+
+def plain(name: str) -> str:
+    """Reduce a name to what matters in comparing it: "data.Bin_Size (ms)" is "binsizems"."""
+    return re.sub(r"[\W_]", "", re.split(r"[./](?=[^\W\d])", name)[-1].casefold())
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """An array whose shape is known before it is read, so that only what is needed gets read."""
+
+    name: str
+    shape: tuple[int, ...]
+    kind: str  # the element type, in words
+    load: Callable[[], Any]
+    columns: tuple[str, ...] | None = None  # a table's column names
+    time_first: bool = False  # the format says that time runs down the rows
+
+    @classmethod
+    def of(cls, name: str, values: np.ndarray, **details: Any) -> "Variable":
+        return cls(name, values.shape, kind_of(values.dtype), lambda: values, **details)
+
+    @property
+    def sides(self) -> tuple[int, int] | None:
+        """The shape as a matrix, with a vector as one column. None if it has more axes."""
+        shape = self.shape if len(self.shape) <= 2 else [side for side in self.shape if side != 1]
+        rows, columns, *_ = (*shape, 1, 1)
+        return (rows, columns) if len(shape) <= 2 and rows * columns > 0 else None
+
+    @property
+    def length(self) -> int:
+        """The likely number of samples."""
+        return 0 if self.sides is None else self.sides[0] if self.time_first else max(self.sides)
+
+    @property
+    def width(self) -> int:
+        """The likely number of columns."""
+        return 0 if self.sides is None else self.sides[1] if self.time_first else min(self.sides)
+
+    @property
+    def description(self) -> str:
+        names = f" ({listed(self.columns, 3)})" if self.columns and self.width > 1 else ""
+        return f"{' x '.join(map(str, self.shape)) or 'one'} {self.kind}{names}"
+
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        if self.sides is None:
+            raise InputError(
+                f"{self.name} is {self.description}, not a matrix of bins and columns. "
+                "Choose another variable, or join its trials into one matrix."
+            )
+        check_size(self.length, self.width)
+        with parsing():
+            return np.asarray(self.load()).reshape(self.sides)
+
+    def along(self, length: int) -> np.ndarray:
+        """Return the values as [samples, columns], with the axis of this length as time."""
+        rows, columns = self.matrix.shape
+        if self.time_first or rows == length or (columns != length and rows >= columns):
+            return self.matrix
+        return self.matrix.T
+
+
+def kind_of(dtype: np.dtype) -> str:
+    return "text" if dtype.kind in "OSU" else dtype.name
+
+
+@dataclass(frozen=True)
+class Pick:
+    """Some or all columns of a variable."""
+
+    variable: Variable
+    index: str | None = None  # what stood between the brackets
+
+    def positions(self, width: int) -> list[int]:
+        if self.index is None:
+            return list(range(width))
+        positions: list[int] = []
+        for term in self.index.split(","):
+            match = re.fullmatch(r"\s*(-?\d+)?\s*(:\s*(-?\d+)?)?\s*", term)
+            start, stop = (int(n) if n else None for n in match.group(1, 3)) if match else (0, 0)
+            if match and not match[2] and start is not None:
+                stop = start + 1 or None
+            chosen = range(width)[start:stop]
+            if not chosen or not term.strip() or max(abs(start or 0), abs(stop or 0)) > width:
+                raise InputError(
+                    f"Cannot pick [{self.index}] from {self.variable.name}, which has {width} "
+                    f"columns. They count from 0: [0:2] and [0,1] both pick the first two."
+                )
+            positions.extend(chosen)
+        return positions
+
+    def take(self, length: int) -> tuple[np.ndarray, list[str]]:
+        """Return the columns as [samples, columns], and their names."""
+        values, name = self.variable.along(length), self.variable.name
+        width = values.shape[1]
+        names = self.variable.columns or [
+            f"{name}[{i}]" if width > 1 else name for i in range(width)
+        ]
+        positions = self.positions(width)
+        return values if self.index is None else values[:, positions], [names[i] for i in positions]
+
+
+def find(expression: str, variables: Sequence[Variable], flag: str) -> list[Pick]:
+    """Resolve a list such as "vel", "kin[2:4]", "vel_x,vel_y" or "ch*" to columns."""
+    picks: list[Pick] = []
+    for term in re.split(r",(?![^\[]*\])", expression):
+        found = lookup(term.strip(), variables)
+        if not found:
+            held = listed((f"{v.name} ({v.description})" for v in variables), 12)
+            raise InputError(
+                f"{flag} {term.strip()} names nothing in the file, which holds {held}."
+            )
+        picks.extend(found)
+    return picks
+
+
+def lookup(term: str, variables: Sequence[Variable]) -> list[Pick]:
+    """Return what one term names. An exact name wins over another letter case or a pattern."""
+    whole = [(variable.name, Pick(variable)) for variable in variables]
+    columns = [
+        (column, Pick(variable, str(position)))
+        for variable in variables
+        for position, column in enumerate(variable.columns or ())
+    ]
+    for spelling in (str, str.casefold, plain):
+        wanted = spelling(term)
+        for named in (whole, columns):
+            found = [(name, pick) for name, pick in named if spelling(name) == wanted]
+            if spelling is plain and re.search(r"[*\[]", term):
+                found = []
+            if len(found) > 1:
+                raise InputError(f"{term} could be {listed(n for n, _ in found)}. Give it in full.")
+            if found:
+                return [found[0][1]]
+    if match := re.fullmatch(r"(.*?)\s*\[(.*)\]", term):
+        only = [pick for _, pick in whole] if len(variables) == 1 else []
+        targets = lookup(match[1], variables) if match[1] else only
+        return [Pick(pick.variable, match[2]) for pick in targets if pick.index is None]
+    named = columns + [entry for entry in whole if entry[1].variable.columns is None]
+    return [pick for name, pick in named if fnmatch.fnmatchcase(name.casefold(), term.casefold())]
+
+
+def gather(picks: Iterable[Pick], length: int) -> tuple[np.ndarray, list[str]]:
+    """Put the picked columns side by side."""
+    parts, names = zip(*(pick.take(length) for pick in picks), strict=True)
+    if len({len(part) for part in parts}) > 1:
+        sizes = listed(f"{n[0]} has {len(part)}" for part, n in zip(parts, names, strict=True))
+        raise InputError(f"The chosen variables must have equal lengths, but {sizes} bins.")
+    return parts[0] if len(parts) == 1 else np.hstack(parts), [n for part in names for n in part]
+
+
+def named(variables: Iterable[Variable], pattern: str) -> list[Variable]:
+    """Return the variables whose plain name matches a regular expression."""
+    return [variable for variable in variables if re.fullmatch(pattern, plain(variable.name))]
