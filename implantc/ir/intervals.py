@@ -217,7 +217,7 @@ class Prover:
             case ir.Lookup(first=first, fraction_bits=bits), [source] if 0 <= bits < 16:
                 table = self._constant(instruction.table)
                 last = first + ((len(table) - (bits > 0)) << bits) - 1
-                inside = INT32_MIN <= first and last - first <= INT32_MAX
+                inside = first >= INT32_MIN and last - first <= INT32_MAX
                 require(inside and source.within(first, last), "a look-up could miss its table")
                 require(self.intervals[instruction.table].dtype.itemsize <= 2, "a table is wide")
                 return Interval.of(table.min(), table.max(), source.size)

@@ -1,0 +1,67 @@
+"""A decoder in fixed point: its program, and how the program's integers relate to real values."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from implantc.errors import InputError
+from implantc.ir.graph import Floats, Graph
+from implantc.ir.program import Input, Program
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """value = integer * scale + offset, for each element."""
+
+    scale: Floats
+    offset: Floats
+
+    @classmethod
+    def identity(cls, size: int) -> "Scaling":
+        return cls(np.ones(size), np.zeros(size))
+
+    @property
+    def is_identity(self) -> bool:
+        return bool((self.scale == 1).all() and (self.offset == 0).all())
+
+    def to_real(self, integers: np.ndarray) -> np.ndarray:
+        return integers * self.scale + self.offset
+
+    def to_integers(self, values: np.ndarray, port: Input) -> np.ndarray:
+        """Convert [bins, channels] values to the firmware's input type.
+
+        Features saturate, as an analogue front end would. Counts have to fit.
+        """
+        if not self.is_identity:
+            rounded = np.floor((values - self.offset) / self.scale + 0.5)
+            return rounded.clip(port.low, port.high).astype(port.dtype)
+        fractional = values.dtype.kind == "f" and (values != np.floor(values)).any()
+        if fractional or values.min(initial=0) < 0:
+            raise InputError(
+                "This build takes spike counts, and the recording holds continuous features. "
+                "Compile the model with a recording of this kind."
+            )
+        if values.max(initial=0) > port.high:
+            raise InputError(
+                f"The recording has a count of {values.max():g}, and this build takes at most "
+                f"{port.high}. Compile again with this recording, or with a higher --max-count."
+            )
+        return np.ascontiguousarray(values, dtype=port.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Quantized:
+    program: Program
+    inputs: Scaling
+    outputs: Scaling
+    # The source model after any pruning, in simple nodes. Operations are counted on it.
+    pruned: Graph | None = None
+    # The float graph that `program` approximates: optimised, with weights not yet rounded. It
+    # takes the program's integer inputs.
+    reference: Graph | None = None
+    # For tensors of `reference`, the program's value for each, whose scale is in `program.scales`.
+    taps: dict[str, str] = field(default_factory=dict)
+    # The weight width of each matrix, by the name of its output in `reference`.
+    weight_bits: dict[str, int] = field(default_factory=dict)
+    # Each channel's mean and standard deviation in the calibration data, in the recording's units.
+    input_statistics: Scaling | None = None

@@ -1,0 +1,40 @@
+"""Accuracy against labels, which are NaN where missing."""
+
+import numpy as np
+
+
+def lagged(labels: np.ndarray, lag_bins: int, resets: np.ndarray | tuple = ()) -> np.ndarray:
+    """The label that each bin's output should match: that of `lag_bins` earlier, else NaN."""
+    if lag_bins == 0:
+        return labels
+    bins = np.arange(len(labels))
+    described = bins - lag_bins
+    same_run = np.searchsorted(resets, bins, "right") == np.searchsorted(resets, described, "right")
+    valid = same_run & (described >= 0) & (described < len(labels))
+    return np.where(valid[:, None], labels[described.clip(0, len(labels) - 1)], np.nan)
+
+
+def r2_by_output(decoded: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """1 - SSE / SST for each column over its labelled bins; NaN where the labels do not vary."""
+    labelled = ~np.isnan(labels)
+    known = np.where(labelled, labels, 0).astype(np.float64)
+    mean = known.sum(axis=0) / np.maximum(labelled.sum(axis=0), 1)
+    residual = np.square(decoded - known).sum(axis=0, where=labelled)
+    total = np.square(known - mean).sum(axis=0, where=labelled)
+    return 1 - residual / np.where(total > 0, total, np.nan)
+
+
+def score(decoded: np.ndarray, labels: np.ndarray, *, classes: bool = False) -> float:
+    """Mean R2 over the outputs, or the share of right classes. NaN if nothing can be scored."""
+    if classes:
+        scores = (decoded == labels)[~np.isnan(labels)]
+    else:
+        scores = r2_by_output(decoded, labels)
+        scores = scores[~np.isnan(scores)]
+    return float(scores.mean()) if scores.size else float("nan")
+
+
+def agreement(decoded: np.ndarray, reference: np.ndarray, *, classes: bool = False) -> float:
+    """`score` with a float model's outputs as the labels. A constant one is matched or not."""
+    result = score(decoded, reference, classes=classes)
+    return float(np.allclose(decoded, reference, 1e-3, 1e-6)) if np.isnan(result) else result
