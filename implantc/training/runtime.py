@@ -1,0 +1,52 @@
+"""Torch's process-wide settings, borrowed for one job and then given back."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from implantc.errors import InputError
+
+# Below this many parameters, handing work to other threads costs more than the work.
+PARAMETERS_FOR_THREADS = 500_000
+
+
+def torch_device(name: str | torch.device) -> torch.device:
+    """Return the named device, once it has been seen to compute."""
+    try:
+        device = torch.device(name.strip().lower() if isinstance(name, str) else name)
+        torch.ones(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).splitlines()[0].split(". ")[0].rstrip(".")
+        raise InputError(
+            f"Cannot train on the device {str(name)!r}: {reason}. "
+            "Pass --device cpu, or a device that this torch can use, such as cuda:0."
+        ) from error
+    return device
+
+
+@contextmanager
+def seeded(seed: int, device: str | torch.device = "cpu") -> Iterator[None]:
+    """Seed torch's generators for the CPU and the device, and restore them afterwards."""
+    if not 0 <= seed < 2**63:
+        raise InputError(f"The seed {seed} is out of range. Give a whole number from 0 to 2^63.")
+    device = torch.device(device)
+    accelerators = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(accelerators, device_type=device.type):
+        torch.default_generator.manual_seed(seed)
+        for each in accelerators:
+            state = torch.Generator(each).manual_seed(seed).get_state()
+            torch.get_device_module(each).set_rng_state(state, each)
+        yield
+
+
+@contextmanager
+def threads_for(module: torch.nn.Module) -> Iterator[None]:
+    """Run a small module on one thread, where its results do not depend on the core count."""
+    threads = torch.get_num_threads()
+    if sum(parameter.numel() for parameter in module.parameters()) < PARAMETERS_FOR_THREADS:
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
