@@ -1,0 +1,109 @@
+"""Modules that state their own graph, as the built-in decoders do.
+
+Such a module has a method `describe(builder, source) -> str`, and its forward maps
+[batch, bins, channels] to [batch, bins, outputs] from reset.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from implantc.importers import activations, operations
+from implantc.importers.problems import REPLACE, Problem, Refusal, Unsupported, bidirectional
+from implantc.importers.torch_copies import numbers
+from implantc.ir import cells
+from implantc.ir.graph import Curve, Floats
+from implantc.ir.graph_builder import GraphBuilder
+
+ACTIVATIONS: dict[type, Callable[[GraphBuilder, str, Any], str]] = {
+    nn.Identity: lambda builder, x, layer: x,
+    nn.Dropout: lambda builder, x, layer: x,
+    nn.ReLU: lambda builder, x, layer: activations.relu(builder, x),
+    nn.Sigmoid: lambda builder, x, layer: builder.function(Curve.SIGMOID, x),
+    nn.Tanh: lambda builder, x, layer: builder.function(Curve.TANH, x),
+    nn.Softplus: lambda builder, x, layer: activations.softplus(builder, x, layer.beta),
+    nn.LeakyReLU: lambda builder, x, layer: activations.leaky_relu(
+        builder, x, layer.negative_slope
+    ),
+    nn.GELU: lambda builder, x, layer: activations.gelu(builder, x, layer.approximate),
+    nn.SiLU: lambda builder, x, layer: activations.silu(builder, x),
+}
+
+
+def append_layer(builder: GraphBuilder, layer: nn.Module, source: str, name: str) -> str:
+    """Add one step of a layer, at the source's period, and return the name of its output.
+
+    A GRU or GRUCell keeps its own state, which starts at zero. A Conv1d reads the latest values
+    of its source as if padded with zeros on the left, whatever its own padding.
+    """
+    outer, builder.layer = builder.layer, name
+    try:
+        return _translate(builder, layer, source)
+    except Unsupported as problem:
+        raise Refusal([Problem(name, problem.reason, problem.remedy)]) from None
+    finally:
+        builder.layer = outer
+
+
+def _translate(builder: GraphBuilder, layer: Any, source: str) -> str:
+    if hasattr(layer, "describe"):
+        return layer.describe(builder, source)
+    if isinstance(layer, nn.Sequential):
+        for name, child in layer.named_children():
+            source = append_layer(builder, child, source, f"{builder.layer}.{name}")
+        return source
+    if isinstance(layer, nn.Linear):
+        return builder.linear(source, _parameter(layer, "weight"), _parameter(layer, "bias"))
+    if isinstance(layer, nn.GRUCell):
+        return _gru(builder, layer, source, "")
+    if isinstance(layer, nn.GRU):
+        if layer.bidirectional:
+            raise bidirectional()
+        for index in range(layer.num_layers):
+            source = _gru(builder, layer, source, f"_l{index}")
+        return source
+    if isinstance(layer, nn.BatchNorm1d | nn.LayerNorm):
+        return _normalization(builder, layer, source)
+    if isinstance(layer, nn.Conv1d) and layer.groups == 1:
+        return _convolution(builder, layer, source)
+    if type(layer) in ACTIVATIONS:
+        return ACTIVATIONS[type(layer)](builder, source, layer)
+    raise Unsupported(f"{type(layer).__name__} cannot be described", REPLACE)
+
+
+def _parameter(layer: nn.Module, name: str, default: float = 0.0, size: int = 1) -> Floats:
+    if hasattr(layer, f"{name}_mask"):  # a pruned layer's `name` is stale until it next runs
+        return _parameter(layer, f"{name}_orig") * _parameter(layer, f"{name}_mask")
+    tensor = getattr(layer, name, None)
+    return np.full(size, default) if tensor is None else numbers(tensor)
+
+
+def _gru(builder: GraphBuilder, layer: Any, source: str, suffix: str) -> str:
+    units = layer.hidden_size
+    hidden = builder.state(np.zeros(units), "hidden", builder.tensors[source].period)
+    names = ("weight_ih", "bias_ih", "weight_hh", "bias_hh")
+    weights = (_parameter(layer, name + suffix, size=3 * units) for name in names)
+    output = operations.gru(builder, source, hidden, cells.GruVariant.RESET_AFTER, *weights)
+    builder.set_next(hidden, output)
+    return output
+
+
+def _normalization(builder: GraphBuilder, layer: Any, source: str) -> str:
+    size = builder.size(source)
+    gain = _parameter(layer, "weight", 1.0, size).ravel()
+    offset = _parameter(layer, "bias", 0.0, size).ravel()
+    if isinstance(layer, nn.LayerNorm):
+        return operations.layer_norm(builder, source, gain, offset, layer.eps)
+    gain = gain / np.sqrt(numbers(layer.running_var) + layer.eps)
+    offset = offset - gain * numbers(layer.running_mean)
+    return cells.shifted(builder, cells.scaled(builder, source, gain), offset)
+
+
+def _convolution(builder: GraphBuilder, layer: nn.Conv1d, source: str) -> str:
+    kernel = _parameter(layer, "weight")  # [outputs, inputs, taps], the oldest tap first
+    ages = layer.dilation[0] * np.arange(kernel.shape[2])[::-1]
+    taps = [builder.delay(source, int(age)) for age in ages]
+    weight = kernel.transpose(0, 2, 1).reshape(len(kernel), -1)
+    return builder.linear(taps, weight, _parameter(layer, "bias"))

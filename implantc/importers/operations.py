@@ -1,0 +1,73 @@
+"""Layers as graph nodes. Each takes a builder, its sources' names, and then its parameters."""
+
+from collections.abc import Sequence
+
+from implantc.ir import cells
+from implantc.ir.graph import Curve, Floats, Grid, Operator, Reduction
+from implantc.ir.graph_builder import GraphBuilder
+
+
+def binary(builder: GraphBuilder, left: str, right: str, operator: Operator) -> str:
+    return builder.binary(operator, left, right)
+
+
+def linear(
+    builder: GraphBuilder, source: Sequence[str], weight: Floats, bias: Floats, grid: Grid | None
+) -> str:
+    return builder.linear(source, weight, bias, grid=grid)
+
+
+def gru(builder: GraphBuilder, source: str, hidden: str, *fields: object) -> str:
+    """The fields are those of cells.Gru, from `variant` on."""
+    return builder.emit(cells.Gru, "output", (source, hidden), *fields)
+
+
+def lstm(
+    builder: GraphBuilder, source: str, hidden: str, memory: str, *weights: Floats
+) -> tuple[str, ...]:
+    """The weights are those of cells.Lstm. Returns the next hidden state and memory."""
+    names = builder.fresh("output"), builder.fresh("memory")
+    builder.append(
+        cells.Lstm(names[0], (source, hidden, memory), builder.layer, names[1], *weights)
+    )
+    return names
+
+
+def lif(
+    builder: GraphBuilder,
+    source: str,
+    membrane: str,
+    reset: cells.LifReset,
+    decay: Floats,
+    threshold: Floats,
+    synapse: str | None = None,
+    synapse_decay: Floats | None = None,
+) -> tuple[str, ...]:
+    """Returns the spikes, the next membrane and, if there is a synapse, its next current."""
+    sources = (source, membrane, *([synapse] if synapse else []))
+    spikes, next_membrane = builder.fresh("spikes"), builder.fresh("membrane")
+    next_synapse = builder.fresh("synapse") if synapse else None
+    constants = (reset, decay, threshold, synapse_decay)
+    cell = cells.Lif(spikes, sources, builder.layer, next_membrane, next_synapse, *constants)
+    builder.append(cell)
+    return cell.outputs
+
+
+def layer_norm(
+    builder: GraphBuilder, source: str, gain: Floats, offset: Floats, epsilon: float
+) -> str:
+    return builder.emit(cells.LayerNorm, "output", (source,), gain, offset, float(epsilon))
+
+
+def softmax(builder: GraphBuilder, source: str, logarithm: bool) -> str:
+    """The largest element is taken off first, which keeps every exponential within 0 to 1."""
+    margin = builder.subtract(source, builder.reduce(Reduction.MAXIMUM, source), "margin")
+    odds = builder.function(Curve.EXP, margin, "odds")
+    total = builder.reduce(Reduction.SUM, odds, "total")
+    if logarithm:
+        return builder.subtract(margin, builder.function(Curve.LOG, total), "log_softmax")
+    return builder.binary(Operator.DIVIDE, odds, total, "softmax")
+
+
+def argmax(builder: GraphBuilder, source: str) -> str:
+    return builder.reduce(Reduction.ARGMAX, source)

@@ -1,0 +1,47 @@
+"""Refusals that list everything wrong with a model at once."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from implantc.errors import InputError
+
+MOST_LISTED = 30
+REPLACE = "Replace it with layers from the table in docs/importing.md."
+
+
+class Problem(NamedTuple):
+    layer: str
+    reason: str  # a clause that follows the layer's name
+    remedy: str
+
+
+class Unsupported(Exception):
+    """One operation cannot be translated. Its catcher knows the layer, and carries on."""
+
+    def __init__(self, reason: str, remedy: str = REPLACE) -> None:
+        super().__init__(reason)
+        self.reason, self.remedy = reason, remedy
+
+
+class Refusal(InputError):
+    """A model that cannot be imported faithfully."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = list(dict.fromkeys(problems))
+        lines = [f"  {layer}: {reason}. {remedy}" for layer, reason, remedy in self.problems]
+        if len(lines) > MOST_LISTED:
+            lines[MOST_LISTED:] = [f"  and {len(lines) - MOST_LISTED} more."]
+        super().__init__("\n".join(["The model cannot be imported.", *lines]))
+
+
+def bidirectional() -> Unsupported:
+    return Unsupported(
+        "it is bidirectional, so each output needs bins that have not arrived",
+        "Train it with bidirectional=False.",
+    )
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, short enough to quote."""
+    text = next(iter(str(error).strip().splitlines()), "")
+    return f"{type(error).__name__}: {text[:300]}".rstrip(": .")

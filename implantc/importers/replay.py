@@ -1,0 +1,83 @@
+"""The check that every import passes: the graph and its source, run side by side."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from implantc.importers.problems import Problem, Refusal
+from implantc.ir.graph import Floats, Graph
+
+REPLAY_BINS = 256
+# Of the output's largest magnitude. A float32 source is within 1e-5, and a wrong layer is far out.
+TOLERANCE = 2e-4
+ATTEMPTS = 3
+
+# Maps [bins, channels] to the source's [bins, outputs], from reset.
+Run = Callable[[Floats], Floats]
+
+
+def probe(samples: np.ndarray, bins: int, seed: int = 0) -> Floats:
+    """Return `bins` bins like the samples, with more activity towards the end.
+
+    The noise keeps values off exact ties, which rounding may break either way, and reaches
+    weights that silent channels would hide. The rise makes quiet neurons fire.
+    """
+    random = np.random.default_rng(seed)
+    rows = (np.arange(bins) + seed * bins) % len(samples)
+    inputs = np.asarray(samples[rows], dtype=np.float64)
+    spread = inputs.std() or 1.0
+    return inputs + spread * np.linspace(0.05, 1.5, bins)[:, None] * random.random(inputs.shape)
+
+
+def run_graph(graph: Graph, inputs: Floats, traces: tuple[str, ...] = ()) -> dict[str, Floats]:
+    """The output and the named tensors in every bin, from reset."""
+    from implantc.simulator.executors import FloatExecutor
+
+    trace = FloatExecutor(graph).decode(inputs, traces=traces)
+    return {**trace.tensors, graph.output: trace.outputs}
+
+
+def first_difference(expected: Floats, actual: Floats) -> int | None:
+    """The first row in which two runs disagree. A value that is not finite agrees with nothing."""
+    if expected.shape != actual.shape:
+        return 0
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=1e-12)
+    agrees = (np.abs(expected - actual) <= TOLERANCE * scale).all(axis=1)
+    return None if agrees.all() else int(agrees.argmin())
+
+
+def find_mismatch(graph: Graph, source: Run, samples: np.ndarray, bins: int) -> int | None:
+    """Return the first bin in which the graph departs from its source, if it does.
+
+    Two things that are no fault can part them. A spike may flip on a rounding error, which will
+    not recur on other input. Chaos may amplify rounding, and then the graph parts from itself as
+    early when its input is nudged by one part in ten million.
+    """
+    differences = []
+    for seed in range(ATTEMPTS):
+        inputs = probe(samples, bins, seed)
+        outputs = run_graph(graph, inputs)[graph.output]
+        difference = first_difference(source(inputs), outputs)
+        if difference is None:
+            return None
+        differences.append(difference)
+        nudged = run_graph(graph, inputs * (1 + 1e-7))[graph.output]
+        horizon = first_difference(outputs, nudged)
+        if horizon and horizon < difference and np.isfinite(outputs).all():
+            return None
+        if difference == 0:
+            break
+    return min(differences)
+
+
+def mismatch(layer: str, first_bin: int) -> Problem:
+    return Problem(
+        layer,
+        f"run beside the model, its translation first differs in bin {first_bin}",
+        "Make it treat every bin alike, the first ones too, using torch operations alone.",
+    )
+
+
+def check_replay(graph: Graph, source: Run, samples: np.ndarray, layer: str) -> None:
+    if (first_bin := find_mismatch(graph, source, samples, REPLAY_BINS)) is not None:
+        raise Refusal([mismatch(layer, first_bin)])
