@@ -1,0 +1,120 @@
+"""Between a built-in decoder, its Model, and a bare state dict."""
+
+from dataclasses import fields, replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from implantc.decoders.base import WEIGHTLESS, Decoder, Task
+from implantc.decoders.catalog import DECODERS, decoder_name
+from implantc.errors import InputError
+from implantc.importers import import_module
+from implantc.ir.graph import Graph, Hold, Reduce, Reduction
+from implantc.ir.model import Model
+from implantc.limits import MAX_CHANNELS, MAX_OUTPUTS
+from implantc.recordings import Recording
+from implantc.recordings.recording import listed
+from implantc.training import seeded
+
+# The NeuroBench task, for which every published checkpoint was trained.
+PUBLISHED_BIN_MS = 4.0
+PUBLISHED_OUTPUTS = 2
+
+
+def to_model(decoder: Decoder, name: str, recording: Recording, lag_bins: int) -> Model:
+    """Import a decoder, with the names of the recording that it was trained on."""
+    graph = import_module(decoder, recording.inputs)
+    return Model(
+        _with_argmax(graph) if decoder.task.classifier else graph,
+        decoder.task.bin_ms,
+        name,
+        channel_names=recording.channel_names,
+        output_names=recording.output_names or None,
+        classes=recording.classes,
+        lag_bins=lag_bins,
+        settings={**decoder.settings, "footprint_bytes": decoder.footprint_bytes()},
+        parameters={key: tensor.numpy().copy() for key, tensor in decoder.state_dict().items()},
+    )
+
+
+def _with_argmax(graph: Graph) -> Graph:
+    """Choose the class before the output is held, so only when the scores change."""
+    last = graph.producers[graph.output]
+    if not isinstance(last, Hold):
+        choice = Reduce("class.index", (graph.output,), "class", Reduction.ARGMAX)
+        return replace(graph, nodes=(*graph.nodes, choice), output=choice.output)
+    choice = Reduce("class.index", last.sources, "class", Reduction.ARGMAX)
+    first_choice = last.initial.argmax(keepdims=True).astype(float)
+    hold = replace(last, sources=choice.outputs, initial=first_choice)
+    others = (node for node in graph.nodes if node is not last)
+    return replace(graph, nodes=(*others, choice, hold))
+
+
+def to_module(model: Model) -> Decoder:
+    """Return a built-in model as a torch module, whose state dict `load_checkpoint` reads."""
+    if not model.parameters or model.name not in DECODERS:
+        raise InputError(
+            f"{model.name} is not a built-in decoder, so implantc has no recipe to train it. "
+            "Start from a model that implantc train wrote."
+        )
+    state = {key: torch.tensor(array) for key, array in model.parameters.items()}
+    return _rebuilt(model.name, state, None, "The model")
+
+
+def load_checkpoint(path: str | Path, name: str, recording: Recording) -> Model:
+    """Read a published checkpoint, or a bare state dict of a built-in decoder, as that decoder."""
+    from implantc.importers.state_dicts import read_state_dict
+
+    name, path = decoder_name(name), Path(path)
+    published = Task(recording.channels, PUBLISHED_OUTPUTS, PUBLISHED_BIN_MS)
+    decoder = _rebuilt(name, read_state_dict(path), published, path.name)
+    task = decoder.task
+    recording.matched_to(task.bin_ms, task.channels)
+    # The file names neither channels nor outputs, so the recording's order is taken for its own.
+    unnamed = replace(recording, channel_names=None, output_names=(), classes=())
+    if task.classifier:
+        numbered = tuple(str(index) for index in range(task.outputs))
+        fitting = len(recording.classes) == task.outputs
+        unnamed = replace(unnamed, classes=recording.classes if fitting else numbered)
+    return replace(to_model(decoder, name, unnamed, decoder.lag_bins), imported=True)
+
+
+def _rebuilt(name: str, state: dict[str, Tensor], published: Task | None, source: str) -> Decoder:
+    kind = DECODERS[name].load()
+    facts = {
+        key.removeprefix("facts."): tensor.item()
+        for key, tensor in state.items()
+        if key.startswith("facts.") and tensor.numel() == 1
+    }
+    if facts or published is None:
+        task = _task(facts, source)
+    else:
+        task, state = published, kind.from_published(state)
+    with seeded(0):  # making layers draws random numbers
+        decoder = kind(task, **{key: facts[key] for key in kind.defaults if key in facts})
+    own = decoder.state_dict()
+    needed = [key for key in own if facts or not key.startswith(WEIGHTLESS)]
+    if missing := [key for key in needed if key not in state]:
+        raise InputError(
+            f"{source} is not a checkpoint of {name}: it lacks {listed(missing, 4)}. "
+            "Name the right decoder with --as, or give your own class with --module."
+        )
+    for key in needed:
+        if state[key].shape != own[key].shape:
+            raise InputError(
+                f"{source} has {key} of shape {list(state[key].shape)}, but {name} on "
+                f"{task.channels} channels needs {list(own[key].shape)}. "
+                "Check --as, and use a recording from the array that it was trained on."
+            )
+    decoder.load_state_dict(own | {key: state[key] for key in needed})
+    return decoder.eval()
+
+
+def _task(facts: dict[str, float], source: str) -> Task:
+    channels, outputs, bin_ms, continuous, classifier = (
+        facts.get(field.name, 0) for field in fields(Task)
+    )
+    if not (1 <= channels <= MAX_CHANNELS and 1 <= outputs <= MAX_OUTPUTS and bin_ms > 0):
+        raise InputError(f"{source} is damaged: its sizes are out of range. Save it again.")
+    return Task(int(channels), int(outputs), bin_ms, bool(continuous), bool(classifier))

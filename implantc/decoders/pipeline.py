@@ -1,0 +1,137 @@
+"""From recordings to a Model: pretraining, training or fine-tuning, and compression."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from implantc.console import note
+from implantc.decoders.base import MAX_SPAN_MS, Decoder, Task
+from implantc.decoders.catalog import DECODERS, DEFAULT_DECODER, decoder_name
+from implantc.decoders.checkpoints import to_model, to_module
+from implantc.decoders.trainer import Trainer
+from implantc.errors import InputError
+from implantc.ir.model import Model
+from implantc.recordings import DEFAULT_SPLIT, Recording
+from implantc.training import seeded, torch_device
+from implantc.training.windows import targets_of
+
+# Fine-tuning's batches and learning rate, as shares of the recipe's.
+FINE_TUNING_LENGTH = 0.4
+FINE_TUNING_RATE = 0.4
+
+
+def train(
+    recordings: Recording | Sequence[Recording],
+    decoder: str | None = None,
+    *,
+    seed: int = 0,
+    split: Sequence[float] = DEFAULT_SPLIT,
+    device: str = "cpu",
+    start_from: Model | None = None,
+    effort: float = 1.0,
+    lead_ms: float | None = None,
+    **settings: float,
+) -> Model:
+    """Train a built-in decoder on the training part, choosing on the validation part.
+
+    With several recordings it is pretrained on all and fine-tuned on the last. `start_from`
+    fine-tunes a saved model instead of starting afresh. `effort` multiplies the recipe's batches,
+    `lead_ms` makes the output predict that far ahead, and `settings` are the decoder's own.
+    """
+    recordings = [recordings] if isinstance(recordings, Recording) else list(recordings)
+    if not (recordings and 0 < effort < math.inf):
+        raise InputError("Training needs at least one recording and an effort above 0.")
+    place = torch_device(device)
+    name = decoder_name(decoder or DEFAULT_DECODER) if start_from is None else start_from.name
+    recordings = _matched(recordings, start_from)
+    parts, held_out, _ = zip(*(recording.split(split) for recording in recordings), strict=True)
+    with seeded(seed):
+        if start_from is None:
+            module = DECODERS[name].load()(Task.of(recordings[-1]), **settings)
+        else:
+            module = _continued(start_from, decoder, settings, recordings[-1])
+        lag_bins = module.lag_bins - _lead_bins(lead_ms or 0.0, module.task)
+        if start_from is not None and lead_ms is None:
+            lag_bins = start_from.lag_bins
+        _check_labels(parts[-1], lag_bins)
+        trainer = Trainer(parts, held_out, lag_bins, place, f"Training {name}", effort)
+        if start_from is None:
+            module.initialise(parts)
+            module.learn(trainer)
+        elif len(parts) > 1:
+            _fine_tune(module, trainer, name)
+        trainer = replace(trainer, train=parts[-1:], validation=held_out[-1:])
+        if start_from is not None or len(parts) > 1:
+            _fine_tune(module, trainer, name)
+        if start_from is None:
+            module.compress(trainer)
+    return to_model(module.eval(), name, parts[-1], lag_bins)
+
+
+def _fine_tune(module: Decoder, trainer: Trainer, name: str) -> None:
+    """Re-estimating the input scaling alone undoes much of the drift between days."""
+    module.estimate_input_scaling(trainer.train)
+    module.learn(trainer.stage(f"Fine-tuning {name}", FINE_TUNING_LENGTH, FINE_TUNING_RATE))
+
+
+def _matched(recordings: list[Recording], model: Model | None) -> list[Recording]:
+    """Put every recording in the order of the model, or else of the last recording."""
+    last = recordings[-1]
+    for recording in recordings:
+        targets_of(recording, 0)
+        if _kind(Task.of(recording)) != _kind(Task.of(last)):
+            raise InputError(
+                f"{recording.name} has {_kind(Task.of(recording))}, but {last.name} has "
+                f"{_kind(Task.of(last))}. Train on recordings of one kind."
+            )
+    like = last if model is None else model
+    channels = last.channels if model is None else model.graph.channels
+    names = like.classes or like.output_names
+    return [
+        each.matched_to(like.bin_ms, channels, like.channel_names, names) for each in recordings
+    ]
+
+
+def _kind(task: Task) -> str:
+    inputs = "continuous features" if task.continuous else "counts"
+    return f"{inputs} with {'class' if task.classifier else 'continuous'} labels"
+
+
+def _continued(
+    model: Model, decoder: str | None, settings: dict[str, float], recording: Recording
+) -> Decoder:
+    module, task = to_module(model), Task.of(recording)
+    renamed = decoder is not None and decoder_name(decoder) != model.name
+    if renamed or any(module.settings.get(key) != value for key, value in settings.items()):
+        raise InputError(
+            f"Fine-tuning keeps the model's decoder, {model.name}, and its settings. "
+            "Leave them out, or train without --from."
+        )
+    if task != module.task or recording.classes != model.classes:
+        raise InputError(
+            f"{recording.name} has {_kind(task)} and {task.outputs} outputs, but the model was "
+            f"trained on {_kind(module.task)} and {module.task.outputs}. "
+            "Pick the same behaviour with --behavior, or train without --from."
+        )
+    return module
+
+
+def _lead_bins(lead_ms: float, task: Task) -> int:
+    if not 0 <= lead_ms <= MAX_SPAN_MS:
+        raise InputError(f"Cannot lead by {lead_ms:g} ms. Give 0 to {MAX_SPAN_MS:,.0f} ms.")
+    bins = task.bins(lead_ms) if lead_ms else 0
+    if not math.isclose(bins * task.bin_ms, lead_ms, rel_tol=0.01):
+        note(f"The lead is {bins * task.bin_ms:g} ms, the nearest whole number of bins.")
+    return bins
+
+
+def _check_labels(part: Recording, lag_bins: int) -> None:
+    unlabelled = np.isnan(targets_of(part, lag_bins)).all(axis=0)
+    if unlabelled.any():
+        raise InputError(
+            f"The training part of {part.name} has no labels for "
+            f"{part.output_names[int(unlabelled.argmax())]}. "
+            "Check --behavior, or choose another --split."
+        )
