@@ -56,7 +56,7 @@ class Shift(Elementwise):
 
 @dataclass(frozen=True, eq=False)
 class Clip(Elementwise):
-    """`saturates` marks a bound that the number format imposes and the float model lacks."""
+    """`saturates` says that its bounds, other than zero, come from a format and not the model."""
 
     low: int
     high: int

@@ -1,0 +1,174 @@
+"""The integer executor: the specification that ONNX, C and machine code are checked against."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from implantc.errors import InputError
+from implantc.ir import program as ir
+from implantc.ir.intervals import prove
+from implantc.ir.program import Program
+from implantc.simulator.executors import integer_loop as loop
+from implantc.simulator.executors import vectors
+from implantc.simulator.executors.assembly import VectorAssembler
+from implantc.simulator.executors.engine import Engine, Place, Trace
+
+NO_REWARDS = np.empty(0, np.int64)
+
+
+class ProgramAssembler(VectorAssembler):
+    def __init__(self, program: Program) -> None:
+        super().__init__(np.int32)
+        self.constants = program.constants
+        self.registers = {register.name: register for register in program.registers}
+        self.intervals = prove(program)
+        self.saturating_rows: dict[str, int] = {}
+        self.result(program.input.name, program.input.size)
+        self.result(ir.REWARD, 1)
+        for name, values in program.constants.items():
+            self.allocate(values, name)
+        for register in program.registers:
+            self.allocate(register.initial, register.name)
+        self.body(program.step)
+        self.feedback_start = len(self.rows)
+        self.body(program.feedback)
+
+    def body(self, statements: Sequence[ir.Statement]) -> None:
+        for statement in statements:
+            match statement:
+                case ir.When():
+                    skip = len(self.rows)
+                    self.write(loop.SKIP_UNLESS, 0, 0, self.spread(statement.condition, 1))
+                    self.body(statement.body)
+                    self.rows[skip][4] = len(self.rows)
+                case ir.Store() | ir.OuterUpdate():
+                    self.update(statement)
+                case ir.Slice(sources=(str(source),)) if source not in self.registers:
+                    start = self.places[source].address + statement.start
+                    self.places[statement.output] = Place(
+                        start, (statement.stop - statement.start,)
+                    )
+                case _:
+                    size = self.intervals[statement.output].size
+                    translate = (
+                        self.elementwise if isinstance(statement, ir.Elementwise) else self.other
+                    )
+                    translate(statement, self.result(statement.output, size), size)
+
+    def update(self, instruction: ir.Instruction) -> None:
+        target, register = self.places[instruction.output], self.registers[instruction.output]
+        width = target.shape[-1]
+        match instruction, instruction.sources:
+            case ir.OuterUpdate(bits=bits), (left, right):
+                rows = target.shape[0]
+                factors = self.spread(left, rows), self.spread(right, width)
+                bounds = register.low, register.high
+                self.write(loop.OUTER_UPDATE, target.address, rows, *factors, width, bits, *bounds)
+            case _, (value, row):
+                operands = self.spread(value, width), self.spread(row, 1)
+                self.write(loop.WRITE_ROW, target.address, width, *operands)
+            case _, (value,):
+                self.write(vectors.COPY, target.address, width, self.spread(value, width))
+
+    def elementwise(self, instruction: ir.Instruction, out: int, size: int) -> None:
+        if isinstance(instruction, ir.Binary):
+            self.binary(out, size, instruction.operator, instruction.sources)
+            return
+        operands = [self.spread(source, size) for source in instruction.sources]
+        match instruction:
+            case ir.Shift(bits=bits, toward_zero=toward_zero):
+                self.write(loop.SHIFT, out, size, *operands, bits, toward_zero * (2**bits - 1))
+            case ir.Clip(low=low, high=high):
+                if instruction.saturates:
+                    self.saturating_rows[instruction.output] = len(self.rows)
+                self.write(loop.CLIP, out, size, *operands, low, high)
+            case ir.Select():
+                self.write(loop.SELECT, out, size, *operands)
+            case ir.SquareRoot():
+                self.write(loop.SQUARE_ROOT, out, size, *operands)
+            case ir.Lookup(first=first, fraction_bits=bits):
+                # The loop always reads the entry after the one that it needs.
+                table = self.allocate(np.append(self.constants[instruction.table], 0))
+                self.write(loop.LOOKUP, out, size, *operands, table, first, bits)
+
+    def other(self, instruction: ir.Instruction, out: int, size: int) -> None:
+        names = cast(tuple[str, ...], instruction.sources)
+        match instruction:
+            case ir.MatVec(matrix=matrix):
+                bias = self.constants[instruction.bias] if instruction.bias else np.zeros(size)
+                if matrix in self.constants:
+                    self.constant_product(out, self.constants[matrix], bias, names)
+                else:
+                    address = self.places[matrix].address
+                    self.product(out, address, instruction.transposed, bias, names)
+            case ir.Reduce():
+                self.reduce(out, instruction.reduction, names[0])
+            case ir.Slice(start=start):
+                self.write(vectors.COPY, out, size, self.places[names[0]].address + start)
+            case ir.Gather():
+                self.gather(out, names[0], self.constants[instruction.indices])
+            case ir.Join():
+                self.join(out, names)
+            case ir.Row():
+                index, rows = self.spread(names[0], 1), self.places[instruction.matrix]
+                self.write(loop.READ_ROW, out, size, index, rows.address)
+            case ir.Random():
+                self.write(loop.RANDOM, out, size, self.places[instruction.generator].address)
+
+
+class Executor(Engine):
+    """Runs a Program. Its state is the program's registers."""
+
+    def __init__(self, program: Program) -> None:
+        assembler = ProgramAssembler(program)
+        super().__init__(assembler, program.input.name, program.output, list(assembler.registers))
+        self._port, self._registers = program.input, assembler.registers
+        self._saturating_rows = assembler.saturating_rows
+        self._clips = np.zeros(len(self._tape), np.int64)
+        reward = self._places[ir.REWARD].address
+        self._layout = (self._input.address, reward, assembler.feedback_start)
+
+    def run(
+        self, inputs: np.ndarray, traces: Sequence[str] = (), rewards: np.ndarray | None = None
+    ) -> Trace:
+        """Go on from the current state. Each step whose reward is not negative gets feedback."""
+        records, watched = self._prepare(inputs, traces)
+        given = NO_REWARDS if rewards is None else np.ascontiguousarray(rewards, np.int64)
+        self._advance(inputs, watched, records, given)
+        return self._collect(records, traces)
+
+    def feedback(self, reward: int) -> None:
+        _, reward_address, start = self._layout
+        self._memory[reward_address] = reward > 0
+        loop.run_entry(self._memory, self._tape, start, len(self._tape), self._clips)
+
+    def _check_state(self, name: str, array: np.ndarray) -> None:
+        super()._check_state(name, array)
+        low, high = self._registers[name].low, self._registers[name].high
+        if not low <= array.min() <= array.max() <= high:
+            raise InputError(f"State {name} must lie between {low} and {high}.")
+
+    def _prepare(self, inputs: np.ndarray, traces: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        low, high = self._port.low, self._port.high
+        if inputs.size and not low <= inputs.min() <= inputs.max() <= high:
+            raise InputError(f"The decoder's inputs must lie between {low} and {high}.")
+        self._clips[:] = 0
+        return super()._prepare(inputs, traces)
+
+    def _advance(
+        self,
+        inputs: np.ndarray,
+        watched: np.ndarray,
+        records: np.ndarray,
+        rewards: np.ndarray = NO_REWARDS,
+    ) -> None:
+        counts = np.ascontiguousarray(inputs, self._port.dtype)
+        machine = self._memory, self._tape, self._clips, self._layout
+        loop.run_bins(*machine, counts, rewards, watched, records)
+
+    def _collect(self, records: np.ndarray, traces: Sequence[str]) -> Trace:
+        trace = super()._collect(records, traces)
+        saturations = {name: int(self._clips[row]) for name, row in self._saturating_rows.items()}
+        return replace(trace, outputs=trace.outputs.astype(np.int16), saturations=saturations)

@@ -1,0 +1,119 @@
+"""The integer interpreter. The overflow proof is why it needs no checks."""
+
+import math
+
+import numpy as np
+
+from implantc.cache import jit
+from implantc.simulator.executors.vectors import (
+    DIVIDE,
+    FIRST_OWN_OPCODE,
+    Address,
+    copy,
+    record,
+    shared_operation,
+)
+
+(
+    SHIFT,
+    CLIP,
+    SELECT,
+    LOOKUP,
+    SQUARE_ROOT,
+    READ_ROW,
+    WRITE_ROW,
+    OUTER_UPDATE,
+    RANDOM,
+    SKIP_UNLESS,
+) = range(FIRST_OWN_OPCODE, FIRST_OWN_OPCODE + 10)
+
+
+@jit(_nrt=False, error_model="numpy")
+def run_entry(memory: np.ndarray, tape: np.ndarray, at: int, stop: int, clips: np.ndarray) -> None:
+    """Run rows `at` to `stop`, adding to clips[row] the elements that each clip changes."""
+    while at < stop:
+        opcode = tape[at, 0]
+        out, size = Address(tape[at, 1]), Address(tape[at, 2])
+        a, b = Address(tape[at, 3]), Address(tape[at, 4])
+        if opcode < FIRST_OWN_OPCODE and opcode != DIVIDE:
+            shared_operation(memory, tape, at)
+        elif opcode == SHIFT:
+            bits, when_negative = tape[at, 4] & 31, np.int32(tape[at, 5])
+            for i in range(size):
+                value = memory[a + i]
+                memory[out + i] = np.int32(value + ((value >> 31) & when_negative)) >> bits
+        elif opcode == CLIP:
+            low, high, changed = np.int32(tape[at, 4]), np.int32(tape[at, 5]), np.int32(0)
+            for i in range(size):
+                value = memory[a + i]
+                clipped = min(max(value, low), high)
+                memory[out + i] = clipped
+                changed = np.int32(changed + ((clipped != value) & (clipped != 0)))
+            clips[at] += changed
+        elif opcode == LOOKUP:
+            first, bits = tape[at, 5], tape[at, 6]
+            for i in range(size):
+                position = memory[a + i] - first
+                entry = b + Address(position >> bits)
+                rise = memory[entry + Address(1)] - memory[entry]
+                memory[out + i] = memory[entry] + (rise * (position & ((1 << bits) - 1)) >> bits)
+        elif opcode == SELECT:
+            other = Address(tape[at, 5])
+            for i in range(size):
+                memory[out + i] = memory[b + i] if memory[a + i] else memory[other + i]
+        elif opcode == SKIP_UNLESS:
+            if memory[a] == 0:
+                at = tape[at, 4] - 1
+        elif opcode == READ_ROW:
+            copy(memory, out, b + Address(memory[a]) * size, size)
+        elif opcode == WRITE_ROW:
+            copy(memory, out + Address(memory[b]) * size, a, size)
+        elif opcode == DIVIDE:
+            for i in range(size):
+                quotient = abs(np.int64(memory[a + i])) // memory[b + i]
+                memory[out + i] = -quotient if memory[a + i] < 0 else quotient
+        elif opcode == SQUARE_ROOT:
+            for i in range(size):  # a double's square root floors exactly below 2**52
+                memory[out + i] = int(math.sqrt(np.float64(memory[a + i])))
+        elif opcode == OUTER_UPDATE:
+            columns, bits = Address(tape[at, 5]), tape[at, 6]
+            for i in range(size):
+                left, row = memory[a + i], out + i * columns
+                if left != 0:
+                    for j in range(columns):
+                        moved = memory[row + j] + (
+                            (left * memory[b + j] + (1 << bits >> 1)) >> bits
+                        )
+                        memory[row + j] = min(max(moved, tape[at, 7]), tape[at, 8])
+        else:
+            generator = np.int64(memory[a]) & 0xFFFFFFFF
+            for i in range(size):
+                generator ^= (generator << 13) & 0xFFFFFFFF
+                generator ^= generator >> 17
+                generator ^= (generator << 5) & 0xFFFFFFFF
+                memory[out + i] = generator >> 17
+            memory[a] = generator
+        at += 1
+
+
+@jit(_nrt=False)
+def run_bins(
+    memory: np.ndarray,
+    tape: np.ndarray,
+    clips: np.ndarray,
+    layout: tuple[int, int, int],
+    inputs: np.ndarray,
+    rewards: np.ndarray,
+    watched: np.ndarray,
+    records: np.ndarray,
+) -> None:
+    """`layout` is the input's address, the reward's, and the row where feedback starts."""
+    input_address, reward_address, feedback_start = Address(layout[0]), layout[1], layout[2]
+    for row in range(len(inputs)):
+        for i in range(Address(inputs.shape[1])):
+            memory[input_address + i] = inputs[row, i]
+        run_entry(memory, tape, 0, feedback_start, clips)
+        record(memory, watched, records, row)
+        if row < len(rewards) and rewards[row] >= 0:
+            memory[reward_address] = rewards[row] > 0
+            run_entry(memory, tape, feedback_start, len(tape), clips)
