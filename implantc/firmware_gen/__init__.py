@@ -1,0 +1,8 @@
+"""Turns an integer program into C, and the C into an ELF. docs/firmware.md describes both."""
+
+from implantc.firmware_gen.channels import unused_channels
+from implantc.firmware_gen.generator import generate
+from implantc.firmware_gen.text import check_name
+from implantc.firmware_gen.toolchain import Sources, link
+
+__all__ = ["Sources", "check_name", "generate", "link", "unused_channels"]

@@ -1,0 +1,55 @@
+"""Finds the input channels that no output depends on, whose electrodes can be switched off."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from implantc.ir import program as ir
+from implantc.ir.intervals import prove
+from implantc.ir.program import Program
+
+Mask = NDArray[np.bool_]
+
+
+def _conditions(body: tuple[ir.Statement, ...]) -> list[str]:
+    whens = [statement for statement in body if isinstance(statement, ir.When)]
+    return [name for when in whens for name in (when.condition, *_conditions(when.body))]
+
+
+def _propagate(program: Program, instruction: ir.Instruction, used: dict[str, Mask]) -> None:
+    """Mark the elements (of a matrix, the columns) that the used part of a result depends on."""
+    wanted = used[instruction.output]
+    names = ir.names_read(instruction)
+    sources = [source for source in instruction.sources if isinstance(source, str)]
+    match instruction:
+        case ir.MatVec(matrix=matrix) if matrix in program.constants:
+            wanted = program.constants[matrix][wanted].any(axis=0)
+        case ir.Join():
+            pass
+        case ir.Slice(start=start, stop=stop):
+            used[names[0]][start:stop] |= wanted
+            return
+        case ir.Gather(indices=indices):
+            used[names[0]][program.constants[indices][wanted]] = True
+            return
+        case _:
+            aligned = isinstance(instruction, ir.Elementwise | ir.Store | ir.Row)
+            for name in names:
+                used[name] |= wanted if aligned and used[name].size == wanted.size else wanted.any()
+            return
+    ends = np.cumsum([used[source].size for source in sources])
+    for source, part in zip(sources, np.split(wanted, ends[:-1]), strict=True):
+        used[source] |= part
+
+
+def unused_channels(program: Program) -> list[int]:
+    used = {name: np.zeros(each.shape[-1], np.bool_) for name, each in prove(program).items()}
+    body = (*program.step, *program.feedback)
+    for name in (program.output, *_conditions(body)):
+        used[name][:] = True
+    backwards = list(ir.instructions(body))[::-1]
+    marked = -1
+    # Registers carry a need back into the previous call, so repeat until nothing is added.
+    while marked < (marked := sum(int(mask.sum()) for mask in used.values())):
+        for instruction in backwards:
+            _propagate(program, instruction, used)
+    return np.flatnonzero(~used[program.input.name]).tolist()

@@ -1,0 +1,104 @@
+/* A stage stays a function of its own, so that a profile can tell the layers apart. */
+#if defined(__clang__)
+#define STAGE static __attribute__((noinline))
+#elif defined(__GNUC__)
+#define STAGE static __attribute__((noinline, noclone))
+#else
+#define STAGE static
+#endif
+
+#if defined(__GNUC__)
+#define INLINE static inline __attribute__((always_inline, unused))
+#else
+#define INLINE static inline
+#endif
+
+#if defined(__GNUC__)
+#define WORD_ALIGNED __attribute__((aligned(4)))
+#else
+#define WORD_ALIGNED
+#endif
+
+/* The Cortex-M4 and its successors. Define IMPLANTC_PORTABLE to get plain C on any core. */
+#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP) \
+    && defined(__ARM_FEATURE_UNALIGNED) && defined(__ARMEL__) && !defined(IMPLANTC_PORTABLE)
+#define ARM_DSP 1
+#else
+#define ARM_DSP 0
+#endif
+
+INLINE int32_t smaller(int32_t a, int32_t b)
+{
+    return a < b ? a : b;
+}
+
+INLINE int32_t larger(int32_t a, int32_t b)
+{
+    return a > b ? a : b;
+}
+
+INLINE int32_t clip(int32_t x, int32_t low, int32_t high)
+{
+    return smaller(larger(x, low), high);
+}
+
+/* x / 2^bits, rounded toward zero, so that a leak decays to rest from either side. */
+INLINE int32_t shift_toward_zero(int32_t x, int32_t bits)
+{
+    return (x + (int32_t)((uint32_t)(x >> 31) >> (32 - bits))) >> bits;
+}
+
+/* The signed value of 32 bits, without an implementation-defined conversion. */
+INLINE int32_t to_signed(uint32_t x)
+{
+    return x <= INT32_MAX ? (int32_t)x : -(int32_t)~x - 1;
+}
+
+/* a / b for b > 0, rounded toward zero. A core with no divider would call a library for it. */
+INLINE int32_t divide(int32_t a, int32_t b)
+{
+#if (defined(__arm__) && !defined(__ARM_FEATURE_IDIV)) || (defined(__riscv) && !defined(__riscv_div))
+    uint32_t bits = a < 0 ? 0u - (uint32_t)a : (uint32_t)a, remainder = 0;
+    for (int32_t i = 0; i < 32; i++) {
+        remainder = remainder << 1 | bits >> 31;
+        bits <<= 1;
+        if (remainder >= (uint32_t)b) {
+            remainder -= (uint32_t)b;
+            bits++;
+        }
+    }
+    return to_signed(a < 0 ? 0u - bits : bits);
+#else
+    return a / b;
+#endif
+}
+
+/* Rounded down, for 0 <= x < 4^digits. */
+INLINE int32_t square_root(int32_t x, int32_t digits)
+{
+    uint32_t rest = (uint32_t)x, root = 0;
+    for (uint32_t bit = UINT32_C(1) << (2 * digits - 2); bit != 0; bit >>= 2) {
+        const uint32_t trial = root + bit;
+        root >>= 1;
+        if (rest >= trial) {
+            rest -= trial;
+            root += bit;
+        }
+    }
+    return (int32_t)root;
+}
+
+/* Linear interpolation between entries that lie 2^bits apart. `origin` is the entry for x = 0. */
+INLINE int32_t interpolate(const int16_t *table, int32_t origin, int32_t x, int32_t bits)
+{
+    const int16_t *entry = &table[origin + (x >> bits)];
+    return entry[0] + (((entry[1] - entry[0]) * (x & ((1 << bits) - 1))) >> bits);
+}
+
+/* One step of xorshift32. */
+INLINE uint32_t next_random(uint32_t x)
+{
+    x ^= x << 13;
+    x ^= x >> 17;
+    return x ^ x << 5;
+}

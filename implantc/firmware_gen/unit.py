@@ -1,0 +1,147 @@
+"""The C file as it is being written: its names, tables, functions and the places of values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from implantc.firmware_gen import text
+from implantc.firmware_gen.helpers import HELPER_NAMES
+from implantc.firmware_gen.memory import Place, vector_type, whole_words
+from implantc.firmware_gen.rewrite import OUTPUT, every_instruction
+from implantc.ir import program as ir
+from implantc.ir.intervals import Interval, prove
+from implantc.ir.names import Names
+from implantc.ir.program import Operand, Program
+from implantc.processors import InstructionSet
+
+# Parameters and counters that every function may use.
+FIXED_NAMES = ("state", "scratch", "counts", "out", "reward", "rewarded", "i", "j", "row", "column")
+
+
+@dataclass(frozen=True)
+class Goal:
+    instruction_set: InstructionSet
+    small: bool  # whether to optimize for size
+
+
+@dataclass(frozen=True)
+class Field:
+    """A member of the state. Its length is padded to whole words."""
+
+    register: ir.Register
+    name: str
+    dtype: np.dtype
+    length: int
+
+
+class Unit:
+    def __init__(self, program: Program, prefix: str, goal: Goal) -> None:
+        self.program, self.prefix, self.goal = program, prefix, goal
+        self.bounds = prove(program)
+        self.makers = {each.output: each for each in every_instruction(program)}
+        self.scratch_type = ""  # of the entry point being written
+        self.tables: list[str] = []
+        self.functions: list[str] = []
+        self.layers: dict[str, str] = {}
+        public = ("state", "input", "reset", "step", "feedback", "instance")
+        self._symbols = Names(f"{prefix}_{name}" for name in public)
+        self._tables: dict[tuple[str, bytes], str] = {}
+        self._views = {
+            each.output: each
+            for each in every_instruction(program)
+            if isinstance(each, ir.Slice) and not self.is_register(each.sources[0])
+        }
+        self.fields = self._lay_out_state()
+        self.places = {
+            each.register.name: Place(f"state->{each.name}", each.dtype) for each in self.fields
+        }
+        self.places[program.input.name] = Place("counts", program.input.dtype, word_aligned=False)
+        self.places[ir.REWARD] = Place("rewarded", np.dtype(np.uint8), word_aligned=False)
+        self.places[OUTPUT] = Place("out", np.dtype(np.int16), word_aligned=False)
+
+    def _lay_out_state(self) -> list[Field]:
+        """Short members come first, within reach of the shortest load instructions."""
+        names, fields = Names(["alignment"]), []
+        for register in self.program.registers:
+            bounds = self.bounds[register.name]
+            dtype = bounds.dtype if len(bounds.shape) == 2 else vector_type(bounds)
+            if register.name != OUTPUT:
+                name = names.claim(text.identifier(register.name))
+                fields.append(Field(register, name, dtype, whole_words(bounds.size, dtype)))
+        return sorted(fields, key=lambda each: each.length * each.dtype.itemsize)
+
+    def is_register(self, name: Operand) -> bool:
+        return any(register.name == name for register in self.program.registers)
+
+    def interval(self, operand: Operand) -> Interval:
+        return Interval.of(operand, operand) if isinstance(operand, int) else self.bounds[operand]
+
+    def symbol(self, wanted: str) -> str:
+        """A new name at file scope. All carry the prefix, so no local name can hide one."""
+        return self._symbols.claim(f"{self.prefix}_{text.identifier(wanted)}")
+
+    def local_names(self) -> "LocalNames":
+        return LocalNames(self.prefix)
+
+    def describe(self, name: str) -> str:
+        """A value's name in the model, with its scale if it stands for a real quantity."""
+        scale = self.program.scales.get(name)
+        return text.quoted(name) + (f", in units of {text.scale_text(scale)}" if scale else "")
+
+    def table(self, values: np.ndarray, name: str, description: str) -> str:
+        """Define a constant array, once for equal contents, and return its symbol."""
+        key = (values.dtype.name, values.tobytes())
+        if key not in self._tables:
+            symbol = self._tables[key] = self.symbol(name)
+            aligned = " WORD_ALIGNED" if values.dtype.itemsize < 4 else ""
+            opening = f"static const {text.c_type(values.dtype)} {symbol}[{values.size}]{aligned} ="
+            *lines, closing = text.block(opening, text.initializer(values))
+            self.tables += [*text.comment(description), *lines, f"{closing};", ""]
+        return self._tables[key]
+
+    def place(self, name: str) -> Place:
+        """Where a value is read from. A constant gets its table the first time."""
+        if name in self._views:
+            view = self._views[name]
+            return self.place(str(view.sources[0])).moved(view.start)
+        if name in self.program.constants and name not in self.places:
+            bounds = self.bounds[name]
+            narrow = len(bounds.shape) == 2 or self.goal.small
+            values = bounds.lows.astype(bounds.dtype if narrow else vector_type(bounds))
+            self.places[name] = Place(self.table(values, name, self.describe(name)), values.dtype)
+        return self.places[name]
+
+    def define(self, symbol: str, layer: str, lines: Sequence[str]) -> None:
+        self.layers[symbol] = layer
+        self.functions += [*lines, ""]
+
+    def stage(self, layer: str, kind: str, description: str, body: Sequence[str]) -> list[str]:
+        """Wrap statements in a function, so that a profile shows them, and return its call."""
+        available = {
+            "state": f"{self.prefix}_state *",
+            "scratch": f"{self.scratch_type} *",
+            "counts": f"const {self.prefix}_input *",
+            "out": "int16_t *",
+            "rewarded": "const uint8_t *",
+        }
+        used = [name for name in available if text.mentions(body, name)]
+        parameters = ", ".join(available[name] + name for name in used)
+        symbol = self.symbol(f"{layer}_{kind}")
+        opening = f"STAGE void {symbol}({parameters})"
+        self.define(symbol, layer, [*text.comment(description), opening, *text.block("", body)])
+        return [f"{symbol}({', '.join(used)});"]
+
+
+class LocalNames:
+    """Names for the variables of one function or block."""
+
+    def __init__(self, prefix: str) -> None:
+        self._prefix = f"{prefix}_"
+        self._names = Names([*FIXED_NAMES, *HELPER_NAMES])
+
+    def claim(self, value: str, layer: str = "") -> str:
+        """A value of the function's own layer is named without it."""
+        name = text.identifier(value.removeprefix(f"{layer}."))
+        hides_symbol = f"{name}_".startswith(self._prefix)
+        return self._names.claim(f"_{name}" if hides_symbol else name)
