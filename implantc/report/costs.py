@@ -1,0 +1,165 @@
+"""What a run costs: cycles, memory, latency and power, and the verdict on them."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, Protocol
+
+import numpy as np
+
+from implantc.ir.quantized import Quantized
+from implantc.processors import Core
+from implantc.recordings import Recording
+from implantc.report.verdict import Demand, judge
+from implantc.simulator.budgets import Budget
+from implantc.simulator.power import ChipPower, chip_power, dedicated_power, implant_power
+from implantc.simulator.targets import Target
+
+ACTIVATION_BYTES = 2
+SHARED_CODE = "calls and shared code"
+
+
+class Run(Protocol):
+    """What the report reads of a `VerifiedRun`."""
+
+    outputs: np.ndarray
+    cycles: np.ndarray
+    feedback_cycles: np.ndarray
+    stack_bytes: int
+    instructions: int
+    loads: int
+    stores: int
+    cycles_by_symbol: dict[str, int]
+    saturations: dict[str, int]
+    steps: int
+    mismatches: int
+
+
+def timing_note(target: Target) -> str:
+    """How far the cycle counts can be trusted on this target."""
+    note = {
+        Core.CORTEX_M4: "Cycles follow Arm's timing tables. On compiled C, such rules came within "
+        "-10 to +9 % of published counts from silicon with no wait states.",
+        Core.CORTEX_M0PLUS: "Cycles follow Arm's timing tables. No Cortex-M0+ measurement was "
+        "found to check them; such rules came within -10 to +9 % on compiled C on a Cortex-M3.",
+    }.get(target.core, "Cycles follow timing rules that are tested against this core's RTL.")
+    if target.wait_states:
+        note += (
+            f" The flash's wait states ({target.wait_states}) are modelled, but that model has not "
+            "been checked against hardware, so the error may be larger."
+        )
+    return note
+
+
+def measure_cycles(
+    run: Run, bound: int | None, feedback_bound: int | None, layers: Mapping[str, str]
+) -> dict[str, Any]:
+    """A bin's cycles are those of its step, and of the feedback call if there was one."""
+    totals, feedback = run.cycles + run.feedback_cycles, run.feedback_cycles
+    by_layer: Counter[str] = Counter()
+    for symbol, cycles in run.cycles_by_symbol.items():
+        by_layer[layers.get(symbol, SHARED_CODE)] += cycles
+    result = {
+        "mean": totals.mean(),
+        "min": totals.min(),
+        "max": totals.max(),
+        "bound": None if bound is None else bound + (feedback_bound or 0),
+        **{key: getattr(run, key) / run.steps for key in ("instructions", "loads", "stores")},
+        "by_layer": [
+            {"layer": layer, "mean": cycles / run.steps}
+            for layer, cycles in by_layer.most_common()
+            if cycles
+        ],
+    }
+    if feedback.any() or feedback_bound:
+        for key, part, limit in (
+            ("step", run.cycles, bound),
+            ("feedback", feedback, feedback_bound),
+        ):
+            result[key] = {"mean": part.mean(), "max": part.max(), "bound": limit}
+    return result
+
+
+def measure_costs(
+    figures: Mapping[str, Any],
+    quantized: Quantized,
+    recording: Recording,
+    target: Target,
+    budget: Budget,
+) -> dict[str, Any]:
+    """Return the report's `power`, `latency` and `budget`, given its other figures."""
+    cycles, memory, io, bin_ms = (
+        figures["cycles"],
+        figures["memory"],
+        figures["io"],
+        recording.bin_ms,
+    )
+    accesses = cycles["instructions"] + cycles["loads"] + cycles["stores"]
+    chip = chip_power(target, bin_ms, cycles["mean"], accesses)
+    input_bits = 16 if recording.is_continuous else max(int(recording.inputs.max()).bit_length(), 1)
+    inputs = io["inputs"] - len(io["unused_inputs"])
+    implant = implant_power(
+        budget, bin_ms, chip.average_uw, inputs=inputs, input_bits=input_bits, outputs=io["outputs"]
+    )
+    # A board that is slower than simulated is taken to be as much slower in the worst case.
+    worst_cycles = max(cycles["bound"] or 0, cycles["max"]) * max(chip.cycles / cycles["mean"], 1)
+    latency = {
+        "bin_ms": bin_ms,
+        "lookahead_ms": figures["accuracy"]["lookahead_ms"],
+        "compute_ms": (worst_cycles / target.clock_mhz + target.wake_us) / 1000,
+        "radio_ms": implant.radio_ms,
+    }
+    latency["total_ms"] = sum(latency.values())
+    demand = Demand(
+        bin_ms,
+        chip,
+        implant,
+        worst_cycles,
+        latency["compute_ms"],
+        latency["total_ms"],
+        latency["lookahead_ms"],
+        memory["flash_bytes"],
+        memory["ram_bytes"],
+    )
+    lines = judge(demand, target, budget)
+    dedicated_uw, formula = _dedicated(figures["ops"], quantized, bin_ms)
+    power = {
+        **asdict(chip),
+        **asdict(implant),
+        **_learning_share(cycles, chip),
+        "pj_per_cycle": target.pj_per_cycle,
+        "input_bits": input_bits,
+        "dedicated_uw": dedicated_uw,
+        "formulas": chip.formulas | implant.formulas | {"dedicated": formula},
+    }
+    del power["radio_ms"]
+    return {
+        "power": power,
+        "latency": latency,
+        "budget": {
+            "name": budget.name,
+            "description": budget.description,
+            "passed": all(line["passed"] for line in lines),
+            "lines": lines,
+            "figures": budget.figures(),
+        },
+    }
+
+
+def _learning_share(cycles: Mapping[str, Any], chip: ChipPower) -> dict[str, float]:
+    """The part of the chip's power that goes on feedback calls, by their share of the cycles."""
+    if "feedback" not in cycles:
+        return {}
+    share = cycles["feedback"]["mean"] / cycles["mean"]
+    return {"feedback_uw": share * (chip.compute_uw + chip.memory_uw)}
+
+
+def _dedicated(ops: Mapping[str, Any], quantized: Quantized, bin_ms: float) -> tuple[float, str]:
+    """Each effective operation reads a weight, and each layer moves its inputs and outputs."""
+    widths = list(quantized.weight_bits.values()) or [16]
+    weight_bytes = sum(widths) / len(widths) / 8
+    moved = (ops["macs"] + ops["acs"]) * weight_bytes + ops["elements"] * ACTIVATION_BYTES
+    held = ops["weights"] * (1 - ops["connection_sparsity"]) * weight_bytes
+    return dedicated_power(
+        bin_ms, macs=ops["macs"], acs=ops["acs"], bytes_moved=moved, memory_bytes=held
+    )

@@ -1,0 +1,140 @@
+"""Shows where fixed point departs from float: by layer, over time, and in firing rates."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from implantc.ir.graph import Graph
+from implantc.ir.model import Model
+from implantc.ir.program import Program, instructions
+from implantc.ir.quantized import Quantized
+from implantc.recordings import Recording
+from implantc.report import tracing
+from implantc.report.operations import is_spike
+from implantc.simulator.executors import Executor, FloatExecutor
+
+WORK = 8_000_000  # traced values, in each of the two executors: about a fifth of a second
+WINDOWS = 40
+# A layer has departed once its error passes this share of its own RMS. Rounding weights to 8 bits
+# alone gives about 1 %.
+DEPARTURE = 0.05
+
+
+def error_over_time(fixed: np.ndarray, floating: np.ndarray, *, classes: bool) -> np.ndarray:
+    """In equal windows: RMS error over the float outputs' RMS, or the share of other classes."""
+    starts = _window_starts(len(fixed), 5 * WINDOWS)
+    errors = (fixed != floating) if classes else np.square(fixed - floating)
+    means = np.add.reduceat(errors.mean(axis=1), starts) / np.diff(starts, append=len(fixed))
+    return means if classes else _relative(means, np.square(floating).mean())
+
+
+def _window_starts(bins: int, windows: int) -> np.ndarray:
+    return np.linspace(0, bins, min(windows, bins), endpoint=False).astype(int)
+
+
+def _relative(squared_error: Any, squared_signal: Any) -> Any:
+    """Against a signal that is always zero, any error counts as 100 %."""
+    return np.sqrt(squared_error / squared_signal) if squared_signal else np.sign(squared_error)
+
+
+def diagnose(
+    model: Model | None, quantized: Quantized, recording: Recording, saturations: Mapping[str, int]
+) -> dict[str, Any]:
+    """Compare the program with its reference graph over the start of the recording."""
+    clipped = _saturations(quantized.program, saturations)
+    result: dict[str, Any] = {"bins": 0, "layers": [], "first_departure": None, "firing": []}
+    if quantized.reference is not None:
+        inner: set[str] = set()
+        if model and quantized.pruned:
+            inner = quantized.pruned.tensors.keys() - model.graph.tensors.keys()
+        result = _compare(quantized.reference, quantized, recording, inner)
+        for layer in result["layers"]:
+            layer["saturations"] = sum(c["count"] for c in clipped if c["layer"] == layer["layer"])
+    return result | {"saturations": clipped}
+
+
+def _saturations(program: Program, counts: Mapping[str, int]) -> list[dict[str, Any]]:
+    layers = {each.output: each.layer for each in instructions(program.step + program.feedback)}
+    return [
+        {"tensor": name, "layer": layers[name], "count": count}
+        for name, count in Counter(counts).most_common()
+        if count
+    ]
+
+
+def _watched(graph: Graph, taps: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
+    """Each layer's last tensor that the program has too, and the tensors that hold spikes."""
+    nodes = [n for n in graph.nodes if n.output in taps and graph.tensors[n.output].period]
+    last: dict[str, str] = {}
+    for node in nodes:
+        last.pop(node.layer, None)
+        last[node.layer] = node.output
+    return last, [node.output for node in nodes if is_spike(node)]
+
+
+def _compare(
+    graph: Graph, quantized: Quantized, recording: Recording, inner: set[str]
+) -> dict[str, Any]:
+    """`inner` names the tensors inside cells, where a comparison is a reset and not a spike."""
+    program, taps = quantized.program, quantized.taps
+    last, spikes = _watched(graph, taps)
+    spikes = [name for name in spikes if name not in inner]
+    names = list(dict.fromkeys([*last.values(), *spikes]))
+    width = sum(graph.tensors[name].size for name in names)
+    recording = recording.part(0, tracing.affordable_bins(graph, width, WORK))
+    inputs = quantized.inputs.to_integers(recording.inputs, program.input)
+    floats = tracing.chunks(FloatExecutor(graph), inputs, recording.resets, names, width)
+    tapped = [taps[name] for name in names]
+    integers = tracing.chunks(Executor(program), inputs, recording.resets, tapped, width)
+
+    # For each tensor and bin, summed over elements: error squared, float squared, fixed squared.
+    squares = np.zeros((len(names), 3, recording.bins))
+    clock = tracing.Clock(recording)
+    for (rows, expected), (_, actual) in zip(floats, integers, strict=True):
+        for index, name in enumerate(names):
+            due = clock.due(rows, graph.tensors[name].period)
+            real = expected.tensors[name][due]
+            fixed = actual.tensors[taps[name]][due] * program.scales.get(taps[name], 1.0)
+            for sums, values in zip(squares[index], (fixed - real, real, fixed), strict=True):
+                sums[rows][due] = np.einsum("ij,ij->i", values, values)
+
+    sums = dict(zip(names, squares, strict=True))
+    layers = [_layer(graph, quantized, layer, name, sums[name]) for layer, name in last.items()]
+    seconds = recording.bins * recording.bin_ms / 1000
+    return {
+        "bins": recording.bins,
+        "layers": layers,
+        "first_departure": next((e["layer"] for e in layers if e["error"] > DEPARTURE), None),
+        "firing": [_firing(graph, name, sums[name], seconds) for name in spikes],
+    }
+
+
+def _layer(
+    graph: Graph, quantized: Quantized, layer: str, name: str, squares: np.ndarray
+) -> dict[str, Any]:
+    errors, signal = squares[0], squares[1].mean()
+    starts = _window_starts(len(errors), WINDOWS)
+    windows = np.add.reduceat(errors, starts) / np.diff(starts, append=len(errors))
+    matrices = (node.output for node in graph.linears if node.layer == layer)
+    return {
+        "layer": layer,
+        "tensor": name,
+        "error": _relative(errors.mean(), signal),
+        "error_over_time": _relative(windows, signal).round(6),
+        "weight_bits": sorted({quantized.weight_bits.get(each, 0) for each in matrices} - {0}),
+    }
+
+
+def _firing(graph: Graph, name: str, squares: np.ndarray, seconds: float) -> dict[str, Any]:
+    """A spike is 1, so the sums of squares are counts of spikes."""
+    neurons = graph.tensors[name].size
+    float_hz, fixed_hz = squares[1:].sum(axis=1) / neurons / seconds
+    return {
+        "layer": graph.producers[name].layer,
+        "tensor": name,
+        "neurons": neurons,
+        "float_hz": float_hz,
+        "fixed_hz": fixed_hz,
+    }

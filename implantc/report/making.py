@@ -1,0 +1,162 @@
+"""Gathers one run's figures into a report."""
+
+import platform
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Any, Protocol
+
+import numpy as np
+
+from implantc.firmware_gen.channels import unused_channels
+from implantc.ir.model import Model
+from implantc.ir.quantized import Quantized
+from implantc.recordings import Recording
+from implantc.report.accuracy import measure_accuracy
+from implantc.report.costs import Run, measure_costs, measure_cycles, timing_note
+from implantc.report.diagnosis import diagnose, error_over_time
+from implantc.report.drift import measure_drift
+from implantc.report.operations import count_operations
+from implantc.report.record import FORMAT_VERSION, Report
+from implantc.report.series import Series
+from implantc.scoring import lagged
+from implantc.simulator.budgets import Budget
+from implantc.simulator.executors import FloatExecutor
+from implantc.simulator.targets import Target
+
+# The packages whose versions decide a build's bits or its figures.
+PACKAGES = ("implantc", "numpy", "numba", "torch", "ziglang")
+
+
+class Image(Protocol):
+    flash_bytes: int
+    static_ram_bytes: int
+
+
+def make_report(
+    *,
+    model: Model | None,
+    quantized: Quantized,
+    recording: Recording,
+    run: Run,
+    image: Image,
+    bound: int | None,
+    layers: Mapping[str, str],
+    target: Target,
+    budget: Budget,
+    provenance: Mapping[str, Any],
+    float_outputs: np.ndarray | None = None,
+    feedback_bound: int | None = None,
+) -> Report:
+    """Report on `run`, which is the firmware's run over all of `recording`.
+
+    `layers` gives the source layer of each function in the image. `float_outputs` stand in for
+    the model's own, and a decoder with no model needs them.
+    """
+    if float_outputs is None:
+        assert model is not None
+        float_outputs = (
+            FloatExecutor(model.graph).decode(recording.inputs, recording.resets).outputs
+        )
+    outputs = quantized.outputs.to_real(run.outputs)
+    floating = np.reshape(float_outputs, outputs.shape)
+    decoder = _decoder(model, recording, provenance, outputs.shape[1])
+    classes, lag_bins = tuple(decoder["classes"]), model.lag_bins if model else 0
+    labels = _labels(recording, lag_bins)
+    in_use = np.ones(recording.channels, bool)
+    in_use[unused_channels(quantized.program)] = False
+
+    figures: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "decoder": decoder,
+        "io": _io(quantized, recording, in_use),
+        "accuracy": {
+            **measure_accuracy(outputs, floating, labels, classes, decoder["output_names"]),
+            "lookahead_ms": max(lag_bins, 0) * recording.bin_ms,
+            "forecast_ms": max(-lag_bins, 0) * recording.bin_ms,
+            "may_include_training_data": decoder["imported"] and labels is not None,
+        },
+        "memory": {
+            "flash_bytes": image.flash_bytes,
+            "ram_bytes": image.static_ram_bytes + run.stack_bytes,
+            "static_ram_bytes": image.static_ram_bytes,
+            "stack_bytes": run.stack_bytes,
+        },
+        "ops": count_operations(model, quantized, recording),
+        "cycles": measure_cycles(run, bound, feedback_bound, layers),
+    }
+    statistics = quantized.input_statistics
+    figures |= {
+        **measure_costs(figures, quantized, recording, target, budget),
+        "verified": {"steps": run.steps, "mismatches": run.mismatches},
+        "target": _target(target),
+        "diagnosis": diagnose(model, quantized, recording, run.saturations),
+        "drift": statistics and measure_drift(recording, statistics, in_use),
+        "provenance": {**provenance, "data": _data(recording), "versions": _versions()},
+        "highlights": [],
+    }
+    errors = error_over_time(outputs, floating, classes=bool(classes))
+    series = Series(outputs, floating, labels, run.cycles + run.feedback_cycles, errors)
+    return Report(figures, series)
+
+
+def _labels(recording: Recording, lag_bins: int) -> np.ndarray | None:
+    if recording.labels is None:
+        return None
+    labels = lagged(recording.labels, lag_bins, recording.resets)
+    return None if np.isnan(labels).all() else labels
+
+
+def _decoder(
+    model: Model | None, recording: Recording, provenance: Mapping[str, Any], outputs: int
+) -> dict[str, Any]:
+    choices = (model and model.output_names, recording.output_names)
+    names = next((names for names in choices if names and len(names) == outputs), None)
+    return {
+        "name": model.name if model else provenance.get("decoder", "decoder"),
+        "imported": bool(model and model.imported),
+        "output_names": list(names or (f"output {index}" for index in range(outputs))),
+        "classes": (model and model.classes) or recording.classes,
+    }
+
+
+def _io(quantized: Quantized, recording: Recording, in_use: np.ndarray) -> dict[str, Any]:
+    return {
+        "inputs": recording.channels,
+        "outputs": len(quantized.outputs.scale),
+        "bin_ms": recording.bin_ms,
+        "input_type": quantized.program.input.dtype.name,
+        "input_scale": quantized.inputs.scale,
+        "input_offset": quantized.inputs.offset,
+        "output_scale": quantized.outputs.scale,
+        "output_offset": quantized.outputs.offset,
+        "unused_inputs": np.flatnonzero(~in_use),
+    }
+
+
+def _target(target: Target) -> dict[str, Any]:
+    keys = {"name", "description", "core", "scope", "clock_mhz", "volts", "wait_states"}
+    return {
+        **target.model_dump(include=keys),
+        "timing": timing_note(target),
+        "figures": target.figures(),
+    }
+
+
+def _data(recording: Recording) -> dict[str, Any]:
+    """The part that was run. Its hash covers that part alone."""
+    said = (recording.name, *recording.notes)
+    return {
+        "name": recording.name,
+        "synthetic": any(text.casefold().startswith("synthetic") for text in said),
+        "sha256": recording.digest,
+        "first_bin": recording.first_bin,
+        "bins": recording.bins,
+        "resets": len(recording.resets),
+        "protocol": recording.protocol,
+        "credit": recording.credit,
+        "notes": recording.notes,
+    }
+
+
+def _versions() -> dict[str, str]:
+    return {name: version(name) for name in PACKAGES} | {"python": platform.python_version()}

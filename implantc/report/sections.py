@@ -1,0 +1,320 @@
+"""The sections of report.html, in reading order."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from implantc.report import charts, units, wording
+from implantc.report.diagnosis import DEPARTURE
+from implantc.report.drift import RATIO, SHIFT, STANDARD_ERRORS
+from implantc.report.page import Badge, Block, Meter, Section, Table, Tone, render_page
+from implantc.report.series import Series
+
+MAX_ROWS = 24
+GRADE_TONES: dict[str, Tone] = {
+    "primary": "good",
+    "measured": "good",
+    "unverified": "warn",
+    "assumed": "warn",
+}
+FOOTER = (
+    "Cycles are simulated and power is estimated: nothing here was measured on a chip, unless the "
+    "target file says so. implantc is a research tool, not a medical device."
+)
+
+
+def report_page(report: Any, series: Series, extra: Sequence[Section]) -> str:
+    sections = [
+        Section("Budget", [_budget(report)]),
+        Section("Accuracy", list(_accuracy(report, series))),
+        *extra,
+        Section("Cycles", list(_cycles(report, series))),
+        Section("Power", list(_power(report))),
+        Section("Memory and operations", list(_memory_and_operations(report))),
+        Section("Quantization", list(_quantization(report, series))),
+        *([Section("Drift", list(_drift(report)))] if report.drift else []),
+        Section("Sources", list(_sources(report))),
+    ]
+    return render_page(
+        wording.title(report),
+        wording.subtitle(report),
+        sections,
+        verdict=wording.verdict(report),
+        headlines=wording.headlines(report),
+        notices=wording.notices(report),
+        footer=FOOTER,
+    )
+
+
+def _span(report: Any, bins: int) -> str:
+    whole = bins == report.provenance.data.bins
+    return "the whole run" if whole else f"the first {bins:,} bins of the run"
+
+
+def _more(items: Sequence[Any]) -> str:
+    return f" report.json has {len(items) - MAX_ROWS:,} more rows." if items[MAX_ROWS:] else ""
+
+
+def _budget(report: Any) -> Table:
+    rows = []
+    for line in report.budget.lines:
+        name, *figures = wording.budget_row(line)
+        rows.append([name, line.rule, *figures])
+    columns = ("Line", "Rule", "This build", "Limit", "Share of the limit", "Verdict")
+    return Table(report.budget.description, columns, rows, "llrrlr")
+
+
+def _accuracy(report: Any, series: Series) -> Iterator[Block]:
+    accuracy, verified, latency = report.accuracy, report.verified, report.latency
+    yield (
+        f"The machine code was run on {units.counted(verified.steps, 'bin')}, and differed from "
+        f"the integer executor in {verified.mismatches or 'none'} of them."
+    )
+    yield charts.decoded(report, series)
+    scores = accuracy.get("by_output", [])
+    overall = "All bins" if report.decoder.classes else "Mean"
+    named = [(each.name, each) for each in scores[:MAX_ROWS]] + [(overall, accuracy)]
+    rows = [
+        [name, *(units.score(each[key], accuracy.metric) for key in ("float", "fixed"))]
+        for name, each in named
+    ]
+    caption = f"Over {units.counted(accuracy.scored_bins, 'bin')}.{_more(scores)}"
+    if accuracy.metric == "agreement":
+        caption += " With no labels, the float model's outputs stand in for them."
+    if accuracy.forecast_ms:
+        caption += f" Outputs are scored against the labels of {accuracy.forecast_ms:g} ms later."
+    title = wording.METRICS[accuracy.metric]
+    yield Table(title, ("Output", "Float", "Firmware"), rows, "lrr", caption, half=True)
+    if "confusion" in accuracy:
+        yield charts.confusion(report)
+    parts = {
+        "Filling a bin": latency.bin_ms,
+        "Look-ahead": latency.lookahead_ms,
+        "Waking and worst-case compute": latency.compute_ms,
+        "Radio packet": latency.radio_ms,
+        "End to end": latency.total_ms,
+    }
+    rows = [[name, units.duration(value) if value else "none"] for name, value in parts.items()]
+    yield Table("Latency", (), rows, "lr", half=True)
+
+
+def _cycles(report: Any, series: Series) -> Iterator[Block]:
+    cycles = report.cycles
+    bound = f", and no input can take more than {cycles.bound:,}" if cycles.bound else ""
+    yield (
+        f"A bin takes {cycles.mean:,.0f} cycles and {cycles.instructions:,.0f} instructions on "
+        f"average. The slowest took {cycles.max:,} cycles{bound}. {report.target.timing}"
+    )
+    yield charts.cycles_over_time(report, series)
+    rows: list[list[str | Meter]] = [
+        [each.layer, units.number(each.mean), _share(each.mean, cycles.mean)]
+        for each in cycles.by_layer[:MAX_ROWS]
+    ]
+    columns = ("Layer", "Mean cycles", "Share")
+    yield Table("By source layer", columns, rows, "lrl", _more(cycles.by_layer), half=True)
+    if "feedback" in cycles:
+        yield _predicting_and_learning(report)
+
+
+def _share(part: float, whole: float) -> Meter:
+    return Meter(part / whole, units.percent(part / whole))
+
+
+def _predicting_and_learning(report: Any) -> Table:
+    power = report.power
+    predicting_uw = power.compute_uw + power.memory_uw - power.feedback_uw
+    rows = [
+        [
+            name,
+            units.number(part.mean),
+            f"{part.max:,}",
+            f"{part.bound:,}" if part.bound else "",
+            units.energy(microwatts * report.io.bin_ms / 1000),
+            units.power(microwatts),
+        ]
+        for name, part, microwatts in (
+            ("Predicting", report.cycles.step, predicting_uw),
+            ("Learning", report.cycles.feedback, power.feedback_uw),
+        )
+    ]
+    columns = ("Call", "Mean cycles a bin", "Most", "Bound", "Energy a bin", "Power")
+    return Table("Predicting and learning", columns, rows, "lrrrrr")
+
+
+def _power(report: Any) -> Iterator[Block]:
+    power, target = report.power, report.target
+    pace = "" if power.duty_cycle <= 1 else " It cannot keep up: this is the power it would need."
+    yield (
+        f"At {target.clock_mhz:g} MHz and {target.volts:g} V, the decoder is awake for "
+        f"{units.percent(power.duty_cycle)} of the time and uses "
+        f"{units.energy(power.energy_per_bin_uj)} a bin.{pace}"
+    )
+    parts = {
+        "Decoder: compute": power.compute_uw,
+        "Decoder: memory": power.memory_uw,
+        "Decoder: waking": power.wake_uw,
+        "Decoder: asleep": power.sleep_uw,
+        f"Front end, {units.counted(power.electrodes, 'electrode')}": power.front_end_uw,
+        "Radio": power.radio_uw,
+    }
+    rows: list[list[str | Meter]] = [
+        [name, units.power(value), _share(value, power.implant_uw)]
+        for name, value in parts.items()
+        if value
+    ]
+    caption = (
+        "In dedicated hardware, the decoder's operations and memory accesses would take about "
+        f"{units.power(power.dedicated_uw)}. That is a rough floor in 45 nm, not a design."
+    )
+    title = f"Where the {units.power(power.implant_uw)} go"
+    yield Table(title, (), rows, "lrl", caption, half=True)
+    yield charts.power_comparison(report)
+    results = {
+        "energy per cycle": f"{units.number(power.pj_per_cycle)} pJ",
+        "duty cycle": units.percent(power.duty_cycle),
+        "decoder": units.power(power.average_uw),
+        "battery life": units.days(power.battery_life_days or 0),
+    }
+    formulas = [
+        [name.capitalize(), formula, results.get(name) or units.power(power[_key(name)])]
+        for name, formula in power.formulas.items()
+        if power.get(_key(name)) != 0
+    ]
+    yield Table("Formulas", (), formulas, "llr", "The figures' sources are at the end of the page.")
+
+
+def _key(formula_name: str) -> str:
+    return formula_name.replace(" ", "_") + "_uw"
+
+
+def _memory_and_operations(report: Any) -> Iterator[Block]:
+    memory, ops = report.memory, report.ops
+    sizes = {
+        "Flash: code and constants": memory.flash_bytes,
+        "RAM: state": memory.static_ram_bytes,
+        "RAM: stack": memory.stack_bytes,
+        "RAM in all": memory.ram_bytes,
+    }
+    rows = [[name, f"{value:,} B"] for name, value in sizes.items()]
+    rows.append(["Cycles per bin", units.number(report.cycles.mean)])
+    caption = "From the linked ELF and its run. The caller's input and output buffers are extra."
+    yield Table("What the firmware takes", (), rows, "lr", caption, half=True)
+    rows = [
+        ["Footprint of the float model", f"{ops.footprint_bytes:,} B"],
+        ["Connection sparsity", f"{ops.connection_sparsity:.4f}"],
+        ["Activation sparsity", f"{ops.activation_sparsity:.4f}"],
+        ["Dense operations per bin", units.number(ops.dense)],
+        ["Effective MACs and ACs per bin", f"{units.number(ops.macs)} and {units.number(ops.acs)}"],
+    ]
+    caption = (
+        f"Over {_span(report, ops.bins)}. They leave out code, state, history windows, leaks, "
+        "norms and activation functions."
+    )
+    yield Table("What NeuroBench's metrics count", (), rows, "lr", caption, half=True)
+    rows = [
+        [each.layer, *(units.number(each[key]) for key in ("dense", "macs", "acs"))]
+        for each in ops.by_layer[:MAX_ROWS]
+    ]
+    columns = ("Layer", "Dense", "Effective MACs", "Effective ACs")
+    yield Table("Operations by layer", columns, rows, "lrrr", _more(ops.by_layer), folded=True)
+
+
+def _quantization(report: Any, series: Series) -> Iterator[Block]:
+    diagnosis = report.diagnosis
+    clipped = sum(each.count for each in diagnosis.saturations)
+    text = f"{units.counted(clipped, 'value') if clipped else 'No value'} saturated in the run."
+    if diagnosis.layers:
+        first = diagnosis.first_departure
+        who = "No layer departs" if first is None else f"{first} is the first layer that departs"
+        text = f"{who} from float by more than {units.percent(DEPARTURE)}. {text}"
+    yield text
+    yield charts.output_error(report, series)
+    if diagnosis.layers:
+        yield charts.layer_errors(report)
+        yield _layers(report)
+    if diagnosis.firing:
+        rows = [
+            [
+                each.layer,
+                f"{each.neurons:,}",
+                units.number(each.float_hz),
+                units.number(each.fixed_hz),
+            ]
+            for each in diagnosis.firing[:MAX_ROWS]
+        ]
+        columns = ("Layer", "Neurons", "Float (Hz)", "Fixed point (Hz)")
+        caption = f"Mean spikes a second for one neuron.{_more(diagnosis.firing)}"
+        yield Table("Firing rates", columns, rows, "lrrr", caption, half=True)
+    if clipped:
+        rows = [[each.tensor, f"{each.count:,}"] for each in diagnosis.saturations[:MAX_ROWS]]
+        caption = f"Values that a number format clipped.{_more(diagnosis.saturations)}"
+        yield Table("Saturations by tensor", ("Tensor", "Count"), rows, "lr", caption, folded=True)
+
+
+def _layers(report: Any) -> Table:
+    layers = report.diagnosis.layers
+    errors = [each.error or 0 for each in layers]
+    full = max(2 * DEPARTURE, *errors)
+    rows: list[list[str | Meter]] = [
+        [
+            each.layer,
+            ", ".join(map(str, each.weight_bits)),
+            f"{each.saturations:,}",
+            Meter(error / full, units.percent(error), "warn" if error > DEPARTURE else "plain"),
+        ]
+        for each, error in zip(layers[:MAX_ROWS], errors, strict=False)
+    ]
+    caption = (
+        "RMS error of each layer's last tensor over its RMS, against the pruned float model, over "
+        f"{_span(report, report.diagnosis.bins)}. It includes the error of earlier layers."
+    )
+    columns = ("Layer", "Weight bits", "Saturations", "Error")
+    return Table("By layer", columns, rows, "lrrl", caption + _more(layers), half=True)
+
+
+def _drift(report: Any) -> Iterator[Block]:
+    drift = report.drift
+    rule = f"its rate changed by a factor of {RATIO:g}"
+    if not drift.unit:
+        rule = f"its spread changed by a factor of {RATIO:g} or its mean by {SHIFT:g} deviations"
+    yield (
+        f"{len(drift.drifted) or 'None'} of the {report.io.inputs} channels drifted from the "
+        f"calibration data. A channel counts if {rule}, and by {STANDARD_ERRORS:g} standard errors."
+    )
+    yield charts.drift(report)
+    if drift.drifted:
+        keys = [key for key in drift if key.endswith(("_before", "_now"))]
+        rows = [
+            [name, *(f"{units.number(drift[key][channel])} {drift.unit}" for key in keys)]
+            for channel, name in zip(drift.drifted[:8], drift.names, strict=False)
+        ]
+        columns = ("Channel", *(key.replace("_", " ").capitalize() for key in keys))
+        caption = "report.json lists them all." if drift.drifted[8:] else ""
+        yield Table("The worst", columns, rows, "lrrrr", caption, half=True)
+
+
+def _sources(report: Any) -> Iterator[Block]:
+    if credit := report.provenance.data.credit:
+        yield f"Data: {credit}"
+    for kind, settings in (("target", report.target), ("budget", report.budget)):
+        rows: list[list[str | Badge]] = [
+            [each.key, f"{each.value:g}", _grade(each.grade), each.source]
+            for each in settings.figures
+        ]
+        columns = ("Key", "Value", "Grade", "Source")
+        yield Table(f"Figures of the {kind} {settings.name}", columns, rows, "lrll")
+    yield Table("Options, data and versions", (), list(_flattened(report.provenance)), folded=True)
+
+
+def _grade(grade: str) -> Badge:
+    return Badge(grade, GRADE_TONES.get(grade, "plain"))
+
+
+def _flattened(record: Mapping[str, Any], prefix: str = "") -> Iterator[list[str]]:
+    for key, value in record.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{key}.")
+        elif value is not None and value != []:
+            yield [
+                prefix + key,
+                ", ".join(map(str, value)) if isinstance(value, list) else str(value),
+            ]

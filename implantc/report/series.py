@@ -1,0 +1,14 @@
+"""A run's values bin by bin, which the page plots and report.json leaves out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    fixed: np.ndarray  # [bins, outputs], in real units
+    floating: np.ndarray
+    labels: np.ndarray | None  # what each bin's outputs should be
+    cycles: np.ndarray  # [bins]
+    errors: np.ndarray  # of fixed against float, in equal windows over the run

@@ -1,0 +1,58 @@
+"""The report in a terminal."""
+
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from implantc.recordings.recording import listed
+from implantc.report import units, wording
+
+STYLES = {"good": "green", "bad": "red", "warn": "yellow", "plain": ""}
+
+
+def _text(words: str, style: str = "") -> Text:
+    """Names come from users' files, so neither markup nor control codes get through."""
+    return Text("".join(each if each.isprintable() else " " for each in words), style)
+
+
+def print_summary(report: Any, console: Console) -> None:
+    console.print(_text(wording.title(report), "bold"), soft_wrap=True)
+    console.print(_text(wording.subtitle(report), "dim"), soft_wrap=True)
+    console.print("", _figures(report), "", _budget(report), "", sep="\n")
+    for notice in wording.notices(report):
+        console.print(_text(notice.text, STYLES[notice.tone]), soft_wrap=True)
+    verdict = wording.verdict(report)
+    console.print(_text(f"{verdict.text}.", f"bold {STYLES[verdict.tone]}"), soft_wrap=True)
+
+
+def _figures(report: Any) -> Table:
+    ops, verified, drift = report.ops, report.verified, report.drift
+    effective = f"{units.number(ops.macs)} MACs and {units.number(ops.acs)} ACs effective"
+    rows: list[tuple[str, str, str]] = [
+        *wording.headlines(report),
+        ("Dense operations", units.number(ops.dense), effective),
+        ("Bins verified", f"{verified.steps:,}", f"{verified.mismatches} differ from the executor"),
+    ]
+    if drift and drift.drifted:
+        rows.append(("Channels drifted", str(len(drift.drifted)), listed(drift.names, 6)))
+    table = Table.grid(padding=(0, 2))
+    table.add_column()
+    table.add_column(justify="right")
+    table.add_column()
+    for label, value, detail in rows:
+        table.add_row(_text(f"  {label}"), _text(value, "bold"), _text(detail, "dim"))
+    return table
+
+
+def _budget(report: Any) -> Table:
+    table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim")
+    table.add_column("Budget")
+    for heading in ("Build", "Limit", "Used"):
+        table.add_column(heading, justify="right")
+    table.add_column()
+    for line in report.budget.lines:
+        name, value, limit, meter, badge = wording.budget_row(line)
+        table.add_row(name, value, limit, meter.text, Text(badge.text, STYLES[badge.tone]))
+    return table

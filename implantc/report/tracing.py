@@ -1,0 +1,58 @@
+"""Runs an executor over the start of a recording, in pieces of bounded size."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from implantc.ir.graph import Graph, Join
+from implantc.recordings import Recording
+from implantc.simulator.executors.engine import Engine, Trace
+
+CHUNK_VALUES = 1 << 19  # traced at a time: 4 MB of doubles
+MIN_BINS = 500
+# A traced value costs about as much time as this many products with a weight.
+PRODUCTS_PER_VALUE = 40
+
+
+def affordable_bins(graph: Graph | None, width: int, work: int) -> int:
+    """How many bins can be run with `width` values traced, for `work` values' worth of time."""
+    products = 0.0
+    if graph:
+        products = sum(n.weight.size / (graph.tensors[n.output].period or 1) for n in graph.linears)
+    return max(MIN_BINS, int(work / (1 + width + products / PRODUCTS_PER_VALUE)))
+
+
+def chunks(
+    engine: Engine, inputs: np.ndarray, resets: np.ndarray, names: Sequence[str], width: int
+) -> Iterator[tuple[slice, Trace]]:
+    """Yield the rows of each piece and their trace, starting from reset."""
+    engine.reset()
+    step = max(1, CHUNK_VALUES // max(width, 1))
+    for start in range(0, len(inputs), step):
+        stop = min(start + step, len(inputs))
+        inside = resets[np.searchsorted(resets, start) : np.searchsorted(resets, stop)]
+        first = int(inside[0]) if len(inside) else stop
+        if start < first:
+            yield slice(start, first), engine.run(inputs[start:first], names)
+        if first < stop:
+            yield slice(first, stop), engine.decode(inputs[first:stop], inside[1:] - first, names)
+
+
+class Clock:
+    """Says in which bins of a recording a slow tensor is computed."""
+
+    def __init__(self, recording: Recording) -> None:
+        bins, resets = np.arange(recording.bins), recording.resets
+        self._elapsed = bins + 1 - np.r_[0, resets][np.searchsorted(resets, bins, "right")]
+
+    def due(self, rows: slice, period: int) -> np.ndarray | slice:
+        """An index into those rows."""
+        return slice(None) if period <= 1 else self._elapsed[rows] % period == 0
+
+
+def with_states_as_read(graph: Graph) -> tuple[Graph, dict[str, str]]:
+    """Add a copy of each state, since a state's own trace shows it after its update."""
+    copies = {state.name: f"{state.name} as read" for state in graph.states}
+    nodes = tuple(Join(copy, (name,), name) for name, copy in copies.items())
+    return replace(graph, nodes=graph.nodes + nodes), copies

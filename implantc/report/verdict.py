@@ -1,0 +1,167 @@
+"""Judges each line of a budget. A line that fails says by how much, and what would mend it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from implantc.report import units
+from implantc.simulator.budgets import Budget
+from implantc.simulator.power import ChipPower, ImplantPower, chip_power
+from implantc.simulator.targets import Target, preset_operating_points
+
+SHRINK = "a smaller decoder or --sparsity"
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What the build asks of the implant."""
+
+    bin_ms: float
+    chip: ChipPower
+    implant: ImplantPower
+    worst_cycles: float
+    compute_ms: float  # the worst cycles, and waking up
+    latency_ms: float
+    lookahead_ms: float
+    flash_bytes: int
+    ram_bytes: int
+
+
+def judge(demand: Demand, target: Target, budget: Budget) -> list[dict[str, Any]]:
+    return [
+        *_power_lines(demand, target, budget),
+        *_time_lines(demand, target, budget),
+        *_memory_lines(demand, target, budget),
+    ]
+
+
+def _line(
+    name: str, value: float, limit: float, unit: str, rule: str, mends: list[str]
+) -> dict[str, Any]:
+    """`used` is the share of the limit that is taken. Battery life is the one lower limit."""
+    used = limit / value if unit == "days" else value / limit
+    passed, miss = used <= 1, abs(value - limit)
+    by = f"{'Short' if unit == 'days' else 'Over'} by {units.BY_UNIT[unit](miss)}"
+    advice = "; or ".join(mends)
+    return {
+        "name": name,
+        "value": value,
+        "limit": limit,
+        "unit": unit,
+        "rule": rule,
+        "used": used,
+        "passed": passed,
+        "miss": 0 if passed else miss,
+        "advice": None
+        if passed
+        else f"{by} ({units.percent(miss / limit)}). To mend it, {advice}.",
+    }
+
+
+def _power_lines(demand: Demand, target: Target, budget: Budget) -> list[dict[str, Any]]:
+    drawn, life, lines = demand.implant.implant_uw, demand.implant.battery_life_days, []
+    if (heat := budget.heat_limit_uw) and budget.area_mm2:
+        rule = f"{budget.heat_flux_mw_per_cm2:g} mW/cm² over {budget.area_mm2:g} mm²"
+        area = math.ceil(budget.area_mm2 * drawn / heat)
+        mends = [*_savings(demand, target, heat), f"spread the heat over {area:,} mm²"]
+        lines.append(_line("heat", drawn, heat, "uW", rule, mends))
+    if budget.power_mw:
+        allowed = budget.power_mw * 1000
+        mends = [*_savings(demand, target, allowed), f"supply {units.power(drawn)}"]
+        lines.append(_line("power", drawn, allowed, "uW", "the whole implant", mends))
+    if (wanted := budget.battery_life_days) and budget.battery_mah and life:
+        rule = f"{budget.battery_mah:,g} mAh at {budget.battery_volts:g} V"
+        cell = f"fit {math.ceil(budget.battery_mah * wanted / life):,} mAh"
+        mends = [*_savings(demand, target, drawn * life / wanted), cell]
+        lines.append(_line("battery life", life, wanted, "days", rule, mends))
+    return lines
+
+
+def _savings(demand: Demand, target: Target, allowed_uw: float) -> list[str]:
+    """The changes that would each bring the implant's power down to what is allowed."""
+    chip, implant = demand.chip, demand.implant
+    excess, working = implant.implant_uw - allowed_uw, chip.compute_uw + chip.memory_uw
+    if excess <= 0:
+        return []
+    mends = []
+    if excess < working:
+        cycles = math.floor(chip.cycles * (1 - excess / working))
+        mends.append(f"cut the mean from {chip.cycles:,.0f} to {cycles:,} cycles with {SHRINK}")
+    others = [
+        (chip_power(other, demand.bin_ms, chip.cycles).average_uw, other.name)
+        for other in _other_chips(target)
+        if other.core is target.core and other.wait_states <= target.wait_states
+    ]
+    if others and min(others)[0] <= chip.average_uw - excess:
+        average_uw, name = min(others)
+        mends.append(f"use --target {name}, on which it draws about {units.power(average_uw)}")
+    if excess < implant.front_end_uw:
+        spare = math.ceil(excess / implant.front_end_uw * implant.electrodes)
+        if spare < implant.electrodes:
+            mends.append(f"switch off {spare} of the {implant.electrodes} electrodes")
+    if excess < implant.radio_uw:
+        mends.append(f"cut the radio to {units.power(implant.radio_uw - excess)}")
+    return mends or [
+        f"shrink the decoder ({units.power(chip.average_uw)}), the front end "
+        f"({units.power(implant.front_end_uw)}) and the radio ({units.power(implant.radio_uw)}) "
+        "together, as no one of them is enough"
+    ]
+
+
+def _other_chips(target: Target) -> list[Target]:
+    """Whole chips, which are never offered in place of a bare core."""
+    presets = preset_operating_points() if target.scope == "chip" else ()
+    return [other for other in presets if other.scope == "chip" and other.name != target.name]
+
+
+def _time_lines(demand: Demand, target: Target, budget: Budget) -> list[dict[str, Any]]:
+    deadline = min(budget.deadline_ms or math.inf, demand.bin_ms)
+    rule = "worst-case compute" + (" within one bin" if deadline == demand.bin_ms else "")
+    mends = _speedups(demand, target, deadline) or ["allow longer than the chip takes to wake"]
+    lines = [_line("deadline", demand.compute_ms, deadline, "ms", rule, mends)]
+    if budget.latency_ms:
+        excess = demand.latency_ms - budget.latency_ms
+        mends = _speedups(demand, target, demand.compute_ms - excess)
+        if excess <= demand.lookahead_ms:
+            mends.append(f"look ahead at most {demand.lookahead_ms - excess:.3g} ms")
+        if excess < demand.bin_ms:
+            mends.append(f"train on bins of at most {demand.bin_ms - excess:.3g} ms")
+        mends = mends or ["use narrower bins, less look-ahead and a faster clock together"]
+        rule = "bin, look-ahead, compute and radio"
+        lines.append(_line("latency", demand.latency_ms, budget.latency_ms, "ms", rule, mends))
+    return lines
+
+
+def _speedups(demand: Demand, target: Target, allowed_ms: float) -> list[str]:
+    running_us = allowed_ms * 1000 - target.wake_us
+    if running_us <= 0:
+        return []
+    needed_mhz = demand.worst_cycles / running_us
+    clocks = [each.clock_mhz for each in target.operating_points if each.clock_mhz >= needed_mhz]
+    clock = f"run at {math.ceil(needed_mhz):,} MHz or more"
+    if clocks:
+        clock += f" (try --target {target.name}@{min(clocks):g}; wait states may add cycles)"
+    cycles = math.floor(running_us * target.clock_mhz)
+    return [
+        f"cut the worst case from {demand.worst_cycles:,.0f} to {cycles:,} cycles with {SHRINK}",
+        clock,
+    ]
+
+
+def _memory_lines(demand: Demand, target: Target, budget: Budget) -> list[dict[str, Any]]:
+    lines = []
+    for name, key, needed, mend in (
+        ("flash", "flash_kb", demand.flash_bytes, f"try --weight-bits 4, {SHRINK}"),
+        ("RAM", "ram_kb", demand.ram_bytes, "use fewer units or shorter windows"),
+    ):
+        has_kb, allowed_kb = getattr(target, key), getattr(budget, key) or math.inf
+        limit, mends = max(round(min(has_kb, allowed_kb) * 1024), 1), [mend]
+        if has_kb * 1024 < needed <= allowed_kb * 1024:
+            roomy = {o.name: 0 for o in _other_chips(target) if getattr(o, key) * 1024 >= needed}
+            chip = (
+                f"--target {' or '.join(roomy)}" if roomy else f"a chip with {units.size(needed)}"
+            )
+            mends.append(f"use {chip}")
+        rule = "set by the budget" if allowed_kb < has_kb else "all that the target has"
+        lines.append(_line(name, needed, limit, "bytes", rule, mends))
+    return lines

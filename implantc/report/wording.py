@@ -1,0 +1,123 @@
+"""What the page and the terminal summary both say: title, verdict, headlines and notices."""
+
+from typing import Any
+
+from implantc.recordings.recording import listed
+from implantc.report import units
+from implantc.report.page import Badge, Headline, Meter, Notice, Tone
+
+METRICS = {"r2": "R²", "accuracy": "Accuracy", "agreement": "Agreement"}
+# A line this full could tip over, given the error of the cycle counts and the power figures.
+MARGINAL = 0.9
+NOTABLE_LOSS = 0.02
+
+
+def title(report: Any) -> str:
+    target = report.target
+    return f"{report.decoder.name} on {target.name} at {target.clock_mhz:g} MHz"
+
+
+def subtitle(report: Any) -> str:
+    data, io = report.provenance.data, report.io
+    name = data.name + (" (synthetic data)" if data.synthetic else "")
+    part = report.provenance.get("part")
+    return " · ".join(
+        [
+            f"{name}, {part}" if part else name,
+            f"{units.counted(data.bins, 'bin')} of {io.bin_ms:g} ms",
+            f"{units.counted(io.inputs, 'input')}, {units.counted(io.outputs, 'output')}",
+        ]
+    )
+
+
+def verdict(report: Any) -> Badge:
+    if report.budget.passed:
+        return Badge(f"Within the {report.budget.name} budget", "good")
+    return Badge(f"Over the {report.budget.name} budget", "bad")
+
+
+def headlines(report: Any) -> list[Headline]:
+    accuracy, cycles, memory, power = report.accuracy, report.cycles, report.memory, report.power
+    against = f"float {units.score(accuracy.float, accuracy.metric)}"
+    if accuracy.metric == "agreement":
+        against = "with float; no labels"
+    worst = f"bound {cycles.bound:,}" if cycles.bound else f"max {cycles.max:,}"
+    whose = "Core and memory" if report.target.scope == "core" else "Decoder power"
+    energy = f"{units.energy(power.energy_per_bin_uj)} a bin"
+    return [
+        Headline(METRICS[accuracy.metric], units.score(accuracy.fixed, accuracy.metric), against),
+        Headline("Cycles per bin", f"{cycles.mean:,.0f}", worst),
+        Headline("Flash", units.size(memory.flash_bytes), f"RAM {units.size(memory.ram_bytes)}"),
+        Headline(whose, units.power(power.average_uw), f"{energy}, estimated"),
+        Headline("Implant power", units.power(power.implant_uw), "with front end and radio"),
+        Headline(
+            "Latency",
+            units.duration(report.latency.total_ms),
+            f"duty cycle {units.percent(power.duty_cycle)}",
+        ),
+        *(Headline(**each) for each in report.highlights),
+    ]
+
+
+def line_name(line: Any) -> str:
+    return line.name[0].upper() + line.name[1:]
+
+
+def budget_row(line: Any) -> tuple[str, str, str, Meter, Badge]:
+    """A line's name, need, limit, share of the limit and verdict."""
+    show = units.BY_UNIT[line.unit]
+    tone: Tone = "bad" if not line.passed else "warn" if line.used > MARGINAL else "good"
+    word = {"bad": "fail", "warn": "narrow pass", "good": "pass"}[tone]
+    meter = Meter(line.used, units.percent(line.used), tone)
+    return line_name(line), show(line.value), show(line.limit), meter, Badge(word, tone)
+
+
+def notices(report: Any) -> list[Notice]:
+    """What the reader must know before trusting the headlines, the gravest first."""
+    failed = (line for line in report.budget.lines if not line.passed)
+    found = [Notice(f"{line_name(line)}: {line.advice}", "bad") for line in failed]
+    found += [
+        Notice(f"Layer {each.layer} fires in float and is silent in fixed point.", "bad")
+        for each in report.diagnosis.firing
+        if each.float_hz and not each.fixed_hz
+    ]
+    warnings = (_loss(report), _drift(report), _training_data(report), _core_alone(report))
+    return found + [Notice(text) for text in warnings if text]
+
+
+def _loss(report: Any) -> str | None:
+    accuracy, layer = report.accuracy, report.diagnosis.first_departure
+    if None in (accuracy.float, accuracy.fixed) or accuracy.float - accuracy.fixed < NOTABLE_LOSS:
+        return None
+    text = f"The firmware scores {accuracy.float - accuracy.fixed:.3g} below the float model."
+    if report.diagnosis.firing and accuracy.metric == "agreement":
+        return f"{text} Spiking networks are chaotic, so judge this one by firing rates or labels."
+    if layer is not None:
+        return f"{text} The first layer that departs is {layer}: try --weight-bits 16."
+    return text + (" No layer departs, so look to the pruning." if report.diagnosis.layers else "")
+
+
+def _drift(report: Any) -> str | None:
+    drift = report.drift
+    if not (drift and drift.recalibrate):
+        return None
+    return (
+        f"{len(drift.drifted)} of {report.io.inputs} channels have drifted from the calibration "
+        f"data, the worst first: {listed(drift.names)}. `implantc recalibrate` makes a new build "
+        "from unlabelled counts, and `implantc train --from` fine-tunes on labels."
+    )
+
+
+def _training_data(report: Any) -> str | None:
+    if not report.accuracy.may_include_training_data:
+        return None
+    return "The model was imported, so its score may include data that it was trained on."
+
+
+def _core_alone(report: Any) -> str | None:
+    if report.target.scope != "core":
+        return None
+    return (
+        "This target's power covers a bare core and its memory accesses, from figures that are "
+        "unverified unless you gave them. Do not rank it against a whole chip."
+    )
