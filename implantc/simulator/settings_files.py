@@ -91,7 +91,9 @@ class Shelf:
 
     def read(self, path: Path) -> tuple[Table, Table]:
         """Return what the file inherits from its `base`, and what it says itself."""
-        own = {"name": path.stem} | _parse(path)
+        if not (own := _parse(path)):
+            raise InputError(f"{path} is empty. Start from a copy of a preset {self.kind}.")
+        own.setdefault("name", path.stem)
         base = _lower_case(own.pop("base", None))
         if base is None:
             return {}, own
@@ -152,6 +154,8 @@ def _describe(problem: Mapping[str, Any], known: list[str], place: str) -> str:
     if problem["type"] == "extra_forbidden":
         if place or len(problem["loc"]) > 1:
             return f"{key} does not belong under that [heading]: check its spelling and place."
+        if isinstance(problem["input"], dict) and not _guess(key, known):
+            return f"[{key}] is not a known heading: remove that line."
         return f"{key} is not a known key.{_guess(key, known) or f' Use {_listed(known)}.'}"
     if problem["type"] == "missing":
         return f"{key} is missing."

@@ -17,7 +17,6 @@ from implantc.simulator.settings_files import (
     Settings,
     SettingsFile,
     Shelf,
-    Source,
     Table,
     overlay,
     validated,
@@ -39,7 +38,6 @@ class OperatingPoint(Settings):
     wait_states: WaitStates | None = None
     active_ua_per_mhz: Positive | None = None
     active_pj_per_cycle: Positive | None = None
-    sources: dict[str, Source] = Field(default_factory=dict)
 
 
 class Target(SettingsFile):
@@ -117,24 +115,18 @@ def _read(path: Path, clock_mhz: float | None = None) -> Target:
     inherited, own = TARGETS.read(path)
     merged = overlay(inherited, own)
     points = _operating_points(merged, path)
-    if "operating_points" in own:
-        for key in sorted(own.keys() & {key for point in points for key in point.model_fields_set}):
-            if key not in ("clock_mhz", "sources"):
-                raise InputError(
-                    f"{path}: {key} is given at the top and in an operating point. Keep one."
-                )
+    twice = own.keys() & {key for point in points for key in point.model_fields_set} - {"clock_mhz"}
+    if twice and "operating_points" in own:
+        raise InputError(
+            f"{path}: {min(twice)} is given at the top and in an operating point. Keep one."
+        )
 
     def at(point: Table) -> Target:
-        lower = overlay(inherited, point)
+        lower = inherited | point
         if ENERGY_KEYS & own.keys():
             lower = {key: value for key, value in lower.items() if key not in ENERGY_KEYS}
         clock = {"clock_mhz": point["clock_mhz"]} if point else {}
-        table = overlay(lower, own) | clock
-        target = validated(Target, table, path)
-        if "sources" in own and point.get("sources"):  # a point's own source is the closer one
-            sources = {key: Source(**each) for key, each in point["sources"].items()}
-            return target.model_copy(update={"sources": target.sources | sources})
-        return target
+        return validated(Target, overlay(lower, own) | clock, path)
 
     tables = {point.clock_mhz: point.model_dump(exclude_none=True) for point in points}
     if clock_mhz is None:
@@ -149,8 +141,8 @@ def _read(path: Path, clock_mhz: float | None = None) -> Target:
         return at({})
     raise InputError(
         f"{merged['name']} has no operating point at {clock_mhz:g} MHz. Choose "
-        f"{', '.join(f'{clock:g}' for clock in clocks)} MHz, or write a target file that gives "
-        "its own clock_mhz and wait_states."
+        f"{', '.join(f'{clock:g}' for clock in clocks)} MHz, or add one to the "
+        "operating_points of a target file."
     )
 
 

@@ -1,0 +1,103 @@
+"""`implantc targets` and `implantc budgets`: list the presets, print one, or check a file."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from implantc.simulator.budgets import Budget
+    from implantc.simulator.settings_files import SettingsFile
+    from implantc.simulator.targets import Target
+
+Name = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="[NAME_OR_FILE]",
+        help="A preset to print as TOML, ready to copy, or your own file to check.",
+        show_default=False,
+    ),
+]
+
+
+def targets(name: Name = None) -> None:
+    """List the chips and cores that --target can name."""
+    from implantc.simulator.targets import TARGETS, load_target
+
+    if name is not None:
+        target = load_target(name)
+        if Path(name.rsplit("@", 1)[0]).is_file() or Path(name).is_file():
+            _print_figures(f"{target.label}, {target.core}", target)
+        else:
+            text = TARGETS.find(target.name).read_text(encoding="utf-8")
+            chosen = f"clock_mhz = {target.clock_mhz:g}"
+            typer.echo(re.sub(r"(?m)^clock_mhz = \S+", chosen, text, count=1), nl=False)
+        return
+    presets = [load_target(each) for each in TARGETS.names()]
+    columns = ("Target", "Core", "MHz", "Flash", "RAM", "pJ/cycle")
+    for scope, title in (
+        ("chip", "Whole chips. Energy figures are second-hand, and mostly best cases."),
+        ("core", "Bare cores. Energy figures are unverified: do not rank them against chips."),
+    ):
+        _print_table(title, columns, (_target_row(each) for each in presets if each.scope == scope))
+    typer.echo("* is the default clock. Choose another as in --target stm32l476@32.")
+    typer.echo("To make your own: implantc targets stm32l476 > mine.toml")
+
+
+def _target_row(target: "Target") -> list[str]:
+    from implantc.report.units import number, size
+
+    clocks = (point.clock_mhz for point in target.operating_points)
+    return [
+        target.name,
+        target.core,
+        " ".join(f"{clock:g}{'*' * (clock == target.clock_mhz)}" for clock in clocks),
+        size(target.flash_bytes),
+        size(target.ram_bytes),
+        number(target.pj_per_cycle),
+    ]
+
+
+def budgets(name: Name = None) -> None:
+    """List the implant budgets that --budget can name."""
+    from implantc.simulator.budgets import BUDGETS, load_budget
+
+    if name is not None:
+        budget = load_budget(name)
+        if Path(name).is_file():
+            _print_figures(budget.name, budget)
+        else:
+            typer.echo(BUDGETS.find(name).read_text(encoding="utf-8"), nl=False)
+        return
+    title = "Each also needs the target's flash and RAM, and worst-case compute within one bin."
+    rows = (_budget_row(load_budget(each)) for each in BUDGETS.names())
+    _print_table(title, ("Budget", "Whole implant", "For"), rows)
+    typer.echo("To make your own: implantc budgets cortical > mine.toml")
+
+
+def _budget_row(budget: "Budget") -> list[str]:
+    from implantc.report.units import power
+
+    limits = [budget.heat_limit_uw, budget.power_mw and budget.power_mw * 1000]
+    if budget.battery_uwh and budget.battery_life_days:
+        limits.append(budget.battery_uwh / budget.battery_life_days / 24)
+    return [budget.name, power(min(filter(None, limits))), budget.description]
+
+
+def _print_figures(title: str, settings: "SettingsFile") -> None:
+    rows = ([each["key"], f"{each['value']:.10g}", each["grade"]] for each in settings.figures())
+    _print_table(title, ("Key", "Value", "Grade"), rows)
+
+
+def _print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(*columns, box=None, padding=(0, 0, 0, 2), header_style="bold")
+    for row in rows:
+        table.add_row(*row)
+    console = Console(highlight=False, markup=False)
+    console.print(title, soft_wrap=True)
+    console.print(table, "", sep="\n")
