@@ -6,15 +6,22 @@ when a file of that format is read.
 
 from implantc.recordings.arrays import from_arrays
 from implantc.recordings.loading import load_recording
+from implantc.recordings.public import NEUROBENCH_RECORDINGS, download
 from implantc.recordings.recording import DEFAULT_SPLIT, Recording, Split, parse_split
+from implantc.recordings.resampling import rebin
+from implantc.recordings.selection import align_event
 from implantc.recordings.synthetic import synthetic_reaching
 
 __all__ = [
     "DEFAULT_SPLIT",
+    "NEUROBENCH_RECORDINGS",
     "Recording",
     "Split",
+    "align_event",
+    "download",
     "from_arrays",
     "load_recording",
     "parse_split",
+    "rebin",
     "synthetic_reaching",
 ]

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from implantc import limits
 from implantc.console import note
 from implantc.errors import InputError
-from implantc.recordings.reading import Options, Reading
+from implantc.recordings.reading import Options, Reading, check_bin_width
 from implantc.recordings.recording import Recording, listed
 
 BLOCK_VALUES = (
@@ -95,11 +95,6 @@ def assemble(
     )
 
 
-def check_bin_width(bin_ms: float) -> None:
-    if not 0 < bin_ms < math.inf:
-        raise InputError(f"A bin cannot be {bin_ms:g} ms wide. Give a positive width.")
-
-
 def check_size(bins: float, channels: int) -> None:
     """Refuse a recording past the limits. Readers call this before they allocate one."""
     limits.check_limit("bins", bins, limits.MAX_BINS, "Use a part of the recording, or wider bins.")
@@ -121,6 +116,31 @@ def is_whole(values: np.ndarray) -> bool:
     return not any(
         (np.floor(values[rows]) < values[rows]).any() for rows in row_blocks(*values.shape)
     )
+
+
+def compact(values: np.ndarray) -> np.ndarray:
+    """Return numbers that could be counts in a narrow type, and anything else as it is."""
+    if values.dtype.kind in "iuf" and values.size and 0 <= values.min() <= values.max() < 2**32:
+        counts = narrowed(values)
+        return counts if values.dtype.kind != "f" or np.array_equal(counts, values) else values
+    return values
+
+
+def changes(values: np.ndarray) -> np.ndarray:
+    """Return the first index of every run of equal values. NaN equals NaN here."""
+    differs = values[1:] != values[:-1]
+    if values.dtype.kind == "f":
+        differs &= ~(np.isnan(values[1:]) & np.isnan(values[:-1]))
+    return np.flatnonzero(np.r_[True, differs])
+
+
+def spelled(value: Any) -> str:
+    """Write a file's value as a user would type it: 3.0 is "3", b"R" is "R" and NaN is empty."""
+    if isinstance(value, float | np.floating):
+        return "" if math.isnan(value) else f"{value:.15g}"
+    return (
+        value.decode() if isinstance(value, bytes) else "" if value is None else str(value)
+    ).strip()
 
 
 def narrowed(counts: np.ndarray) -> np.ndarray:
@@ -170,7 +190,8 @@ def _names(names: Sequence[str], count: int, what: str) -> tuple[str, ...]:
         raise InputError(f"There are {len(texts)} {what} names for {count} {what}s.")
     uses = Counter(text.casefold() for text in texts)
     if repeated := dict.fromkeys(text for text in texts if uses[text.casefold()] > 1):
-        raise InputError(f"More than one {what} is named {listed(repeated)}. Rename or drop one.")
+        remedy = "Rename them, or pass --ignore-channel-names" if what == "channel" else "Drop one"
+        raise InputError(f"More than one {what} is named {listed(repeated)}. {remedy}.")
     return texts
 
 
@@ -236,15 +257,15 @@ def _class_labels(
             "Pick one with --behavior."
         )
     is_text = labels.dtype.kind not in "biuf"
-    column = np.strings.strip(labels[:, 0].astype(str)) if is_text else labels[:, 0].astype(float)
-    known = ~np.isin(column, ("", "nan", "None", "<NA>")) if is_text else ~np.isnan(column)
+    column = _class_texts(labels[:, 0]) if is_text else labels[:, 0].astype(float)
+    known = column != "" if is_text else ~np.isnan(column)
     values, positions = np.unique(column[known], return_inverse=True)
     if not known.any():
         raise InputError(f"{names[0]} holds no label. Choose another with --behavior.")
     limits.check_limit(
         f"classes in {names[0]}", len(values), limits.MAX_OUTPUTS, "Is it a column of classes?"
     )
-    found = [value if is_text else f"{value:.12g}" for value in values.tolist()]
+    found = [spelled(value) for value in values]
     # Classes numbered from 0 keep their numbers even if this file lacks one of them.
     numbering = [str(index) for index in range(len(classes) or 2 * len(found))]
     if not is_text and set(found) <= set(numbering) and (classes or found[0] == "0"):
@@ -259,6 +280,13 @@ def _class_labels(
     indices = np.full(labels.shape, np.nan, np.float32)
     indices[known, 0] = np.array([order.index(name) for name in found])[positions]
     return indices, classes
+
+
+def _class_texts(column: np.ndarray) -> np.ndarray:
+    """Spell each class one way: " Left" and "left" are the same, and the first spelling stands."""
+    starts, spellings = changes(column), dict[str, str]()
+    texts = [spellings.setdefault(text.casefold(), text) for text in map(spelled, column[starts])]
+    return np.repeat(texts, np.diff(starts, append=len(column)))
 
 
 def _bin_indices(indices: Any, bins: int, what: str) -> np.ndarray:

@@ -1,11 +1,27 @@
 """What a reader is asked for, and what it finds on the way."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from implantc.errors import InputError
+
+if TYPE_CHECKING:
+    from implantc.recordings.variables import Variable
+
+MS_PER_UNIT = {"s": 1000.0, "ms": 1.0, "us": 0.001}
+PROTOCOLS = {
+    "neurobench": "a bin is 1 if any unit of the channel fired in it",
+    "counts": "NeuroBench's bins, labels and split, with every spike counted",
+}
+
+
+def check_bin_width(bin_ms: float) -> None:
+    if not 0 < bin_ms < math.inf:
+        raise InputError(f"A bin cannot be {bin_ms:g} ms wide. Give a positive width.")
 
 
 class AmbiguityError(InputError):
@@ -39,6 +55,19 @@ class Options:
     default_channels: int | None = None
     default_outputs: Sequence[str] | None = None
 
+    def __post_init__(self) -> None:
+        for width in (self.bin_ms, self.rebin_ms):
+            if width is not None:
+                check_bin_width(width)
+        for flag, value, known in (
+            ("--time-unit", self.time_unit, MS_PER_UNIT),
+            ("--protocol", self.protocol, PROTOCOLS),
+        ):
+            if value is not None and value not in known:
+                raise InputError(f"{flag} {value} is unknown. Choose from {', '.join(known)}.")
+        if not self.align_event and (self.before_ms or self.after_ms is not None):
+            raise InputError("--before-ms and --after-ms need an event. Pass --align-event NAME.")
+
     @property
     def unlabelled(self) -> bool:
         return self.behavior is not None and self.behavior.casefold() == "none"
@@ -54,6 +83,11 @@ class Reading:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # the notes that a user has to see
     questions: list[str] = field(default_factory=list)
+    sessions: dict[str, int] = field(default_factory=dict)  # rows, by the options that choose them
+    open_files: ExitStack = field(default_factory=ExitStack)  # closed when the attempt ends
+
+    def list_contents(self, variables: Iterable["Variable"]) -> None:
+        self.contents.update({variable.name: variable.description for variable in variables})
 
     def note(self, text: str) -> None:
         self.notes.append(text)
@@ -76,6 +110,10 @@ def parsing() -> Iterator[None]:
         yield
     except InputError:
         raise
+    except MemoryError as error:
+        raise InputError("The data does not fit in memory. Use a part of it.") from error
+    except PermissionError as error:
+        raise InputError("There is no permission to read the file. Ask its owner.") from error
     except Exception as error:
         reason = " ".join(str(error).split())[:200] or type(error).__name__
         raise InputError(

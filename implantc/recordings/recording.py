@@ -115,7 +115,8 @@ class Recording:
             return edges[0] < edges[1] < edges[2] and (edges[2] < edges[3] or test == 0)
 
         edges = cuts(self.bins)
-        if self.trial_starts is not None and len(self.trial_starts) >= MIN_TRIALS_TO_SPLIT:
+        fewest = 1 if self.protocol else MIN_TRIALS_TO_SPLIT
+        if self.trial_starts is not None and len(self.trial_starts) >= fewest:
             trial_edges = [0, *map(int, self.trial_starts[1:]), self.bins]
             by_trial = [trial_edges[cut] for cut in cuts(len(self.trial_starts))]
             edges = by_trial if usable(by_trial) else edges

@@ -3,7 +3,8 @@
 import numpy as np
 
 from implantc.errors import InputError
-from implantc.recordings.arrays import check_bin_width, check_size, row_blocks
+from implantc.recordings.arrays import check_size, row_blocks
+from implantc.recordings.reading import check_bin_width
 from implantc.recordings.recording import Recording
 
 MEAN_RATE_HZ = 7.6  # fills 3 % of 4 ms bins

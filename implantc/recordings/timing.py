@@ -3,34 +3,48 @@
 import math
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from implantc.errors import InputError
-from implantc.recordings.arrays import check_equal_lengths
-from implantc.recordings.reading import Reading
+from implantc.recordings.arrays import changes, check_equal_lengths
+from implantc.recordings.reading import MS_PER_UNIT, Reading
 from implantc.recordings.recording import same_bin_width
 from implantc.recordings.variables import Variable, named, plain
 
-MS_PER_UNIT = {"s": 1000.0, "ms": 1.0, "us": 0.001}
 # Patterns for plain names.
 UNIT = r"(in)?(s|secs?|seconds|ms|msec|milliseconds|[uμ]s)?"
 TIME = rf"(t|(bin)?times?|timestamps?){UNIT}"
 WIDTH = rf"(dt|bin|binsize|binwidth){UNIT}"
 RATE = r"(fs|srate|sampl(e|ing)(rate|frequency))(hz)?"
+ROW = r"(bin|row|sample|frame)(id|idx|index|number)?|index|indexlevel0|unnamed0?"
 TRIAL = r"trial(s|id|ids|idx|index|num|number|no)?|(trial|target|reach)(onsets?|starts?)"
 
 
-def stated_unit(reading: Reading, name: str) -> str | None:
-    """Return the unit of a time variable, from --time-unit or a name such as "time_ms"."""
-    if reading.options.time_unit:
-        return reading.options.time_unit
+class Clock(NamedTuple):
+    bin_ms: float
+    gaps: np.ndarray  # bins that do not follow on from the one before
+    trial_starts: np.ndarray | None
+
+
+def named_unit(name: str) -> str | None:
+    """Return the unit in a name such as "time_ms" or "Time (s)"."""
     # "times" and "timestamps" are plurals, so a bare "s" counts only if it stands apart.
     if re.search(r"[\W_]s\W?$", name.casefold()) or re.search("(?<!m)(?<!milli)sec", plain(name)):
         return "s"
     if re.search("(ms|msec|milliseconds)$", plain(name)):
         return "ms"
     return "us" if re.search("[uμ]s$", plain(name)) else None
+
+
+def in_seconds(clock: Variable, time_unit: str | None) -> np.ndarray:
+    """Read sample times. Steps below 1 are taken for seconds unless the name says otherwise."""
+    times = clock.matrix.ravel()
+    check_sorted(times, clock.name)
+    slow = len(times) > 1 and np.median(np.diff(times)) >= 1
+    unit = named_unit(clock.name) or (time_unit if slow else None) or "s"
+    return times / (1000 / MS_PER_UNIT[unit])
 
 
 def check_sorted(times: np.ndarray, name: str, exempt: np.ndarray | None = None) -> None:
@@ -92,7 +106,7 @@ def settle_bin_width(reading: Reading, stated_ms: float | None, source: str = ""
 def _width_from(reading: Reading, name: str, step: float) -> float:
     """Settle the width from a time step whose unit the file may not state."""
     options = reading.options
-    if unit := stated_unit(reading, name):
+    if unit := options.time_unit or named_unit(name):
         return settle_bin_width(reading, float(f"{step * MS_PER_UNIT[unit]:.6g}"), name)
     if step < 1 and not (options.bin_ms and same_bin_width(options.bin_ms, step)):
         return settle_bin_width(reading, float(f"{step * 1000:.6g}"), f"{name}, in seconds")
@@ -107,53 +121,80 @@ def _width_from(reading: Reading, name: str, step: float) -> float:
 
 
 def read_clock(
-    reading: Reading, variables: Sequence[Variable], bins: int, trial_starts: np.ndarray | None
-) -> tuple[float, np.ndarray | None]:
-    """Return the bin width in ms, and the bins that follow a gap."""
-    step, source, gaps = math.nan, "", None
+    reading: Reading, variables: Sequence[Variable], bins: int, movement: np.ndarray | None
+) -> Clock:
+    """Read the time base of binned arrays. `movement` is any behaviour that varies smoothly."""
+    trial_starts, trial_numbers = _read_trials(reading, variables, bins)
+    step, source, gaps = math.nan, "", np.zeros(0, np.int64)
     if clocks := [clock for clock in named(variables, TIME) if clock.width == 1 < clock.length]:
         clock = min(clocks, key=lambda candidate: abs(candidate.length - bins))
         times = clock.matrix.ravel()
         times = times[:-1] if len(times) == bins + 1 else times  # bin edges
         check_equal_lengths(clock.name, len(times), bins)
         (step, gaps), source = step_and_gaps(times, clock.name, trial_starts), clock.name
-    if not (step < 1 or stated_unit(reading, source)) or math.isnan(step):
+    elif trial_starts is not None and trial_numbers is not None:
+        gaps = _gaps_between_trials(reading, trial_starts, trial_numbers, movement)
+    for counter in named(variables, ROW):
+        if counter.is_numeric and (counter.length, counter.width) == (bins, 1):
+            skips = np.flatnonzero(np.diff(counter.matrix.ravel().astype(np.float64)) != 1) + 1
+            gaps = np.union1d(gaps, skips) if 2 * len(skips) < bins else gaps
+    if gaps.size:
+        reading.warn(f"Time breaks off in {len(gaps):,} places. A decoder is reset at each.")
+    return Clock(_read_width(reading, variables, step, source), gaps, trial_starts)
+
+
+def _read_width(reading: Reading, variables: Sequence[Variable], step: float, source: str) -> float:
+    """Take the clock's step if its unit is clear, else a stated rate or width."""
+    if math.isnan(step) or not (step < 1 or reading.options.time_unit or named_unit(source)):
         for variable in named(variables, f"{RATE}|{WIDTH}"):
             values = np.unique(variable.matrix) if variable.width == 1 else np.zeros(0)
             if values.size == 1 and values.dtype.kind in "iuf" and values[0] > 0:
                 if re.fullmatch(RATE, plain(variable.name)):
-                    return settle_bin_width(reading, 1000 / float(values[0]), variable.name), gaps
+                    width = float(f"{1000 / float(values[0]):.6g}")
+                    return settle_bin_width(reading, width, variable.name)
                 step, source = float(f"{values[0]:.6g}"), variable.name
-    if math.isnan(step):
-        return settle_bin_width(reading, None), gaps
-    return _width_from(reading, source, step), gaps
-
-
-def changes(values: np.ndarray) -> np.ndarray:
-    """Return the first index of every run of equal values. NaN equals NaN here."""
-    differs = (values[1:] != values[:-1]) & (
-        (values[1:] == values[1:]) | (values[:-1] == values[:-1])
+    return (
+        settle_bin_width(reading, None) if math.isnan(step) else _width_from(reading, source, step)
     )
-    return np.flatnonzero(np.r_[True, differs])
 
 
-def read_trials(reading: Reading, variables: Sequence[Variable], bins: int) -> np.ndarray | None:
-    """Return the bins where trials start, from trial numbers, onset flags or a list of starts."""
+def _read_trials(
+    reading: Reading, variables: Sequence[Variable], bins: int
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """Return the bins where trials start, and the trials' numbers if the file numbers them."""
     for variable in named(variables, TRIAL):
-        if variable.width != 1:
-            continue
-        values = variable.matrix.ravel()
+        values = variable.matrix.ravel() if variable.width == 1 else np.zeros(0)
         marks_starts = re.search("onset|start", plain(variable.name))
-        if len(values) == bins:
+        is_index = values.dtype.kind in "iu" and ((values >= 0) & (values < bins)).all()
+        if len(values) == bins and marks_starts and values.dtype.kind in "biuf":
+            starts = changes(values > 0)
+            starts = starts[values[starts] > 0]
+        elif len(values) == bins:
             starts = changes(values)
-            if marks_starts and values.dtype.kind in "biuf":
-                starts = starts[values[starts] > 0]
-        elif (
-            marks_starts and values.dtype.kind in "iu" and 0 <= values.min() <= values.max() < bins
-        ):
+        elif marks_starts and is_index:
             starts = values
         else:
             continue
         reading.note(f"Trials: {len(starts):,}, from {variable.name}.")
-        return starts
-    return None
+        return starts, None if marks_starts else values[starts]
+    return None, None
+
+
+def _gaps_between_trials(
+    reading: Reading, starts: np.ndarray, numbers: np.ndarray, movement: np.ndarray | None
+) -> np.ndarray:
+    """With no clock, join two trials only if their numbers follow and the movement runs on.
+
+    Trials that were cut from a longer recording show a jump in behaviour at most of their joins.
+    """
+    joins = starts[1:]
+    if numbers.dtype.kind in "iuf" and movement is not None and movement.dtype.kind == "f":
+        follows = np.diff(numbers.astype(np.float64)) == 1
+        around = np.clip(joins[follows, None] + np.arange(-2, 2), 0, len(movement) - 1)
+        steps = np.abs(np.diff(movement[around], axis=1)).sum(axis=2)  # before, across, after
+        steps = steps[np.isfinite(steps).all(axis=1)]
+        if steps.size and np.median(steps[:, 1]) <= 2 * np.median(steps[:, ::2].max(axis=1)):
+            reading.note("Trials with consecutive numbers are adjacent: the behaviour runs on.")
+            return joins[~follows]
+    reading.note("Nothing shows that the trials are adjacent, so each starts from reset.")
+    return joins

@@ -14,10 +14,15 @@ from implantc.recordings.arrays import check_size
 from implantc.recordings.reading import parsing
 from implantc.recordings.recording import listed
 
+# Kinds of variable that are not arrays of numbers.
+TEXT = "text"
+VECTORS = "vectors"  # a list of vectors of any lengths, such as each unit's spike times
+CELLS = "cells"  # any other MATLAB cell array
+
 
 def plain(name: str) -> str:
     """Reduce a name to what matters in comparing it: "data.Bin_Size (ms)" is "binsizems"."""
-    return re.sub(r"[\W_]", "", re.split(r"[./](?=[^\W\d])", name)[-1].casefold())
+    return re.sub(r"[\W_]", "", re.split(r"[./](?=[^\W\d])(?![^(\[]*[)\]]$)", name)[-1].casefold())
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +35,7 @@ class Variable:
     load: Callable[[], Any]
     columns: tuple[str, ...] | None = None  # a table's column names
     time_first: bool = False  # the format says that time runs down the rows
+    times: Callable[[], np.ndarray] | None = None  # gives each sample's time in seconds
 
     @classmethod
     def of(cls, name: str, values: np.ndarray, **details: Any) -> "Variable":
@@ -40,7 +46,12 @@ class Variable:
         """The shape as a matrix, with a vector as one column. None if it has more axes."""
         shape = self.shape if len(self.shape) <= 2 else [side for side in self.shape if side != 1]
         rows, columns, *_ = (*shape, 1, 1)
-        return (rows, columns) if len(shape) <= 2 and rows * columns > 0 else None
+        is_matrix = len(shape) <= 2 and rows * columns > 0 and self.kind != CELLS
+        return (rows, columns) if is_matrix else None
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.sides is not None and self.kind not in (TEXT, VECTORS)
 
     @property
     def length(self) -> int:
@@ -54,12 +65,12 @@ class Variable:
 
     @property
     def description(self) -> str:
-        names = f" ({listed(self.columns, 3)})" if self.columns and self.width > 1 else ""
+        names = f": {listed(self.columns, 3)}" if self.columns and self.width > 1 else ""
         return f"{' x '.join(map(str, self.shape)) or 'one'} {self.kind}{names}"
 
     @cached_property
     def matrix(self) -> np.ndarray:
-        if self.sides is None:
+        if self.sides is None or self.kind == VECTORS:
             raise InputError(
                 f"{self.name} is {self.description}, not a matrix of bins and columns. "
                 "Choose another variable, or join its trials into one matrix."
@@ -77,7 +88,11 @@ class Variable:
 
 
 def kind_of(dtype: np.dtype) -> str:
-    return "text" if dtype.kind in "OSU" else dtype.name
+    return TEXT if dtype.kind in "OSU" else dtype.name
+
+
+def described(variables: Iterable[Variable]) -> str:
+    return listed((f"{v.name} ({v.description})" for v in variables), 12) or "nothing"
 
 
 @dataclass(frozen=True)
@@ -86,6 +101,10 @@ class Pick:
 
     variable: Variable
     index: str | None = None  # what stood between the brackets
+
+    @classmethod
+    def of(cls, variable: Variable, positions: Iterable[int]) -> "Pick":
+        return cls(variable, ",".join(map(str, positions)))
 
     def positions(self, width: int) -> list[int]:
         if self.index is None:
@@ -122,28 +141,27 @@ def find(expression: str, variables: Sequence[Variable], flag: str) -> list[Pick
     for term in re.split(r",(?![^\[]*\])", expression):
         found = lookup(term.strip(), variables)
         if not found:
-            held = listed((f"{v.name} ({v.description})" for v in variables), 12)
             raise InputError(
-                f"{flag} {term.strip()} names nothing in the file, which holds {held}."
+                f"{flag} {term.strip()} names nothing in the file. Choose from "
+                f"{described(variables)}."
             )
         picks.extend(found)
     return picks
 
 
 def lookup(term: str, variables: Sequence[Variable]) -> list[Pick]:
-    """Return what one term names. An exact name wins over another letter case or a pattern."""
+    """Return what one term names: exactly, else in another spelling, else as a pattern."""
     whole = [(variable.name, Pick(variable)) for variable in variables]
     columns = [
         (column, Pick(variable, str(position)))
         for variable in variables
         for position, column in enumerate(variable.columns or ())
     ]
-    for spelling in (str, str.casefold, plain):
+    spellings: list[Callable[[str], str]] = [str, str.casefold]
+    for spelling in spellings if re.search(r"[*?\[]", term) else [*spellings, plain]:
         wanted = spelling(term)
-        for named in (whole, columns):
-            found = [(name, pick) for name, pick in named if spelling(name) == wanted]
-            if spelling is plain and re.search(r"[*\[]", term):
-                found = []
+        for choices in (whole, columns):
+            found = [(name, pick) for name, pick in choices if spelling(name) == wanted]
             if len(found) > 1:
                 raise InputError(f"{term} could be {listed(n for n, _ in found)}. Give it in full.")
             if found:
@@ -152,8 +170,21 @@ def lookup(term: str, variables: Sequence[Variable]) -> list[Pick]:
         only = [pick for _, pick in whole] if len(variables) == 1 else []
         targets = lookup(match[1], variables) if match[1] else only
         return [Pick(pick.variable, match[2]) for pick in targets if pick.index is None]
-    named = columns + [entry for entry in whole if entry[1].variable.columns is None]
-    return [pick for name, pick in named if fnmatch.fnmatchcase(name.casefold(), term.casefold())]
+    # "vel" also stands for series named vel_x and vel_y, or for all those in a container "vel".
+    for pattern in (term, f"*/{term}", f"{term}_[xyz]", f"*/{term}_[xyz]", f"{term}/*"):
+        if picks := [pick for variable in variables for pick in _matching(pattern, variable)]:
+            return picks
+    return []
+
+
+def _matching(pattern: str, variable: Variable) -> list[Pick]:
+    def matches(name: str) -> bool:
+        return fnmatch.fnmatchcase(name.casefold(), pattern.casefold())
+
+    if matches(variable.name):
+        return [Pick(variable)]
+    positions = [i for i, column in enumerate(variable.columns or ()) if matches(column)]
+    return [Pick.of(variable, positions)] if positions else []
 
 
 def gather(picks: Iterable[Pick], length: int) -> tuple[np.ndarray, list[str]]:

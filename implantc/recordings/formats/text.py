@@ -1,0 +1,190 @@
+"""CSV and TSV as scripts and spreadsheets save them, with a row for each bin or each spike."""
+
+import io
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+import pandas as pd
+
+from implantc import limits
+from implantc.console import progress
+from implantc.errors import InputError
+from implantc.recordings import tables, timing
+from implantc.recordings.arrays import compact
+from implantc.recordings.formats.text_layout import MISSING, Layout, cells, find_layout
+from implantc.recordings.reading import Reading, parsing
+from implantc.recordings.variables import TEXT, Variable, kind_of, plain
+
+MAX_TEXT_BYTES = 8_000_000_000
+MAX_ROW_CHARACTERS = 1_000_000
+SAMPLE_ROWS = 200
+BATCH_CHARACTERS = 4_000_000
+
+Row = tuple[int, str]  # line number, text
+
+
+def read(path: Path, reading: Reading) -> list[Variable]:
+    size = path.stat().st_size
+    limits.check_limit("bytes of text", size, MAX_TEXT_BYTES, "Save it as Parquet, NWB or .npz.")
+    with parsing(), path.open(encoding="utf-8-sig") as stream, progress(path.name, size) as advance:
+        rows = _rows(stream)
+        sample = list(islice(rows, SAMPLE_ROWS))
+        widest = max((len(re.findall("[,;|\t]", text)) for _, text in sample[-1:]), default=0)
+        limits.check_limit("columns", widest, 2 * limits.MAX_CHANNELS, "Save one row for each bin.")
+        layout = find_layout([text for _, text in sample])
+        marks: dict[str, str] = {}
+        line_numbers, batches = [], []
+        for batch in _batches(_checked(chain(sample[layout.first_row :], rows), layout)):
+            text = "".join(text for _, text in batch)
+            line_numbers.append(np.array([number for number, _ in batch], np.uint32))
+            batches.append(_parse(text, layout, _decimal_mark(text, layout.separator, marks)))
+            advance(len(text))
+    if not batches:
+        raise InputError("There are no rows below the header. Export the file again.")
+    _check_not_thousands(marks)
+    lines = np.concatenate(line_numbers)
+    names = layout.names or [str(position) for position in range(layout.width)]
+    decimal = "," if "," in marks else "."
+    columns = []
+    for position, name in enumerate(names):
+        parts = [batch.pop(position) for batch in batches]
+        if name or not all(pd.isna(part).all() for part in parts):
+            columns.append(_column(name or "Unnamed", parts, lines, decimal))
+    variables = tables.variables(reading, columns, len(lines))
+    return variables if layout.names else [replace(v, columns=None) for v in variables]
+
+
+def _rows(stream: TextIO) -> Iterator[Row]:
+    """Yield the lines that hold anything, with a quoted line break kept inside its row."""
+    row = ""
+    try:
+        for number, line in enumerate(iter(partial(stream.readline, MAX_ROW_CHARACTERS), ""), 1):
+            row += line
+            if len(row) >= MAX_ROW_CHARACTERS:
+                raise InputError(
+                    f"The row at line {number} is past the limit of {MAX_ROW_CHARACTERS:,} "
+                    "characters. Save one row for each bin, and close every quotation mark."
+                )
+            if '"' not in row or row.count('"') % 2 == 0:
+                if row.strip(',;|" \t\n\x1a'):
+                    yield number, row
+                row = ""
+    except UnicodeDecodeError as error:
+        raise InputError('The file is not UTF-8 text. Save it as "CSV UTF-8".') from error
+    if row:
+        raise InputError("The file ends inside a quotation. It may be truncated: export it again.")
+
+
+def _checked(rows: Iterable[Row], layout: Layout) -> Iterator[Row]:
+    """Refuse a row with too few or too many cells, which pandas would pad or shift unasked."""
+    for number, text in rows:
+        if text[0] == "#" and not text.startswith("#N/A"):
+            continue
+        if layout.separator == " " or '"' in text:
+            width = len(cells(text, layout.separator))
+        else:
+            width = text.count(layout.separator) + 1
+        if width != layout.width:
+            cause = "Correct that row" if text[-1] == "\n" else "The file may be truncated"
+            raise InputError(
+                f"Line {number} has {width} cells, but the other rows have {layout.width}. {cause}."
+            )
+        yield number, text
+
+
+def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    batch, characters = [], 0
+    for row in rows:
+        batch.append(row)
+        characters += len(row[1])
+        if characters >= BATCH_CHARACTERS:
+            yield batch
+            batch, characters = [], 0
+    if batch:
+        yield batch
+
+
+def _decimal_mark(text: str, separator: str, marks: dict[str, str]) -> str:
+    """Return the file's decimal mark. `marks` keeps the most telling example of each so far."""
+    edge = '"' if separator == "," else rf'[\s"{separator}]'
+    if "," in text and (separator != "," or '"' in text):
+        commas = re.finditer(rf"(?<={edge})[-+]?\d+,\d+(?i:e[-+]?\d+)?(?={edge})", f"\n{text}\n")
+        for match in commas:
+            if "," not in marks or _may_be_thousands(marks[","]):
+                marks[","] = match[0]
+            if not _may_be_thousands(marks[","]):
+                break
+    if "." in text and "." not in marks:
+        edge = rf'[\s"{separator}]'
+        if point := re.search(rf"(?<={edge})[-+]?\d+\.\d+(?={edge})", f"\n{text}\n"):
+            marks["."] = point[0]
+    if len(marks) > 1:
+        raise InputError(
+            f"Numbers are written both as {marks['.']} and as {marks[',']}. Save them with one "
+            "decimal mark and no thousands separator."
+        )
+    return "," if "," in marks else "."
+
+
+def _may_be_thousands(number: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", number))
+
+
+def _check_not_thousands(marks: dict[str, str]) -> None:
+    if _may_be_thousands(marks.get(",", "")):
+        raise InputError(
+            f"The comma in {marks[',']} could be a decimal mark or a thousands separator. "
+            "Save the numbers with a decimal point and no thousands separator."
+        )
+
+
+def _parse(text: str, layout: Layout, decimal: str) -> dict[int, np.ndarray]:
+    frame = pd.read_csv(
+        io.BytesIO(text.encode()),
+        sep=r"\s+" if layout.separator == " " else layout.separator,
+        header=None,
+        decimal=decimal,
+        skipinitialspace=True,
+        na_values=list(MISSING),
+        keep_default_na=False,
+        low_memory=False,
+    )
+    return {position: compact(frame[position].to_numpy()) for position in range(layout.width)}
+
+
+def _column(name: str, parts: list[np.ndarray], lines: np.ndarray, decimal: str) -> tables.Column:
+    """Join a column's parts. A word among numbers is a fault only if the column is used."""
+    values = np.concatenate(parts)
+    if values.dtype == object:
+        texts = pd.Series(values).fillna("").astype(str).str.strip()
+        spelled = texts.str.replace(decimal, ".").str.replace("\N{MINUS SIGN}", "-")
+        values = pd.to_numeric(spelled, errors="coerce").to_numpy(np.float64)
+        words = np.isnan(values) & ~texts.isin(MISSING).to_numpy()
+        if words.sum() > np.isfinite(values).sum():
+            values = _clock(texts) if re.fullmatch(timing.TIME, plain(name)) else texts.to_numpy()
+        elif words.any():
+            row = words.argmax()
+            return tables.Column(name, "float64", partial(_refuse, name, lines[row], texts[row]))
+    kind = TEXT if values.dtype == object else kind_of(values.dtype)
+    return tables.Column(name, kind, lambda start, stop: values[start:stop])
+
+
+def _clock(texts: pd.Series) -> np.ndarray:
+    """Read times such as 2024-05-01T10:00:00.050 or 00:01:02.050. Any others become NaN."""
+    if re.match(r"\d{4}-", texts[0]):
+        moments = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
+        return tables.seconds(moments.dt.tz_localize(None).to_numpy())
+    return tables.seconds(pd.to_timedelta(texts, errors="coerce").to_numpy())
+
+
+def _refuse(name: str, line: int, text: str, start: int, stop: int) -> np.ndarray:
+    raise InputError(
+        f"Line {line} has {text[:40]!r} in the column {name}, which is not a number. "
+        "Correct the cell or remove the row."
+    )

@@ -1,0 +1,100 @@
+"""Move inputs and labels onto other bins. Inputs never borrow from the future."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from implantc.errors import InputError
+from implantc.recordings.arrays import narrowed, row_blocks
+from implantc.recordings.reading import check_bin_width
+from implantc.recordings.recording import Recording, same_bin_width
+
+
+def rebin(recording: Recording, bin_ms: float) -> Recording:
+    """Join whole numbers of adjacent bins: counts are summed, features and labels averaged.
+
+    A wide bin takes the class of its last narrow one. None spans a reset, so the bins left over
+    before a reset or the end are dropped.
+    """
+    check_bin_width(bin_ms)
+    ratio = round(bin_ms / recording.bin_ms)
+    if ratio < 1 or abs(bin_ms / recording.bin_ms - ratio) > 0.01:
+        raise InputError(
+            f"Bins of {recording.bin_ms:g} ms cannot be joined into bins of {bin_ms:g} ms. "
+            f"Give a multiple of {recording.bin_ms:g}."
+        )
+    if ratio == 1:
+        return recording
+    runs = [np.arange(start, stop - ratio + 1, ratio) for start, stop in recording.segments()]
+    firsts = np.concatenate(runs)
+    if not firsts.size:
+        raise InputError(f"No run of adjacent bins lasts {bin_ms:g} ms. Give a narrower width.")
+    labels, starts = recording.labels, recording.trial_starts
+    if labels is not None:
+        labels = labels[firsts + ratio - 1] if recording.classes else _join(labels, firsts, ratio)
+    if starts is not None:
+        starts = np.unique(np.searchsorted(firsts, starts))
+        starts = starts[starts < len(firsts)]
+    return replace(
+        recording,
+        inputs=_join(recording.inputs, firsts, ratio),
+        bin_ms=float(bin_ms),
+        labels=labels,
+        trial_starts=starts,
+        resets=np.cumsum([len(run) for run in runs if len(run)])[:-1],
+        notes=(*recording.notes, f"Joined {ratio} bins of {recording.bin_ms:g} ms into each bin."),
+        protocol=None,
+        first_bin=recording.first_bin // ratio,
+    )
+
+
+def _join(values: np.ndarray, firsts: np.ndarray, ratio: int) -> np.ndarray:
+    """Sum counts, or average real values, over the `ratio` rows from each of `firsts`."""
+    is_real = values.dtype.kind == "f"
+    dtype = np.float32 if is_real else np.min_scalar_type(int(values.max()) * ratio)
+    joined = np.empty((len(firsts), values.shape[1]), dtype)
+    for rows in row_blocks(len(firsts), ratio * values.shape[1]):
+        groups = values.take(firsts[rows, None] + np.arange(ratio), axis=0)
+        joined[rows] = groups.mean(1, np.float64) if is_real else groups.sum(1, dtype)
+    return joined if is_real else narrowed(joined)
+
+
+def sample_step(times: np.ndarray) -> float:
+    """Return the usual time between samples, ignoring gaps and averaging out jitter."""
+    steps = np.diff(times)
+    return float(steps[steps < 1.5 * np.median(steps)].mean())
+
+
+def labels_in_bins(
+    times: np.ndarray, values: np.ndarray, bin_starts: np.ndarray, bin_s: float, classes: bool
+) -> np.ndarray:
+    """Give each bin the mean of its samples, or the last of them if they are classes.
+
+    A bin without a sample is interpolated if the series is merely slower than the bins. In a gap
+    of the series, and beyond its ends, the label is missing.
+    """
+    step, bins = sample_step(times), len(bin_starts)
+    # A sample stands for the step that it begins, and its middle is safe from timestamp jitter.
+    middles = times + min(step, bin_s) / 2
+    first, stop = (np.searchsorted(middles, bin_starts + shift) for shift in (0, bin_s))
+    before = np.maximum(np.searchsorted(times, bin_starts + 1e-6 * bin_s) - 1, 0)
+    after = np.minimum(before + 1, len(times) - 1)
+    elapsed, bridged = bin_starts - times[before], times[after] - times[before] < 1.5 * step
+    inside = (elapsed > -bin_s / 2) & ((elapsed < step - bin_s / 2) | (bridged & (after > before)))
+    sampled = (stop > first) & (step < bin_s or same_bin_width(step, bin_s))
+    if classes:
+        held = values[np.where(sampled, stop - 1, before)]
+        missing = np.nan if held.dtype.kind in "biuf" else ""
+        return np.where((sampled | inside)[:, None], held, missing)
+    labels = np.full((bins, values.shape[1]), np.nan)
+    between = np.flatnonzero(inside & ~sampled)
+    share = np.where(
+        bridged & (after > before), elapsed / np.maximum(times[after] - times[before], 1e-12), 0
+    )
+    low, high = (values[ends[between]].astype(np.float64) for ends in (before, after))
+    labels[between] = low + np.clip(share[between, None], 0, 1) * (high - low)
+    if sampled.any():
+        bounds = np.column_stack([first[sampled], stop[sampled]]).ravel()
+        sums = np.add.reduceat(values[: bounds[-1]], bounds[:-1], axis=0, dtype=np.float64)[::2]
+        labels[sampled] = sums / (stop - first)[sampled, None]
+    return labels

@@ -1,0 +1,155 @@
+import hashlib
+import json
+import threading
+from dataclasses import fields, replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from implantc.cli.download import download as download_command
+from implantc.cli.inspect import inspect
+from implantc.cli.reading import OPTIONS
+from implantc.errors import InputError
+from implantc.recordings import download, public
+from implantc.recordings.reading import Options
+from tests.recordings.writers import sample, table
+
+COUNTS, VELOCITY = sample()
+PAYLOAD = bytes(range(256)) * 1000
+
+
+def run(command, *arguments):
+    app = typer.Typer()
+    app.command()(command)
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+@pytest.fixture
+def ambiguous(tmp_path):
+    np.savez(tmp_path / "day.npz", spikes=COUNTS.T, vel=VELOCITY, pos=VELOCITY.cumsum(0))
+    return tmp_path / "day.npz"
+
+
+def test_every_reading_option_is_on_the_command_line():
+    assert set(OPTIONS) == {f.name for f in fields(Options) if not f.name.startswith("default_")}
+
+
+def test_inspect_reports_the_recording_as_json(ambiguous):
+    found = json.loads(run(inspect, ambiguous, "--json", "--behavior", "vel", "--bin-ms", 20))
+    assert [found[key] for key in ("channels", "bins", "bin_ms", "outputs")] == [8, 400, 20, 2]
+    assert found["mean_rate_hz"] == pytest.approx(COUNTS.mean() * 50) and not found["questions"]
+
+
+def test_inspect_tells_all_it_can_and_asks_every_question_at_once(ambiguous):
+    found = json.loads(run(inspect, ambiguous, "--json"))
+    assert [found[key] for key in ("channels", "bins", "bin_ms", "outputs")] == [8, 400, None, 0]
+    text = run(inspect, ambiguous)
+    for expected in ("spikes  8 x 400 uint8", "along the columns", "could be vel, pos", "--bin-ms"):
+        assert expected in text
+
+
+def test_inspect_lists_sessions_and_still_refuses_a_faulty_file(tmp_path):
+    table(COUNTS, VELOCITY, session=np.arange(400) // 300).to_csv(tmp_path / "two.csv")
+    assert "--session 1  100 bins" in run(inspect, tmp_path / "two.csv")
+    np.save(tmp_path / "negative.npy", COUNTS - 1.0)
+    with pytest.raises(InputError, match="negative"):
+        run(inspect, tmp_path / "negative.npy")
+
+
+def test_the_raster_is_one_offline_page_on_which_names_stay_text(tmp_path):
+    frame = table(COUNTS, VELOCITY).rename(columns={"hand_vel_x": "<i>v"})
+    frame.to_csv(tmp_path / "a.csv")
+    run(inspect, tmp_path / "a.csv", "--behavior", "<i>v", "--plot", tmp_path / "raster.html")
+    page = (tmp_path / "raster.html").read_text(encoding="utf-8")
+    assert '"name":"&lt;i&gt;v"' in page and '"type":"heatmap"' in page
+    assert "<script src" not in page
+    with pytest.raises(InputError, match="web page"):
+        run(inspect, tmp_path / "a.csv", "--plot", tmp_path / "a.csv")
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A server on loopback that stands in for the publisher of every recording."""
+    state = SimpleNamespace(body=PAYLOAD, status=200, requests=[])
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            state.requests.append(self.path)
+            self.send_response(state.status)
+            self.send_header("Content-Length", str(len(PAYLOAD)))
+            self.end_headers()
+            self.wfile.write(state.body)
+
+        def log_message(self, *arguments):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as httpd:
+        threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
+        state.url = f"http://127.0.0.1:{httpd.server_port}"
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        for name, entry in public.CATALOG.items():
+            algorithm = entry.checksum.partition(":")[0]
+            checksum = f"{algorithm}:{hashlib.new(algorithm, PAYLOAD).hexdigest()}"
+            monkeypatch.setitem(
+                public.CATALOG, name, replace(entry, site=state.url, checksum=checksum)
+            )
+        yield state
+        httpd.shutdown()
+
+
+def test_a_download_is_verified_credited_and_not_repeated(server, tmp_path, capsys):
+    path = download("M1", tmp_path)
+    assert path.read_bytes() == PAYLOAD and "Stevenson" in capsys.readouterr().err
+    assert download("m1_stevenson_2011.mat", tmp_path) == path
+    assert server.requests == ["/m1_stevenson_2011.mat"] and list(tmp_path.iterdir()) == [path]
+
+
+def test_the_command_fetches_all_six_from_a_mirror(server, tmp_path):
+    printed = run(download_command, "neurobench", "-o", tmp_path, "--mirror", f"{server.url}/copy/")
+    assert printed.split() == [str(tmp_path / f"{n}.mat") for n in public.NEUROBENCH_RECORDINGS]
+    assert server.requests[0] == "/copy/indy_20160622_01.mat"
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ({"body": PAYLOAD[:100_000]}, "Nothing was kept"),
+        ({"body": PAYLOAD[::-1]}, "fails its checksum"),
+        ({"status": 404}, "404"),
+    ],
+)
+def test_a_failed_download_leaves_nothing(server, tmp_path, fault, message):
+    vars(server).update(fault)
+    with pytest.raises(InputError, match=message):
+        download("s1", tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_ctrl_c_during_a_download_leaves_nothing(server, tmp_path, monkeypatch):
+    def interrupt(self, size):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(public._Bar, "update", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        download("s1", tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_download_never_replaces_another_file(server, tmp_path):
+    (tmp_path / "s1_data.mat").write_text("mine")
+    with pytest.raises(InputError, match="not the published file"):
+        download("s1", tmp_path)
+    with pytest.raises(InputError, match="Choose from m1, s1, indy_20160622_01"):
+        download("m2", tmp_path)
+    assert (tmp_path / "s1_data.mat").read_text() == "mine" and not server.requests
+
+
+def test_the_neurobench_checksums_are_neurobench_s_own():
+    from neurobench.datasets.primate_reaching import PrimateReaching
+
+    entries = [public.CATALOG[name] for name in public.NEUROBENCH_RECORDINGS]
+    assert {e.file: e.checksum.removeprefix("md5:") for e in entries} == PrimateReaching.md5s
