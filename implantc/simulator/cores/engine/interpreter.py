@@ -1,0 +1,221 @@
+"""The interpreter's slow path, and the loop that makes a call for each bin.
+
+Only Python builds the rows, so their register and row numbers are in range. Simulated addresses
+reach `memory` only through a region that holds them.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from implantc.simulator.cores.engine import layout
+from implantc.simulator.cores.engine.floats import float_result
+from implantc.simulator.cores.engine.inner_loop import run_common
+from implantc.simulator.cores.engine.integers import divide_cycles, rare_integer, signed, unsigned
+from implantc.simulator.cores.engine.layout import FLASH_LINE_BYTES, JUNK, Control, Stop
+from implantc.simulator.cores.engine.operations import Op
+from implantc.simulator.cores.engine.primitives import compiled, helper
+
+
+@helper
+def _stall(counts: Any, control: Any, cycles: int) -> None:
+    """Charge cycles that depend on the data to the current row."""
+    control[Control.CYCLES.value] += cycles
+    counts[control[Control.ROW.value]] += cycles
+
+
+@helper
+def _width(op: int) -> int:
+    if op == Op.LOAD_WORD or op == Op.STORE_WORD:
+        return 4
+    return 1 if op == Op.LOAD_BYTE or op == Op.LOAD_SIGNED_BYTE or op == Op.STORE_BYTE else 2
+
+
+@helper
+def _find_region(regions: Any, address: int, width: int) -> int:
+    for index in range(len(regions)):
+        if 0 <= address - regions[index, layout.START] <= regions[index, layout.SIZE] - width:
+            return index
+    return -1
+
+
+@helper
+def _wait_for_flash(counts: Any, control: Any, address: int, width: int) -> None:
+    for line in (address // FLASH_LINE_BYTES, (address + width - 1) // FLASH_LINE_BYTES):
+        if line != control[Control.DATA_LINE.value]:
+            control[Control.DATA_LINE.value] = line
+            _stall(counts, control, control[Control.WAIT_STATES.value])
+
+
+@helper
+def _access(row: Any, r: Any, memory: Any, counts: Any, control: Any, regions: Any) -> int:
+    """Load or store with every check, and let the row remember its region if that is safe."""
+    address, width = unsigned(r[row.a] + r[row.b]), _width(row.op)
+    control[Control.DETAIL.value] = address
+    index = _find_region(regions, address, width)
+    if index < 0:
+        return Stop.WILD_ADDRESS.value
+    stores = row.op >= Op.STORE_BYTE
+    if stores and not regions[index, layout.WRITABLE]:
+        return Stop.READ_ONLY.value
+    if address & (width - 1):
+        penalty = control[Control.MISALIGNED.value + (width & 4) + (address & 3)]
+        if row.n or penalty < 0:
+            return Stop.MISALIGNED.value
+        _stall(counts, control, penalty)
+    if regions[index, layout.FLASH] and control[Control.WAIT_STATES.value]:
+        _wait_for_flash(counts, control, address, width)
+    else:
+        row.first = regions[index, layout.START]
+        row.span = regions[index, layout.SIZE] - width + 1
+        row.offset = regions[index, layout.OFFSET]
+    offset = regions[index, layout.OFFSET] + address - regions[index, layout.START]
+    value = 0
+    for byte in range(width):
+        if stores:
+            memory[offset + byte] = r[row.c] >> 8 * byte
+        value |= np.int64(memory[offset + byte]) << 8 * byte
+    extends = row.op == Op.LOAD_SIGNED_BYTE or row.op == Op.LOAD_SIGNED_HALF
+    r[row.d] = signed(value, 8 * width) if extends else value
+    return Stop.NONE.value
+
+
+@helper
+def _link_jump(row: Any, address: int, control: Any, landings: Any) -> int:
+    """Point a JUMP at its new address. `landings` holds sorted pairs of address and row."""
+    low, high = 0, len(landings) - 1
+    while low < high:
+        middle = (low + high) >> 1
+        if landings[middle, 0] < address:
+            low = middle + 1
+        else:
+            high = middle
+    if landings[low, 0] != address:
+        control[Control.DETAIL.value] = address
+        return Stop.UNDECODED_JUMP.value
+    row.first = address
+    row.offset = landings[low, 1]
+    return Stop.NONE.value
+
+
+@helper
+def _fetch(counts: Any, control: Any, line: int) -> None:
+    slot = Control.CACHE_TAGS.value + line % (len(control) - Control.CACHE_TAGS.value)
+    if control[slot] != line:
+        control[slot] = line
+        _stall(counts, control, control[Control.WAIT_STATES.value])
+
+
+@helper
+def _interpret(
+    table: Any, r: Any, memory: Any, counts: Any, control: Any, regions: Any, landings: Any
+) -> int:
+    while True:
+        stop = run_common(table, r, memory, counts, control)
+        if stop:
+            return stop
+        row = table[control[Control.ROW.value]]
+        op, a, b, c = row.op, np.int64(r[row.a]), np.int64(r[row.b]), np.int64(r[row.c])
+        if op == Op.RETURN:
+            stop = Stop.RETURNED.value
+        elif op == Op.JUMP:
+            stop = _link_jump(row, unsigned(a), control, landings)
+        elif op == Op.TRAP:
+            stop = Stop.TRAP.value if a else Stop.NONE.value
+        elif op == Op.FETCH:
+            _fetch(counts, control, a)
+        elif op == Op.TIME_DIVIDE:
+            _stall(counts, control, divide_cycles(row.n, a, b))
+        elif op >= Op.LOAD_BYTE:
+            stop = _access(row, r, memory, counts, control, regions)
+        elif op >= Op.FLOAT_ADD:
+            r[row.d] = float_result(op, a, b, c, np.int64(row.n))
+        else:
+            r[row.d] = rare_integer(op, a, b, c, np.int64(row.n))
+        if stop:
+            return stop
+        if op != Op.JUMP:  # a linked JUMP runs again, in the inner loop
+            control[Control.ROW.value] += 1
+
+
+@helper
+def _fill_with_junk(memory: Any, start: int, size: int) -> None:
+    for index in range(size):
+        memory[np.uint64(start + index)] = JUNK
+
+
+@helper
+def _copy(source: Any, start: int, destination: Any, offset: int, size: int) -> None:
+    for index in range(size):
+        destination[np.uint64(offset + index)] = source[np.uint64(start + index)]
+
+
+@helper
+def _clobbered_register(r: Any, initial: Any, preserved: int) -> int:
+    for register in range(64):
+        if preserved >> register & 1 and r[register] != initial[register]:
+            return register
+    return -1
+
+
+@compiled
+def run_bins(
+    table: Any,
+    r: Any,
+    memory: Any,
+    counts: Any,
+    control: Any,
+    regions: Any,
+    landings: Any,
+    calls: Any,
+    inputs: Any,
+    outputs: Any,
+    rewards: Any,
+    cycles: Any,
+) -> int:
+    """Make the first call for each bin, and the second where the bin's reward is not negative.
+
+    A row of `calls` holds the registers at entry and then the first row to run. `inputs` and
+    `outputs` hold each bin's bytes. After any stop but RETURNED, calling again goes on from there.
+    """
+    while control[Control.BIN.value] < len(rewards):
+        index, call = control[Control.BIN.value], control[Control.CALL.value]
+        if control[Control.ROW.value] == layout.UNDECODED_ROW:
+            for register in range(calls.shape[1] - 1):
+                r[register] = calls[call, register]
+            if call:
+                r[control[Control.REWARD_REGISTER.value]] = rewards[index]
+            else:
+                _copy(inputs[index], 0, memory, control[Control.INPUT.value], inputs.shape[1])
+                _fill_with_junk(memory, control[Control.OUTPUT.value], outputs.shape[1])
+            depth = control[Control.STACK_DEPTH.value]
+            _fill_with_junk(memory, control[Control.STACK_END.value] - depth, depth)
+            control[Control.ROW.value] = calls[call, -1]
+            control[Control.CYCLES.value] = 0
+        stop = _interpret(table, r, memory, counts, control, regions, landings)
+        if stop != Stop.RETURNED:
+            return stop
+        clobbered = _clobbered_register(r, calls[call], control[Control.PRESERVED.value])
+        if clobbered >= 0:
+            control[Control.DETAIL.value] = clobbered
+            return Stop.CLOBBERED.value
+        cycles[call, index] = control[Control.CYCLES.value]
+        control[Control.ROW.value] = layout.UNDECODED_ROW
+        if call == 0:
+            _copy(memory, control[Control.OUTPUT.value], outputs[index], 0, outputs.shape[1])
+        control[Control.CALL.value] = call == 0 and rewards[index] >= 0
+        control[Control.BIN.value] += 1 - control[Control.CALL.value]
+    return Stop.RETURNED.value
+
+
+@compiled
+def settle(ledger: Any, counts: Any, symbol_cycles: Any, totals: Any) -> None:
+    """Add up what the counts are worth, and clear them."""
+    for entry in range(len(ledger)):
+        count = counts[ledger[entry, layout.LEDGER_ROW]]
+        if count:
+            counts[ledger[entry, layout.LEDGER_ROW]] = 0
+            symbol = ledger[entry, layout.LEDGER_SYMBOL]
+            symbol_cycles[symbol] += count * ledger[entry, layout.LEDGER_CYCLES]
+            for column in range(len(totals)):
+                totals[column] += count * ledger[entry, layout.LEDGER_CYCLES + 1 + column]

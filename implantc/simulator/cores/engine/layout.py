@@ -1,0 +1,74 @@
+"""The arrays that Python and the interpreter share."""
+
+from enum import IntEnum, auto
+
+import numpy as np
+
+# One micro-operation. d, a, b and c index the register file, which also holds every constant.
+# The last three fields serve two kinds of row:
+#   loads and stores remember the region last used: addresses from `first` up to `first + span`
+#   lie at `offset` in memory;
+#   branches keep their cycles since the start of the trace in `span` and the row that they go to
+#   in `offset` (0 until it is decoded). A JUMP keeps its last address in `first`.
+ROW = np.dtype(
+    [
+        ("op", np.uint16),
+        ("n", np.uint16),
+        ("d", np.uint32),
+        ("a", np.uint32),
+        ("b", np.uint32),
+        ("c", np.uint32),
+        ("first", np.uint32),
+        ("span", np.int32),
+        ("offset", np.uint32),
+    ],
+    align=True,
+)
+UNDECODED_ROW, RETURN_ROW = 0, 1
+
+# Columns of the region table. Regions that are not writable and come from the ELF are flash.
+START, SIZE, OFFSET, WRITABLE, FLASH = range(5)
+
+# Columns of the ledger, which says what one count of a row is worth.
+LEDGER_ROW, LEDGER_SYMBOL, LEDGER_CYCLES = range(3)  # then instructions, loads and stores
+
+FLASH_LINE_BYTES = 8
+JUNK = 0xA5
+
+
+class Control(IntEnum):
+    """Slots of the control array. The tags of the instruction cache follow them."""
+
+    ROW = 0  # where to go on, or the row that stopped; 0 between calls
+    CYCLES = auto()  # of the call in progress
+    CYCLE_LIMIT = auto()
+    DETAIL = auto()  # the address or register that a stop is about
+    BIN = auto()
+    CALL = auto()  # 0 for the step and 1 for the feedback
+    STACK_TOP = auto()
+    STACK_END = auto()  # the offset in memory of STACK_TOP
+    STACK_SIZE = auto()
+    STACK_DEPTH = auto()
+    INPUT = auto()  # offset in memory
+    OUTPUT = auto()
+    REWARD_REGISTER = auto()
+    PRESERVED = auto()  # a bit for each register that a call must leave as it was
+    WAIT_STATES = auto()
+    DATA_LINE = auto()  # the flash line that data came from last
+    MISALIGNED = auto()  # eight slots: extra cycles by address % 4, for halfwords and then words
+    CACHE_TAGS = MISALIGNED + 8
+
+
+class Stop(IntEnum):
+    """Why the interpreter came back to Python."""
+
+    NONE = 0
+    RETURNED = auto()
+    UNDECODED_BRANCH = auto()
+    UNDECODED_JUMP = auto()
+    TRAP = auto()
+    WILD_ADDRESS = auto()
+    READ_ONLY = auto()
+    MISALIGNED = auto()
+    RUNAWAY = auto()
+    CLOBBERED = auto()

@@ -1,0 +1,90 @@
+"""Single machine instructions that numba has no spelling for."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from implantc.cache import jit
+
+# The interpreter allocates nothing, so arrays can pass between its functions uncounted.
+compiled = jit(_nrt=False, error_model="numpy", no_cfunc_wrapper=True)
+helper = jit(
+    _nrt=False,
+    error_model="numpy",
+    no_cfunc_wrapper=True,
+    no_cpython_wrapper=True,
+    forceinline=True,
+)
+
+_WORD, _LONG, _FLOAT = ir.IntType(32), ir.IntType(64), ir.FloatType()
+
+
+def _pointer(context: Any, builder: Any, signature: Any, arguments: Any, bits: int) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    return builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(bits).as_pointer())
+
+
+def _reader(bits: int) -> Any:
+    @intrinsic
+    def read(_: Any, memory: Any, offset: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            pointer = _pointer(context, builder, signature, arguments, bits)
+            return builder.sext(builder.load(pointer, align=1), _LONG)
+
+        return types.int64(memory, types.int64), generate
+
+    return read
+
+
+def _writer(bits: int) -> Any:
+    @intrinsic
+    def write(_: Any, memory: Any, offset: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            pointer = _pointer(context, builder, signature, arguments, bits)
+            builder.store(builder.trunc(arguments[2], ir.IntType(bits)), pointer, align=1)
+
+        return types.void(memory, types.int64, types.int64), generate
+
+    return write
+
+
+# Signed values at any byte offset of a uint8 array. The caller checks the bounds.
+read_byte, read_half, read_word = _reader(8), _reader(16), _reader(32)
+write_byte, write_half, write_word = _writer(8), _writer(16), _writer(32)
+
+
+@intrinsic
+def as_float(_: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(builder.trunc(arguments[0], _WORD), _FLOAT)
+
+    return types.float32(types.int64), generate
+
+
+@intrinsic
+def as_bits(_: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.sext(builder.bitcast(arguments[0], _WORD), _LONG)
+
+    return types.int64(types.float32), generate
+
+
+@intrinsic
+def fused_multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fma(*arguments)
+
+    return types.float32(types.float32, types.float32, types.float32), generate
+
+
+@intrinsic
+def leading_zeros(_: Any, value: Any) -> Any:
+    """Of the low 32 bits."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        count = builder.ctlz(builder.trunc(arguments[0], _WORD), ir.IntType(1)(0))
+        return builder.zext(count, _LONG)
+
+    return types.int64(types.int64), generate

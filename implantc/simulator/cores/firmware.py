@@ -1,0 +1,101 @@
+"""A compiled decoder, run bin by bin on a simulated core."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from implantc.errors import InputError
+from implantc.simulator.cores.engine.layout import JUNK
+from implantc.simulator.cores.image import Image
+from implantc.simulator.cores.machine import Machine, Usage
+
+
+@dataclass(frozen=True)
+class Run(Usage):
+    """The inherited totals cover every call of the run, feedback included."""
+
+    outputs: NDArray[np.int16]  # [bins, outputs]
+    cycles: NDArray[np.int64]  # [bins], the step call alone
+    feedback_cycles: NDArray[np.int64]  # [bins], 0 where there was no feedback
+
+
+class Firmware:
+    """An image that exports PREFIX_reset, PREFIX_step, PREFIX_instance and maybe PREFIX_feedback.
+
+    It starts out reset. The input buffer lies `misalignment` bytes past a word boundary.
+    """
+
+    def __init__(self, image: Image, prefix: str, misalignment: int = 0) -> None:
+        self.image, self.prefix = image, prefix
+        self._misalignment = misalignment
+        self._machine = Machine(image)
+        self._instance = image.symbol(f"{prefix}_instance")
+        self._buffers: dict[tuple[int, int], tuple[NDArray[np.int32], tuple[int, int]]] = {}
+        self.reset()
+
+    @property
+    def state(self) -> bytes:
+        return self._machine.memory(*self._instance).tobytes()
+
+    @state.setter
+    def state(self, data: bytes) -> None:
+        if len(data) != self._instance.size:
+            raise InputError(
+                f"This decoder's state has {self._instance.size:,} bytes, not {len(data):,}. "
+                "Restore a state that the same build saved."
+            )
+        self._machine.memory(*self._instance)[:] = np.frombuffer(data, np.uint8)
+
+    def reset(self) -> None:
+        """The state is filled with junk first, so that whatever the reset forgets shows."""
+        self._machine.memory(*self._instance)[:] = JUNK
+        self._machine.call(self._prepare("reset"))
+
+    def feedback(self, reward: int) -> int:
+        """Call PREFIX_feedback, and return its cycles."""
+        return self._machine.call(self._prepare("feedback", int(reward)))[0]
+
+    def run(self, inputs: NDArray, output_count: int, rewards: ArrayLike | None = None) -> Run:
+        """Step once for each row of inputs, going on from the current state.
+
+        A feedback call follows each step whose reward is not negative.
+        """
+        if inputs.ndim != 2 or inputs.dtype not in (np.uint8, np.int16):
+            raise InputError(
+                f"Firmware takes a [bins, channels] array of uint8 or int16, not {inputs.dtype} "
+                f"of shape {inputs.shape}."
+            )
+        # The interpreter is compiled once, for arrays that are contiguous and writable.
+        rows = np.require(inputs, requirements="CW").view(np.uint8)
+        given = np.full(len(rows), -1, np.int32) if rewards is None else np.array(rewards, np.int32)
+        if given.shape != (len(rows),):
+            raise InputError(
+                f"{given.size:,} rewards do not match {len(rows):,} bins. Give one each."
+            )
+        if rewards is not None and (given >= 0).any():
+            self.image.symbol(f"{self.prefix}_feedback")
+        outputs = np.empty((len(rows), output_count), np.int16)
+        calls, buffers = self._calls(rows.shape[1], 2 * output_count)
+        cycles, usage = self._machine.call_each_bin(
+            calls, rows, outputs.view(np.uint8), given, buffers
+        )
+        return Run(**vars(usage), outputs=outputs, cycles=cycles[0], feedback_cycles=cycles[1])
+
+    def _prepare(self, function: str, *arguments: int) -> NDArray[np.int32]:
+        address = self.image.symbol(f"{self.prefix}_{function}").address
+        return self._machine.prepare(address, [self._instance.address, *arguments])
+
+    def _calls(
+        self, input_bytes: int, output_bytes: int
+    ) -> tuple[NDArray[np.int32], tuple[int, int]]:
+        """The step and feedback calls, with buffers of just these sizes."""
+        if (input_bytes, output_bytes) not in self._buffers:
+            inputs = self._machine.allocate(input_bytes, False, self._misalignment)
+            outputs = self._machine.allocate(output_bytes)
+            calls = [self._prepare("step", inputs, outputs)]
+            if f"{self.prefix}_feedback" in self.image.symbols:
+                calls.append(self._prepare("feedback", 0))
+            offsets = self._machine.buffer_offsets(inputs, outputs)
+            self._buffers[input_bytes, output_bytes] = np.stack(calls), offsets
+        return self._buffers[input_bytes, output_bytes]

@@ -1,0 +1,221 @@
+"""A linked program: its memory, its symbols and its decoded instructions."""
+
+import bisect
+import difflib
+import io
+import struct
+import zlib
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from elftools.common.exceptions import ELFError
+from elftools.construct import ConstructError
+from elftools.elf.constants import SH_FLAGS
+from elftools.elf.elffile import ELFFile
+
+from implantc.errors import InputError
+from implantc.limits import check_limit
+from implantc.processors import Core, InstructionSet
+from implantc.simulator.cores import riscv, thumb
+from implantc.simulator.cores.instruction import Instruction
+
+MAX_IMAGE_BYTES = 1_000_000_000
+DEFAULT_CACHE_BYTES = 1024
+_PADDING = 64  # sections that are at most this far apart form one region
+
+
+class Symbol(NamedTuple):
+    address: int  # without Arm's Thumb bit
+    size: int
+
+
+class Region(NamedTuple):
+    """Memory as the start-up code leaves it: .data is filled and .bss is zero."""
+
+    address: int
+    data: bytes
+    writable: bool
+    executable: bool
+
+    @property
+    def end(self) -> int:
+        return self.address + len(self.data)
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    core: Core
+    regions: tuple[Region, ...]
+    symbols: dict[str, Symbol]
+    labels: tuple[tuple[int, str], ...]  # where each function starts, in order of address
+    flash_bytes: int = 0
+    static_ram_bytes: int = 0
+    wait_states: int = 0
+    cache_bytes: int = DEFAULT_CACHE_BYTES
+    decoded: dict[tuple[int, int], Instruction] = field(default_factory=dict, repr=False)
+
+    def region_at(self, address: int) -> Region | None:
+        return next((each for each in self.regions if each.address <= address < each.end), None)
+
+    def instruction_at(self, address: int, it_state: int = 0) -> Instruction | None:
+        """Decode once, on first use, so that data among the code is never mistaken for it.
+
+        `it_state` is the `next_it_state` of the instruction before, and 0 after a transfer.
+        There is no instruction outside the executable sections.
+        """
+        if (address, it_state) not in self.decoded:
+            region = self.region_at(address)
+            if region is None or not region.executable:
+                return None
+            code = region.data[address - region.address : address - region.address + 4]
+            instructions = self.core.instruction_set
+            self.decoded[address, it_state] = (
+                riscv.decode(code, address)
+                if instructions is InstructionSet.RV32IMC
+                else thumb.decode(code, address, it_state, instructions)
+            )
+        return self.decoded[address, it_state]
+
+    def symbol(self, name: str) -> Symbol:
+        if name not in self.symbols:
+            close = difflib.get_close_matches(name, self.symbols)
+            remedy = (
+                f"Did you mean {' or '.join(close)}?"
+                if close
+                else "Check that it is not inlined, discarded by the linker or stripped."
+            )
+            raise InputError(f"The ELF file has no symbol {name!r}. {remedy}")
+        return self.symbols[name]
+
+    @cached_property
+    def _label_addresses(self) -> list[int]:
+        return [address for address, _ in self.labels]
+
+    def label_at(self, address: int) -> tuple[int, str]:
+        """The start and name of the function that holds an address."""
+        index = bisect.bisect_right(self._label_addresses, address)
+        return self.labels[index - 1] if index else (0, "(no symbol)")
+
+    def describe(self, address: int) -> str:
+        start, name = self.label_at(address)
+        return (
+            f"{address:#010x} ({name}+{address - start:#x})" if self.labels else f"{address:#010x}"
+        )
+
+
+def load_image(
+    elf: bytes, core: Core, wait_states: int = 0, cache_bytes: int = DEFAULT_CACHE_BYTES
+) -> Image:
+    """Read a linked ELF file. `cache_bytes` is the instruction cache in front of slow flash."""
+    try:
+        file = ELFFile(io.BytesIO(elf))
+        _check_header(file, core)
+        sections = [
+            section
+            for section in file.iter_sections()
+            if section["sh_flags"] & SH_FLAGS.SHF_ALLOC
+            and not section["sh_flags"] & SH_FLAGS.SHF_TLS
+            and section["sh_size"]
+        ]
+        total = sum(section["sh_size"] for section in sections)
+        check_limit("bytes of program memory", total, MAX_IMAGE_BYTES, "Link a smaller program.")
+        regions = _merge(sorted(_read_section(section) for section in sections))
+        symbols, labels = _read_symbols(file, regions)
+    except (
+        ELFError,
+        ConstructError,
+        ValueError,
+        OverflowError,
+        AssertionError,
+        struct.error,
+        zlib.error,
+    ) as error:
+        raise InputError(
+            f"This is not an ELF file, or it is damaged ({error}). Give the linker's output."
+        ) from error
+    flash = sum(each["sh_size"] for each in sections if each["sh_type"] != "SHT_NOBITS")
+    ram = sum(each["sh_size"] for each in sections if _is_ram(each))
+    return Image(core, regions, symbols, labels, flash, ram, wait_states, cache_bytes)
+
+
+def _check_header(file: ELFFile, core: Core) -> None:
+    expected = "EM_RISCV" if core.instruction_set is InstructionSet.RV32IMC else "EM_ARM"
+    if (file["e_machine"], file.elfclass, file.little_endian) != (expected, 32, True):
+        order = "" if file.little_endian else " big-endian"
+        raise InputError(
+            f"The ELF file is for {file.elfclass}-bit{order} {file.get_machine_arch()}, not for "
+            f"the {core} core. Choose the matching target, or build for this one."
+        )
+    if file["e_type"] != "ET_EXEC":
+        raise InputError(
+            "The ELF file is an object file or a shared library. Link it into a program first."
+        )
+
+
+def _is_ram(section: Any) -> bool:
+    return bool(section["sh_flags"] & SH_FLAGS.SHF_WRITE) or section["sh_type"] == "SHT_NOBITS"
+
+
+def _read_section(section: Any) -> Region:
+    if section.compressed:
+        raise ValueError(f"section {section.name} is compressed")
+    data = section.data()
+    if len(data) != section["sh_size"] or section["sh_addr"] + len(data) > 1 << 32:
+        raise ValueError(f"section {section.name} is cut short")
+    executable = bool(section["sh_flags"] & SH_FLAGS.SHF_EXECINSTR)
+    return Region(section["sh_addr"], data, _is_ram(section), executable)
+
+
+def _merge(sections: list[Region]) -> tuple[Region, ...]:
+    """Join neighbours, and pad to whole words, which library routines may read."""
+    regions: list[Region] = []
+    for section in sections:
+        if regions:
+            last = regions[-1]
+            gap = section.address - last.end
+            if gap < 0:
+                raise ValueError(f"two sections overlap at {section.address:#x}")
+            if gap <= _PADDING and last.writable == section.writable:
+                data = last.data + bytes(gap) + section.data
+                regions[-1] = last._replace(
+                    data=data, executable=last.executable or section.executable
+                )
+                continue
+        regions.append(section)
+    limits = [region.address for region in regions[1:]] + [1 << 32]
+    return tuple(
+        region._replace(data=region.data + bytes(min(-region.end % 4, limit - region.end)))
+        for region, limit in zip(regions, limits, strict=False)
+    )
+
+
+def _read_symbols(
+    file: ELFFile, regions: tuple[Region, ...]
+) -> tuple[dict[str, Symbol], tuple[tuple[int, str], ...]]:
+    symbols: dict[str, Symbol] = {}
+    functions: dict[int, str] = {}
+    plain_labels: dict[int, str] = {}
+    entries = (each for table in file.iter_sections("SHT_SYMTAB") for each in table.iter_symbols())
+    # Global symbols come after local ones, and so win where names or addresses are shared.
+    for entry in entries:
+        name, kind, address = entry.name, entry["st_info"]["type"], entry["st_value"]
+        is_marker = not name or name.startswith(("$", ".L")) or kind in ("STT_FILE", "STT_SECTION")
+        if is_marker or entry["st_shndx"] == "SHN_UNDEF":
+            continue
+        if kind == "STT_FUNC":
+            address &= ~1
+            functions[address] = name
+        elif kind == "STT_NOTYPE" and entry["st_shndx"] != "SHN_ABS":
+            plain_labels[address] = name
+        symbols[name] = Symbol(address, entry["st_size"])
+    # Assembly often has no .type directives, so a plain label outside every function starts one.
+    spans = sorted((address, symbols[name].size) for address, name in functions.items())
+    for address, name in plain_labels.items():
+        index = bisect.bisect_right(spans, (address, 1 << 32))
+        inside = index > 0 and address < sum(spans[index - 1])
+        if not inside and any(
+            each.executable and each.address <= address < each.end for each in regions
+        ):
+            functions.setdefault(address, name)
+    return symbols, tuple(sorted(functions.items()))

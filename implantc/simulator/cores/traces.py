@@ -1,0 +1,125 @@
+"""Traces: straight runs of instructions whose cycles are added up before they ever run.
+
+A trace starts where a branch lands and goes on through untaken branches. Each way out carries the
+cost of all that came before it, so the interpreter counts only when a branch is taken.
+"""
+
+from typing import NamedTuple
+
+from implantc.simulator.cores.conventions import convention_of
+from implantc.simulator.cores.engine.layout import FLASH_LINE_BYTES
+from implantc.simulator.cores.engine.operations import Op
+from implantc.simulator.cores.image import Image
+from implantc.simulator.cores.instruction import (
+    ACCESSES,
+    ONE,
+    Condition,
+    Constant,
+    Instruction,
+    Kind,
+    MicroOp,
+)
+from implantc.simulator.cores.optimize import Step, drop_dead_flags
+from implantc.simulator.cores.timing import HISTORY, SKIPPED_CYCLES, TIMINGS, Before
+
+# Traces overlap. Ending them at multiples of this many bytes bounds how often code is repeated.
+_PAGE_BYTES = 512
+_ONE_CYCLE = (1, 0, 0, 0)
+_HOLDS = {each: sum(each.holds(flags) << flags for flags in range(16)) for each in Condition}
+
+
+class Start(NamedTuple):
+    """Where a trace starts, and what ran straight before."""
+
+    address: int
+    before: Before = ()
+
+
+def build_trace(image: Image, start: Start) -> list[Step]:
+    trace = _Trace(image, start)
+    while trace.extend():
+        pass
+    return drop_dead_flags(trace.steps)
+
+
+class _Trace:
+    def __init__(self, image: Image, start: Start) -> None:
+        self.image, self.timing = image, TIMINGS[image.core]
+        self.stack_pointer = convention_of(image.core).stack_pointer
+        self.address, self.before = start
+        self.label = image.label_at(start.address)
+        self.page_end = (start.address // _PAGE_BYTES + 1) * _PAGE_BYTES
+        self.steps: list[Step] = []
+        self.cycles = self.instructions = self.loads = self.stores = 0
+
+    def extend(self) -> bool:
+        """Add one instruction, and say whether the trace goes on."""
+        if self.address >= self.page_end or self.image.label_at(self.address) != self.label:
+            self._leave(MicroOp(Op.BRANCH), Start(self.address, self.before))
+            return False
+        it_state = self.before[-1].next_it_state if self.before else 0
+        instruction = self.image.instruction_at(self.address, it_state)
+        if instruction is None:
+            self.steps.append(Step(MicroOp(Op.TRAP, a=ONE), self.address))
+            return False
+        self._fetch(instruction)
+        self._add(instruction)
+        self.address, self.before = instruction.end, (*self.before, instruction)[-HISTORY:]
+        return instruction.falls_through
+
+    def _fetch(self, instruction: Instruction) -> None:
+        region = self.image.region_at(instruction.address)
+        if not self.image.wait_states or region is None or region.writable:
+            return
+        # In sequence, the line that held the end of the instruction before is already here.
+        first = (instruction.address - bool(self.before)) // FLASH_LINE_BYTES + bool(self.before)
+        for line in range(first, (instruction.end - 1) // FLASH_LINE_BYTES + 1):
+            fetch = MicroOp(Op.FETCH, a=Constant(line))
+            self.steps.append(Step(fetch, self.address, worth=_ONE_CYCLE))
+
+    def _add(self, instruction: Instruction) -> None:
+        cycles = self.timing.cycles(instruction, self.before)
+        self.instructions += 1
+        conditional = instruction.condition is not Condition.ALWAYS
+        holds = _HOLDS[instruction.condition]
+        if conditional and instruction.kind is Kind.BRANCH:
+            self._transfer(instruction, MicroOp(Op.BRANCH_IF, n=holds), cycles)
+            self.cycles += cycles
+            return
+        skip = Step(MicroOp(Op.SKIP_IF, n=holds ^ 0xFFFF), self.address, worth=(0, 0, 0, 0))
+        self.steps += [skip] * conditional
+        self._compute(instruction, conditional)
+        if instruction.transfers:
+            self._transfer(instruction, instruction.operations[-1], cycles)
+            self.cycles += SKIPPED_CYCLES if conditional else cycles
+            return
+        # The trace is charged as if the condition held, and a skip takes the difference back.
+        skip.worth = (SKIPPED_CYCLES - cycles, 0, -instruction.loads, -instruction.stores)
+        self.cycles += cycles
+        self.loads += instruction.loads
+        self.stores += instruction.stores
+
+    def _compute(self, instruction: Instruction, conditional: bool) -> None:
+        operations = list(instruction.operations[: -1 if instruction.transfers else None])
+        if instruction.kind is Kind.DIVIDE:
+            divide = operations[0]
+            is_unsigned = divide.op in (Op.DIVIDE_UNSIGNED, Op.REMAINDER_UNSIGNED)
+            rule = self.timing.divide_rules[is_unsigned]
+            operations.insert(0, MicroOp(Op.TIME_DIVIDE, a=divide.a, b=divide.b, n=rule))
+        if self.stack_pointer in instruction.writes:
+            operations.append(MicroOp(Op.MARK_STACK, a=self.stack_pointer))
+        for micro in operations:
+            stalls = micro.op in ACCESSES or micro.op is Op.TIME_DIVIDE
+            self.steps.append(
+                Step(micro, self.address, conditional, _ONE_CYCLE if stalls else None)
+            )
+
+    def _transfer(self, instruction: Instruction, micro: MicroOp, cycles: int) -> None:
+        destination = None if instruction.target is None else Start(instruction.target)
+        self._leave(micro, destination, cycles + self.timing.refill(instruction), instruction.loads)
+
+    def _leave(
+        self, micro: MicroOp, destination: Start | None, cycles: int = 0, loads: int = 0
+    ) -> None:
+        worth = (self.cycles + cycles, self.instructions, self.loads + loads, self.stores)
+        self.steps.append(Step(micro, self.address, worth=worth, destination=destination))
