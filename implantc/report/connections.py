@@ -4,7 +4,7 @@ A product is effective if its weight and its input are both non-zero. All of a c
 accumulations (ACs) if its input holds only -1, 0 and 1, and multiply-accumulates (MACs) if not.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,6 +27,11 @@ class Connection:
     def parameters(self) -> tuple[np.ndarray, ...]:
         """What connection sparsity is counted over."""
         return self.weights
+
+    @cached_property
+    def identity(self) -> Hashable:
+        """Equal for the calls of a layer that is applied several times in a bin."""
+        return self.layer, *((each.shape, hash(each.tobytes())) for each in self.weights)
 
     @property
     def dense(self) -> int:

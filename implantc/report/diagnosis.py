@@ -91,10 +91,10 @@ def _compare(
 
     # For each tensor and bin, summed over elements: error squared, float squared, fixed squared.
     squares = np.zeros((len(names), 3, recording.bins))
-    clock = tracing.Clock(recording)
+    elapsed = tracing.elapsed_bins(recording)
     for (rows, expected), (_, actual) in zip(floats, integers, strict=True):
         for index, name in enumerate(names):
-            due = clock.due(rows, graph.tensors[name].period)
+            due = tracing.due(elapsed[rows], graph.tensors[name].period)
             real = expected.tensors[name][due]
             fixed = actual.tensors[taps[name]][due] * program.scales.get(taps[name], 1.0)
             for sums, values in zip(squares[index], (fixed - real, real, fixed), strict=True):

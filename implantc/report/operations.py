@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,50 @@ from implantc.ir.quantized import Quantized
 from implantc.recordings import Recording
 from implantc.report import tracing
 from implantc.report.connections import Connection, find_connections
-from implantc.simulator.executors import Executor, FloatExecutor
+from implantc.report.footprint import float_footprint, integer_tensors
+from implantc.simulator.executors import Executor, FloatExecutor, Trace
 
 WORK = 60_000_000  # traced values: about a second
-FLOAT_BYTES = 4
+
+
+class Probe:
+    """Runs a pruned graph, and picks out what NeuroBench's hooks would see of its source model."""
+
+    def __init__(self, pruned: Graph, source: Graph) -> None:
+        self.connections = find_connections(pruned, source)
+        outputs = (node.output for node in source.nodes if _activates(node))
+        self._tensors = pruned.tensors
+        self._activations = [name for name in outputs if name in self._tensors]
+        # A state's own trace shows it after its update, so a copy keeps it as it was read.
+        self._copies = {state.name: f"{state.name} as read" for state in pruned.states}
+        copies = tuple(ir.Join(copy, (name,), name) for name, copy in self._copies.items())
+        self.engine = FloatExecutor(dataclasses.replace(pruned, nodes=pruned.nodes + copies))
+        sources = (name for each in self.connections for name in each.sources)
+        watched = dict.fromkeys([*sources, *self._activations])
+        self.names = [self._copies.get(name, name) for name in watched]
+        self.width = sum(self._tensors[name].size for name in watched)
+
+    def calls(self, trace: Trace, elapsed: np.ndarray) -> Iterator[list[np.ndarray]]:
+        """For each connection, its sources' values in the bins in which it ran."""
+        for each in self.connections:
+            due = tracing.due(elapsed, each.period)
+            yield [trace.tensors[self._copies.get(name, name)][due] for name in each.sources]
+
+    def activations(self, trace: Trace, elapsed: np.ndarray) -> Iterator[np.ndarray]:
+        for name in self._activations:
+            yield trace.tensors[name][tracing.due(elapsed, self._tensors[name].period)]
+
+
+def _activates(node: ir.Node) -> bool:
+    """NeuroBench watches ReLU, sigmoid and spiking layers."""
+    match node:
+        case ir.Clip(low=0, high=math.inf) | ir.Function(curves=(ir.Curve.SIGMOID,)) | Lif():
+            return True
+    return is_spike(node)
+
+
+def is_spike(node: ir.Node) -> bool:
+    return isinstance(node, ir.Binary) and node.operator is ir.Operator.GREATER
 
 
 class Tally:
@@ -40,6 +80,16 @@ class Tally:
             elements = len(connection.weights[0]) + sum(value.shape[1] for value in values)
             counts["elements"] += calls * elements
 
+    def add_run(self, probe: Probe, recording: Recording) -> None:
+        elapsed = tracing.elapsed_bins(recording)
+        inputs, resets = recording.inputs, recording.resets
+        for rows, trace in tracing.chunks(probe.engine, inputs, resets, probe.names, probe.width):
+            for call in zip(probe.connections, probe.calls(trace, elapsed[rows]), strict=True):
+                self.add(*call)
+            for values in probe.activations(trace, elapsed[rows]):
+                self.activations += values.size
+                self.zero_activations += int(np.count_nonzero(values == 0))
+
 
 def count_operations(
     model: Model | None, quantized: Quantized, recording: Recording, *, whole: bool = False
@@ -50,73 +100,36 @@ def count_operations(
     integer program.
     """
     graph, program, tally = quantized.pruned, quantized.program, Tally()
-    connections, activations = [], []
-    if graph:
-        source = model.graph if model else graph
-        connections = find_connections(graph, source)
-        outputs = (node.output for node in source.nodes if _activates(node))
-        activations = [name for name in outputs if name in graph.tensors]
+    probe = Probe(graph, model.graph if model else graph) if graph else None
     products = list(_program_connections(program, only_learned=graph is not None))
-    every = [*connections, *(connection for connection, _ in products)]
-    width = sum(weight.shape[1] for each in every for weight in each.weights)
-    width += sum(graph.tensors[name].size for name in activations) if graph else 0
+    connections = [*(probe.connections if probe else ()), *(each for each, _ in products)]
+    product_width = sum(each.weights[0].shape[1] for each, _ in products)
     if not whole:
+        width = product_width + (probe.width if probe else 0)
         recording = recording.part(0, tracing.affordable_bins(graph, width, WORK))
-    if graph:
-        _tally_graph(tally, graph, connections, activations, recording, width)
+    if probe:
+        tally.add_run(probe, recording)
     if products:
-        _tally_program(tally, quantized, products, recording, width)
+        _tally_program(tally, quantized, products, recording, product_width)
 
     def means(counts: Counter[str]) -> dict[str, float]:
         return {key: counts[key] / recording.bins for key in ("dense", "macs", "acs", "elements")}
 
-    parameters = _distinct((each.layer, array) for each in every for array in each.parameters)
+    parameters = [
+        a for each in {c.identity: c for c in connections}.values() for a in each.parameters
+    ]
     weights = sum(array.size for array in parameters)
     zeros = weights - sum(np.count_nonzero(array) for array in parameters)
     return {
         **means(sum(tally.by_layer.values(), Counter())),
-        "footprint_bytes": footprint(model, program),
+        "footprint_bytes": float_footprint(model, program),
+        "fixed_footprint_bytes": sum(array.nbytes for array in integer_tensors(program)),
         "weights": weights,
         "connection_sparsity": zeros / max(weights, 1),
         "activation_sparsity": tally.zero_activations / max(tally.activations, 1),
         "bins": recording.bins,
         "by_layer": [{"layer": name, **means(counts)} for name, counts in tally.by_layer.items()],
     }
-
-
-def _activates(node: ir.Node) -> bool:
-    """NeuroBench watches ReLU, sigmoid and spiking layers."""
-    match node:
-        case ir.Clip(low=0, high=math.inf) | ir.Function(curves=(ir.Curve.SIGMOID,)) | Lif():
-            return True
-    return is_spike(node)
-
-
-def is_spike(node: ir.Node) -> bool:
-    return isinstance(node, ir.Binary) and node.operator is ir.Operator.GREATER
-
-
-def _tally_graph(
-    tally: Tally,
-    graph: Graph,
-    connections: list[Connection],
-    activations: list[str],
-    recording: Recording,
-    width: int,
-) -> None:
-    graph, copies = tracing.with_states_as_read(graph)
-    read = [copies.get(name, name) for each in connections for name in each.sources]
-    names = list(dict.fromkeys([*read, *activations]))
-    clock = tracing.Clock(recording)
-    engine = FloatExecutor(graph)
-    for rows, trace in tracing.chunks(engine, recording.inputs, recording.resets, names, width):
-        for each in connections:
-            due = clock.due(rows, each.period)
-            tally.add(each, [trace.tensors[copies.get(name, name)][due] for name in each.sources])
-        for name in activations:
-            values = trace.tensors[name][clock.due(rows, graph.tensors[name].period)]
-            tally.activations += values.size
-            tally.zero_activations += int(np.count_nonzero(values == 0))
 
 
 def _program_connections(
@@ -155,28 +168,3 @@ def _tally_program(
             due = trace.tensors[condition][:, 0] != 0 if condition else slice(None)
             parts = [trace.tensors[name] * program.scales.get(name, 1.0) for name in each.sources]
             tally.add(each, [np.hstack(parts)[due]])
-
-
-def _distinct(arrays: Iterable[tuple[str, np.ndarray]]) -> list[np.ndarray]:
-    """A layer that is applied several times in a bin holds its weights once."""
-    unique = {(layer, array.shape, hash(array.tobytes())): array for layer, array in arrays}
-    return list(unique.values())
-
-
-def footprint(model: Model | None, program: Program) -> int:
-    """Bytes of the source model's parameters and buffers, zeros included."""
-    if model is None:
-        arrays = [*program.constants.values(), *(each.initial for each in program.registers)]
-        return FLOAT_BYTES * sum(array.size for array in arrays if array.ndim == 2)
-    if "footprint_bytes" in model.settings:
-        return int(model.settings["footprint_bytes"])
-    if model.parameters:
-        return sum(array.nbytes for array in model.parameters.values())
-    fields = (
-        (node.layer, getattr(node, field.name))
-        for node in model.graph.nodes
-        for field in dataclasses.fields(node)
-        if field.name != "initial"
-    )
-    held = ((layer, v) for layer, v in fields if isinstance(v, np.ndarray) and v.dtype.kind == "f")
-    return FLOAT_BYTES * sum(array.size for array in _distinct(held) if array.any())

@@ -199,15 +199,18 @@ def _memory_and_operations(report: Any) -> Iterator[Block]:
     caption = "From the linked ELF and its run. The caller's input and output buffers are extra."
     yield Table("What the firmware takes", (), rows, "lr", caption, half=True)
     rows = [
-        ["Footprint of the float model", f"{ops.footprint_bytes:,} B"],
+        [
+            "Footprint in float and in fixed point",
+            f"{ops.footprint_bytes:,} and {ops.fixed_footprint_bytes:,} B",
+        ],
         ["Connection sparsity", f"{ops.connection_sparsity:.4f}"],
         ["Activation sparsity", f"{ops.activation_sparsity:.4f}"],
         ["Dense operations per bin", units.number(ops.dense)],
         ["Effective MACs and ACs per bin", f"{units.number(ops.macs)} and {units.number(ops.acs)}"],
     ]
     caption = (
-        f"Over {_span(report, ops.bins)}. They leave out code, state, history windows, leaks, "
-        "norms and activation functions."
+        f"Over {_span(report, ops.bins)}. They leave out code, stack, window sums, leaks, norms "
+        "and activation functions."
     )
     yield Table("What NeuroBench's metrics count", (), rows, "lr", caption, half=True)
     rows = [

@@ -1,11 +1,10 @@
 """Runs an executor over the start of a recording, in pieces of bounded size."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from implantc.ir.graph import Graph, Join
+from implantc.ir.graph import Graph
 from implantc.recordings import Recording
 from implantc.simulator.executors.engine import Engine, Trace
 
@@ -39,20 +38,12 @@ def chunks(
             yield slice(first, stop), engine.decode(inputs[first:stop], inside[1:] - first, names)
 
 
-class Clock:
-    """Says in which bins of a recording a slow tensor is computed."""
-
-    def __init__(self, recording: Recording) -> None:
-        bins, resets = np.arange(recording.bins), recording.resets
-        self._elapsed = bins + 1 - np.r_[0, resets][np.searchsorted(resets, bins, "right")]
-
-    def due(self, rows: slice, period: int) -> np.ndarray | slice:
-        """An index into those rows."""
-        return slice(None) if period <= 1 else self._elapsed[rows] % period == 0
+def elapsed_bins(recording: Recording) -> np.ndarray:
+    """For each bin, how many have run since reset, itself included."""
+    bins, resets = np.arange(recording.bins), recording.resets
+    return bins + 1 - np.r_[0, resets][np.searchsorted(resets, bins, "right")]
 
 
-def with_states_as_read(graph: Graph) -> tuple[Graph, dict[str, str]]:
-    """Add a copy of each state, since a state's own trace shows it after its update."""
-    copies = {state.name: f"{state.name} as read" for state in graph.states}
-    nodes = tuple(Join(copy, (name,), name) for name, copy in copies.items())
-    return replace(graph, nodes=graph.nodes + nodes), copies
+def due(elapsed: np.ndarray, period: int) -> np.ndarray | slice:
+    """Index the bins in which a tensor of this period is computed."""
+    return slice(None) if period <= 1 else elapsed % period == 0

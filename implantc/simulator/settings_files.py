@@ -51,7 +51,7 @@ class Source(Settings):
 
 
 class SettingsFile(Settings):
-    version: Literal[1] = 1
+    version: Annotated[Count, Field(ge=1, le=1)] = 1
     name: str
     description: str = ""
     sources: dict[str, Source] = Field(default_factory=dict)
@@ -177,7 +177,7 @@ def _guess(word: str, choices: list[str]) -> str:
 def _parse(path: Path) -> Table:
     try:
         check_limit(f"bytes in {path}", path.stat().st_size, MAX_FILE_BYTES, "Give a TOML file.")
-        text = path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
