@@ -1,6 +1,6 @@
 """Writes a float graph node by node, checking sizes as it goes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -27,10 +27,10 @@ class GraphBuilder:
     A tensor is called `layer.name`, where `name` defaults to the kind of node.
     """
 
-    def __init__(self, channels: int, input_name: str = "input") -> None:
+    def __init__(self, channels: int, input_name: str = "input", taken: Iterable[str] = ()) -> None:
         self.input = input_name
         self.layer = input_name
-        self.names = Names([input_name])
+        self.names = Names([input_name, *taken])
         self.tensors = {input_name: Tensor(channels, 1)}
         self.producers: dict[str, Node] = {}
         self.nodes: list[Node] = []
@@ -66,6 +66,18 @@ class GraphBuilder:
 
     def set_next(self, state: str, next_value: str) -> None:
         self.states[state] = replace(self.states[state], next=next_value)
+
+    def include(self, graph: Graph, source: str) -> str:
+        """Add a whole graph, whose names were given as `taken`, and let it read `source`."""
+
+        def rename(name: str) -> str:
+            return source if name == graph.input else name
+
+        for state in graph.states:
+            self.declare(replace(state, next=rename(state.next)))
+        for node in graph.nodes:
+            self.append(replace(node, sources=tuple(map(rename, node.sources))))
+        return rename(graph.output)
 
     def finish(self, output: str) -> Graph:
         channels = self.size(self.input)

@@ -14,9 +14,7 @@ Rule = Callable[[GraphBuilder, Node], tuple[str, ...] | str | None]
 
 def rewrite(graph: Graph, rule: Rule) -> Graph:
     """Copy a graph through a rule. A node's replacement takes over its name, if it is new."""
-    builder = GraphBuilder(graph.channels, graph.input)
-    for name in graph.tensors:
-        builder.names.claim(name)
+    builder = GraphBuilder(graph.channels, graph.input, taken=graph.tensors)
     for state in graph.states:
         builder.declare(state)
     renamed: dict[str, str] = {}

@@ -1,0 +1,59 @@
+"""Passes that make a float graph cheaper without changing what it computes."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from implantc.ir.graph import Graph
+from implantc.ir.passes import expand_cells, remove_dead_nodes
+from implantc.optimize import affine, history, products, tidy, units
+from implantc.optimize.costs import Costs, Goal
+
+MAX_ROUNDS = 16  # each round of the local rules moves a scaling or a slice past one more node
+
+# Always worth doing, and repeated until none applies.
+LOCAL_PASSES: tuple[Callable[[Graph], Graph], ...] = (
+    tidy.fold_constants,
+    tidy.simplify_routing,
+    affine.move_scalings,
+    affine.fold_scalings,
+    products.absorb_routing,
+    tidy.merge_duplicates,
+    history.share_delayed_work,
+)
+
+# These weigh cycles and bytes on the calibration data. Each runs once, in this order.
+COSTED_PASSES: tuple[Callable[[Graph, Costs], Graph], ...] = (
+    units.remove_dead_units,
+    history.project_before_summing,
+    history.project_before_delaying,
+    products.keep_lookups_sparse,
+    products.fold_linear_maps,
+    products.factor_linear_maps,
+    products.group_sources,
+)
+
+
+def simplify(graph: Graph) -> Graph:
+    for _ in range(MAX_ROUNDS):
+        before = graph.nodes
+        for local_pass in LOCAL_PASSES:
+            graph = remove_dead_nodes(local_pass(graph))
+        if graph.nodes == before:
+            break
+    return graph
+
+
+def optimize(graph: Graph, inputs: np.ndarray, goal: Goal = Goal.SPEED) -> Graph:
+    """Run every pass. `inputs` are [bins, channels] of typical data."""
+    graph = simplify(remove_dead_nodes(expand_cells(graph)))
+    costs = Costs(graph, inputs, goal)
+    for costed_pass in COSTED_PASSES:
+        changed = costed_pass(graph, costs)
+        if changed.nodes != graph.nodes:
+            graph = simplify(remove_dead_nodes(changed))
+            costs = Costs(graph, inputs, goal)
+    return graph
+
+
+__all__ = ["Goal", "optimize", "simplify"]

@@ -1,0 +1,127 @@
+"""Passes that move work across delays and window sums, which are linear and time-invariant."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import replace
+
+import numpy as np
+
+from implantc.ir import graph as ir
+from implantc.ir.graph import Graph, Linear, Node
+from implantc.ir.graph_builder import GraphBuilder
+from implantc.ir.passes import rewrite
+from implantc.optimize.affine import affine_of
+from implantc.optimize.costs import HISTORY, Costs, Price
+from implantc.optimize.products import blocks, from_blocks
+from implantc.optimize.tidy import evaluate, fingerprint
+
+
+def _undelayed(producers: dict[str, Node], name: str) -> tuple[str, int]:
+    node = producers.get(name)
+    return (node.sources[0], node.steps) if isinstance(node, ir.Delay) else (name, 0)
+
+
+def share_delayed_work(graph: Graph) -> Graph:
+    """f(x delayed) = f(x) delayed, so a map applied to several ages of x need run only once.
+
+    Only maps that do not widen move, because their results are what the history then holds.
+    """
+
+    def work(node: Node) -> Hashable | None:
+        narrows = isinstance(node, Linear) and len(node.bias) <= node.weight.shape[1]
+        if len(node.sources) != 1 or not (narrows or isinstance(node, ir.Function | ir.Clip)):
+            return None
+        return _undelayed(graph.producers, node.sources[0])[0], fingerprint(node)
+
+    users = defaultdict(list)
+    for each in graph.nodes:
+        users[work(each)].append(each.output)
+    shared = {name for key, names in users.items() if key and len(names) > 1 for name in names}
+
+    def rule(builder: GraphBuilder, node: Node) -> str | None:
+        delay = builder.producers.get(node.sources[0]) if node.output in shared else None
+        if not isinstance(delay, ir.Delay):
+            return None
+        newest = builder.append(
+            replace(node, output=builder.fresh("newest"), sources=delay.sources)
+        )
+        return builder.delay(newest, delay.steps, evaluate(node, [delay.initial]))
+
+    return rewrite(graph, rule)
+
+
+def project_before_summing(graph: Graph, costs: Costs) -> Graph:
+    """W sum(x) = sum(W x): the product then sees one sparse bin, and the window is narrower."""
+
+    def rule(builder: GraphBuilder, node: Node) -> str | None:
+        if not isinstance(node, Linear):
+            return None
+        windows, taps = {}, []
+        for name, columns in blocks(builder, node):
+            origin, age = _undelayed(builder.producers, name)
+            window, delay = builder.producers.get(origin), builder.producers.get(name)
+            if not isinstance(window, ir.WindowSum):
+                return None
+            if isinstance(delay, ir.Delay) and delay.initial.any():
+                return None
+            windows[origin] = window
+            taps.append((window.sources[0], age, columns))
+        lengths = {window.length for window in windows.values()}
+        if len(lengths) > 1:
+            return None
+        (length,), rows = lengths, len(node.bias)
+        width = sum(builder.size(origin) for origin in windows)
+        after = costs.linear(node.weight, node.sources) + Price(HISTORY * width, length * width)
+        before = costs.linear(node.weight, [source for source, _, _ in taps])
+        if not costs.prefers(before + Price(HISTORY * rows, 2 * length * rows), after):
+            return None
+        parts = [(builder.delay(source, age), columns) for source, age, columns in taps]
+        total = builder.window_sum(from_blocks(builder, parts, None, node.grid), length)
+        return builder.add(total, node.bias)
+
+    return rewrite(graph, rule)
+
+
+def project_before_delaying(graph: Graph, costs: Costs) -> Graph:
+    """Turn a convolution into one product on the newest bin, whose parts wait their turn.
+
+    sum_k W_k x[t-k] = W_0 x[t] + delayed(W_1 x + delayed(W_2 x + ...)).
+    """
+
+    def rule(builder: GraphBuilder, node: Node) -> str | None:
+        if not isinstance(node, Linear):
+            return None
+        taps = sorted(
+            (
+                (*_undelayed(builder.producers, name), columns)
+                for name, columns in blocks(builder, node)
+            ),
+            key=lambda tap: -tap[1],
+        )
+        delays = [
+            d for name in node.sources if isinstance(d := builder.producers.get(name), ir.Delay)
+        ]
+        if len({tap[0] for tap in taps}) > 1 or len({fingerprint(d.initial) for d in delays}) != 1:
+            return None
+        (source, oldest, _), rows = taps[0], len(node.bias)
+        stacked, width = np.vstack([columns for _, _, columns in taps]), builder.size(source)
+        counts = affine_of(builder, source).source  # a scaling before the product will fold away
+        direct = costs.linear(node.weight, node.sources)
+        direct += Price(HISTORY / 3 * width * len(taps), 1.5 * oldest * width)
+        moved = costs.linear(stacked, [counts]) + Price(HISTORY * len(stacked), 2 * oldest * rows)
+        if not costs.prefers(moved, direct):
+            return None
+        grid = node.grid and ir.Grid(node.grid.bits, np.tile(node.grid.step, len(taps)))
+        bias = np.concatenate([node.bias, np.zeros(len(stacked) - rows)])
+        products = builder.linear(source, stacked, bias, "taps", grid)
+        parts = builder.split(products, [f"age{age}" for _, age, _ in taps])
+        total, at_rest = "", node.bias
+        next_ages = [age for _, age, _ in taps[1:]] + [0]
+        for part, (_, age, columns), next_age in zip(parts, taps, next_ages, strict=True):
+            at_rest = at_rest + columns @ delays[0].initial
+            total = builder.delay(
+                builder.add(total, part) if total else part, age - next_age, at_rest
+            )
+        return total
+
+    return rewrite(graph, rule)

@@ -1,0 +1,249 @@
+"""Real arithmetic on integers with power-of-two scales, in 32 bits.
+
+Results stay as wide as the overflow proof allows, and are narrowed, with rounding and
+saturation, only when something needs them to be: a product, a table or a register.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from implantc.ir import program as ir
+from implantc.ir.graph import Floats, Operator, Reduction
+from implantc.ir.intervals import Interval
+from implantc.ir.program import Operand
+from implantc.ir.program_builder import ProgramBuilder
+from implantc.quantize import formats
+from implantc.quantize.formats import HEADROOM, STATE_BITS, Format, exponent_above, to_integers
+
+# Wide results stay below this, which leaves room to add the half that rounds them.
+WIDE_LIMIT = 3 << 29
+# An addend keeps at least this many bits below the sum's calibrated peak.
+SUM_BITS = 14
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """A program value that stands for integer * 2**exponent, and the largest magnitude expected."""
+
+    name: str
+    exponent: int
+    peak: float
+
+
+# A constant stays real until the value that it meets decides its scale.
+Value = Fixed | Floats
+
+
+def peak_of(value: Value) -> float:
+    return value.peak if isinstance(value, Fixed) else float(np.abs(value).max())
+
+
+class Arithmetic:
+    """Methods name their result `self.name`, and the steps toward it after that."""
+
+    def __init__(self, builder: ProgramBuilder) -> None:
+        self.builder = builder
+        self.name = "value"
+        self._converted: dict[tuple[str, int, Format], Fixed] = {}
+
+    def interval(self, value: Fixed) -> Interval:
+        return self.builder.interval(value.name)
+
+    def bound(self, value: Value) -> float:
+        """The largest magnitude that any input could give."""
+        if isinstance(value, Fixed):
+            return math.ldexp(self.interval(value).peak, value.exponent)
+        return peak_of(value)
+
+    def stem(self, value: Fixed) -> str:
+        return value.name.rpartition(".")[2]
+
+    def format_for(self, value: Fixed, bits: int) -> Format:
+        """The format of at most `bits` bits that loses least of a value."""
+        interval = self.interval(value)
+        # A tensor that calibration never saw move keeps its whole proven range.
+        magnitude = min(self.bound(value), HEADROOM * value.peak or math.inf)
+        chosen = Format.spanning(magnitude, bits, signed=interval.low < 0)
+        if interval.within(chosen.low, chosen.high):
+            return Format(value.exponent, interval.low, interval.high)
+        return replace(chosen, exponent=max(chosen.exponent, value.exponent))
+
+    def is_small_count(self, value: Fixed, peak: float) -> bool:
+        counts = value.exponent == 0 and self.interval(value).low >= 0
+        return counts and formats.COUNT_HEADROOM * peak <= formats.BYTE_COUNTS.high
+
+    def remember(self, value: Fixed, target: Format, converted: Fixed) -> None:
+        self._converted[value.name, value.exponent, target] = converted
+
+    def convert(self, value: Fixed, target: Format) -> Fixed:
+        """Round to a format and saturate. Asking twice computes it once."""
+        known = self._converted.get((value.name, value.exponent, target))
+        if known and known.name in self.builder.prover.visible:
+            return known
+        bits, name = target.exponent - value.exponent, f"{self.stem(value)}_narrow"
+        source = value.name
+        if bits < 0 and self.interval(value).peak << -bits > WIDE_LIMIT:
+            # Clip first, one step outside the range, so that the left shift cannot overflow.
+            low, high = (target.low >> -bits) - 1, (target.high >> -bits) + 1
+            source, bits = self.builder.clip(source, low, high, f"{name}_limit"), max(bits, -29)
+        scaled = self.builder.rescale(source, bits, f"{name}_scaled")
+        clipped = self.builder.clip(scaled, target.low, target.high, name, saturates=True)
+        result = Fixed(clipped, target.exponent, value.peak)
+        self.builder.scales.setdefault(clipped, 2.0**target.exponent)
+        self.remember(value, target, result)
+        return result
+
+    def narrow(self, value: Fixed, bits: int = STATE_BITS) -> Fixed:
+        return self.convert(value, self.format_for(value, bits))
+
+    def at(self, value: Value, exponent: int) -> Operand:
+        """A value's integers at another scale, which the caller knows to fit."""
+        if isinstance(value, Fixed):
+            name = f"{self.stem(value)}_aligned"
+            return self.builder.rescale(value.name, exponent - value.exponent, name)
+        return self.builder.operand(to_integers(value, exponent), f"{self.name}_constant")
+
+    def align(self, values: Sequence[Value], peak: float) -> tuple[list[Operand], int]:
+        """Bring values to the finest common scale at which their sum cannot overflow."""
+        precise = exponent_above(peak or max(map(self.bound, values)))
+        finest = precise - formats.CONSTANT_BITS
+        wanted = min(
+            value.exponent if isinstance(value, Fixed) else formats.exact_exponent(value, finest)
+            for value in values
+        )
+        safe = exponent_above(sum(map(self.bound, values)) / WIDE_LIMIT)
+        if safe > max(wanted, precise - SUM_BITS):
+            # The proven ranges are far wider than the real ones: saturate rather than lose bits.
+            values = [self.narrow(v, 20) if isinstance(v, Fixed) else v for v in values]
+            safe = exponent_above(sum(map(self.bound, values)) / WIDE_LIMIT)
+        exponent = max(wanted, safe)
+        return [self.at(value, exponent) for value in values], exponent
+
+    def combine(self, operator: Operator, left: Value, right: Value, peak: float) -> Fixed:
+        """Add, subtract, or take the minimum or maximum."""
+        (first, second), exponent = self.align([left, right], peak)
+        return Fixed(self.builder.binary(operator, first, second, self.name), exponent, peak)
+
+    def compare(self, operator: Operator, left: Value, right: Value) -> Fixed:
+        # A constant threshold needs no finer scale: v > c exactly when v > floor(c).
+        if operator is Operator.GREATER and isinstance(left, Fixed) != isinstance(right, Fixed):
+            exponent = next(each.exponent for each in (left, right) if isinstance(each, Fixed))
+
+            def operand(value: Value, rounding: np.ufunc) -> Operand:
+                if isinstance(value, Fixed):
+                    return value.name
+                integers = rounding(np.ldexp(value, -exponent)).clip(ir.INT32_MIN, ir.INT32_MAX)
+                return self.builder.operand(integers, "threshold")
+
+            first, second = operand(left, np.ceil), operand(right, np.floor)
+        else:
+            (first, second), _ = self.align([left, right], max(peak_of(left), peak_of(right)))
+        return Fixed(self.builder.binary(operator, first, second, self.name), 0, 1.0)
+
+    def multiply(self, left: Fixed, right: Value, peak: float) -> Fixed:
+        if not isinstance(right, Fixed):
+            return self.scale(left, right, peak)
+        for _ in range(2):
+            if self.interval(left).peak * self.interval(right).peak > WIDE_LIMIT:
+                left, right = sorted((left, right), key=lambda value: self.interval(value).peak)
+                right = self.narrow(right)
+        product = self.builder.multiply(left.name, right.name, self.name)
+        return Fixed(product, left.exponent + right.exponent, peak)
+
+    def scale(self, value: Fixed, factors: Floats, peak: float) -> Fixed:
+        """Multiply by constants, which keep 15 bits."""
+        exponent = formats.exact_exponent(factors, exponent_above(peak_of(factors)) - 15)
+        exponent = exponent if factors.any() else 0
+        integers = to_integers(factors, exponent)
+        largest = max(1, int(np.abs(integers).max()))
+        if self.interval(value).peak * largest > WIDE_LIMIT:
+            value = self.narrow(value, (WIDE_LIMIT // largest).bit_length())
+        name = f"{self.name}_factor"
+        broadcasts = len(integers) > self.interval(value).size
+        factor = (self.builder.constant if broadcasts else self.builder.operand)(integers, name)
+        product = self.builder.multiply(value.name, factor, self.name)
+        return Fixed(product, value.exponent + exponent, peak)
+
+    def leak(self, value: Fixed, factors: Floats, peak: float) -> Fixed:
+        """Multiply a state by factors of at most 1, rounding toward zero so that it dies away."""
+        value = self.narrow(value)
+        # A factor below 1 must stay below 1, or the state would never decay.
+        below_one = np.where(np.abs(factors) < 1, 1 - 2.0**-15, 1.0)
+        kept = np.ldexp(to_integers(factors.clip(-below_one, below_one), -15), -15)
+        name, self.name = self.name, f"{self.name}_wide"
+        product = self.scale(value, kept, peak)
+        self.name = name
+        bits = min(31, value.exponent - product.exponent)
+        return Fixed(self.builder.shift(product.name, bits, name, leak=True), value.exponent, peak)
+
+    def divide(self, left: Value, right: Fixed, least_divisor: float, peak: float) -> Fixed:
+        divisor = self.narrow(right)
+        positive = self.builder.clip(divisor.name, 1, ir.INT32_MAX, "divisor")
+        if isinstance(left, Fixed):
+            one_divisor = self.interval(right).size < self.interval(left).size
+            if one_divisor and right.peak <= 16 * least_divisor:
+                # One division then serves every element, and its range is narrow enough for 16 bits.
+                inverse = self.builder.binary(Operator.DIVIDE, 1 << 30, positive, "inverse")
+                reciprocal = Fixed(inverse, -30 - divisor.exponent, 2 / least_divisor)
+                return self.multiply(left, reciprocal, peak)
+            left = self.narrow(left)
+        exponent = exponent_above(self.bound(left)) - 30
+        dividend = self.at(left, exponent)
+        quotient = self.builder.binary(Operator.DIVIDE, dividend, positive, self.name)
+        return Fixed(quotient, exponent - divisor.exponent, peak)
+
+    def square_root(self, value: Fixed, peak: float) -> Fixed:
+        magnitude = min(self.bound(value), 4 * HEADROOM**2 * value.peak or math.inf)
+        half_exponent = -(-(exponent_above(magnitude) - 30) // 2)
+        square = self.convert(value, Format(2 * half_exponent, 0, 1 << 30))
+        return Fixed(
+            self.builder.emit(ir.SquareRoot, self.name, [square.name]), half_exponent, peak
+        )
+
+    def clip(self, value: Fixed, low: float, high: float, peak: float) -> Fixed:
+        """Clip and narrow in one step."""
+        reach = max(min(abs(low), self.bound(value)), min(abs(high), self.bound(value)))
+        target = Format.spanning(
+            min(reach, HEADROOM * peak or math.inf), STATE_BITS, signed=low < 0
+        )
+        finite = np.array([end for end in (low, high) if math.isfinite(end)])
+        needed = min(value.exponent, formats.exact_exponent(finite, target.exponent))
+        exponent = max(target.exponent, needed)
+        if exponent < value.exponent:
+            value = self.convert(value, Format(exponent, -(1 << 20), 1 << 20))
+        scaled = self.builder.rescale(value.name, exponent - value.exponent, f"{self.name}_scaled")
+        ends = to_integers(np.array([low, high]), exponent)
+        held = ends.clip(target.low, target.high)
+        saturates = bool((np.abs(ends - held) > 1).any())
+        clipped = self.builder.clip(scaled, *map(int, held), self.name, saturates=saturates)
+        return Fixed(clipped, exponent, peak)
+
+    def reduce(self, reduction: Reduction, value: Fixed, peak: float) -> Fixed:
+        if reduction is Reduction.SUM:
+            room = WIDE_LIMIT // self.interval(value).size
+            if self.interval(value).peak > room:
+                value = self.narrow(value, room.bit_length())
+        exponent = 0 if reduction is Reduction.ARGMAX else value.exponent
+        return Fixed(self.builder.reduce(reduction, value.name, self.name), exponent, peak)
+
+    def gather(self, value: Fixed, indices: np.ndarray, peak: float) -> Fixed:
+        if (np.diff(indices) == 1).all():
+            ends = int(indices[0]), int(indices[-1]) + 1
+            name = self.builder.emit(ir.Slice, self.name, [value.name], *ends)
+        else:
+            order = self.builder.constant(indices, f"{self.name}_indices")
+            name = self.builder.emit(ir.Gather, self.name, [value.name], order)
+        return Fixed(name, value.exponent, peak)
+
+    def join(self, values: Sequence[Value], peak: float) -> Fixed:
+        operands, exponent = self.align(values, peak)
+        names = [
+            operand
+            if isinstance(value, Fixed)
+            else self.builder.constant(to_integers(value, exponent))
+            for value, operand in zip(values, operands, strict=True)
+        ]
+        return Fixed(self.builder.emit(ir.Join, self.name, names), exponent, peak)

@@ -1,0 +1,68 @@
+"""Chooses the firmware's input and output formats, and puts them into the graph."""
+
+import numpy as np
+
+from implantc.ir.graph import Graph
+from implantc.ir.graph_builder import GraphBuilder
+from implantc.ir.program import Input
+from implantc.ir.quantized import Scaling
+from implantc.quantize.formats import BYTE_COUNTS, HEADROOM
+from implantc.recordings import Recording
+
+INT16 = np.iinfo(np.int16)
+STATISTICS_ROWS = 1 << 15  # rows converted to double at a time
+# Outputs get scales of their own once their ranges differ by more than this factor.
+OUTPUT_SPREAD = 4.0
+
+
+def input_format(
+    graph: Graph, recording: Recording, max_count: int | None
+) -> tuple[Input, Scaling]:
+    """Counts stay as they are. Features span an int16, with headroom, channel by channel."""
+    inputs, channels = recording.inputs, recording.channels
+    if recording.is_continuous:
+        low, high = inputs.min(axis=0).astype(np.float64), inputs.max(axis=0).astype(np.float64)
+        reach = (high - low) / 2
+        reach = np.where(reach > 0, reach, reach.max() or 1.0)
+        scaling = Scaling(2 * HEADROOM * reach / INT16.max, (high + low) / 2)
+        return Input(graph.input, channels, int(INT16.min), int(INT16.max)), scaling
+    limit = max_count or (BYTE_COUNTS.high if inputs.dtype == np.uint8 else int(INT16.max))
+    return Input(graph.input, channels, 0, limit), Scaling.identity(channels)
+
+
+def channel_statistics(inputs: np.ndarray) -> Scaling:
+    """Each channel's standard deviation and mean."""
+    mean = inputs.mean(axis=0, dtype=np.float64)
+    starts = range(0, len(inputs), STATISTICS_ROWS)
+    squares = sum(np.square(inputs[at : at + STATISTICS_ROWS] - mean).sum(axis=0) for at in starts)
+    return Scaling(np.sqrt(squares / len(inputs)), mean)
+
+
+def with_input_scaling(graph: Graph, scaling: Scaling) -> Graph:
+    """The graph that gives for x what this one gives for x * scale + offset."""
+    if scaling.is_identity:
+        return graph
+    builder = GraphBuilder(graph.channels, graph.input, taken=graph.tensors)
+    real = builder.add(builder.multiply(graph.input, scaling.scale), scaling.offset, "real")
+    return builder.finish(builder.include(graph, real))
+
+
+def output_format(outputs: np.ndarray) -> Scaling:
+    """Take out offsets, and ratios of ranges as powers of two, that would waste output bits."""
+    low, high = outputs.min(axis=0), outputs.max(axis=0)
+    far_from_zero = np.minimum(np.abs(low), np.abs(high)) > high - low
+    offset = np.where(far_from_zero, (low + high) / 2, 0.0)
+    reach = np.maximum(high - offset, offset - low)
+    ratios = np.where(reach > 0, reach / (reach.max() or 1.0), 1.0)
+    uneven = ratios.min() * OUTPUT_SPREAD < 1
+    return Scaling(2.0 ** np.ceil(np.log2(ratios)) if uneven else np.ones(len(reach)), offset)
+
+
+def with_output_scaling(graph: Graph, scaling: Scaling) -> Graph:
+    """The graph whose output y' has y' * scale + offset equal to this one's."""
+    if scaling.is_identity:
+        return graph
+    builder = GraphBuilder(graph.channels, graph.input, taken=graph.tensors)
+    builder.layer = "output"
+    centred = builder.subtract(builder.include(graph, graph.input), scaling.offset, "centred")
+    return builder.finish(builder.multiply(centred, 1 / scaling.scale, "normalised"))

@@ -1,0 +1,72 @@
+"""Scores candidates on the validation part, against the float model that they stand for."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from implantc import scoring
+from implantc.errors import InputError
+from implantc.ir import graph as ir
+from implantc.ir.graph import Graph
+from implantc.quantize.lowering import Lowered
+from implantc.recordings import Recording
+from implantc.simulator.executors import Executor, FloatExecutor
+
+MAX_JUDGED_BINS = 60_000  # four minutes of 4 ms bins
+SPIKE_CHECK_VALUES = 4_000_000
+# A layer with fewer spikes than this in float may have none in fixed point by chance.
+FEWEST_SPIKES = 20
+
+
+def spike_tensors(graph: Graph) -> list[ir.Node]:
+    binaries = (node for node in graph.nodes if isinstance(node, ir.Binary))
+    return [node for node in binaries if node.operator is ir.Operator.GREATER]
+
+
+def taught_by(graph: Graph, recording: Recording, lag_bins: int) -> Recording:
+    """The recording with the graph's own outputs for labels, if it has none."""
+    if recording.labels is not None and not np.isnan(recording.labels).all():
+        return recording
+    outputs = FloatExecutor(graph).decode(recording.inputs, recording.resets).outputs
+    labels = scoring.lagged(outputs, -lag_bins, recording.resets)
+    return replace(recording, labels=labels.astype(np.float32))
+
+
+@dataclass(frozen=True, eq=False)
+class Judge:
+    """`recording` is in the program's own units, inputs and labels alike."""
+
+    recording: Recording
+    lag_bins: int
+
+    def score(self, outputs: np.ndarray) -> float:
+        assert self.recording.labels is not None
+        labels = scoring.lagged(self.recording.labels, self.lag_bins, self.recording.resets)
+        return scoring.agreement(outputs, labels, classes=bool(self.recording.classes))
+
+    def outputs(self, graph: Graph) -> np.ndarray:
+        return FloatExecutor(graph).decode(self.recording.inputs, self.recording.resets).outputs
+
+    def of_graph(self, graph: Graph) -> float:
+        return self.score(self.outputs(graph))
+
+    def of_program(self, lowered: Lowered) -> float:
+        trace = Executor(lowered.program).decode(self.recording.inputs, self.recording.resets)
+        return self.score(trace.outputs * lowered.output_scale)
+
+    def check_still_firing(self, graph: Graph, lowered: Lowered) -> None:
+        nodes = [node for node in spike_tensors(graph) if node.output in lowered.taps]
+        if not nodes:
+            return
+        width = sum(graph.tensors[node.output].size for node in nodes)
+        part = self.recording.part(0, SPIKE_CHECK_VALUES // width + 1)
+        names = [node.output for node in nodes]
+        before = FloatExecutor(graph).decode(part.inputs, part.resets, names).tensors
+        taps = [lowered.taps[name] for name in names]
+        after = Executor(lowered.program).decode(part.inputs, part.resets, taps).tensors
+        for node, tap in zip(nodes, taps, strict=True):
+            if before[node.output].sum() >= FEWEST_SPIKES and not after[tap].any():
+                raise InputError(
+                    f"Layer {node.layer} fires in float and is silent in fixed point. Give the "
+                    "weights that feed it more bits with --weight-bits, or use --fine-tune."
+                )

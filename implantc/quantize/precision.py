@@ -1,0 +1,131 @@
+"""Chooses each matrix's precision: the cheapest that keeps the model's accuracy."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from implantc.errors import InputError
+from implantc.ir.graph import Floats, Graph, Grid
+from implantc.ir.program import Input
+from implantc.quantize.calibration import Calibration
+from implantc.quantize.judge import Judge
+from implantc.quantize.lowering import Lowered, lower
+from implantc.quantize.options import EVERY_LAYER, covers
+from implantc.quantize.weights import Matrix, Precision, matrices, snap, with_weights
+
+DEFAULT_BITS, WIDEST = 8, Precision(16)
+# Losses in R2, or in the share of right classes, on the validation part.
+NOTICEABLE_LOSS = 0.002  # worth a multiplier for each row, or fine-tuning
+ALLOWED_LOSS = 0.005  # worth 16-bit weights
+# Whatever the score, a product gets row multipliers if one shift leaves it this much error and
+# they remove a good part of it.
+ALLOWED_PRODUCT_ERROR, WORTHWHILE_RATIO = 0.02, 0.75
+
+Plan = dict[Matrix, Precision]
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    plan: Plan
+    graph: Graph  # with its weights rounded
+    lowered: Lowered
+    score: float
+
+
+@dataclass(eq=False)
+class Rounder:
+    """Rounds one float graph at whatever precisions are asked of it."""
+
+    graph: Graph
+    calibration: Calibration
+    port: Input
+    judge: Judge
+    _rounded: dict[tuple[Matrix, Precision], tuple[Grid, Floats]] = field(default_factory=dict)
+
+    def rounded(self, matrix: Matrix, precision: Precision) -> tuple[Grid, Floats]:
+        if (matrix, precision) not in self._rounded:
+            grid = matrix.grid(precision)
+            self._rounded[matrix, precision] = grid, matrix.rounded(grid)
+        return self._rounded[matrix, precision]
+
+    def error(self, matrix: Matrix, precision: Precision) -> float:
+        return matrix.relative_error(self.rounded(matrix, precision)[1])
+
+    def apply(self, plan: Plan) -> Graph:
+        return with_weights(self.graph, {each: self.rounded(each, plan[each]) for each in plan})
+
+    def candidate(self, plan: Plan) -> Candidate:
+        graph = self.apply(plan)
+        lowered = lower(graph, self.calibration, self.port)
+        return Candidate(plan, graph, lowered, self.judge.of_program(lowered))
+
+    def on_grids_of(self, earlier: Candidate) -> Candidate:
+        """Round plainly, on the grids with which this graph was fine-tuned from `earlier`."""
+        precisions = {matrix.name: precision for matrix, precision in earlier.plan.items()}
+        grids = {node.output: node.grid for node in earlier.graph.linears if node.grid}
+        plan = {each: precisions[each.name] for each in matrices(self.graph, self.calibration)}
+        for matrix, precision in plan.items():
+            grid = grids[matrix.name]
+            self._rounded[matrix, precision] = (
+                grid,
+                snap(matrix.weight, grid.step[:, None], grid.bits),
+            )
+        return self.candidate(plan)
+
+    def with_row_steps(self, plan: Plan, allowed_error: float) -> Plan:
+        def better(matrix: Matrix, precision: Precision) -> Precision:
+            error, per_row = self.error(matrix, precision), Precision(precision.bits, per_row=True)
+            helps = error > allowed_error and self.error(matrix, per_row) < WORTHWHILE_RATIO * error
+            return per_row if helps else precision
+
+        return {matrix: better(matrix, precision) for matrix, precision in plan.items()}
+
+    def first_choice(self, widths: Mapping[str, int], goal: float | None) -> Candidate:
+        """Round at the widths asked for. `goal` is the score to keep, if scores can be trusted."""
+        plan = {
+            matrix: Precision(asked_width(matrix, widths) or DEFAULT_BITS)
+            for matrix in matrices(self.graph, self.calibration)
+        }
+        best = self.candidate(self.with_row_steps(plan, ALLOWED_PRODUCT_ERROR))
+        if goal is not None and goal - best.score > NOTICEABLE_LOSS:
+            finer = self.with_row_steps(best.plan, 0.0)
+            if finer != best.plan:
+                best = max(best, self.candidate(finer), key=lambda each: each.score)
+        return best
+
+    def widened(self, start: Candidate, widths: Mapping[str, int], goal: float) -> Candidate:
+        """Widen the matrices that nobody chose a width for, most harmful first, as far as needed."""
+        free = [matrix for matrix in start.plan if asked_width(matrix, widths) is None]
+        if not free or goal - start.score <= ALLOWED_LOSS:
+            return start
+        widest = self.candidate(start.plan | dict.fromkeys(free, WIDEST))
+        # What the widest weights still lose is not theirs to win back.
+        enough = min(goal - ALLOWED_LOSS, widest.score - NOTICEABLE_LOSS)
+        exact = self.judge.outputs(self.graph)
+
+        def harm(matrix: Matrix) -> float:
+            outputs = self.judge.outputs(self.apply({matrix: start.plan[matrix]}))
+            return float(np.mean(np.square(outputs - exact)))
+
+        best = start
+        for matrix in sorted(free, key=harm, reverse=True):
+            if best.score < enough:
+                best = self.candidate(best.plan | {matrix: WIDEST})
+        return best
+
+
+def asked_width(matrix: Matrix, widths: Mapping[str, int]) -> int | None:
+    """The width given to the most specific name that covers this matrix."""
+    names = [name for name in widths if any(covers(name, node) for node in matrix.nodes)]
+    return widths[max(names, key=lambda name: (name != EVERY_LAYER, len(name)))] if names else None
+
+
+def check_layer_names(graph: Graph, widths: Mapping[str, int]) -> None:
+    for name in widths:
+        if name != EVERY_LAYER and not any(covers(name, node) for node in graph.linears):
+            layers = ", ".join(dict.fromkeys(node.layer for node in graph.linears))
+            raise InputError(
+                f"--weight-bits names {name}, which has no weights of its own after linear maps "
+                f"are folded. The layers with weights are: {layers}."
+            )

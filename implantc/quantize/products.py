@@ -1,0 +1,98 @@
+"""Lowers a linear map whose weights lie on a grid to integer matrix-vector products."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from implantc.ir.graph import Floats, Linear, Operator
+from implantc.ir.intervals import Interval, join_intervals, product_interval
+from implantc.ir.program import Integers
+from implantc.quantize.arithmetic import WIDE_LIMIT, Arithmetic, Fixed
+from implantc.quantize.calibration import Calibration
+from implantc.quantize.formats import (
+    BYTE_COUNTS,
+    COUNT_HEADROOM,
+    STATE_BITS,
+    Format,
+    exponent_above,
+    to_integers,
+)
+
+# A bias joins the accumulator if rounding it to that scale costs less than this share of the
+# output's peak. Otherwise it is added afterwards, more finely.
+BIAS_TOLERANCE = 2.0**-10
+
+
+def as_operand(arithmetic: Arithmetic, value: Fixed, bits: int) -> Fixed:
+    if bits >= 8 and arithmetic.is_small_count(value, value.peak):
+        return arithmetic.convert(value, BYTE_COUNTS)
+    return arithmetic.narrow(value, bits)
+
+
+def _sums_peak(arithmetic: Arithmetic, matrix: Integers, operands: Sequence[Fixed]) -> int:
+    vector = join_intervals([arithmetic.interval(operand) for operand in operands])
+    return product_interval(Interval(matrix, matrix), vector).peak
+
+
+def lower_linear(
+    arithmetic: Arithmetic, node: Linear, sources: Sequence[Fixed], calibration: Calibration
+) -> Fixed:
+    assert node.grid is not None, "weights are rounded before lowering"
+    builder, name, step = arithmetic.builder, arithmetic.name, node.grid.step
+    peak = calibration.peak(node.output)
+    integers = np.rint(node.weight / step[:, None]).astype(np.int64)
+    edges = np.cumsum([arithmetic.interval(source).size for source in sources])[:-1]
+
+    # Operands give up bits only if wide weights would otherwise overflow the accumulator.
+    for bits in range(STATE_BITS, 1, -1):
+        operands = [as_operand(arithmetic, source, bits) for source in sources]
+        if _sums_peak(arithmetic, integers, operands) <= WIDE_LIMIT // 2:
+            break
+    by_scale = defaultdict(list)
+    for source, operand, columns in zip(
+        node.sources, operands, np.split(integers, edges, 1), strict=True
+    ):
+        builder.densities[operand.name] = calibration.density(source)
+        by_scale[operand.exponent].append((operand.name, columns))
+
+    # When every row has the same power-of-two step, the sums need no multiplier.
+    shift_only = bool((step == 2.0 ** exponent_above(step[0])).all())
+    step_exponent = exponent_above(step[0]) if shift_only else 0
+    sums_peak = float(((calibration.peaks(node.output) + np.abs(node.bias)) / step).max())
+    sums_peak *= 2.0**step_exponent
+    bias: Floats | None = node.bias if node.bias.any() else None
+    total = None
+    for operand_exponent, parts in by_scale.items():
+        exponent, inside = operand_exponent + step_exponent, None
+        if bias is not None and shift_only and _fits_accumulator(bias, exponent, peak):
+            inside, bias = builder.constant(to_integers(bias, exponent), f"{name}_bias"), None
+        matrix = builder.constant(np.hstack([columns for _, columns in parts]), f"{name}_weights")
+        is_result = shift_only and bias is None and len(by_scale) == 1
+        label = name if is_result else f"{name}_sums"
+        sums = Fixed(
+            builder.matvec(matrix, [n for n, _ in parts], inside, label), exponent, sums_peak
+        )
+        if operand_exponent == 0:
+            sums = _saturate_to_lanes(arithmetic, sums)
+        total = sums if total is None else arithmetic.combine(Operator.ADD, total, sums, sums_peak)
+    assert total is not None
+    if not shift_only:
+        total = arithmetic.scale(total, step, peak + float(np.abs(node.bias).max()))
+    if bias is not None:
+        total = arithmetic.combine(Operator.ADD, total, bias, peak)
+    return replace(total, peak=peak)
+
+
+def _saturate_to_lanes(arithmetic: Arithmetic, sums: Fixed) -> Fixed:
+    """Event kernels add counts in 16-bit lanes. Say that 16 bits will do, where they amply will."""
+    lanes = Format.spanning(2.0 ** (sums.exponent + STATE_BITS - 1), STATE_BITS)
+    ample = 0 < COUNT_HEADROOM * sums.peak <= lanes.high * 2.0**sums.exponent
+    return arithmetic.convert(sums, lanes) if ample else sums
+
+
+def _fits_accumulator(bias: Floats, exponent: int, peak: float) -> bool:
+    integers = to_integers(bias, exponent)
+    error = np.abs(np.ldexp(integers, exponent) - bias).max()
+    return bool(error <= BIAS_TOLERANCE * peak and np.abs(integers).max() <= WIDE_LIMIT // 2)

@@ -1,0 +1,58 @@
+"""Orders a graph's nodes into blocks of one rate, and finds the multiplications that are leaks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from implantc.ir import graph as ir
+from implantc.ir.graph import Graph, Node
+
+
+@dataclass(frozen=True)
+class Block:
+    period: int
+    nodes: list[Node]
+
+
+def schedule(graph: Graph) -> list[Block]:
+    """Stay at one rate for as long as any node is ready. A node runs at its sources' rate."""
+    waiting = [node for node in graph.nodes if not isinstance(node, ir.Constant)]
+    rate = {n.output: max(1, *(graph.tensors[s].period for s in n.sources)) for n in waiting}
+    pending = set(rate)
+    blocks: list[Block] = []
+    while waiting:
+        block = Block(rate[waiting[0].output], [])
+        for node in waiting:
+            if rate[node.output] == block.period and pending.isdisjoint(node.sources):
+                block.nodes.append(node)
+                pending.remove(node.output)
+        waiting = [node for node in waiting if node.output in pending]
+        blocks.append(block)
+    return blocks or [Block(1, [])]
+
+
+def leaks(graph: Graph) -> set[str]:
+    """The multiplications by constants up to 1 on an element-wise path from a state to itself."""
+    elementwise = [node for node in graph.nodes if isinstance(node, ir.Binary | ir.Clip)]
+    found = set()
+    for state in graph.states:
+        after, before = {state.name}, {state.next}
+        for node in elementwise:
+            if after.intersection(node.sources) and not _compares(node):
+                after.add(node.output)
+        for node in reversed(elementwise):
+            if node.output in before and not _compares(node):
+                before.update(node.sources)
+        on_path = (graph.producers[name] for name in after & before - {state.name})
+        found |= {node.output for node in on_path if _shrinks(graph, node)}
+    return found
+
+
+def _compares(node: Node) -> bool:
+    return isinstance(node, ir.Binary) and node.operator in (ir.Operator.GREATER, ir.Operator.EQUAL)
+
+
+def _shrinks(graph: Graph, node: Node) -> bool:
+    factors = (graph.producers.get(name) for name in node.sources)
+    small = any(isinstance(each, ir.Constant) and np.abs(each.value).max() <= 1 for each in factors)
+    return small and isinstance(node, ir.Binary) and node.operator is ir.Operator.MULTIPLY
