@@ -18,8 +18,9 @@ from implantc.training import Recipe, bins_in
 
 MAX_SIZE = 2_048  # units of one layer
 MAX_SPAN_MS = 10_000.0
-# State that is folded into the weights or only describes the decoder, so has no footprint.
-WEIGHTLESS = ("facts.", "input_scaling.", "output_scaling.")
+# State that describes the decoder, folds into its weights or serves only training. It has no
+# footprint, and a published checkpoint need not hold it.
+WEIGHTLESS = ("facts.", "input_scaling.", "output_scaling.", "auxiliary.")
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,22 @@ class Entry(NamedTuple):
     description: str
 
     def load(self) -> "type[Decoder]":
-        module, name = self.place.split(".")
+        module, name = self.place.rsplit(".", 1)
         return getattr(importlib.import_module(f"{__package__}.{module}"), name)
 
 
 DECODERS = {
     "gru": Entry("gru.StreamingGru", "a projection and a GRU that steps every 40 ms"),
+    "aegru": Entry("windowed.aegru.Aegru", "five GRU steps over the last 400 ms, half pruned"),
+    "tiny-rsnn": Entry("spiking.rsnn.TinyRsnn", "64 recurrent LIF neurons, pruned"),
+    "big-rsnn": Entry("spiking.rsnn.BigRsnn", "1,024 recurrent LIF neurons and five readouts"),
+    "conv-gru": Entry("conv_gru.ConvGru", "convolutions, a GRU and interpolation; looks ahead"),
+    "ann2d": Entry("windowed.baselines.Ann2d", "two dense layers on one sum of 200 ms"),
+    "ann3d": Entry("windowed.baselines.Ann3d", "two dense layers on seven sums of 28 ms"),
+    "snn2": Entry("spiking.snn2.Snn2", "50 feed-forward LIF neurons"),
+    "snn3": Entry("windowed.baselines.Snn3", "two LIF layers run over seven sums of 28 ms"),
+    "wiener": Entry("linear.Wiener", "ridge regression on ten sums of 50 ms"),
+    "kalman": Entry("linear.Kalman", "the steady-state Kalman filter on sums of 50 ms"),
 }
 DEFAULT_DECODER = "gru"
 

@@ -90,16 +90,18 @@ def _rebuilt(name: str, state: dict[str, Tensor], published: Task | None, source
     if facts or published is None:
         task = _task(facts, source)
     else:
-        task, state = published, kind.from_published(state)
+        try:
+            task, state = published, kind.from_published(state)
+        except KeyError as error:
+            raise _foreign(source, name, f"it lacks {error.args[0]}") from None
+        except RuntimeError:
+            raise _foreign(source, name, "its tensors do not fit together") from None
     with seeded(0):  # making layers draws random numbers
         decoder = kind(task, **{key: facts[key] for key in kind.defaults if key in facts})
     own = decoder.state_dict()
     needed = [key for key in own if facts or not key.startswith(WEIGHTLESS)]
     if missing := [key for key in needed if key not in state]:
-        raise InputError(
-            f"{source} is not a checkpoint of {name}: it lacks {listed(missing, 4)}. "
-            "Name the right decoder with --as, or give your own class with --module."
-        )
+        raise _foreign(source, name, f"it lacks {listed(missing, 4)}")
     for key in needed:
         if state[key].shape != own[key].shape:
             raise InputError(
@@ -109,6 +111,13 @@ def _rebuilt(name: str, state: dict[str, Tensor], published: Task | None, source
             )
     decoder.load_state_dict(own | {key: state[key] for key in needed})
     return decoder.eval()
+
+
+def _foreign(source: str, name: str, reason: str) -> InputError:
+    return InputError(
+        f"{source} is not a checkpoint of {name}: {reason}. "
+        "Name the right decoder with --as, or give your own class with --module."
+    )
 
 
 def _task(facts: dict[str, float], source: str) -> Task:

@@ -29,6 +29,13 @@ def held(values: Tensor, factor: int, bins: int) -> Tensor:
     return delayed(values.repeat_interleave(factor, dim=1), factor - 1)[:, :bins]
 
 
+def causal(conv: nn.Module, values: Tensor) -> Tensor:
+    """Convolve with zeros before the start. Projecting first leaves only narrow taps to delay."""
+    kernel, bias = conv.get_parameter("weight"), conv.get_parameter("bias")
+    taps = functional.linear(values, kernel.permute(2, 0, 1).flatten(0, 1)).split(len(kernel), 2)
+    return sum((delayed(tap, age) for age, tap in enumerate(reversed(taps))), start=bias)
+
+
 def dropout(values: Tensor, share: float, training: bool) -> Tensor:
     return values * dropout_mask(values, share) if training else values
 

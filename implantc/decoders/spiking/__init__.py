@@ -1,0 +1,1 @@
+"""Spiking decoders that stream, and the fused time loop that trains them."""
