@@ -49,6 +49,7 @@ class Target(SettingsFile):
     clock_mhz: Positive
     volts: Positive
     wait_states: WaitStates = 0
+    cache_bytes: Annotated[Count, Field(le=2**20)] = 0  # for instructions from slow flash
     active_ua_per_mhz: Positive | None = None
     active_pj_per_cycle: Positive | None = None
     memory_pj_per_access: NonNegative = 0  # for each fetch, load and store
