@@ -3,12 +3,37 @@
 from collections.abc import Sequence
 
 from implantc.ir import cells
-from implantc.ir.graph import Curve, Floats, Grid, Operator, Reduction
+from implantc.ir.graph import Binary, Constant, Curve, Floats, Grid, Operator, Reduction
 from implantc.ir.graph_builder import GraphBuilder
 
 
 def binary(builder: GraphBuilder, left: str, right: str, operator: Operator) -> str:
-    return builder.binary(operator, left, right)
+    """Leaves out what changes nothing, and reads `u - threshold > 0` as `u > threshold`."""
+    neutral = {Operator.ADD: 0, Operator.SUBTRACT: 0, Operator.MULTIPLY: 1}.get(operator)
+    if _is_number(builder, right, neutral):
+        return left
+    if operator is not Operator.SUBTRACT and _is_number(builder, left, neutral):
+        return right
+    if operator is Operator.GREATER and _is_number(builder, right, 0):
+        margin = builder.producers.get(left)
+        if isinstance(margin, Binary) and margin.operator is Operator.SUBTRACT:
+            left, right = margin.sources
+    return builder.binary(operator, left, right, "spikes" if operator is Operator.GREATER else "")
+
+
+def _is_number(builder: GraphBuilder, name: str, number: float | None) -> bool:
+    node = builder.producers.get(name)
+    return isinstance(node, Constant) and node.value.tolist() == [number]
+
+
+def select(builder: GraphBuilder, condition: str, chosen: str, otherwise: str) -> str:
+    """For a condition of 0 or 1."""
+    if _is_number(builder, otherwise, 0):
+        return binary(builder, condition, chosen, Operator.MULTIPLY)
+    kept = builder.multiply(builder.subtract(1.0, condition, "unless"), otherwise, "kept")
+    if _is_number(builder, chosen, 0):
+        return kept
+    return builder.add(builder.multiply(condition, chosen, "chosen"), kept, "selected")
 
 
 def linear(

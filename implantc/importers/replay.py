@@ -11,6 +11,7 @@ REPLAY_BINS = 256
 # Of the output's largest magnitude. A float32 source is within 1e-5, and a wrong layer is far out.
 TOLERANCE = 2e-4
 ATTEMPTS = 3
+SHORTEST_HORIZON = 16  # outputs that must agree even in a chaotic network
 
 # Maps [bins, channels] to the source's [bins, outputs], from reset.
 Run = Callable[[Floats], Floats]
@@ -46,27 +47,35 @@ def first_difference(expected: Floats, actual: Floats) -> int | None:
     return None if agrees.all() else int(agrees.argmin())
 
 
-def find_mismatch(graph: Graph, source: Run, samples: np.ndarray, bins: int) -> int | None:
-    """Return the first bin in which the graph departs from its source, if it does.
+def find_mismatch(
+    graph: Graph, source: Run, samples: np.ndarray, bins: int, compared: np.ndarray, name: str
+) -> int | None:
+    """Return the first of the `compared` bins in which the graph departs from its source.
 
     Two things that are no fault can part them. A spike may flip on a rounding error, which will
     not recur on other input. Chaos may amplify rounding, and then the graph parts from itself as
-    early when its input is nudged by one part in ten million.
+    early when its input is nudged by one part in a million.
     """
     differences = []
     for seed in range(ATTEMPTS):
         inputs = probe(samples, bins, seed)
-        outputs = run_graph(graph, inputs)[graph.output]
-        difference = first_difference(source(inputs), outputs)
+        expected = source(inputs)
+        if not np.isfinite(expected).all():
+            remedy = "Check its weights, and any means and deviations that it needs."
+            raise Refusal(
+                [Problem(name, "its output is NaN or infinite on this recording", remedy)]
+            )
+        outputs = run_graph(graph, inputs)[graph.output][compared]
+        difference = first_difference(expected, outputs)
         if difference is None:
             return None
-        differences.append(difference)
-        nudged = run_graph(graph, inputs * (1 + 1e-7))[graph.output]
-        horizon = first_difference(outputs, nudged)
-        if horizon and horizon < difference and np.isfinite(outputs).all():
-            return None
+        differences.append(int(compared[difference]))
         if difference == 0:
             break
+        nudged = run_graph(graph, inputs * (1 + 1e-6))[graph.output][compared]
+        horizon = first_difference(outputs, nudged)
+        if horizon is not None and SHORTEST_HORIZON <= horizon <= difference:
+            return None
     return min(differences)
 
 
@@ -74,10 +83,12 @@ def mismatch(layer: str, first_bin: int) -> Problem:
     return Problem(
         layer,
         f"run beside the model, its translation first differs in bin {first_bin}",
-        "Make it treat every bin alike, the first ones too, using torch operations alone.",
+        "Make it treat every bin alike, the first ones too, using tensor operations alone.",
     )
 
 
-def check_replay(graph: Graph, source: Run, samples: np.ndarray, layer: str) -> None:
-    if (first_bin := find_mismatch(graph, source, samples, REPLAY_BINS)) is not None:
-        raise Refusal([mismatch(layer, first_bin)])
+def check_replay(graph: Graph, source: Run, samples: np.ndarray, name: str) -> None:
+    """Refuse a graph that differs in any bin from a source that gives an output in each."""
+    first_bin = find_mismatch(graph, source, samples, REPLAY_BINS, np.arange(REPLAY_BINS), name)
+    if first_bin is not None:
+        raise Refusal([mismatch(name, first_bin)])

@@ -1,0 +1,280 @@
+"""Tensor operations written onto a tape, in the form that torch and ONNX have in common."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from implantc.importers import activations, operations
+from implantc.importers.problems import Unsupported
+from implantc.importers.tape import Ids, Operand, Tape, is_ids
+from implantc.ir.graph import Floats, Grid, Operator, Reduction
+
+ARITHMETIC: dict[Operator, np.ufunc] = {
+    Operator.ADD: np.add,
+    Operator.SUBTRACT: np.subtract,
+    Operator.MULTIPLY: np.multiply,
+    Operator.DIVIDE: np.divide,
+    Operator.MINIMUM: np.minimum,
+    Operator.MAXIMUM: np.maximum,
+    Operator.GREATER: np.greater,
+    Operator.EQUAL: np.equal,
+}
+
+Padding = Sequence[tuple[int, int]]  # before and after, for each axis that a kernel slides along
+
+
+def binary(tape: Tape, operator: Operator, left: Operand, right: Operand) -> Ids:
+    result = tape.elementwise(operations.binary, (left, right), operator)
+    with np.errstate(all="ignore"):
+        tape.observe(result, ARITHMETIC[operator](tape.values(left), tape.values(right)))
+    return result
+
+
+def add(tape: Tape, left: Operand, right: Operand) -> Ids:
+    return binary(tape, Operator.ADD, left, right)
+
+
+def subtract(tape: Tape, left: Operand, right: Operand) -> Ids:
+    return binary(tape, Operator.SUBTRACT, left, right)
+
+
+def multiply(tape: Tape, left: Operand, right: Operand) -> Ids:
+    return binary(tape, Operator.MULTIPLY, left, right)
+
+
+def divide(tape: Tape, left: Operand, right: Operand) -> Ids:
+    if not tape.varies(right):
+        with np.errstate(divide="ignore"):
+            return multiply(tape, left, 1 / tape.values(right))
+    _require_positive(tape, right)
+    return binary(tape, Operator.DIVIDE, left, right)
+
+
+def _require_positive(tape: Tape, divisor: Operand) -> None:
+    if (tape.values(divisor) <= 0).any():
+        raise Unsupported(
+            "it divides by a value that can be zero or negative", "Keep the divisor positive."
+        )
+
+
+def maximum(tape: Tape, left: Operand, right: Operand) -> Ids:
+    return binary(tape, Operator.MAXIMUM, left, right)
+
+
+def minimum(tape: Tape, left: Operand, right: Operand) -> Ids:
+    return binary(tape, Operator.MINIMUM, left, right)
+
+
+def greater(tape: Tape, left: Operand, right: Operand) -> Ids:
+    return binary(tape, Operator.GREATER, left, right)
+
+
+def less(tape: Tape, left: Operand, right: Operand) -> Ids:
+    return greater(tape, right, left)
+
+
+def equal(tape: Tape, left: Operand, right: Operand) -> Ids:
+    return binary(tape, Operator.EQUAL, left, right)
+
+
+def negation(tape: Tape, truth: Operand) -> Ids:
+    return subtract(tape, 1.0, truth)
+
+
+def at_least(tape: Tape, left: Operand, right: Operand) -> Ids:
+    return negation(tape, less(tape, left, right))
+
+
+def at_most(tape: Tape, left: Operand, right: Operand) -> Ids:
+    return negation(tape, greater(tape, left, right))
+
+
+def unequal(tape: Tape, left: Operand, right: Operand) -> Ids:
+    return negation(tape, equal(tape, left, right))
+
+
+def select(tape: Tape, condition: Operand, chosen: Operand, otherwise: Operand) -> Ids:
+    if not tape.varies(condition) and (tape.varies(chosen) or tape.varies(otherwise)):
+        known = tape.values(condition) != 0
+        if not is_ids(condition) or known.any() != known.all():  # a mask, not a state at reset
+            return np.where(known, tape.ids(chosen), tape.ids(otherwise))
+    return tape.elementwise(operations.select, (condition, chosen, otherwise))
+
+
+def clamp(tape: Tape, x: Operand, low: Operand | None, high: Operand | None) -> Ids:
+    bounds = [-math.inf if low is None else low, math.inf if high is None else high]
+    if all(np.size(bound) == 1 and not tape.varies(bound) for bound in bounds):
+        return tape.elementwise(activations.clip, [x], *(tape.values(b).item() for b in bounds))
+    x = x if low is None else maximum(tape, x, low)
+    return tape.ids(x) if high is None else minimum(tape, x, high)
+
+
+def power(tape: Tape, x: Operand, exponent: Operand) -> Ids:
+    exponents = np.unique(tape.fixed(exponent, "exponents"))
+    if len(exponents) != 1 or exponents[0] not in activations.POWERS:
+        raise Unsupported(
+            f"it raises to the power {exponents[0]:g}", "Write it as exp(p * log(x)) instead."
+        )
+    if exponents[0] < 0:
+        _require_positive(tape, x)
+    return tape.elementwise(activations.power, [x], float(exponents[0]))
+
+
+def linear(
+    tape: Tape, x: Operand, weight: Operand, bias: Operand | None = None, grid: Grid | None = None
+) -> Ids:
+    """x @ weight.T + bias, for a weight of [outputs, inputs]."""
+    matrix = tape.fixed(weight)
+    offsets = np.broadcast_to(0.0 if bias is None else tape.fixed(bias, "biases"), len(matrix))
+    (result,) = tape.vectors(operations.linear, [x], [len(matrix)], matrix, offsets, grid)
+    tape.observe(result, tape.values(x) @ matrix.T + offsets)
+    return result
+
+
+def matmul(tape: Tape, left: np.ndarray, right: np.ndarray) -> Ids:
+    if tape.varies(left) and tape.varies(right):
+        raise Unsupported(
+            "it multiplies two matrices that both depend on the input, as attention does",
+            "Use a GRU, an LSTM or a causal convolution to look back in time.",
+        )
+    shape = np.matmul(np.zeros_like(left, np.int8), np.zeros_like(right, np.int8)).shape
+    left, right = np.atleast_2d(left), right[:, None] if right.ndim == 1 else right
+    # At reset neither varies, and the state is the one that is a single vector.
+    if tape.varies(right) or (not tape.varies(left) and right.shape[-1] == 1 < left.shape[-2]):
+        return _times_matrices(tape, right.mT, left).mT.reshape(shape)
+    return _times_matrices(tape, left, right.mT).reshape(shape)
+
+
+def _times_matrices(tape: Tape, x: np.ndarray, weights: np.ndarray) -> Ids:
+    batch = np.broadcast_shapes(x.shape[:-2], weights.shape[:-2])
+    x = np.broadcast_to(x, batch + x.shape[-2:])
+    if math.prod(weights.shape[:-2]) == 1:
+        return linear(tape, x, weights.reshape(weights.shape[-2:]))
+    weights = np.broadcast_to(weights, batch + weights.shape[-2:])
+    products = [linear(tape, x[index], weights[index]) for index in np.ndindex(batch)]
+    return np.reshape(products, batch + products[0].shape)
+
+
+def along(x: np.ndarray, axes: Sequence[int] | None, function: Callable[[np.ndarray], Ids]) -> Ids:
+    """Apply a function of the last axis to `axes` (all, if none), merged into one.
+
+    Each vector keeps its size or becomes one element. The axes are kept either way.
+    """
+    axes = sorted(axis % x.ndim for axis in axes or range(x.ndim))
+    last = range(-len(axes), 0)
+    moved = np.moveaxis(x, axes, last)
+    leading = moved.shape[: -len(axes)]
+    result = function(moved.reshape(*leading, -1))
+    shape = moved.shape if result.size == x.size else leading + (1,) * len(axes)
+    return np.moveaxis(result.reshape(shape), last, axes)
+
+
+def total(tape: Tape, x: np.ndarray) -> Ids:
+    return _fold(tape, x, Reduction.SUM, np.sum)
+
+
+def largest(tape: Tape, x: np.ndarray) -> Ids:
+    return _fold(tape, x, Reduction.MAXIMUM, np.max)
+
+
+def smallest(tape: Tape, x: np.ndarray) -> Ids:
+    return subtract(tape, 0.0, largest(tape, subtract(tape, 0.0, x)))
+
+
+def mean(tape: Tape, x: np.ndarray) -> Ids:
+    return multiply(tape, total(tape, x), 1 / x.shape[-1])
+
+
+def length(tape: Tape, x: np.ndarray) -> Ids:
+    return power(tape, total(tape, multiply(tape, x, x)), 0.5)
+
+
+def _fold(tape: Tape, x: np.ndarray, reduction: Reduction, function: Callable) -> Ids:
+    if x.shape[-1] == 1:
+        return tape.ids(x)[..., 0]
+    result = tape.fold(x, reduction)
+    tape.observe(result, function(tape.values(x), axis=-1))
+    return result
+
+
+def argmax(tape: Tape, x: np.ndarray) -> Ids:
+    return tape.vectors(operations.argmax, [x], [1])[0]
+
+
+def softmax(tape: Tape, x: np.ndarray, axis: int, logarithm: bool) -> Ids:
+    size = [x.shape[axis]]
+    return along(x, [axis], lambda v: tape.vectors(operations.softmax, [v], size, logarithm)[0])
+
+
+def layer_norm(
+    tape: Tape, x: np.ndarray, axes: int, gain: Operand | None, offset: Operand | None, eps: float
+) -> Ids:
+    """Normalize over the last `axes` axes."""
+    shape = x.shape[-axes:]
+    gains = np.broadcast_to(1.0 if gain is None else tape.fixed(gain), shape).ravel()
+    offsets = np.broadcast_to(0.0 if offset is None else tape.fixed(offset), shape).ravel()
+    rows = x.reshape(*x.shape[:-axes], -1)
+    (result,) = tape.vectors(operations.layer_norm, [rows], [gains.size], gains, offsets, eps)
+    return result.reshape(x.shape)
+
+
+def batch_norm(
+    tape: Tape,
+    x: np.ndarray,
+    gain: Operand | None,
+    offset: Operand | None,
+    average: Operand,
+    variance: Operand,
+    eps: float,
+) -> Ids:
+    """Scale axis 1 by running statistics."""
+    gains = (1.0 if gain is None else tape.fixed(gain)) / np.sqrt(tape.fixed(variance) + eps)
+    offsets = (0.0 if offset is None else tape.fixed(offset)) - gains * tape.fixed(average)
+    shape = (-1,) + (1,) * (x.ndim - 2)
+    return add(tape, multiply(tape, x, gains.reshape(shape)), offsets.reshape(shape))
+
+
+def taps(
+    tape: Tape,
+    x: np.ndarray,
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    padding: Padding,
+    dilations: Sequence[int],
+    fill: float = 0.0,
+) -> Ids:
+    """What a kernel covers at each position on the last axes: [..., positions..., taps]."""
+    axes = range(-len(kernel), 0)
+    widths = [(0, 0)] * (x.ndim - len(kernel)) + list(padding)
+    padded = np.pad(tape.ids(x), widths, constant_values=tape.ids(fill))
+    spans = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
+    tape.reach = max(tape.reach, spans[-1])
+    windows = sliding_window_view(padded, spans, tuple(axes))  # type: ignore[call-overload]
+    windows = windows[..., *(slice(None, None, step) for step in (*strides, *dilations))]
+    return windows.reshape(*windows.shape[: x.ndim], -1)
+
+
+def convolution(
+    tape: Tape, covered: Ids, weight: Operand, bias: Operand | None, grid: Grid | None = None
+) -> Ids:
+    """Weigh the `taps` of [batch, channels, ...] by a kernel of [outputs, channels a group, ...]."""
+    kernel = tape.fixed(weight)
+    kernel = kernel.reshape(*kernel.shape[:2], -1)
+    outputs, group_size, tap_count = kernel.shape
+    rows = np.moveaxis(covered, 1, -1)  # [batch, positions..., taps, channels]
+    groups = rows.shape[-1] // group_size
+    if group_size == 1 and groups > 1:  # a filter for each channel needs no matrix
+        rows = np.repeat(rows, outputs // groups, axis=-1)
+        terms = (multiply(tape, rows[..., tap, :], kernel[:, 0, tap]) for tap in range(tap_count))
+        result = reduce(lambda left, right: add(tape, left, right), terms)
+        result = result if bias is None else add(tape, result, bias)
+    else:
+        blocks: Floats = np.einsum(
+            "gh,goit->gothi", np.eye(groups), kernel.reshape(groups, -1, group_size, tap_count)
+        )
+        matrix = blocks.reshape(outputs, -1)
+        result = linear(tape, rows.reshape(*rows.shape[:-2], -1), matrix, bias, grid)
+    return np.moveaxis(result, -1, 1)

@@ -1,0 +1,137 @@
+"""Finds the one step that a tape repeats.
+
+The outputs of neighbouring bins must come from the same operations. Following both back in
+parallel pairs each element with its counterpart one step earlier, which is all that is needed to
+tell state from constants and to give each operation its bin.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from implantc.importers.problems import Problem
+from implantc.importers.tape import NEVER, Call, Ids, Tape
+
+UNPAIRED = -1
+
+
+class Alignment:
+    """`outputs` are [steps, outputs]. A step is `stride` bins."""
+
+    def __init__(self, tape: Tape, outputs: Ids, stride: int) -> None:
+        self.tape, self.stride = tape, stride
+        first = self._first_occurrences()
+        self.outputs = first[outputs]
+        self.calls = [
+            replace(call, operands=tuple(first[ids] for ids in call.operands))
+            for call in tape.calls
+        ]
+        count = len(tape.elements)
+        self.previous = np.full(count, UNPAIRED)  # an element's counterpart one step earlier
+        self.repeats = np.zeros(count, bool)  # whether the same operation made both
+        self.deadline = np.full(count, NEVER)  # the first step whose output needs the element
+        self.padded_layers: list[str] = []  # those that run out of input at the end of the tape
+
+        steps = np.arange(len(outputs))[:, None]
+        np.minimum.at(self.deadline, self.outputs, np.broadcast_to(steps, outputs.shape))
+        self.previous[self.outputs[1:]] = self.outputs[:-1]
+        for call in reversed(self.calls):
+            self._follow_back(call)
+        self.step = self._schedule()
+
+    def _first_occurrences(self) -> Ids:
+        """Map each element to the first that repeats its computation, as overlapping windows do."""
+        first = np.arange(len(self.tape.elements))
+        varying = first[self.tape.varying(first)]
+        prints = self.tape.elements["fingerprint"][varying]
+        _, earliest, inverse = np.unique(prints, return_index=True, return_inverse=True)
+        first[varying] = varying[earliest[inverse]]
+        return first
+
+    def _follow_back(self, call: Call) -> None:
+        results = call.results
+        deadlines = self.deadline[results].min(axis=1, keepdims=True)
+        if deadlines.min() == NEVER:
+            return
+        self.deadline[results] = deadlines
+        for ids in call.operands:
+            np.minimum.at(self.deadline, ids.ravel(), np.repeat(deadlines, ids.shape[1]))
+
+        rows = np.flatnonzero((self.previous[results] != UNPAIRED).any(axis=1))
+        columns = self.previous[results[rows]].argmax(axis=1)
+        partners = self.previous[results[rows, columns]]
+        makers = self.tape.elements["call"][partners]
+        for maker in np.unique(makers[makers >= 0]):
+            other = self.calls[maker]
+            if other.signature == call.signature:
+                other_rows, other_columns = np.divmod(partners - other.start, other.width)
+                alike = (makers == maker) & (other_columns == columns)
+                self._pair(call, rows[alike], other, other_rows[alike])
+
+    def _pair(self, call: Call, rows: Ids, other: Call, other_rows: Ids) -> None:
+        results = call.results[rows]
+        self.previous[results] = other.results[other_rows]
+        self.repeats[results] = True
+        for ids, other_ids in zip(call.operands, other.operands, strict=True):
+            later, earlier = ids[rows], other_ids[other_rows]
+            free = self.previous[later] == UNPAIRED
+            self.previous[later[free]] = earlier[free]
+            if (self.tape.varying(earlier) & ~self.tape.varying(later)).any():
+                self.padded_layers.append(call.layer)
+
+    def _schedule(self) -> Ids:
+        """Give each element its step: the n-th time that an operation runs is step n.
+
+        That keeps the model's own timing, and so its own states. It is moved only to be no later
+        than an output needs it, and no earlier than its operands.
+        """
+        everything = np.arange(len(self.previous))
+        link = np.where(self.repeats, self.previous, everything)
+        occurrence = self.repeats.astype(np.int64)
+        for _ in range(len(self.tape.inputs).bit_length() + 1):  # by pointer doubling
+            occurrence, link = occurrence + occurrence[link], link[link]
+
+        step = np.full(len(everything), -NEVER)
+        step[self.tape.inputs] = self.tape.elements["newest"][self.tape.inputs] // self.stride
+        for call in self.calls:
+            results = call.results
+            ready = np.max([step[ids].max(axis=1) for ids in call.operands], axis=0)[:, None]
+            natural = np.minimum(occurrence[results], self.deadline[results])
+            step[results] = np.where(ready > -NEVER, np.maximum(natural, ready), -NEVER)
+        return np.where(self.deadline < NEVER, step, NEVER)
+
+    def earlier(self, ids: Ids, steps: int) -> Ids:
+        """The same operations' results some steps before, or the first that there are."""
+        for _ in range(steps):
+            ids = np.where(self.repeats[ids], self.previous[ids], ids)
+        return ids
+
+    def look_ahead(self, model: str) -> list[Problem]:
+        """The layers through which an output depends on a later bin."""
+        needed = self.tape.elements["newest"][self.outputs].max(axis=1)
+        ahead = needed - (np.arange(len(needed)) * self.stride + self.stride - 1)
+        if ahead.max() <= 0 and not self.padded_layers:
+            return []
+        if self.padded_layers:
+            reason = "it is padded on the right, so it reads bins that have not arrived"
+            remedy = "Pad on the left only, or trim the end of its output, and retrain."
+            return [Problem(layer, reason, remedy) for layer in reversed(self.padded_layers)]
+        if self.tape.problems:  # what stands in for a refused operation may mix bins
+            return []
+        return [
+            Problem(
+                self._first_to_mix() or model,
+                "its output depends on bins that have not arrived",
+                "Use only the current and earlier bins, with fixed statistics for any scaling.",
+            )
+        ]
+
+    def _first_to_mix(self) -> str | None:
+        """The first layer that puts the last bin into an element which the first step needs."""
+        newest, last = self.tape.elements["newest"], self.tape.inputs[-1, 0]
+        for call in self.calls:
+            results = call.results[:, 0]
+            spans = newest[results] > self.tape.elements["oldest"][results]
+            if (spans & (newest[results] == newest[last]) & (self.deadline[results] == 0)).any():
+                return call.layer
+        return None

@@ -1,0 +1,187 @@
+"""Imports an ONNX file, with onnxruntime as the authority on what it computes."""
+
+from collections.abc import Iterator
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.inliner
+import onnxruntime
+from onnx import helper, numpy_helper
+
+from implantc.errors import InputError
+from implantc.importers.capture import capture, explain
+from implantc.importers.forms import Form, Layout, Wanted, choose_stream
+from implantc.importers.onnx_nodes import NodeTracer, layer_name, unknown_operator
+from implantc.importers.problems import Problem, Refusal, first_line
+from implantc.importers.tape import Tape
+from implantc.ir.graph import Graph
+from implantc.limits import MAX_NODES, check_limit
+
+LAYOUTS_BY_RANK = {
+    1: [Layout.C],
+    2: [Layout.BC, Layout.TC],
+    3: [Layout.BTC, Layout.TBC, Layout.BCT],
+}
+
+
+def import_onnx(path: Path, samples: np.ndarray, wanted: Wanted) -> Graph:
+    source = OnnxSource(path)
+    forms = list(source.forms(samples.shape[1]))
+    if not forms:
+        shape = ", ".join("any" if size is None else str(size) for size in source.shape)
+        raise InputError(
+            f"{path.name} takes an input of shape [{shape}], but the recording has "
+            f"{samples.shape[1]} channels. Use a recording from the same array, or pick its "
+            "columns with --spikes."
+        )
+    stream = choose_stream(forms, samples, wanted, path.name)
+    graph = capture(stream, samples, path.name)
+    explain(stream, path.name)
+    return graph
+
+
+def _shape(value: onnx.ValueInfoProto) -> list[int | None]:
+    return [axis.dim_value or None for axis in value.type.tensor_type.shape.dim]
+
+
+def _dtype(value: onnx.ValueInfoProto) -> np.dtype:
+    return helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+
+
+def _load(path: Path) -> onnx.ModelProto:
+    try:
+        model = onnx.load(path, format="protobuf")
+        model = onnx.inliner.inline_local_functions(model) if model.functions else model
+    except Exception as error:  # protobuf, onnx and the file system each have their own
+        raise InputError(
+            f"Cannot read {path} as ONNX ({first_line(error)}). Export it again, and keep any "
+            ".data file beside it."
+        ) from error
+    if not model.graph.input or not model.graph.output:
+        raise InputError(f"{path} has no input or no output. Export it again.")
+    check_limit("ONNX nodes", len(model.graph.node), 5 * MAX_NODES, "Export one time step.")
+    return model
+
+
+class OnnxSource:
+    """The inputs after the first are state, paired in order with the outputs after the first."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.model = path, _load(path)
+        graph = self.model.graph
+        self.stored = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
+        self.outputs = [each.name for each in graph.output]
+        # An input with an initializer is a weight, unless it is a state with a starting value.
+        free = [each for each in graph.input if each.name not in self.stored]
+        paired = len(graph.input) == len(self.outputs) or not free
+        self.input, *self.states = graph.input if paired else free
+        self.shape = _shape(self.input)
+        if _dtype(self.input).kind != "f":
+            raise InputError(
+                f"{path.name} takes {_dtype(self.input)} input. Export the float model: implantc "
+                "does the quantizing."
+            )
+        self.tracer = NodeTracer(self.model, self.stored)
+        self.session = self._open(self.model)
+
+    def _open(self, model: onnx.ModelProto) -> onnxruntime.InferenceSession:
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        try:
+            return onnxruntime.InferenceSession(
+                model.SerializeToString(), options, ["CPUExecutionProvider"]
+            )
+        except Exception as error:  # onnxruntime's errors share no base class
+            reason = f"onnxruntime cannot run it ({first_line(error)})"
+            problems = [Problem(self.path.name, reason, "Export it with standard operators.")]
+            for node in model.graph.node:
+                if not onnx.defs.has(node.op_type, node.domain):
+                    unknown = unknown_operator(node)
+                    problems.append(
+                        Problem(layer_name(node, self.stored), unknown.reason, unknown.remedy)
+                    )
+            raise Refusal(problems) from error
+
+    @cached_property
+    def revealing_session(self) -> onnxruntime.InferenceSession:
+        """A session whose outputs are all the graph's tensors."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self.model)
+        hidden = [name for node in model.graph.node for name in node.output if name]
+        model.graph.output.extend(
+            onnx.ValueInfoProto(name=n) for n in hidden if n not in self.outputs
+        )
+        return self._open(model)
+
+    def forms(self, channels: int) -> Iterator[Form]:
+        """The layouts that the input's shape allows. A fixed batch size is filled with copies."""
+        for layout in LAYOUTS_BY_RANK.get(len(self.shape), []):
+            sizes = dict(zip(layout, self.shape, strict=True))
+            batch, bins, width = sizes.get("b") or 1, sizes.get("t", 1), sizes["c"] or channels
+            if "t" not in layout and width % channels == 0:
+                bins = width // channels
+            elif width != channels:
+                continue
+            run = partial(self._run, layout, batch)
+            if bins != 1:
+                yield Form(layout, partial(run, None), bins=bins, batch=batch)
+            if bins == 1 or (bins is None and self.states):
+                yield Form(layout, partial(run, 1), stepped=True, batch=batch)
+
+    def _run(
+        self,
+        layout: Layout,
+        batch: int,
+        bins_a_call: int | None,
+        rows: np.ndarray,
+        tape: Tape | None,
+    ) -> dict[str, np.ndarray]:
+        states = {each.name: self._initial(each, batch) for each in self.states}
+        traced = (
+            {name: tape.ids(value.astype(float)) for name, value in states.items()} if tape else {}
+        )
+        following = dict(zip(states, self._next_states(), strict=True))
+        session = self.revealing_session if tape else self.session
+        names = [each.name for each in session.get_outputs()]
+        calls = []
+        for chunk in rows[:, None] if bins_a_call else [rows]:
+            x = layout.arrange(chunk, batch)
+            feed = {self.input.name: (tape.values(x) if tape else x).astype(_dtype(self.input))}
+            shown: dict[str, Any] = dict(zip(names, session.run(None, feed | states), strict=True))
+            values = feed | states | shown
+            states = {
+                name: values[source].reshape(states[name].shape)
+                for name, source in following.items()
+            }
+            if tape:
+                ids = self.tracer.trace(tape, values, traced | {self.input.name: x})
+                shown = {
+                    n: ids[n] if n in ids else tape.ids(values[n].astype(float))
+                    for n in self.outputs
+                }
+                traced = {
+                    name: shown[source].reshape(states[name].shape)
+                    for name, source in following.items()
+                }
+            calls.append({n: shown[n] if tape else shown[n].astype(float) for n in self.outputs})
+        if not bins_a_call:
+            return calls[0]
+        return {name: np.stack([call[name] for call in calls]) for name in self.outputs}
+
+    def _next_states(self) -> list[str]:
+        following = self.outputs[1:] if len(self.outputs) > len(self.states) else self.outputs
+        if len(following) < len(self.states):
+            raise InputError(
+                f"{self.path.name} has {len(self.states)} inputs after the first, which are taken "
+                f"as state, but only {len(self.outputs)} outputs. Export it with the prediction "
+                "first and then the next value of each state, in the order of the inputs."
+            )
+        return following[: len(self.states)]
+
+    def _initial(self, state: onnx.ValueInfoProto, batch: int) -> np.ndarray:
+        zeros = np.zeros([size or batch for size in _shape(state)], _dtype(state))
+        return self.stored.get(state.name, zeros)

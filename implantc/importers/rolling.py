@@ -1,0 +1,260 @@
+"""Writes one step of an aligned tape as a graph, with state wherever it reads earlier steps."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from implantc.importers import operations
+from implantc.importers.alignment import UNPAIRED, Alignment
+from implantc.importers.problems import Problem, Refusal
+from implantc.importers.tape import Call, Ids, Shape
+from implantc.ir import graph as ir
+from implantc.ir.cells import compact
+from implantc.ir.graph import Floats, Graph, Operator, Pooling, Reduction
+from implantc.ir.graph_builder import GraphBuilder
+from implantc.ir.passes import remove_dead_nodes
+
+INPUT, CONSTANT = 0, -1  # owners of elements that no call computes in the step
+
+
+class Unsettled(Refusal):
+    """The chosen step differs from its neighbours. One further from reset may not."""
+
+    def __init__(self, layer: str) -> None:
+        reason = "it does not do the same thing in every bin"
+        remedy = (
+            "Remove what depends on a bin's position or on the sequence's length. If the model "
+            "takes a fixed window, give its length as window_bins (--window-bins)."
+        )
+        super().__init__([Problem(layer, reason, remedy)])
+
+
+@dataclass
+class Vector:
+    """Elements of the step that become one tensor of the graph."""
+
+    ids: Ids
+    layer: str
+    name: str | None = None  # once its node is written
+
+
+@dataclass(frozen=True)
+class Read:
+    """An operand: its elements in the chosen step, and their values in the first step."""
+
+    ids: Ids
+    initial: Floats
+
+    def __getitem__(self, index: object) -> "Read":
+        return Read(self.ids[index], self.initial[index])  # type: ignore[call-overload]
+
+
+class Roller:
+    """Builds `graph` from the operations of one step."""
+
+    def __init__(self, alignment: Alignment, step: int) -> None:
+        self.alignment, self.tape, self.step = alignment, alignment.tape, step
+        self.builder = GraphBuilder(self.tape.inputs.shape[1])
+        self.vectors = [Vector(self.tape.inputs[0], "input", self.builder.input)]
+        # Each element is vectors[owner][position] as it was `age` steps ago; for input, bins ago.
+        self.owner = np.full(len(self.tape.elements), CONSTANT)
+        self.position, self.age = np.zeros_like(self.owner), np.zeros_like(self.owner)
+        self.recalled: dict[tuple[int, int], list[tuple[str, Floats, np.ndarray]]] = {}
+        self.gathered: dict[tuple[str, bytes], str] = {}
+        self.feedback: dict[str, Vector] = {}
+
+        work = [item for call in alignment.calls for item in self._claim(call)]
+        self._claim_the_past()
+        for call, rows, vectors in work:
+            self._write(call, rows, vectors)
+        self.builder.layer = "output"
+        outputs = alignment.outputs
+        output = self._vector(self._read(outputs[step], outputs[0]))
+        for state, vector in self.feedback.items():
+            self.builder.set_next(state, str(vector.name))
+        self.graph: Graph = remove_dead_nodes(self.builder.finish(self.builder.hold(output)))
+
+    def _claim(self, call: Call) -> list[tuple[Call, Ids, list[Vector]]]:
+        """Make vectors of a call's results in the step. Returns them with the rows they need."""
+        results = call.results
+        rows = np.flatnonzero(self.alignment.step[results[:, 0]] == self.step)
+        if not len(rows):
+            return []
+        if not self.alignment.repeats[results[rows]].all():
+            raise Unsettled(call.layer)
+        if call.shape is not Shape.VECTORS:
+            return [(call, rows, [self._own(results[rows, 0], call.layer)])]
+        edges = np.cumsum(call.widths)[:-1]
+        return [
+            (call, row, [self._own(ids, call.layer) for ids in np.split(results[row[0]], edges)])
+            for row in rows[:, None]
+        ]
+
+    def _own(self, ids: Ids, layer: str) -> Vector:
+        self.owner[ids], self.position[ids] = len(self.vectors), np.arange(len(ids))
+        self.vectors.append(Vector(ids, layer))
+        return self.vectors[-1]
+
+    def _claim_the_past(self) -> None:
+        ids = np.flatnonzero(self.owner != CONSTANT)
+        inputs, stride = self.tape.inputs, self.alignment.stride
+        self.owner[inputs], self.position[inputs] = INPUT, np.arange(inputs.shape[1])
+        self.age[inputs] = (self.step + 1) * stride - 1 - self.tape.elements["newest"][inputs]
+        while len(ids):
+            before = self.alignment.previous[ids]
+            new = (
+                (before != UNPAIRED) & self.tape.varying(before) & (self.owner[before] == CONSTANT)
+            )
+            ids, before = ids[new], before[new]
+            self.owner[before], self.position[before] = self.owner[ids], self.position[ids]
+            self.age[before] = self.age[ids] + 1
+            ids = before
+
+    def _operands(self, call: Call, results: Ids) -> list[Ids]:
+        """The operands of these results, which calls like `call` made."""
+        makers = self.tape.elements["call"][results]
+        operands = [np.empty((len(results), ids.shape[1]), np.int64) for ids in call.operands]
+        for maker in np.unique(makers):
+            other, made = self.alignment.calls[maker], makers == maker
+            for target, ids in zip(operands, other.operands, strict=True):
+                target[made] = ids[(results[made] - other.start) // other.width]
+        return operands
+
+    def _read(self, ids: Ids, first: Ids) -> Read:
+        constant, values = ~self.tape.varying(ids), self.tape.values(first)
+        lost = (self.owner[ids] == CONSTANT) & ~constant
+        drifting = constant & ~np.isclose(self.tape.values(ids), values, 1e-9, 0, equal_nan=True)
+        if (lost | drifting).any():
+            raise Unsettled(self.builder.layer)
+        # A value that is not known at reset is taken as zero, and the replay is the judge.
+        known = constant | (np.isfinite(values) & ~self.tape.varying(first))
+        return Read(ids, np.where(known, values, 0.0))
+
+    def _write(self, call: Call, rows: Ids, vectors: list[Vector]) -> None:
+        self.builder.layer = call.layer
+        firsts = self._operands(call, self.alignment.earlier(call.results[rows, 0], self.step))
+        reads = [
+            self._read(ids[rows], first) for ids, first in zip(call.operands, firsts, strict=True)
+        ]
+        if call.operation is None:
+            names = self._fold(reads[0], *call.parameters)
+        elif call.operation is operations.linear:
+            names = self._linear(reads[0][0], *call.parameters)
+        elif call.shape is Shape.VECTORS:
+            sources = [self._vector(read[0]) for read in reads]
+            names = call.operation(self.builder, *sources, *call.parameters)
+        else:
+            sources = [self._broadcast(read[:, 0]) for read in reads]
+            names = call.operation(self.builder, *sources, *call.parameters)
+        for vector, name in zip(vectors, [names] if isinstance(names, str) else names, strict=True):
+            vector.name = name
+
+    def _groups(self, read: Read) -> list[Ids]:
+        """Split an operand's indices by the tensor that they come from, in order of appearance."""
+        keys = self.owner[read.ids] * (1 << 32) + self.age[read.ids]
+        order = np.argsort(keys, kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
+        return sorted(groups, key=lambda group: group[0])
+
+    def _broadcast(self, read: Read) -> str:
+        if (self.owner[read.ids] == CONSTANT).all():
+            return self.builder.constant(compact(read.initial))
+        alike = (read.ids == read.ids[0]).all() and (read.initial == read.initial[0]).all()
+        return self._vector(read[:1] if alike else read)
+
+    def _vector(self, read: Read) -> str:
+        groups = self._groups(read)
+        parts = [self._part(read[group]) for group in groups]
+        joined = parts[0] if len(parts) == 1 else self.builder.join(parts)
+        return self._gather(joined, np.argsort(np.concatenate(groups)))
+
+    def _part(self, read: Read) -> str:
+        """Elements of one owner and age."""
+        owner, age = int(self.owner[read.ids[0]]), int(self.age[read.ids[0]])
+        if owner == CONSTANT:
+            return self.builder.constant(read.initial)
+        positions = self.position[read.ids]
+        return self._gather(self._recall(owner, age, positions, read.initial), positions)
+
+    def _gather(self, source: str, positions: Ids) -> str:
+        if np.array_equal(positions, np.arange(self.builder.size(source))):
+            return source
+        key = (source, positions.tobytes())
+        if key not in self.gathered:
+            self.gathered[key] = self.builder.gather(source, positions)
+        return self.gathered[key]
+
+    def _recall(self, owner: int, age: int, positions: Ids, values: Floats) -> str:
+        """A vector as it was `age` ago. Readers share it if they agree on its value at reset."""
+        versions = self.recalled.setdefault((owner, age), [])
+        for name, initial, settled in versions:
+            if not age or not (settled[positions] & (initial[positions] != values)).any():
+                initial[positions], settled[positions] = values, True
+                return name
+        initial = np.zeros(len(self.vectors[owner].ids))
+        versions.append((self._remember(owner, age, initial), initial, initial != 0))
+        return self._recall(owner, age, positions, values)
+
+    def _remember(self, owner: int, age: int, initial: Floats) -> str:
+        builder, vector, stride = self.builder, self.vectors[owner], self.alignment.stride
+        name = vector.name
+        if name is None:  # it is computed later in the step, so this is feedback
+            if not age:
+                raise Unsettled(builder.layer)
+            name = builder.names.claim(f"{vector.layer}.state")
+            builder.declare(ir.State(name, name, initial, stride))
+            self.feedback[name], age = vector, age - 1
+        if age:
+            name = builder.emit(ir.Delay, "delayed", (name,), age, initial)
+        return builder.pool(name, stride, Pooling.LAST) if owner == INPUT else name
+
+    def _linear(self, read: Read, weight: Floats, bias: Floats, grid: ir.Grid | None) -> str:
+        """Reorder the matrix rather than its operand, and fold constant elements into the bias."""
+        sources, blocks = [], []
+        for group in self._groups(read):
+            if self.owner[read.ids[group[0]]] == CONSTANT:
+                bias = bias + weight[:, group] @ read.initial[group]
+                continue
+            ordered = group[np.argsort(self.position[read.ids[group]], kind="stable")]
+            sources.append(self._part(read[ordered]))
+            blocks.append(weight[:, ordered])
+        copied = grid and replace(grid, step=np.array(grid.step))
+        return operations.linear(self.builder, sources, np.hstack(blocks), bias, copied)
+
+    def _fold(self, read: Read, reduction: Reduction) -> str:
+        """Combine each row of a [results, terms] operand."""
+        results, terms = read.ids.shape
+        ages = self.age[read.ids]
+        if reduction is Reduction.SUM and (
+            window := self._window_sum(read[:, np.argsort(ages[0])])
+        ):
+            return window
+        if results < terms and (ages == ages[:, :1]).all():
+            parts = [
+                self.builder.reduce(reduction, self._vector(read[row])) for row in range(results)
+            ]
+            return parts[0] if results == 1 else self.builder.join(parts)
+        operator = Operator.ADD if reduction is Reduction.SUM else Operator.MAXIMUM
+        columns = (self._vector(read[:, term]) for term in range(terms))
+        return reduce(lambda left, right: self.builder.binary(operator, left, right), columns)
+
+    def _window_sum(self, read: Read) -> str | None:
+        """A running sum, if the terms are one vector at consecutive ages, youngest first."""
+        owner, age = int(self.owner[read.ids[0, 0]]), int(self.age[read.ids[0, 0]])
+        positions, terms = self.position[read.ids], read.ids.shape[1]
+        if (
+            owner == CONSTANT
+            or (self.owner[read.ids] != owner).any()
+            or (self.age[read.ids] != age + np.arange(terms)).any()
+            or (positions != positions[:, :1]).any()
+            or read.initial.any()
+        ):
+            return None
+        builder, stride = self.builder, self.alignment.stride
+        if owner != INPUT:
+            return builder.window_sum(self._part(read[:, 0]), terms)
+        source = builder.delay(self._gather(builder.input, positions[:, 0]), age)
+        if terms == stride:
+            return builder.pool(source, stride)
+        return builder.pool(builder.window_sum(source, terms), stride, Pooling.LAST)
