@@ -1,1 +1,44 @@
-"""Compile neural decoders to fixed-point firmware and simulate them against an implant's budget."""
+"""Compile neural decoders to fixed-point firmware and simulate them against an implant's budget.
+
+    recording = implantc.load_recording("day1.nwb")
+    model = implantc.train(recording, "gru")
+    build = implantc.compile(model, recording, target="stm32l476")
+    report = build.simulate(recording)
+    build.save("out")
+
+Each name is imported on first use, so that a job loads only the libraries that it needs.
+"""
+
+import importlib
+from typing import Any
+
+_HOMES = {
+    "InputError": "errors",
+    "InternalError": "errors",
+    "Recording": "recordings",
+    "load_recording": "recordings",
+    "from_arrays": "recordings",
+    "synthetic_reaching": "recordings",
+    "download": "recordings",
+    "Model": "ir.model",
+    "load_model": "ir.model",
+    "import_model": "importers",
+    "train": "pipeline",
+    "compile": "pipeline",
+    "recalibrate": "recalibration",
+    "Build": "builds",
+    "load_build": "builds",
+    "Report": "report",
+}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -32,6 +32,8 @@ class Scaling:
 
         Features saturate, as an analogue front end would. Counts have to fit.
         """
+        if values.shape[1] != port.size:
+            raise InputError(f"This build takes {port.size} channels, not {values.shape[1]}.")
         if not self.is_identity:
             rounded = np.floor((values - self.offset) / self.scale + 0.5)
             return rounded.clip(port.low, port.high).astype(port.dtype)

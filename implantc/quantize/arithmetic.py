@@ -185,7 +185,7 @@ class Arithmetic:
         if isinstance(left, Fixed):
             one_divisor = self.interval(right).size < self.interval(left).size
             if one_divisor and right.peak <= 16 * least_divisor:
-                # One division then serves every element, and its range is narrow enough for 16 bits.
+                # One division serves every element, and its range is narrow enough for 16 bits.
                 inverse = self.builder.binary(Operator.DIVIDE, 1 << 30, positive, "inverse")
                 reciprocal = Fixed(inverse, -30 - divisor.exponent, 2 / least_divisor)
                 return self.multiply(left, reciprocal, peak)

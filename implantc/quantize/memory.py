@@ -72,7 +72,8 @@ class Memory:
         for write, value in zip(writes, values, strict=True):
             self.builder.layer = write.layer
             self.builder.store(write.register, value)
-        for register, self.builder.layer in self._pools.pop(period, []):
+        for register, layer in self._pools.pop(period, []):
+            self.builder.layer = layer
             self.builder.store(register, 0)
 
     def snapshot(self, value: Fixed) -> Fixed:

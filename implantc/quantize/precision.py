@@ -95,7 +95,7 @@ class Rounder:
         return best
 
     def widened(self, start: Candidate, widths: Mapping[str, int], goal: float) -> Candidate:
-        """Widen the matrices that nobody chose a width for, most harmful first, as far as needed."""
+        """Widen as many as needed of the matrices with no width asked for, worst first."""
         free = [matrix for matrix in start.plan if asked_width(matrix, widths) is None]
         if not free or goal - start.score <= ALLOWED_LOSS:
             return start

@@ -331,7 +331,7 @@ def _stages(graph: Graph) -> list[list[Node | State]]:
                 "This model has a feedback loop that changes rate, which cannot be fine-tuned. "
                 "Compile it with --no-fine-tune."
             )
-    order: TopologicalSorter[int] = TopologicalSorter({label: () for label in stages})
+    order: TopologicalSorter[int] = TopologicalSorter(dict.fromkeys(stages, ()))
     for reader, source in edges:
         if labels[reader] != labels[source]:
             order.add(labels[reader], labels[source])

@@ -30,7 +30,7 @@ def _fitted_to(recipe: Recipe, graph: Graph, bin_ms: float, lag_bins: int) -> Re
     """Windows long enough for the graph's slowest rate and longest history."""
     tensors = graph.tensors
     step_ms = bin_ms * max(tensor.period for tensor in tensors.values())
-    reach = {name: 0 for name in tensors}  # bins of input that a tensor looks back over
+    reach = dict.fromkeys(tensors, 0)  # bins of input that a tensor looks back over
     for node in graph.nodes:
         own = (
             getattr(node, "steps", 0) if isinstance(node, ir.Delay) else getattr(node, "length", 0)

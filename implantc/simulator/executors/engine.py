@@ -1,5 +1,6 @@
 """What both executors share: one flat memory, named places in it, and running over bins."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -29,7 +30,7 @@ class Place:
 
     @property
     def size(self) -> int:
-        return int(np.prod(self.shape))
+        return math.prod(self.shape)
 
     @property
     def span(self) -> slice:
@@ -71,6 +72,10 @@ class Assembler:
         return memory
 
 
+def _rewards(given: ArrayLike | None) -> np.ndarray:
+    return np.ascontiguousarray(() if given is None else given, np.int64)
+
+
 class Engine:
     def __init__(self, assembler: Assembler, source: str, result: str, kept: Sequence[str]) -> None:
         """`source` and `result` name the input and the output; `kept` names all the state."""
@@ -102,19 +107,26 @@ class Engine:
             self._memory[self._places[name].span] = array.ravel()
 
     def decode(
-        self, inputs: np.ndarray, resets: ArrayLike = (), traces: Sequence[str] = ()
+        self,
+        inputs: np.ndarray,
+        resets: ArrayLike = (),
+        traces: Sequence[str] = (),
+        rewards: ArrayLike | None = None,
     ) -> Trace:
         """Run [bins, channels] inputs from reset, and reset again at each of these bins."""
         records, watched = self._prepare(inputs, traces)
         for start, stop in pairwise([0, *np.ravel(resets).astype(int), len(inputs)]):
             self.reset()
-            self._advance(inputs[start:stop], watched, records[start:stop])
+            bins = slice(start, stop)
+            self._advance(inputs[bins], watched, records[bins], _rewards(rewards)[bins])
         return self._collect(records, traces)
 
-    def run(self, inputs: np.ndarray, traces: Sequence[str] = ()) -> Trace:
-        """Run [bins, channels] inputs, going on from the current state."""
+    def run(
+        self, inputs: np.ndarray, traces: Sequence[str] = (), rewards: ArrayLike | None = None
+    ) -> Trace:
+        """Go on from the current state. Each step whose reward is not negative gets feedback."""
         records, watched = self._prepare(inputs, traces)
-        self._advance(inputs, watched, records)
+        self._advance(inputs, watched, records, _rewards(rewards))
         return self._collect(records, traces)
 
     def _prepare(self, inputs: np.ndarray, traces: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -133,6 +145,8 @@ class Engine:
             start += self._places[name].size
         return Trace(records[:, : self._output.size], tensors)
 
-    def _advance(self, inputs: np.ndarray, watched: np.ndarray, records: np.ndarray) -> None:
+    def _advance(
+        self, inputs: np.ndarray, watched: np.ndarray, records: np.ndarray, rewards: np.ndarray
+    ) -> None:
         """Step once for each row, copying the watched (address, size) places to `records`."""
         raise NotImplementedError

@@ -105,7 +105,9 @@ class FloatExecutor(Engine):
         super().__init__(assembler, graph.input, OUTPUT, assembler.kept)
         self._layout = (self._input.address, self._places[CLOCK].address)
 
-    def _advance(self, inputs: np.ndarray, watched: np.ndarray, records: np.ndarray) -> None:
+    def _advance(
+        self, inputs: np.ndarray, watched: np.ndarray, records: np.ndarray, rewards: np.ndarray
+    ) -> None:
         chunk = max(1, CHUNK_VALUES // inputs.shape[1])
         for start in range(0, len(inputs), chunk):
             rows = slice(start, start + chunk)

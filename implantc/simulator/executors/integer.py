@@ -15,8 +15,6 @@ from implantc.simulator.executors import vectors
 from implantc.simulator.executors.assembly import VectorAssembler
 from implantc.simulator.executors.engine import Engine, Place, Trace
 
-NO_REWARDS = np.empty(0, np.int64)
-
 
 class ProgramAssembler(VectorAssembler):
     def __init__(self, program: Program) -> None:
@@ -130,15 +128,6 @@ class Executor(Engine):
         reward = self._places[ir.REWARD].address
         self._layout = (self._input.address, reward, assembler.feedback_start)
 
-    def run(
-        self, inputs: np.ndarray, traces: Sequence[str] = (), rewards: np.ndarray | None = None
-    ) -> Trace:
-        """Go on from the current state. Each step whose reward is not negative gets feedback."""
-        records, watched = self._prepare(inputs, traces)
-        given = NO_REWARDS if rewards is None else np.ascontiguousarray(rewards, np.int64)
-        self._advance(inputs, watched, records, given)
-        return self._collect(records, traces)
-
     def feedback(self, reward: int) -> None:
         _, reward_address, start = self._layout
         self._memory[reward_address] = reward > 0
@@ -158,11 +147,7 @@ class Executor(Engine):
         return super()._prepare(inputs, traces)
 
     def _advance(
-        self,
-        inputs: np.ndarray,
-        watched: np.ndarray,
-        records: np.ndarray,
-        rewards: np.ndarray = NO_REWARDS,
+        self, inputs: np.ndarray, watched: np.ndarray, records: np.ndarray, rewards: np.ndarray
     ) -> None:
         counts = np.ascontiguousarray(inputs, self._port.dtype)
         machine = self._memory, self._tape, self._clips, self._layout

@@ -1,0 +1,3 @@
+from implantc.cli import main
+
+main()

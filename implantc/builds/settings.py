@@ -1,0 +1,100 @@
+"""What a build remembers about its data and about how it was made."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, PositiveFloat
+
+from implantc.errors import InputError
+from implantc.firmware_gen import check_name
+from implantc.ir.model import Model
+from implantc.optimize import Goal
+from implantc.recordings import Recording
+from implantc.simulator.budgets import DEFAULT_BUDGET, Budget, load_budget
+from implantc.simulator.targets import DEFAULT_TARGET, Target, load_target
+
+
+class Interface(BaseModel):
+    """The data that a decoder takes and gives."""
+
+    model_config = ConfigDict(frozen=True)
+
+    bin_ms: PositiveFloat
+    channels: int
+    outputs: int  # 0 if a recording without labels is all that is known
+    channel_names: tuple[str, ...] | None = None
+    output_names: tuple[str, ...] | None = None
+    classes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, source: Model | Recording) -> "Interface":
+        return cls(
+            bin_ms=source.bin_ms,
+            channels=source.graph.channels if isinstance(source, Model) else source.channels,
+            outputs=source.outputs,
+            channel_names=source.channel_names,
+            output_names=source.output_names or None,
+            classes=source.classes,
+        )
+
+    def matched(self, recording: Recording) -> Recording:
+        """The recording in this decoder's order of channels and outputs, or a refusal."""
+        if not isinstance(recording, Recording):
+            raise InputError(
+                f"Expected a Recording, not a {type(recording).__name__}. Make one with "
+                "implantc.load_recording or implantc.from_arrays."
+            )
+        if recording.labels is not None and bool(recording.classes) != bool(self.classes):
+            kinds = ("continuous values", "classes")
+            raise InputError(
+                f"The decoder gives {kinds[bool(self.classes)]}, and the behaviour in "
+                f"{recording.name} is {kinds[not self.classes]}. Check --behavior and --classes."
+            )
+        numbered = [f"output {index}" for index in range(self.outputs)]
+        names = self.classes or self.output_names or numbered
+        return recording.matched_to(self.bin_ms, self.channels, self.channel_names, names)
+
+    @property
+    def reading_defaults(self) -> dict[str, Any]:
+        """Arguments of `load_recording` that settle whatever a file leaves open."""
+        return {
+            "default_bin_ms": self.bin_ms,
+            "default_channels": self.channels,
+            "default_outputs": self.output_names,
+            **({"classes": True} if self.classes else {}),
+        }
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    target: Target
+    budget: Budget
+    name: str  # the prefix of C files and symbols
+    optimize: Goal
+    cc: str | None
+    # The options, seed and split that the decoder was made with, for its reports.
+    provenance: dict[str, Any]
+
+    @classmethod
+    def checked(
+        cls,
+        target: str | Path | Target = DEFAULT_TARGET,
+        budget: str | Path | Budget = DEFAULT_BUDGET,
+        name: str = "decoder",
+        optimize: str = Goal.SPEED,
+        cc: str | None = None,
+        **provenance: Any,
+    ) -> "Settings":
+        """Read the user's choices. Call it before long work, so that a slip is refused at once."""
+        check_name(name)
+        if optimize.lower() not in list(Goal):
+            raise InputError(f"Cannot optimize for {optimize!r}. Choose {' or '.join(Goal)}.")
+        return cls(
+            target=load_target(target),
+            budget=load_budget(budget),
+            name=name,
+            optimize=Goal(optimize.lower()),
+            cc=cc,
+            provenance=provenance,
+        )

@@ -1,0 +1,77 @@
+"""The command line, a thin layer on the Python API. Commands import what they need as they run."""
+
+import io
+import os
+import sys
+from importlib import import_module
+from typing import Annotated, NoReturn
+
+import typer
+
+from implantc.errors import InputError, InternalError
+
+INTERNAL_FAULT, BAD_INPUT = 1, 2
+
+# (command, its module in this package), in the order that --help shows them.
+COMMANDS = [
+    ("demo", "building"),
+    ("inspect", "inspect"),
+    ("download", "download"),
+    ("train", "building"),
+    ("compile", "building"),
+    ("build", "building"),
+    ("simulate", "simulate"),
+    ("recalibrate", "simulate"),
+    ("targets", "presets"),
+    ("budgets", "presets"),
+]
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Exit status: 0 done and within budget, 1 internal fault, 2 bad input, 3 over budget.",
+)
+for command, module in COMMANDS:
+    app.command(command)(getattr(import_module(f"{__name__}.{module}"), command))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"implantc {version('implantc')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Compile neural decoders to fixed-point firmware, and simulate them against a budget."""
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print(message, file=sys.stderr)
+    sys.exit(status)
+
+
+def main() -> None:
+    # Our matrices are small: a second BLAS thread only spins, and could change a sum's last bit.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        app(prog_name="implantc")
+    except InputError as error:
+        _fail(f"error: {error}", BAD_INPUT)
+    except MemoryError:
+        _fail("error: Out of memory. Use a shorter recording or a smaller model.", BAD_INPUT)
+    except InternalError as error:
+        _fail(
+            f"internal error: {error}\nThis is a fault in implantc. Please report it.",
+            INTERNAL_FAULT,
+        )

@@ -1,0 +1,164 @@
+"""Options that several commands share, and how a command that made a build ends."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from implantc.cli.groups import given, option_group
+from implantc.decoders.catalog import DECODERS, DEFAULT_DECODER
+from implantc.errors import InputError
+
+if TYPE_CHECKING:
+    from implantc.builds import Build
+    from implantc.report import Report
+
+OVER_BUDGET = 3
+HARDWARE, QUANTIZING, TRAINING = "Hardware", "Quantization", "Training"
+
+
+def option(flags: str, metavar: str | None, text: str, panel: str | None = None) -> Any:
+    return typer.Option(
+        *flags.split(), metavar=metavar, help=text, rich_help_panel=panel, show_default=False
+    )
+
+
+def argument(metavar: str, text: str) -> Any:
+    return typer.Argument(metavar=metavar, help=text, show_default=False)
+
+
+OutputFolder = Annotated[Path, option("-o --output", "DIR", "The folder to write.")]
+Seed = Annotated[int, option("--seed", "N", "Seeds every random choice. Default: 0.")]
+Device = Annotated[str, option("--device", "NAME", "The torch device to train on. Default: cpu.")]
+SplitText = Annotated[
+    str | None,
+    option("--split", "50,25,25", "Shares for training, validation and test, in time order."),
+]
+TestFile = Annotated[
+    Path | None, option("--test", "RECORDING", "Score on this, in place of the test part.")
+]
+TargetName = Annotated[
+    str | None,
+    option("--target", "NAME", "A preset, NAME@MHZ or a TOML file. Default: stm32l476.", HARDWARE),
+]
+BudgetName = Annotated[
+    str | None, option("--budget", "NAME", "A preset or a TOML file. Default: cortical.", HARDWARE)
+]
+
+
+def fractions(split: str | None) -> tuple[float, float, float] | None:
+    from implantc.recordings import parse_split
+
+    return None if split is None else parse_split(split)
+
+
+@option_group("hardware")
+def takes_hardware(
+    target: TargetName = None,
+    budget: BudgetName = None,
+    name: Annotated[
+        str | None, option("--name", "PREFIX", "Prefix of the C names. Default: decoder.", HARDWARE)
+    ] = None,
+    optimize: Annotated[
+        str | None, option("--optimize", "speed|size", "Default: speed.", HARDWARE)
+    ] = None,
+    cc: Annotated[
+        str | None, option("--cc", "GCC", "Your own cross-compiler, not the bundled one.", HARDWARE)
+    ] = None,
+) -> dict[str, Any]:
+    """Keyword arguments for `compile` and for `Settings.checked`, which has accepted them."""
+    from implantc.builds import Settings
+
+    chosen = given(target=target, budget=budget, name=name, optimize=optimize, cc=cc)
+    Settings.checked(**chosen)
+    return chosen
+
+
+@option_group("quantizing")
+def takes_quantizing(
+    weight_bits: Annotated[
+        str | None,
+        option(
+            "--weight-bits",
+            "4|8|16",
+            "For all layers, or by layer as in 4,readout=8. Default: 8, or 16 where needed.",
+            QUANTIZING,
+        ),
+    ] = None,
+    sparsity: Annotated[
+        float | None, option("--sparsity", "SHARE", "Prune this share of the weights.", QUANTIZING)
+    ] = None,
+    fine_tune: Annotated[
+        bool | None,
+        option(
+            "--fine-tune/--no-fine-tune",
+            None,
+            "Train with rounded weights. Default: only to win back lost accuracy.",
+            QUANTIZING,
+        ),
+    ] = None,
+    max_count: Annotated[
+        int | None,
+        option("--max-count", "N", "Promise that no count exceeds this. Default: 255.", QUANTIZING),
+    ] = None,
+) -> dict[str, Any]:
+    """Keyword arguments for `compile`, checked before any long work."""
+    from implantc.quantize import Options, parse_weight_bits
+
+    widths = None if weight_bits is None else parse_weight_bits(weight_bits)
+    chosen = given(weight_bits=widths, sparsity=sparsity, fine_tune=fine_tune, max_count=max_count)
+    Options(**chosen)
+    return chosen
+
+
+@option_group("training")
+def takes_training(
+    decoder: Annotated[
+        str | None,
+        option(
+            "--decoder", "NAME", f"{', '.join(DECODERS)}. Default: {DEFAULT_DECODER}.", TRAINING
+        ),
+    ] = None,
+    start_from: Annotated[
+        Path | None, option("--from", "MODEL", "Fine-tune this model or build.", TRAINING)
+    ] = None,
+    units: Annotated[
+        int | None, option("--units", "N", "The decoder's recurrent or hidden units.", TRAINING)
+    ] = None,
+    settings: Annotated[
+        list[str] | None, option("--set", "NAME=VALUE", "Any setting of the decoder.", TRAINING)
+    ] = None,
+    effort: Annotated[
+        float | None, option("--effort", "FACTOR", "Multiplies the training's length.", TRAINING)
+    ] = None,
+    lead_ms: Annotated[
+        float | None, option("--lead-ms", "MS", "Predict the behaviour this far ahead.", TRAINING)
+    ] = None,
+) -> dict[str, Any]:
+    """Keyword arguments for `train`."""
+    own = dict(map(_setting, settings or []))
+    return own | given(
+        decoder=decoder, start_from=start_from, units=units, effort=effort, lead_ms=lead_ms
+    )
+
+
+def _setting(text: str) -> tuple[str, float]:
+    name, _, value = text.partition("=")
+    try:
+        number = float(value)
+    except ValueError:
+        raise InputError(f"Cannot read --set {text!r}. Write it as in --set units=64.") from None
+    return name.strip().lower().replace("-", "_"), int(number) if number.is_integer() else number
+
+
+def conclude(report: "Report") -> None:
+    """End with the exit status that the report's verdict calls for."""
+    if not report["budget"]["passed"]:
+        raise typer.Exit(OVER_BUDGET)
+
+
+def deliver(build: "Build", folder: Path) -> None:
+    build.save(folder)
+    build.report.print()
+    typer.echo(f"Wrote {folder}. Open {folder / 'report.html'}; the C is in {folder / 'firmware'}.")
+    conclude(build.report)

@@ -1,0 +1,85 @@
+"""The commands that take a finished build to another recording: simulate and recalibrate."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from implantc.cli.options import (
+    BudgetName,
+    OutputFolder,
+    SplitText,
+    argument,
+    conclude,
+    deliver,
+    fractions,
+    option,
+)
+from implantc.cli.reading import Read, reads_recordings
+from implantc.errors import InputError
+from implantc.files import atomic_folder, check_output_folder
+
+BuildFolder = Annotated[Path, argument("DIR", "A build. It is never altered.")]
+
+
+def _check_apart(build: Path, destination: Path | None) -> None:
+    if destination and destination.resolve() == build.resolve():
+        raise InputError(f"{destination} is the build itself. Choose another folder.")
+    if destination:
+        check_output_folder(destination)
+
+
+@reads_recordings
+def simulate(
+    folder: BuildFolder,
+    recording: Annotated[Path, argument("RECORDING", "The data to run, whole, from reset.")],
+    read: Read,
+    outputs: Annotated[
+        Path | None, option("--outputs", "FILE", "Write the firmware's integers as .npy or .csv.")
+    ] = None,
+    real_units: Annotated[
+        bool, option("--real-units", None, "Write --outputs in the behaviour's units.")
+    ] = False,
+    report_folder: Annotated[
+        Path | None, option("-o --output", "DIR", "Write report.html and report.json here.")
+    ] = None,
+    as_json: Annotated[bool, option("--json", None, "Print the report as JSON.")] = False,
+    budget: BudgetName = None,
+) -> None:
+    """Run a build's machine code on a recording, bit for bit, and report."""
+    from implantc.builds import load_build
+    from implantc.builds.outputs import OutputsFile
+
+    build = load_build(folder)
+    _check_apart(folder, report_folder)
+    destination = outputs and OutputsFile.checked(outputs, build, recording, real_units=real_units)
+    report = build.simulate(read(recording, **build.interface.reading_defaults), budget=budget)
+    if destination:
+        destination.write(report.outputs)
+    if report_folder:
+        with atomic_folder(report_folder) as fresh:
+            report.write(fresh)
+    if as_json:
+        typer.echo(report.to_json(), nl=False)
+    else:
+        report.print()
+    conclude(report)
+
+
+@reads_recordings
+def recalibrate(
+    folder: BuildFolder,
+    recording: Annotated[Path, argument("RECORDING", "The later day. It needs no labels.")],
+    output: OutputFolder,
+    read: Read,
+    split: SplitText = None,
+) -> None:
+    """Make a new build whose input scaling suits a later day's recording."""
+    from implantc import recalibration
+    from implantc.builds import load_build
+    from implantc.recordings import DEFAULT_SPLIT
+
+    build = load_build(folder)
+    _check_apart(folder, output)
+    data = read(recording, **build.interface.reading_defaults)
+    deliver(recalibration.recalibrate(build, data, split=fractions(split) or DEFAULT_SPLIT), output)

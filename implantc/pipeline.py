@@ -1,0 +1,194 @@
+"""The main job: train a decoder, and compile a model into a verified build."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from implantc import decoders, importers
+from implantc.builds import Build, Interface, Settings, assemble, load_build
+from implantc.console import note
+from implantc.errors import InputError
+from implantc.ir import storage
+from implantc.ir.model import Model, load_model
+from implantc.quantize import Options, quantize
+from implantc.quantize.judge import MAX_JUDGED_BINS, Judge
+from implantc.recordings import DEFAULT_SPLIT, Recording, Split
+from implantc.simulator.budgets import DEFAULT_BUDGET, Budget
+from implantc.simulator.targets import DEFAULT_TARGET, Target
+
+Fractions = Sequence[float]
+
+# With a test recording of its own, all of the first one goes to training and validation.
+SPLIT_WITHOUT_TEST = (2 / 3, 1 / 3, 0.0)
+
+
+def default_split(*, separate_test: bool) -> Fractions:
+    return SPLIT_WITHOUT_TEST if separate_test else DEFAULT_SPLIT
+
+
+def saved_model(source: Any) -> Model | None:
+    """The model that `source` is, or that implantc saved at that path. None for a foreign one."""
+    if isinstance(source, str | Path) and Path(source).is_dir():
+        source = load_build(source)
+    if isinstance(source, Build):
+        if source.model is None:
+            raise InputError("A decoder that learns has no float model. Use learn --freeze.")
+        return source.model
+    if isinstance(source, str | Path) and not Path(source).is_file():
+        raise InputError(f"{source} does not exist. Give the path of a model or of a build.")
+    if isinstance(source, str | Path) and storage.is_saved(Path(source)):
+        return load_model(source)
+    return source if isinstance(source, Model) else None
+
+
+def train(
+    recordings: Recording | Sequence[Recording],
+    decoder: str | None = None,
+    *,
+    seed: int = 0,
+    split: Fractions = DEFAULT_SPLIT,
+    start_from: Model | Build | str | Path | None = None,
+    **options: Any,
+) -> Model:
+    """Train a built-in decoder on the training part, and choose its checkpoint on validation.
+
+    With several recordings, the last is the one that the decoder is for. `start_from` fine-tunes
+    an earlier model. `options` are `device`, `effort` and the decoder's own settings.
+    """
+    recordings = [recordings] if isinstance(recordings, Recording) else list(recordings)
+    start = start_from and saved_model(start_from)
+    if start_from and not start:
+        raise InputError(
+            f"{start_from} is not a model that implantc train wrote. Give one that is."
+        )
+    model = decoders.train(
+        recordings, decoder, seed=seed, split=split, start_from=start or None, **options
+    )
+    # Which bins of which data the model has seen, so that no later test includes them.
+    seen = dict(start.settings.get("seen_bins", {})) if start else {}
+    for each in recordings:
+        seen[each.digest] = max(seen.get(each.digest, 0), each.bins - each.split(split).test.bins)
+    record = {"seed": seed, "split": list(split), "seen_bins": seen}
+    return replace(model, settings=model.settings | record)
+
+
+def compile(
+    model: Any,
+    recording: Recording,
+    *,
+    target: str | Path | Target = DEFAULT_TARGET,
+    budget: str | Path | Budget = DEFAULT_BUDGET,
+    name: str = "decoder",
+    optimize: str = "speed",
+    cc: str | None = None,
+    weight_bits: int | Mapping[str, int] | None = None,
+    sparsity: float = 0.0,
+    fine_tune: bool | None = None,
+    max_count: int | None = None,
+    seed: int = 0,
+    device: str = "cpu",
+    split: Fractions | None = None,
+    test: Recording | None = None,
+    as_decoder: str | None = None,
+    allow_low_score: bool = False,
+    **import_options: Any,
+) -> Build:
+    """Prune, quantize, generate and link a model, and verify and score it on the test part.
+
+    `model` is a Model, a Build, a torch or snntorch module, or the path of a saved model, build,
+    ONNX file, NIR file or state dict. `import_options` are those of `import_model`, and
+    `as_decoder` reads a state dict as that built-in decoder. The recording needs no labels.
+    """
+    settings = Settings.checked(target, budget, name, optimize, cc)
+    options = Options(weight_bits, sparsity, fine_tune, settings.optimize, max_count, seed, device)
+    model = _as_model(model, recording, as_decoder, import_options)
+    interface = Interface.of(model)
+    split = split or _usual_split(model, recording, test)
+    check_testable(recording, split, test, model.settings.get("seen_bins", {}))
+    parts = interface.matched(recording).split(split)
+    if test is not None:
+        parts = parts._replace(test=interface.matched(test))
+    if not allow_low_score:
+        _check_float_score(model, parts.validation)
+    part = "test recording" if test else "test part"
+    return compile_parts(model, parts, settings, options, part, split=list(split))
+
+
+def compile_parts(
+    model: Model, parts: Split, settings: Settings, options: Options, part: str, **provenance: Any
+) -> Build:
+    """`compile`, for a model and data that are known to fit each other."""
+    made_with = {"options": asdict(options), "seed": options.seed, "cc": settings.cc, **provenance}
+    made_with["calibration_sha256"] = parts.train.digest
+    quantized = quantize(model, parts.train, parts.validation, options)
+    settings = settings.model_copy(update={"provenance": made_with})
+    build = assemble(quantized, model, Interface.of(model), settings)
+    build.assess(parts.test, part=part)
+    return build
+
+
+def _as_model(
+    source: Any, recording: Recording, as_decoder: str | None, import_options: Mapping[str, Any]
+) -> Model:
+    model = saved_model(source)
+    if model is None and not as_decoder:
+        model = importers.import_model(source, recording, **import_options)
+    elif import_options:
+        raise InputError(
+            f"{', '.join(import_options)} cannot be used here: a built-in or saved decoder "
+            "already holds its scaling and bin width. Leave that out."
+        )
+    elif model is None:
+        model = decoders.load_checkpoint(source, as_decoder, recording)
+    return model
+
+
+def _usual_split(model: Model, recording: Recording, test: Recording | None) -> Fractions:
+    """A model is tested on the part that its own training left alone."""
+    if "split" in model.settings and recording.digest in model.settings["seen_bins"]:
+        return model.settings["split"]
+    return default_split(separate_test=test is not None)
+
+
+def check_testable(
+    recording: Recording,
+    split: Fractions,
+    test: Recording | None,
+    seen_bins: Mapping[str, int] | None = None,
+) -> None:
+    """Refuse a test on nothing, or on bins that training, calibration or choices have used."""
+    first_unused = recording.bins - recording.split(split).test.bins
+    if test is None and first_unused == recording.bins:
+        raise InputError("This split leaves nothing to test on. Change --split, or give --test.")
+    tested, start = (recording, first_unused) if test is None else (test, 0)
+    used = seen_bins.get(tested.digest, 0) if seen_bins else 0
+    if start < used:
+        raise InputError(
+            f"The model was trained and chosen on the first {used:,} bins of {tested.name}, and "
+            f"the test would start at bin {start:,}. Leave out --split, or give another recording "
+            "as --test."
+        )
+
+
+def float_score(model: Model, recording: Recording) -> float:
+    """The float model's R2 or accuracy on the first minutes of a labelled recording."""
+    part = Interface.of(model).matched(recording.part(0, MAX_JUDGED_BINS))
+    return Judge(part, model.lag_bins).of_graph(model.graph)
+
+
+def _check_float_score(model: Model, validation: Recording) -> None:
+    if validation.labels is None or (score := float_score(model, validation)) >= 0:
+        return
+    problem = (
+        f"The float model scores R2 {score:.2f} on the validation part, worse than a constant."
+    )
+    if not model.imported:
+        note(f"{problem} If this is another day's recording, see recalibrate and train --from.")
+        return
+    raise InputError(
+        f"{problem} The firmware takes raw counts, so the usual causes are inputs that were "
+        "standardised outside the model (--input-mean, --input-std), labels that were "
+        "(--output-mean, --output-std), training at another bin width (--model-bin-ms), or "
+        "another day's recording. To compile it as it is, pass --allow-low-score."
+    )

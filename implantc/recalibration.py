@@ -1,0 +1,55 @@
+"""Adapts a build to a later day's recording, without labels."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from implantc.builds import Build, load_build
+from implantc.errors import InputError
+from implantc.ir.quantized import Scaling
+from implantc.pipeline import Fractions, compile_parts
+from implantc.quantize import Options
+from implantc.quantize.interface import channel_statistics, with_input_scaling
+from implantc.recordings import DEFAULT_SPLIT, Recording, Split
+
+# Added to both days' variances, so that a channel gone nearly silent is not amplified without
+# limit: a share of that channel's own earlier variance, and of the median channel's.
+OWN_VARIANCE_SHARE, MEDIAN_VARIANCE_SHARE = 0.01, 0.02
+
+
+def correction(before: Scaling, now: Scaling, *, shared_units: bool) -> Scaling:
+    """The map that gives each channel the mean and the deviation that it had before."""
+    floor = OWN_VARIANCE_SHARE * before.scale**2
+    floor += shared_units * MEDIAN_VARIANCE_SHARE * np.median(before.scale**2)
+    variance_now = now.scale**2 + floor
+    gain = np.sqrt((before.scale**2 + floor) / np.where(variance_now > 0, variance_now, 1))
+    return Scaling(gain, before.offset - gain * now.offset)
+
+
+def recalibrate(
+    build: Build | str | Path, recording: Recording, *, split: Fractions = DEFAULT_SPLIT
+) -> Build:
+    """Make a new build whose inputs are re-standardised for this recording.
+
+    Only the inputs before the test part are used. Labels, if there are any, only score the result.
+    """
+    build = build if isinstance(build, Build) else load_build(build)
+    pruned, before = build.quantized.pruned, build.quantized.input_statistics
+    if build.model is None or pruned is None or before is None:
+        raise InputError("A decoder that learns on the device adapts by itself: leave it as it is.")
+    recording = build.interface.matched(recording)
+    train, validation, test = recording.split(split)
+    if not test.bins:
+        raise InputError("This split leaves nothing to verify the firmware on. Change --split.")
+    now = channel_statistics(train.inputs)
+    change = correction(before, now, shared_units=not recording.is_continuous)
+    # Pruning is already in the graph. Without one, the model's cells are kept whole.
+    options = Options(**build.settings.provenance["options"])
+    graph = pruned if options.sparsity else build.model.graph
+    model = replace(build.model, graph=with_input_scaling(graph, change))
+    parts = Split(replace(train, labels=None), replace(validation, labels=None), test)
+    options = replace(options, sparsity=0.0)
+    return compile_parts(
+        model, parts, build.settings, options, "test part", split=list(split), recalibrated=True
+    )
