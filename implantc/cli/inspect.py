@@ -78,7 +78,7 @@ def _figures(summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "constant", f"channels {listed(summary['constant_channels'])}, counting from 0"
     width = summary["bin_ms"] and f"{summary['bin_ms']:g} ms, {summary['seconds']:,.1f} s in all"
     yield "bins", f"{summary['bins']:,} of {width or 'unknown width'}"
-    outputs = listed(summary["output_names"]) or "none"
+    outputs = listed(summary["output_names"]) or ("none so far" if summary["questions"] else "none")
     yield (
         "behaviour",
         outputs + f", classes {listed(summary['classes'])}" * bool(summary["classes"]),

@@ -13,7 +13,7 @@ from implantc import limits
 from implantc.console import note
 from implantc.errors import InputError
 from implantc.recordings.reading import Options, Reading, check_bin_width
-from implantc.recordings.recording import Recording, listed
+from implantc.recordings.recording import Recording, folded, listed, natural
 
 BLOCK_VALUES = (
     1 << 20
@@ -78,6 +78,8 @@ def assemble(
         labels, names = _label_columns(labels, bins, output_names)
         if classes or reading.options.classes or labels.dtype.kind not in "biuf":
             labels, classes = _class_labels(labels, names, classes)
+            if not class_names:
+                reading.warn(f"Classes of {names[0]}: {listed(classes, 12)}.")
         else:
             labels, names = _regression_labels(reading, labels, names)
     if reading.options.ignore_channel_names:
@@ -159,7 +161,7 @@ def _checked_inputs(
     check_size(*inputs.shape)
 
     def first(faulty: np.ndarray) -> str:
-        row, column = np.unravel_index(faulty.argmax(), faulty.shape)
+        row, column = divmod(int(faulty.argmax()), faulty.shape[1])
         channel = names[column] if names and column < len(names) else column
         return f"{inputs[row, column]:g} in bin {row} of channel {channel}"
 
@@ -188,8 +190,8 @@ def _names(names: Sequence[str], count: int, what: str) -> tuple[str, ...]:
     texts = tuple(map(str, names))
     if len(texts) != count:
         raise InputError(f"There are {len(texts)} {what} names for {count} {what}s.")
-    uses = Counter(text.casefold() for text in texts)
-    if repeated := dict.fromkeys(text for text in texts if uses[text.casefold()] > 1):
+    uses = Counter(map(folded, texts))
+    if repeated := dict.fromkeys(text for text in texts if uses[folded(text)] > 1):
         remedy = "Rename them, or pass --ignore-channel-names" if what == "channel" else "Drop one"
         raise InputError(f"More than one {what} is named {listed(repeated)}. {remedy}.")
     return texts
@@ -243,9 +245,10 @@ def _regression_labels(
         )
     if dropped:
         reading.warn(f"Dropped the behaviour column {dropped}, which is constant.")
-    if missing := int(np.isnan(labels[:, keep]).any(axis=1).sum()):
+        labels = labels.compress(keep, axis=1)
+    if missing := len(np.unique(np.flatnonzero(np.isnan(labels)) // labels.shape[1])):
         reading.note(f"{missing:,} bins lack a label. They are left out of loss and score.")
-    return labels.compress(keep, axis=1), tuple(np.compress(keep, names).tolist())
+    return labels, tuple(np.compress(keep, names).tolist())
 
 
 def _class_labels(
@@ -271,7 +274,7 @@ def _class_labels(
     if not is_text and set(found) <= set(numbering) and (classes or found[0] == "0"):
         order, classes = numbering, classes or tuple(numbering[: int(values[-1]) + 1])
     else:
-        classes = classes or tuple(found)
+        classes = classes or tuple(sorted(found, key=natural) if is_text else found)
         order = list(classes)
     if unknown := [name for name in found if name not in order]:
         raise InputError(
@@ -285,7 +288,7 @@ def _class_labels(
 def _class_texts(column: np.ndarray) -> np.ndarray:
     """Spell each class one way: " Left" and "left" are the same, and the first spelling stands."""
     starts, spellings = changes(column), dict[str, str]()
-    texts = [spellings.setdefault(text.casefold(), text) for text in map(spelled, column[starts])]
+    texts = [spellings.setdefault(folded(text), text) for text in map(spelled, column[starts])]
     return np.repeat(texts, np.diff(starts, append=len(column)))
 
 

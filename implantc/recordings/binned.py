@@ -6,7 +6,7 @@ import numpy as np
 
 from implantc.errors import InputError
 from implantc.recordings import choice, timing
-from implantc.recordings.arrays import assemble, check_equal_lengths, is_whole
+from implantc.recordings.arrays import assemble, check_equal_lengths, is_whole, row_blocks
 from implantc.recordings.reading import AmbiguityError, Reading
 from implantc.recordings.recording import Recording, listed
 from implantc.recordings.selection import select_trials
@@ -31,7 +31,7 @@ def read_binned(
     else:
         spikes = [Pick(choice.guess_spikes(reading, variables, behavior))]
     bins = _count_bins(reading, spikes[0].variable, [*variables, *behaviors], behavior)
-    bookkeeping = set(named([*variables, *behaviors], choice.BOOKKEEPING))
+    bookkeeping = choice.bookkeeping([*variables, *behaviors])
     spikes = _without([pick for pick in spikes if pick.variable not in bookkeeping], behavior, bins)
     inputs, input_names = gather(spikes, bins)
     if not (options.spikes or options.features):
@@ -45,7 +45,8 @@ def read_binned(
     if options.behavior_file:
         variables = _joined(variables, behaviors)
     moving = [v for v in named(variables, "(?!.*target).*(vel|pos).*") if v.length == bins]
-    clock = timing.read_clock(reading, variables, bins, moving[0].along(bins) if moving else labels)
+    moving += [pick.variable for pick in behavior]
+    clock = timing.read_clock(reading, variables, bins, moving[0] if moving else None)
     if not all(pick.variable.columns for pick in spikes):
         width = spikes[0].variable.along(bins).shape[1]
         input_names = (len(spikes) == 1 and choice.channel_names(variables, spikes[0], width)) or []
@@ -99,10 +100,14 @@ def _check_one_kind(inputs: np.ndarray, name: str) -> None:
     """Counts beside fractions are more likely a table with its time or behaviour than features."""
     if inputs.dtype.kind != "f" or is_whole(inputs):
         return
-    fractional = (np.floor(inputs[:10_000]) < inputs[:10_000]).any(axis=0)
-    counting = ~fractional & (np.ptp(inputs[:10_000], axis=0) > 0)
-    if counting.any():
-        odd = np.flatnonzero([not is_whole(column[:, None]) for column in inputs.T])
+    fractional = np.zeros(inputs.shape[1], bool)
+    for rows in row_blocks(*inputs.shape):
+        fractional |= (np.floor(inputs[rows]) < inputs[rows]).any(axis=0)
+    odd = np.flatnonzero(fractional)
+    if (
+        len(odd) <= max(choice.KINEMATIC_COLUMNS, len(fractional) // 2)
+        and (np.ptp(inputs, axis=0)[~fractional] > 0).any()
+    ):
         raise AmbiguityError(
             f"Columns {listed(odd)} of {name} hold fractions, and the others whole counts. Pick "
             f"the inputs as in --spikes '{name}[0:96]' and the behaviour likewise, or pass "

@@ -30,11 +30,17 @@ BEHAVIOR = r"(?!.*(elec|chan|unit)).*(vel|pos|label|behav|kin|cursor|hand|finger
 CHANNEL_NAMES = r"(chan|channel|unit|neuron|electrode)(names|labels)"
 CLOCKS = (timing.TIME, timing.WIDTH, timing.RATE, timing.ROW, timing.TRIAL)
 BOOKKEEPING = "|".join(
-    (*CLOCKS, *INDICES.values(), CHANNEL_NAMES, RESULT, EVENT, "task|notes?|comments?")
+    (*CLOCKS, *INDICES.values(), CHANNEL_NAMES, RESULT, EVENT, "task|notes?|comments?|remarks?")
 )
 # A series wider than a hand's joint angles is not taken for behaviour unasked.
 WIDEST_BEHAVIOR = 27
 SPATIAL_AXES = 3
+KINEMATIC_COLUMNS = 3 * SPATIAL_AXES  # position, velocity and acceleration
+
+
+def bookkeeping(variables: Sequence[Variable]) -> set[Variable]:
+    """Return the times, indices and other single columns that are neither input nor behaviour."""
+    return {variable for variable in named(variables, BOOKKEEPING) if variable.width == 1}
 
 
 def asked_behavior(reading: Reading, variables: Sequence[Variable]) -> list[Pick]:
@@ -66,8 +72,7 @@ def only_behavior(reading: Reading, names: Sequence[str]) -> str | None:
 
 def guess_spikes(reading: Reading, variables: Sequence[Variable], behavior: list[Pick]) -> Variable:
     """Return the matrix that is named as spikes, else the largest if no other is as plausible."""
-    taken = {pick.variable for pick in behavior if pick.index is None}
-    taken.update(named(variables, BOOKKEEPING))
+    taken = {pick.variable for pick in behavior if pick.index is None} | bookkeeping(variables)
     free = [v for v in variables if v not in taken and v.kind != TEXT and math.prod(v.shape) > 1]
     matrices = [v for v in free if v.width != 1 or plain(v.name) == "spikes"] or free
     if by_name := named(matrices, SPIKES):
@@ -101,7 +106,7 @@ def _rivals(other: Variable, largest: Variable) -> bool:
         return False
     if is_whole(other.matrix):
         return other.width > SPATIAL_AXES or other.width == largest.width
-    return not is_whole(largest.matrix) and other.width > min(9, largest.width // 2)
+    return not is_whole(largest.matrix) and other.width > min(KINEMATIC_COLUMNS, largest.width // 2)
 
 
 def channel_names(variables: Sequence[Variable], spikes: Pick, width: int) -> list[str] | None:

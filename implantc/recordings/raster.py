@@ -14,6 +14,7 @@ from implantc.recordings.recording import Recording
 
 COLUMNS = 1_000  # of each raster, however long the recording
 MOST_TRACES = 6
+OFFLINE = {"displaylogo": False, "showSendToCloud": False}  # no button that uploads the data
 
 
 def write_raster(recording: Recording, path: Path) -> None:
@@ -50,7 +51,7 @@ def write_raster(recording: Recording, path: Path) -> None:
         title=html.escape(recording.name, quote=False) + credit, template="simple_white"
     )
     with atomic_file(path) as staged:
-        figure.write_html(staged, include_plotlyjs=True, config={"displaylogo": False})
+        figure.write_html(staged, include_plotlyjs=True, config=OFFLINE)
 
 
 def _raster(recording: Recording, size: int, step: float) -> go.Heatmap:

@@ -87,7 +87,9 @@ class Reading:
     open_files: ExitStack = field(default_factory=ExitStack)  # closed when the attempt ends
 
     def list_contents(self, variables: Iterable["Variable"]) -> None:
-        self.contents.update({variable.name: variable.description for variable in variables})
+        for variable in variables:
+            extent = variable.extent() if self.surveying else ""
+            self.contents[variable.name] = variable.description + extent
 
     def note(self, text: str) -> None:
         self.notes.append(text)

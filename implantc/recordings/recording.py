@@ -3,6 +3,7 @@
 import hashlib
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -21,6 +22,16 @@ MIN_TRIALS_TO_SPLIT = 4
 def same_bin_width(first_ms: float, second_ms: float) -> bool:
     """Whether two widths differ by no more than jitter and rounding of timestamps explain."""
     return math.isclose(first_ms, second_ms, rel_tol=0.01)
+
+
+def folded(name: str) -> str:
+    """Return the form in which names are compared, whatever their letter case."""
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
+def natural(name: str) -> list[str]:
+    """Return a key that sorts ch2 before ch10."""
+    return [p.zfill(20) if p.isdecimal() else p for p in re.split(r"(\d+)", folded(name))]
 
 
 def listed(names: Iterable[object], most: int = 8) -> str:
@@ -165,14 +176,14 @@ class Recording:
     def _with_channel_order(self, names: Sequence[str] | None) -> "Recording":
         if not names or self.channel_names is None:
             return self
-        position = {name.casefold(): index for index, name in enumerate(self.channel_names)}
-        if missing := [name for name in names if name.casefold() not in position]:
+        position = {folded(name): index for index, name in enumerate(self.channel_names)}
+        if missing := [name for name in names if folded(name) not in position]:
             raise InputError(
                 f"{self.name} lacks the model's channels {listed(missing, 4)}; its own are named "
                 f"{listed(self.channel_names, 4)}. If they are the same channels in the same "
                 "order, pass --ignore-channel-names."
             )
-        order = [position[name.casefold()] for name in names]
+        order = [position[folded(name)] for name in names]
         if order == sorted(order):
             return self
         return replace(
@@ -183,8 +194,9 @@ class Recording:
         )
 
     def _with_output_order(self, labels: np.ndarray, names: tuple[str, ...]) -> "Recording":
-        if set(names) <= set(self.output_names):
-            order = [self.output_names.index(name) for name in names]
+        position = {folded(name): index for index, name in enumerate(self.output_names)}
+        if all(folded(name) in position for name in names):
+            order = [position[folded(name)] for name in names]
             return replace(self, labels=labels.take(order, axis=1), output_names=names)
         if len(names) != self.outputs:
             raise InputError(
@@ -195,12 +207,13 @@ class Recording:
         return self
 
     def _with_class_order(self, labels: np.ndarray, names: tuple[str, ...]) -> "Recording":
-        if set(names).isdisjoint(self.classes):  # an imported model, which only numbers its outputs
-            return self
+        position = {folded(name): index for index, name in enumerate(names)}
+        if position.keys().isdisjoint(map(folded, self.classes)):
+            return self  # an imported model, whose outputs have no class names
         renumbered = labels.copy()
         for index, name in enumerate(self.classes):
-            if name in names:
-                renumbered[labels == index] = names.index(name)
+            if folded(name) in position:
+                renumbered[labels == index] = position[folded(name)]
             elif (labels == index).any():
                 raise InputError(
                     f"{self.name} has the class {name}, but the model knows only {listed(names)}. "

@@ -73,28 +73,40 @@ def labels_in_bins(
     A bin without a sample is interpolated if the series is merely slower than the bins. In a gap
     of the series, and beyond its ends, the label is missing.
     """
-    step, bins = sample_step(times), len(bin_starts)
+    step = sample_step(times)
     # A sample stands for the step that it begins, and its middle is safe from timestamp jitter.
     middles = times + min(step, bin_s) / 2
-    first, stop = (np.searchsorted(middles, bin_starts + shift) for shift in (0, bin_s))
-    before = np.maximum(np.searchsorted(times, bin_starts + 1e-6 * bin_s) - 1, 0)
-    after = np.minimum(before + 1, len(times) - 1)
-    elapsed, bridged = bin_starts - times[before], times[after] - times[before] < 1.5 * step
-    inside = (elapsed > -bin_s / 2) & ((elapsed < step - bin_s / 2) | (bridged & (after > before)))
-    sampled = (stop > first) & (step < bin_s or same_bin_width(step, bin_s))
-    if classes:
-        held = values[np.where(sampled, stop - 1, before)]
-        missing = np.nan if held.dtype.kind in "biuf" else ""
-        return np.where((sampled | inside)[:, None], held, missing)
-    labels = np.full((bins, values.shape[1]), np.nan)
-    between = np.flatnonzero(inside & ~sampled)
-    share = np.where(
-        bridged & (after > before), elapsed / np.maximum(times[after] - times[before], 1e-12), 0
-    )
-    low, high = (values[ends[between]].astype(np.float64) for ends in (before, after))
-    labels[between] = low + np.clip(share[between, None], 0, 1) * (high - low)
-    if sampled.any():
-        bounds = np.column_stack([first[sampled], stop[sampled]]).ravel()
-        sums = np.add.reduceat(values[: bounds[-1]], bounds[:-1], axis=0, dtype=np.float64)[::2]
-        labels[sampled] = sums / (stop - first)[sampled, None]
-    return labels
+    is_fast = step < bin_s or same_bin_width(step, bin_s)
+
+    def block(starts: np.ndarray) -> np.ndarray:
+        first, stop = (np.searchsorted(middles, starts + shift) for shift in (0, bin_s))
+        sampled = (stop > first) & is_fast
+        before, after, share = _neighbours(times, step, starts, bin_s)
+        if classes:
+            held = values[np.where(sampled, stop - 1, before)]
+            missing = np.nan if held.dtype.kind in "biuf" else ""
+            return np.where((sampled | ~np.isnan(share))[:, None], held, missing)
+        labels = values[before] * (1 - share[:, None]) + values[after] * share[:, None]
+        if sampled.any():
+            bounds = np.column_stack([first[sampled], stop[sampled]]).ravel()
+            sums = np.add.reduceat(values[: bounds[-1]], bounds[:-1], axis=0, dtype=np.float64)
+            labels[sampled] = sums[::2] / (stop - first)[sampled, None]
+        return labels.astype(np.float32)
+
+    return np.concatenate([block(bin_starts[rows]) for rows in row_blocks(len(bin_starts), 32)])
+
+
+def _neighbours(
+    times: np.ndarray, step: float, starts: np.ndarray, bin_s: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the samples around each bin's start, and how far along it lies: 0 to 1, or NaN.
+
+    The last sample before a gap or the end holds for one step.
+    """
+    before = np.maximum(np.searchsorted(times, starts + 1e-6 * bin_s) - 1, 0)
+    following = np.minimum(before + 1, len(times) - 1)
+    elapsed, spacing = starts - times[before], times[following] - times[before]
+    bridged = (spacing > 0) & (spacing < 1.5 * step)
+    share = np.clip(elapsed / np.where(bridged, spacing, np.inf), 0, 1)
+    share[(elapsed <= -bin_s / 2) | (~bridged & (elapsed >= step - bin_s / 2))] = np.nan
+    return before, np.where(bridged, following, before), share

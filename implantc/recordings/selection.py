@@ -57,8 +57,9 @@ def _near_events(
     def whole_bins(milliseconds: float) -> int:
         return min(math.floor(milliseconds / recording.bin_ms + 1e-9), bins)
 
-    starts = [] if recording.trial_starts is None else recording.trial_starts
-    edges = np.unique(np.r_[0, starts, recording.resets, bins]).astype(np.int64)
+    edges = np.r_[0, recording.resets, bins]
+    if recording.trial_starts is not None:
+        edges = np.union1d(edges, recording.trial_starts)
     trial = np.searchsorted(edges, events, side="right")
     after = bins if after_ms is None else whole_bins(after_ms)
     first = np.maximum(events - whole_bins(before_ms), edges[trial - 1])

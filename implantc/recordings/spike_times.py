@@ -1,7 +1,6 @@
 """Find spike times among a file's variables, check them, and count them in bins."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,9 +9,9 @@ import numpy as np
 from implantc import limits
 from implantc.errors import InputError
 from implantc.recordings import choice, timing
-from implantc.recordings.arrays import changes, check_size, spelled
+from implantc.recordings.arrays import changes, check_size, compact, spelled
 from implantc.recordings.reading import MS_PER_UNIT, AmbiguityError, Reading, parsing
-from implantc.recordings.recording import listed
+from implantc.recordings.recording import listed, natural
 from implantc.recordings.variables import VECTORS, Pick, Variable, find, named
 
 MAX_SPIKES = 1_000_000_000
@@ -20,6 +19,7 @@ MAX_SPIKES = 1_000_000_000
 SPIKE_TIME = rf"(spike|spk)?{timing.TIME}"
 ELECTRODE = r"(spike)?(ch|chan|channel|electrode)s?(id|ids|idx|index|name|number|no)?"
 UNIT = r"(spike)?(unit|neuron|cluster|cell)s?(id|ids|idx|index|name|number|no)?"
+COUNT = r"(n|num)?(spike)?(counts?|spikes)"
 # A silence at either end, in which this many spikes were due, means that nothing was recorded.
 SPIKES_DUE_IN_A_SILENCE = 50
 
@@ -73,6 +73,22 @@ def find_trains(reading: Reading, variables: Sequence[Variable]) -> SpikeTrains 
         for times in named(vectors, SPIKE_TIME):
             if times.length == owner.length and not binned:
                 return _from_list(reading, variables, times, owner)
+    for pick in asked[:1] or map(Pick, binned + named(variables, "spiketimes?" + timing.UNIT)):
+        if ragged := _padded_columns(pick.variable):
+            return _by_channel(reading, variables, Pick(ragged, pick.index))
+    return None
+
+
+def _padded_columns(variable: Variable) -> Variable | None:
+    """Recognise a column of rising times for each unit, with the shorter ones left empty."""
+    if not variable.is_numeric or variable.times or variable.width < 2:
+        return None
+    matrix = variable.along(variable.length)
+    if matrix.dtype.kind != "f" or not np.isnan(matrix[-1]).any():
+        return None
+    trains = [column[~np.isnan(column)] for column in matrix.T]
+    if all((np.diff(train) > 0).all() for train in trains):
+        return Variable(variable.name, (len(trains),), VECTORS, lambda: trains, variable.columns)
     return None
 
 
@@ -115,23 +131,30 @@ def _from_list(
     rows = dict(zip(map(spelled, owners[order[starts]]), np.split(order, starts[1:]), strict=True))
     if "" in rows:
         raise InputError(f"Spike {rows[''][0]} has no {owner.name}. Give it one or remove it.")
-    for counts in named(variables, r"(n|num)?(spike)?(counts?|spikes)"):
-        if counts.sides == times.sides:
-            repeats = counts.matrix.ravel()
-            if repeats.dtype.kind != "u":
-                raise InputError(f"{counts.name} must hold whole counts that are not negative.")
-            check_spike_count(int(repeats.sum()))
-            rows = {name: np.repeat(found, repeats[found]) for name, found in rows.items()}
-    names = _with_silent(sorted(rows, key=_natural), reading.options.default_channels)
+    tallies = [v for v in named(variables, COUNT) if v.sides == times.sides]
+    if tallies:
+        repeats = _repeats(reading, tallies[0])
+        rows = {name: np.repeat(found, repeats[found]) for name, found in rows.items()}
+    elif len(rows) > 1 and len(np.unique(moments)) * len(rows) == len(moments):
+        raise InputError(
+            f"Every {owner.name} has a row at every {times.name}, so these rows are samples and "
+            "not spikes. Name their values count, or give each channel a column of its own."
+        )
+    names = _with_silent(sorted(rows, key=natural), reading.options.default_channels)
     trains = [checked_train(moments[rows.get(name, [])], f"{owner.name} {name}") for name in names]
     return SpikeTrains(
         _in_seconds(reading, times.name, trains), _unless_positions(names), Pick(times)
     )
 
 
-def _natural(name: str) -> list[str]:
-    """A key that sorts ch2 before ch10."""
-    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+def _repeats(reading: Reading, tally: Variable) -> np.ndarray:
+    repeats = compact(tally.matrix.ravel())
+    if repeats.dtype.kind != "u":
+        raise InputError(f"{tally.name} must hold whole counts, with none negative or missing.")
+    if not (reading.options.bin_ms or reading.options.default_bin_ms):
+        raise AmbiguityError(f"Pass the width of the bins that {tally.name} counts with --bin-ms.")
+    check_spike_count(int(repeats.sum()))
+    return repeats
 
 
 def _with_silent(names: list[str], channels: int | None) -> list[str]:
@@ -179,9 +202,7 @@ def bin_grid(
         raise InputError(f"The recording is shorter than one bin of {bin_s * 1000:g} ms.")
     check_size(stop - start, len(sizes))
     span = f"{origin + start * bin_s:.7g} to {origin + stop * bin_s:.7g} s"
-    reading.note(
-        f"Bins cover {span}" + ", where there are both spikes and behaviour." * bool(behavior)
-    )
+    reading.note(f"Bins cover {span}{', where there is behaviour' * bool(behavior)}.")
     return origin + np.arange(start, stop) * bin_s
 
 

@@ -16,11 +16,10 @@ from implantc.recordings.recording import Recording
 from implantc.recordings.resampling import labels_in_bins, sample_step
 from implantc.recordings.selection import covered, select_trials
 from implantc.recordings.spike_times import SpikeTrains
-from implantc.recordings.variables import TEXT, Pick, Variable, find, gather, named, plain
+from implantc.recordings.variables import TEXT, Pick, Variable, find, gather, lookup, named, plain
 
 # Spike times are binned at the behaviour's own step, unless that is finer than decoders run.
 FINEST_DEFAULT_MS, DEFAULT_MS = 4.0, 20.0
-RAW_SIGNAL_MS = 0.5  # a series sampled faster than this is voltage, not features
 
 
 class Series(NamedTuple):
@@ -36,8 +35,10 @@ def read_timed(
     spikes: SpikeTrains | None,
 ) -> Recording:
     """`behaviors` are the variables among which the behaviour is sought."""
-    source = [spikes.source] if spikes else _binned_series(reading, variables, behaviors)
-    series = _behavior(reading, behaviors, source[0].variable)
+    source = [spikes.source] if spikes else _binned_series(reading, variables)
+    asked = reading.options.behavior or "".join(reading.options.default_outputs or ())
+    by_trial = asked.startswith("trials/")  # a column of the trials table, as classes
+    series = [] if by_trial else _behavior(reading, behaviors, source[0].variable)
     span = None
     if series:
         span = (
@@ -53,36 +54,42 @@ def read_timed(
         inputs, names = gather(source, len(bin_starts))[0], None
         covering = (bin_starts[0], bin_starts[-1])
         spike_times.check_overlap(covering, span or covering)
-    labels = [
-        labels_in_bins(one.times, one.values, bin_starts, bin_ms / 1000, classes)
-        for one in series
-        for classes in [reading.options.classes or one.values.dtype.kind not in "biuf"]
-    ]
     middles, held = bin_starts + bin_ms / 2000, {v.name: v for v in variables}
+    per_bin = list(_trial_columns(held, bin_starts, bin_ms / 1000))
+    if by_trial:
+        labels, output_names = gather(find(asked, per_bin, "--behavior"), len(bin_starts))
+    else:
+        labels, output_names = _resampled(reading, series, bin_starts, bin_ms / 1000)
     recording = assemble(
         reading,
         inputs,
-        np.hstack(labels) if labels else None,
+        labels if output_names else None,
         bin_ms,
         channel_names=names,
-        output_names=[name for one in series for name in one.names],
+        output_names=output_names,
         trial_starts=_trial_starts(reading, held, middles),
         resets=gaps,
     )
-    per_bin = list(_trial_columns(held, bin_starts, bin_ms / 1000))
     return select_trials(reading, recording, per_bin, _observed(reading, held, source[0], middles))
 
 
-def _binned_series(
-    reading: Reading, variables: Sequence[Variable], behaviors: Sequence[Variable]
-) -> list[Pick]:
+def _resampled(
+    reading: Reading, series: list[Series], bin_starts: np.ndarray, bin_s: float
+) -> tuple[np.ndarray, list[str]]:
+    columns = [np.zeros((len(bin_starts), 0), np.float32)]
+    for times, values, _ in series:
+        classes = reading.options.classes or values.dtype.kind not in "biuf"
+        columns.append(labels_in_bins(times, values, bin_starts, bin_s, classes))
+    return np.hstack(columns), [name for one in series for name in one.names]
+
+
+def _binned_series(reading: Reading, variables: Sequence[Variable]) -> list[Pick]:
     series = [variable for variable in variables if variable.times]
     if reading.options.spikes:
         return find(reading.options.spikes, series, "--spikes")
-    asked = reading.options.behavior and not reading.options.unlabelled
-    taken = find(reading.options.behavior or "", behaviors, "--behavior") if asked else []
-    candidates = [v for v in series if v not in named(series, choice.BEHAVIOR)]
-    return [Pick(choice.guess_spikes(reading, candidates, taken))]
+    return [
+        Pick(choice.guess_spikes(reading, series, lookup(reading.options.behavior or "", series)))
+    ]
 
 
 def _times(variable: Variable) -> np.ndarray:
@@ -101,7 +108,7 @@ def _own_bins(reading: Reading, spikes: Variable) -> tuple[np.ndarray, float, np
     check_size(spikes.length, spikes.width)
     times, source = _times(spikes), f"the clock of {spikes.name}"
     step, gaps = timing.step_and_gaps(times, source)
-    if step * 1000 < RAW_SIGNAL_MS:
+    if step * 1000 < timing.RAW_SIGNAL_MS:
         raise InputError(
             f"{spikes.name} is sampled at {1 / step:,.0f} Hz: a raw signal. Extract spikes "
             "or binned features from it first, or choose another series with --spikes."
@@ -115,11 +122,12 @@ def _with_clocks(
     """Return the variables with sample times: their own, or a time vector of their length."""
     if any(variable.times for variable in variables):
         return [variable for variable in variables if variable.times and variable is not spikes]
+    variables = [v for v in variables if not v.name.startswith(("trials/", "invalid_times/"))]
     vectors = [v for v in variables if v.width == 1 < v.length and v.kind != TEXT]
     clocks = named(vectors, rf"{timing.TIME}|.*time(s|stamps)?{timing.UNIT}")
     # What has a value for each spike, such as its amplitude, is not behaviour.
     clocks = [c for c in clocks if spikes not in variables or c.length != spikes.length]
-    skipped = {spikes, *clocks, *named(variables, choice.BOOKKEEPING)}
+    skipped = {spikes, *clocks, *choice.bookkeeping(variables)}
 
     found = []
     for variable in variables:

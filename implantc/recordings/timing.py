@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +11,9 @@ from implantc.errors import InputError
 from implantc.recordings.arrays import changes, check_equal_lengths
 from implantc.recordings.reading import MS_PER_UNIT, Reading
 from implantc.recordings.recording import same_bin_width
-from implantc.recordings.variables import Variable, named, plain
+from implantc.recordings.variables import VECTORS, Variable, named, plain
 
+RAW_SIGNAL_MS = 0.5  # samples closer than this are voltage, not bins
 # Patterns for plain names.
 UNIT = r"(in)?(s|secs?|seconds|ms|msec|milliseconds|[uμ]s)?"
 TIME = rf"(t|(bin)?times?|timestamps?){UNIT}"
@@ -50,7 +51,8 @@ def in_seconds(clock: Variable, time_unit: str | None) -> np.ndarray:
 def check_sorted(times: np.ndarray, name: str, exempt: np.ndarray | None = None) -> None:
     """Refuse sample times that are missing or do not rise, except at the `exempt` samples."""
     if times.dtype.kind not in "iuf" or not np.isfinite(times).all():
-        raise InputError(f"{name} holds a missing time, or one that is no number. Correct it.")
+        at = np.isfinite(times).argmin() if times.dtype.kind == "f" else 0
+        raise InputError(f"{name} holds no number at sample {at}. Give every sample its time.")
     falls = np.flatnonzero(times[1:] <= times[:-1]) + 1
     falls = falls if exempt is None else np.setdiff1d(falls, exempt)
     if falls.size:
@@ -68,17 +70,17 @@ def step_and_gaps(
     The clock may start again at a trial, which is a gap too.
     """
     check_sorted(times, name, trial_starts)
-    steps = np.diff(times.astype(np.float64))
+    steps = np.diff(times.astype(np.float64, copy=False))
     if not (steps > 0).any():
         return math.nan, np.zeros(0, np.int64)
-    usual = np.quantile(steps[steps > 0], 0.5, method="lower")
+    usual = np.quantile(steps[steps > 0], 0.5, method="lower", overwrite_input=True)
     if (short := np.flatnonzero((steps > 0) & (steps < usual / 2))).size:
         raise InputError(
             f"{name} is uneven: it mostly steps by {usual:.6g}, but by {steps[short[0]]:.6g} at "
             f"sample {short[0] + 1}. Bin the recording at one width."
         )
     adjacent = (steps > 0) & (steps < 1.5 * usual)
-    return float(f"{steps[adjacent].mean():.4g}"), np.flatnonzero(~adjacent) + 1
+    return float(f"{steps.mean(where=adjacent):.4g}"), np.flatnonzero(~adjacent) + 1
 
 
 def settle_bin_width(reading: Reading, stated_ms: float | None, source: str = "") -> float:
@@ -121,7 +123,7 @@ def _width_from(reading: Reading, name: str, step: float) -> float:
 
 
 def read_clock(
-    reading: Reading, variables: Sequence[Variable], bins: int, movement: np.ndarray | None
+    reading: Reading, variables: Sequence[Variable], bins: int, movement: Variable | None
 ) -> Clock:
     """Read the time base of binned arrays. `movement` is any behaviour that varies smoothly."""
     trial_starts, trial_numbers = _read_trials(reading, variables, bins)
@@ -133,7 +135,7 @@ def read_clock(
         check_equal_lengths(clock.name, len(times), bins)
         (step, gaps), source = step_and_gaps(times, clock.name, trial_starts), clock.name
     elif trial_starts is not None and trial_numbers is not None:
-        gaps = _gaps_between_trials(reading, trial_starts, trial_numbers, movement)
+        gaps = _gaps_between_trials(reading, bins, trial_starts, trial_numbers, movement)
     for counter in named(variables, ROW):
         if counter.is_numeric and (counter.length, counter.width) == (bins, 1):
             skips = np.flatnonzero(np.diff(counter.matrix.ravel().astype(np.float64)) != 1) + 1
@@ -144,18 +146,27 @@ def read_clock(
 
 
 def _read_width(reading: Reading, variables: Sequence[Variable], step: float, source: str) -> float:
-    """Take the clock's step if its unit is clear, else a stated rate or width."""
-    if math.isnan(step) or not (step < 1 or reading.options.time_unit or named_unit(source)):
-        for variable in named(variables, f"{RATE}|{WIDTH}"):
-            values = np.unique(variable.matrix) if variable.width == 1 else np.zeros(0)
-            if values.size == 1 and values.dtype.kind in "iuf" and values[0] > 0:
-                if re.fullmatch(RATE, plain(variable.name)):
-                    width = float(f"{1000 / float(values[0]):.6g}")
-                    return settle_bin_width(reading, width, variable.name)
-                step, source = float(f"{values[0]:.6g}"), variable.name
-    return (
-        settle_bin_width(reading, None) if math.isnan(step) else _width_from(reading, source, step)
-    )
+    """Take the clock's step if its unit is clear, else a stated width, else a sampling rate."""
+    options = reading.options
+    if math.isnan(step) or not (step < 1 or options.time_unit or named_unit(source)):
+        for name, width in _constants(variables, WIDTH):
+            return _width_from(reading, name, float(f"{width:.6g}"))
+        # A rate may be the amplifier's rather than the bins', so the user's word goes before it.
+        for name, hertz in _constants(variables, RATE):
+            if options.bin_ms is None and 1000 / hertz >= RAW_SIGNAL_MS:
+                return settle_bin_width(reading, float(f"{1000 / hertz:.6g}"), name)
+    if math.isnan(step):
+        return settle_bin_width(reading, None)
+    return _width_from(reading, source, step)
+
+
+def _constants(variables: Sequence[Variable], pattern: str) -> Iterator[tuple[str, float]]:
+    """Yield the positive scalars, and the columns that repeat one, whose names match."""
+    for variable in named(variables, pattern):
+        if variable.is_numeric and variable.width == 1:
+            values = np.unique(variable.matrix)
+            if values.size == 1 and values.dtype.kind in "iuf" and 0 < values[0] < math.inf:
+                yield variable.name, float(values[0])
 
 
 def _read_trials(
@@ -163,7 +174,9 @@ def _read_trials(
 ) -> tuple[np.ndarray | None, np.ndarray | None]:
     """Return the bins where trials start, and the trials' numbers if the file numbers them."""
     for variable in named(variables, TRIAL):
-        values = variable.matrix.ravel() if variable.width == 1 else np.zeros(0)
+        if variable.width != 1 or variable.kind == VECTORS:
+            continue
+        values = variable.matrix.ravel()
         marks_starts = re.search("onset|start", plain(variable.name))
         is_index = values.dtype.kind in "iu" and ((values >= 0) & (values < bins)).all()
         if len(values) == bins and marks_starts and values.dtype.kind in "biuf":
@@ -181,17 +194,17 @@ def _read_trials(
 
 
 def _gaps_between_trials(
-    reading: Reading, starts: np.ndarray, numbers: np.ndarray, movement: np.ndarray | None
+    reading: Reading, bins: int, starts: np.ndarray, numbers: np.ndarray, movement: Variable | None
 ) -> np.ndarray:
     """With no clock, join two trials only if their numbers follow and the movement runs on.
 
     Trials that were cut from a longer recording show a jump in behaviour at most of their joins.
     """
     joins = starts[1:]
-    if numbers.dtype.kind in "iuf" and movement is not None and movement.dtype.kind == "f":
+    if numbers.dtype.kind in "iuf" and movement and movement.matrix.dtype.kind == "f":
         follows = np.diff(numbers.astype(np.float64)) == 1
-        around = np.clip(joins[follows, None] + np.arange(-2, 2), 0, len(movement) - 1)
-        steps = np.abs(np.diff(movement[around], axis=1)).sum(axis=2)  # before, across, after
+        around = movement.along(bins).take(joins[follows, None] + np.arange(-2, 2), 0, mode="clip")
+        steps = np.abs(np.diff(around, axis=1)).sum(axis=2)  # before, across and after each join
         steps = steps[np.isfinite(steps).all(axis=1)]
         if steps.size and np.median(steps[:, 1]) <= 2 * np.median(steps[:, ::2].max(axis=1)):
             reading.note("Trials with consecutive numbers are adjacent: the behaviour runs on.")

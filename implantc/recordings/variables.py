@@ -1,8 +1,10 @@
 """A file's named arrays, and the syntax that picks columns from them."""
 
 import fnmatch
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,6 +16,7 @@ from implantc.recordings.arrays import check_size
 from implantc.recordings.reading import parsing
 from implantc.recordings.recording import listed
 
+QUICK_VALUES = 5_000_000
 # Kinds of variable that are not arrays of numbers.
 TEXT = "text"
 VECTORS = "vectors"  # a list of vectors of any lengths, such as each unit's spike times
@@ -44,7 +47,7 @@ class Variable:
     @property
     def sides(self) -> tuple[int, int] | None:
         """The shape as a matrix, with a vector as one column. None if it has more axes."""
-        shape = self.shape if len(self.shape) <= 2 else [side for side in self.shape if side != 1]
+        shape = [side for side in self.shape if side != 1 or len(self.shape) <= 2]
         rows, columns, *_ = (*shape, 1, 1)
         is_matrix = len(shape) <= 2 and rows * columns > 0 and self.kind != CELLS
         return (rows, columns) if is_matrix else None
@@ -67,6 +70,16 @@ class Variable:
     def description(self) -> str:
         names = f": {listed(self.columns, 3)}" if self.columns and self.width > 1 else ""
         return f"{' x '.join(map(str, self.shape)) or 'one'} {self.kind}{names}"
+
+    def extent(self) -> str:
+        """Describe the range of values, which tells a user what is what, if it is quick to read."""
+        with suppress(InputError):  # a fault matters only if the variable is chosen
+            if self.is_numeric and math.prod(self.shape) <= QUICK_VALUES:
+                values = self.matrix.ravel()
+                if values.dtype.kind in "biuf":
+                    low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+                    return f", {low:.6g}" + f" to {high:.6g}" * (low < high)
+        return ""
 
     @cached_property
     def matrix(self) -> np.ndarray:

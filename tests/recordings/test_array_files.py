@@ -113,6 +113,18 @@ def test_the_model_fills_in_only_what_the_file_leaves_open(npz):
     assert load_recording(npz(spikes=COUNTS, fs=100), **model).bin_ms == 10
 
 
+def test_an_amplifier_s_rate_is_not_taken_for_the_bin_width(npz):
+    assert "--bin-ms" in refusal(npz(spikes=COUNTS, fs=30_000))
+    assert load_recording(npz(spikes=COUNTS, fs=1000, bin_ms=20)).bin_ms == 20
+    assert load_recording(npz(spikes=COUNTS, fs=1000), bin_ms=20).bin_ms == 20
+
+
+@pytest.mark.parametrize("name", ["session", "events", "time", "hand"])
+def test_a_lone_array_is_the_inputs_whatever_its_file_is_called(tmp_path, name):
+    np.save(tmp_path / f"{name}.npy", COUNTS)
+    assert load_recording(tmp_path / f"{name}.npy", bin_ms=4).channels == 8
+
+
 def test_a_gap_in_time_is_a_reset(npz):
     times = TIMES + np.random.default_rng(0).uniform(-5e-4, 5e-4, 400) + 2 * (np.arange(400) >= 250)
     recording = load_recording(npz(spikes=COUNTS, time=times))

@@ -48,7 +48,12 @@ def test_inspect_tells_all_it_can_and_asks_every_question_at_once(ambiguous):
     found = json.loads(run(inspect, ambiguous, "--json"))
     assert [found[key] for key in ("channels", "bins", "bin_ms", "outputs")] == [8, 400, None, 0]
     text = run(inspect, ambiguous)
-    for expected in ("spikes  8 x 400 uint8", "along the columns", "could be vel, pos", "--bin-ms"):
+    for expected in (
+        f"spikes  8 x 400 uint8, 0 to {COUNTS.max()}",
+        "along the columns",
+        "could be vel, pos",
+        "--bin-ms",
+    ):
         assert expected in text
 
 

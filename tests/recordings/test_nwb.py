@@ -84,6 +84,9 @@ def test_trials_give_the_split_results_and_events(path):
     nwb(path, TRAINS, AT_50_HZ, trials=trials)
     assert load_recording(path).trial_starts.tolist() == list(range(0, 400, 50))
     assert load_recording(path, keep_results="r").segments() == [(0, 100), (100, 250), (250, 300)]
+    by_result = load_recording(path, behavior="trials/result", bin_ms=20)
+    assert by_result.classes == ("A", "F", "R")
+    assert by_result.labels[25::50, 0].tolist() == [2, 2, 1, 2, 2, 2, 0, 2]
     aligned = load_recording(path, align_event="go_cue_time", before_ms=20, after_ms=40)
     np.testing.assert_array_equal(aligned.inputs, COUNTS.reshape(8, 50, 8)[:, 24:28].reshape(-1, 8))
 

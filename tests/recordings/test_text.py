@@ -70,6 +70,10 @@ def test_a_table_as_people_save_it_gives_the_clean_result(saved, monkeypatch, va
 REFUSED = {
     "a word": (lines(HEADER, *ROWS[:250], "x" + ROWS[250][1:]), "Line 252 has 'x' in the column"),
     "a word in row one": (lines(HEADER, "x" + ROWS[0][1:], *ROWS[1:]), "Line 2 has 'x'"),
+    "an error cell": (lines(HEADER, *ROWS[:5], "#REF!" + ROWS[5][1:]), "Line 7 has '#REF!'"),
+    "units in cells": (lines("time,ch1,ch2", *[f"{t} ms,1,0" for t in range(9)]), "has '0 ms'"),
+    "grouped digits": (lines("ch1;ch2;vel", *["0;1;1 204,5"] * 9), "has '1 204,5'"),
+    "no first time": (lines("time,unit", ",a", *[f"0.{t},a" for t in range(9)]), "is missing"),
     "a total": (CLEAN + "Total" + ",1" * 10 + "\n", "Line 302 has 'Total'"),
     "a second header": (CLEAN + CLEAN, "Line 302 has 'Neuron1'"),
     "an empty count": (
@@ -125,8 +129,8 @@ def test_missing_labels_and_text_classes(saved):
     path = saved(frame.to_csv(index=False))
     assert np.isnan(load_recording(path, behavior="hand_vel").labels).sum() == 251
     cued = load_recording(path, behavior="cue")
-    assert cued.classes == ("Stop", "go")
-    np.testing.assert_array_equal(cued.labels[:3, 0], [1, 0, np.nan])
+    assert cued.classes == ("go", "Stop")
+    np.testing.assert_array_equal(cued.labels[:3, 0], [0, 1, np.nan])
 
 
 def spike_list(names=range(8), scale=1):
@@ -155,6 +159,18 @@ def test_a_list_of_spikes_may_carry_counts_and_lack_a_silent_channel(saved):
     path = saved(counted.sort_values("time").to_csv(index=False))
     recording = load_recording(path, bin_ms=20, default_channels=8)
     np.testing.assert_array_equal(recording.inputs, COUNTS * (np.arange(8) != 3))
+
+
+def test_spike_times_may_have_a_column_for_each_unit(saved):
+    trains = spike_trains(COUNTS > 0, 0, 0.02)
+    frame = pd.DataFrame({f"unit{i}": pd.Series(train) for i, train in enumerate(trains)})
+    recording = load_recording(saved(frame.to_csv(index=False)), bin_ms=20)
+    np.testing.assert_array_equal(recording.inputs, COUNTS > 0)
+
+
+def test_a_long_table_of_samples_is_not_taken_for_spikes(saved):
+    samples = FRAME.filter(regex="time|Neuron").melt("time", var_name="channel")
+    assert "samples and not spikes" in refusal(saved(samples.to_csv(index=False)))
 
 
 def test_faulty_spike_times_are_refused(saved):

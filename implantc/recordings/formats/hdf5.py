@@ -12,10 +12,12 @@ from implantc.recordings.reading import Reading, parsing
 from implantc.recordings.recording import Recording
 from implantc.recordings.variables import CELLS, TEXT, VECTORS, Variable, kind_of
 
+NARROW = 8  # a matrix no wider than this is small enough to read whole
+
 
 def read(path: Path, reading: Reading) -> list[Variable] | Recording:
     with parsing():
-        file = reading.open_files.enter_context(h5py.File(path, "r"))
+        file = reading.open_files.enter_context(h5py.File(path, "r", rdcc_nbytes=1 << 20))
         variables = _variables(file, ancestors=())
     return sabes.read(reading, variables) if sabes.has_layout(variables) else variables
 
@@ -95,7 +97,7 @@ def read_dataset(dataset: h5py.Dataset, rows: slice = slice(None)) -> np.ndarray
     """Read in blocks, so that counts stored as doubles never take eight bytes each in memory."""
     if dataset.dtype.kind in "OS":
         return np.vectorize(spelled, [object])(dataset[rows if dataset.ndim else ()])
-    if dataset.ndim != 2:
+    if dataset.ndim != 2 or min(dataset.shape) <= NARROW:
         return dataset[rows if dataset.ndim else ()]
     start, stop, _ = rows.indices(len(dataset))
     height, width = stop - start, dataset.shape[1]

@@ -1,6 +1,6 @@
 """NumPy's .npy and .npz files. Nothing in them is ever unpickled."""
 
-from collections.abc import Callable
+import zipfile
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -17,22 +17,28 @@ def read(path: Path, reading: Reading) -> list[Variable]:
     with parsing():
         stream = reading.open_files.enter_context(path.open("rb"))
         if path.suffix.lower() == ".npy":
-            return [_variable(path.stem, stream, partial(np.load, path, allow_pickle=False))]
-        archive = np.lib.npyio.NpzFile(stream, allow_pickle=False)
+            return [_variable(path.stem, stream)]
+        archive = zipfile.ZipFile(stream)
         return [
-            _variable(name, archive.zip.open(f"{name}.npy"), partial(archive.__getitem__, name))
-            for name in archive.files
+            _variable(member.removesuffix(".npy"), archive.open(member))
+            for member in archive.namelist()
+            if member.endswith(".npy")
         ]
 
 
-def _variable(name: str, stream: IO[bytes], load: Callable[[], np.ndarray]) -> Variable:
+def _variable(name: str, stream: IO[bytes]) -> Variable:
     """Describe an array from its header alone."""
     major, _ = npy.read_magic(stream)
     read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
     shape, _, dtype = read_header(stream)
     if dtype.hasobject:
         return Variable(name, shape, "pickled objects", partial(_refuse_objects, name))
-    return Variable(name, shape, kind_of(dtype), load)
+    return Variable(name, shape, kind_of(dtype), partial(_load, stream))
+
+
+def _load(stream: IO[bytes]) -> np.ndarray:
+    stream.seek(0)
+    return npy.read_array(stream, allow_pickle=False)
 
 
 def _refuse_objects(name: str) -> None:

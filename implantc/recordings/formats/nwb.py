@@ -124,5 +124,6 @@ def _neurotask(reading: Reading, counts: Any, series: list[Any]) -> list[Variabl
         replace(variable, columns=None) if variable.name == counts.name else variable
         for variable in tables.variables(reading, columns, rows)
     ]
-    rate = [] if counts.rate is None else [Variable.of("sampling rate", np.array(counts.rate))]
-    return variables + rate
+    if counts.rate:
+        variables.append(Variable.of(f"{counts.name}/bin_ms", np.array(1000 / counts.rate)))
+    return variables

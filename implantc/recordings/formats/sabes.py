@@ -17,7 +17,7 @@ from implantc.recordings.recording import Recording, same_bin_width
 from implantc.recordings.resampling import rebin
 from implantc.recordings.selection import select_trials
 from implantc.recordings.sessions import choose_session
-from implantc.recordings.spike_times import add_counts, check_overlap, checked_train
+from implantc.recordings.spike_times import Span, add_counts, check_overlap, checked_train
 from implantc.recordings.variables import CELLS, Pick, Variable, find, gather
 
 STEP_S = 0.004
@@ -29,49 +29,65 @@ def has_layout(variables: Sequence[Variable]) -> bool:
 
 
 def read(reading: Reading, variables: Sequence[Variable]) -> Recording:
-    options, held = reading.options, {variable.name: variable for variable in variables}
+    options = reading.options
     reading.list_contents(variables)
     choose_session(reading, {})
     protocol = options.protocol or "neurobench"
     reading.note(f"Protocol {protocol}: {PROTOCOLS[protocol]}.")
-    times = held["t"].matrix.ravel()
+    held = {variable.name: variable for variable in variables}
+    spikes = find(options.spikes or "spikes", [held["spikes"]], "--spikes")[0]
+    bins, channels = held["t"].length, spikes.variable.shape[0]
+    check_size(bins, channels)
+    for name in ("cursor_pos", "target_pos"):
+        check_equal_lengths(name, held[name].length, bins)
+    span, starts = _read_clock(held["t"]), _reach_starts(held["target_pos"])
+    reading.note(f"Trials: {len(starts):,}, from changes of target_pos.")
+    labels, output_names = _labels(reading, held, bins)
+    inputs = _bin_spikes(reading, spikes.variable, bins, span, binary=protocol == "neurobench")
+    recording = assemble(
+        reading,
+        inputs if spikes.index is None else inputs.take(spikes.positions(channels), axis=1),
+        labels,
+        STEP_S * 1000,
+        channel_names=choice.channel_names(variables, spikes, channels),
+        output_names=output_names,
+    )
+    recording = replace(recording, trial_starts=starts, protocol=protocol)
+    recording = select_trials(reading, recording, [])
+    return rebin(recording, options.bin_ms or options.default_bin_ms or recording.bin_ms)
+
+
+def _samples(variable: Variable) -> np.ndarray:
+    """Read through a copy, which unlike the variable itself does not keep the doubles in memory."""
+    return replace(variable).along(variable.length)
+
+
+def _read_clock(clock: Variable) -> Span:
+    times = _samples(clock).ravel()
     step, gaps = timing.step_and_gaps(times, "t")
     if gaps.size or not same_bin_width(step, STEP_S):
         raise InputError(
             f"t must step by {STEP_S} s without gaps, as in the published files, but it steps by "
             f"{step:g} and has {gaps.size} gaps. Export the spike times as NWB instead."
         )
-    (spikes,) = find(options.spikes or "spikes", [held["spikes"]], "--spikes")[:1]
-    channels = spikes.positions(held["spikes"].shape[0])
-    inputs = _bin_spikes(reading, held["spikes"], channels, times, binary=protocol == "neurobench")
-    labels, output_names = _labels(reading, held, len(times))
-    recording = assemble(
-        reading,
-        inputs,
-        labels,
-        STEP_S * 1000,
-        channel_names=choice.channel_names(variables, spikes, held["spikes"].shape[0]),
-        output_names=output_names,
-    )
-    # NeuroBench starts a reach one bin before the target moves. If that is bin 0, it counts an
-    # empty first reach towards the split, so a repeated 0 has to stay.
-    targets = held["target_pos"].along(len(times))
-    check_equal_lengths("target_pos", len(targets), len(times))
-    starts = np.r_[0, np.flatnonzero((targets[1:] != targets[:-1]).any(axis=1))]
-    reading.note(f"Trials: {len(starts):,}, from changes of target_pos.")
-    recording = select_trials(
-        reading, replace(recording, trial_starts=starts, protocol=protocol), []
-    )
-    return rebin(recording, options.bin_ms or options.default_bin_ms or recording.bin_ms)
+    return times[0], times[-1]
+
+
+def _reach_starts(target: Variable) -> np.ndarray:
+    """NeuroBench starts a reach one bin before the target moves.
+
+    If that is bin 0, it counts an empty first reach towards the split, so a repeated 0 stays.
+    """
+    positions = _samples(target)
+    return np.r_[0, np.flatnonzero((positions[1:] != positions[:-1]).any(axis=1))]
 
 
 def _bin_spikes(
-    reading: Reading, spikes: Variable, channels: list[int], times: np.ndarray, binary: bool
+    reading: Reading, spikes: Variable, bins: int, span: Span, binary: bool
 ) -> np.ndarray:
     """Row i holds the spikes in [t[i-2], t[i-1]), by NeuroBench's own floating-point edges."""
-    check_size(len(times), spikes.shape[0])
-    edges = np.arange(times[0] - STEP_S, times[-1], STEP_S)
-    inputs = np.zeros((len(times), spikes.shape[0]), np.uint8)
+    edges = np.arange(span[0] - STEP_S, span[1], STEP_S)
+    inputs = np.zeros((bins, spikes.shape[0]), np.uint8)
     scale = MS_PER_UNIT[reading.options.time_unit or "s"] / 1000
     first, last = np.inf, -np.inf
     with parsing():
@@ -80,13 +96,13 @@ def _bin_spikes(
             train *= scale
             first, last = train.min(initial=first), train.max(initial=last)
             rows = _rows(train[(train >= edges[0]) & (train <= edges[-1])], edges)
-            rows = rows[rows < len(times)]
+            rows = rows[rows < bins]
             if binary:
                 inputs[rows, channel] = 1
             else:
                 inputs = add_counts(inputs, channel, np.sort(rows, kind="stable"))
-    check_overlap((first, last), (times[0], times[-1]))
-    return inputs if channels == list(range(inputs.shape[1])) else inputs.take(channels, axis=1)
+    check_overlap((first, last), span)
+    return inputs
 
 
 def _rows(train: np.ndarray, edges: np.ndarray) -> np.ndarray:
@@ -100,17 +116,16 @@ def _labels(
 ) -> tuple[np.ndarray | None, list[str] | None]:
     def velocity(position: Variable) -> Variable:
         def central_difference() -> np.ndarray:
-            return np.gradient(position.along(bins).astype(np.float32), axis=0)
+            return np.gradient(_samples(position).astype(np.float32), axis=0)
 
         name = position.name.replace("_pos", "_vel")
         return Variable(name, (bins, position.width), "float32, derived", central_difference)
 
     positions = [held[name] for name in ("cursor_pos", "finger_pos") if name in held]
-    series = [*map(velocity, positions), *positions, held["target_pos"]]
+    series = [*map(velocity, positions), *positions]
     reading.list_contents(series)
     if reading.options.unlabelled:
         return None, None
-    check_equal_lengths("cursor_pos", held["cursor_pos"].length, bins)
     picks = choice.asked_behavior(reading, series)
     if not picks:
         reading.note("Behaviour: cursor_vel, NeuroBench's label, in mm per 4 ms.")

@@ -18,13 +18,15 @@ from implantc.errors import InputError
 from implantc.recordings import tables, timing
 from implantc.recordings.arrays import compact
 from implantc.recordings.formats.text_layout import MISSING, Layout, cells, find_layout
-from implantc.recordings.reading import Reading, parsing
-from implantc.recordings.variables import TEXT, Variable, kind_of, plain
+from implantc.recordings.reading import MS_PER_UNIT, Reading, parsing
+from implantc.recordings.variables import Variable, kind_of, plain
 
 MAX_TEXT_BYTES = 8_000_000_000
 MAX_ROW_CHARACTERS = 1_000_000
 SAMPLE_ROWS = 200
 BATCH_CHARACTERS = 4_000_000
+# A number with a thousands separator or a unit, which must not pass for the name of a class.
+MISSPELLED_NUMBER = r"[-+]?\d+(?:[^\w:/-]\d+)+\D*"
 
 Row = tuple[int, str]  # line number, text
 
@@ -84,12 +86,12 @@ def _rows(stream: TextIO) -> Iterator[Row]:
 def _checked(rows: Iterable[Row], layout: Layout) -> Iterator[Row]:
     """Refuse a row with too few or too many cells, which pandas would pad or shift unasked."""
     for number, text in rows:
-        if text[0] == "#" and not text.startswith("#N/A"):
-            continue
         if layout.separator == " " or '"' in text:
             width = len(cells(text, layout.separator))
         else:
             width = text.count(layout.separator) + 1
+        if text.startswith("# ") or (text[0] == "#" and width != layout.width):
+            continue  # a comment, as opposed to a spreadsheet's #N/A or #DIV/0!
         if width != layout.width:
             cause = "Correct that row" if text[-1] == "\n" else "The file may be truncated"
             raise InputError(
@@ -163,20 +165,24 @@ def _column(name: str, parts: list[np.ndarray], lines: np.ndarray, decimal: str)
     values = np.concatenate(parts)
     if values.dtype == object:
         texts = pd.Series(values).fillna("").astype(str).str.strip()
-        spelled = texts.str.replace(decimal, ".").str.replace("\N{MINUS SIGN}", "-")
-        values = pd.to_numeric(spelled, errors="coerce").to_numpy(np.float64)
+        is_time = re.fullmatch(timing.TIME, plain(name))
+        if is_time and ":" in texts[0]:
+            values = _clock(texts) * (1000 / MS_PER_UNIT[timing.named_unit(name) or "s"])
+        else:
+            spelled = texts.str.replace(decimal, ".").str.replace("\N{MINUS SIGN}", "-")
+            values = pd.to_numeric(spelled, errors="coerce").to_numpy(np.float64)
         words = np.isnan(values) & ~texts.isin(MISSING).to_numpy()
-        if words.sum() > np.isfinite(values).sum():
-            values = _clock(texts) if re.fullmatch(timing.TIME, plain(name)) else texts.to_numpy()
+        misspelled = texts[words][:100].str.fullmatch(MISSPELLED_NUMBER).any()
+        if words.sum() > np.isfinite(values).sum() and not (is_time or misspelled):
+            values = texts.to_numpy()
         elif words.any():
             row = words.argmax()
             return tables.Column(name, "float64", partial(_refuse, name, lines[row], texts[row]))
-    kind = TEXT if values.dtype == object else kind_of(values.dtype)
-    return tables.Column(name, kind, lambda start, stop: values[start:stop])
+    return tables.Column(name, kind_of(values.dtype), lambda start, stop: values[start:stop])
 
 
 def _clock(texts: pd.Series) -> np.ndarray:
-    """Read times such as 2024-05-01T10:00:00.050 or 00:01:02.050. Any others become NaN."""
+    """Read 2024-05-01T10:00:00.050 or 00:01:02.050 as seconds. Anything else becomes NaN."""
     if re.match(r"\d{4}-", texts[0]):
         moments = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
         return tables.seconds(moments.dt.tz_localize(None).to_numpy())
@@ -186,5 +192,5 @@ def _clock(texts: pd.Series) -> np.ndarray:
 def _refuse(name: str, line: int, text: str, start: int, stop: int) -> np.ndarray:
     raise InputError(
         f"Line {line} has {text[:40]!r} in the column {name}, which is not a number. "
-        "Correct the cell or remove the row."
+        "Write numbers bare, with no unit or thousands separator, or remove the row."
     )

@@ -43,14 +43,12 @@ def _filled(row: Sequence[str]) -> int:
 
 def find_layout(lines: Sequence[str]) -> Layout:
     """The lower half of the lines shows what a row of data looks like."""
-    lower = lines[len(lines) // 2 :]
-    separator = max(SEPARATORS, key=lambda mark: sum(_numbers(cells(x, mark)) for x in lower[-20:]))
+    half = len(lines) // 2
+    last = lines[half:][-20:]
+    separator = max(SEPARATORS, key=lambda mark: sum(_numbers(cells(x, mark)) for x in last))
     # numpy.savetxt writes its header as a comment.
-    rows = [
-        cells(line.lstrip("# "), separator) if line[0] == "#" else cells(line, separator)
-        for line in lines
-    ]
-    body = [row for row in rows[len(lines) // 2 :] if _numbers(row)]
+    rows = [cells(line.removeprefix("# "), separator) for line in lines]
+    body = [row for row in rows[half:] if _numbers(row)]
     if not body:
         raise InputError(
             "No rows of numbers were found. Save one row for each bin or spike, with commas, "
@@ -59,23 +57,18 @@ def find_layout(lines: Sequence[str]) -> Layout:
     width = Counter(map(len, body)).most_common(1)[0][0]
     body = [row for row in body if len(row) == width]
     numeric = [i for i in range(width) if 2 * _numbers([row[i] for row in body]) > len(body)]
+    filled = min(map(_filled, body))
 
     def is_data(row: list[str]) -> bool:
         values = [row[i] for i in numeric if i < len(row) and row[i] not in MISSING]
-        return _numbers(values) == len(values) > 0 and 2 * _filled(row) >= min(map(_filled, body))
+        return _numbers(values) == len(values) > 0 and 2 * _filled(row) >= filled
 
     first = next((i for i, row in enumerate(rows) if is_data(row) and lines[i][0] != "#"), 0)
-    above = [
-        i for i in range(first) if 2 * _filled(rows[i]) > max(1, _filled(body[0])) - (width == 1)
-    ]
-    fitting = [i for i in above if _filled(rows[i][width:]) == 0 and len(rows[i]) >= _used(body)]
+    # A title fills few cells, even where a spreadsheet pads it to the full width.
+    above = [i for i in range(first) if 2 * _filled(rows[i]) > filled]
+    fitting = [i for i in above if len(rows[i]) >= _used(body) and not any(rows[i][width:])]
     if fitting:
-        # A row of units repeats itself, so the header is the row with the most distinct words.
-        header = max(
-            fitting, key=lambda i: (len({c for c in rows[i] if c and not _numbers([c])}), i)
-        )
-        # What follows it and holds numbers is data, however faulty.
-        first = next((i for i in range(header + 1, first) if _numbers(rows[i])), first)
+        header, first = _header_and_first_row(rows, fitting, first, body)
         return Layout(separator, width, (rows[header] + [""] * width)[:width], first)
     if above and lines[above[-1]][0] != "#":
         raise InputError(
@@ -85,6 +78,20 @@ def find_layout(lines: Sequence[str]) -> Layout:
     if _numbers_channels(rows[first]):
         return Layout(separator, width, rows[first], first + 1)
     return Layout(separator, width, None, first)
+
+
+def _header_and_first_row(
+    rows: list[list[str]], candidates: list[int], first_sound: int, body: list[list[str]]
+) -> tuple[int, int]:
+    """The header has the most words of its own: units repeat, and faulty data shares the body's."""
+    values = {cell for row in body for cell in row if cell}
+
+    def words(row: list[str]) -> list[str]:
+        return [c for c in row if c not in values and c not in MISSING and not NUMBER.fullmatch(c)]
+
+    header = max(candidates, key=lambda i: (len(set(words(rows[i]))), i))
+    faulty = (i for i in range(header + 1, first_sound) if len(words(rows[i])) < _filled(rows[i]))
+    return header, next(faulty, first_sound)
 
 
 def _used(body: list[list[str]]) -> int:

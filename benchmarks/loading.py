@@ -1,0 +1,143 @@
+"""Time and peak memory of loading recordings, beside each format's usual loader.
+
+    python benchmarks/loading.py [sabes] [parquet] [csv] [nwb]
+
+All data is synthetic and goes to a temporary folder, which needs 2.2 GB. Each load runs in a
+fresh process. Time is CPU time after the imports; memory is the process's peak resident size.
+"""
+
+import multiprocessing
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from implantc.recordings import load_recording, synthetic_reaching
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))  # for the tests' file writers
+
+Loader = Callable[[Path], Any]
+# A file, and for each loader of it a name, the modules that it imports and the function.
+Case = tuple[str, Path, list[tuple[str, list[str], Loader]]]
+
+
+def neurobench(path: Path) -> Any:
+    from neurobench.datasets.primate_reaching import PrimateReaching
+
+    return PrimateReaching(path.parent, path.name, 1, 0.5, bin_width=0.004, download=False)
+
+
+def our_session(path: Path) -> Any:
+    return load_recording(path, session="3")
+
+
+def pandas_session(path: Path) -> Any:
+    import pandas as pd
+
+    return pd.read_parquet(path, filters=[("session", "==", 3)])
+
+
+def pandas_csv(path: Path) -> Any:
+    import pandas as pd
+
+    return pd.read_csv(path)
+
+
+def pynwb_histogram(path: Path) -> Any:
+    import pynwb
+
+    with pynwb.NWBHDF5IO(path, "r") as reader:
+        file = reader.read()
+        velocity = file.processing["behavior"]["hand_vel"].data[:]
+        edges = np.arange(len(velocity) + 1) * 0.004
+        counts = [np.histogram(train, edges)[0].astype("u1") for train in file.units["spike_times"]]
+    return np.stack(counts, axis=1), velocity
+
+
+def sabes_cases(folder: Path) -> Iterator[Case]:
+    from tests.recordings.writers import sabes
+
+    for name, channels, units in (("indy", 96, 3), ("loco", 192, 5)):
+        yield (
+            f"Sabes layout, 2,400 s, {channels} channels x {units} units",
+            sabes(folder / f"{name}.mat", 2400, channels, units),
+            [
+                ("implantc", ["h5py"], load_recording),
+                ("neurobench", ["neurobench.datasets.primate_reaching"], neurobench),
+            ],
+        )
+
+
+def parquet_cases(folder: Path) -> Iterator[Case]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from tests.recordings.writers import table
+
+    recording = synthetic_reaching(seconds=1080, channels=192)
+    one = pa.table(table(recording.inputs.astype(float), recording.labels))
+    sessions = [one.append_column("session", [np.full(len(one), n)]) for n in range(1, 6)]
+    path = folder / "1_4_Synthetic_Reaching.parquet"
+    pq.write_table(pa.concat_tables(sessions), path, compression="none", use_dictionary=False)
+    modules = ["pyarrow.parquet", "pandas"]
+    loaders = [("implantc", modules, our_session), ("pandas", modules, pandas_session)]
+    yield "Parquet, one of 5 sessions of 270,000 x 192", path, loaders
+
+
+def csv_cases(folder: Path) -> Iterator[Case]:
+    from tests.recordings.writers import table
+
+    recording, path = synthetic_reaching(seconds=600), folder / "day.csv"
+    table(recording.inputs, recording.labels, bin_ms=4).to_csv(path, index=False)
+    loaders = [("implantc", ["pandas"], load_recording), ("pandas", ["pandas"], pandas_csv)]
+    yield "CSV, 150,000 x 96", path, loaders
+
+
+def nwb_cases(folder: Path) -> Iterator[Case]:
+    from tests.recordings.writers import nwb, spike_trains
+
+    recording = synthetic_reaching(seconds=2400)
+    series = {"behavior/hand_vel": {"data": recording.labels, "rate": 250.0}}
+    path = nwb(folder / "day.nwb", spike_trains(recording.inputs, 0, 0.004), series)
+    loaders = [
+        ("implantc", ["pynwb"], load_recording),
+        ("pynwb, numpy", ["pynwb"], pynwb_histogram),
+    ]
+    yield "NWB units, 2,400 s, 96 channels", path, loaders
+
+
+def peak_megabytes() -> float:
+    """Linux's high-water mark which, unlike getrusage's, is not inherited from the parent."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def measure(modules: list[str], load: Loader, path: Path) -> tuple[float, float, float]:
+    for module in modules:
+        import_module(module)
+    imported, start = peak_megabytes(), time.process_time()
+    load(path)
+    return time.process_time() - start, peak_megabytes(), peak_megabytes() - imported
+
+
+def main() -> None:
+    suites = {"sabes": sabes_cases, "parquet": parquet_cases, "csv": csv_cases, "nwb": nwb_cases}
+    rows = ["| File | Loader | CPU s | Peak MB | MB above imports |", "|---|---|---|---|---|"]
+    for suite in sys.argv[1:] or suites:
+        with tempfile.TemporaryDirectory() as folder:
+            for title, path, loaders in suites[suite](Path(folder)):
+                for name, modules, load in loaders:
+                    with multiprocessing.get_context("spawn").Pool(1) as pool:
+                        seconds, peak, added = pool.apply(measure, (modules, load, path))
+                    file = f"{title} ({path.stat().st_size / 1e6:,.0f} MB)"
+                    rows.append(f"| {file} | {name} | {seconds:.2f} | {peak:,.0f} | {added:,.0f} |")
+    print("\n".join(rows))
+
+
+if __name__ == "__main__":
+    main()
