@@ -65,8 +65,11 @@ class Costs:
         return Price(cycles + ROW * rows, min(weight.size, 1.25 * kept) + 4 * rows)
 
     def linear(self, weight: Floats, sources: Sequence[str]) -> Price:
-        sizes = [self.graph.tensors[name].size for name in sources]
-        density = np.average([self.densities.get(name, 1.0) for name in sources], weights=sizes)
+        """A source that the current pass has just made has no measurements, and counts as dense."""
+        density = 1.0
+        if self.densities.keys() >= set(sources):
+            sizes = [self.graph.tensors[name].size for name in sources]
+            density = np.average([self.densities[name] for name in sources], weights=sizes)
         return self.product(weight, float(density))
 
     def prefers(self, candidate: Price, current: Price) -> bool:
