@@ -11,6 +11,7 @@ from implantc.decoders.catalog import DECODERS, decoder_name
 from implantc.errors import InputError
 from implantc.importers import import_module
 from implantc.ir.graph import Graph, Hold, Reduce, Reduction
+from implantc.ir.graph_builder import floats
 from implantc.ir.model import Model
 from implantc.limits import MAX_CHANNELS, MAX_OUTPUTS
 from implantc.recordings import Recording
@@ -45,7 +46,7 @@ def _with_argmax(graph: Graph) -> Graph:
         choice = Reduce("class.index", (graph.output,), "class", Reduction.ARGMAX)
         return replace(graph, nodes=(*graph.nodes, choice), output=choice.output)
     choice = Reduce("class.index", last.sources, "class", Reduction.ARGMAX)
-    first_choice = last.initial.argmax(keepdims=True).astype(float)
+    first_choice = floats(last.initial.argmax())
     hold = replace(last, sources=choice.outputs, initial=first_choice)
     others = (node for node in graph.nodes if node is not last)
     return replace(graph, nodes=(*others, choice, hold))

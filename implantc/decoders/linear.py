@@ -21,8 +21,11 @@ from implantc.training.windows import targets_of
 MAX_REGRESSORS = 16_384  # their covariance takes 2 GB
 BLOCK_VALUES = 4_000_000
 RIDGES = (1e-4, 1e-3, 1e-2, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)  # for inputs of unit variance
-NOISE_FLOORS = (1e-3, 1e-2, 0.1, 1.0)  # added to each channel's noise variance
-RICCATI_STEPS = 500
+# Added to the Kalman filter's noise variances. Labels that change only where they are missing, as
+# classes between trials do, would else give it no process noise, and it would ignore its input.
+CHANNEL_NOISE_FLOORS = (1e-3, 0.03, 0.3)
+PROCESS_NOISE_FLOORS = (0.0, 0.003, 0.03)
+RICCATI_STEPS = 300
 SETTLING_STEPS = 40
 
 
@@ -185,17 +188,25 @@ class Kalman(LinearFilter):
         transition, process_noise = _fitted([(x[:-1], x[1:]) for _, x in runs])
         tuning, channel_noise = _fitted([(x, sums) for sums, x in runs])
         identity = torch.eye(len(transition)).double()
-        for floor in NOISE_FLOORS:
+        for floor in CHANNEL_NOISE_FLOORS:
             noise = channel_noise + floor * torch.eye(len(channel_noise))
             weighted = torch.linalg.solve(noise, tuning).T  # H' Q^-1
-            # In this form each step inverts a matrix the size of the state, not of the channels.
-            covariance, information = process_noise, weighted @ tuning
-            for _ in range(RICCATI_STEPS):
-                prior = transition @ covariance @ transition.T + process_noise
-                covariance = torch.linalg.solve(identity + prior @ information, prior)
-            gain = covariance @ weighted
-            closed_loop = (identity - gain @ tuning) @ transition
-            yield {"gain": gain, "transition": closed_loop, "offset": offset}
+            for drift in PROCESS_NOISE_FLOORS:
+                settled = _covariance(
+                    transition, process_noise + drift * identity, weighted @ tuning
+                )
+                gain = settled @ weighted
+                closed_loop = (identity - gain @ tuning) @ transition
+                yield {"gain": gain, "transition": closed_loop, "offset": offset}
+
+
+def _covariance(transition: Tensor, noise: Tensor, information: Tensor) -> Tensor:
+    """The settled covariance of the estimate, in a form that inverts nothing channels wide."""
+    covariance, identity = noise, torch.eye(len(noise))
+    for _ in range(RICCATI_STEPS):
+        prior = transition @ covariance @ transition.T + noise
+        covariance = torch.linalg.solve(identity + prior @ information, prior)
+    return covariance
 
 
 def _with_change(behaviour: Tensor) -> Tensor:

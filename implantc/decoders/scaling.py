@@ -40,7 +40,7 @@ class InputScaling(nn.Module):
         elif scale_counts:
             gain = live / np.sqrt(variance + COUNT_VARIANCE_FLOOR)
         else:
-            mean, gain = np.zeros_like(mean), live * 1.0
+            mean, gain = np.zeros_like(mean), live.astype(np.float64)
         self.mean.copy_(torch.from_numpy(mean))
         self.gain.copy_(torch.from_numpy(gain))
 

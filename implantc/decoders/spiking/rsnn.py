@@ -42,6 +42,7 @@ BINS_TO_SPIKE = 3  # in the pipeline, from an input or a spike to the first spik
 BINS_TO_OUTPUT = 2  # and from a spike to the output
 FIRST_OUTPUT = -0.01
 HIDDEN_MS = (20.0, 10.0)  # membrane and synapse; a time constant is this times softplus(parameter)
+SLOWER = 2.0  # added to the starting parameters at wide bins, or a neuron would forget each bin
 
 # Activity is counted in spikes per neuron in two seconds.
 ACTIVITY_MS = 2000.0
@@ -66,7 +67,7 @@ class Rsnn(SpikingDecoder):
         nn.init.normal_(self.recurrent.weight, std=0.5 / math.sqrt(units))
         nn.init.normal_(self.readout.weight, std=1 / math.sqrt(units))
         # The first row is for membranes and the second for synapses.
-        self.hidden_times = nn.Parameter(torch.rand(2, units))
+        self.hidden_times = nn.Parameter(torch.rand(2, units) + (0 if self.pipelined else SLOWER))
         self.readout_times = nn.Parameter(torch.ones(2, readouts))
 
     def decays(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -92,11 +93,10 @@ class Rsnn(SpikingDecoder):
     def read_out(self, spikes: Tensor) -> Tensor:
         _, _, membrane, synapse = self.decays()
         drive = delayed(self.readout(spikes), BINS_TO_OUTPUT * self.pipelined)
-        heads = integrated((1 - membrane) * integrated(drive, synapse), membrane)
-        with torch.no_grad():
-            ages = torch.arange(1, spikes.shape[1] + 1, device=spikes.device)[:, None]
-            start = FIRST_OUTPUT * membrane**ages
-        return self.output_scaling((heads + start).unflatten(2, (-1, self.task.outputs)).mean(2))
+        charge = (1 - membrane) * integrated(drive, synapse)
+        charge[:, 0] += FIRST_OUTPUT * membrane
+        heads = integrated(charge, membrane)
+        return self.output_scaling(heads.unflatten(2, (-1, self.task.outputs)).mean(2))
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.read_out(self.hidden_spikes(inputs))
@@ -167,7 +167,7 @@ class TinyRsnn(Rsnn):
     activity_penalty = 0.01
 
     def recipe(self) -> Recipe:
-        return Recipe(1500, 32, learning_rate=0.02, ramp=0.0, weight_decay=0.0, optimizer=Smorms3)
+        return Recipe(3000, 32, learning_rate=0.03, ramp=0.0, weight_decay=0.0, optimizer=Smorms3)
 
     def compress(self, trainer: Trainer) -> None:
         """Prune ever more of each matrix, retraining from the dense network each time."""
@@ -181,7 +181,7 @@ class TinyRsnn(Rsnn):
             for weight in weights:
                 prune([weight], percent / 100)
             with zeros_frozen(weights):
-                trainer.stage(f"Pruning {percent} %", 0.4, 0.5).fit(self, recipe)
+                trainer.stage(f"Pruning {percent} %", 0.25, 0.5).fit(self, recipe)
             loss = dense_score - trainer.score(self, recipe, trainer.train)
             if loss <= PRUNING_TOLERANCE * abs(dense_score):
                 accepted, percent = copy.deepcopy(self.state_dict()), percent + step
