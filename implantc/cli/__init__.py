@@ -22,6 +22,7 @@ COMMANDS = [
     ("build", "building"),
     ("simulate", "simulate"),
     ("recalibrate", "simulate"),
+    ("benchmark", "benchmark"),
     ("targets", "presets"),
     ("budgets", "presets"),
 ]

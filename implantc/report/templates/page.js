@@ -21,6 +21,7 @@ const config = {
   displaylogo: false,
   modeBarButtons: [["toImage", "zoom2d", "pan2d", "resetScale2d"]],
   responsive: true,
+  showSendToCloud: false,
   toImageButtonOptions: { format: "svg" },
 };
 for (const chart of document.querySelectorAll(".chart")) {

@@ -1,0 +1,84 @@
+"""Prints a benchmark's results, and its row among the published ones."""
+
+from statistics import fmean
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from implantc.neurobench.published import LEADERBOARD
+from implantc.recordings.public import SABES
+from implantc.report import units
+
+
+def print_results(results: Any, console: Console) -> None:
+    console.print(f"{results.decoder} on {results.target}, simulated here", style="bold")
+    console.print(_recordings(results), "", sep="\n")
+    if over := [row.name for row in results.recordings if not row.within_budget]:
+        console.print(f"Over budget, as their reports explain: {', '.join(over)}.\n", style="red")
+    strangers = [row.name for row in results.recordings if not row.is_published_file]
+    console.print("Means over the six recordings, beside the leaderboard", style="bold")
+    console.print(_leaderboard(results, comparable=not strangers), "", sep="\n")
+    console.print(
+        "Published rows are their authors' figures for float models, and were not measured here. "
+        "Our footprint is that of the integer constants and state.",
+        soft_wrap=True,
+    )
+    if strangers:
+        console.print(
+            f"These are not the published files: {', '.join(strangers)}. "
+            "So our row cannot be compared with the others.",
+            style="yellow",
+            soft_wrap=True,
+        )
+    else:
+        console.print(f"Data: {SABES}", soft_wrap=True)
+
+
+def _table(first: str, *columns: str) -> Table:
+    table = Table(first, box=None, padding=(0, 0, 0, 2), header_style="dim")
+    for column in columns:
+        table.add_column(column, justify="right")
+    return table
+
+
+def _recordings(results: Any) -> Table:
+    table = _table("Recording", "R²", "Float", "Flash", "RAM", "Cycles", "Power")
+    for name, row in (*((row.name, row) for row in results.recordings), ("mean", results.mean)):
+        table.add_row(
+            name,
+            units.score(row.r2, "r2"),
+            units.score(row.float_r2, "r2"),
+            units.size(row.flash_bytes),
+            units.size(row.ram_bytes),
+            units.number(row.cycles),
+            units.power(row.average_uw),
+        )
+    return table
+
+
+def _leaderboard(results: Any, *, comparable: bool) -> Table:
+    """Our row takes its rank only if it was measured on the same data."""
+    mean = results.mean
+    rows = [
+        (
+            each.name,
+            "published",
+            each.mean_r2,
+            fmean(each.footprint_bytes),
+            fmean(each.dense),
+            each.macs,
+            each.acs,
+        )
+        for each in LEADERBOARD
+    ]
+    ranked = comparable and mean.r2 is not None
+    place = sum(each.mean_r2 > mean.r2 for each in LEADERBOARD) if ranked else len(rows)
+    source = "this run" if comparable else "other data"
+    ours = (mean.r2, mean.footprint_bytes, mean.dense, mean.macs, mean.acs)
+    rows.insert(place, (f"{results.decoder} firmware", source, *ours))
+    table = _table("Model", "Source", "R²", "Bytes", "Dense", "MACs", "ACs")
+    for index, (name, source, r2, *counts) in enumerate(rows):
+        style = "bold" if index == place else None
+        table.add_row(name, source, units.score(r2, "r2"), *map(units.number, counts), style=style)
+    return table

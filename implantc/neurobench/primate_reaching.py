@@ -1,0 +1,166 @@
+"""NeuroBench's primate-reaching task: train, compile and score on each of its six recordings.
+
+The output folder holds the options, a build for each recording that is done, and the results.
+Each is written whole or not at all, so a run that was stopped goes on from the builds it finds.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from implantc import pipeline
+from implantc.cache import cache_directory
+from implantc.console import note
+from implantc.decoders import DEFAULT_DECODER, decoder_name
+from implantc.errors import InputError
+from implantc.files import atomic_file, atomic_folder
+from implantc.recordings import load_recording, public
+from implantc.report import Report, load_report
+from implantc.report.operations import count_operations
+from implantc.report.record import Record, plain
+from implantc.simulator.budgets import DEFAULT_BUDGET, load_budget
+from implantc.simulator.targets import DEFAULT_TARGET, load_target
+
+FORMAT_VERSION = 1
+OPTIONS_NAME, RESULTS_NAME = "options.json", "results.json"
+# For each column of the results, the report's section and key.
+COLUMNS = {
+    "r2": ("accuracy", "fixed"),
+    "float_r2": ("accuracy", "float"),
+    "footprint_bytes": ("ops", "fixed_footprint_bytes"),
+    "connection_sparsity": ("ops", "connection_sparsity"),
+    "activation_sparsity": ("ops", "activation_sparsity"),
+    "dense": ("ops", "dense"),
+    "macs": ("ops", "macs"),
+    "acs": ("ops", "acs"),
+    "flash_bytes": ("memory", "flash_bytes"),
+    "ram_bytes": ("memory", "ram_bytes"),
+    "cycles": ("cycles", "mean"),
+    "average_uw": ("power", "average_uw"),
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    """What is done to each recording: the keyword arguments of `train` and of `compile`."""
+
+    training: dict[str, Any]
+    compiling: dict[str, Any]
+
+    def description(self) -> Record:
+        """All that decides the results, so that a resumed run cannot mix two jobs."""
+        hardware = {key: self.compiling[key].model_dump() for key in ("target", "budget")}
+        return plain({"format_version": FORMAT_VERSION} | self.training | self.compiling | hardware)
+
+
+def run_benchmark(
+    output: str | Path,
+    *,
+    data: str | Path | None = None,
+    download: bool = False,
+    mirror: str | None = None,
+    seed: int = 0,
+    device: str = "cpu",
+    training: Mapping[str, Any] | None = None,
+    target: str | Path = DEFAULT_TARGET,
+    budget: str | Path = DEFAULT_BUDGET,
+    **compiling: Any,
+) -> Record:
+    """Return what is written to results.json.
+
+    `data` is the folder of the six files, by default the one that `implantc download` fills.
+    `training` holds arguments of `train`, such as the decoder, and the rest are for `compile`.
+    """
+    output, training, common = Path(output), dict(training or {}), {"seed": seed, "device": device}
+    if "start_from" in training:
+        raise InputError("The benchmark trains on each recording afresh. Leave out --from.")
+    training["decoder"] = decoder_name(training.get("decoder", DEFAULT_DECODER))
+    hardware = {"target": load_target(target), "budget": load_budget(budget)}
+    job = Job(training | common, compiling | hardware | common)
+    files = _find_files(data, download, mirror)
+    _open_folder(output, job, started=any((output / path.stem).exists() for path in files))
+    rows = []
+    for number, path in enumerate(files, 1):
+        with path.open("rb") as stream:
+            checksum = f"md5:{hashlib.file_digest(stream, 'md5').hexdigest()}"
+        folder = output / path.stem
+        report = load_report(folder) if folder.exists() else None
+        done = report is not None and report.get("file_checksum") == checksum
+        note(f"[{number}/{len(files)}] {path.stem}{': done earlier' if done else ''}")
+        if report is None or not done:
+            report = _build(job, path, checksum, folder)
+        rows.append(_row(path.stem, report))
+    results = plain(
+        {
+            "format_version": FORMAT_VERSION,
+            "decoder": training["decoder"],
+            "target": job.compiling["target"].label,
+            "recordings": rows,
+            "mean": {key: _mean([row[key] for row in rows]) for key in COLUMNS},
+        }
+    )
+    with atomic_file(output / RESULTS_NAME) as temporary:
+        temporary.write_text(json.dumps(results, indent=1, allow_nan=False), encoding="utf-8")
+    return results
+
+
+def _find_files(data: str | Path | None, download: bool, mirror: str | None) -> list[Path]:
+    folder = cache_directory("recordings") if data is None else Path(data)
+    files = [folder / f"{name}.mat" for name in public.NEUROBENCH_RECORDINGS]
+    missing = [path for path in files if not path.is_file()]
+    if missing and not download:
+        raise InputError(
+            f"{folder} lacks {', '.join(path.name for path in missing)}. Give their folder as "
+            "--data, or pass --download to fetch them (about 4 GB for all six)."
+        )
+    for path in missing:
+        public.download(path.name, folder, mirror)
+    return files
+
+
+def _open_folder(output: Path, job: Job, *, started: bool) -> None:
+    """Start the output folder, or check that the builds in it came from this same job."""
+    path, wanted = output / OPTIONS_NAME, job.description()
+    if not path.is_file() and output.is_dir() and any(output.iterdir()):
+        raise InputError(f"{output} holds other files. Choose a new or empty folder.")
+    if not started:
+        with atomic_folder(output) as fresh:
+            (fresh / OPTIONS_NAME).write_text(json.dumps(wanted, indent=1), encoding="utf-8")
+        return
+    try:
+        earlier = dict(json.loads(path.read_text(encoding="utf-8")))
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error}). Choose another folder.") from error
+    if changed := [key for key in wanted | earlier if earlier.get(key) != wanted.get(key)]:
+        raise InputError(
+            f"{output} holds a run with another {' and '.join(changed)}. Give the same options "
+            "to resume it, or choose another folder."
+        )
+
+
+def _build(job: Job, path: Path, checksum: str, folder: Path) -> Report:
+    recording = load_recording(path, protocol="neurobench")
+    model = pipeline.train(recording, **job.training)
+    build = pipeline.compile(model, recording, **job.compiling)
+    ops = count_operations(model, build.quantized, recording.split().test, whole=True)
+    build.report.extend(ops=ops, file_checksum=checksum)
+    build.save(folder)
+    return build.report
+
+
+def _row(name: str, report: Report) -> dict[str, Any]:
+    return {
+        "name": name,
+        "is_published_file": report.file_checksum == public.public_recording(name).checksum,
+        "test_bins": report.provenance.data.bins,
+        "within_budget": report.budget.passed,
+        **{column: report[section][key] for column, (section, key) in COLUMNS.items()},
+    }
+
+
+def _mean(values: list[Any]) -> float | None:
+    return None if None in values else fmean(values)
