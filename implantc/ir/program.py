@@ -199,7 +199,7 @@ class Program:
     """`step` runs once a bin and leaves the 16-bit `output`, which may be a register.
 
     `feedback`, if a decoder learns, reads REWARD and sees nothing of `step` but the registers.
-    The last two fields are hints, which never change a result.
+    The last three fields are hints, which never change a result.
     """
 
     input: Input
@@ -212,6 +212,8 @@ class Program:
     scales: dict[str, float] = field(default_factory=dict)
     # The measured share of non-zero elements in sources of products. Unlisted ones are dense.
     densities: dict[str, float] = field(default_factory=dict)
+    # For the same sources, the mean magnitude of their integers: of counts, the spikes per element.
+    means: dict[str, float] = field(default_factory=dict)
 
 
 def instructions(body: Sequence[Statement]) -> Iterator[Instruction]:

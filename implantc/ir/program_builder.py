@@ -26,6 +26,7 @@ class ProgramBuilder:
         self.names = Names([port.name, ir.REWARD])
         self.scales: dict[str, float] = {}
         self.densities: dict[str, float] = {}
+        self.means: dict[str, float] = {}
         self.prover = Prover()
         self.prover.add_input(port)
         self._step: list[ir.Statement] = []
@@ -87,9 +88,8 @@ class ProgramBuilder:
     def finish(self, output: str) -> Program:
         constants, registers = dict(self.prover.constants), tuple(self.prover.registers.values())
         step, feedback = tuple(self._step), tuple(self._feedback)
-        return Program(
-            self.port, constants, registers, step, output, feedback, self.scales, self.densities
-        )
+        hints = self.scales, self.densities, self.means
+        return Program(self.port, constants, registers, step, output, feedback, *hints)
 
     def binary(self, operator: Operator, left: Operand, right: Operand, name: str = "") -> str:
         return self.emit(ir.Binary, name or operator, (left, right), operator)

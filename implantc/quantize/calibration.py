@@ -31,6 +31,9 @@ class Calibration:
     def density(self, name: str) -> float:
         return float(np.mean(self.samples[name] != 0))
 
+    def magnitude(self, name: str) -> float:
+        return float(np.mean(np.abs(self.samples[name])))
+
     def operands(self, linear: Linear) -> Floats:
         return np.hstack([self.samples[name] for name in linear.sources], dtype=np.float64)
 

@@ -93,6 +93,7 @@ def remove_dead_code(program: Program) -> Program:
         step=_map_body(program.step, lambda each: each if each.output in live else None),
         scales={name: scale for name, scale in program.scales.items() if name in live},
         densities={name: share for name, share in program.densities.items() if name in live},
+        means={name: mean for name, mean in program.means.items() if name in live},
     )
 
 

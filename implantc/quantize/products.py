@@ -55,6 +55,7 @@ def lower_linear(
         node.sources, operands, np.split(integers, edges, 1), strict=True
     ):
         builder.densities[operand.name] = calibration.density(source)
+        builder.means[operand.name] = calibration.magnitude(source) / 2.0**operand.exponent
         by_scale[operand.exponent].append((operand.name, columns))
 
     # When every row has the same power-of-two step, the sums need no multiplier.
