@@ -21,7 +21,7 @@ class Encodings:
 
     def __init__(self, width: int) -> None:
         self._width = width
-        self._encodings: list[_Encoding] = []
+        self.patterns: list[_Encoding] = []
 
     def __call__(self, pattern: str) -> Callable[[Decoder], Decoder]:
         """Register a decoder for a pattern such as "0100 1ttt iiii iiii".
@@ -37,14 +37,14 @@ class Encodings:
         fields = [(run[1], self._width - run.end(), len(run[0])) for run in runs]
 
         def register(decoder: Decoder) -> Decoder:
-            self._encodings.append(_Encoding(mask, value, fields, decoder))
+            self.patterns.append(_Encoding(mask, value, fields, decoder))
             return decoder
 
         return register
 
     def decode(self, bits: int, site: object) -> Effect:
         """Pass the decoder `site`, which says where the instruction stands, and the fields."""
-        for mask, value, fields, decoder in self._encodings:
+        for mask, value, fields, decoder in self.patterns:
             if bits & mask == value:
                 values: dict[str, int] = {}
                 for letter, lowest, width in fields:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from elftools.common.exceptions import ELFError
 from elftools.construct import ConstructError
-from elftools.elf.constants import SH_FLAGS
+from elftools.elf.constants import E_FLAGS, SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
 from implantc.errors import InputError
@@ -20,7 +20,7 @@ from implantc.processors import Core, InstructionSet
 from implantc.simulator.cores import riscv, thumb
 from implantc.simulator.cores.instruction import Instruction
 
-MAX_IMAGE_BYTES = 1_000_000_000
+MAX_IMAGE_BYTES = 500_000_000
 DEFAULT_CACHE_BYTES = 1024
 _PADDING = 64  # sections that are at most this far apart form one region
 
@@ -53,6 +53,7 @@ class Image:
     static_ram_bytes: int = 0
     wait_states: int = 0
     cache_bytes: int = DEFAULT_CACHE_BYTES
+    hard_float: bool = False  # whether float arguments are passed in the FPU's registers
     decoded: dict[tuple[int, int], Instruction] = field(default_factory=dict, repr=False)
 
     def region_at(self, address: int) -> Region | None:
@@ -97,6 +98,10 @@ class Image:
         index = bisect.bisect_right(self._label_addresses, address)
         return self.labels[index - 1] if index else (0, "(no symbol)")
 
+    def is_function(self, name: str) -> bool:
+        address = self.symbols[name].address
+        return bool(self.labels) and self.label_at(address)[0] == address
+
     def describe(self, address: int) -> str:
         start, name = self.label_at(address)
         return (
@@ -136,7 +141,10 @@ def load_image(
         ) from error
     flash = sum(each["sh_size"] for each in sections if each["sh_type"] != "SHT_NOBITS")
     ram = sum(each["sh_size"] for each in sections if _is_ram(each))
-    return Image(core, regions, symbols, labels, flash, ram, wait_states, cache_bytes)
+    hard_float = file["e_machine"] == "EM_ARM" and bool(
+        file["e_flags"] & E_FLAGS.EF_ARM_ABI_FLOAT_HARD
+    )
+    return Image(core, regions, symbols, labels, flash, ram, wait_states, cache_bytes, hard_float)
 
 
 def _check_header(file: ELFFile, core: Core) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
-from implantc.simulator.cores.engine.operations import DISCARD, FLAGS, Op
+from implantc.simulator.cores.engine.operations import ACCUMULATE, DISCARD, FLAGS, Op
 
 LOADS = frozenset(
     {Op.LOAD_BYTE, Op.LOAD_SIGNED_BYTE, Op.LOAD_HALF, Op.LOAD_SIGNED_HALF, Op.LOAD_WORD}
@@ -34,6 +34,12 @@ class MicroOp(NamedTuple):
     b: Operand = ZERO
     c: Operand = ZERO
     n: int = 0
+
+    @property
+    def sources(self) -> tuple[Operand, ...]:
+        if self.op is not Op.MULTIPLY_LONG:
+            return self.a, self.b, self.c
+        return (self.a, self.b, self.c, self.d) if self.n & ACCUMULATE else (self.a, self.b)
 
     @property
     def destinations(self) -> tuple[Operand, ...]:
@@ -155,7 +161,7 @@ def assemble(
         condition=condition,
         target=None if effect.target is None else effect.target & 0xFFFFFFFF,
         next_it_state=next_it_state,
-        reads=_registers(operand for step in steps for operand in (step.a, step.b, step.c)),
+        reads=_registers(operand for step in steps for operand in step.sources),
         writes=_registers(register for step in steps for register in step.destinations),
         address_registers=_address_registers(steps),
         loads=sum(step.op in LOADS for step in steps),

@@ -1,7 +1,5 @@
 """Passes over a trace's micro-operations. They change the simulator's speed, and no result."""
 
-from dataclasses import dataclass
-
 from implantc.simulator.cores.engine.operations import (
     C_FLAG,
     DISCARD,
@@ -10,7 +8,8 @@ from implantc.simulator.cores.engine.operations import (
     Z_FLAG,
     Op,
 )
-from implantc.simulator.cores.instruction import TRANSFERS, MicroOp
+from implantc.simulator.cores.instruction import TRANSFERS
+from implantc.simulator.cores.steps import Step
 
 ALL_FLAGS = 0b1111
 
@@ -30,19 +29,6 @@ _WITHOUT_FLAGS = {
 _READS = dict.fromkeys((*TRANSFERS, Op.BRANCH_IF, Op.SKIP_IF), ALL_FLAGS) | dict.fromkeys(
     (Op.ADD_CARRY, Op.ADD_CARRY_FLAGS, Op.SET_SHIFT_CARRY), C_FLAG
 )
-
-
-@dataclass(slots=True)
-class Step:
-    """A micro-operation on its way into the table."""
-
-    micro: MicroOp
-    address: int
-    conditional: bool = False  # a SKIP_IF may pass over it
-    worth: tuple[int, int, int, int] | None = (
-        None  # of one count: cycles, instructions, loads, stores
-    )
-    destination: object = None  # where a branch goes
 
 
 def drop_dead_flags(steps: list[Step]) -> list[Step]:

@@ -155,7 +155,7 @@ def jump_register(at: int, i: int, n: int, d: int) -> Effect:
     return _jump(d, n, sign_extend(i, 12), at + 4)
 
 
-@_full("------------ ----- 000 ----- 0001111")
+@_full("0000-------- 00000 000 00000 0001111")
 def fence(at: int) -> Effect:
     return Effect(Kind.SYSTEM, [])
 

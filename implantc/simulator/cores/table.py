@@ -7,8 +7,8 @@ from implantc.simulator.cores.engine.layout import RETURN_ROW, ROW
 from implantc.simulator.cores.engine.operations import REGISTER_COUNT, Op
 from implantc.simulator.cores.image import Image
 from implantc.simulator.cores.instruction import TRANSFERS, Constant, Operand
-from implantc.simulator.cores.optimize import Step
-from implantc.simulator.cores.traces import Start, build_trace
+from implantc.simulator.cores.steps import Start, Step
+from implantc.simulator.cores.traces import build_trace
 
 
 def _append(array: NDArray, used: int, items: list) -> NDArray:
@@ -73,7 +73,7 @@ class Table:
             if op is Op.SKIP_IF:
                 later = range(index + 1, len(steps))
                 following = first + next(i for i in later if steps[i].address != step.address)
-            elif isinstance(step.destination, Start):
+            elif step.destination:
                 self._destinations[first + index] = step.destination
             operands = (self._slot(a), self._slot(b), self._slot(c))
             rows.append((op, n, d, *operands, 0, cycles, following))

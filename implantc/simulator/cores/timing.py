@@ -34,6 +34,18 @@ class Timing(ABC):
     @abstractmethod
     def refill(self, instruction: Instruction) -> int: ...
 
+    # The next two only save cycles, so an upper bound may ignore them.
+
+    def refills_early(self, instruction: Instruction, before: Before) -> bool:
+        """Whether a transfer's refill costs nothing."""
+        return False
+
+    def hides_misalignment(
+        self, access: Instruction, before: Before, following: Instruction
+    ) -> bool:
+        """Whether a misaligned access costs nothing extra."""
+        return False
+
 
 def _straddles_on_landing(instruction: Instruction, before: Before) -> bool:
     """A 32-bit instruction at 2 mod 4 needs a second fetch when a branch lands on it."""
@@ -156,14 +168,37 @@ class CV32E40P(RiscV):
     longest_divide = 32
     divide_rules = (DivideRule.CV32E40P_SIGNED, DivideRule.CV32E40P_UNSIGNED)
 
+    def refills_early(self, instruction: Instruction, before: Before) -> bool:
+        return (
+            bool(before)
+            and before[-1].kind in (Kind.DIVIDE, Kind.MULTIPLY_HIGH)
+            and self._jumps_past(before[-1], instruction)
+        )
+
+    def hides_misalignment(
+        self, access: Instruction, before: Before, following: Instruction
+    ) -> bool:
+        # A jump that links to the register being loaded has used that cycle to wait for it.
+        overwrites = access.loads and access.writes == following.writes
+        waits = self._stalls(following, (*before, access)[-HISTORY:])
+        return self._jumps_past(access, following) and bool(waits or not overwrites)
+
+    def _jumps_past(self, slow: Instruction, following: Instruction) -> bool:
+        """Jumps are made in the decode stage, while a slow instruction is still executing."""
+        return following.kind in (Kind.CALL, Kind.JUMP) and slow.writes.isdisjoint(following.reads)
+
     def _stalls(self, instruction: Instruction, before: Before) -> int:
-        if instruction.kind is not Kind.JUMP:
-            return super()._stalls(instruction, before)
-        # JALR reads its register in the decode stage, to which nothing is forwarded.
-        for distance, earlier in enumerate(reversed(before)):
-            if not earlier.writes.isdisjoint(instruction.reads):
-                return max(1 + earlier.loads - distance, 0)
-        return 0
+        if not before or self.refills_early(instruction, before):
+            return 0
+        if instruction.kind is Kind.JUMP:
+            # Nothing is forwarded to the decode stage, so JALR waits for the register file.
+            for distance, earlier in enumerate(reversed(before)):
+                if not earlier.writes.isdisjoint(instruction.reads):
+                    return 1 + earlier.loads - distance
+        # A result waits to overwrite a register that is being loaded, even if that is x0.
+        computes = instruction.kind in (Kind.ALU, Kind.MULTIPLY, Kind.MULTIPLY_HIGH, Kind.DIVIDE)
+        overwrites = computes and before[-1].loads and before[-1].writes == instruction.writes
+        return 1 if overwrites else super()._stalls(instruction, before)
 
 
 TIMINGS: dict[Core, Timing] = {

@@ -4,11 +4,9 @@ A trace starts where a branch lands and goes on through untaken branches. Each w
 cost of all that came before it, so the interpreter counts only when a branch is taken.
 """
 
-from typing import NamedTuple
-
 from implantc.simulator.cores.conventions import convention_of
 from implantc.simulator.cores.engine.layout import FLASH_LINE_BYTES
-from implantc.simulator.cores.engine.operations import Op
+from implantc.simulator.cores.engine.operations import MISALIGNED_IS_FREE, Op
 from implantc.simulator.cores.image import Image
 from implantc.simulator.cores.instruction import (
     ACCESSES,
@@ -19,20 +17,14 @@ from implantc.simulator.cores.instruction import (
     Kind,
     MicroOp,
 )
-from implantc.simulator.cores.optimize import Step, drop_dead_flags
-from implantc.simulator.cores.timing import HISTORY, SKIPPED_CYCLES, TIMINGS, Before
+from implantc.simulator.cores.optimize import drop_dead_flags
+from implantc.simulator.cores.steps import Start, Step
+from implantc.simulator.cores.timing import HISTORY, SKIPPED_CYCLES, TIMINGS
 
 # Traces overlap. Ending them at multiples of this many bytes bounds how often code is repeated.
 _PAGE_BYTES = 512
 _ONE_CYCLE = (1, 0, 0, 0)
 _HOLDS = {each: sum(each.holds(flags) << flags for flags in range(16)) for each in Condition}
-
-
-class Start(NamedTuple):
-    """Where a trace starts, and what ran straight before."""
-
-    address: int
-    before: Before = ()
 
 
 def build_trace(image: Image, start: Start) -> list[Step]:
@@ -72,7 +64,8 @@ class _Trace:
         if not self.image.wait_states or region is None or region.writable:
             return
         # In sequence, the line that held the end of the instruction before is already here.
-        first = (instruction.address - bool(self.before)) // FLASH_LINE_BYTES + bool(self.before)
+        in_sequence = bool(self.before)
+        first = (instruction.address - in_sequence) // FLASH_LINE_BYTES + in_sequence
         for line in range(first, (instruction.end - 1) // FLASH_LINE_BYTES + 1):
             fetch = MicroOp(Op.FETCH, a=Constant(line))
             self.steps.append(Step(fetch, self.address, worth=_ONE_CYCLE))
@@ -106,6 +99,10 @@ class _Trace:
             is_unsigned = divide.op in (Op.DIVIDE_UNSIGNED, Op.REMAINDER_UNSIGNED)
             rule = self.timing.divide_rules[is_unsigned]
             operations.insert(0, MicroOp(Op.TIME_DIVIDE, a=divide.a, b=divide.b, n=rule))
+        if instruction.kind in (Kind.LOAD, Kind.STORE) and instruction.falls_through:
+            following = self.image.instruction_at(instruction.end, instruction.next_it_state)
+            if following and self.timing.hides_misalignment(instruction, self.before, following):
+                operations[0] = operations[0]._replace(n=MISALIGNED_IS_FREE)
         if self.stack_pointer in instruction.writes:
             operations.append(MicroOp(Op.MARK_STACK, a=self.stack_pointer))
         for micro in operations:
@@ -115,8 +112,10 @@ class _Trace:
             )
 
     def _transfer(self, instruction: Instruction, micro: MicroOp, cycles: int) -> None:
+        if not self.timing.refills_early(instruction, self.before):
+            cycles += self.timing.refill(instruction)
         destination = None if instruction.target is None else Start(instruction.target)
-        self._leave(micro, destination, cycles + self.timing.refill(instruction), instruction.loads)
+        self._leave(micro, destination, cycles, instruction.loads)
 
     def _leave(
         self, micro: MicroOp, destination: Start | None, cycles: int = 0, loads: int = 0

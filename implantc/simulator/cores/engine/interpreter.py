@@ -13,7 +13,7 @@ from implantc.simulator.cores.engine.floats import float_result
 from implantc.simulator.cores.engine.inner_loop import run_common
 from implantc.simulator.cores.engine.integers import divide_cycles, rare_integer, signed, unsigned
 from implantc.simulator.cores.engine.layout import FLASH_LINE_BYTES, JUNK, Control, Stop
-from implantc.simulator.cores.engine.operations import Op
+from implantc.simulator.cores.engine.operations import MISALIGNED_IS_FREE, MUST_BE_ALIGNED, Op
 from implantc.simulator.cores.engine.primitives import compiled, helper
 
 
@@ -60,9 +60,10 @@ def _access(row: Any, r: Any, memory: Any, counts: Any, control: Any, regions: A
         return Stop.READ_ONLY.value
     if address & (width - 1):
         penalty = control[Control.MISALIGNED.value + (width & 4) + (address & 3)]
-        if row.n or penalty < 0:
+        if row.n == MUST_BE_ALIGNED or penalty < 0:
             return Stop.MISALIGNED.value
-        _stall(counts, control, penalty)
+        if row.n != MISALIGNED_IS_FREE:
+            _stall(counts, control, penalty)
     if regions[index, layout.FLASH] and control[Control.WAIT_STATES.value]:
         _wait_for_flash(counts, control, address, width)
     else:

@@ -30,6 +30,10 @@ HALVE = 16
 SUBTRACT_EVEN = 32
 SUBTRACT_ODD = 64
 
+# Values of n for a load or store.
+MUST_BE_ALIGNED = 1
+MISALIGNED_IS_FREE = 2
+
 
 class Shift(IntEnum):
     """In the order of Arm's encoding."""
@@ -113,7 +117,7 @@ class Op(IntEnum):
     LOAD_SIGNED_BYTE = auto()
     LOAD_HALF = auto()
     LOAD_SIGNED_HALF = auto()
-    LOAD_WORD = auto()  # with n = 1, here and in STORE_WORD, a misaligned address is a fault
+    LOAD_WORD = auto()
     STORE_BYTE = auto()  # c to address a + b
     STORE_HALF = auto()
     STORE_WORD = auto()

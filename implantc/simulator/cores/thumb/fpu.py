@@ -10,6 +10,7 @@ from implantc.simulator.cores.engine.operations import (
     FLOAT,
     FLOAT_STATUS,
     HALFWORD,
+    MUST_BE_ALIGNED,
     SIGNED,
     TRUNCATE,
     Op,
@@ -73,6 +74,8 @@ def convert_half(at: Site, x: int, o: int, d: int, t: int, z: int, m: int) -> Ef
 
 @encodings("11101110 1x11 010o dddd 1010 -1z0 mmmm")
 def compare(at: Site, x: int, o: int, d: int, z: int, m: int) -> Effect:
+    if o and (m or z):
+        return UNDEFINED
     other = ZERO if o else _single(m, z)
     return alu(MicroOp(Op.FLOAT_COMPARE, FLOAT_STATUS, _single(d, x), other, FLOAT_STATUS))
 
@@ -156,7 +159,7 @@ def transfer_one(at: Site, u: int, x: int, o: int, n: int, d: int, w: int, i: in
     if w:
         return transfer_words(o, _consecutive(d, x, w, 2), base, offset)
     effect = transfer(Op.LOAD_WORD if o else Op.STORE_WORD, _single(d, x), base, Constant(offset))
-    return Effect(effect.kind, [effect.operations[0]._replace(n=1)])
+    return Effect(effect.kind, [effect.operations[0]._replace(n=MUST_BE_ALIGNED)])
 
 
 @encodings("1110110p uxbo nnnn dddd 101w iiiiiiii")

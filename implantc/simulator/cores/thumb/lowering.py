@@ -3,7 +3,13 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-from implantc.simulator.cores.engine.operations import DISCARD, TEMPORARY, Op, Shift
+from implantc.simulator.cores.engine.operations import (
+    DISCARD,
+    MUST_BE_ALIGNED,
+    TEMPORARY,
+    Op,
+    Shift,
+)
 from implantc.simulator.cores.instruction import (
     STORES,
     UNDEFINED,
@@ -108,10 +114,10 @@ def reverse(operation: int, d: int, m: int) -> Effect:
     return alu(*steps)
 
 
-def access(op: Op, t: int, base: Operand, offset: Operand, aligned: int = 0) -> MicroOp:
+def access(op: Op, t: int, base: Operand, offset: Operand, alignment: int = 0) -> MicroOp:
     if op in STORES:
-        return MicroOp(op, a=base, b=offset, c=t, n=aligned)
-    return MicroOp(op, t, base, offset, n=aligned)
+        return MicroOp(op, a=base, b=offset, c=t, n=alignment)
+    return MicroOp(op, t, base, offset, n=alignment)
 
 
 def transfer(op: Op, t: int, base: Operand, offset: Operand) -> Effect:
@@ -127,7 +133,13 @@ def transfer_words(
         return UNDEFINED
     op = Op.LOAD_WORD if loads else Op.STORE_WORD
     steps = [
-        access(op, FIRST if loads and t == PC else t, base, Constant(offset + 4 * index), 1)
+        access(
+            op,
+            FIRST if loads and t == PC else t,
+            base,
+            Constant(offset + 4 * index),
+            MUST_BE_ALIGNED,
+        )
         for index, t in enumerate(registers)
     ]
     steps.sort(key=lambda step: step.d == base)  # the base is overwritten last

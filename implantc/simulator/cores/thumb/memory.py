@@ -5,7 +5,7 @@ w writes the address back.
 """
 
 from implantc.simulator.cores.encodings import Encodings
-from implantc.simulator.cores.engine.operations import Op
+from implantc.simulator.cores.engine.operations import MUST_BE_ALIGNED, Op
 from implantc.simulator.cores.instruction import (
     UNDEFINED,
     ZERO,
@@ -53,7 +53,7 @@ def _single(
     if op is None:
         return UNDEFINED
     if t == PC and op is Op.LOAD_WORD:
-        load = access(op, FIRST, base, offset, aligned=1)
+        load = access(op, FIRST, base, offset, MUST_BE_ALIGNED)
         return Effect(Kind.LOAD, [*before, load, *after, MicroOp(Op.JUMP, a=FIRST)])
     effect = transfer(op, t, base, offset)
     if t == PC and effect.kind is Kind.LOAD:  # a preload hint
@@ -108,7 +108,7 @@ def table_branch(at: Site, n: int, h: int, m: int) -> Effect:
 
 def _exclusive(o: int, z: int, n: int, t: int, d: int, offset: int) -> Effect:
     """Nothing else runs, so an exclusive store always succeeds."""
-    step = access(_SINGLE[0, z, o], t, n, Constant(offset), aligned=1)
+    step = access(_SINGLE[0, z, o], t, n, Constant(offset), MUST_BE_ALIGNED)
     return Effect(Kind.LOAD, [step]) if o else Effect(Kind.STORE, [step, MicroOp(Op.MOVE, d)])
 
 

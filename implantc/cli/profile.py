@@ -1,0 +1,69 @@
+"""`implantc profile`: what one call of any bare-metal function costs."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from implantc.cli.options import TargetName, argument, option
+
+if TYPE_CHECKING:
+    from implantc.simulator.cores.profiling import Profile
+
+
+def profile(
+    file: Annotated[Path, argument("FILE.elf", "A linked program, with its symbols.")],
+    function: Annotated[str, option("-f --function", "NAME", "The function to call.")],
+    arguments: Annotated[
+        list[str] | None,
+        option(
+            "-a --argument",
+            "VALUE",
+            "Once for each argument: a number, or a pointer as SYMBOL, zeros:BYTES or @FILE.",
+        ),
+    ] = None,
+    setup: Annotated[
+        str | None, option("--setup", "NAME", "Call this first, with the same arguments.")
+    ] = None,
+    target: TargetName = None,
+    as_json: Annotated[bool, option("--json", None, "Print the figures as JSON.")] = False,
+) -> None:
+    """Count the cycles and stack of a function in your own ELF file, symbol by symbol."""
+    from implantc.simulator.cores import profiling
+    from implantc.simulator.targets import DEFAULT_TARGET
+
+    found = profiling.profile(
+        file, function, arguments or (), target=target or DEFAULT_TARGET, setup=setup
+    )
+    typer.echo(json.dumps(_figures(found), indent=2) if as_json else _summary(found))
+
+
+def _figures(found: "Profile") -> dict[str, object]:
+    return vars(found) | {
+        "version": 1,
+        "target": found.target.name,
+        "core": found.target.core,
+        "clock_mhz": found.target.clock_mhz,
+        "wait_states": found.target.wait_states,
+        "microseconds": found.microseconds,
+    }
+
+
+def _summary(found: "Profile") -> str:
+    from implantc.report.costs import timing_note
+
+    target = found.target
+    lines = [
+        f"{found.function} on {target.label} ({target.core}, {target.wait_states} wait states)",
+        f"  cycles        {found.cycles:,} ({found.microseconds:,.1f} µs)",
+        f"  instructions  {found.instructions:,}",
+        f"  memory        {found.loads:,} loads, {found.stores:,} stores",
+        f"  stack         {found.stack_bytes:,} bytes",
+        f"  result        {found.result} ({found.result % 2**32:#010x})",
+        "",
+        f"{'Cycles':>14}  {'Share':>6}  Symbol",
+    ]
+    for name, cycles in sorted(found.cycles_by_symbol.items(), key=lambda item: -item[1]):
+        lines.append(f"{cycles:>14,}  {cycles / found.cycles:>6.1%}  {name}")
+    return "\n".join([*lines, "", timing_note(target)])
