@@ -23,6 +23,7 @@ COMMANDS = [
     ("simulate", "simulate"),
     ("recalibrate", "simulate"),
     ("benchmark", "benchmark"),
+    ("export", "export"),
     ("targets", "presets"),
     ("budgets", "presets"),
 ]

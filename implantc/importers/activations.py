@@ -2,7 +2,7 @@
 
 import math
 
-from implantc.ir.graph import Curve, Operator
+from implantc.ir.graph import Clip, Curve, Operator
 from implantc.ir.graph_builder import GraphBuilder
 
 
@@ -11,6 +11,9 @@ def curve(builder: GraphBuilder, x: str, which: Curve) -> str:
 
 
 def clip(builder: GraphBuilder, x: str, low: float, high: float) -> str:
+    inner = builder.producers.get(x)
+    if isinstance(inner, Clip) and max(low, inner.low) <= min(high, inner.high):
+        x, low, high = inner.sources[0], max(low, inner.low), min(high, inner.high)
     return builder.clip(x, low, high, "relu" if (low, high) == (0, math.inf) else "clipped")
 
 
@@ -56,6 +59,10 @@ def softplus(builder: GraphBuilder, x: str, sharpness: float = 1) -> str:
 
 def log_sigmoid(builder: GraphBuilder, x: str) -> str:
     return builder.subtract(x, builder.function(Curve.SOFTPLUS, x), "log_sigmoid")
+
+
+def log_one_plus(builder: GraphBuilder, x: str) -> str:
+    return builder.function(Curve.LOG, builder.add(x, 1.0))
 
 
 def silu(builder: GraphBuilder, x: str) -> str:

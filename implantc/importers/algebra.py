@@ -134,12 +134,16 @@ def linear(
     return result
 
 
+def attention() -> Unsupported:
+    return Unsupported(
+        "it multiplies two matrices that both depend on the input, as attention does",
+        "Use a GRU, an LSTM or a causal convolution to look back in time.",
+    )
+
+
 def matmul(tape: Tape, left: np.ndarray, right: np.ndarray) -> Ids:
     if tape.varies(left) and tape.varies(right):
-        raise Unsupported(
-            "it multiplies two matrices that both depend on the input, as attention does",
-            "Use a GRU, an LSTM or a causal convolution to look back in time.",
-        )
+        raise attention()
     shape = np.matmul(np.zeros_like(left, np.int8), np.zeros_like(right, np.int8)).shape
     left, right = np.atleast_2d(left), right[:, None] if right.ndim == 1 else right
     # At reset neither varies, and the state is the one that is a single vector.
@@ -260,7 +264,7 @@ def taps(
 def convolution(
     tape: Tape, covered: Ids, weight: Operand, bias: Operand | None, grid: Grid | None = None
 ) -> Ids:
-    """Weigh the `taps` of [batch, channels, ...] by a kernel of [outputs, channels a group, ...]."""
+    """Weigh the `taps` of [batch, channels, ...] by a kernel [outputs, group size, ...]."""
     kernel = tape.fixed(weight)
     kernel = kernel.reshape(*kernel.shape[:2], -1)
     outputs, group_size, tap_count = kernel.shape

@@ -106,17 +106,24 @@ class Alignment:
             ids = np.where(self.repeats[ids], self.previous[ids], ids)
         return ids
 
-    def look_ahead(self, model: str) -> list[Problem]:
+    def problems(self, model: str) -> list[Problem]:
+        """Everything that keeps the outputs from being computed as the bins arrive."""
+        stand_ins = (call for call in self.calls if call.stands_in)
+        blocked = any(self.deadline[call.results].min(initial=NEVER) < NEVER for call in stand_ins)
+        found = self.tape.problems + (self.tape.untranslated if blocked else [])
+        return found + self._look_ahead(model, blocked)
+
+    def _look_ahead(self, model: str, blocked: bool) -> list[Problem]:
         """The layers through which an output depends on a later bin."""
         needed = self.tape.elements["newest"][self.outputs].max(axis=1)
         ahead = needed - (np.arange(len(needed)) * self.stride + self.stride - 1)
-        if ahead.max() <= 0 and not self.padded_layers:
+        if ahead.max() <= 0:
             return []
         if self.padded_layers:
             reason = "it is padded on the right, so it reads bins that have not arrived"
             remedy = "Pad on the left only, or trim the end of its output, and retrain."
             return [Problem(layer, reason, remedy) for layer in reversed(self.padded_layers)]
-        if self.tape.problems:  # what stands in for a refused operation may mix bins
+        if blocked:  # what stands in for a refused operation may mix bins
             return []
         return [
             Problem(

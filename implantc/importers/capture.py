@@ -33,7 +33,7 @@ def capture(stream: Stream, samples: np.ndarray, name: str) -> Graph:
         inputs = replay.probe(samples, bins)
         tape = Tape(_after_history(stream, inputs), stream.history)
         alignment = Alignment(tape, stream.outputs(tape.inputs, tape, range(steps)), stream.stride)
-        if problems := tape.problems + alignment.look_ahead(name):
+        if problems := [*stream.problems, *alignment.problems(name)]:
             raise Refusal(problems)
         if 2 * tape.reach > bins and steps != lengths[-1]:
             continue
@@ -44,6 +44,8 @@ def capture(stream: Stream, samples: np.ndarray, name: str) -> Graph:
             )
             return roller.graph
         except Refusal as latest:
+            if tape.suspects and steps != lengths[0]:
+                raise Refusal(tape.suspects) from None
             # What goes wrong in the same way at two lengths is not a matter of length.
             if (
                 refusal
@@ -110,7 +112,8 @@ def explain(stream: Stream, name: str) -> None:
     if stream.alternatives:
         note(
             f"{name} returns several outputs of one size. Output {stream.output} is taken as the "
-            f"prediction; choose {' or '.join(stream.alternatives)} with output (--output-name)."
+            f"prediction; choose {' or '.join(stream.alternatives)} with "
+            "model_output (--model-output)."
         )
     if stream.readout is Readout.LAST_BIN:
         note(

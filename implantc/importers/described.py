@@ -4,6 +4,7 @@ Such a module has a method `describe(builder, source) -> str`, and its forward m
 [batch, bins, channels] to [batch, bins, outputs] from reset.
 """
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -32,6 +33,12 @@ ACTIVATIONS: dict[type, Callable[[GraphBuilder, str, Any], str]] = {
 }
 
 
+def describes_itself(module: Any) -> bool:
+    """A user's own `describe`, which prints a summary, takes no builder."""
+    method = getattr(module, "describe", None)
+    return inspect.ismethod(method) and "builder" in inspect.signature(method).parameters
+
+
 def append_layer(builder: GraphBuilder, layer: nn.Module, source: str, name: str) -> str:
     """Add one step of a layer, at the source's period, and return the name of its output.
 
@@ -48,7 +55,7 @@ def append_layer(builder: GraphBuilder, layer: nn.Module, source: str, name: str
 
 
 def _translate(builder: GraphBuilder, layer: Any, source: str) -> str:
-    if hasattr(layer, "describe"):
+    if describes_itself(layer):
         return layer.describe(builder, source)
     if isinstance(layer, nn.Sequential):
         for name, child in layer.named_children():

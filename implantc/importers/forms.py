@@ -1,15 +1,17 @@
 """Works out how a model takes bins and gives outputs, by trying each form it might have."""
 
-from collections.abc import Callable, Sequence
+import bisect
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, StrEnum, auto
 
 import numpy as np
 
 from implantc.errors import InputError
-from implantc.importers.problems import Problem, Refusal, first_line
+from implantc.importers.problems import Problem, first_line
 from implantc.importers.replay import probe
-from implantc.importers.tape import NEVER, Ids, Tape
+from implantc.importers.tape import Ids, Tape
 
 # Lengths to try. Each divides by the usual strides; the longer ones suit long unpadded kernels.
 TRIAL_BINS = (24, 120, 600)
@@ -53,6 +55,7 @@ class Form:
     stepped: bool = False  # it is called once a bin, and its outputs are stacked on a first axis
     bins: int | None = None  # the only length that it takes
     batch: int = 1  # copies of the input that it is given
+    flattened: bool = False  # it takes a window as one row, so its length must be known
 
     def run(self, rows: np.ndarray, tape: Tape | None) -> dict[str, np.ndarray]:
         """The outputs for the first member of the batch."""
@@ -99,7 +102,11 @@ class Stream:
     time_axis: int | None = None
     stride: int = 1
     history: int = 0  # bins of zeros that it is given before the first real one
-    alternatives: tuple[str, ...] = ()  # other outputs that might be the prediction
+    other_outputs: tuple[str, ...] = ()
+    alternatives: tuple[str, ...] = ()  # those of them that might be the prediction
+    remembers: bool = False  # whether an output depends on more than its own bin
+    foresees: bool = False  # whether the first of several outputs depends on the last bin
+    problems: tuple[Problem, ...] = ()
 
     def outputs(self, rows: np.ndarray, tape: Tape | None, steps: Sequence[int]) -> np.ndarray:
         """Return [steps, size] for inputs that begin with the history."""
@@ -115,100 +122,125 @@ class Stream:
         return by_time.reshape(len(by_time), -1)
 
 
-@dataclass(frozen=True)
-class Trial:
-    stream: Stream
-    remembers: bool  # whether an output depends on more than one bin
-    foresees: bool  # whether the first of several outputs depends on the last bin
-    refused: bool
-
-
-def choose_stream(forms: Sequence[Form], samples: np.ndarray, wanted: Wanted, name: str) -> Stream:
+def choose_stream(
+    forms: Iterable[Form], samples: np.ndarray, wanted: Wanted, name: str, hints: Sequence[int] = ()
+) -> Stream:
     """Pick the form in which the model runs and carries information from bin to bin.
 
     The test of memory matters: given the wrong layout a GRU takes time for its batch, and runs
-    without complaint as a model that has none.
+    without complaint as a model that has none. `hints` are lengths that it might insist on.
     """
-    forms = [form for form in forms if wanted.layout in (None, form.layout)]
     errors: dict[Layout, Exception] = {}
-    for length in TRIAL_BINS:
-        trials = []
-        for form in forms:
-            bins = form.bins or wanted.window_bins or length * (1 + (length == samples.shape[1]))
+    allowed = (form for form in forms if wanted.layout in (None, form.layout))
+    for attempts in _rounds(allowed, samples.shape[1], wanted, hints):
+        streams = []
+        for form, bins in attempts:
             try:
-                trial = _try(
-                    form, probe(samples, STEPPED_TRIAL_BINS if form.stepped else bins), wanted
-                )
+                stream = _try(form, probe(samples, bins), wanted)
             except InputError:
                 raise
             except Exception as error:  # whatever the model raises on a shape that it does not take
                 errors.setdefault(form.layout, error)
                 continue
-            if trial.remembers and not trial.foresees and _fits(trial, wanted):
-                return trial.stream
-            trials.append(trial)
-        if trials:
-            return _best(trials, wanted).stream
-        forms = [form for form in forms if not form.stepped and not form.bins]
+            if stream.remembers and not stream.foresees and wanted.outputs in (0, stream.size):
+                return stream
+            streams.append(stream)
+        if streams:
+            return _best(streams, wanted)
     failures = "".join(f"\n  as {layout.shape}: {first_line(e)}" for layout, e in errors.items())
     raise InputError(
         f"{name} does not run on {samples.shape[1]} channels.{failures}\n"
         "Check that it was trained on this recording's channels. Give a window's length as "
-        "window_bins (--window-bins), and state that forward requires as initial_state."
+        "window_bins (--window-bins), and any state that forward requires as initial_state."
     )
 
 
-def _fits(trial: Trial, wanted: Wanted) -> bool:
-    return wanted.outputs in (0, trial.stream.size)
+def _rounds(
+    forms: Iterable[Form], channels: int, wanted: Wanted, hints: Sequence[int]
+) -> Iterator[Iterable[tuple[Form, int]]]:
+    """Forms and lengths to try. A round is needed only if the model ran in none of the last."""
+    forms, again = itertools.tee(forms)
+    if wanted.window_bins:
+        yield ((form, form.bins or wanted.window_bins) for form in forms)
+        return
+    short, *longer = (bins * 2 if bins == channels else bins for bins in TRIAL_BINS)
+    yield (
+        (form, STEPPED_TRIAL_BINS if form.stepped else form.bins or short)
+        for form in forms
+        if not form.flattened
+    )
+    free = [form for form in again if not form.stepped and not form.bins]
+    yield ((form, longer[0]) for form in free if not form.flattened)
+    for bins in hints:
+        yield ((replace(form, bins=bins), bins) for form in free)
+    yield ((form, longer[1]) for form in free if not form.flattened)
 
 
-def _best(trials: list[Trial], wanted: Wanted) -> Trial:
+def _best(streams: list[Stream], wanted: Wanted) -> Stream:
     """Choose among forms of which none streams with memory."""
     # A model that treats the rows of a matrix alike takes one bin a call. Given three axes, its
     # softmax(dim=1) would seem to look ahead.
-    by_rows = any(t.stream.form.layout is Layout.TC and not t.remembers for t in trials)
+    by_rows = any(each.form.layout is Layout.TC and not each.remembers for each in streams)
     return max(
-        trials,
-        key=lambda trial: (
-            trial.remembers and not (by_rows and trial.foresees),
-            _fits(trial, wanted),
-            trial.stream.form.stepped,
-            trial.stream.readout is Readout.EVERY_BIN,
+        streams,
+        key=lambda stream: (
+            stream.remembers and not (by_rows and stream.foresees),
+            wanted.outputs in (0, stream.size),
+            stream.form.stepped,
+            stream.readout is Readout.EVERY_BIN,
         ),
     )
 
 
-def _try(form: Form, inputs: np.ndarray, wanted: Wanted) -> Trial:
+def _try(form: Form, inputs: np.ndarray, wanted: Wanted) -> Stream:
     tape = Tape(inputs)
     outputs = form.run(tape.inputs, tape)
-    varying = {key: ids for key, ids in outputs.items() if tape.varies(ids)} or outputs
+    stream = _prediction(form, tape, outputs, wanted)
+    elements = tape.elements[outputs[stream.output]]
+    last, newest = len(inputs) - 1, int(elements["newest"].max())
+    if not (form.stepped or form.bins or wanted.window_bins):
+        may_stop_early = 0 <= newest <= last - stream.stride
+        shortest = _shortest(form, inputs) if may_stop_early or stream.time_axis is None else 1
+        if may_stop_early and newest < shortest:  # a loop over a fixed number of bins
+            return _try(replace(form, bins=shortest), inputs[:shortest], wanted)
+        if stream.readout is Readout.LAST_BIN:
+            stream = replace(stream, history=shortest - 1)
+
+    rows = (
+        elements[None] if stream.time_axis is None else np.moveaxis(elements, stream.time_axis, 0)
+    )
+    every_bin = stream.readout is Readout.EVERY_BIN
+    delayed = every_bin and stream.stride == 1 and rows[-1]["oldest"].min() < last
+    return replace(
+        stream,
+        remembers=bool((elements["oldest"] < elements["newest"]).any() or delayed),
+        foresees=every_bin and bool((rows[0]["newest"] == last).any()),
+    )
+
+
+def _prediction(form: Form, tape: Tape, outputs: dict[str, Ids], wanted: Wanted) -> Stream:
+    """The output that the user named, or else the first of the size that the labels have."""
     if wanted.output is not None and wanted.output not in outputs:
         raise InputError(
             f"The model has no output {wanted.output}. Choose one of: {', '.join(outputs)}."
         )
-    keys = list(varying) if wanted.output is None else [wanted.output]
-    streams = [_stream(form, key, tape, outputs[key], wanted) for key in keys]
-    fitting = [each for each in streams if each.size == wanted.outputs] or streams
-    alike = [
-        each
-        for each in fitting
-        if (each.size, each.readout) == (fitting[0].size, fitting[0].readout)
+    keys = [key for key, ids in outputs.items() if tape.varies(ids)] or list(outputs)
+    streams = [
+        _stream(form, key, tape, outputs[key], wanted)
+        for key in (keys if wanted.output is None else [wanted.output])
     ]
+    first = next((each for each in streams if each.size == wanted.outputs), streams[0])
+    alike = [each for each in streams if (each.size, each.readout) == (first.size, first.readout)]
     # Of (spikes, membrane) it is the membrane that follows a behaviour from bin to bin.
-    graded = [s for s in alike if not np.isin(tape.values(outputs[s.output]), (0, 1)).all()]
-    stream = graded[-1] if graded and graded[0] is not alike[0] else alike[0]
-    stream = replace(stream, alternatives=tuple(s.output for s in alike if s is not stream))
-
-    elements = tape.elements[outputs[stream.output]]
-    last = len(inputs) - 1
-    first_row = elements if stream.time_axis is None else elements.take(0, stream.time_axis)
-    foresees = stream.time_axis is not None and bool((first_row["newest"] == last).any())
-    remembers = bool((elements["oldest"] < elements["newest"]).any())
-    if form.stepped:  # state may reach the output a few bins late
-        remembers |= bool(
-            (elements["oldest"][-1] < last).any() or not tape.varies(outputs[stream.output])
-        )
-    return Trial(stream, remembers, foresees and last > 0, bool(tape.problems))
+    graded = [
+        each for each in alike if not np.isin(tape.values(outputs[each.output]), (0, 1)).all()
+    ]
+    chosen = graded[-1] if graded and graded[0] is not first else first
+    return replace(
+        chosen,
+        other_outputs=tuple(key for key in keys if key != chosen.output),
+        alternatives=tuple(each.output for each in alike if each is not chosen),
+    )
 
 
 def _stream(form: Form, key: str, tape: Tape, ids: Ids, wanted: Wanted) -> Stream:
@@ -216,19 +248,18 @@ def _stream(form: Form, key: str, tape: Tape, ids: Ids, wanted: Wanted) -> Strea
     axis = 0 if form.stepped else _time_axis(tape, ids)
     count = 1 if axis is None else ids.shape[axis]
     stream = Stream(form, key, Readout.EVERY_BIN, ids.size // count, axis)
-    if form.stepped:
-        return stream
     if wanted.window_bins or (axis is None and form.bins):
         return replace(stream, readout=Readout.WINDOW, history=bins - 1)
     if axis is None:
-        return replace(stream, readout=Readout.LAST_BIN, history=_shortest(form, tape) - 1)
+        return replace(stream, readout=Readout.LAST_BIN)
+    if count == bins:
+        return stream
     if count > bins:
         reason = f"it gives {count} outputs for {bins} bins"
-        remedy = "Trim what the padding adds from the end of its output."
-        tape.problems.append(Problem(tape.calls[-1].layer, reason, remedy))
-        return stream
+        remedy = "Trim what padding adds from the end of its output, so that each bin has one."
+        return replace(stream, problems=(Problem("output", reason, remedy),))
     newest = np.moveaxis(tape.elements["newest"][ids], axis, 0).reshape(count, -1).max(axis=1)
-    stride = 1 if count == bins else max(1, int(np.median(np.diff(newest))))
+    stride = max(1, int(np.median(np.diff(newest))))
     missing = max(0, bins // stride - count) * stride
     unread = int(np.clip(bins - 1 - newest[-1], 0, stride - 1))
     return replace(stream, stride=stride, history=max(0, missing - unread))
@@ -241,21 +272,21 @@ def _time_axis(tape: Tape, ids: Ids) -> int | None:
     moving = [
         axis
         for axis in axes
-        if len(np.unique(newest.max(axis=tuple(set(range(ids.ndim)) - {axis})))) > 1
+        if np.ptp(np.moveaxis(newest, axis, 0).reshape(ids.shape[axis], -1).max(axis=1).astype(int))
     ]
-    full = [axis for axis in axes if ids.shape[axis] == len(tape.inputs)]
-    if not moving and len(axes) < 2 and (newest > -NEVER).any() and ids.ndim < 3:
-        return None
+    is_one_vector = len(axes) < 2 and ids.ndim < 3
+    full = [axis for axis in axes if ids.shape[axis] == len(tape.inputs) and not is_one_vector]
     return next(iter(moving or full), None)
 
 
-def _shortest(form: Form, tape: Tape) -> int:
-    """The fewest bins on which the model runs."""
-    inputs = tape.values(tape.inputs)
-    for bins in range(1, len(inputs)):
+def _shortest(form: Form, inputs: np.ndarray) -> int:
+    """The fewest bins on which the model runs, given that it runs on all."""
+
+    def runs(bins: int) -> bool:
         try:
             form.forward(inputs[:bins], None)
-        except Exception:  # too short for one of its kernels
-            continue
-        return bins
-    raise Refusal([Problem("model", "it takes a fixed number of bins", "Give it as window_bins.")])
+        except Exception:  # too short for one of its kernels or loops
+            return False
+        return True
+
+    return 1 if runs(1) else bisect.bisect_left(range(len(inputs)), True, 2, key=runs)

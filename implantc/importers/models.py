@@ -1,16 +1,156 @@
-"""Imports a model for a recording."""
+"""Imports a model of any supported kind for a recording."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
-from implantc.importers.forms import Wanted
+from numpy.typing import ArrayLike
+
+from implantc.errors import InputError
+from implantc.importers.forms import Layout, Wanted
+from implantc.importers.framing import Framing, classes_for
+from implantc.ir.graph import Floats, Graph
 from implantc.ir.model import Model
+from implantc.limits import MAX_MODEL_BYTES, check_limit
 from implantc.recordings import Recording
 
+Numbers = ArrayLike | str | Path | None
 
-def import_model(source: Any, recording: Recording) -> Model:
-    from implantc.importers.onnx_files import import_onnx
+MAX_WINDOW_BINS = 5_000
+STATE_DICT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".tar", ".bin", ".pkl")
 
+
+def import_model(
+    source: Any,
+    recording: Recording,
+    *,
+    module: str | None = None,
+    input_mean: Numbers = None,
+    input_std: Numbers = None,
+    output_mean: Numbers = None,
+    output_std: Numbers = None,
+    model_bin_ms: float | None = None,
+    window_bins: int | None = None,
+    layout: str | None = None,
+    model_output: str | int | None = None,
+    initial_state: Any = None,
+    dt_ms: float | None = None,
+    nir_reset: str | None = None,
+) -> Model:
+    """Import a torch module, a NIR graph, or the path of an ONNX file, NIR file or state dict.
+
+    The result takes the recording's raw bins and gives its labels' units, or a class.
+
+    module: "file.py:NAME", the class or function that builds the module for a state dict.
+    input_mean, input_std: the model was trained on (bins - mean) / std. Each is one number, one
+        for each channel, or a file of them.
+    output_mean, output_std: likewise, it was trained to give (labels - mean) / std.
+    model_bin_ms: the bin width that it was trained on, if that is wider than the recording's.
+    window_bins: it is run from reset on a window of this many of its bins.
+    layout: the axes of its input, such as "btc" for [batch, bins, channels].
+    model_output: the position or name of the prediction among what it returns.
+    initial_state: what a module's forward takes after its input, in the first bin.
+    dt_ms, nir_reset: the time that a NIR graph advances in a bin, and its neurons' reset.
+    """
+    framing = Framing.checked(recording, input_mean, input_std, model_bin_ms)
+    wanted = _wanted(recording, window_bins, layout, model_output)
+    samples = framing.samples(recording)
+    kind, name = _identify(source, module)
+    _refuse_misplaced(kind, "torch", initial_state=initial_state)
+    _refuse_misplaced(kind, "NIR", dt_ms=dt_ms, nir_reset=nir_reset)
+    _refuse_misplaced(kind, "torch or ONNX", window_bins=window_bins, layout=layout)
+    settings = {}
+    if kind == "ONNX":
+        from implantc.importers.onnx_files import import_onnx
+
+        graph = import_onnx(Path(source), samples, wanted)
+    elif kind == "NIR":
+        from implantc.importers.nir_graphs import import_nir
+
+        graph = import_nir(source, name, samples, wanted.output, dt_ms, nir_reset)
+    else:
+        graph, name, settings = _import_torch(source, module, samples, wanted, initial_state)
+    classes = classes_for(graph, recording, name)
+    graph = framing.around(graph, output_mean, output_std, len(classes))
+    return Model(
+        graph,
+        recording.bin_ms,
+        name,
+        imported=True,
+        channel_names=recording.channel_names,
+        output_names=recording.output_names or None,
+        classes=classes,
+        settings=settings,
+    )
+
+
+def _import_torch(
+    source: Any, module: str | None, samples: Floats, wanted: Wanted, initial_state: Any
+) -> tuple[Graph, str, dict[str, Any]]:
+    from implantc.importers.state_dicts import load_module
+    from implantc.importers.torch_modules import import_module, unwrapped
+
+    network = unwrapped(source if module is None else load_module(source, module))
+    held = [*network.parameters(), *network.buffers()]
+    settings = {"footprint_bytes": sum(each.numel() * each.element_size() for each in held)}
+    return import_module(network, samples, wanted, initial_state), type(network).__name__, settings
+
+
+def _wanted(
+    recording: Recording, window_bins: int | None, layout: str | None, output: str | int | None
+) -> Wanted:
+    if window_bins is not None:
+        if window_bins < 1 or window_bins != int(window_bins):
+            raise InputError(f"A window of {window_bins} bins is not possible. Give 1 or more.")
+        check_limit("bins in a window", window_bins, MAX_WINDOW_BINS, "Use a recurrent model.")
+    if layout is not None and layout.lower() not in list(Layout):
+        choices = ", ".join(f"{each} for {each.shape}" for each in Layout)
+        raise InputError(f"There is no layout {layout}. Choose {choices}.")
+    return Wanted(
+        recording.outputs,
+        None if output is None else str(output),
+        None if layout is None else Layout(layout.lower()),
+        window_bins and int(window_bins),
+    )
+
+
+def _identify(source: Any, module: str | None) -> tuple[str, str]:
+    """The kind of model and its name. Neither torch nor nir is loaded to find out."""
+    torch, nir = sys.modules.get("torch"), sys.modules.get("nir")
+    if torch and isinstance(source, torch.nn.Module) and module is None:
+        return "torch", type(source).__name__
+    if nir and isinstance(source, nir.NIRGraph) and module is None:
+        return "NIR", "NIRGraph"
+    if not isinstance(source, str | Path):
+        what = f"the class {source.__name__}" if isinstance(source, type) else type(source).__name__
+        raise InputError(
+            f"Cannot import {what}{' with a module file' if module else ''}. Give a torch module "
+            "with its weights loaded, or the path of an ONNX file, a NIR file or a state dict."
+        )
     path = Path(source)
-    graph = import_onnx(path, recording.inputs, Wanted(recording.outputs))
-    return Model(graph, recording.bin_ms, path.stem, imported=True)
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Give the path of a trained model.")
+    check_limit(f"bytes in {path}", path.stat().st_size, MAX_MODEL_BYTES, "Use a smaller model.")
+    suffix = path.suffix.lower()
+    if kind := {".onnx": "ONNX", ".nir": "NIR"}.get(suffix):
+        _refuse_misplaced(kind, "torch", module=module)
+        return kind, path.stem
+    if module is not None:
+        return "torch", path.stem
+    if suffix in STATE_DICT_SUFFIXES:
+        raise InputError(
+            f"{path.name} may hold weights, but not the code that uses them. Name that with "
+            "--module file.py:NAME, or name a built-in decoder with --as."
+        )
+    raise InputError(
+        f"{path.name} is not a model that implantc reads. Give a saved implantc model, an .onnx "
+        "or .nir file, or a torch state dict with --module."
+    )
+
+
+def _refuse_misplaced(kind: str, suited: str, **options: Any) -> None:
+    given = [name for name, value in options.items() if value is not None]
+    if given and kind not in suited:
+        raise InputError(
+            f"{given[0]} is for {suited} models, and this one is {kind}. Leave it out."
+        )

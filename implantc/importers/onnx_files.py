@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 from implantc.errors import InputError
 from implantc.importers.capture import capture, explain
 from implantc.importers.forms import Form, Layout, Wanted, choose_stream
-from implantc.importers.onnx_nodes import NodeTracer, layer_name, unknown_operator
+from implantc.importers.onnx_nodes import NodeTracer, unknown_operator
 from implantc.importers.problems import Problem, Refusal, first_line
 from implantc.importers.tape import Tape
 from implantc.ir.graph import Graph
@@ -60,8 +60,6 @@ def _load(path: Path) -> onnx.ModelProto:
             f"Cannot read {path} as ONNX ({first_line(error)}). Export it again, and keep any "
             ".data file beside it."
         ) from error
-    if not model.graph.input or not model.graph.output:
-        raise InputError(f"{path} has no input or no output. Export it again.")
     check_limit("ONNX nodes", len(model.graph.node), 5 * MAX_NODES, "Export one time step.")
     return model
 
@@ -74,10 +72,10 @@ class OnnxSource:
         graph = self.model.graph
         self.stored = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
         self.outputs = [each.name for each in graph.output]
-        # An input with an initializer is a weight, unless it is a state with a starting value.
         free = [each for each in graph.input if each.name not in self.stored]
-        paired = len(graph.input) == len(self.outputs) or not free
-        self.input, *self.states = graph.input if paired else free
+        if not free or not self.outputs:
+            raise InputError(f"{path} has no input or no output. Export it again.")
+        self.input, *self.states = free
         self.shape = _shape(self.input)
         if _dtype(self.input).kind != "f":
             raise InputError(
@@ -98,12 +96,10 @@ class OnnxSource:
         except Exception as error:  # onnxruntime's errors share no base class
             reason = f"onnxruntime cannot run it ({first_line(error)})"
             problems = [Problem(self.path.name, reason, "Export it with standard operators.")]
-            for node in model.graph.node:
+            for node, layer in self.tracer.nodes:
                 if not onnx.defs.has(node.op_type, node.domain):
                     unknown = unknown_operator(node)
-                    problems.append(
-                        Problem(layer_name(node, self.stored), unknown.reason, unknown.remedy)
-                    )
+                    problems.append(Problem(layer, unknown.reason, unknown.remedy))
             raise Refusal(problems) from error
 
     @cached_property
@@ -183,5 +179,4 @@ class OnnxSource:
         return following[: len(self.states)]
 
     def _initial(self, state: onnx.ValueInfoProto, batch: int) -> np.ndarray:
-        zeros = np.zeros([size or batch for size in _shape(state)], _dtype(state))
-        return self.stored.get(state.name, zeros)
+        return np.zeros([size or batch for size in _shape(state)], _dtype(state))

@@ -1,6 +1,8 @@
 """Writes ONNX nodes onto a tape."""
 
 import math
+import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -10,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from implantc.importers import activations, algebra, operations
+from implantc.importers import activations, algebra, recurrence
 from implantc.importers.problems import Unsupported, bidirectional
 from implantc.importers.tape import Ids, Tape
 from implantc.ir.cells import GruVariant
@@ -113,68 +115,55 @@ def _spatial(function: Callable[..., Ids], site: Site) -> Ids:
     return algebra.along(site.x, range(2, site.x.ndim), partial(function, site.tape))
 
 
-def _recurrent(
-    gates: list[int], defaults: list[str], step: Callable[..., Any], site: Site
-) -> list[Ids]:
-    """Run a GRU, LSTM or RNN node. `gates` lists ONNX's blocks of rows in the order of our cells."""
+def _recurrent(site: Site, gates: list[int], steps: dict[str, recurrence.Step]) -> list[np.ndarray]:
+    """`gates` lists ONNX's blocks of rows in torch's order, and `steps` goes by the activations."""
     if site.get("direction", "forward") != "forward":
         raise bidirectional()
-    chosen = [name.decode() for name in site.get("activations", [])][: len(defaults)] or defaults
+    chosen = ", ".join(name.decode() for name in site.get("activations", [])) or next(iter(steps))
     options = [name for name in ("clip", "input_forget") if site.get(name)]
-    options += ["peepholes"] * (site.operand(7) is not None)
-    if chosen != defaults and not (len(gates) == 1 and chosen[0] in SIMPLE_CELLS):
-        options.append(f"the activations {', '.join(chosen)}")
+    options += ["peepholes"] * bool(site.operand(7) is not None and site.operand(7).any())
+    options += [f"the activations {chosen}"] * (chosen not in steps)
     if options:
         raise Unsupported(f"it uses {' and '.join(options)}", "Export a standard cell.")
 
     tape, units, batch_first = site.tape, site.operands[2].shape[-1], site.get("layout")
     order = np.arange(len(gates) * units).reshape(-1, units)[gates].ravel()
-    weights = [tape.fixed(site.operands[index])[0][order] for index in (1, 2)]
-    given = np.zeros(2 * len(order)) if site.operand(3) is None else tape.fixed(site.operands[3])
-    biases = [half[order] for half in given.reshape(2, -1)]
+    matrices = [tape.fixed(site.operands[index])[0][order] for index in (1, 2)]
+    biases = np.zeros(2 * len(order)) if site.operand(3) is None else tape.fixed(site.operands[3])
+    weights = recurrence.Weights(*matrices, *biases.reshape(2, -1)[:, order])
     sequence = site.x.swapaxes(0, 1) if batch_first else site.x
     shape = (sequence.shape[1], units)
     starts = [site.operand(index) for index in ((5, 6) if len(gates) == 4 else (5,))]
     states = [np.zeros(shape) if start is None else start.reshape(shape) for start in starts]
-    outputs = []
-    for x in sequence:
-        states = step(site, [x, *states], weights, biases, chosen[0])
-        outputs.append(states[0])
-    return [np.stack(outputs, axis=1 if batch_first else 0), *states]
+    outputs, *lasts = recurrence.unroll(tape, steps[chosen], weights, sequence, states)
+    return [outputs.swapaxes(0, 1) if batch_first else outputs, *lasts]
 
 
-def _gru_step(site: Site, sources: list, weights: list, biases: list, _: str) -> list[Ids]:
-    after = site.get("linear_before_reset")
-    variant = GruVariant.RESET_AFTER if after else GruVariant.RESET_BEFORE
-    fields = (variant, weights[0], biases[0], weights[1], biases[1])
-    return site.tape.vectors(operations.gru, sources, [weights[1].shape[1]], *fields)
+def _gru(site: Site) -> list[np.ndarray]:
+    variant = GruVariant.RESET_AFTER if site.get("linear_before_reset") else GruVariant.RESET_BEFORE
+    return _recurrent(site, [1, 0, 2], {"Sigmoid, Tanh": recurrence.gru_step(variant)})
 
 
-def _lstm_step(site: Site, sources: list, weights: list, biases: list, _: str) -> list[Ids]:
-    widths = [weights[1].shape[1]] * 2
-    return site.tape.vectors(operations.lstm, sources, widths, *weights, sum(biases))
+def _lstm(site: Site) -> list[np.ndarray]:
+    return _recurrent(site, [0, 2, 3, 1], {"Sigmoid, Tanh, Tanh": recurrence.lstm_step})
 
 
-def _rnn_step(site: Site, sources: list, weights: list, biases: list, activation: str) -> list[Ids]:
-    tape = site.tape
-    from_input = algebra.linear(tape, sources[0], weights[0], sum(biases))
-    drive = algebra.add(tape, from_input, algebra.linear(tape, sources[1], weights[1]))
-    return [ARITHMETIC[activation](Site(tape, [drive], {}, [], []))]
+def _rnn(site: Site) -> list[np.ndarray]:
+    curves = {"Tanh": Curve.TANH, "Sigmoid": Curve.SIGMOID, "Relu": None}
+    return _recurrent(site, [0], {name: recurrence.rnn_step(each) for name, each in curves.items()})
 
 
 def _curve(which: Curve) -> Callable[[Site], Ids]:
     return lambda site: site.each(activations.curve, which)
 
 
-SIMPLE_CELLS = ("Tanh", "Relu", "Sigmoid")
-
 ARITHMETIC: dict[str, Callable[[Site], Any]] = {
     "Gemm": _gemm,
     "MatMul": lambda site: algebra.matmul(site.tape, *site.operands),
     "Conv": _convolution,
-    "GRU": partial(_recurrent, [1, 0, 2], ["Sigmoid", "Tanh"], _gru_step),
-    "LSTM": partial(_recurrent, [0, 2, 3, 1], ["Sigmoid", "Tanh", "Tanh"], _lstm_step),
-    "RNN": partial(_recurrent, [0], ["Tanh"], _rnn_step),
+    "GRU": _gru,
+    "LSTM": _lstm,
+    "RNN": _rnn,
     "Add": partial(_variadic, algebra.add),
     "Sum": partial(_variadic, algebra.add),
     "Sub": partial(_variadic, algebra.subtract),
@@ -260,6 +249,7 @@ MOVES: dict[str, tuple[int, ...]] = {
     "Transpose": (0,),
 }
 SHAPE_QUERIES = ("Shape", "Size")
+PRODUCTS = ("Gemm", "MatMul", "Conv", "GRU", "LSTM", "RNN")
 
 
 def unknown_operator(node: onnx.NodeProto) -> Unsupported:
@@ -268,18 +258,39 @@ def unknown_operator(node: onnx.NodeProto) -> Unsupported:
     return Unsupported(f"the operator {node.op_type} is not supported")
 
 
-def layer_name(node: onnx.NodeProto, stored: Mapping[str, np.ndarray]) -> str:
-    """Prefer the module's name, which exporters leave in the names of weights and of nodes."""
-    owners = [name.rpartition(".")[0] for name in node.input if name in stored]
-    scope = ".".join(node.name.strip("/").split("/")[:-1])
-    return next(filter(None, [*owners, scope, node.name, *node.output]), node.op_type)
+def layer_names(graph: onnx.GraphProto, stored: Mapping[str, np.ndarray]) -> list[str]:
+    """Name each node after its module, which exporters leave in its weights' names or its scope.
+
+    Failing that, a product is numbered, as in gemm1, and any other node joins its source's layer.
+    """
+    layers: dict[str, str] = {}  # by tensor
+    counts: Counter[str] = Counter()
+    names = []
+    for node in graph.node:
+        owners = [name.rpartition(".")[0] for name in node.input if name in stored]
+        scopes = [each.value for each in node.metadata_props if each.key.endswith("name_scopes")]
+        modules = re.findall(r"'([^']+)'", "".join(scopes))[-2:-1]
+        scope = ".".join(node.name.strip("/").split("/")[:-1])
+        inherited = [layers.get(name) for name in node.input if node.op_type not in PRODUCTS]
+        name = next(
+            filter(None, [*modules, *owners[: node.op_type in PRODUCTS], scope, *inherited]), ""
+        )
+        if not name and node.op_type in PRODUCTS:
+            counts[node.op_type] += 1
+            name = f"{node.op_type.lower()}{counts[node.op_type]}"
+        layers |= dict.fromkeys(node.output, name)
+        names.append(name)
+    for index, node in reversed(list(enumerate(graph.node))):  # or else, the layer that reads it
+        names[index] = names[index] or next(filter(None, map(layers.get, node.output)), "")
+        layers |= {each: names[index] for each in node.input if not layers.get(each)}
+    return [name or node.op_type.lower() for name, node in zip(names, graph.node, strict=True)]
 
 
 class NodeTracer:
     def __init__(self, model: onnx.ModelProto, stored: Mapping[str, np.ndarray]) -> None:
         self.opsets = {each.domain: each.version for each in model.opset_import}
         self.stored = stored
-        self.nodes = [(node, layer_name(node, stored)) for node in model.graph.node]
+        self.nodes = list(zip(model.graph.node, layer_names(model.graph, stored), strict=True))
         self.evaluators: dict[str, Any] = {}
 
     def trace(self, tape: Tape, values: dict[str, Any], ids: dict[str, Ids]) -> dict[str, Ids]:

@@ -1,7 +1,9 @@
 """Layers as graph nodes. Each takes a builder, its sources' names, and then its parameters."""
 
+import math
 from collections.abc import Sequence
 
+from implantc.importers import activations
 from implantc.ir import cells
 from implantc.ir.graph import Binary, Constant, Curve, Floats, Grid, Operator, Reduction
 from implantc.ir.graph_builder import GraphBuilder
@@ -9,29 +11,44 @@ from implantc.ir.graph_builder import GraphBuilder
 
 def binary(builder: GraphBuilder, left: str, right: str, operator: Operator) -> str:
     """Leaves out what changes nothing, and reads `u - threshold > 0` as `u > threshold`."""
-    neutral = {Operator.ADD: 0, Operator.SUBTRACT: 0, Operator.MULTIPLY: 1}.get(operator)
-    if _is_number(builder, right, neutral):
-        return left
-    if operator is not Operator.SUBTRACT and _is_number(builder, left, neutral):
-        return right
-    if operator is Operator.GREATER and _is_number(builder, right, 0):
-        margin = builder.producers.get(left)
-        if isinstance(margin, Binary) and margin.operator is Operator.SUBTRACT:
-            left, right = margin.sources
+    commutes = operator in (Operator.ADD, Operator.MULTIPLY, Operator.MINIMUM, Operator.MAXIMUM)
+    if commutes and isinstance(builder.producers.get(left), Constant):
+        left, right = right, left
+    match operator, _number(builder, right), builder.producers.get(left):
+        case (Operator.ADD | Operator.SUBTRACT, 0, _) | (Operator.MULTIPLY, 1, _):
+            return left
+        case Operator.MINIMUM, float(bound), _:
+            return activations.clip(builder, left, -math.inf, bound)
+        case Operator.MAXIMUM, float(bound), _:
+            return activations.clip(builder, left, bound, math.inf)
+        case Operator.GREATER, 0, Binary(operator=Operator.SUBTRACT, sources=sources):
+            left, right = sources
     return builder.binary(operator, left, right, "spikes" if operator is Operator.GREATER else "")
 
 
-def _is_number(builder: GraphBuilder, name: str, number: float | None) -> bool:
+def _number(builder: GraphBuilder, name: str) -> float | None:
     node = builder.producers.get(name)
-    return isinstance(node, Constant) and node.value.tolist() == [number]
+    return float(node.value[0]) if isinstance(node, Constant) and len(node.value) == 1 else None
+
+
+def _same(builder: GraphBuilder, first: str, second: str) -> bool:
+    number = _number(builder, first)
+    return first == second or (number is not None and number == _number(builder, second))
 
 
 def select(builder: GraphBuilder, condition: str, chosen: str, otherwise: str) -> str:
-    """For a condition of 0 or 1."""
-    if _is_number(builder, otherwise, 0):
+    """For a condition of 0 or 1. Choosing between the sides of a comparison is a bound."""
+    test = builder.producers.get(condition)
+    if isinstance(test, Binary) and test.operator is Operator.GREATER:
+        larger, smaller = test.sources
+        if _same(builder, chosen, larger) and _same(builder, otherwise, smaller):
+            return binary(builder, chosen, otherwise, Operator.MAXIMUM)
+        if _same(builder, chosen, smaller) and _same(builder, otherwise, larger):
+            return binary(builder, chosen, otherwise, Operator.MINIMUM)
+    if _number(builder, otherwise) == 0:
         return binary(builder, condition, chosen, Operator.MULTIPLY)
     kept = builder.multiply(builder.subtract(1.0, condition, "unless"), otherwise, "kept")
-    if _is_number(builder, chosen, 0):
+    if _number(builder, chosen) == 0:
         return kept
     return builder.add(builder.multiply(condition, chosen, "chosen"), kept, "selected")
 

@@ -57,6 +57,11 @@ class Call:
     widths: tuple[int, ...]  # of each result in a row
 
     @property
+    def stands_in(self) -> bool:
+        """Whether it takes the place of an operation that was refused."""
+        return self.operation is None and self.shape is not Shape.FOLD
+
+    @property
     def width(self) -> int:
         return sum(self.widths)
 
@@ -98,6 +103,8 @@ class Tape:
         self.calls: list[Call] = []
         self.layer = "input"  # the front end keeps this up to date
         self.problems: list[Problem] = []
+        self.untranslated: list[Problem] = []  # these matter only if the output depends on one
+        self.suspects: list[Problem] = []  # and these only as the explanation of a mismatch
         self.reach = 0  # the most bins that one convolution or pooling may span
         self.ids(0.0)
         self.inputs = self.ids(inputs)
@@ -182,7 +189,7 @@ class Tape:
         self, problem: Unsupported, operand: Ids, shapes: Sequence[Sequence[int]]
     ) -> list[Ids]:
         """Note a problem, and stand in for the results so that later layers are examined too."""
-        self.problems.append(Problem(self.layer, problem.reason, problem.remedy))
+        self.untranslated.append(Problem(self.layer, problem.reason, problem.remedy))
         results = []
         for shape in map(tuple, shapes):
             if shape == operand.shape:

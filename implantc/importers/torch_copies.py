@@ -57,6 +57,13 @@ def private_copy(module: nn.Module) -> nn.Module:
     return twin.to("cpu", torch.float64).eval().requires_grad_(False)
 
 
+def fresh_copy(twin: nn.Module, share_parameters: bool = True) -> nn.Module:
+    """Copy a private copy, so that a run changes none of its state."""
+    shared = {id(each): each for each in twin.parameters()} if share_parameters else {}
+    with _WidenedCopies():
+        return copy.deepcopy(twin, shared)
+
+
 def _widened(argument: Any) -> Any:
     if isinstance(argument, torch.dtype) and argument in NARROW:
         return torch.float64
@@ -103,6 +110,7 @@ def isolated(twin: nn.Module) -> Iterator[None]:
             stack.enter_context(_swapped(snntorch.SpikingNeuron, "instances", neurons))
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(torch.random.fork_rng(devices=[]))
+        torch.default_generator.manual_seed(0)
         stack.enter_context(torch.inference_mode())
         stack.enter_context(_Float64OnCpu())
         yield

@@ -1,25 +1,256 @@
-"""Imports a torch module."""
+"""Imports a torch module by running copies of it."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-from implantc.importers.described import append_layer
-from implantc.importers.replay import check_replay
-from implantc.importers.torch_copies import isolated, numbers, private_copy
+from implantc.errors import InputError
+from implantc.importers import torch_states
+from implantc.importers.capture import capture, explain
+from implantc.importers.described import append_layer, describes_itself
+from implantc.importers.forms import Form, Layout, Stream, Wanted, choose_stream
+from implantc.importers.problems import Problem, Refusal
+from implantc.importers.replay import check_replay, probe
+from implantc.importers.snntorch_neurons import keep_neurons_whole, round_even_levels
+from implantc.importers.tape import Tape
+from implantc.importers.torch_copies import fresh_copy, isolated, numbers, private_copy
+from implantc.importers.torch_tracer import Escapes, Tracer
 from implantc.ir.graph import Floats, Graph
 from implantc.ir.graph_builder import GraphBuilder
 
+SEQUENCE_LAYOUTS = (Layout.BTC, Layout.TBC, Layout.BCT, Layout.TC)
+STEP_LAYOUTS = (Layout.BC, Layout.BTC, Layout.C)
+LONGEST_HINT = 5_000  # of a whole-number attribute that might be a fixed length in bins
 
-def import_module(module: nn.Module, sample_inputs: np.ndarray) -> Graph:
+
+def import_module(
+    module: nn.Module,
+    sample_inputs: np.ndarray,
+    wanted: Wanted | None = None,
+    initial_state: Any = None,
+) -> Graph:
     """Return a module's graph, checked against it on inputs like the [bins, channels] given."""
+    module = unwrapped(module)
     twin, name = private_copy(module), type(module).__name__
-    builder = GraphBuilder(sample_inputs.shape[1])
+    if describes_itself(twin):
+        return _import_described(twin, sample_inputs, name)
+    round_even_levels(twin)
+    wanted = wanted or Wanted()
+    offered = tree_map_only(torch.Tensor, lambda each: each.detach().cpu().double(), initial_state)
+    stream = _find_stream(twin, offered, sample_inputs, wanted, name)
+    if (rested := _without_leftovers(stream, sample_inputs)) is not None:
+        stream = _find_stream(rested, offered, sample_inputs, wanted, name)
+    graph = capture(stream, sample_inputs, name)
+    explain(stream, name)
+    return graph
+
+
+def unwrapped(module: nn.Module) -> nn.Module:
+    """The model inside torch.compile's or a data-parallel wrapper."""
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrapped(module.module)
+    return unwrapped(module._orig_mod) if hasattr(module, "_orig_mod") else module  # type: ignore[arg-type]
+
+
+def _import_described(twin: nn.Module, samples: np.ndarray, name: str) -> Graph:
+    builder = GraphBuilder(samples.shape[1])
     graph = builder.finish(append_layer(builder, twin, builder.input, "decoder"))
 
     def run(inputs: Floats) -> Floats:
         with isolated(twin):
             return numbers(twin(torch.tensor(inputs)[None])[0])
 
-    check_replay(graph, run, sample_inputs, name)
+    check_replay(graph, run, samples, name)
     return graph
+
+
+@dataclass(frozen=True)
+class Caller:
+    """One way to call a module. It is a Forward, and runs a fresh copy each time."""
+
+    twin: nn.Module
+    layout: Layout
+    batch: int
+    start: tuple[Any, ...]  # a value for each of forward's state arguments
+    stepped: bool = False
+    threading: torch_states.Threading | None = None
+
+    def form(self, bins: int | None = None) -> Form:
+        return Form(self.layout, self, self.stepped, bins, self.batch)
+
+    def __call__(self, rows: np.ndarray, tape: Tape | None) -> dict[str, np.ndarray]:
+        tracer = Tracer(tape) if tape else None
+
+        def read(tensor: torch.Tensor) -> np.ndarray:
+            return tracer.tape.ids(tracer.read(tensor)) if tracer else numbers(tensor)
+
+        calls = [
+            {key: read(tensor) for key, tensor in _named_tensors(result)}
+            for result in self.results(fresh_copy(self.twin), rows, tracer)
+        ]
+        if not calls[0]:
+            raise TypeError("forward returns no tensor")
+        if not self.stepped:
+            return calls[0]
+        steady = [
+            k for k, v in calls[0].items() if all(np.shape(c.get(k)) == v.shape for c in calls)
+        ]
+        return {key: np.stack([call[key] for call in calls]) for key in steady}
+
+    def results(self, twin: nn.Module, rows: np.ndarray, tracer: Tracer | None) -> Iterator[Any]:
+        """What forward returns in each call. Read each before the next, which may overwrite it."""
+        names = torch_states.state_names(twin)
+        parameters = [each.name for each in torch_states.forward_parameters(twin)]
+        lengths = list(filter(torch_states.LENGTHS.fullmatch, parameters))
+        with ExitStack() as stack:
+            stack.enter_context(isolated(twin))
+            state = tree_map_only(torch.Tensor, torch.clone, self.start)
+            if tracer:
+                keep_neurons_whole(twin, tracer)
+                tracer.name_layers(twin)
+                stack.enter_context(Escapes(tracer))
+                stack.enter_context(tracer)
+            for chunk in rows[:, None] if self.stepped else [rows]:
+                arranged = np.ascontiguousarray(self.layout.arrange(chunk, self.batch))
+                x = torch.tensor(tracer.tape.values(arranged) if tracer else arranged)
+                if tracer:
+                    tracer.write(x, arranged)
+                arguments = dict.fromkeys(lengths, torch.full([self.batch], len(chunk)))
+                result = twin(x, **arguments, **dict(zip(names, state, strict=False)))
+                yield result
+                state = self.threading(result, state) if self.threading else state
+
+    def last_result(self, inputs: Floats) -> Any:
+        """What forward last returns, or None if it fails."""
+        try:
+            return list(self.results(fresh_copy(self.twin), inputs, None))[-1]
+        except Exception:  # whatever the model raises on arguments that it does not take
+            return None
+
+
+def _named_tensors(result: Any, name: str = "") -> Iterator[tuple[str, torch.Tensor]]:
+    """Each tensor of a result, named by its keys and positions, such as "0" or "state.1"."""
+    if hasattr(result, "bit_width"):  # a Brevitas QuantTensor
+        result = result.value
+    if isinstance(result, torch.Tensor):
+        yield name or "0", result
+        return
+    if dataclasses.is_dataclass(result):
+        result = vars(result)
+    elif hasattr(result, "_asdict"):
+        result = result._asdict()
+    elif isinstance(result, list) and _is_record(result):
+        yield name or "0", torch.stack(result)
+        return
+    elif isinstance(result, tuple | list):
+        result = dict(enumerate(result))
+    for key, part in result.items() if isinstance(result, dict) else ():
+        yield from _named_tensors(part, f"{name}.{key}".lstrip("."))
+
+
+def _is_record(items: list[Any]) -> bool:
+    """Whether a list holds one tensor for each of many bins, rather than a few different things."""
+    return len(items) > 7 and all(
+        isinstance(i, torch.Tensor) and i.shape == items[0].shape for i in items
+    )
+
+
+def _find_stream(
+    twin: nn.Module, offered: Any, samples: np.ndarray, wanted: Wanted, name: str
+) -> Stream:
+    failure = None
+    for batch in _batch_sizes(twin):
+        rested, own_start = torch_states.reset(twin, batch)
+        start = own_start if offered is None else offered
+        try:
+            forms = _forms(rested, start, batch, samples, wanted)
+            stream = choose_stream(
+                forms, samples, wanted, name, _length_hints(twin, samples.shape[1])
+            )
+        except InputError as error:
+            failure = failure or error
+            continue
+        caller: Any = stream.form.forward
+        if (
+            any(each is None for each in caller.start)
+            and not stream.remembers
+            and stream.other_outputs
+        ):
+            names = " and ".join(torch_states.state_names(twin))
+            reason = f"forward takes {names}, but nothing that it returns can be passed back there"
+            raise Refusal([Problem(name, reason, "Return the prediction and then the next state.")])
+        return stream
+    assert failure is not None
+    raise failure
+
+
+def _batch_sizes(twin: nn.Module) -> list[int]:
+    """One, and then any batch size that is built into the module or was left in its state."""
+    stated = [
+        value for each in twin.modules() for key, value in vars(each).items() if "batch" in key
+    ]
+    held = tree_leaves(list(torch_states.plain_tensors(twin).values())) + list(twin.buffers())
+    left = [each.shape[-2] for each in held if isinstance(each, torch.Tensor) and each.ndim > 1]
+    return list(
+        dict.fromkeys([1, *(size for size in stated + left if type(size) is int and size > 0)])
+    )[:4]
+
+
+def _length_hints(twin: nn.Module, channels: int) -> list[int]:
+    """Lengths that a model of fixed length might take."""
+    widths = [each.shape[-1] for each in twin.parameters() if each.ndim == 2]
+    flattened = [width // channels for width in widths if width % channels == 0]
+    own = [each for each in twin.modules() if not type(each).__module__.startswith("torch.")]
+    stated = [value for each in own for value in vars(each).values() if type(value) is int]
+    return [bins for bins in dict.fromkeys(flattened + stated) if 1 < bins <= LONGEST_HINT]
+
+
+def _forms(
+    twin: nn.Module, start: Any, batch: int, samples: np.ndarray, wanted: Wanted
+) -> Iterator[Form]:
+    inputs = probe(samples, wanted.window_bins or 8)
+    starts = list(torch_states.starts(twin, start, batch))
+
+    def started(layout: Layout, stepped: bool) -> Caller:
+        callers = [Caller(twin, layout, batch, each, stepped) for each in starts]
+        if len(callers) == 1:
+            return callers[0]
+        rows = inputs[:1] if stepped else inputs
+        return next((each for each in callers if each.last_result(rows) is not None), callers[0])
+
+    for layout in SEQUENCE_LAYOUTS:
+        yield started(layout, False).form()
+    yield replace(started(Layout.BC, False).form(), flattened=True)
+    for layout in STEP_LAYOUTS:
+        caller = started(layout, True)
+        result = caller.last_result(inputs[:1]) if caller.start else None
+        ways = () if result is None else torch_states.threadings(result, caller.start)
+        threaded = (replace(caller, threading=way) for way in ways)
+        yield next(
+            (each for each in threaded if each.last_result(inputs[:3]) is not None), caller
+        ).form()
+
+
+def _without_leftovers(stream: Stream, samples: np.ndarray) -> nn.Module | None:
+    """The module with None in place of the state that its last use left, if it runs like that."""
+    caller: Any = stream.form.forward
+    used = fresh_copy(caller.twin)
+    before = torch_states.plain_tensors(used)
+    if not before:
+        return None
+    inputs = probe(samples, stream.form.bins or stream.history + 8 * stream.stride)
+    list(caller.results(used, inputs, None))
+    after = torch_states.plain_tensors(used)
+    rested = fresh_copy(caller.twin)
+    rebound = [key for key, value in before.items() if after.get(key) is not value]
+    for path, name in rebound:
+        setattr(rested.get_submodule(path), name, None)
+    runs = rebound and replace(caller, twin=rested).last_result(inputs) is not None
+    return rested if runs else None

@@ -1,0 +1,63 @@
+"""Recurrent layers written onto a tape, one step at a time."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from implantc.importers import activations, algebra, operations
+from implantc.importers.tape import Ids, Tape
+from implantc.ir.cells import GruVariant
+from implantc.ir.graph import Curve, Floats
+
+
+class Weights(NamedTuple):
+    """One layer's, with its gates in torch's order."""
+
+    input: Floats
+    hidden: Floats
+    input_bias: Floats
+    hidden_bias: Floats
+    projection: Floats | None = None  # of an LSTM's output
+
+
+# Maps an input and the states, each [batch, size], to the next states. The first is the output.
+Step = Callable[[Tape, Weights, np.ndarray, Sequence[np.ndarray]], list[Ids]]
+
+
+def gru_step(variant: GruVariant) -> Step:
+    def step(tape: Tape, w: Weights, x: np.ndarray, states: Sequence[np.ndarray]) -> list[Ids]:
+        fields = (variant, w.input, w.input_bias, w.hidden, w.hidden_bias)
+        return tape.vectors(operations.gru, [x, *states], [len(w.hidden) // 3], *fields)
+
+    return step
+
+
+def lstm_step(tape: Tape, w: Weights, x: np.ndarray, states: Sequence[np.ndarray]) -> list[Ids]:
+    fields = (w.input, w.hidden, w.input_bias + w.hidden_bias)
+    hidden, memory = tape.vectors(operations.lstm, [x, *states], [len(w.hidden) // 4] * 2, *fields)
+    return [hidden if w.projection is None else algebra.linear(tape, hidden, w.projection), memory]
+
+
+def rnn_step(curve: Curve | None) -> Step:
+    """h' = curve(W x + U h + b), where no curve means ReLU."""
+
+    def step(tape: Tape, w: Weights, x: np.ndarray, states: Sequence[np.ndarray]) -> list[Ids]:
+        from_input = algebra.linear(tape, x, w.input, w.input_bias + w.hidden_bias)
+        drive = algebra.add(tape, from_input, algebra.linear(tape, states[0], w.hidden))
+        if curve is None:
+            return [tape.elementwise(activations.relu, [drive])]
+        return [tape.elementwise(activations.curve, [drive], curve)]
+
+    return step
+
+
+def unroll(
+    tape: Tape, step: Step, weights: Weights, sequence: np.ndarray, states: Sequence[np.ndarray]
+) -> list[np.ndarray]:
+    """Run over [bins, batch, size]. Returns the output of every bin, then each last state."""
+    outputs = []
+    for x in sequence:
+        states = step(tape, weights, x, states)
+        outputs.append(states[0])
+    return [np.stack(outputs), *states]

@@ -1,0 +1,360 @@
+"""Writes ATen operators onto a tape. torch itself reduces most others to these."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from implantc.importers import activations, algebra, recurrence
+from implantc.importers.problems import Unsupported, bidirectional
+from implantc.importers.tape import Ids, Tape
+from implantc.ir.cells import GruVariant
+from implantc.ir.graph import Curve, Grid
+
+
+class Site:
+    """One call's arguments by their names in its schema, with tensors as ids or numbers.
+
+    The first argument is also `x`, and one that this overload lacks is None.
+    """
+
+    def __init__(self, tape: Tape, arguments: dict[str, Any], grid: Grid | None) -> None:
+        self.__dict__.update(arguments)
+        self.tape, self.grid, self.x = tape, grid, next(iter(arguments.values()))
+
+    def __getattr__(self, name: str) -> Any:
+        return None
+
+    def each(self, function: Callable[..., str], *parameters: Any) -> Ids:
+        return self.tape.elementwise(function, [self.x], *parameters)
+
+    def times(self, operand: Any, factor: float) -> Any:
+        return operand if factor == 1 else algebra.multiply(self.tape, operand, factor)
+
+    def reduced(self, function: Callable[..., Ids]) -> Ids:
+        axes = [self.dim] if isinstance(self.dim, int) else self.dim
+        return algebra.along(np.atleast_1d(self.x), axes, partial(function, self.tape))
+
+
+Handler = Callable[[Site], Any]
+
+
+def _pairwise(function: Callable[..., Ids]) -> Handler:
+    return lambda site: function(site.tape, site.x, site.other)
+
+
+def _curve(which: Curve) -> Handler:
+    return lambda site: site.each(activations.curve, which)
+
+
+def _divide(site: Site) -> Ids:
+    if site.rounding_mode == "trunc":
+        raise Unsupported("it divides with truncation", 'Use rounding_mode="floor".')
+    quotient = algebra.divide(site.tape, site.x, site.other)
+    return site.tape.elementwise(activations.floor, [quotient]) if site.rounding_mode else quotient
+
+
+def _round(site: Site) -> Ids:
+    factor = 10.0 ** (site.decimals or 0)
+    rounded = site.tape.elementwise(activations.curve, [site.times(site.x, factor)], Curve.ROUND)
+    return site.times(rounded, 1 / factor)
+
+
+def _add_product(left: str, right: str, site: Site) -> Ids:
+    product = algebra.matmul(site.tape, getattr(site, left), getattr(site, right))
+    return algebra.add(site.tape, site.times(product, site.alpha), site.times(site.x, site.beta))
+
+
+def _add_pairwise(function: Callable[..., Ids], site: Site) -> Ids:
+    term = function(site.tape, site.tensor1, site.tensor2)
+    return algebra.add(site.tape, site.x, site.times(term, site.value))
+
+
+def _interpolate(site: Site) -> Ids:
+    gap = algebra.subtract(site.tape, site.end, site.x)
+    return algebra.add(site.tape, site.x, algebra.multiply(site.tape, gap, site.weight))
+
+
+def _gated(site: Site) -> Ids:
+    value, drive = np.split(site.x, 2, site.dim)
+    gate = site.tape.elementwise(activations.curve, [drive], Curve.SIGMOID)
+    return algebra.multiply(site.tape, value, gate)
+
+
+def _heaviside(site: Site) -> Ids:
+    return algebra.select(
+        site.tape,
+        algebra.greater(site.tape, site.x, 0.0),
+        1.0,
+        algebra.multiply(site.tape, algebra.equal(site.tape, site.x, 0.0), site.values),
+    )
+
+
+def _extreme(fold: Callable[..., Ids], pairwise: Callable[..., Ids], site: Site) -> Any:
+    if site.other is not None:
+        return pairwise(site.tape, site.x, site.other)
+    if site.dim is None:
+        return site.reduced(fold)
+    sign = 1.0 if fold is algebra.largest else -1.0
+    signed = site.times(site.x, sign)
+    return [
+        site.reduced(fold),
+        algebra.along(signed, [site.dim], partial(algebra.argmax, site.tape)),
+    ]
+
+
+def _variance(site: Site) -> Ids:
+    given = [value for value in (site.correction, site.unbiased) if value is not None]
+
+    def variance(tape: Tape, x: np.ndarray) -> Ids:
+        centred = algebra.subtract(tape, x, algebra.mean(tape, x)[..., None])
+        energy = algebra.total(tape, algebra.multiply(tape, centred, centred))
+        return algebra.divide(tape, energy, np.float64(x.shape[-1] - (given[0] if given else 1)))
+
+    return site.reduced(variance)
+
+
+def _norm(site: Site) -> Ids:
+    order = next(each for each in (site.ord, site.p, 2) if each is not None)
+    if order == 2:
+        return site.reduced(algebra.length)
+    if order != 1:
+        raise Unsupported(f"it takes the {order}-norm", "Use the 1-norm or the 2-norm.")
+    site.x = site.each(activations.absolute)
+    return site.reduced(algebra.total)
+
+
+def _running_total(site: Site) -> Ids:
+    totals: list[Any] = []
+    for term in np.moveaxis(site.x, site.dim, 0):
+        totals.append(algebra.add(site.tape, totals[-1] if totals else 0.0, term))
+    return np.stack(totals, site.dim)
+
+
+def _batch_norm(site: Site) -> Ids:
+    if site.training or site.running_mean is None:
+        raise Unsupported(
+            "it normalizes by the statistics of a batch, and firmware sees one bin at a time",
+            "Train it with track_running_stats=True.",
+        )
+    statistics = (site.weight, site.bias, site.running_mean, site.running_var)
+    return algebra.batch_norm(site.tape, site.x, *statistics, site.eps)
+
+
+def _group_norm(site: Site) -> Ids:
+    groups = site.x.reshape(len(site.x), site.num_groups, -1)
+    result = algebra.layer_norm(site.tape, groups, 1, None, None, site.eps).reshape(site.x.shape)
+    return algebra.batch_norm(site.tape, result, site.weight, site.bias, np.zeros(1), np.ones(1), 0)
+
+
+def _rms_norm(site: Site) -> Ids:
+    tape, axes = site.tape, range(-len(site.normalized_shape), 0)
+    energy = algebra.along(
+        algebra.multiply(tape, site.x, site.x), axes, partial(algebra.mean, tape)
+    )
+    eps = float(np.finfo(np.float32).eps) if site.eps is None else site.eps
+    normal = algebra.divide(tape, site.x, algebra.power(tape, algebra.add(tape, energy, eps), 0.5))
+    return normal if site.weight is None else algebra.multiply(tape, normal, site.weight)
+
+
+def _taps(site: Site, kernel: Any, strides: Any, fill: float = 0.0) -> Ids:
+    def spread(values: Any) -> list[int]:
+        return np.broadcast_to(values, len(kernel)).tolist()
+
+    if site.ceil_mode or site.transposed:
+        option = "ceil_mode" if site.ceil_mode else "a transposed convolution"
+        raise Unsupported(f"it uses {option}", "Use a plain causal convolution or pooling.")
+    padding = [(each, each) for each in spread(site.padding)]
+    dilations = spread(site.dilation or 1)
+    return algebra.taps(site.tape, site.x, kernel, spread(strides), padding, dilations, fill)
+
+
+def _convolution(site: Site) -> Ids:
+    covered = _taps(site, site.weight.shape[2:], site.stride)
+    return algebra.convolution(site.tape, covered, site.weight, site.bias, site.grid)
+
+
+def _pool(rank: int, function: Callable[..., Ids], site: Site) -> Ids:
+    kernel = np.broadcast_to(site.kernel_size, rank).tolist()
+    fill = -math.inf if function is algebra.largest else 0.0
+    return function(site.tape, _taps(site, kernel, site.stride or kernel, fill))
+
+
+def _adaptive_pool(function: Callable[..., Ids], site: Site) -> Ids:
+    size, (count,) = site.x.shape[-1], site.output_size
+    spans = (slice(i * size // count, -(-(i + 1) * size // count)) for i in range(count))
+    return np.stack([function(site.tape, site.x[..., span]) for span in spans], axis=-1)
+
+
+def _weights(tape: Tape, given: list[Any], has_biases: bool) -> recurrence.Weights:
+    matrices = [tape.fixed(each) for each in given]
+    if not has_biases:
+        matrices[2:2] = [np.zeros(len(matrices[0]))] * 2
+    return recurrence.Weights(*matrices)
+
+
+def _cell(step: recurrence.Step, site: Site) -> list[Ids]:
+    given = [each for each in (site.w_ih, site.w_hh, site.b_ih, site.b_hh) if each is not None]
+    states = site.hx if isinstance(site.hx, list) else [site.hx]
+    return step(site.tape, _weights(site.tape, given, len(given) == 4), site.x, states)
+
+
+def _layers(step: recurrence.Step, site: Site) -> list[np.ndarray]:
+    if site.bidirectional:
+        raise bidirectional()
+    starts = site.hx if isinstance(site.hx, list) else [site.hx]
+    sequence = site.x.swapaxes(0, 1) if site.batch_first else site.x
+    if site.batch_sizes is not None:  # packed, and all of one length
+        sequence = sequence.reshape(len(site.batch_sizes), -1, sequence.shape[-1])
+    count, lasts = len(site.params) // site.num_layers, []
+    for layer in range(site.num_layers):
+        weights = _weights(site.tape, site.params[layer * count :][:count], site.has_biases)
+        states = [start[layer] for start in starts]
+        sequence, *last = recurrence.unroll(site.tape, step, weights, sequence, states)
+        lasts.append(last)
+    outputs = sequence.swapaxes(0, 1) if site.batch_first else sequence
+    return [outputs, *map(np.stack, zip(*lasts, strict=True))]
+
+
+RECURRENT = {
+    "gru": recurrence.gru_step(GruVariant.RESET_AFTER),
+    "lstm": recurrence.lstm_step,
+    "rnn_tanh": recurrence.rnn_step(Curve.TANH),
+    "rnn_relu": recurrence.rnn_step(None),
+}
+
+# Those whose operands include a matrix of weights.
+PRODUCTS: dict[str, Handler] = {
+    "linear": lambda s: algebra.linear(s.tape, s.x, np.atleast_2d(s.weight), s.bias, s.grid),
+    "matmul": _pairwise(algebra.matmul),
+    "mm": lambda site: algebra.matmul(site.tape, site.x, site.mat2),
+    "bmm": lambda site: algebra.matmul(site.tape, site.x, site.mat2),
+    "mv": lambda site: algebra.matmul(site.tape, site.x, site.vec),
+    "dot": lambda site: algebra.matmul(site.tape, site.x, site.tensor),
+    "addmm": partial(_add_product, "mat1", "mat2"),
+    "addmv": partial(_add_product, "mat", "vec"),
+    "baddbmm": partial(_add_product, "batch1", "batch2"),
+    **{name: partial(_layers, step) for name, step in RECURRENT.items()},
+    **{f"{name}_cell": partial(_cell, step) for name, step in RECURRENT.items()},
+}
+
+ARITHMETIC: dict[str, Handler] = {
+    **PRODUCTS,
+    "convolution": _convolution,
+    "_convolution": _convolution,
+    "add": lambda site: algebra.add(site.tape, site.x, site.times(site.other, site.alpha)),
+    "sub": lambda site: algebra.subtract(site.tape, site.x, site.times(site.other, site.alpha)),
+    "rsub": lambda site: algebra.subtract(site.tape, site.other, site.times(site.x, site.alpha)),
+    "mul": _pairwise(algebra.multiply),
+    "div": _divide,
+    "neg": lambda site: algebra.subtract(site.tape, 0.0, site.x),
+    "addcmul": partial(_add_pairwise, algebra.multiply),
+    "addcdiv": partial(_add_pairwise, algebra.divide),
+    "lerp": _interpolate,
+    "pow": lambda site: algebra.power(site.tape, site.x, site.exponent),
+    "reciprocal": lambda site: algebra.power(site.tape, site.x, -1.0),
+    "rsqrt": lambda site: algebra.power(site.tape, site.x, -0.5),
+    "maximum": _pairwise(algebra.maximum),
+    "minimum": _pairwise(algebra.minimum),
+    "gt": _pairwise(algebra.greater),
+    "lt": _pairwise(algebra.less),
+    "ge": _pairwise(algebra.at_least),
+    "le": _pairwise(algebra.at_most),
+    "eq": _pairwise(algebra.equal),
+    "ne": _pairwise(algebra.unequal),
+    "logical_and": _pairwise(algebra.multiply),
+    "bitwise_and": _pairwise(algebra.multiply),
+    "logical_or": _pairwise(algebra.maximum),
+    "bitwise_or": _pairwise(algebra.maximum),
+    "logical_not": lambda site: algebra.negation(site.tape, site.x),
+    "bitwise_not": lambda site: algebra.negation(site.tape, site.x),
+    "where": lambda site: algebra.select(site.tape, site.condition, site.self, site.other),
+    "masked_fill": lambda site: algebra.select(site.tape, site.mask, site.value, site.x),
+    "heaviside": _heaviside,
+    "threshold": lambda s: algebra.select(
+        s.tape, algebra.greater(s.tape, s.x, s.threshold), s.x, s.value
+    ),
+    "clamp": lambda site: algebra.clamp(site.tape, site.x, site.min, site.max),
+    "clamp_min": lambda site: algebra.clamp(site.tape, site.x, site.min, None),
+    "clamp_max": lambda site: algebra.clamp(site.tape, site.x, None, site.max),
+    "hardtanh": lambda site: algebra.clamp(site.tape, site.x, site.min_val, site.max_val),
+    "relu": lambda site: site.each(activations.relu),
+    "leaky_relu": lambda site: site.each(activations.leaky_relu, site.negative_slope),
+    "rrelu": lambda site: site.each(activations.leaky_relu, (site.lower + site.upper) / 2),
+    "_prelu_kernel": lambda s: s.tape.elementwise(activations.prelu, [s.x, s.weight]),
+    "elu": lambda site: site.each(activations.elu, site.alpha, site.scale, site.input_scale),
+    "celu": lambda site: site.each(activations.elu, site.alpha, 1, 1 / site.alpha),
+    "gelu": lambda site: site.each(activations.gelu, site.approximate),
+    "silu": lambda site: site.each(activations.silu),
+    "mish": lambda site: site.each(activations.mish),
+    "softplus": lambda site: site.each(activations.softplus, site.beta),
+    "log_sigmoid": lambda site: site.each(activations.log_sigmoid),
+    "hardsigmoid": lambda site: site.each(activations.hard_sigmoid),
+    "hardswish": lambda site: site.each(activations.hard_swish),
+    "softshrink": lambda s: algebra.subtract(
+        s.tape, s.x, algebra.clamp(s.tape, s.x, -s.lambd, s.lambd)
+    ),
+    "glu": _gated,
+    "abs": lambda site: site.each(activations.absolute),
+    "sign": lambda site: site.each(activations.sign),
+    "floor": lambda site: site.each(activations.floor),
+    "round": _round,
+    "sigmoid": _curve(Curve.SIGMOID),
+    "tanh": _curve(Curve.TANH),
+    "erf": _curve(Curve.ERF),
+    "exp": _curve(Curve.EXP),
+    "log": _curve(Curve.LOG),
+    "sqrt": _curve(Curve.SQRT),
+    "log1p": lambda site: site.each(activations.log_one_plus),
+    "_softmax": lambda site: algebra.softmax(site.tape, site.x, site.dim, False),
+    "_log_softmax": lambda site: algebra.softmax(site.tape, site.x, site.dim, True),
+    "sum": lambda site: site.reduced(algebra.total),
+    "mean": lambda site: site.reduced(algebra.mean),
+    "amax": lambda site: site.reduced(algebra.largest),
+    "amin": lambda site: site.reduced(algebra.smallest),
+    "argmax": lambda site: site.reduced(algebra.argmax),
+    "max": partial(_extreme, algebra.largest, algebra.maximum),
+    "min": partial(_extreme, algebra.smallest, algebra.minimum),
+    "var": _variance,
+    "std": lambda site: algebra.power(site.tape, _variance(site), 0.5),
+    "norm": _norm,
+    "linalg_vector_norm": _norm,
+    "cumsum": _running_total,
+    "batch_norm": _batch_norm,
+    "group_norm": _group_norm,
+    "rms_norm": _rms_norm,
+    "layer_norm": lambda s: algebra.layer_norm(
+        s.tape, s.x, len(s.normalized_shape), s.weight, s.bias, s.eps
+    ),
+    "avg_pool1d": partial(_pool, 1, algebra.mean),
+    "avg_pool2d": partial(_pool, 2, algebra.mean),
+    "max_pool1d": partial(_pool, 1, algebra.largest),
+    "max_pool2d": partial(_pool, 2, algebra.largest),
+    "adaptive_avg_pool1d": partial(_adaptive_pool, algebra.mean),
+    "adaptive_max_pool1d": partial(_adaptive_pool, algebra.largest),
+}
+
+# Operators that only move elements about, with the arguments that hold those elements.
+MOVES: dict[str, tuple[str, ...]] = {
+    "cat": ("tensors",),
+    "stack": ("tensors",),
+    "constant_pad_nd": ("self", "value"),
+    "copy": ("self", "src"),
+    "fill": ("self", "value"),
+    "index_copy": ("self", "source"),
+    "index_put": ("self", "values"),
+    "_pack_padded_sequence": ("input",),
+    **dict.fromkeys(("_unsafe_view", "clone", "flip", "repeat", "roll", "zero"), ("self",)),
+    **dict.fromkeys(("gather", "im2col", "index", "index_select"), ("self",)),
+    **dict.fromkeys(("reflection_pad1d", "replication_pad1d", "upsample_nearest1d"), ("self",)),
+    **dict.fromkeys(("unsafe_split", "unsafe_split_with_sizes"), ("self",)),
+}
+
+# Operators whose results do not depend on their operands' values, as no firmware value is NaN.
+INDIFFERENT = {
+    *("empty_like", "full_like", "ones_like", "zeros_like"),
+    *("new_empty", "new_full", "new_ones", "new_zeros"),
+    *("isfinite", "isinf", "isnan"),
+}
