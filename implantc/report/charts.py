@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from implantc.report import units
+from implantc.report import units, wording
+from implantc.report.diagnosis import DEPARTURE
 from implantc.report.page import Chart
 from implantc.report.series import Series
 
@@ -64,9 +65,7 @@ def decoded(report: Any, series: Series) -> Chart:
     caption = f"The first {units.duration(bins * bin_s * 1000)} of the run"
     caption += f", one bin in {stride}" if stride > 1 else ""
     caption += f", and {panels} of {len(names)} outputs" if panels < len(names) else ""
-    caption += (
-        ". Drag to zoom, and double-click to zoom out. The firmware may hide the float trace."
-    )
+    caption += ". Drag to zoom, and double-click to see it all. Firmware is drawn over float."
     title = "Decoded against true" if series.labels is not None else "Firmware against float"
     return Chart(title, traces, layout, caption, height=90 + 150 * max(panels, 1 + bool(classes)))
 
@@ -133,7 +132,7 @@ def power_comparison(report: Any) -> Chart:
         ),
     }
     totals = [power.implant_uw, power.streaming_inputs_uw, power.streaming_raw_uw]
-    reach = 1.25 * min(max(totals), 4 * max(totals[:2]))  # raw streaming can dwarf the others
+    reach = 1.25 * min(max(totals), 12 * max(totals[:2]))  # raw streaming can dwarf the others
     traces = [
         {
             "type": "bar",
@@ -152,6 +151,8 @@ def power_comparison(report: Any) -> Chart:
             "text": units.power(total) + (" →" if total > reach else ""),
             "xanchor": "right" if total > reach / 1.2 else "left",
             "showarrow": False,
+            "borderpad": 5,
+            "font": {"color": "#16202e"},
         }
         for row, total in enumerate(totals)
     ]
@@ -186,15 +187,15 @@ def layer_errors(report: Any) -> Chart:
         "x0": step / 2,
         "dx": step,
         "zmin": 0,
-        "zmax": max(5.0, np.nan_to_num(errors).max()),
-        "colorscale": [[0, "#f3f7fc"], [0.5, "#f3b562"], [1, RED]],
+        "zmax": max(200 * DEPARTURE, np.nan_to_num(errors).max()),
+        "colorscale": [[0, "#f3f7fc"], [0.25, "#c4dcf5"], [0.5, "#f3b562"], [1, RED]],
         "colorbar": {"thickness": 10, "ticksuffix": " %", "outlinewidth": 0},
         "hovertemplate": "%{z:.2f} % at %{x:.1f} s<extra></extra>",
         "ygap": 2,
     }
     rows = _named_axis([layer.layer for layer in layers]) | {"autorange": "reversed"}
     layout = {"xaxis": TIME | {"showgrid": False}, "yaxis": rows | {"showgrid": False}}
-    caption = f"The first {units.duration(bins * report.io.bin_ms)} of the run."
+    caption = f"Against the pruned float model, over {wording.span(report, bins)}."
     height = max(280, 80 + 16 * len(layers))
     return Chart("Layer error over time", [trace], layout, caption, half=True, height=height)
 

@@ -104,23 +104,12 @@ def measure_costs(
     # A board that is slower than simulated is taken to be as much slower in the worst case.
     worst_cycles = max(cycles["bound"] or 0, cycles["max"]) * max(chip.cycles / cycles["mean"], 1)
     latency = {
-        "bin_ms": bin_ms,
-        "lookahead_ms": figures["accuracy"]["lookahead_ms"],
+        **figures["latency"],
         "compute_ms": (worst_cycles / target.clock_mhz + target.wake_us) / 1000,
         "radio_ms": implant.radio_ms,
     }
     latency["total_ms"] = sum(latency.values())
-    demand = Demand(
-        bin_ms,
-        chip,
-        implant,
-        worst_cycles,
-        latency["compute_ms"],
-        latency["total_ms"],
-        latency["lookahead_ms"],
-        memory["flash_bytes"],
-        memory["ram_bytes"],
-    )
+    demand = Demand(chip, implant, worst_cycles, latency, memory)
     lines = judge(demand, target, budget)
     dedicated_uw, formula = _dedicated(figures["ops"], quantized, bin_ms)
     power = {

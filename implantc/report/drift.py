@@ -10,14 +10,15 @@ from implantc.recordings import Recording
 
 # A channel has drifted if its rate, or a feature's spread, changed by this factor either way,
 RATIO = 1.4
+RATE_HZ = 2.0  # and a rate by this much, since the quietest channels come and go all day,
 # or if a feature's mean moved by this many of its standard deviations,
 SHIFT = 0.5
 # and if that is more than this many standard errors, so that a short recording raises no alarm.
 STANDARD_ERRORS = 3.0
 # Behaviour makes neighbouring bins alike, so the errors come from the scatter of long blocks.
 BLOCKS = 16
-# A few channels always wander. From this share on, the report advises recalibration.
-ALARMING_SHARE = 0.1
+# Up to a tenth of real channels wander within a day. From this share on, recalibration is advised.
+ALARMING_SHARE = 0.15
 CHUNK_BINS = 4096
 
 
@@ -43,6 +44,7 @@ def measure_drift(recording: Recording, calibration: Scaling, in_use: np.ndarray
         figures = {"deviation_before": spread_before, "deviation_now": variance**0.5}
     else:
         drifted, figures = significant & _differ(mean, before), {}
+        drifted &= moved * 1000 / recording.bin_ms > RATE_HZ
         before, mean = before * 1000 / recording.bin_ms, mean * 1000 / recording.bin_ms
     worst_first = np.argsort(-moved / np.maximum(spread_before, 1e-12), kind="stable")
     channels = worst_first[(drifted & in_use)[worst_first]]

@@ -15,6 +15,7 @@ from implantc.report.accuracy import measure_accuracy
 from implantc.report.costs import Run, measure_costs, measure_cycles, timing_note
 from implantc.report.diagnosis import diagnose, error_over_time
 from implantc.report.drift import measure_drift
+from implantc.report.latency import delays
 from implantc.report.operations import count_operations
 from implantc.report.record import FORMAT_VERSION, Report
 from implantc.report.series import Series
@@ -81,6 +82,7 @@ def make_report(
             "static_ram_bytes": image.static_ram_bytes,
             "stack_bytes": run.stack_bytes,
         },
+        "latency": delays(model.graph if model else quantized.pruned, lag_bins, recording.bin_ms),
         "ops": count_operations(model, quantized, recording),
         "cycles": measure_cycles(run, bound, feedback_bound, layers),
     }

@@ -5,7 +5,7 @@ from typing import Any
 
 from implantc.report import charts, units, wording
 from implantc.report.diagnosis import DEPARTURE
-from implantc.report.drift import RATIO, SHIFT, STANDARD_ERRORS
+from implantc.report.drift import RATE_HZ, RATIO, SHIFT, STANDARD_ERRORS
 from implantc.report.page import Badge, Block, Meter, Section, Table, Tone, render_page
 from implantc.report.series import Series
 
@@ -43,11 +43,6 @@ def report_page(report: Any, series: Series, extra: Sequence[Section]) -> str:
         notices=wording.notices(report),
         footer=FOOTER,
     )
-
-
-def _span(report: Any, bins: int) -> str:
-    whole = bins == report.provenance.data.bins
-    return "the whole run" if whole else f"the first {bins:,} bins of the run"
 
 
 def _more(items: Sequence[Any]) -> str:
@@ -88,6 +83,7 @@ def _accuracy(report: Any, series: Series) -> Iterator[Block]:
         yield charts.confusion(report)
     parts = {
         "Filling a bin": latency.bin_ms,
+        "Waiting for the slowest layer": latency.waiting_ms,
         "Look-ahead": latency.lookahead_ms,
         "Waking and worst-case compute": latency.compute_ms,
         "Radio packet": latency.radio_ms,
@@ -165,7 +161,9 @@ def _power(report: Any) -> Iterator[Block]:
         "In dedicated hardware, the decoder's operations and memory accesses would take about "
         f"{units.power(power.dedicated_uw)}. That is a rough floor in 45 nm, not a design."
     )
-    title = f"Where the {units.power(power.implant_uw)} go"
+    if unused := len(report.io.unused_inputs):
+        caption += f" The decoder ignores {units.counted(unused, 'input')}."
+    title = f"The whole implant: {units.power(power.implant_uw)}"
     yield Table(title, (), rows, "lrl", caption, half=True)
     yield charts.power_comparison(report)
     results = {
@@ -209,7 +207,7 @@ def _memory_and_operations(report: Any) -> Iterator[Block]:
         ["Effective MACs and ACs per bin", f"{units.number(ops.macs)} and {units.number(ops.acs)}"],
     ]
     caption = (
-        f"Over {_span(report, ops.bins)}. They leave out code, stack, window sums, leaks, norms "
+        f"Over {wording.span(report, ops.bins)}. They leave out code, stack, window sums, leaks, norms "
         "and activation functions."
     )
     yield Table("What NeuroBench's metrics count", (), rows, "lr", caption, half=True)
@@ -228,7 +226,7 @@ def _quantization(report: Any, series: Series) -> Iterator[Block]:
     if diagnosis.layers:
         first = diagnosis.first_departure
         who = "No layer departs" if first is None else f"{first} is the first layer that departs"
-        text = f"{who} from float by more than {units.percent(DEPARTURE)}. {text}"
+        text = f"{who} from float by more than {DEPARTURE * 100:g} %. {text}"
     yield text
     yield charts.output_error(report, series)
     if diagnosis.layers:
@@ -268,7 +266,7 @@ def _layers(report: Any) -> Table:
     ]
     caption = (
         "RMS error of each layer's last tensor over its RMS, against the pruned float model, over "
-        f"{_span(report, report.diagnosis.bins)}. It includes the error of earlier layers."
+        f"{wording.span(report, report.diagnosis.bins)}. It includes the error of earlier layers."
     )
     columns = ("Layer", "Weight bits", "Saturations", "Error")
     return Table("By layer", columns, rows, "lrrl", caption + _more(layers), half=True)
@@ -276,12 +274,12 @@ def _layers(report: Any) -> Table:
 
 def _drift(report: Any) -> Iterator[Block]:
     drift = report.drift
-    rule = f"its rate changed by a factor of {RATIO:g}"
+    rule = f"its rate changed by a factor of {RATIO:g}, by {RATE_HZ:g} Hz"
     if not drift.unit:
         rule = f"its spread changed by a factor of {RATIO:g} or its mean by {SHIFT:g} deviations"
     yield (
         f"{len(drift.drifted) or 'None'} of the {report.io.inputs} channels drifted from the "
-        f"calibration data. A channel counts if {rule}, and by {STANDARD_ERRORS:g} standard errors."
+        f"calibration data. A channel counts if {rule} and by {STANDARD_ERRORS:g} standard errors."
     )
     yield charts.drift(report)
     if drift.drifted:

@@ -39,7 +39,10 @@ def size(byte_count: float) -> str:
 
 
 def percent(share: float) -> str:
-    return f"{number(share * 100) if share >= 1e-4 or share == 0 else '< 0.01'} %"
+    if 0 < share < 5e-5:
+        return "< 0.01 %"
+    decimals = 2 if 0 < share < 0.01 else 1 if 0 < share < 2 else 0
+    return f"{share * 100:,.{decimals}f} %"
 
 
 def score(value: float | None, metric: str) -> str:

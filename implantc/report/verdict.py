@@ -1,6 +1,7 @@
 """Judges each line of a budget. A line that fails says by how much, and what would mend it."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,15 +17,11 @@ SHRINK = "a smaller decoder or --sparsity"
 class Demand:
     """What the build asks of the implant."""
 
-    bin_ms: float
     chip: ChipPower
     implant: ImplantPower
     worst_cycles: float
-    compute_ms: float  # the worst cycles, and waking up
-    latency_ms: float
-    lookahead_ms: float
-    flash_bytes: int
-    ram_bytes: int
+    latency: Mapping[str, float]  # these two as in the report
+    memory: Mapping[str, int]
 
 
 def judge(demand: Demand, target: Target, budget: Budget) -> list[dict[str, Any]]:
@@ -88,7 +85,7 @@ def _savings(demand: Demand, target: Target, allowed_uw: float) -> list[str]:
         cycles = math.floor(chip.cycles * (1 - excess / working))
         mends.append(f"cut the mean from {chip.cycles:,.0f} to {cycles:,} cycles with {SHRINK}")
     others = [
-        (chip_power(other, demand.bin_ms, chip.cycles).average_uw, other.name)
+        (chip_power(other, demand.latency["bin_ms"], chip.cycles).average_uw, other.name)
         for other in _other_chips(target)
         if other.core is target.core and other.wait_states <= target.wait_states
     ]
@@ -115,20 +112,24 @@ def _other_chips(target: Target) -> list[Target]:
 
 
 def _time_lines(demand: Demand, target: Target, budget: Budget) -> list[dict[str, Any]]:
-    deadline = min(budget.deadline_ms or math.inf, demand.bin_ms)
-    rule = "worst-case compute" + (" within one bin" if deadline == demand.bin_ms else "")
+    latency = demand.latency
+    bin_ms, compute_ms, total_ms = (latency[f"{part}_ms"] for part in ("bin", "compute", "total"))
+    deadline = min(budget.deadline_ms or math.inf, bin_ms)
+    rule = "worst-case compute" + (" within one bin" if deadline == bin_ms else "")
     mends = _speedups(demand, target, deadline) or ["allow longer than the chip takes to wake"]
-    lines = [_line("deadline", demand.compute_ms, deadline, "ms", rule, mends)]
+    lines = [_line("deadline", compute_ms, deadline, "ms", rule, mends)]
     if budget.latency_ms:
-        excess = demand.latency_ms - budget.latency_ms
-        mends = _speedups(demand, target, demand.compute_ms - excess)
-        if excess <= demand.lookahead_ms:
-            mends.append(f"look ahead at most {demand.lookahead_ms - excess:.3g} ms")
-        if excess < demand.bin_ms:
-            mends.append(f"train on bins of at most {demand.bin_ms - excess:.3g} ms")
-        mends = mends or ["use narrower bins, less look-ahead and a faster clock together"]
-        rule = "bin, look-ahead, compute and radio"
-        lines.append(_line("latency", demand.latency_ms, budget.latency_ms, "ms", rule, mends))
+        excess = total_ms - budget.latency_ms
+        mends = _speedups(demand, target, compute_ms - excess)
+        if excess <= latency["lookahead_ms"]:
+            mends.append(f"look ahead at most {latency['lookahead_ms'] - excess:.3g} ms")
+        if excess <= latency["waiting_ms"]:
+            period_ms = bin_ms + latency["waiting_ms"] - excess
+            mends.append(f"step every layer at least once in {period_ms:.3g} ms")
+        if excess < bin_ms:
+            mends.append(f"train on bins of at most {bin_ms - excess:.3g} ms")
+        mends = mends or ["use narrower bins, a quicker decoder and a faster clock together"]
+        lines.append(_line("latency", total_ms, budget.latency_ms, "ms", "end to end", mends))
     return lines
 
 
@@ -151,8 +152,8 @@ def _speedups(demand: Demand, target: Target, allowed_ms: float) -> list[str]:
 def _memory_lines(demand: Demand, target: Target, budget: Budget) -> list[dict[str, Any]]:
     lines = []
     for name, key, needed, mend in (
-        ("flash", "flash_kb", demand.flash_bytes, f"try --weight-bits 4, {SHRINK}"),
-        ("RAM", "ram_kb", demand.ram_bytes, "use fewer units or shorter windows"),
+        ("flash", "flash_kb", demand.memory["flash_bytes"], f"try --weight-bits 4, {SHRINK}"),
+        ("RAM", "ram_kb", demand.memory["ram_bytes"], "use fewer units or shorter windows"),
     ):
         has_kb, allowed_kb = getattr(target, key), getattr(budget, key) or math.inf
         limit, mends = max(round(min(has_kb, allowed_kb) * 1024), 1), [mend]

@@ -30,6 +30,11 @@ def subtitle(report: Any) -> str:
     )
 
 
+def span(report: Any, bins: int) -> str:
+    whole = bins == report.provenance.data.bins
+    return "the whole run" if whole else f"the first {bins:,} bins of the run"
+
+
 def verdict(report: Any) -> Badge:
     if report.budget.passed:
         return Badge(f"Within the {report.budget.name} budget", "good")
@@ -103,8 +108,8 @@ def _drift(report: Any) -> str | None:
         return None
     return (
         f"{len(drift.drifted)} of {report.io.inputs} channels have drifted from the calibration "
-        f"data, the worst first: {listed(drift.names)}. `implantc recalibrate` makes a new build "
-        "from unlabelled counts, and `implantc train --from` fine-tunes on labels."
+        f"data, the worst first: {listed(drift.names)}. Run implantc recalibrate, which needs no "
+        "labels, or fine-tune with implantc train --from."
     )
 
 

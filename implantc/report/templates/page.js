@@ -4,7 +4,9 @@ const axis = {
   gridcolor: "#edf0f4",
   linecolor: "#d5dbe4",
   zerolinecolor: "#d5dbe4",
-  title: { standoff: 8 },
+  ticklabelstandoff: 5,
+  ticks: "",
+  title: { font: { size: 12 }, standoff: 8 },
 };
 const template = {
   layout: {

@@ -1,0 +1,33 @@
+"""End-to-end latency: from the start of a bin until its effect has left the radio."""
+
+import math
+
+from implantc.ir.graph import Graph
+
+
+def update_period(graph: Graph) -> int:
+    """How many bins pass between the chances that new input has to change the output.
+
+    That is the period of the slowest tensor on the quickest path from input to output.
+    """
+    links = [(node.sources, name) for node in graph.nodes for name in node.outputs]
+    links += [((state.next,), state.name) for state in graph.states]
+    periods: dict[str, float] = dict.fromkeys(graph.tensors, math.inf) | {graph.input: 1}
+    changed = True
+    while changed:
+        changed = False
+        for sources, name in links:
+            quickest = min((periods[source] for source in sources), default=math.inf)
+            if (period := max(quickest, graph.tensors[name].period)) < periods[name]:
+                periods[name], changed = period, True
+    return int(periods[graph.output]) if periods[graph.output] < math.inf else 1
+
+
+def delays(graph: Graph | None, lag_bins: int, bin_ms: float) -> dict[str, float]:
+    """The parts of the latency that the decoder sets, whatever it runs on.
+
+    A decoder that looks ahead does its waiting for a slow layer within that time.
+    """
+    lookahead = max(lag_bins, 0)
+    waiting = max((update_period(graph) if graph else 1) - 1 - lookahead, 0)
+    return {"bin_ms": bin_ms, "waiting_ms": waiting * bin_ms, "lookahead_ms": lookahead * bin_ms}
