@@ -6,26 +6,19 @@ from typing import Annotated
 
 import typer
 
+from implantc.cli.options import argument, option
 from implantc.console import note
+
+NAMES = "m1, s1, one of NeuroBench's six such as indy_20160622_01, or neurobench for all six."
 
 
 def download(
-    name: Annotated[
-        str,
-        typer.Argument(
-            help="m1, s1, one of NeuroBench's six such as indy_20160622_01, or neurobench for "
-            "all six (about 4 GB).",
-            show_default=False,
-        ),
-    ],
+    name: Annotated[str, argument("NAME", NAMES)],
     output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", metavar="DIR", help="Where to put it. By default, the cache."
-        ),
+        Path | None, option("-o --output", "DIR", "Where to put it. Default: the cache.")
     ] = None,
     mirror: Annotated[
-        str | None, typer.Option(metavar="URL", help="Fetch from this folder, not the publisher.")
+        str | None, option("--mirror", "URL", "Fetch from this folder, not the publisher.")
     ] = None,
 ) -> None:
     """Fetch a public recording, verify its checksum, and print its path and credit."""

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from implantc.cli.options import argument, option
 from implantc.cli.reading import Read, reads_recordings
 from implantc.console import note
 from implantc.errors import InputError
@@ -14,12 +15,10 @@ from implantc.errors import InputError
 
 @reads_recordings
 def inspect(
-    file: Annotated[Path, typer.Argument(help="The recording.", show_default=False)],
+    file: Annotated[Path, argument("FILE", "The recording.")],
     read: Read,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
-    plot: Annotated[
-        Path | None, typer.Option(metavar="FILE.html", help="Write a raster and the behaviour.")
-    ] = None,
+    as_json: Annotated[bool, option("--json", None, "Print the findings as JSON.")] = False,
+    plot: Annotated[Path | None, option("--plot", "FILE.html", "Write a raster plot.")] = None,
 ) -> None:
     """Say what a recording holds, how it is read, and what to pass where that is unclear."""
     from implantc.recordings.survey import survey

@@ -1,54 +1,19 @@
 """The options for reading a recording, declared once for every command that takes one.
 
-@reads_recordings
-def train(path: Path, read: Read, seed: int = 0) -> None:
-    recording = read(path)
+A command decorated with `@reads_recordings` has a parameter `read: Read`, and calls `read(path)`.
 """
 
-import functools
-import inspect
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from implantc.cli.groups import given, option_group
+from implantc.cli.options import option
 
 if TYPE_CHECKING:
     from implantc.recordings import Recording
 
 GENERAL, TRIALS = "Reading a recording", "Choosing a session and its trials"
-
-# Keyword of load_recording: (type, placeholder, help panel, help).
-OPTIONS: dict[str, tuple[type, str | None, str, str]] = {
-    "bin_ms": (float, "MS", GENERAL, "Bin width, where the file gives none or holds spike times."),
-    "spikes": (str, "VAR", GENERAL, "Variable or columns that hold the neural inputs."),
-    "behavior": (
-        str,
-        "VAR",
-        GENERAL,
-        "Variable or columns to decode: vel, 'kin[2:4]', vel_x,vel_y, 'vel_*' or none.",
-    ),
-    "behavior_file": (Path, "FILE", GENERAL, "A second file, which holds the behaviour."),
-    "classes": (bool, None, GENERAL, "The behaviour is a column of class labels."),
-    "features": (bool, None, GENERAL, "The inputs are continuous features, even if whole numbers."),
-    "ignore_channel_names": (bool, None, GENERAL, "Match channels to a model's by position."),
-    "rebin_ms": (float, "MS", GENERAL, "Join bins into wider ones, causally."),
-    "time_unit": (str, "s|ms|us", GENERAL, "Unit of the file's times, where it names none."),
-    "protocol": (
-        str,
-        "neurobench|counts",
-        GENERAL,
-        "For O'Doherty/Sabes files: NeuroBench's binary bins (the default) or true counts.",
-    ),
-    "dataset": (str, "ID", TRIALS, "The dataset to read from a file that holds several."),
-    "animal": (str, "ID", TRIALS, "The animal to read."),
-    "session": (str, "ID", TRIALS, "The session to read."),
-    "keep_results": (str, "R,F", TRIALS, "Keep only the trials with these results."),
-    "align_event": (str, "NAME", TRIALS, "Keep only the bins around this event in each trial."),
-    "before_ms": (float, "MS", TRIALS, "Time to keep before the event. By default, none."),
-    "after_ms": (float, "MS", TRIALS, "Time to keep after it. By default, the rest of the trial."),
-}
 
 
 @dataclass(frozen=True)
@@ -63,32 +28,69 @@ class Read:
         return load_recording(path, **(self.options | overrides))
 
 
-def _parameter(keyword: str) -> inspect.Parameter:
-    kind, placeholder, panel, text = OPTIONS[keyword]
-    flag = "--" + keyword.replace("_", "-")
-    option = typer.Option(
-        flag, help=text, metavar=placeholder, rich_help_panel=panel, show_default=False
-    )
-    return inspect.Parameter(
-        f"reading_{keyword}",
-        inspect.Parameter.KEYWORD_ONLY,
-        default=None,
-        annotation=Annotated[kind | None, option],
-    )
-
-
-def reads_recordings(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Replace a command's `read` parameter with the reading options, and pass it a `Read`."""
-
-    @functools.wraps(command)
-    def with_options(**arguments: Any) -> Any:
-        values = {keyword: arguments.pop(f"reading_{keyword}", None) for keyword in OPTIONS}
-        given = {keyword: value for keyword, value in values.items() if value is not None}
-        return command(**arguments, read=Read(given))
-
-    signature = inspect.signature(command, eval_str=True)
-    own = [parameter for name, parameter in signature.parameters.items() if name != "read"]
-    parameters = [*own, *map(_parameter, OPTIONS)]
-    with_options.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    with_options.__annotations__ = {p.name: p.annotation for p in parameters}
-    return with_options
+@option_group("read")
+def reads_recordings(
+    bin_ms: Annotated[
+        float | None,
+        option(
+            "--bin-ms", "MS", "Bin width, where the file gives none or holds spike times.", GENERAL
+        ),
+    ] = None,
+    spikes: Annotated[
+        str | None,
+        option("--spikes", "VAR", "Variable or columns that hold the neural inputs.", GENERAL),
+    ] = None,
+    behavior: Annotated[
+        str | None,
+        option(
+            "--behavior", "VAR", "What to decode: vel, 'kin[2:4]', vel_x,vel_y or none.", GENERAL
+        ),
+    ] = None,
+    behavior_file: Annotated[
+        Path | None,
+        option("--behavior-file", "FILE", "A second file, which holds the behaviour.", GENERAL),
+    ] = None,
+    classes: Annotated[
+        bool | None,
+        option("--classes", None, "The behaviour is a column of class labels.", GENERAL),
+    ] = None,
+    features: Annotated[
+        bool | None,
+        option("--features", None, "The inputs are continuous features, even if whole.", GENERAL),
+    ] = None,
+    ignore_channel_names: Annotated[
+        bool | None,
+        option("--ignore-channel-names", None, "Match channels to a model's by position.", GENERAL),
+    ] = None,
+    rebin_ms: Annotated[
+        float | None, option("--rebin-ms", "MS", "Join bins into wider ones, causally.", GENERAL)
+    ] = None,
+    time_unit: Annotated[
+        str | None, option("--time-unit", "UNIT", "Unit of the file's times: s, ms or us.", GENERAL)
+    ] = None,
+    protocol: Annotated[
+        str | None,
+        option("--protocol", "NAME", "For Sabes files: neurobench (default) or counts.", GENERAL),
+    ] = None,
+    dataset: Annotated[
+        str | None, option("--dataset", "ID", "The dataset, in a file that holds several.", TRIALS)
+    ] = None,
+    animal: Annotated[str | None, option("--animal", "ID", "The animal.", TRIALS)] = None,
+    session: Annotated[str | None, option("--session", "ID", "The session.", TRIALS)] = None,
+    keep_results: Annotated[
+        str | None, option("--keep-results", "R,F", "Keep only trials with these results.", TRIALS)
+    ] = None,
+    align_event: Annotated[
+        str | None, option("--align-event", "NAME", "Keep only the bins around this event.", TRIALS)
+    ] = None,
+    before_ms: Annotated[
+        float | None, option("--before-ms", "MS", "Time to keep before it. Default: 0.", TRIALS)
+    ] = None,
+    after_ms: Annotated[
+        float | None,
+        option(
+            "--after-ms", "MS", "Time to keep after it. Default: the rest of the trial.", TRIALS
+        ),
+    ] = None,
+) -> Read:
+    return Read(given(**locals()))  # each parameter is named as in load_recording

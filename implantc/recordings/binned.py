@@ -73,9 +73,8 @@ def _count_bins(
     longer, shorter = max(rows, columns), min(rows, columns)
     witnesses = [pick.variable for pick in behavior] or named(variables, choice.BEHAVIOR)
     lengths = {v.length for v in witnesses + named(variables, timing.TIME) if v is not spikes}
-    short_is_time = (
-        shorter in lengths and shorter > 1
-    ) or reading.options.default_channels == longer
+    model_says_so = reading.options.default_channels == longer
+    short_is_time = model_says_so or (shorter > 1 and shorter in lengths)
     bins = shorter if short_is_time and longer not in lengths else longer
     reading.note(f"Time runs along the {'rows' if bins == rows else 'columns'} of {spikes.name}.")
     return bins
@@ -117,13 +116,12 @@ def _check_one_kind(inputs: np.ndarray, name: str) -> None:
 
 def _guess_behavior(reading: Reading, others: list[Variable], shape: tuple[int, ...]) -> list[Pick]:
     bins, channels = shape
-    fitting = {v.name: v for v in others if bins in (v.sides or ())}
-    # A series that is a few samples short is a fault to report, not a reason to go unlabelled.
-    misfits = [v for v in others if v.length > min(channels, bins // 2) and v.length != channels]
-    if not fitting and misfits:
-        check_equal_lengths(misfits[0].name, misfits[0].length, bins)
-    name = choice.only_behavior(reading, list(fitting))
-    return [Pick(fitting[name])] if name else []
+    fitting = [v for v in others if bins in (v.sides or ())]
+    # A series that is some samples short is a fault to report, not a reason to go unlabelled.
+    long = [v for v in others if v not in fitting and v.length > min(channels, bins // 2)]
+    misfits = [v for v in long if channels not in v.shape or named([v], choice.BEHAVIOR)]
+    candidates = fitting + (named(misfits, choice.BEHAVIOR) if fitting else misfits[:1])
+    return choice.only_behavior(reading, candidates)
 
 
 def _joined(variables: Sequence[Variable], second_file: Sequence[Variable]) -> list[Variable]:

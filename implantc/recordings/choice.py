@@ -55,19 +55,19 @@ def asked_behavior(reading: Reading, variables: Sequence[Variable]) -> list[Pick
     return [picks[0] for picks in found]
 
 
-def only_behavior(reading: Reading, names: Sequence[str]) -> str | None:
-    """Return the one name that could be the behaviour, or ask which of several it is."""
-    if len(names) > 1:
+def only_behavior(reading: Reading, candidates: Sequence[Variable]) -> list[Pick]:
+    """Return the one variable that could be the behaviour, or ask which of several it is."""
+    if len(candidates) == 1:
+        reading.warn(f"Behaviour: {candidates[0].name}, the only candidate.")
+        return [Pick(candidates[0])]
+    if candidates:
         reading.ask(
-            f"The behaviour could be {listed(names, 12)}. Choose with --behavior NAME, "
-            "or pass --behavior none."
+            f"The behaviour could be {listed((v.name for v in candidates), 12)}. Choose with "
+            "--behavior NAME, or pass --behavior none."
         )
-    elif names:
-        reading.warn(f"Behaviour: {names[0]}, the only candidate.")
-        return names[0]
     else:
         reading.note("No behaviour was found, so the recording has no labels.")
-    return None
+    return []
 
 
 def guess_spikes(reading: Reading, variables: Sequence[Variable], behavior: list[Pick]) -> Variable:

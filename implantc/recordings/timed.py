@@ -15,7 +15,7 @@ from implantc.recordings.reading import Reading, parsing
 from implantc.recordings.recording import Recording
 from implantc.recordings.resampling import labels_in_bins, sample_step
 from implantc.recordings.selection import covered, select_trials
-from implantc.recordings.spike_times import SpikeTrains
+from implantc.recordings.spike_times import Span, SpikeTrains
 from implantc.recordings.variables import TEXT, Pick, Variable, find, gather, lookup, named, plain
 
 # Spike times are binned at the behaviour's own step, unless that is finer than decoders run.
@@ -39,12 +39,7 @@ def read_timed(
     asked = reading.options.behavior or "".join(reading.options.default_outputs or ())
     by_trial = asked.startswith("trials/")  # a column of the trials table, as classes
     series = [] if by_trial else _behavior(reading, behaviors, source[0].variable)
-    span = None
-    if series:
-        span = (
-            max(one.times[0] for one in series),
-            min(one.times[-1] + sample_step(one.times) for one in series),
-        )
+    span = _shared_span(series)
     if spikes:
         bin_ms, names, gaps = _bin_width(reading, series), spikes.names, None
         bin_starts = spike_times.bin_grid(reading, spikes, span, bin_ms / 1000)
@@ -73,6 +68,12 @@ def read_timed(
     return select_trials(reading, recording, per_bin, _observed(reading, held, source[0], middles))
 
 
+def _shared_span(series: list[Series]) -> Span | None:
+    starts = [one.times[0] for one in series]
+    stops = [one.times[-1] + sample_step(one.times) for one in series]
+    return (max(starts), min(stops)) if series else None
+
+
 def _resampled(
     reading: Reading, series: list[Series], bin_starts: np.ndarray, bin_s: float
 ) -> tuple[np.ndarray, list[str]]:
@@ -87,9 +88,8 @@ def _binned_series(reading: Reading, variables: Sequence[Variable]) -> list[Pick
     series = [variable for variable in variables if variable.times]
     if reading.options.spikes:
         return find(reading.options.spikes, series, "--spikes")
-    return [
-        Pick(choice.guess_spikes(reading, series, lookup(reading.options.behavior or "", series)))
-    ]
+    behavior = lookup(reading.options.behavior or "", series)
+    return [Pick(choice.guess_spikes(reading, series, behavior))]
 
 
 def _times(variable: Variable) -> np.ndarray:
@@ -135,11 +135,8 @@ def _with_clocks(
         if own and variable not in skipped:
             # With several clocks of one length, vel_times belongs to vel.
             clock = max(own, key=lambda clock: plain(clock.name)[:3] == plain(variable.name)[:3])
-            found.append(
-                replace(
-                    variable, times=partial(timing.in_seconds, clock, reading.options.time_unit)
-                )
-            )
+            times = partial(timing.in_seconds, clock, reading.options.time_unit)
+            found.append(replace(variable, times=times))
     return found
 
 
@@ -148,16 +145,14 @@ def _behavior(reading: Reading, variables: Sequence[Variable], spikes: Variable)
     if options.unlabelled:
         return []
     timed = _with_clocks(reading, variables, spikes)
-    if not timed and (options.behavior or options.behavior_file):
+    unclocked = named([v for v in variables if "/" not in v.name], choice.BEHAVIOR)
+    if not timed and (options.behavior or options.behavior_file or unclocked):
         raise InputError(
-            "Behaviour needs sample times to be lined up with the spikes. Pass --behavior-file "
-            "FILE with a time column in seconds beside the behaviour."
+            "Behaviour needs its own sample times to be lined up with the spikes. Give it a time "
+            "vector in seconds, in this file or in a --behavior-file, or pass --behavior none."
         )
-    picks = choice.asked_behavior(reading, timed)
-    if not picks:
-        narrow = {v.name: v for v in timed if 0 < v.width <= choice.WIDEST_BEHAVIOR}
-        name = choice.only_behavior(reading, list(narrow))
-        picks = [Pick(narrow[name])] if name else []
+    narrow = [variable for variable in timed if 0 < variable.width <= choice.WIDEST_BEHAVIOR]
+    picks = choice.asked_behavior(reading, timed) or choice.only_behavior(reading, narrow)
     taken = [pick.take(pick.variable.length) for pick in picks]
     return [Series(_times(pick.variable), *found) for pick, found in zip(picks, taken, strict=True)]
 
@@ -166,9 +161,8 @@ def _bin_width(reading: Reading, series: list[Series]) -> float:
     if (bin_ms := reading.options.bin_ms or reading.options.default_bin_ms) is None:
         step_ms = float(f"{sample_step(series[0].times) * 1000:.7g}") if series else 0.0
         # Timestamp jitter leaves the mean step a hair off the clock's round figure.
-        step_ms = (
-            round(step_ms, 1) if abs(round(step_ms, 1) - step_ms) < 1e-4 * step_ms else step_ms
-        )
+        if abs(round(step_ms, 1) - step_ms) < 1e-4 * step_ms:
+            step_ms = round(step_ms, 1)
         bin_ms = step_ms if step_ms >= FINEST_DEFAULT_MS else DEFAULT_MS
         reading.warn(f"Spikes are counted in {bin_ms:g} ms bins. --bin-ms chooses another width.")
     return bin_ms

@@ -148,6 +148,12 @@ def test_features_load_and_keep_their_sign(npz):
         ({"spikes": COUNTS, "vel": VELOCITY}, {"behavior": "vell"}, "vel (400 x 2 float32)"),
         ({"spikes": COUNTS, "vel": VELOCITY[1:]}, {}, "vel has 399 bins, but the spikes have 400"),
         ({"spikes": COUNTS, "vel": VELOCITY[:5]}, {"behavior": "vel"}, "vel has 5 bins"),
+        ({"spikes": COUNTS, "vel": VELOCITY[1:], "ok": TIMES}, {}, "could be ok, vel"),
+        (
+            {"spike_times": TIMES, "spike_clusters": COUNTS[:, 0], "vel": VELOCITY[9:]},
+            {},
+            "own sample times",
+        ),
         ({"obs": COUNTS - 1.0, "vel": VELOCITY}, {}, "negative"),
         ({"obs": np.where(COUNTS == 2, np.nan, COUNTS), "vel": VELOCITY}, {}, "NaN"),
         ({"spikes": COUNTS.reshape(4, 100, 8), "vel": VELOCITY}, {}, "join its trials"),

@@ -3,6 +3,7 @@ import json
 import threading
 from dataclasses import fields, replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from inspect import signature
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,7 +13,6 @@ from typer.testing import CliRunner
 
 from implantc.cli.download import download as download_command
 from implantc.cli.inspect import inspect
-from implantc.cli.reading import OPTIONS
 from implantc.errors import InputError
 from implantc.recordings import download, public
 from implantc.recordings.reading import Options
@@ -35,7 +35,8 @@ def ambiguous(tmp_path):
 
 
 def test_every_reading_option_is_on_the_command_line():
-    assert set(OPTIONS) == {f.name for f in fields(Options) if not f.name.startswith("default_")}
+    expected = {field.name for field in fields(Options) if not field.name.startswith("default_")}
+    assert {f"read_{name}" for name in expected} < set(signature(inspect).parameters)
 
 
 def test_inspect_reports_the_recording_as_json(ambiguous):

@@ -1,5 +1,6 @@
 """MATLAB 7.3 and other HDF5 files. MATLAB's arrays appear there with their axes reversed."""
 
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -63,9 +64,11 @@ def _cell_array(name: str, references: h5py.Dataset) -> Variable:
     def cells() -> list[np.ndarray]:
         return [contents(reference) for reference in references[()].T.flat]
 
+    def rows() -> Iterator[list[np.ndarray]]:
+        """One at a time, so that a whole table of spike times is never in memory."""
+        return ([contents(reference) for reference in row] for row in references[()].T)
+
     if min(shape) > 1:
-        # Each row is read on its own, so that a whole table of spike times is never in memory.
-        rows = lambda: ([contents(cell) for cell in row] for row in references[()].T)  # noqa: E731
         return Variable(name, shape, CELLS, rows)
     first = file[references[(0,) * references.ndim]]
     if _is_text(first) or first.dtype == np.uint16:

@@ -44,27 +44,23 @@ def _path(item: Any) -> str:
     return item.name if item.parent.parent is None else f"{_path(item.parent)}/{item.name}"
 
 
-def _series(series: Any, short: bool) -> Variable:
-    def values() -> np.ndarray:
-        stored = read_dataset(series.data)
-        is_raw = (series.conversion, series.offset) == (1, 0) or stored.dtype.kind in "OU"
-        return stored if is_raw else stored * series.conversion + series.offset
+def _values(series: Any, rows: slice = slice(None)) -> np.ndarray:
+    stored = read_dataset(series.data, rows)
+    is_final = (series.conversion, series.offset) == (1, 0) or stored.dtype == object
+    return stored if is_final else stored * series.conversion + series.offset
 
+
+def _series(series: Any, short: bool) -> Variable:
     # The processing module says little, but the container inside it may be what users know.
     name = _path(series)
-    name = name.partition("/")[2] if short and _module(series) else name
     return Variable(
-        name,
+        name.partition("/")[2] if short and series.get_ancestor("ProcessingModule") else name,
         series.data.shape,
         kind_of(series.data.dtype),
-        values,
+        partial(_values, series),
         time_first=True,
         times=partial(_times, series),
     )
-
-
-def _module(item: Any) -> bool:
-    return item is not None and (type(item).__name__ == "ProcessingModule" or _module(item.parent))
 
 
 def _times(series: Any, rows: slice = slice(None)) -> np.ndarray:
@@ -101,12 +97,13 @@ def _neurotask(reading: Reading, counts: Any, series: list[Any]) -> list[Variabl
     @functools.lru_cache(maxsize=1)
     def block(one: Any, start: int, stop: int) -> np.ndarray:
         check_size(stop - start, one.data[:1].size)
-        return read_dataset(one.data, slice(start, stop)).reshape(stop - start, -1)
+        return _values(one, slice(start, stop)).reshape(stop - start, -1)
 
     def values(one: Any, position: int, start: int, stop: int) -> np.ndarray:
-        stored = block(one, start, stop)[:, position]
-        is_raw = (one.conversion, one.offset) == (1, 0) or stored.dtype.kind in "OU"
-        return stored if is_raw else stored * one.conversion + one.offset
+        return block(one, start, stop)[:, position]
+
+    def clock(start: int, stop: int) -> np.ndarray:
+        return _times(counts, slice(start, stop))
 
     columns: list[tables.Column] = []
     for one in series:
@@ -117,7 +114,6 @@ def _neurotask(reading: Reading, counts: Any, series: list[Any]) -> list[Variabl
                 tables.Column(n, kind, partial(values, one, i)) for i, n in enumerate(names)
             ]
     if counts.rate is None:
-        clock = lambda start, stop: _times(counts, slice(start, stop))  # noqa: E731
         columns.append(tables.Column("time_s", "float64", clock))
     variables = [
         # The file does not name its neurons, so they are matched to a model's by position.
