@@ -41,7 +41,7 @@ SAME = {
     "title": "Monkey I, day 3\n\n" + CLEAN,
     "padded title": "Day;3" + ";" * 9 + "\n" + ";" * 10 + "\n" + EUROPEAN,
     "separator hint": "sep=;\n" + EUROPEAN,
-    "empty rows": lines("", HEADER, "", *ROWS[:99], "," * 10, "", *ROWS[99:], "," * 10),
+    "empty rows": lines("", HEADER, "", *ROWS[:230], "," * 10, *ROWS[230:], "", ""),
     "comments": lines("# by hand, 2024", "# " + HEADER, *ROWS[:9], "# a remark", *ROWS[9:]),
     "units row": lines(HEADER, "count," * 8 + "cm/s,cm/s,s", *ROWS),
     "units in names": lines(HEADER.replace("_x", "_x (cm/s)").replace("time", "Time (s)"), *ROWS),
@@ -53,14 +53,14 @@ SAME = {
     "clock times": FRAME.assign(
         time=pd.date_range("2024-05-01", periods=300, freq="20ms")
     ).to_csv(),
-    "notes with line breaks": FRAME.assign(notes=["a,\nb"] + [""] * 299).to_csv(index=False),
+    "notes with line breaks": FRAME.assign(notes=["a,\nb", ""] * 150).to_csv(index=False),
     "numbered channels": CLEAN.replace("Neuron", ""),
 }
 
 
 @pytest.mark.parametrize("variant", SAME)
 def test_a_table_as_people_save_it_gives_the_clean_result(saved, monkeypatch, variant):
-    monkeypatch.setattr(text, "BATCH_CHARACTERS", 5_000)
+    monkeypatch.setattr(text, "BATCH_CHARACTERS", 700)
     recording = load_recording(saved(SAME[variant]))
     np.testing.assert_array_equal(recording.inputs, COUNTS)
     np.testing.assert_array_equal(recording.labels, VELOCITY)
@@ -81,6 +81,10 @@ REFUSED = {
         "bin 5 of channel Neuron1",
     ),
     "a short row": (lines(HEADER, *ROWS[:5], ROWS[5][2:], *ROWS[6:]), "Line 7 has 10 cells"),
+    "a cell on the wrong row": (
+        lines(HEADER, *ROWS[:250], ROWS[250][2:], "0," + ROWS[251], *ROWS[252:]),
+        "Line 252 has 10 cells",
+    ),
     "truncation": (CLEAN[:-25], "may be truncated"),
     "an open quote": (CLEAN + '"1', "inside a quotation"),
     "bare decimal commas": (CLEAN.replace(".", ","), "With decimal commas"),

@@ -24,29 +24,29 @@ from implantc.recordings.variables import Variable, kind_of, plain
 MAX_TEXT_BYTES = 8_000_000_000
 MAX_ROW_CHARACTERS = 1_000_000
 SAMPLE_ROWS = 200
+FILLERS = ',;|" \t\x1a'  # all that an empty row holds
 BATCH_CHARACTERS = 4_000_000
 # A number with a thousands separator or a unit, which must not pass for the name of a class.
 MISSPELLED_NUMBER = r"[-+]?\d+(?:[^\w:/-]\d+)+\D*"
 
 Row = tuple[int, str]  # line number, text
+Batch = tuple[np.ndarray, str]  # the line number of each row, and the rows
 
 
 def read(path: Path, reading: Reading) -> list[Variable]:
     size = path.stat().st_size
     limits.check_limit("bytes of text", size, MAX_TEXT_BYTES, "Save it as Parquet, NWB or .npz.")
     with parsing(), path.open(encoding="utf-8-sig") as stream, progress(path.name, size) as advance:
-        rows = _rows(stream)
-        sample = list(islice(rows, SAMPLE_ROWS))
-        widest = max((len(re.findall("[,;|\t]", text)) for _, text in sample[-1:]), default=0)
-        limits.check_limit("columns", widest, 2 * limits.MAX_CHANNELS, "Save one row for each bin.")
-        layout = find_layout([text for _, text in sample])
         marks: dict[str, str] = {}
         line_numbers, batches = [], []
-        for batch in _batches(_checked(chain(sample[layout.first_row :], rows), layout)):
-            text = "".join(text for _, text in batch)
-            line_numbers.append(np.array([number for number, _ in batch], np.uint32))
-            batches.append(_parse(text, layout, _decimal_mark(text, layout.separator, marks)))
-            advance(len(text))
+        try:
+            layout, texts = _scan(stream)
+            for numbers, text in texts:
+                line_numbers.append(numbers)
+                batches.append(_parse(text, layout, _decimal_mark(text, layout.separator, marks)))
+                advance(len(text))
+        except UnicodeDecodeError as error:
+            raise InputError('The file is not UTF-8 text. Save it as "CSV UTF-8".') from error
     if not batches:
         raise InputError("There are no rows below the header. Export the file again.")
     _check_not_thousands(marks)
@@ -62,29 +62,64 @@ def read(path: Path, reading: Reading) -> list[Variable]:
     return variables if layout.names else [replace(v, columns=None) for v in variables]
 
 
-def _rows(stream: TextIO) -> Iterator[Row]:
+def _scan(stream: TextIO) -> tuple[Layout, Iterator[Batch]]:
+    """Learn the layout from the first rows, and return it with the rows of data."""
+    sample = list(islice(_rows(stream, 1), SAMPLE_ROWS))
+    last_line, last_row = sample[-1] if sample else (0, "")
+    columns = len(re.findall("[,;|\t]", last_row))
+    limits.check_limit("columns", columns, 2 * limits.MAX_CHANNELS, "Save one row for each bin.")
+    layout = find_layout([text for _, text in sample])
+    batches = chain(
+        [_batch(sample[layout.first_row :], layout)], _rest(stream, last_line + 1, layout)
+    )
+    return layout, (batch for batch in batches if batch[1])
+
+
+def _rest(stream: TextIO, line: int, layout: Layout) -> Iterator[Batch]:
+    while text := stream.read(BATCH_CHARACTERS) + stream.readline(MAX_ROW_CHARACTERS):
+        quotes, end = text.count('"'), len(text) + MAX_ROW_CHARACTERS
+        while quotes % 2 and len(text) < end and (more := stream.readline(MAX_ROW_CHARACTERS)):
+            text, quotes = text + more, quotes + more.count('"')
+        count = text.count("\n")
+        if _is_regular(text, count, layout):
+            yield np.arange(line, line + count, dtype=np.uint32), text
+        else:
+            yield _batch(_rows(io.StringIO(text), line), layout)
+        line += count
+
+
+def _is_regular(text: str, rows: int, layout: Layout) -> bool:
+    """Whether every line is a full row with no quotes, which is quick to tell at once."""
+    structure = f'{layout.separator}\n"#'.encode()
+    skeleton = text.encode().translate(None, bytes(set(range(256)) - set(structure)))
+    row = f"{layout.separator * (layout.width - 1)}\n".encode()
+    is_grid = layout.separator != " " and text[-1] == "\n" and skeleton == row * rows
+    return is_grid and not re.search(f"\n[{FILLERS}]*\n", f"\n{text}")
+
+
+def _rows(stream: TextIO, first_line: int) -> Iterator[Row]:
     """Yield the lines that hold anything, with a quoted line break kept inside its row."""
     row = ""
-    try:
-        for number, line in enumerate(iter(partial(stream.readline, MAX_ROW_CHARACTERS), ""), 1):
-            row += line
-            if len(row) >= MAX_ROW_CHARACTERS:
-                raise InputError(
-                    f"The row at line {number} is past the limit of {MAX_ROW_CHARACTERS:,} "
-                    "characters. Save one row for each bin, and close every quotation mark."
-                )
-            if '"' not in row or row.count('"') % 2 == 0:
-                if row.strip(',;|" \t\n\x1a'):
-                    yield number, row
-                row = ""
-    except UnicodeDecodeError as error:
-        raise InputError('The file is not UTF-8 text. Save it as "CSV UTF-8".') from error
+    for number, line in enumerate(
+        iter(partial(stream.readline, MAX_ROW_CHARACTERS), ""), first_line
+    ):
+        row += line
+        if len(row) >= MAX_ROW_CHARACTERS:
+            raise InputError(
+                f"The row at line {number} is past the limit of {MAX_ROW_CHARACTERS:,} "
+                "characters. Save one row for each bin, and close every quotation mark."
+            )
+        if row.count('"') % 2 == 0:
+            if row.strip(f"{FILLERS}\n"):
+                yield number, row
+            row = ""
     if row:
         raise InputError("The file ends inside a quotation. It may be truncated: export it again.")
 
 
-def _checked(rows: Iterable[Row], layout: Layout) -> Iterator[Row]:
+def _batch(rows: Iterable[Row], layout: Layout) -> Batch:
     """Refuse a row with too few or too many cells, which pandas would pad or shift unasked."""
+    kept = {}
     for number, text in rows:
         if layout.separator == " " or '"' in text:
             width = len(cells(text, layout.separator))
@@ -97,19 +132,8 @@ def _checked(rows: Iterable[Row], layout: Layout) -> Iterator[Row]:
             raise InputError(
                 f"Line {number} has {width} cells, but the other rows have {layout.width}. {cause}."
             )
-        yield number, text
-
-
-def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    batch, characters = [], 0
-    for row in rows:
-        batch.append(row)
-        characters += len(row[1])
-        if characters >= BATCH_CHARACTERS:
-            yield batch
-            batch, characters = [], 0
-    if batch:
-        yield batch
+        kept[number] = text
+    return np.array(list(kept), np.uint32), "".join(kept.values())
 
 
 def _decimal_mark(text: str, separator: str, marks: dict[str, str]) -> str:

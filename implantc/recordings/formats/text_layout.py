@@ -26,7 +26,7 @@ class Layout:
 
 
 def cells(line: str, separator: str) -> list[str]:
-    line = line.strip() if separator == " " else line.rstrip("\r\n")
+    line = line.replace("\n", " ").strip(" ")
     return [
         cell.strip()
         for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
