@@ -9,7 +9,8 @@ from implantc.firmware_gen import rewrite, text, vectors
 from implantc.firmware_gen.header import signatures, state_bytes, write_header
 from implantc.firmware_gen.helpers import helpers_for
 from implantc.firmware_gen.loops import write_loop
-from implantc.firmware_gen.memory import POOLS, allocate
+from implantc.firmware_gen.memory import POOLS, Buffer, allocate
+from implantc.firmware_gen.products import KernelCall, Planner, write_kernel_call
 from implantc.firmware_gen.schedule import Conditional, Loop, Stage, schedule
 from implantc.firmware_gen.toolchain import Sources
 from implantc.firmware_gen.unit import Field, Goal, Unit
@@ -28,6 +29,8 @@ def _write_stage(unit: Unit, stage: Stage) -> list[str]:
         case Conditional(condition, stages):
             test = f"if ({unit.place(condition).at('0')} != 0)"
             return text.block(test, [line for each in stages for line in _write_stage(unit, each)])
+        case KernelCall():
+            return write_kernel_call(unit, stage)
         case ir.MatVec():
             return vectors.write_plain_product(unit, stage)
         case ir.Reduce():
@@ -40,11 +43,13 @@ def _write_stage(unit: Unit, stage: Stage) -> list[str]:
     return []
 
 
-def _write_entry(unit: Unit, entry: str, body: Sequence[ir.Statement]) -> list[str]:
+def _write_entry(
+    unit: Unit, entry: str, body: Sequence[ir.Statement], buffers: dict[str, Buffer]
+) -> list[str]:
     """Return an entry point with its scratch memory's type and the functions of its stages."""
     registers = {register.name: unit.places[register.name] for register in unit.program.registers}
     stages = schedule(body, unit.bounds, registers)
-    places, lengths = allocate(stages, unit.bounds, registers, {})
+    places, lengths = allocate(stages, unit.bounds, registers, buffers)
     unit.places |= places
     unit.functions = []
     unit.scratch_type = unit.symbol(f"{entry}_scratch")
@@ -88,10 +93,10 @@ def _write_reset(unit: Unit) -> list[str]:
     return [signatures(unit.prefix)["reset"], *text.block("", lines)]
 
 
-def _write_source(unit: Unit, learns: bool) -> list[str]:
-    code = [*_write_reset(unit), "", *_write_entry(unit, "step", unit.program.step)]
+def _write_source(unit: Unit, learns: bool, buffers: dict[str, Buffer]) -> list[str]:
+    code = [*_write_reset(unit), "", *_write_entry(unit, "step", unit.program.step, buffers)]
     if learns:
-        code += ["", *_write_entry(unit, "feedback", unit.program.feedback)]
+        code += ["", *_write_entry(unit, "feedback", unit.program.feedback, buffers)]
     prefix = unit.prefix
     checks = f"(-3 >> 1) == -2 && sizeof({prefix}_state) == {prefix.upper()}_STATE_BYTES"
     return [
@@ -128,10 +133,11 @@ def generate(
     learns = bool(program.feedback)
     program = rewrite.store_output(program, prove(program)[program.output].size)
     program = rewrite.remove_dead_code(program)
-    unit = Unit(program, name, goal)
+    planner = Planner(program, prove(program), goal)
+    unit = Unit(planner.run(), planner.bounds, name, goal)
     files = {
         f"{name}.h": write_header(unit, quantized, bin_ms),
-        f"{name}.c": _write_source(unit, learns),
+        f"{name}.c": _write_source(unit, learns, planner.buffers),
     }
     if unit.tables:
         title = text.comment(f"The constants of {name}.c, which alone includes this file.")

@@ -102,3 +102,108 @@ INLINE uint32_t next_random(uint32_t x)
     x ^= x >> 17;
     return x ^ x << 5;
 }
+
+/* Asks the compiler to unroll the next loop. */
+#if defined(__clang__) || (defined(__GNUC__) && __GNUC__ >= 8)
+#define PRAGMA(words) _Pragma(#words)
+#define UNROLL(times) PRAGMA(GCC unroll times)
+#else
+#define UNROLL(times)
+#endif
+
+/* Any Cortex-M, in the instructions of the smallest. */
+#if defined(__GNUC__) && defined(__thumb__) && defined(__ARMEL__) && !defined(IMPLANTC_PORTABLE)
+#define ARM_THUMB1 1
+#else
+#define ARM_THUMB1 0
+#endif
+
+/* A function written wholly in assembly, which finds its parameters in r0 to r3. */
+#if defined(__GNUC__) && defined(__thumb__)
+#define ASSEMBLY static __attribute__((naked, noinline, aligned(4)))
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#endif
+
+/* The bits from `first` up, with the sign extended. */
+INLINE uint32_t from_bit(uint32_t word, int32_t first)
+{
+    return (uint32_t)(to_signed(word) >> first);
+}
+
+INLINE int32_t low_half(uint32_t pair)
+{
+    return to_signed(pair << 16) >> 16;
+}
+
+INLINE int32_t high_half(uint32_t pair)
+{
+    return to_signed(pair) >> 16;
+}
+
+INLINE uint32_t pair_of(int32_t low, int32_t high)
+{
+    return ((uint32_t)low & 0xffffu) | (uint32_t)high << 16;
+}
+
+/* The signed top byte of each half. */
+INLINE uint32_t high_bytes(uint32_t pair)
+{
+    return pair_of(low_half(pair) >> 8, high_half(pair) >> 8);
+}
+
+/* sum + low(a) low(b) + high(a) high(b), modulo 2^32. */
+INLINE uint32_t dual_mac(uint32_t a, uint32_t b, uint32_t sum)
+{
+#if ARM_DSP
+    __asm__("smlad %0, %1, %2, %3" : "=r"(sum) : "r"(a), "r"(b), "r"(sum));
+    return sum;
+#else
+    return sum + (uint32_t)(low_half(a) * low_half(b)) + (uint32_t)(high_half(a) * high_half(b));
+#endif
+}
+
+/* Where it is 1, a word may be used to move several narrower elements, the first lowest. */
+#if defined(__GNUC__) && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && !defined(IMPLANTC_PORTABLE)
+#define WORD_ACCESS 1
+typedef uint32_t __attribute__((may_alias)) any_word;
+#else
+#define WORD_ACCESS 0
+#endif
+
+INLINE int32_t is_aligned(const void *address)
+{
+    return ((uintptr_t)address & 3u) == 0;
+}
+
+/* Four bytes that start on a word boundary. */
+INLINE uint32_t aligned_word(const uint8_t *bytes)
+{
+#if WORD_ACCESS
+    return *(const any_word *)(const void *)bytes;
+#else
+    return bytes[0] | (uint32_t)bytes[1] << 8 | (uint32_t)bytes[2] << 16 | (uint32_t)bytes[3] << 24;
+#endif
+}
+
+/* Adds a pair of biases to the sums low + 65536 high. Offsetting the low half stops borrows. */
+INLINE uint32_t with_biases(uint32_t sums, uint32_t biases)
+{
+    return (sums + (biases ^ 0x8000u)) ^ 0x8000u;
+}
+
+/* `to` is on a word boundary. */
+INLINE void store_lanes(int16_t *to, uint32_t pair)
+{
+#if WORD_ACCESS
+    *(any_word *)(void *)to = pair;
+#else
+    to[0] = (int16_t)low_half(pair);
+    to[1] = (int16_t)high_half(pair);
+#endif
+}
+
+INLINE void widen_lanes(int32_t *to, uint32_t pair)
+{
+    to[0] = low_half(pair);
+    to[1] = high_half(pair);
+}

@@ -87,6 +87,8 @@ class ScalarLoop:
     def clip(self, clip: ir.Clip) -> str:
         source, bounds = self.value(clip.sources[0]), self.unit.interval(clip.sources[0])
         low, high = text.literal(clip.low), text.literal(clip.high)
+        if bounds.within(clip.low, clip.high):
+            return source
         if bounds.low >= clip.low:
             return f"smaller({source}, {high})"
         if bounds.high <= clip.high:

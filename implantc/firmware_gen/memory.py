@@ -62,6 +62,11 @@ def vector_type(interval: Interval) -> np.dtype:
     return np.dtype(np.int16) if interval.dtype == np.int8 else interval.dtype
 
 
+def storage_type(interval: Interval) -> np.dtype:
+    """For a constant or a register, which may be a matrix."""
+    return interval.dtype if len(interval.shape) == 2 else vector_type(interval)
+
+
 def _held_by_registers(stages: list[Stage], bounds: dict[str, Interval]) -> dict[str, str]:
     """The results that their own loop leaves in a register for the rest of the call."""
     last_writes: dict[str, tuple[Stage, Stage]] = {}

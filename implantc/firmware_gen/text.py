@@ -110,3 +110,8 @@ def mentions(lines: Iterable[str], name: str) -> bool:
     """Whether the code, apart from its comments, uses an identifier."""
     code = re.sub(r"/\*.*?\*/", "", "\n".join(lines), flags=re.DOTALL)
     return re.search(rf"(?<![\w.])(?<!->){name}\b", code) is not None
+
+
+def unrolling(times: int) -> list[str]:
+    """The line to put before a loop."""
+    return [f"UNROLL({times})"] if times > 1 else []

@@ -7,10 +7,10 @@ import numpy as np
 
 from implantc.firmware_gen import text
 from implantc.firmware_gen.helpers import HELPER_NAMES
-from implantc.firmware_gen.memory import Place, vector_type, whole_words
+from implantc.firmware_gen.memory import Place, storage_type, whole_words
 from implantc.firmware_gen.rewrite import OUTPUT, every_instruction
 from implantc.ir import program as ir
-from implantc.ir.intervals import Interval, prove
+from implantc.ir.intervals import Interval
 from implantc.ir.names import Names
 from implantc.ir.program import Operand, Program
 from implantc.processors import InstructionSet
@@ -24,6 +24,14 @@ class Goal:
     instruction_set: InstructionSet
     small: bool  # whether to optimize for size
 
+    @property
+    def has_dsp(self) -> bool:
+        return self.instruction_set is InstructionSet.ARMV7EM
+
+    def cost(self, cycles: float, flash_bytes: float) -> float:
+        """What choices minimize. For speed a cycle is worth ten bytes; for size, half of one."""
+        return cycles + flash_bytes * (2.0 if self.small else 0.1)
+
 
 @dataclass(frozen=True)
 class Field:
@@ -36,9 +44,10 @@ class Field:
 
 
 class Unit:
-    def __init__(self, program: Program, prefix: str, goal: Goal) -> None:
-        self.program, self.prefix, self.goal = program, prefix, goal
-        self.bounds = prove(program)
+    def __init__(
+        self, program: Program, bounds: dict[str, Interval], prefix: str, goal: Goal
+    ) -> None:
+        self.program, self.bounds, self.prefix, self.goal = program, bounds, prefix, goal
         self.makers = {each.output: each for each in every_instruction(program)}
         self.scratch_type = ""  # of the entry point being written
         self.tables: list[str] = []
@@ -47,6 +56,7 @@ class Unit:
         public = ("state", "input", "reset", "step", "feedback", "instance")
         self._symbols = Names(f"{prefix}_{name}" for name in public)
         self._tables: dict[tuple[str, bytes], str] = {}
+        self._shared: dict[tuple[str, str], str] = {}
         self._views = {
             each.output: each
             for each in every_instruction(program)
@@ -65,7 +75,7 @@ class Unit:
         names, fields = Names(["alignment"]), []
         for register in self.program.registers:
             bounds = self.bounds[register.name]
-            dtype = bounds.dtype if len(bounds.shape) == 2 else vector_type(bounds)
+            dtype = storage_type(bounds)
             if register.name != OUTPUT:
                 name = names.claim(text.identifier(register.name))
                 fields.append(Field(register, name, dtype, whole_words(bounds.size, dtype)))
@@ -107,14 +117,21 @@ class Unit:
             return self.place(str(view.sources[0])).moved(view.start)
         if name in self.program.constants and name not in self.places:
             bounds = self.bounds[name]
-            narrow = len(bounds.shape) == 2 or self.goal.small
-            values = bounds.lows.astype(bounds.dtype if narrow else vector_type(bounds))
+            values = bounds.lows.astype(storage_type(bounds))
             self.places[name] = Place(self.table(values, name, self.describe(name)), values.dtype)
         return self.places[name]
 
     def define(self, symbol: str, layer: str, lines: Sequence[str]) -> None:
         self.layers[symbol] = layer
         self.functions += [*lines, ""]
+
+    def shared_function(self, layer: str, kind: str, lines: list[str]) -> str:
+        """Define a function whose text calls it <name>, unless its layer has an equal one."""
+        key = layer, "\n".join(lines)
+        if key not in self._shared:
+            symbol = self._shared[key] = self.symbol(f"{layer}_{kind}")
+            self.define(symbol, layer, [line.replace("<name>", symbol) for line in lines])
+        return self._shared[key]
 
     def stage(self, layer: str, kind: str, description: str, body: Sequence[str]) -> list[str]:
         """Wrap statements in a function, so that a profile shows them, and return its call."""

@@ -1,0 +1,133 @@
+"""Builds the body of a naked Thumb function, as inline assembly."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from implantc.firmware_gen import text
+
+REGISTERS = [*(f"r{number}" for number in range(13)), "lr"]
+# C99 compilers need only accept string literals of 4,095 characters.
+MOST_CHARACTERS = 3500
+
+
+def listed(registers: Iterable[str]) -> str:
+    return f"{{{', '.join(registers)}}}"
+
+
+def add(target: str, source: str, amount: int) -> list[str]:
+    """target = source + amount in Thumb-2, for any amount, with no other register or flag."""
+    mnemonic, rest, lines = "add" if amount >= 0 else "sub", abs(amount), []
+    while rest or (not lines and target != source):
+        dropped = rest.bit_length() - 8 if rest > 4095 else 0
+        part = rest >> dropped << dropped
+        lines.append(f"{mnemonic} {target}, {source}, #{part}")
+        source, rest = target, rest - part
+    return lines
+
+
+def constant(target: str, value: int) -> list[str]:
+    """target = value, for a low register and a value that is not negative, on any Thumb core."""
+    if value < 256:
+        return [f"movs {target}, #{value}"]
+    bits = min(value.bit_length() - 8, 8)
+    low = [f"adds {target}, #{value % (1 << bits)}"] if value % (1 << bits) else []
+    return [*constant(target, value >> bits), f"lsls {target}, {target}, #{bits}", *low]
+
+
+@dataclass(frozen=True)
+class Step:
+    """Instructions that name registers as {key}. `loads` fill theirs, and {t} is a temporary."""
+
+    loads: dict[str, str]  # by key, a load instruction with {} for its register
+    lines: Sequence[str] = ()
+    keeps: Sequence[str] = ()  # the keys that later steps use, until they are loaded again
+
+
+@dataclass
+class Assembly:
+    lines: list[str] = field(default_factory=list)
+    labels: int = 0
+
+    def __call__(self, *lines: str) -> None:
+        self.lines += lines
+
+    def note(self, remark: str) -> None:
+        self.lines.append(f"/* {remark} */")
+
+    def label(self) -> int:
+        """A new local label, to be placed with `place`."""
+        self.labels += 1
+        return self.labels
+
+    def place(self, label: int) -> None:
+        self.lines.append(f"{label}:")
+
+    def loop_head(self) -> int:
+        """Branching to a 32-bit instruction costs a cycle more unless it is word-aligned."""
+        self.lines.append(".p2align 2")
+        self.place(label := self.label())
+        return label
+
+    def batched(self, steps: Sequence[Step], pool: Sequence[str]) -> None:
+        """Run the steps with their loads gathered into runs: k loads in a row take k + 1 cycles."""
+        held: dict[str, str] = {}
+        start = 0
+        while start < len(steps):
+            free = [register for register in pool if register not in held.values()]
+            loads, work, spare = [], [], []
+            for step in steps[start:]:
+                needs_temporary = any("{t}" in line for line in step.lines) and not spare
+                if len(step.loads) + needs_temporary > len(free):
+                    break
+                spare += [free.pop()] if needs_temporary else []
+                fresh = {key: free.pop(0) for key in step.loads}
+                loads += [load.format(fresh[key]) for key, load in step.loads.items()]
+                held |= fresh
+                names = held | {"t": register for register in spare[:1]}
+                work += [re.sub(r"\{(\w)\}", lambda m, n=names: n[m[1]], e) for e in step.lines]
+                spare += [register for key, register in held.items() if key not in step.keeps]
+                held = {key: held[key] for key in step.keeps}
+                start += 1
+            assert loads or work, "a step needs more registers than the pool has"
+            self(*loads, *work)
+
+    def as_function(self, frame: int, *, thumb2: bool = True) -> list[str]:
+        """Save the registers used, make a stack frame, and replace each `return`."""
+        used = set(re.findall(r"\w+", " ".join(self.lines)))
+        saved = [register for register in REGISTERS[4:12] if register in used]
+        if thumb2:
+            entry = [f"push {listed([*saved, 'lr'])}", *add("sp", "sp", -frame)]
+            leave = [*add("sp", "sp", frame), f"pop {listed([*saved, 'pc'])}"]
+        else:
+            high = list(zip(REGISTERS[4:8], REGISTERS[8:12], strict=True))
+            steps = [min(frame - done, 508) for done in range(0, frame, 508)]
+            entry = ["push {r4-r7, lr}", *(f"mov {low}, {each}" for low, each in high)]
+            entry += ["push {r4-r7}", *(f"sub sp, #{step}" for step in steps)]
+            leave = [*(f"add sp, #{step}" for step in steps), "pop {r4-r7}"]
+            leave += [*(f"mov {each}, {low}" for low, each in high), "pop {r4-r7, pc}"]
+        body = [each for line in self.lines for each in (leave if line == "return" else [line])]
+        return _statements([*entry, *body])
+
+
+def _statements(lines: list[str]) -> list[str]:
+    """Inline assembly with a few instructions a line. Labels and remarks start a line."""
+    rows, joinable = [], False
+    for line in lines:
+        if line.startswith("/*"):
+            rows.append(line)
+        elif joinable and not line.endswith(":") and len(rows[-1]) + len(line) < text.WIDTH - 14:
+            rows[-1] += f"; {line}"
+        else:
+            rows.append(line)
+        joinable = not line.startswith(("/*", "b", "cb")) and not line.endswith(":")
+    chunks: list[list[str]] = [[]]
+    for row in rows:
+        if sum(map(len, chunks[-1])) > MOST_CHARACTERS:
+            chunks.append([])
+        chunks[-1].append(row if row.startswith("/*") else f'"{row}\\n"')
+    return [
+        line
+        for chunk in chunks
+        for line in ('__asm__(".syntax unified\\n"', *text.indented(chunk), ");")
+    ]

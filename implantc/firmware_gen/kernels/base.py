@@ -1,0 +1,130 @@
+"""What every kernel is given, and what it gives back."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from implantc.firmware_gen.unit import Goal
+from implantc.ir.program import Integers
+from implantc.processors import InstructionSet
+
+BYTE, HALFWORD, WORD = np.dtype(np.uint8), np.dtype(np.int16), np.dtype(np.int32)
+# The C names of a kernel's sources. With the sums and one table, two fill the argument registers.
+SOURCE_NAMES = ("x", "y")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A vector that a matrix multiplies. Density and mean are hints, which change no result."""
+
+    size: int
+    dtype: np.dtype
+    signed: bool
+    density: float  # the share of elements that are not zero
+    mean: float  # of the elements' magnitudes
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    weights: Integers
+    bias: Integers
+    sources: tuple[Source, ...]
+    goal: Goal
+    peak: int  # bounds the magnitude of any partial sum
+    saturates: bool  # whether the sums are about to be clipped to 16 bits
+
+    @property
+    def rows(self) -> int:
+        return self.weights.shape[0]
+
+    @property
+    def columns(self) -> int:
+        return self.weights.shape[1]
+
+    @property
+    def has_dsp(self) -> bool:
+        return self.goal.has_dsp
+
+    @property
+    def is_m0(self) -> bool:
+        return self.goal.instruction_set is InstructionSet.ARMV6M
+
+    @property
+    def density(self) -> float:
+        return sum(source.density * source.size for source in self.sources) / self.columns
+
+    @property
+    def named_sources(self) -> list[tuple[str, Source]]:
+        return list(zip(SOURCE_NAMES, self.sources, strict=False))
+
+    @cached_property
+    def bits(self) -> int:
+        """The narrowest field that holds every weight."""
+        largest = max(int(self.weights.max()), -1 - int(self.weights.min()))
+        return next(bits for bits in (4, 8, 16) if largest < 1 << bits - 1)
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A function of (sums, tables..., sources...). Where `guard` holds, it is `assembly`."""
+
+    role: str
+    description: str
+    portable: list[str]
+    assembly: list[str] | None = None
+    guard: str = "ARM_DSP"
+    # If so, it returns 0 for a bin that it cannot handle, and the next routine is called.
+    may_decline: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel(ABC):
+    """Costs are estimates for choosing: mean cycles on the goal's core, and flash bytes."""
+
+    problem: Problem
+
+    @property
+    @abstractmethod
+    def cycles(self) -> float: ...
+
+    @property
+    @abstractmethod
+    def bytes(self) -> float: ...
+
+    @property
+    @abstractmethod
+    def padded_rows(self) -> int:
+        """The number of sums that it writes."""
+
+    @abstractmethod
+    def tables(self) -> dict[str, np.ndarray]:
+        """Constant arrays, by the names of their parameters."""
+
+    @abstractmethod
+    def routines(self) -> list[Routine]: ...
+
+    @property
+    def sums_type(self) -> np.dtype:
+        return WORD
+
+    @property
+    def cost(self) -> float:
+        return self.problem.goal.cost(self.cycles, self.bytes)
+
+
+def rounded_up(number: int, multiple: int) -> int:
+    return number + -number % multiple
+
+
+def padded(values: Integers, *shape: int) -> Integers:
+    return np.pad(
+        values, [(0, want - have) for want, have in zip(shape, values.shape, strict=True)]
+    )
+
+
+def row_groups(rows: int, size: int) -> list[tuple[int, int]]:
+    """(rows in a group, number of groups): the full groups, then one of what is left."""
+    groups = [(size, rows // size), (rows % size, 1)]
+    return [(height, count) for height, count in groups if height and count]

@@ -1,0 +1,226 @@
+"""The dense kernel: a group of rows stays in accumulators while the columns go by.
+
+The table lists, for each group, its accumulators' start values and then its words, column by
+column. The kernel can test each column (with SMLAD, each pair of columns) and skip a zero.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from implantc.firmware_gen import text
+from implantc.firmware_gen.kernels import dense_arm
+from implantc.firmware_gen.kernels.base import (
+    BYTE,
+    HALFWORD,
+    Kernel,
+    Problem,
+    Routine,
+    Source,
+    padded,
+    rounded_up,
+    row_groups,
+)
+from implantc.firmware_gen.kernels.packing import Packing
+
+# Past this many columns a stack copy of the sources, or fully unrolled code, is too large.
+MOST_COPIED_COLUMNS = 1900
+MOST_UNROLLED_PAIRS = 48
+
+
+def pair_order(source: Source) -> list[int]:
+    """The source's elements in the order that pairs them, with -1 for padding.
+
+    UXTB16 splits four bytes into the pairs (0, 2) and (1, 3).
+    """
+    whole = source.size // 4 * 4 if source.dtype == BYTE else 0
+    swapped = [quad + each for quad in range(0, whole, 4) for each in (0, 2, 1, 3)]
+    return [*swapped, *range(whole, source.size), *[-1] * (source.size % 2)]
+
+
+@dataclass(frozen=True, eq=False)
+class Dense(Kernel):
+    packing: Packing
+    unroll: int  # steps, each a column or a pair of columns, in one turn of the inner loop
+    skips_zeros: bool
+
+    @property
+    def padded_rows(self) -> int:
+        return rounded_up(self.problem.rows, self.packing.rows)
+
+    @property
+    def groups(self) -> list[tuple[int, int]]:
+        roomy = not (self.problem.has_dsp or self.problem.is_m0 or self.problem.goal.small)
+        return row_groups(self.padded_rows, 16 if roomy else 8)
+
+    @cached_property
+    def steps(self) -> int:
+        return sum(-(-source.size // self.packing.columns) for source in self.problem.sources)
+
+    @property
+    def is_unrolled(self) -> bool:
+        return self.unroll >= self.steps
+
+    @property
+    def has_start_values(self) -> bool:
+        """Unrolled SMLAD code can start its sums with SMUAD instead."""
+        starts_itself = self.packing.paired and self.is_unrolled and not self.skips_zeros
+        return bool(self.problem.bias.any()) or not starts_itself
+
+    @property
+    def copies_sources(self) -> bool:
+        """Reading x at the stack pointer frees a register, which saves half a cycle a step."""
+        in_place = [source.dtype for source in self.problem.sources] == [HALFWORD]
+        return not in_place or (self.is_unrolled and self.padded_rows >= 24)
+
+    def _step_cycles(self, height: int) -> float:
+        problem, words = self.problem, height // self.packing.rows
+        if problem.has_dsp:
+            work = words + words * (2 * self.packing.rows - 1) + 1
+            loads = 2 if self.skips_zeros else 1 + 0.5 * (not self.is_unrolled) * (height > 6)
+            test, skip, loop = 1, 4.5, 7
+        elif problem.is_m0:
+            work, loads = 3 * height + (words + 1) // 2, 2 + problem.sources[0].signed
+            test, skip, loop = 2, 6.5 + words, 7
+        else:
+            work, loads = 4.5 * height, 2
+            test, skip, loop = 1, 5, 5
+        cycles = work + loads
+        if self.skips_zeros:
+            zero = (1 - problem.density) ** self.packing.columns
+            cycles = zero * skip + (1 - zero) * (cycles + test)
+        return cycles + (0 if self.is_unrolled else loop / self.unroll)
+
+    @property
+    def cycles(self) -> float:
+        problem, packing = self.problem, self.packing
+        if problem.has_dsp:
+            preparing = 2.2 * packing.is_offset + 1.1 * self.copies_sources
+            row = 1 + self.has_start_values + len(packing.separations(packing.rows)) / packing.rows
+        else:
+            preparing, row = 5.0, 10.0
+        groups = sum(
+            count * (self.steps * self._step_cycles(height) + row * height + 10)
+            for height, count in self.groups
+        )
+        return 35 + preparing * self.steps + groups
+
+    @property
+    def bytes(self) -> float:
+        heights = sum(height for height, _ in self.groups)
+        coded_steps = self.steps if self.is_unrolled else self.unroll + self.steps % self.unroll
+        code = 120 + heights * (10 + coded_steps * (8.5 if self.packing.paired else 7))
+        words = self.steps / self.packing.rows + self.has_start_values
+        return code + 4 * self.padded_rows * words
+
+    def _ordered_weights(self) -> np.ndarray:
+        weights = padded(self.problem.weights, self.padded_rows, self.problem.columns + 1)
+        if not self.packing.paired:
+            return weights[:, :-1]
+        order, start = [], 0
+        for source in self.problem.sources:
+            order += [-1 if each < 0 else start + each for each in pair_order(source)]
+            start += source.size
+        return weights[:, order]
+
+    def tables(self) -> dict[str, np.ndarray]:
+        words = self.packing.pack(self._ordered_weights())
+        starts = self.packing.start_values(padded(self.problem.bias, self.padded_rows))
+        parts, row, per_word = [], 0, self.packing.rows
+        for height in (height for height, count in self.groups for _ in range(count)):
+            parts += [starts[row : row + height]] if self.has_start_values else []
+            parts.append(words[row // per_word : (row + height) // per_word].T.ravel())
+            row += height
+        return {"weights": np.concatenate(parts)}
+
+    def _gather_pairs(self) -> list[str]:
+        lines, start = [f"uint32_t pairs[{self.steps}];"], 0
+        for name, source in self.problem.named_sources:
+            order = pair_order(source)
+            looped = source.size // 4 * 2 if source.dtype == BYTE else source.size // 2
+            low, high = "2 * i", "2 * i + 1"
+            if source.dtype == BYTE:
+                low, high = "2 * i - i % 2", "2 * i - i % 2 + 2"
+            if looped:
+                step = f"pairs[{text.plus('i', start)}] = pair_of({name}[{low}], {name}[{high}]);"
+                lines += text.counted("i", looped, [step])
+            for index in range(looped, len(order) // 2):
+                both = [f"{name}[{k}]" if k >= 0 else "0" for k in order[2 * index : 2 * index + 2]]
+                lines.append(f"pairs[{start + index}] = pair_of({', '.join(both)});")
+            start += len(order) // 2
+        return lines
+
+    def _portable_group(self, height: int) -> list[str]:
+        sums, per_word = [f"sum{row}" for row in range(height)], self.packing.rows
+        words = height // per_word
+        work = [
+            line
+            for k in range(words)
+            for line in self.packing.accumulate_c(
+                f"weights[{k}]", "factor", sums[k * per_word : (k + 1) * per_word]
+            )
+        ]
+        factor = "pairs[i]" if self.packing.paired else "(uint32_t)x[i]"
+        step = [
+            f"const uint32_t factor = {factor};",
+            *(text.block("if (factor != 0)", work) if self.skips_zeros else work),
+            f"weights += {words};",
+        ]
+        first = "*weights++" if self.has_start_values else "0"
+        unrolling = [] if self.packing.paired else text.unrolling(self.unroll)
+        return [
+            *(f"uint32_t {each} = {first};" for each in sums),
+            *unrolling,
+            *text.counted("i", self.steps, step),
+            *self.packing.separate_c(sums),
+            *(f"*sums++ = to_signed({each});" for each in sums),
+        ]
+
+    def _portable(self) -> list[str]:
+        lines = self._gather_pairs() if self.packing.paired else []
+        if self.packing.is_offset:
+            step = ["const uint32_t factor = (uint32_t)x[i];", "total += factor;"]
+            if self.packing.paired:
+                step = ["total = dual_mac(pairs[i], 0x00010001u, total);"]
+            lines += ["uint32_t total = 0;", *text.counted("i", self.steps, step)]
+        for height, count in self.groups:
+            lines += text.counted("group", count, self._portable_group(height))
+        return lines
+
+    def routines(self) -> list[Routine]:
+        packing = self.packing
+        description = (
+            f"Dense, {packing.bits}-bit weights. A word holds {packing.rows} x {packing.columns} "
+            "of them, all but the last row's offset to be unsigned. The rows are summed mixed, "
+            "modulo 2^32, and separated at the end."
+        )
+        description += " Zero inputs are skipped." if self.skips_zeros else ""
+        if self.problem.is_m0:
+            assembly = dense_arm.for_m0(self)
+            return [Routine("dense", description, self._portable(), assembly, "ARM_THUMB1")]
+        assembly_or_none = dense_arm.for_dsp(self) if self.problem.has_dsp else None
+        return [Routine("dense", description, self._portable(), assembly_or_none)]
+
+
+def candidates(problem: Problem) -> Iterator[Dense]:
+    types = [source.dtype for source in problem.sources]
+    if problem.has_dsp:
+        copyable = len(types) <= 2 and problem.columns <= MOST_COPIED_COLUMNS
+        if types != [HALFWORD] and not copyable:
+            return
+    elif len(types) > 1:
+        return
+    packings = [Packing(bits, problem.has_dsp) for bits in (4, 8, 16) if bits >= problem.bits]
+    packings = [packing for packing in packings if packing.holds(problem.peak)]
+    # Only a few rows may be stored wider than they need: unpacking them costs more than it saves.
+    for packing in packings if problem.rows <= 4 else packings[:1]:
+        for skips_zeros in (False, True):
+            whole = Dense(problem, packing, 1, skips_zeros).steps
+            unrolls = [each for each in (1, 2, 4, 8, 16) if each < whole]
+            if problem.has_dsp:
+                unrolls += [whole] if whole <= MOST_UNROLLED_PAIRS else []
+            else:
+                unrolls = [each for each in unrolls if each <= 8] or [1]
+            yield from (Dense(problem, packing, each, skips_zeros) for each in unrolls)

@@ -1,0 +1,140 @@
+"""Packs the weights of several rows into a word, so that one load and few instructions serve all.
+
+A lane is a whole word (one column) or, for SMLAD, each halfword (two columns). It holds one field
+a row, lowest row first. The top field is signed, and the others are offset to be unsigned.
+Fields are never isolated. For bytes (L, H), the lane itself is 256 H + L + 128, so
+
+    sum(L x) = sum(lane x) - 256 sum(H x) - 128 sum(x)
+
+which is exact modulo 2^32, whatever the size of x. The rows are separated once, at the end.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from implantc.ir.program import Integers
+
+CORRECTION = -1  # in a Separation, the fields' offset times sum(x)
+
+
+@dataclass(frozen=True)
+class Separation:
+    """accumulator[target] -= accumulator[source] << bits, or with no source, target >>= bits."""
+
+    target: int
+    source: int | None
+    bits: int = 0
+
+
+def words_of(fields: Integers, bits: int) -> np.ndarray:
+    """Join the last axis into words, first field lowest."""
+    words = np.zeros(fields.shape[:-1], np.uint32)
+    for index in range(fields.shape[-1]):
+        words |= (fields[..., index] & ((1 << bits) - 1)).astype(np.uint32) << bits * index
+    return words
+
+
+@dataclass(frozen=True)
+class Packing:
+    bits: int
+    paired: bool
+
+    @property
+    def columns(self) -> int:
+        return 2 if self.paired else 1
+
+    @property
+    def rows(self) -> int:
+        return 32 // self.bits // self.columns
+
+    @property
+    def is_offset(self) -> bool:
+        """Whether separating the rows needs sum(x)."""
+        return self.rows > 1
+
+    def holds(self, peak: int) -> bool:
+        """Paired nibbles carry two of their four sums times 16."""
+        return self.bits > 4 or not self.paired or peak < 2**27
+
+    def pack(self, weights: Integers) -> np.ndarray:
+        """Return [groups of rows, groups of columns] words. The sizes must divide."""
+        fields = weights.reshape(-1, self.rows, weights.shape[1] // self.columns, self.columns)
+        offsets = np.where(np.arange(self.rows) < self.rows - 1, 1 << self.bits - 1, 0)
+        fields = fields.transpose(0, 2, 3, 1) + offsets
+        return words_of(fields.reshape(*fields.shape[:2], -1), self.bits)
+
+    def separations(self, rows: int) -> list[Separation]:
+        """The steps that turn the accumulators of `rows` rows into those rows' sums."""
+        steps: list[Separation] = []
+        for first in range(0, rows, self.rows):
+            if self.paired and self.bits == 4:
+                a, b, c, d = range(first, first + 4)
+                steps += [Separation(b, d, 8), Separation(b, a), Separation(d, c)]
+                steps += [Separation(a, CORRECTION), Separation(b, CORRECTION, 4)]
+                steps += [Separation(c, CORRECTION), Separation(b, None, 4), Separation(d, None, 4)]
+                continue
+            for row in range(first, first + self.rows - 1):
+                steps += [Separation(row, row + 1, self.bits), Separation(row, CORRECTION)]
+        return steps
+
+    def start_values(self, bias: Integers) -> np.ndarray:
+        """The accumulators' first values, from which the separation recovers the bias."""
+        values = bias.reshape(-1, self.rows).copy()
+        for step in reversed(self.separations(self.rows)):
+            if step.source is None:
+                values[:, step.target] <<= step.bits
+            elif step.source != CORRECTION:
+                values[:, step.target] += values[:, step.source] << step.bits
+        return values.ravel().astype(np.uint32)
+
+    def accumulate_c(self, word: str, factor: str, sums: list[str]) -> list[str]:
+        """Add one word times `factor`, a uint32_t value or pair, to its rows' accumulators."""
+        if not self.paired:
+            lanes = [word, *(f"from_bit({word}, {self.bits * k})" for k in range(1, self.rows))]
+            return [f"{a} += {lane} * {factor};" for a, lane in zip(sums, lanes, strict=True)]
+        high = f"high_bytes({word})"
+        nibbles = [f"{word} & 0x000f000fu", word, f"{high} & 0x000f000fu", high]
+        lanes = {16: [word], 8: [word, high], 4: nibbles}[self.bits]
+        return [
+            f"{a} = dual_mac({lane}, {factor}, {a});" for a, lane in zip(sums, lanes, strict=True)
+        ]
+
+    def separate_c(self, sums: list[str]) -> list[str]:
+        """Statements that need a uint32_t `total`, the sum of the factors."""
+        lines = []
+        for step in self.separations(len(sums)):
+            target = sums[step.target]
+            if step.source is None:
+                lines.append(f"{target} = from_bit({target}, {step.bits});")
+            elif step.source == CORRECTION:
+                lines.append(f"{target} -= total << {self.bits - 1 + step.bits};")
+            else:
+                lines.append(f"{target} -= {sums[step.source]} << {step.bits};")
+        return lines
+
+    def accumulate_dsp(self, sums: list[str], *, first: bool = False) -> list[str]:
+        """Instructions over {w}, {x} and, for nibbles, {t}. `first` starts the sums at zero."""
+
+        def mac(row: int, lane: str = "{w}") -> str:
+            operands = f"{sums[row]}, {lane}, {{x}}"
+            return f"smuad {operands}" if first else f"smlad {operands}, {sums[row]}"
+
+        high = "sxtb16 {w}, {w}, ror #8"
+        if self.bits == 4:
+            low_nibbles = "and {t}, {w}, #0x000f000f"
+            return [mac(1), low_nibbles, mac(0, "{t}"), high, mac(3), low_nibbles, mac(2, "{t}")]
+        return [mac(0), high, mac(1)] if self.bits == 8 else [mac(0)]
+
+    def separate_dsp(self, sums: list[str], total: str) -> list[str]:
+        lines = []
+        for step in self.separations(len(sums)):
+            target = sums[step.target]
+            if step.source is None:
+                lines.append(f"asr {target}, {target}, #{step.bits}")
+                continue
+            corrects = step.source == CORRECTION
+            source = total if corrects else sums[step.source]
+            bits = step.bits + corrects * (self.bits - 1)
+            lines.append(f"sub {target}, {target}, {source}" + (f", lsl #{bits}" if bits else ""))
+        return lines

@@ -1,0 +1,229 @@
+"""Kernels that store only what pruning left: blocks of weights, or single weights."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from implantc.firmware_gen import text
+from implantc.firmware_gen.kernels.assembly import Assembly, add, listed
+from implantc.firmware_gen.kernels.base import (
+    HALFWORD,
+    Kernel,
+    Problem,
+    Routine,
+    padded,
+    rounded_up,
+)
+from implantc.firmware_gen.kernels.packing import Packing
+from implantc.ir.program import PRUNED_BLOCK
+
+HEIGHT, WIDTH = PRUNED_BLOCK
+
+
+def _index_type(largest: int) -> np.dtype:
+    return np.min_scalar_type(largest)
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks(Kernel):
+    """Each group of four rows lists its non-zero blocks, in runs of at most `run`.
+
+    `columns` holds a run's length and then its blocks' places in x. A full run is followed by
+    another, which may be empty. `weights` holds the group's start values and its blocks' words.
+    """
+
+    kept: np.ndarray  # [groups, pairs of columns]: whether the block has a weight
+    run: int
+
+    @cached_property
+    def packing(self) -> Packing:
+        """A block of nibbles is one word, and is packed in pairs on every core."""
+        bits = self.problem.bits
+        if bits == 4 and Packing(4, paired=True).holds(self.problem.peak):
+            return Packing(4, paired=True)
+        return Packing(max(bits, 8), self.problem.has_dsp)
+
+    @property
+    def padded_rows(self) -> int:
+        return rounded_up(self.problem.rows, HEIGHT)
+
+    @property
+    def words(self) -> int:
+        return HEIGHT * WIDTH * self.packing.bits // 32
+
+    @cached_property
+    def has_long_groups(self) -> bool:
+        return bool(self.kept.sum(axis=1).max() > self.run)
+
+    @property
+    def cycles(self) -> float:
+        groups, blocks = len(self.kept), int(self.kept.sum())
+        if self.problem.has_dsp:
+            runs = (groups + blocks / self.run) * self.has_long_groups
+            return 35 + 27 * groups + 12 * blocks + 7 * runs
+        block = 75 if self.packing.paired else 52 if self.problem.is_m0 else 46
+        return 35 + 50 * groups + block * blocks
+
+    @property
+    def bytes(self) -> float:
+        index = _index_type(self.problem.columns).itemsize
+        code = 100 + 42 * self.run if self.problem.has_dsp else 250
+        return code + len(self.kept) * (16 + index) + self.kept.sum() * (4 * self.words + index)
+
+    def tables(self) -> dict[str, np.ndarray]:
+        problem, packing = self.problem, self.packing
+        weights = padded(problem.weights, self.padded_rows, problem.columns)
+        if problem.columns % 2:
+            # The last block overlaps the one before it, so that nothing is read past x.
+            weights = np.insert(weights, -1, 0, axis=1)
+        words = packing.pack(weights).reshape(
+            len(self.kept), -1, self.kept.shape[1], WIDTH // packing.columns
+        )
+        starts = packing.start_values(padded(problem.bias, self.padded_rows)).reshape(-1, HEIGHT)
+        stream, columns = [], []
+        for group, kept in enumerate(self.kept):
+            stream += [starts[group], words[group][:, kept].transpose(1, 2, 0).ravel()]
+            places = np.minimum(WIDTH * np.flatnonzero(kept), problem.columns - WIDTH)
+            for start in range(0, len(places) + 1 if self.has_long_groups else 1, self.run):
+                columns += [len(run := places[start : start + self.run]), *run]
+        index = _index_type(problem.columns)
+        return {"weights": np.concatenate(stream), "columns": np.array(columns, index)}
+
+    def _portable_block(self, sums: list[str]) -> list[str]:
+        packing, lines = self.packing, ["const int32_t column = (int32_t)*columns++;"]
+        if packing.paired:
+            lines.append("const uint32_t both = pair_of(x[column], x[column + 1]);")
+            factors, total = ["both"], "total = dual_mac(both, 0x00010001u, total);"
+        else:
+            lines.append("const uint32_t left = (uint32_t)x[column];")
+            lines.append("const uint32_t right = (uint32_t)x[column + 1];")
+            factors, total = ["left", "right"], "total += left + right;"
+        parts = [(f, row) for f in factors for row in range(0, HEIGHT, packing.rows)]
+        for word, (factor, row) in enumerate(parts):
+            lines += packing.accumulate_c(
+                f"weights[{word}]", factor, sums[row : row + packing.rows]
+            )
+        return [*lines, *[total] * packing.is_offset, f"weights += {self.words};"]
+
+    def _portable(self) -> list[str]:
+        sums = [f"sum{row}" for row in range(HEIGHT)]
+        blocks = text.block("for (uint32_t i = run; i != 0; i--)", self._portable_block(sums))
+        runs = ["const uint32_t run = *columns++;", *blocks]
+        if self.has_long_groups:
+            runs = text.block(
+                "for (;;)", [*runs, *text.block(f"if (run < {self.run})", ["break;"])]
+            )
+        group = [
+            *(f"uint32_t {each} = *weights++;" for each in sums),
+            *["uint32_t total = 0;"] * self.packing.is_offset,
+            *runs,
+            *self.packing.separate_c(sums),
+            *(f"*sums++ = to_signed({each});" for each in sums),
+        ]
+        return text.counted("group", len(self.kept), group)
+
+    def _assembly_block(self, code: Assembly, block: int, sums: list[str], index: int) -> None:
+        packing = self.packing
+        for first in range(0, self.words, 2):
+            loaded = ["r5", "r6"][: self.words - first]
+            code(*[f"ldr{'bh'[index - 1]} r4, [r2, #{index * block}]"] * (first == 0))
+            for word, register in enumerate(loaded, first):
+                code(f"ldr {register}, [r1, #{4 * (self.words * block + word)}]")
+            code(*["ldr.w r4, [r3, r4, lsl #1]"] * (first == 0))
+            for word, register in enumerate(loaded, first):
+                lines = packing.accumulate_dsp(sums[word * packing.rows :])
+                code(*(line.format(w=register, x="r4", t="r6") for line in lines))
+        code(*["smlad r12, r4, lr, r12"] * packing.is_offset)
+
+    def _assembly(self) -> list[str]:
+        """r0 = sums, r1 = weights, r2 = columns, r3 = x, r7 = the run's length, r12 = sum(x)."""
+        code, sums = Assembly(), ["r8", "r9", "r10", "r11"]
+        index = _index_type(self.problem.columns).itemsize
+        next_run = f"ldr{'bh'[index - 1]} r7, [r2], #{index}"
+        code(*add("r4", "r0", 4 * self.padded_rows), "str r4, [sp]", "mov lr, #0x00010001")
+        group = code.loop_head()
+        code(next_run, f"ldm r1!, {listed(sums)}", "mov r12, #0")
+        code.note("Jump into the unrolled blocks, so that just those of the run are done.")
+        code.place(run := code.label())
+        code("tbh [pc, r7, lsl #1]")
+        code.place(table := code.label())
+        entries = [code.label() for _ in range(self.run + 1)]
+        code(*(f".short ({entry}f - {table}b) / 2" for entry in entries))
+        for block in reversed(range(self.run)):
+            code.place(entries[block + 1])
+            self._assembly_block(code, block, sums, index)
+        code.place(entries[0])
+        code(f"add r1, r1, r7, lsl #{self.words.bit_length() + 1}")
+        code(f"add r2, r2, r7, lsl #{index - 1}")
+        if self.has_long_groups:
+            code(f"cmp r7, #{self.run}", "itt eq", next_run.replace(" ", "eq ", 1), f"beq {run}b")
+        code(*self.packing.separate_dsp(sums, "r12"), "ldr r4, [sp]", f"stm r0!, {listed(sums)}")
+        code("cmp r0, r4", f"bne {group}b", "return")
+        return code.as_function(4)
+
+    def routines(self) -> list[Routine]:
+        description = (
+            f"Pruned: {self.kept.sum()} of {self.kept.size} blocks of {HEIGHT} x {WIDTH} "
+            f"{self.packing.bits}-bit weights are not zero. The rows of a word are summed mixed, "
+            "modulo 2^32, and separated at the end."
+        )
+        assembly = self._assembly() if self.problem.has_dsp else None
+        return [Routine("pruned", description, self._portable(), assembly)]
+
+
+@dataclass(frozen=True, eq=False)
+class Singles(Kernel):
+    """Compressed rows: `columns` holds a row's number of weights and then their places in x."""
+
+    kept: int
+
+    @property
+    def padded_rows(self) -> int:
+        return self.problem.rows
+
+    @property
+    def cycles(self) -> float:
+        weight = 10 if self.problem.has_dsp else 15
+        return 30 + 16 * self.problem.rows + weight * self.kept
+
+    @property
+    def bytes(self) -> float:
+        index = _index_type(self.problem.columns).itemsize
+        weight = max(self.problem.bits, 8) // 8
+        return 80 + self.problem.rows * (4 + index) + self.kept * (weight + index)
+
+    def tables(self) -> dict[str, np.ndarray]:
+        weights = self.problem.weights
+        rows = [np.flatnonzero(row) for row in weights]
+        columns = np.concatenate([[len(row), *row] for row in rows])
+        return {
+            "weights": weights[weights != 0].astype(np.int16 if self.problem.bits > 8 else np.int8),
+            "columns": columns.astype(_index_type(self.problem.columns)),
+            "bias": self.problem.bias.astype(np.int32),
+        }
+
+    def routines(self) -> list[Routine]:
+        term = "sum += *weights++ * x[*columns++];"
+        row = [
+            "int32_t sum = bias[row];",
+            *text.block("for (uint32_t i = *columns++; i != 0; i--)", [term]),
+            "sums[row] = sum;",
+        ]
+        description = f"Sparse: {self.kept} weights are not zero."
+        return [Routine("sparse", description, text.counted("row", self.problem.rows, row))]
+
+
+def candidates(problem: Problem) -> Iterator[Kernel]:
+    if len(problem.sources) > 1:
+        return
+    if kept := int(np.count_nonzero(problem.weights)):
+        yield Singles(problem, kept)
+    if problem.columns >= WIDTH and (problem.sources[0].dtype == HALFWORD or not problem.has_dsp):
+        shape = rounded_up(problem.rows, HEIGHT), rounded_up(problem.columns, WIDTH)
+        blocks = padded(problem.weights != 0, *shape).reshape(-1, HEIGHT, shape[1] // WIDTH, WIDTH)
+        mask = blocks.any(axis=(1, 3))
+        longest = max(int(mask.sum(axis=1).max()), 1)
+        runs = (4, 8, 16, 24) if problem.has_dsp else (longest,)
+        yield from (Blocks(problem, mask, run) for run in sorted({min(r, longest) for r in runs}))

@@ -1,0 +1,257 @@
+"""Chooses the cheapest kernels for each product with a constant matrix, and writes them out.
+
+A product may be split by sources or by runs of columns, each part with its own kernel. The proof
+bounds every partial sum, so adding the parts afterwards cannot overflow.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from implantc.firmware_gen import text
+from implantc.firmware_gen.kernels import dense, events, pruned
+from implantc.firmware_gen.kernels.base import (
+    BYTE,
+    HALFWORD,
+    WORD,
+    Kernel,
+    Problem,
+    Routine,
+    Source,
+)
+from implantc.firmware_gen.memory import Buffer, vector_type
+from implantc.firmware_gen.rewrite import every_instruction, rewritten
+from implantc.firmware_gen.schedule import reads
+from implantc.firmware_gen.unit import Goal, Unit
+from implantc.ir import program as ir
+from implantc.ir.graph import Operator
+from implantc.ir.intervals import Interval, join_intervals, product_interval
+from implantc.ir.names import Names
+from implantc.ir.program import Integers, Program
+
+# Cycles for each element, and bytes of code, of an extra pass over a vector.
+PASS_CYCLES, PASS_BYTES = 3.0, 40
+
+
+@dataclass(frozen=True, eq=False)
+class KernelCall(ir.Instruction):
+    """output = kernel(sources), each source read from element `starts[i]` on."""
+
+    kernel: Kernel
+    starts: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Span:
+    """`size` elements of a source from `start` on, which meet the matrix from `column` on."""
+
+    name: str
+    start: int
+    size: int
+    column: int
+
+
+@dataclass(frozen=True)
+class Part:
+    spans: Sequence[Span]
+    kernel: Kernel
+    is_joined: bool  # whether the spans are first copied into one buffer
+    cost: float
+
+
+def _candidates(problem: Problem) -> Iterator[Kernel]:
+    for family in (dense, events, pruned):
+        yield from family.candidates(problem)
+
+
+class Planner:
+    """`bounds` and `buffers` come to cover the values that the rewritten program adds."""
+
+    def __init__(self, program: Program, bounds: dict[str, Interval], goal: Goal) -> None:
+        self.program, self.goal = program, goal
+        self.bounds, self.constants = dict(bounds), dict(program.constants)
+        self.buffers: dict[str, Buffer] = {}
+        self.names = Names(bounds)
+        everything = every_instruction(program)
+        registers = {register.name for register in program.registers}
+        self.views = {
+            each.output: str(each.sources[0])
+            for each in everything
+            if isinstance(each, ir.Slice) and each.sources[0] not in registers
+        }
+        uses = Counter(name for each in (*program.step, *program.feedback) for name in reads(each))
+        self.only_clipped = {
+            str(each.sources[0]): each
+            for each in everything
+            if isinstance(each, ir.Clip)
+            and uses[str(each.sources[0])] == 1
+            and Interval.of(each.low, each.high).within(-(2**15), 2**15 - 1)
+        }
+        self.absorbed: set[ir.Instruction] = set()
+
+    def run(self) -> Program:
+        return replace(rewritten(self.program, self._rewrite), constants=self.constants)
+
+    def _type(self, name: str) -> np.dtype:
+        if name in self.views:
+            return self._type(self.views[name])
+        return self.buffers[name].dtype if name in self.buffers else vector_type(self.bounds[name])
+
+    def _interval(self, spans: Sequence[Span]) -> Interval:
+        parts = [(self.bounds[s.name], slice(s.start, s.start + s.size)) for s in spans]
+        return join_intervals([Interval(each.lows[part], each.highs[part]) for each, part in parts])
+
+    def _source(self, spans: Sequence[Span], dtype: np.dtype) -> Source:
+        sizes = [span.size for span in spans]
+        densities = [self.program.densities.get(span.name, 1.0) for span in spans]
+        # With no measured mean, take the counts to be Poisson, but uneven across channels.
+        means = [
+            self.program.means.get(span.name, -1.5 * math.log(max(1 - density, 0.01)))
+            for span, density in zip(spans, densities, strict=True)
+        ]
+        hints = (float(np.average(each, weights=sizes)) for each in (densities, means))
+        return Source(sum(sizes), dtype, self._interval(spans).low < 0, *hints)
+
+    def _pass_cost(self, elements: int) -> float:
+        slowness = 1 if self.goal.has_dsp else 3
+        return self.goal.cost(PASS_CYCLES * slowness * elements, PASS_BYTES)
+
+    def _best_part(self, whole: Problem, spans: Sequence[Span], bias: Integers) -> Part:
+        weights = np.hstack([whole.weights[:, s.column : s.column + s.size] for s in spans])
+        saturates = whole.saturates and weights.shape == whole.weights.shape and bias is whole.bias
+        direct = tuple(self._source([span], self._type(span.name)) for span in spans)
+        forms = [(direct, False)] if all(source.dtype != WORD for source in direct) else []
+        if all(span.size == self.bounds[span.name].size for span in spans):
+            types = {HALFWORD, vector_type(self._interval(spans))}
+            forms += [((self._source(spans, dtype),), True) for dtype in sorted(types, key=str)]
+        copying = self._pass_cost(weights.shape[1])
+        parts = (
+            Part(spans, kernel, joined, kernel.cost + joined * copying)
+            for sources, joined in forms
+            for kernel in _candidates(
+                Problem(weights, bias, sources, self.goal, whole.peak, saturates)
+            )
+        )
+        return min(parts, key=lambda part: part.cost)
+
+    def _partitions(self, spans: list[Span]) -> Iterator[list[list[Span]]]:
+        yield [spans]
+        counts = [span for span in spans if self._type(span.name) == BYTE]
+        others = [span for span in spans if span not in counts]
+        if counts and others:
+            yield [counts, others]
+        if 1 < len(spans) <= 4:
+            yield [[span] for span in spans]
+        if len(spans) == len(counts) == 1:
+            # Runs of channels whose counts fit an event kernel's 16-bit lanes.
+            (span,) = spans
+            expected = self._source(spans, BYTE).mean * span.size
+            for per_run in (120, 60):
+                size = 4 * math.ceil(span.size / max(math.ceil(expected / per_run), 1) / 4)
+                if 32 <= size < span.size:
+                    starts = range(0, span.size, size)
+                    yield [[Span(span.name, s, min(size, span.size - s), s)] for s in starts]
+
+    def _choose(self, whole: Problem, spans: list[Span]) -> tuple[list[Part], bool]:
+        """Return the parts, and whether the bias is left to be added after them."""
+        zeros, options = np.zeros_like(whole.bias), []
+        for groups in self._partitions(spans):
+            rest = [self._best_part(whole, group, zeros) for group in groups[1:]]
+            for outside in (False, True) if whole.bias.any() else (False,):
+                parts = [self._best_part(whole, groups[0], zeros if outside else whole.bias), *rest]
+                additions = (len(rest) + outside) * self._pass_cost(whole.rows)
+                options.append((sum(part.cost for part in parts) + additions, parts, outside))
+        return min(options, key=lambda option: option[0])[1:]
+
+    def _define(self, wanted: str, interval: Interval, buffer: Buffer | None = None) -> str:
+        name = self.names.claim(wanted)
+        self.bounds[name] = interval
+        self.buffers |= {name: buffer} if buffer else {}
+        return name
+
+    def _call(self, product: ir.MatVec, part: Part, output: str) -> list[ir.Instruction]:
+        kernel, layer = part.kernel, product.layer
+        self.buffers[output] = Buffer(kernel.sums_type, kernel.padded_rows)
+        names = tuple(span.name for span in part.spans)
+        if not part.is_joined:
+            return [KernelCall(output, names, layer, kernel, tuple(s.start for s in part.spans))]
+        (source,) = kernel.problem.sources
+        buffer = Buffer(source.dtype, source.size)
+        joined = self._define(f"{product.output}_inputs", self._interval(part.spans), buffer)
+        return [ir.Join(joined, names, layer), KernelCall(output, (joined,), layer, kernel, (0,))]
+
+    def _saturated_output(self, name: str) -> str:
+        """A kernel that saturates to 16 bits stands in for a Clip to just those."""
+        clip, limits = self.only_clipped[name], (-(2**15), 2**15 - 1)
+        sums = self.bounds[name]
+        self.bounds[name] = Interval(sums.lows.clip(*limits), sums.highs.clip(*limits))
+        if not self.bounds[name].within(clip.low, clip.high):
+            return name
+        self.absorbed.add(clip)
+        return clip.output
+
+    def _rewrite(self, product: ir.Instruction) -> list[ir.Instruction]:
+        if not isinstance(product, ir.MatVec) or product.matrix not in self.constants:
+            return [] if product in self.absorbed else [product]
+        name, weights = product.output, self.constants[product.matrix]
+        bias = self.constants[product.bias] if product.bias else np.zeros(len(weights), np.int64)
+        sizes = [self.bounds[str(source)].size for source in product.sources]
+        columns = np.cumsum([0, *sizes]).tolist()
+        spans = [Span(str(s), 0, sizes[i], columns[i]) for i, s in enumerate(product.sources)]
+        peak, saturates = self.bounds[name].peak, name in self.only_clipped
+        parts, outside = self._choose(Problem(weights, bias, (), self.goal, peak, saturates), spans)
+        if len(parts) == 1 and not outside:
+            narrow = parts[0].kernel.sums_type == HALFWORD
+            return self._call(product, parts[0], self._saturated_output(name) if narrow else name)
+
+        result, terms = [], []
+        for part in parts:
+            problem = part.kernel.problem
+            matrix = Interval(problem.weights, problem.weights)
+            interval = product_interval(matrix, self._interval(part.spans), problem.bias)
+            terms.append(self._define(f"{name}_part", interval))
+            result += self._call(product, part, terms[-1])
+        total, *addends = [*terms, str(product.bias)] if outside else terms
+        for count, addend in enumerate(addends, 1):
+            output = name if count == len(addends) else self._define(name, self.bounds[name])
+            result.append(ir.Binary(output, (total, addend), product.layer, Operator.ADD))
+            total = output
+        return result
+
+
+def _definition(routine: Routine, opening: str) -> list[str]:
+    portable = [f"STAGE {opening}", *text.block("", routine.portable)]
+    if routine.assembly is None:
+        return [*text.comment(routine.description), *portable]
+    assembly = [f"ASSEMBLY {opening}", *text.block("", routine.assembly)]
+    guarded = [f"#if {routine.guard}", *assembly, "#else", *portable, "#endif"]
+    return [*text.comment(routine.description), *guarded]
+
+
+def write_kernel_call(unit: Unit, call: KernelCall) -> list[str]:
+    kernel, problem = call.kernel, call.kernel.problem
+    parameters = [f"{text.c_type(kernel.sums_type)} *sums"]
+    arguments = [unit.place(call.output).pointer]
+    for role, values in kernel.tables().items():
+        parameters.append(f"const {text.c_type(values.dtype)} *{role}")
+        description = f"The {role} for {unit.describe(call.output)}, laid out for their kernel."
+        arguments.append(unit.table(values, f"{call.layer}.{role}", description))
+    for (name, source), value, start in zip(
+        problem.named_sources, call.sources, call.starts, strict=True
+    ):
+        parameters.append(f"const {text.c_type(source.dtype)} *{name}")
+        arguments.append(unit.place(str(value)).moved(start).pointer)
+
+    lines: list[str] = []
+    for routine in reversed(kernel.routines()):
+        result = "int32_t" if routine.may_decline else "void"
+        definition = _definition(routine, f"{result} <name>({', '.join(parameters)})")
+        symbol = unit.shared_function(call.layer, routine.role, definition)
+        invocation = f"{symbol}({', '.join(arguments)})"
+        lines = text.block(f"if (!{invocation})", lines) if lines else [f"{invocation};"]
+    sources = " and ".join(text.quoted(str(source)) for source in call.sources)
+    shape = f"{problem.rows} x {problem.columns}"
+    return [*text.comment(f"{unit.describe(call.output)}: {shape} weights times {sources}"), *lines]
