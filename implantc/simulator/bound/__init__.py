@@ -1,0 +1,11 @@
+"""Worst-case cycles and stack of a compiled decoder, derived from its machine code.
+
+docs/bound.md gives the method and what it assumes.
+
+flow (blocks and loops) -> analysis (paths) -> loops (induction)
+                           words, memory, conditions (what instructions do) -> state -> forms
+"""
+
+from implantc.simulator.bound.analysis import WorstCase, cycle_bound, worst_case
+
+__all__ = ["WorstCase", "cycle_bound", "worst_case"]

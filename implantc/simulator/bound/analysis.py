@@ -1,0 +1,281 @@
+"""Runs machine code on forms: down both sides of an open branch, merging where paths meet."""
+
+import functools
+import itertools
+from typing import NamedTuple
+
+from implantc.errors import InternalError
+from implantc.simulator.bound import conditions, words
+from implantc.simulator.bound.conditions import Test
+from implantc.simulator.bound.flow import Block, Ending, Flow, Loop, Nest, flow_of
+from implantc.simulator.bound.forms import WORD, Form, Symbol, new_counter, origin_of, unknown
+from implantc.simulator.bound.loops import Induction, Pending
+from implantc.simulator.bound.memory import INPUTS, OUTPUTS, STACK_TOP, Memory, forget_stack
+from implantc.simulator.bound.state import Location, State, Unbounded, Undecided, join
+from implantc.simulator.cores import Image
+from implantc.simulator.cores.conventions import convention_of
+from implantc.simulator.cores.engine.operations import DISCARD, FLAGS, Op
+from implantc.simulator.cores.instruction import ACCESSES, Condition, Instruction, Kind
+from implantc.simulator.cores.timing import SKIPPED_CYCLES, TIMINGS
+
+MAX_ITERATIONS = 2_000_000  # of one loop, followed one at a time; twice the longest vector
+MAX_OPEN_ITERATIONS = 10_000  # the same for a loop that data could already have ended
+MAX_CALL_DEPTH = 32
+
+_RETURNED = -1  # where states wait that have left the function
+_CALLER = 0x7800_0000
+_RULES = words.RULES | conditions.RULES
+_SETS_FLAGS = frozenset(conditions.RULES) - {Op.ADD_CARRY}
+
+Path = tuple[State, Condition | None]  # and a condition that is known to hold on it
+
+
+class WorstCase(NamedTuple):
+    cycles: int
+    stack_bytes: int
+
+
+def cycle_bound(image: Image, function: str, prefix: str, input_bytes: int = 1) -> int:
+    """The most cycles that a call of PREFIX_step or PREFIX_feedback can take."""
+    return worst_case(image, function, prefix, input_bytes).cycles
+
+
+def worst_case(image: Image, function: str, prefix: str, input_bytes: int = 1) -> WorstCase:
+    """Bounds for any input and state, with the input at any multiple of `input_bytes`."""
+    entry = image.symbol(function).address
+    instance = Form(image.symbol(f"{prefix}_instance").address).wrapped()
+    buffers = [] if function == f"{prefix}_feedback" else [INPUTS, OUTPUTS]
+
+    def analyze(misalignment: Form, summarize: bool) -> WorstCase:
+        skews = misalignment.times(input_bytes), unknown(0, 1).times(2)
+        pointers = [skew.shifted(buffer) for skew, buffer in zip(skews, buffers, strict=False)]
+        return _Analysis(image, summarize, origin_of(misalignment)).run(entry, instance, *pointers)
+
+    def at_any_alignment(summarize: bool) -> WorstCase:
+        count = 4 // input_bytes
+        try:
+            return analyze(Form.of(new_counter(count - 1)), summarize)
+        except Undecided:  # the code tests the alignment
+            cases = [analyze(Form(each), summarize) for each in range(count)]
+            return WorstCase(*map(max, zip(*cases, strict=True)))
+
+    try:
+        return at_any_alignment(summarize=True)
+    except Unbounded:
+        pass  # a summary may have forgotten a pointer that unrolling keeps
+    try:
+        return at_any_alignment(summarize=False)
+    except Unbounded as error:
+        raise InternalError(f"No bound on the cycles of {function} was found: {error}.") from error
+
+
+class _Analysis:
+    def __init__(self, image: Image, summarize: bool, alignment: Symbol | None) -> None:
+        self.image, self.summarize, self.alignment = image, summarize, alignment
+        self.timing, self.convention = TIMINGS[image.core], convention_of(image.core)
+        self.inductions: dict[Symbol, Induction] = {}  # those being proved, by counter
+        self.memory = Memory(image, self.inductions)
+        self.flow_of = functools.cache(functools.partial(flow_of, image))
+        self.calls: list[tuple[Flow, int]] = []  # with the address that each returns to
+        self.lowest_stack = STACK_TOP
+
+    def run(self, entry: int, *arguments: Form) -> WorstCase:
+        values: dict[Location, Form] = dict(zip(self.convention.arguments, arguments, strict=False))
+        values[self.convention.stack_pointer] = Form(STACK_TOP)
+        values[self.convention.link] = Form(_CALLER | self.convention.code_bit)
+        state = self._call(State(values, {}, Form(0), 0), entry, _CALLER)
+        if state is None:
+            raise Unbounded("it never returns")
+        return WorstCase(state.highest(state.time), STACK_TOP - self.lowest_stack)
+
+    def _call(self, state: State, entry: int, caller: int) -> State | None:
+        if len(self.calls) >= MAX_CALL_DEPTH:
+            raise Unbounded(f"{self.image.describe(entry)} may call itself without end")
+        flow, pending = self.flow_of(entry), Pending()
+        self.calls.append((flow, caller))
+        try:
+            self._send(state, entry, pending, lands=True)
+            self._run_nest(flow.nest, pending)
+        finally:
+            self.calls.pop()
+        returned = pending.get(_RETURNED)
+        if returned is not None:
+            forget_stack(returned, 0, returned.read(self.convention.stack_pointer).offset)
+        return returned
+
+    def _send(self, state: State, address: int, pending: Pending, lands: bool) -> None:
+        block = self.calls[-1][0].blocks[address]
+        state.charge(block.landing_cycles if lands else block.entering_cycles)
+        self._merge(state, address, pending)
+
+    def _merge(self, state: State, address: int, pending: Pending) -> None:
+        if address in pending:
+            state = join(pending[address], state, self.image.wait_states)
+        pending[address] = state
+
+    def _run_nest(self, nest: Nest, pending: Pending) -> None:
+        for part in nest:
+            if isinstance(part, Loop):
+                if not part.members.isdisjoint(pending):
+                    self._run_loop(part, pending)
+            elif part.address in pending:
+                self._run_block(part, pending.pop(part.address), pending)
+
+    def _run_loop(self, loop: Loop, outside: Pending) -> None:
+        pending = {at: outside.pop(at) for at in loop.members.intersection(outside)}
+        earlier = None
+        for iteration in itertools.count():
+            state = pending.get(loop.header)
+            if state is None and iteration:
+                break
+            if iteration > (MAX_OPEN_ITERATIONS if len(pending) > 1 else MAX_ITERATIONS):
+                raise Unbounded(f"the loop at {self.image.describe(loop.header)} may never end")
+            if state is not None and earlier is not None:
+                exits = self._summarize(Induction(loop, earlier, state))
+                if exits is not None:
+                    del pending[loop.header]
+                    for address, leaving in exits.items():
+                        self._merge(leaving, address, pending)
+                    break
+            # The first iteration is often unlike the rest, so induction has two tries.
+            earlier = state.values.copy() if state and self.summarize and iteration < 2 else None
+            self._run_nest(loop.body, pending)
+        for address, leaving in pending.items():
+            self._merge(leaving, address, outside)
+
+    def _summarize(self, induction: Induction) -> Pending | None:
+        self.inductions[induction.counter] = induction
+        try:
+            run_body = functools.partial(self._run_nest, induction.loop.body)
+            return induction.prove(run_body, self.image.wait_states)
+        except Undecided as undecided:
+            if undecided.counter is not induction.counter:
+                raise
+            return None
+        except Unbounded:
+            return None
+        finally:
+            del self.inductions[induction.counter]
+
+    def _run_block(self, block: Block, state: State, pending: Pending) -> None:
+        if self.image.wait_states:
+            self.memory.fetch(state, block.address, block.last.end)
+        paths: list[Path] = [(state, None)]
+        for instruction, cycles in block.steps:
+            if instruction.transfers:
+                for path in paths:
+                    self._transfer(block, path, cycles, pending)
+                return
+            if instruction.condition is Condition.ALWAYS and len(paths) == 1:
+                self._execute(paths[0][0], instruction, cycles)
+                continue
+            paths = [each for path in paths for each in self._execute_if(path, instruction, cycles)]
+            if not paths:
+                return
+            if not instruction.next_it_state:
+                merge = functools.partial(join, wait_states=self.image.wait_states)
+                paths = [(functools.reduce(merge, (each for each, _ in paths)), None)]
+        for each, _ in paths:
+            self._send(each, block.last.end, pending, lands=False)
+
+    def _execute_if(self, path: Path, instruction: Instruction, cycles: int) -> list[Path]:
+        condition = instruction.condition
+        runs, skips = self._fork_on_flags(path, condition)
+        paths: list[Path] = []
+        if runs:
+            self._execute(runs, instruction, cycles)
+            changes = any(
+                step.op in _SETS_FLAGS or step.d == FLAGS for step in instruction.operations
+            )
+            paths.append((runs, None if changes else condition))
+        if skips:
+            skips.charge(SKIPPED_CYCLES)
+            paths.append((skips, Condition(condition ^ 1)))
+        return paths
+
+    def _fork_on_flags(
+        self, path: Path, condition: Condition, block: Block | None = None
+    ) -> tuple[State | None, State | None]:
+        state, known = path
+        if condition in (known, Condition.ALWAYS):
+            return state, None
+        if known == condition ^ 1:
+            return None, state
+        return self._fork(state, conditions.flag_test(state, condition), block)
+
+    def _fork(
+        self, state: State, test: Test, block: Block | None
+    ) -> tuple[State | None, State | None]:
+        """The states in which a test holds and fails. `block` ends in the branch, if it is one."""
+        if not test.number.terms:
+            return (state, None) if test.assume(state) else (None, state)
+        open_part = test.number
+        for symbol, _ in test.number.terms:
+            if block and symbol in self.inductions:
+                members = self.inductions[symbol].loop.members
+                is_taken_in = block.ending is Ending.TARGET and block.last.target in members
+                if block.address in members and is_taken_in != (block.last.end in members):
+                    stays = test if is_taken_in else test.opposite()
+                    self.inductions[symbol].exit_tests.append(stays)
+                    open_part = open_part.given(symbol, 0)
+        other = state.copy()
+        holds, fails = test.assume(state), test.opposite().assume(other)
+        counter = origin_of(open_part) if holds and fails else None
+        if counter is not None and (counter in self.inductions or counter is self.alignment):
+            raise Undecided(counter)
+        return state if holds else None, other if fails else None
+
+    def _transfer(self, block: Block, path: Path, cycles: int, pending: Pending) -> None:
+        instruction, transfer = block.last, block.last.operations[-1]
+        if transfer.op in (Op.BRANCH, Op.JUMP):
+            taken, passed = self._fork_on_flags(path, instruction.condition, block)
+        else:
+            taken, passed = self._fork(path[0], conditions.register_test(path[0], transfer), block)
+        if passed:
+            passed.charge(cycles if instruction.kind is Kind.BRANCH else SKIPPED_CYCLES)
+            self._send(passed, instruction.end, pending, lands=False)
+        if taken is None:
+            return
+        self._execute(taken, instruction, cycles + self.timing.refill(instruction))
+        target = instruction.target or self._destination(taken, instruction)
+        caller = self.calls[-1][1]
+        if block.ending is Ending.TARGET:
+            self._send(taken, target, pending, lands=True)
+        elif block.ending is Ending.CALL:
+            if returned := self._call(taken, target, instruction.end):
+                self._send(returned, instruction.end, pending, lands=True)
+        elif returned := taken if target == caller else self._call(taken, target, caller):
+            self._merge(returned, _RETURNED, pending)
+
+    def _destination(self, state: State, instruction: Instruction) -> int:
+        pointer = state.read(instruction.operations[-1].a)
+        if pointer.terms:
+            place = self.image.describe(instruction.address)
+            raise Unbounded(f"the jump at {place} may go anywhere")
+        return pointer.offset % WORD & ~1
+
+    def _execute(self, state: State, instruction: Instruction, cycles: int) -> None:
+        if instruction.kind is Kind.UNDEFINED:
+            raise Unbounded(f"the instruction at {self.image.describe(instruction.address)} traps")
+        state.charge(cycles + self.timing.longest_divide * (instruction.kind is Kind.DIVIDE))
+        read = state.read
+        for micro in instruction.operations[: -1 if instruction.transfers else None]:
+            if micro.op in ACCESSES:
+                self.memory.access(state, micro)
+            elif rule := _RULES.get(micro.op):
+                state.write(
+                    micro.d, rule(state, read(micro.a), read(micro.b), read(micro.c), micro.n)
+                )
+            else:
+                for register in micro.destinations:
+                    state.values.pop(register, None)
+            if micro.d == FLAGS:
+                conditions.forget_flags(state)
+        state.values.pop(DISCARD, None)
+        if self.convention.stack_pointer in instruction.writes:
+            pointer = state.read(self.convention.stack_pointer)
+            if pointer.terms:
+                raise Unbounded(
+                    f"the stack grows by data at {self.image.describe(instruction.address)}"
+                )
+            self.lowest_stack = min(self.lowest_stack, pointer.offset)

@@ -1,0 +1,170 @@
+"""A function's basic blocks with their fixed cycles, nested into loops."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from implantc.simulator.bound.state import Unbounded
+from implantc.simulator.cores.image import Image
+from implantc.simulator.cores.instruction import Instruction, Kind
+from implantc.simulator.cores.timing import HISTORY, TIMINGS, Before
+
+
+class Ending(Enum):
+    """Where a block's last instruction can send control."""
+
+    NOWHERE = auto()
+    TARGET = auto()
+    CALL = auto()
+    REGISTER = auto()  # a return, or a call that the function ends with
+
+
+class Priced(NamedTuple):
+    instruction: Instruction
+    cycles: int  # if it runs, and without a branch's refill; 0 for the first of a block
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """The first instruction's cycles depend on how it is reached, so they go with the way in."""
+
+    address: int
+    steps: tuple[Priced, ...]
+    ending: Ending
+    landing_cycles: int
+    entering_cycles: int  # from the instruction before it
+
+    @property
+    def last(self) -> Instruction:
+        return self.steps[-1].instruction
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    header: int
+    members: frozenset[int]
+    body: "Nest"  # starts with the header
+
+
+Nest = tuple[Block | Loop, ...]  # control only goes forward in it, except to a loop's header
+
+
+class Flow(NamedTuple):
+    blocks: dict[int, Block]
+    nest: Nest
+
+
+def _ending(image: Image, instruction: Instruction) -> Ending:
+    if not instruction.transfers:
+        return Ending.NOWHERE
+    links = instruction.kind in (Kind.CALL, Kind.JUMP) and bool(instruction.writes)
+    if instruction.target is None:
+        return Ending.CALL if links else Ending.REGISTER
+    # ARMv6-M code reaches the far end of a long function with BL.
+    start = image.label_at(instruction.address)[0]
+    is_within = instruction.target != start == image.label_at(instruction.target)[0]
+    return Ending.CALL if links and not is_within else Ending.TARGET
+
+
+def _ways_on(image: Image, instruction: Instruction) -> tuple[list[int], list[int]]:
+    """The addresses that follow it: in sequence, and by landing from a branch or a return."""
+    ending = _ending(image, instruction)
+    landings = [instruction.end] if ending is Ending.CALL else []
+    if ending is Ending.TARGET and instruction.target is not None:
+        landings = [instruction.target]
+    return [instruction.end] * instruction.falls_through, landings
+
+
+def _explore(image: Image, entry: int) -> tuple[dict[int, Instruction], set[int]]:
+    instructions: dict[int, Instruction] = {}
+    landed, waiting = {entry}, [(entry, 0)]
+    while waiting:
+        address, it_state = waiting.pop()
+        if address in instructions:
+            continue
+        instruction = image.instruction_at(address, it_state)
+        if instruction is None:
+            raise Unbounded(f"control can reach {address:#010x}, which is not code")
+        instructions[address] = instruction
+        following, landings = _ways_on(image, instruction)
+        landed.update(landings)
+        waiting += [(each, 0) for each in landings]
+        waiting += [(each, instruction.next_it_state) for each in following]
+    return instructions, landed
+
+
+def _blocks(image: Image, entry: int) -> dict[int, Block]:
+    instructions, landed = _explore(image, entry)
+    timing = TIMINGS[image.core]
+    previous = {each.end: each for each in instructions.values() if each.falls_through}
+    starts = landed | {end for end, each in previous.items() if each.transfers}
+
+    def cycles_in_sequence(instruction: Instruction) -> int:
+        before: Before = ()
+        worst = 0
+        while len(before) < HISTORY and (first := (*before, instruction)[0].address) in previous:
+            before = (previous[first], *before)
+            if len(before) == HISTORY or before[0].address in landed:
+                worst = max(worst, timing.cycles(instruction, before))
+        return worst
+
+    blocks = {}
+    for start in starts:
+        first = last = instructions[start]
+        steps = [Priced(first, 0)]
+        while last.falls_through and last.end not in starts:
+            last = instructions[last.end]
+            steps.append(Priced(last, cycles_in_sequence(last)))
+        ways_in = timing.cycles(first, ()), cycles_in_sequence(first)
+        blocks[start] = Block(start, tuple(steps), _ending(image, last), *ways_in)
+    return blocks
+
+
+def _reverse_postorder(entry: int, successors: dict[int, list[int]]) -> list[int]:
+    order, seen, path = [], {entry}, [(entry, iter(successors[entry]))]
+    while path:
+        address, rest = path[-1]
+        following = next((each for each in rest if each not in seen), None)
+        if following is None:
+            order.append(path.pop()[0])
+        else:
+            seen.add(following)
+            path.append((following, iter(successors[following])))
+    return order[::-1]
+
+
+def _nest(order: list[int], blocks: dict[int, Block], sources: dict[int, list[int]]) -> Nest:
+    """Kosaraju's strong components, and then those of each without its first block."""
+    left, nest = set(order), list[Block | Loop]()
+    for header in order:
+        if header not in left:
+            continue
+        members, waiting = set(), [header]
+        while waiting:
+            found = left.intersection(sources[waiting.pop()]) - members
+            members |= found
+            waiting += found
+        left -= members | {header}
+        if members:
+            inner = [each for each in order if each in members and each != header]
+            body = (blocks[header], *_nest(inner, blocks, sources))
+            nest.append(Loop(header, frozenset(members), body))
+        else:
+            nest.append(blocks[header])
+    return tuple(nest)
+
+
+def _flattened(lists: Iterable[list[int]]) -> list[int]:
+    return [each for addresses in lists for each in addresses]
+
+
+def flow_of(image: Image, entry: int) -> Flow:
+    blocks = _blocks(image, entry)
+    successors = {at: _flattened(_ways_on(image, block.last)) for at, block in blocks.items()}
+    sources = defaultdict(list)
+    for address, following in successors.items():
+        for each in following:
+            sources[each].append(address)
+    return Flow(blocks, _nest(_reverse_postorder(entry, successors), blocks, sources))

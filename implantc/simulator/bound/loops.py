@@ -1,0 +1,190 @@
+"""Covers all the remaining iterations of a loop in one pass, by induction on its counter k.
+
+A hypothesis says what holds at the header in iteration k. It is guessed from two iterations, and
+its guesses are weakened until one pass over the body, with k unknown, shows that it holds again for
+k + 1 and that the loop goes no further than the last k. Only that proof is trusted: after a wrong
+guess, the loop is followed one iteration at a time.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from implantc.simulator.bound.conditions import Test
+from implantc.simulator.bound.flow import Loop
+from implantc.simulator.bound.forms import (
+    SIGNED,
+    Form,
+    Symbol,
+    Terms,
+    factored,
+    new_counter,
+    origin_of,
+)
+from implantc.simulator.bound.state import Location, Range, State, rate_of
+
+MAX_PASSES = 4
+
+Pending = dict[int, State]  # the states that wait at each block
+
+
+@dataclass(eq=False)
+class Drift:
+    """Values that move together by amounts that depend on data: each is scale * symbol + offset."""
+
+    start: Form  # the symbol when k is 0
+    ends: Range  # the range of `start`
+    symbol: Symbol
+    members: dict[Location, Form] = field(default_factory=dict)
+    steps: Range | None = None  # how far an iteration moves it; None if it stays within `ends`
+    moved: Form = field(default=Form(0))  # in the last pass
+
+
+class Induction:
+    def __init__(self, loop: Loop, earlier: dict[Location, Form], first: State) -> None:
+        self.loop, self.first = loop, first
+        self.counter = new_counter(0)
+        self.exit_tests: list[Test] = []  # each holds where the loop goes on past an exit
+        self.invariants: list[Form] = []  # none is negative
+        self.steps: dict[Location, int] = {}
+        self.drifts: dict[Terms, Drift] = {}
+        self.erratic: dict[Location, Form] = {}  # known in any one iteration, but by no formula
+        for location, form in first.values.items():
+            step = form.minus(earlier.get(location, form)).wrapped()
+            if step.terms and form.terms:
+                self._let_drift(location)
+            else:
+                self.steps[location] = 0 if step.terms else step.offset
+
+    def prove(self, run_body: Callable[[Pending], None], wait_states: int) -> Pending | None:
+        """Return the states that leave the loop, or None if it is short or no proof is found."""
+        again, _ = self._pass(run_body)
+        if again is None:
+            return None
+        self._weaken(again)
+        if not self._guess_last_iteration():
+            return None
+        for _ in range(MAX_PASSES):
+            again, exits = self._pass(run_body)
+            if again is None or again.range(Form.of(self.counter))[1] >= self.counter.high:
+                return None
+            if not self._weaken(again):
+                spent = self._time_so_far(again, wait_states)
+                return {address: self._leave(state, spent) for address, state in exits.items()}
+        return None
+
+    def _pass(self, run_body: Callable[[Pending], None]) -> tuple[State | None, Pending]:
+        pending = {self.loop.header: self._hypothesis()}
+        run_body(pending)
+        return pending.pop(self.loop.header, None), pending
+
+    def _stepped(self, location: Location, ahead: int) -> Form:
+        iteration = Form.of(self.counter, offset=ahead)
+        return self.first.values[location].plus(iteration, self.steps[location]).wrapped()
+
+    def _hypothesis(self) -> State:
+        values = {location: self._stepped(location, 0) for location in self.steps} | self.erratic
+        for drift in self.drifts.values():
+            least, most = drift.steps or (0, 0)
+            drift.symbol.low = drift.ends[0] + min(least, 0) * self.counter.high
+            drift.symbol.high = drift.ends[1] + max(most, 0) * self.counter.high
+            values |= drift.members
+        state = State(values, self.first.facts.copy(), Form(0), self.first.fetched)
+        for invariant in self.invariants:
+            state.assume(invariant, 0)
+        return state
+
+    def _guess_last_iteration(self) -> bool:
+        """Each exit that k runs towards was passed in iteration k - 1. The nearest ends the loop."""
+        limits = []
+        for number, equal in self.exit_tests:
+            slope = number.coefficient(self.counter)
+            if equal or not slope or number.terms[-1][0] is not self.counter:
+                continue
+            if equal is False:
+                number, slope = number.times(-1 if slope > 0 else 1).shifted(-1), -abs(slope)
+            passed = number.shifted(-slope)
+            low, high = self.first.range(passed.given(self.counter, 0))
+            if slope < 0 and (low >= 0 or equal is None):
+                self.invariants += [passed] * (low >= 0)
+                limits.append(high // -slope)
+        self.counter.high = min(limits, default=0)
+        return self.counter.high > 1
+
+    def _let_drift(self, location: Location) -> None:
+        form = self.first.values[location]
+        scale, terms = factored(form.terms)
+        if terms not in self.drifts:
+            start = Form(0, terms)
+            ends = self.first.range(start)
+            origin = self.counter if origin_of(start) else None
+            self.drifts[terms] = Drift(start, ends, Symbol(*ends, origin))
+        drift = self.drifts[terms]
+        drift.members[location] = Form.of(drift.symbol, scale, form.offset)
+
+    def _weaken(self, again: State) -> bool:
+        """Give up what did not hold for k + 1, and return whether there was any."""
+        results = [self._weaken_drift(drift, again) for drift in self.drifts.values()]
+        broken = [at for at in self.steps if again.values.get(at) != self._stepped(at, 1)]
+        for location in broken:
+            del self.steps[location]
+            after = again.values.get(location)
+            if after is not None and self.first.values[location].terms:
+                self._let_drift(location)
+            elif after is not None and (not after.terms or origin_of(after)):
+                self.erratic[location] = Form.of(Symbol(SIGNED, -SIGNED - 1, self.counter))
+        kept = [
+            invariant
+            for invariant in self.invariants
+            if again.range(invariant.shifted(invariant.coefficient(self.counter)))[0] >= 0
+        ]
+        is_weaker = any(results) or bool(broken) or kept != self.invariants
+        self.invariants = kept
+        return is_weaker
+
+    def _weaken_drift(self, drift: Drift, again: State) -> bool:
+        moves = {}
+        for location, form in drift.members.items():
+            if location in again.values:
+                move, scale = again.values[location].minus(form), form.terms[0][1]
+                if move.offset % scale == move.stride % scale == 0:
+                    moves[location] = move.over(scale)
+        drift.moved = next(iter(moves.values()), Form(0))
+        members = {at: form for at, form in drift.members.items() if moves.get(at) == drift.moved}
+        is_weaker, drift.members = members != drift.members, members
+        if drift.steps is None:
+            low, high = again.range(drift.moved.plus(Form.of(drift.symbol)))
+            if not members or drift.ends[0] <= low <= high <= drift.ends[1]:
+                return is_weaker
+            if not drift.moved.coefficient(drift.symbol):
+                drift.steps = again.range(drift.moved)
+                return True
+        else:
+            low, high = again.range(drift.moved)
+            if not members or drift.steps[0] <= low <= high <= drift.steps[1]:
+                return is_weaker
+        drift.members = {}
+        return True
+
+    def _time_so_far(self, again: State, wait_states: int) -> Form:
+        """A bound on the time at the header: so much an iteration, and so much a step of a drift."""
+        iteration = again.time.shifted(
+            wait_states * (self.first.fetched & ~again.fetched).bit_count()
+        )
+        options = [Form.of(self.counter, again.highest(iteration))]
+        for drift in self.drifts.values():
+            if drift.members and (rate := rate_of(iteration, drift.moved)):
+                fixed = again.highest(iteration.plus(drift.moved, -rate))
+                travelled = Form.of(drift.symbol).minus(drift.start)
+                options.append(Form.of(self.counter, fixed).plus(travelled, rate))
+        return min((self.first.time.plus(each) for each in options), key=self.first.highest)
+
+    def _leave(self, state: State, spent: Form) -> State:
+        state.time = state.shortened(state.time.plus(spent))
+        low, high = state.range(Form.of(self.counter))
+        if low == high:
+            for location, form in state.values.items():
+                if form.coefficient(self.counter):
+                    state.values[location] = form.given(self.counter, low).wrapped()
+            state.time = state.time.given(self.counter, low)
+            state.facts.pop(((self.counter, 1),), None)
+        return state

@@ -1,0 +1,148 @@
+"""Loads, stores and instruction fetches: what they do to a state, and the stalls they may cause.
+
+Flash is known and the stack is followed. Everything else reads as anything, every time.
+"""
+
+import math
+from collections.abc import Container
+
+from implantc.simulator.bound import words
+from implantc.simulator.bound.conditions import FLAG_REGISTERS
+from implantc.simulator.bound.forms import UNSIGNED, Form, Symbol, origin_of, unknown
+from implantc.simulator.bound.state import Cell, State, Undecided
+from implantc.simulator.cores.engine.layout import FLASH_LINE_BYTES
+from implantc.simulator.cores.engine.operations import MUST_BE_ALIGNED, Op
+from implantc.simulator.cores.image import Image
+from implantc.simulator.cores.instruction import STORES, MicroOp
+from implantc.simulator.cores.timing import TIMINGS
+
+# Where the analysis puts the caller's memory. Only the alignment of an address changes a time.
+INPUTS, OUTPUTS, STACK_TOP = 0x5000_0000, 0x5800_0000, 0x7000_0000
+_LAST_FLASH_BYTE = FLAG_REGISTERS.stop  # a register for the address that flash last served
+
+_WIDTHS = {
+    Op.LOAD_BYTE: 1,
+    Op.LOAD_SIGNED_BYTE: 1,
+    Op.STORE_BYTE: 1,
+    Op.LOAD_HALF: 2,
+    Op.LOAD_SIGNED_HALF: 2,
+    Op.STORE_HALF: 2,
+    Op.LOAD_WORD: 4,
+    Op.STORE_WORD: 4,
+}
+_EXTENDED = (Op.LOAD_SIGNED_BYTE, Op.LOAD_SIGNED_HALF, Op.LOAD_WORD)
+
+
+def _offsets(address: Form, modulus: int) -> range:
+    """The values that an address can have modulo a power of two."""
+    step = math.gcd(address.stride, modulus)
+    return range(address.offset % step, modulus, step)
+
+
+class Memory:
+    def __init__(self, image: Image, summarized: Container[Symbol]) -> None:
+        self.image = image
+        self.summarized = summarized  # the counters of loops that could be unrolled instead
+        self.flash = [region for region in image.regions if not region.writable]
+        self.misaligned = TIMINGS[image.core].misaligned
+        code = [region for region in image.regions if region.executable]
+        self.first_line = min(region.address for region in code) // FLASH_LINE_BYTES
+        self.cache_lines = max(image.cache_bytes // FLASH_LINE_BYTES, 1)
+
+    def fetch(self, state: State, start: int, end: int) -> None:
+        """Charge for the lines of code that may miss the direct-mapped cache."""
+        for line in range(start // FLASH_LINE_BYTES, (end - 1) // FLASH_LINE_BYTES + 1):
+            bit = line - self.first_line
+            if not state.fetched >> bit & 1:
+                state.charge(self.image.wait_states)
+                rivals = range(bit % self.cache_lines, state.fetched.bit_length(), self.cache_lines)
+                state.fetched &= ~sum(1 << rival for rival in rivals)
+                state.fetched |= 1 << bit
+
+    def access(self, state: State, micro: MicroOp) -> None:
+        address, width = state.read(micro.a).plus(state.read(micro.b)).wrapped(), _WIDTHS[micro.op]
+        if micro.n != MUST_BE_ALIGNED:
+            self._charge_misalignment(state, address, width)
+        if micro.op in STORES:
+            self._store(state, address, width, state.read(micro.c))
+            return
+        if self.image.wait_states:
+            self._wait_for_flash(state, address, width, is_aligned=micro.n == MUST_BE_ALIGNED)
+        start = -(1 << 8 * width - 1) if micro.op in _EXTENDED else 0
+        state.write(micro.d, self._load(state, address, width, start))
+
+    def _charge_misalignment(self, state: State, address: Form, width: int) -> None:
+        if (address.offset | address.stride) % width == 0:
+            return
+        table = self.misaligned[width // 4]
+        stalls = {max(table[offset], 0) for offset in _offsets(address, 4)}
+        if len(stalls) > 1:
+            origins = [symbol.origin for symbol, _ in address.modulo(width).terms]
+            if origins and all(origin in self.summarized for origin in origins):
+                raise Undecided(origin_of(address.modulo(width)))
+        state.charge(max(stalls))
+
+    def _may_be_flash(self, state: State, address: Form) -> bool:
+        low, high = state.range(state.integer(address, UNSIGNED))
+        return any(low < region.end and region.address <= high for region in self.flash)
+
+    def _is_flash(self, state: State, address: Form) -> bool:
+        low, high = state.range(state.integer(address, UNSIGNED))
+        return any(region.address <= low and high < region.end for region in self.flash)
+
+    def _wait_for_flash(self, state: State, address: Form, width: int, is_aligned: bool) -> None:
+        if not self._may_be_flash(state, address):
+            return
+        offsets = _offsets(address, FLASH_LINE_BYTES)
+        if is_aligned or min(self.misaligned[1]) < 0:
+            offsets = [offset for offset in offsets if offset % width == 0] or offsets
+        distance = state.read(_LAST_FLASH_BYTE).minus(address)
+        lines = max(
+            (bool(distance.terms) or not 0 <= offset + distance.offset < FLASH_LINE_BYTES)
+            + (offset + width > FLASH_LINE_BYTES)
+            for offset in offsets
+        )
+        state.charge(lines * self.image.wait_states)
+        is_flash = self._is_flash(state, address)
+        state.write(_LAST_FLASH_BYTE, address.shifted(width - 1) if is_flash else None)
+
+    def _load(self, state: State, address: Form, width: int, start: int) -> Form:
+        end = start + (1 << 8 * width) - 1
+        if address.terms:
+            is_constant = origin_of(address) is not None and self._is_flash(state, address)
+            return unknown(start, end, *[address] * is_constant)
+        stored = state.values.get(Cell(address.offset, width))
+        if stored is not None:
+            return stored if width == 4 else words.low_bits(state, stored, 8 * width, start)
+        for region in self.flash:
+            if 0 <= (offset := address.offset % (1 << 32) - region.address) < len(region.data):
+                data = region.data[offset : offset + width]
+                return Form(int.from_bytes(data, "little", signed=start < 0))
+        return unknown(start, end)
+
+    def _store(self, state: State, address: Form, width: int, value: Form) -> None:
+        if self._is_wild_index_into_state(state, address):
+            return
+        low, high = state.range(state.integer(address, UNSIGNED))
+        forget_stack(state, low, high + width)
+        if not address.terms and OUTPUTS + (1 << 27) < low < STACK_TOP:
+            state.values[Cell(low, width)] = value
+
+    def _is_wild_index_into_state(self, state: State, address: Form) -> bool:
+        """Such a store stays inside the state, because the overflow proof bounds every index."""
+        region = self.image.region_at(address.offset)
+        return region is not None and region.writable and state.exact(address, UNSIGNED) is None
+
+
+def forget_stack(state: State, start: int, end: int) -> None:
+    """Drop what is known of the bytes from `start` up to `end`."""
+    if end - start <= 4:
+        cells = [Cell(at, width) for width in (1, 2, 4) for at in range(start - width + 1, end)]
+    else:
+        cells = [
+            cell
+            for cell in state.values
+            if isinstance(cell, Cell) and start - cell.width < cell.address < end
+        ]
+    for cell in cells:
+        state.values.pop(cell, None)
