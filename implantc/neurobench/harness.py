@@ -4,7 +4,7 @@ The harness finds its figures through hooks on torch layers. So each connection 
 gets a torch layer with its weights, which is shown the inputs that the connection really had.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -14,10 +14,15 @@ from torch import Tensor, nn
 from implantc.errors import InputError
 from implantc.ir.model import Model
 from implantc.ir.quantized import Quantized
-from implantc.report.connections import Connection, GatedCell, LstmConnection
+from implantc.report.connections import Connection, GruConnection, LstmConnection, RecurrentCell
 from implantc.report.footprint import integer_tensors
 from implantc.report.operations import Probe
 from implantc.simulator.executors import Executor
+
+CELLS: dict[type, Callable[..., nn.Module]] = {
+    GruConnection: nn.GRUCell,
+    LstmConnection: nn.LSTMCell,
+}
 
 
 class Observed(nn.Module):
@@ -39,14 +44,15 @@ class Observed(nn.Module):
 
 def _torch_layer(connection: Connection) -> nn.Module:
     layer: nn.Module
-    if isinstance(connection, GatedCell):
-        kind = nn.LSTMCell if isinstance(connection, LstmConnection) else nn.GRUCell
+    if isinstance(connection, RecurrentCell):
+        kind = CELLS.get(type(connection), nn.RNNCell)
         layer = kind(connection.weights[0].shape[1], connection.units, device="meta")
         names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
         arrays = dict(zip(names, (*connection.weights, *connection.biases), strict=True))
     else:
         arrays = {"weight": np.hstack(connection.weights)}
-        layer = nn.Linear(*arrays["weight"].shape[::-1], bias=False, device="meta")
+        rows, columns = arrays["weight"].shape
+        layer = nn.Linear(columns, rows, bias=False, device="meta")
     layer.load_state_dict({name: _tensor(array) for name, array in arrays.items()}, assign=True)
     return layer
 
@@ -120,7 +126,7 @@ class HarnessModel(NeuroBenchModel):
             # The harness sorts a whole call into ACs or MACs, so the two kinds go separately.
             for rows in filter(np.any, (binary, ~binary)):
                 first, *rest = (_tensor(source[rows]).to(device) for source in sources)
-                if isinstance(connection, GatedCell):
+                if isinstance(connection, RecurrentCell):
                     layer(first, tuple(rest) if len(rest) > 1 else rest[0])
                 else:
                     layer(torch.hstack([first, *rest]))

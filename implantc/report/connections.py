@@ -4,14 +4,14 @@ A product is effective if its weight and its input are both non-zero. All of a c
 accumulations (ACs) if its input holds only -1, 0 and 1, and multiply-accumulates (MACs) if not.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from implantc.ir.cells import Gru, Lstm
-from implantc.ir.graph import Graph, Linear, Node
+from implantc.ir.graph import Binary, Graph, Linear, Node, Operator
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +45,9 @@ class Connection:
         pairs = zip(values, self._fan_outs, strict=True)
         return np.sum([(_nonzero(value) @ fan_out).astype(np.int64) for value, fan_out in pairs], 0)
 
+    def dense_total(self, values: Sequence[np.ndarray]) -> int:
+        return len(values[0]) * self.dense
+
     def effective(self, values: Sequence[np.ndarray]) -> np.ndarray:
         return self.products(values)
 
@@ -53,7 +56,7 @@ class Connection:
 
 
 @dataclass(frozen=True, eq=False)
-class GatedCell(Connection):
+class RecurrentCell(Connection):
     """Sources are the input and the hidden state, and there is a bias for each."""
 
     biases: tuple[np.ndarray, ...]
@@ -67,14 +70,16 @@ class GatedCell(Connection):
         """Biases count in a cell. One that is all zero is taken to be absent."""
         return (*self.weights, *(bias for bias in self.biases if bias.any()))
 
+    def accumulates(self, values: Sequence[np.ndarray]) -> np.ndarray:
+        """NeuroBench looks at a cell's input alone, however real-valued its state."""
+        return _is_binary(values[0])
+
+
+class GatedCell(RecurrentCell):
     @property
     def dense(self) -> int:
         """A GRU and an LSTM both have three element-wise products for each unit."""
         return super().dense + 3 * self.units
-
-    def accumulates(self, values: Sequence[np.ndarray]) -> np.ndarray:
-        """NeuroBench looks at a cell's input alone, however real-valued its state."""
-        return _is_binary(values[0])
 
     @cached_property
     def _masks(self) -> list[np.ndarray]:
@@ -108,6 +113,11 @@ class GruConnection(GatedCell):
 class LstmConnection(GatedCell):
     """The third source is the memory c."""
 
+    def dense_total(self, values: Sequence[np.ndarray]) -> int:
+        """NeuroBench leaves an LSTM's zero states out of even its dense count."""
+        hidden_zeros, memory_zeros = (int(np.count_nonzero(state == 0)) for state in values[1:])
+        return super().dense_total(values) - 4 * self.units * hidden_zeros - memory_zeros
+
     def effective(self, values: Sequence[np.ndarray]) -> np.ndarray:
         """Add f c, i g and o tanh(c'), where both factors have a non-zero term."""
         gates = self.terms(values, 0) + self.terms(values, 1) + self.bias_terms(0) > 0
@@ -127,11 +137,12 @@ def _is_binary(values: np.ndarray) -> np.ndarray:
 
 
 def find_connections(pruned: Graph, source: Graph) -> list[Connection]:
-    """`pruned` is in simple nodes, and `source` says which of them were once a gated cell."""
+    """`pruned` is in simple nodes, and `source` says which of them were once a cell."""
     found: dict[str, Connection] = {}
     in_cells: set[str] = set()
-    for cell in source.nodes:
-        if isinstance(cell, Gru | Lstm) and pruned.tensors.keys() >= {cell.output, *cell.sources}:
+    gated = [node for node in source.nodes if isinstance(node, Gru | Lstm)]
+    for cell in (*gated, *_plain_cells(source)):
+        if pruned.tensors.keys() >= {cell.output, *cell.sources}:
             linears = [node for node in _inside(pruned, cell) if isinstance(node, Linear)]
             in_cells |= {node.output for node in linears}
             found[linears[0].output] = _cell_connection(pruned, cell, linears)
@@ -139,6 +150,21 @@ def find_connections(pruned: Graph, source: Graph) -> list[Connection]:
         if node.output not in in_cells and (period := pruned.tensors[node.output].period):
             found[node.output] = Connection(node.layer, period, node.sources, _split(pruned, node))
     return [found[node.output] for node in pruned.linears if node.output in found]
+
+
+def _plain_cells(graph: Graph) -> Iterator[Node]:
+    """An ungated RNN has no node of its own. It is a layer that computes (W x + b) + U h."""
+    for node in graph.nodes:
+        if isinstance(node, Binary) and node.operator is Operator.ADD:
+            match [graph.producers.get(name) for name in node.sources]:
+                case [Linear(sources=(x,)) as first, Linear(sources=(h,)) as second] if (
+                    first.layer == second.layer == node.layer
+                    and second.weight.shape == (len(second.bias),) * 2
+                    and x != h
+                    and not second.bias.any()
+                    and all(len(graph.readers[name]) == 1 for name in node.sources)
+                ):
+                    yield Node(node.output, (x, h), node.layer)
 
 
 def _split(graph: Graph, node: Linear) -> tuple[np.ndarray, ...]:
@@ -163,7 +189,7 @@ def _cell_connection(graph: Graph, cell: Node, linears: list[Linear]) -> Connect
     ]
     weights = tuple(np.vstack([node.weight for node in side]) for side in sides)
     biases = tuple(np.hstack([node.bias for node in side]) for side in sides)
-    period = graph.tensors[cell.output].period
-    if isinstance(cell, Lstm):  # its one bias is the sum of the source's two
-        return LstmConnection(cell.layer, period, cell.sources, weights, (cell.bias, cell.bias))
-    return GruConnection(cell.layer, period, cell.sources, weights, biases)
+    if not isinstance(cell, Gru):  # its one bias is the sum of the source's two
+        biases = (biases[0], biases[0])
+    kind = {Gru: GruConnection, Lstm: LstmConnection}.get(type(cell), RecurrentCell)
+    return kind(cell.layer, graph.tensors[cell.output].period, cell.sources, weights, biases)

@@ -16,7 +16,7 @@ from implantc.ir.program import MatVec, Program, When, instructions
 from implantc.ir.quantized import Quantized
 from implantc.recordings import Recording
 from implantc.report import tracing
-from implantc.report.connections import Connection, find_connections
+from implantc.report.connections import Connection, RecurrentCell, find_connections
 from implantc.report.footprint import float_footprint, integer_tensors
 from implantc.simulator.executors import Executor, FloatExecutor, Trace
 
@@ -28,7 +28,8 @@ class Probe:
 
     def __init__(self, pruned: Graph, source: Graph) -> None:
         self.connections = find_connections(pruned, source)
-        outputs = (node.output for node in source.nodes if _activates(node))
+        cells = {each.layer for each in self.connections if isinstance(each, RecurrentCell)}
+        outputs = (n.output for n in source.nodes if _activates(n) and n.layer not in cells)
         self._tensors = pruned.tensors
         self._activations = [name for name in outputs if name in self._tensors]
         # A state's own trace shows it after its update, so a copy keeps it as it was read.
@@ -76,7 +77,7 @@ class Tally:
             effective, accumulates = connection.effective(values), connection.accumulates(values)
             counts["macs"] += int(effective[~accumulates].sum())
             counts["acs"] += int(effective[accumulates].sum())
-            counts["dense"] += calls * connection.dense
+            counts["dense"] += connection.dense_total(values)
             elements = len(connection.weights[0]) + sum(value.shape[1] for value in values)
             counts["elements"] += calls * elements
 

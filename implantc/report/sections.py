@@ -52,8 +52,8 @@ def _more(items: Sequence[Any]) -> str:
 def _budget(report: Any) -> Table:
     rows = []
     for line in report.budget.lines:
-        name, *figures = wording.budget_row(line)
-        rows.append([name, line.rule, *figures])
+        name, value, limit, meter, badge = wording.budget_row(line)
+        rows.append((name, line.rule, value, limit, meter, badge))
     columns = ("Line", "Rule", "This build", "Limit", "Share of the limit", "Verdict")
     return Table(report.budget.description, columns, rows, "llrrlr")
 
@@ -207,8 +207,8 @@ def _memory_and_operations(report: Any) -> Iterator[Block]:
         ["Effective MACs and ACs per bin", f"{units.number(ops.macs)} and {units.number(ops.acs)}"],
     ]
     caption = (
-        f"Over {wording.span(report, ops.bins)}. They leave out code, stack, window sums, leaks, norms "
-        "and activation functions."
+        f"Over {wording.span(report, ops.bins)}. They leave out code, stack, window sums, "
+        "leaks, norms and activation functions."
     )
     yield Table("What NeuroBench's metrics count", (), rows, "lr", caption, half=True)
     rows = [

@@ -1,0 +1,119 @@
+"""The benchmark command, on short synthetic files in the layout of the real ones."""
+
+import json
+import shutil
+
+import pytest
+from rich.console import Console
+from typer.testing import CliRunner
+
+from implantc import pipeline
+from implantc.cli import app
+from implantc.errors import InputError
+from implantc.neurobench.leaderboard import print_results
+from implantc.neurobench.primate_reaching import run_benchmark
+from implantc.recordings import load_recording, public
+from implantc.report.record import plain
+from tests.recordings import writers
+
+NAMES = public.NEUROBENCH_RECORDINGS
+WIENER = {"decoder": "wiener"}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    for seed, name in enumerate(NAMES):
+        writers.sabes(folder / f"{name}.mat", 12, 6 if name.startswith("indy") else 12, 3, seed)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def finished(data, tmp_path_factory):
+    """A run that was stopped in its third recording and then resumed by the command."""
+    output, trained, train = tmp_path_factory.mktemp("run") / "out", [], pipeline.train
+
+    def train_or_stop(recording, **options):
+        trained.append(recording.name)
+        if len(trained) == 3:
+            raise KeyboardInterrupt
+        return train(recording, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pipeline, "train", train_or_stop)
+        with pytest.raises(KeyboardInterrupt):
+            run_benchmark(output, data=data, training=WIENER)
+        command = f"benchmark neurobench --decoder wiener --data {data} -o {output}"
+        result = CliRunner().invoke(app, command.split(), catch_exceptions=False)
+    assert result.exit_code == 0
+    return output, trained, result.stdout
+
+
+def test_an_interrupted_run_repeats_only_the_recording_it_was_in(finished):
+    assert finished[1] == [*NAMES[:3], *NAMES[2:]]
+
+
+def test_the_results_are_the_builds_own_on_neurobenchs_test_part(finished, data):
+    results = json.loads((finished[0] / "results.json").read_text())
+    for name, row in zip(NAMES, results["recordings"], strict=True):
+        report = json.loads((finished[0] / name / "report.json").read_text())
+        test = load_recording(data / f"{name}.mat", protocol="neurobench").split().test
+        assert (row["r2"], row["test_bins"]) == (report["accuracy"]["fixed"], test.bins)
+        assert report["provenance"]["data"]["sha256"] == test.digest
+    mean = sum(row["r2"] for row in results["recordings"]) / 6
+    assert results["mean"]["r2"] == pytest.approx(mean)
+
+
+def test_a_row_is_ranked_only_on_the_published_files(finished):
+    output, _, printed = finished
+    assert printed.count(" published  ") == 8
+    assert "other data" in printed and "cannot be compared" in printed
+
+    results, console = (
+        plain(json.loads((output / "results.json").read_text())),
+        Console(record=True),
+    )
+    results.mean["r2"] = 0.65
+    for row in results.recordings:
+        row["is_published_file"] = True
+    print_results(results, console)
+    text = console.export_text()
+    assert text.index("tinyRSNN") < text.index("wiener firmware") < text.index("SNN3")
+    assert "cannot be compared" not in text
+
+
+def test_a_changed_file_is_built_again(finished, data, tmp_path, capsys):
+    shutil.copytree(data, tmp_path / "data")
+    shutil.copytree(finished[0], tmp_path / "out")
+    shutil.copy(data / f"{NAMES[1]}.mat", tmp_path / "data" / f"{NAMES[0]}.mat")
+    results = run_benchmark(tmp_path / "out", data=tmp_path / "data", training=WIENER)
+    assert capsys.readouterr().err.count("done earlier") == 5
+    assert results.recordings[0].r2 == results.recordings[1].r2
+
+
+def test_other_options_do_not_mix_with_a_started_run(finished, data):
+    with pytest.raises(InputError, match="another seed and target"):
+        run_benchmark(finished[0], data=data, training=WIENER, seed=1, target="apollo3")
+
+
+def test_a_folder_of_other_files_is_left_alone(data, tmp_path):
+    (tmp_path / "results.json").write_text("mine")
+    with pytest.raises(InputError, match="holds other files"):
+        run_benchmark(tmp_path, data=data)
+    assert (tmp_path / "results.json").read_text() == "mine"
+
+
+def test_files_are_fetched_only_when_asked(finished, data, tmp_path, monkeypatch):
+    fetched = []
+
+    def download(name, folder, mirror):
+        fetched.append(name)
+        shutil.copy(data / name, folder)
+
+    monkeypatch.setattr(public, "download", download)
+    shutil.copy(data / f"{NAMES[0]}.mat", tmp_path)
+    with pytest.raises(InputError, match=f"lacks {NAMES[1]}.*--download"):
+        run_benchmark(finished[0], data=tmp_path, training=WIENER)
+    assert fetched == []
+    run_benchmark(finished[0], data=tmp_path, training=WIENER, download=True)
+    assert fetched == [f"{name}.mat" for name in NAMES[1:]]
