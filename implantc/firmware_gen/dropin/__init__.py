@@ -1,0 +1,64 @@
+"""The files that make generated firmware a drop-in: a CMake target, a README and a self-test."""
+
+from pathlib import Path
+
+import jinja2
+import numpy as np
+
+from implantc.firmware_gen import text
+from implantc.firmware_gen.dropin import vectors
+from implantc.firmware_gen.toolchain import MACHINES, Sources
+from implantc.ir.quantized import Quantized
+from implantc.processors import Core, InstructionSet
+
+
+def _rows(values: np.ndarray) -> str:
+    """The initializer of a two-dimensional array."""
+    lines = []
+    for row in values.tolist():
+        first, *rest = text.filled_lines([str(value) for value in row])
+        *lines_of_row, last = ["{" + first, *(" " + line for line in rest)]
+        lines += [*lines_of_row, last.removesuffix(",") + "},"]
+    return "\n".join(text.indented(lines))
+
+
+def dropin_files(
+    sources: Sources,
+    quantized: Quantized,
+    name: str,
+    core: Core,
+    inputs: np.ndarray,
+    outputs: np.ndarray,
+) -> dict[str, str]:
+    """Text by path. `outputs` are what the integer `inputs` give from reset, one row a bin."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    bins = vectors.recorded_bins(inputs, outputs)
+    is_arm = core.instruction_set is not InstructionSet.RV32IMC
+    context = {
+        "name": name,
+        "NAME": name.upper(),
+        "core": core,
+        "is_arm": is_arm,
+        "machine_flags": " ".join(MACHINES[core.instruction_set][1]),
+        "units": sorted(file for file in sources.files if file.endswith((".c", ".S"))),
+        "learns": sources.learns,
+        "takes_counts": quantized.inputs.is_identity,
+        "bins": bins,
+        "inputs": _rows(inputs[:bins]),
+        "outputs": _rows(outputs[:bins]),
+        "resting": vectors.resting_value(quantized.program.input),
+        "patterns": vectors.checked_patterns(quantized.program),
+        "pattern_steps": vectors.PATTERN_STEPS,
+    }
+    files = {}
+    for template in environment.list_templates():
+        if is_arm or "/qemu/" not in template:
+            path = template.removesuffix(".jinja").replace("PREFIX", name)
+            files[path] = environment.get_template(template).render(context)
+    return files
