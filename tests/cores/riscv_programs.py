@@ -51,7 +51,9 @@ def _statement(rng, labels, depth):
         return [f"li {counter}, {rng.randint(1, 3)}", f"{label}:", *body, *count_down]
     source = rng.choice(["", "sw t1, 52(a0); lw t1, 52(a0)", "li t2, 1; mul t1, t1, t2"])
     between = [_simple(rng) for _ in range(rng.randint(0, 2))]
-    jump = rng.choice(["jr t1", f"jalr {a}, 0(t1)"])
+    jump = rng.choice(["jr t1", f"jalr {a}, 0(t1)", "jalr t1, 0(t1)"])
+    if jump == "jalr t1, 0(t1)":  # after a slow instruction it is a known gap: see docs/cores.md
+        between = ["nop"] * len(between)
     return [f"la t1, {label}", source, *between, jump, *body, f"{label}:"]
 
 

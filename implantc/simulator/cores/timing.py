@@ -40,11 +40,11 @@ class Timing(ABC):
         """Whether a transfer's refill costs nothing."""
         return False
 
-    def hides_misalignment(
+    def saved_if_misaligned(
         self, access: Instruction, before: Before, following: Instruction
-    ) -> bool:
-        """Whether a misaligned access costs nothing extra."""
-        return False
+    ) -> int:
+        """The cycles of the following instruction that a misaligned access overlaps."""
+        return 0
 
 
 def _straddles_on_landing(instruction: Instruction, before: Before) -> bool:
@@ -168,6 +168,11 @@ class CV32E40P(RiscV):
     longest_divide = 32
     divide_rules = (DivideRule.CV32E40P_SIGNED, DivideRule.CV32E40P_UNSIGNED)
 
+    def refill(self, instruction: Instruction) -> int:
+        # A JALR that links to its own base, as after AUIPC, holds up decoding for its own result.
+        links_to_base = instruction.kind is Kind.JUMP and instruction.writes & instruction.reads
+        return super().refill(instruction) + bool(links_to_base)
+
     def refills_early(self, instruction: Instruction, before: Before) -> bool:
         return (
             bool(before)
@@ -175,13 +180,15 @@ class CV32E40P(RiscV):
             and self._jumps_past(before[-1], instruction)
         )
 
-    def hides_misalignment(
+    def saved_if_misaligned(
         self, access: Instruction, before: Before, following: Instruction
-    ) -> bool:
-        # A jump that links to the register being loaded has used that cycle to wait for it.
+    ) -> int:
+        if not self._jumps_past(access, following):
+            return 0
+        if self._stalls(following, (*before, access)[-HISTORY:]):
+            return 1
         overwrites = access.loads and access.writes == following.writes
-        waits = self._stalls(following, (*before, access)[-HISTORY:])
-        return self._jumps_past(access, following) and bool(waits or not overwrites)
+        return 0 if overwrites else self.refill(following)
 
     def _jumps_past(self, slow: Instruction, following: Instruction) -> bool:
         """Jumps are made in the decode stage, while a slow instruction is still executing."""

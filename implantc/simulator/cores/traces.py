@@ -6,7 +6,7 @@ cost of all that came before it, so the interpreter counts only when a branch is
 
 from implantc.simulator.cores.conventions import convention_of
 from implantc.simulator.cores.engine.layout import FLASH_LINE_BYTES
-from implantc.simulator.cores.engine.operations import MISALIGNED_IS_FREE, Op
+from implantc.simulator.cores.engine.operations import Op
 from implantc.simulator.cores.image import Image
 from implantc.simulator.cores.instruction import (
     ACCESSES,
@@ -101,8 +101,11 @@ class _Trace:
             operations.insert(0, MicroOp(Op.TIME_DIVIDE, a=divide.a, b=divide.b, n=rule))
         if instruction.kind in (Kind.LOAD, Kind.STORE) and instruction.falls_through:
             following = self.image.instruction_at(instruction.end, instruction.next_it_state)
-            if following and self.timing.hides_misalignment(instruction, self.before, following):
-                operations[0] = operations[0]._replace(n=MISALIGNED_IS_FREE)
+            saved = following and self.timing.saved_if_misaligned(
+                instruction, self.before, following
+            )
+            if saved:
+                operations[0] = operations[0]._replace(n=saved)
         if self.stack_pointer in instruction.writes:
             operations.append(MicroOp(Op.MARK_STACK, a=self.stack_pointer))
         for micro in operations:

@@ -13,7 +13,7 @@ from implantc.simulator.cores.engine.floats import float_result
 from implantc.simulator.cores.engine.inner_loop import run_common
 from implantc.simulator.cores.engine.integers import divide_cycles, rare_integer, signed, unsigned
 from implantc.simulator.cores.engine.layout import FLASH_LINE_BYTES, JUNK, Control, Stop
-from implantc.simulator.cores.engine.operations import MISALIGNED_IS_FREE, MUST_BE_ALIGNED, Op
+from implantc.simulator.cores.engine.operations import MUST_BE_ALIGNED, Op
 from implantc.simulator.cores.engine.primitives import compiled, helper
 
 
@@ -62,8 +62,8 @@ def _access(row: Any, r: Any, memory: Any, counts: Any, control: Any, regions: A
         penalty = control[Control.MISALIGNED.value + (width & 4) + (address & 3)]
         if row.n == MUST_BE_ALIGNED or penalty < 0:
             return Stop.MISALIGNED.value
-        if row.n != MISALIGNED_IS_FREE:
-            _stall(counts, control, penalty)
+        if penalty:
+            _stall(counts, control, penalty - row.n)
     if regions[index, layout.FLASH] and control[Control.WAIT_STATES.value]:
         _wait_for_flash(counts, control, address, width)
     else:

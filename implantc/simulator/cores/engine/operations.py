@@ -30,9 +30,8 @@ HALVE = 16
 SUBTRACT_EVEN = 32
 SUBTRACT_ODD = 64
 
-# Values of n for a load or store.
-MUST_BE_ALIGNED = 1
-MISALIGNED_IS_FREE = 2
+# n of a load or store is this, or else the cycles to take off the penalty for misalignment.
+MUST_BE_ALIGNED = 255
 
 
 class Shift(IntEnum):
