@@ -26,6 +26,8 @@ _HOMES = {
     "train": "pipeline",
     "compile": "pipeline",
     "recalibrate": "recalibration",
+    "learn": "learning",
+    "izhikevich": "learning",
     "Build": "builds",
     "load_build": "builds",
     "Report": "report",

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from implantc.builds.feedback import simulate_learning
 from implantc.builds.settings import Interface, Settings
 from implantc.builds.stream import Stream
 from implantc.errors import InputError, InternalError
@@ -126,6 +127,8 @@ class Build:
             build = replace(
                 self, settings=self.settings.model_copy(update={"budget": load_budget(budget)})
             )
+        if self.program.feedback:
+            return simulate_learning(build, recording)
         return build.evaluate(recording, part="whole recording")
 
     def stream(self) -> Stream:

@@ -10,6 +10,7 @@ from implantc.firmware_gen import check_name
 from implantc.ir.model import Model
 from implantc.optimize import Goal
 from implantc.recordings import Recording
+from implantc.recordings.directions import as_directions
 from implantc.simulator.budgets import DEFAULT_BUDGET, Budget, load_budget
 from implantc.simulator.targets import DEFAULT_TARGET, Target, load_target
 
@@ -37,6 +38,11 @@ class Interface(BaseModel):
             classes=source.classes,
         )
 
+    @property
+    def gives_directions(self) -> bool:
+        """Whether the classes are directions of the two-column behaviour in `output_names`."""
+        return bool(self.classes) and len(self.output_names or ()) == 2
+
     def matched(self, recording: Recording) -> Recording:
         """The recording in this decoder's order of channels and outputs, or a refusal."""
         if not isinstance(recording, Recording):
@@ -44,6 +50,9 @@ class Interface(BaseModel):
                 f"Expected a Recording, not a {type(recording).__name__}. Make one with "
                 "implantc.load_recording or implantc.from_arrays."
             )
+        if self.gives_directions and recording.labels is not None and not recording.classes:
+            ordered = recording.matched_to(self.bin_ms, self.channels, None, self.output_names)
+            recording = as_directions(ordered, len(self.classes))
         if recording.labels is not None and bool(recording.classes) != bool(self.classes):
             kinds = ("continuous values", "classes")
             raise InputError(
@@ -61,7 +70,7 @@ class Interface(BaseModel):
             "default_bin_ms": self.bin_ms,
             "default_channels": self.channels,
             "default_outputs": self.output_names,
-            **({"classes": True} if self.classes else {}),
+            **({"classes": True} if self.classes and not self.gives_directions else {}),
         }
 
 

@@ -22,6 +22,7 @@ COMMANDS = [
     ("build", "building"),
     ("simulate", "simulate"),
     ("recalibrate", "simulate"),
+    ("learn", "learn"),
     ("benchmark", "benchmark"),
     ("export", "export"),
     ("targets", "presets"),

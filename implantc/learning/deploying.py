@@ -1,0 +1,102 @@
+"""From a learner to a build: firmware that goes on learning, or a frozen classifier."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from implantc.builds import Build, Interface, Settings, assemble
+from implantc.ir import program as ir
+from implantc.ir.graph import Graph, Reduction
+from implantc.ir.passes import remove_dead_nodes
+from implantc.ir.program import Program, instructions
+from implantc.learning.study import IN_ORDER, SHUFFLED, Repeat, Session
+from implantc.report import make_report
+from implantc.simulator.teaching import Pupil
+from implantc.simulator.verification import run_verified
+
+CHECKED_BINS = 256  # on which the exported firmware is verified, beyond the learner's own run
+
+
+def starting_from(program: Program, state: Mapping[str, np.ndarray]) -> Program:
+    """The program whose reset loads this state. Registers that never change become constants."""
+    written = {
+        each.generator if isinstance(each, ir.Random) else each.output
+        for each in instructions((*program.step, *program.feedback))
+    }
+    loaded = [
+        replace(each, initial=state.get(each.name, each.initial).astype(np.int64))
+        for each in program.registers
+    ]
+    fixed = {each.name: each.initial for each in loaded if each.name not in written}
+    registers = tuple(each for each in loaded if each.name in written)
+    return replace(program, constants=program.constants | fixed, registers=registers)
+
+
+def _learned_state(repeat: Repeat, order: str, *, finished: bool) -> dict[str, np.ndarray]:
+    pupil = repeat.pupil("fixed", order)
+    if finished:
+        pupil.play(repeat.lessons(order))
+    state = pupil.state
+    return {name: state[name] for name in repeat.rule.learned.values()}
+
+
+def learning_build(
+    session: Session, repeat: Repeat, order: str, interface: Interface, settings: Settings
+) -> Build:
+    """The build starts from what was learned. Its report follows the learning from the start.
+
+    The two firmwares differ only in what their resets load.
+    """
+    front, recording = session.front, session.recording
+
+    def firmware(*, finished: bool) -> Build:
+        state = _learned_state(repeat, order, finished=finished)
+        program = starting_from(repeat.rule.program, state)
+        return assemble(front.followed_by(program), None, interface, settings)
+
+    beginner, exported = firmware(finished=False), firmware(finished=True)
+    if not front.is_empty:
+        order = IN_ORDER  # a filter or a network would make nothing of shuffled bins
+    if order == SHUFFLED:
+        assert recording.labels is not None
+        rows = repeat.shuffled_rows
+        shuffled = {"inputs": recording.inputs[rows], "labels": recording.labels[rows]}
+        recording = replace(recording, **shuffled, trial_starts=None)
+    floating = repeat.pupil("float", order).play(repeat.lessons(order))[:, None]
+    lessons = replace(repeat.lessons(order), inputs=front.encode(recording))
+
+    opening = lessons[:CHECKED_BINS]
+    exported.assess(
+        recording.part(0, CHECKED_BINS),
+        part="start",
+        rewards=opening.rewards(Pupil(exported.program).play(opening)),
+        float_outputs=floating[:CHECKED_BINS],
+    )
+    rewards = lessons.rewards(Pupil(beginner.program).play(lessons))
+    part = f"learning {'in order' if order == IN_ORDER else 'shuffled'}"
+    exported.report = make_report(
+        model=None,
+        quantized=replace(exported.quantized, input_statistics=None),
+        recording=recording,
+        run=run_verified(
+            beginner.program, beginner.image, settings.name, lessons.inputs, rewards=rewards
+        ),
+        image=exported.image,
+        bound=exported.bounds.step,
+        feedback_bound=exported.bounds.feedback,
+        layers=beginner.sources.layers,
+        target=settings.target,
+        budget=settings.budget,
+        provenance={**settings.provenance, "part": part},
+        float_outputs=floating,
+    )
+    return exported
+
+
+def frozen_graph(session: Session, repeat: Repeat, order: str) -> Graph:
+    """The classifier that the fixed-point learner has become, with its learning dropped."""
+    values = repeat.rule.values(_learned_state(repeat, order, finished=True))
+    graph, features = session.front.describe()
+    scores = repeat.rule.scores(graph, features, values)
+    return remove_dead_nodes(graph.finish(graph.reduce(Reduction.ARGMAX, scores, "action")))

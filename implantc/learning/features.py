@@ -1,0 +1,223 @@
+"""What a rule sees: the inputs, or a frozen network's last hidden layer, smoothed where sparse."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from implantc.errors import InputError
+from implantc.ir import program as ir
+from implantc.ir.graph_builder import GraphBuilder
+from implantc.ir.intervals import prove
+from implantc.ir.names import Names
+from implantc.ir.program import Input, Program, instructions, names_read
+from implantc.ir.program_builder import ProgramBuilder
+from implantc.ir.quantized import Quantized, Scaling
+from implantc.quantize.interface import channel_statistics, input_format
+from implantc.quantize.polish import remove_dead_code
+from implantc.recordings import Recording
+from implantc.simulator.executors import Executor
+
+SMOOTHED_BITS = 13  # of an int16, for the largest value seen
+SAMPLE_BINS = 1 << 14  # that set the smoothed values' formats
+
+
+@dataclass(frozen=True)
+class Source:
+    """A value of the frozen program, which becomes features 2**gain_bits times its integers."""
+
+    name: str
+    smoothed: bool
+    gain_bits: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Front:
+    """The part of a learning firmware that does not learn."""
+
+    frozen: Quantized  # a compiled network, or a program that only passes its input on
+    sources: tuple[Source, ...]
+    smoothing_bits: int  # the time constant is 2**smoothing_bits bins
+    program: Program  # its output is the features
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.program.step
+
+    @property
+    def port(self) -> Input:
+        """The features, as a rule's input."""
+        bounds = prove(self.program)[self.program.output]
+        return Input(self.program.output, bounds.size, bounds.low, bounds.high)
+
+    def encode(self, recording: Recording) -> np.ndarray:
+        return self.frozen.inputs.to_integers(recording.inputs, self.program.input)
+
+    def features(self, recording: Recording) -> np.ndarray:
+        inputs = self.encode(recording)
+        return inputs if self.is_empty else Executor(self.program).decode(inputs).outputs
+
+    def followed_by(self, rule: Program) -> Quantized:
+        front = self.program
+        program = replace(
+            rule,
+            input=front.input,
+            constants=front.constants | rule.constants,
+            registers=front.registers + rule.registers,
+            step=front.step + rule.step,
+            scales=front.scales | rule.scales,
+            densities=front.densities | rule.densities,
+        )
+        statistics = self.frozen.input_statistics
+        return Quantized(
+            program, self.frozen.inputs, Scaling.identity(1), input_statistics=statistics
+        )
+
+    def describe(self) -> tuple[GraphBuilder, str]:
+        """Start a float graph that takes the recording's inputs, and return its features."""
+        reference, scaling = self.frozen.reference, self.frozen.inputs
+        assert reference is not None
+        graph = GraphBuilder(reference.channels, reference.input, taken=reference.tensors)
+        integers = graph.input
+        if not scaling.is_identity:
+            integers = graph.multiply(graph.subtract(integers, scaling.offset), 1 / scaling.scale)
+        graph.include(reference, integers)
+        graph.layer, parts = "features", []
+        for source in self.sources:
+            tensor, scale = _tensor_of(self.frozen, source.name)
+            tensor = integers if tensor == reference.input else tensor
+            value = graph.multiply(graph.hold(tensor), 2.0**source.gain_bits / scale, "scaled")
+            if source.smoothed:
+                level, rate = graph.state(np.zeros(graph.size(value))), 2.0**-self.smoothing_bits
+                value = graph.add(graph.multiply(level, 1 - rate), graph.multiply(value, rate))
+                graph.set_next(level, value)
+            parts.append(value)
+        return graph, graph.join(parts)
+
+
+def direct(recording: Recording, max_count: int | None) -> Quantized:
+    """The frozen part of a learner that has no network before it."""
+    builder = GraphBuilder(recording.channels)
+    graph = builder.finish(builder.input)
+    port, scaling = input_format(graph, recording, max_count)
+    program, statistics = (
+        ProgramBuilder(port).finish(port.name),
+        channel_statistics(recording.inputs),
+    )
+    return Quantized(program, scaling, scaling, reference=graph, input_statistics=statistics)
+
+
+def make_front(frozen: Quantized, recording: Recording, smoothing_bits: int) -> Front:
+    """Inputs and spikes are smoothed. The other hidden values of a network are smooth already."""
+    program, bounds = frozen.program, prove(frozen.program)
+    products = _last_products(program)
+    names = [name for each in products for name in map(str, each.sources)] or [program.input.name]
+    inputs = frozen.inputs.to_integers(recording.inputs[:SAMPLE_BINS], program.input)
+    seen, sources = Executor(program).decode(inputs, traces=names).tensors, []
+    for name in dict.fromkeys(names):
+        sparse = name == program.input.name or bounds[name].within(0, 255)
+        smoothed = sparse and smoothing_bits > 0
+        room = SMOOTHED_BITS - max(int(np.abs(seen[name]).max()), 1).bit_length()
+        sources.append(Source(name, smoothed, max(room, 0) if smoothed else 0))
+    if products or smoothing_bits:
+        program = _feature_program(program, products, sources, smoothing_bits)
+    return Front(frozen, tuple(sources), smoothing_bits, program)
+
+
+def smoothing_bits_for(recording: Recording, smooth_ms: float | None) -> int:
+    """By default 100 ms, or a fifth of the time for which a label usually lasts if that is less."""
+    if smooth_ms is None:
+        assert recording.labels is not None
+        known = recording.labels[~np.isnan(recording.labels)]
+        changes = np.count_nonzero(np.diff(known)) + 1
+        smooth_ms = min(100, len(known) / changes * recording.bin_ms / 5)
+    bins = smooth_ms / recording.bin_ms
+    return min(round(math.log2(bins)), 10) if bins >= 2 else 0
+
+
+def names_in(program: Program) -> frozenset[str]:
+    return frozenset(prove(program)) - {ir.REWARD}
+
+
+def _last_products(program: Program) -> list[ir.MatVec]:
+    """The products from which the output follows with no other product between: the readout."""
+    writers = defaultdict(list)
+    for instruction in instructions(program.step):
+        writers[instruction.output].append(instruction)
+    found, visited, waiting = [], set(), [program.output]
+    while waiting:
+        if (name := waiting.pop()) not in visited:
+            visited.add(name)
+            for writer in writers[name]:
+                if isinstance(writer, ir.MatVec):
+                    found.append(writer)
+                else:
+                    waiting += names_read(writer)
+    return found
+
+
+def _feature_program(
+    program: Program, products: list[ir.MatVec], sources: Sequence[Source], smoothing_bits: int
+) -> Program:
+    """The program up to its readout, with the readout's sources as the output."""
+    builder = ProgramBuilder(program.input)
+    builder.names, builder.layer = Names(prove(program)), "features"
+    builder.scales, builder.densities = dict(program.scales), dict(program.densities)
+    for name, values in program.constants.items():
+        builder.prover.add_constant(name, values)
+    for register in program.registers:
+        builder.prover.add_register(register)
+    held = {}
+
+    def copy(body: Sequence[ir.Statement]) -> None:
+        for statement in body:
+            if isinstance(statement, ir.When):
+                with builder.when(statement.condition):
+                    copy(statement.body)
+                continue
+            for name in map(str, statement.sources if statement in products else ()):
+                # The readout may run only in some bins, and a state is overwritten after it.
+                if name not in held:
+                    bounds = builder.interval(name)
+                    limits = min(bounds.low, 0), max(bounds.high, 0)
+                    held[name] = builder.register(np.zeros(bounds.size), *limits, "held")
+                    builder.store(held[name], name)
+            builder.append(statement)
+
+    copy(program.step)
+    parts = [_smoothed(builder, held.get(s.name, s.name), s, smoothing_bits) for s in sources]
+    return remove_dead_code(builder.finish(builder.emit(ir.Join, "all", parts)))
+
+
+def _smoothed(builder: ProgramBuilder, value: str, source: Source, bits: int) -> str:
+    """level += (value - level) / 2**bits, with a leak that ends at exactly zero."""
+    if not source.smoothed:
+        return value
+    bounds = builder.interval(value)
+    low, high = (-(2**15) if bounds.low < 0 else 0), 2**15 - 1
+    level = builder.register(np.zeros(bounds.size), low, high, "level")
+    kept = builder.multiply(level, 2**bits - 1, "kept")
+    total = builder.add(kept, builder.multiply(value, 2**source.gain_bits, "scaled"), "total")
+    smoothed = builder.clip(builder.shift(total, bits, leak=low < 0), low, high, "smoothed")
+    builder.store(level, smoothed)
+    return smoothed
+
+
+def _tensor_of(frozen: Quantized, name: str) -> tuple[str, float]:
+    """The float tensor that a product's source was narrowed from, and the source's scale."""
+    program = frozen.program
+    tensors = {value: tensor for tensor, value in frozen.taps.items()}
+    tensors[program.input.name] = program.input.name
+    producers = {each.output: each for each in instructions(program.step)}
+    scale, value = program.scales.get(name, 1.0), name
+    while value not in tensors:
+        earlier = producers.get(value)
+        if not isinstance(earlier, ir.Elementwise) or len(names_read(earlier)) != 1:
+            raise InputError(
+                "The last hidden layer of this build has no float counterpart, so a learner on "
+                "it cannot be frozen. Leave out --freeze."
+            )
+        (value,) = names_read(earlier)
+    return tensors[value], scale

@@ -1,0 +1,116 @@
+"""Adds a study's scores, controls and learning curve to a build's report."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from implantc.builds.feedback import CONTROL_NOTE, control_highlights
+from implantc.learning.study import IN_ORDER, NO_INPUT, REPLAYS, SHUFFLED, Study
+from implantc.recordings.recording import listed
+from implantc.report import Chart, Headline, Report, Section, Table, charts, units
+from implantc.report.page import Block, Notice
+
+VARIANTS = {IN_ORDER: "In order", SHUFFLED: "Shuffled", NO_INPUT: "No input"}
+COLORS = {IN_ORDER: charts.BLUE, SHUFFLED: charts.GREEN, NO_INPUT: charts.GREY}
+
+
+def add_study(
+    report: Report, rule: str, study: Study, *, frozen: bool, familiar: Sequence[str]
+) -> None:
+    """A learning build's accuracy becomes the study's mean. A frozen one keeps its test score.
+
+    `familiar` names the recordings that the frozen network under the rule was trained on.
+    """
+    order, session = study.conditions.order, study.sessions[-1]
+    figures = study.figures() | {
+        "rule": rule,
+        "actions": len(session.recording.classes),
+        "features": session.problem.port.size,
+        "smoothing_ms": _smoothing_ms(study),
+        "frozen": frozen,
+    }
+    own = {key: report["accuracy"][key] for key in ("float", "fixed")}
+    if not frozen:
+        figures["firmware_run"] = own
+        report.extend(accuracy=report["accuracy"] | figures[order])
+    scores = {variant: study.mean(variant) for variant in (IN_ORDER, SHUFFLED, NO_INPUT)}
+    highlights = control_highlights(scores[NO_INPUT], scores[SHUFFLED])
+    if frozen or order == SHUFFLED:
+        in_order = units.score(scores[IN_ORDER], "accuracy")
+        highlights.insert(0, Headline("In order", in_order, "while learning"))
+    blocks: list[Block] = [_protocol(study, frozen=frozen), CONTROL_NOTE]
+    if familiar:
+        seen = f"The frozen network was trained on {listed(familiar)}, so these scores flatter it."
+        blocks.append(Notice(f"{seen} Learn on another recording to judge it."))
+    blocks += [_scores(figures), _curve(study), _by_recording(figures)]
+    report.extend(sections=[Section("Learning", blocks)], highlights=highlights, learning=figures)
+
+
+def _smoothing_ms(study: Study) -> float:
+    front, bin_ms = study.sessions[-1].front, study.sessions[-1].recording.bin_ms
+    return 2**front.smoothing_bits * bin_ms * any(each.smoothed for each in front.sources)
+
+
+def _protocol(study: Study, *, frozen: bool) -> str:
+    asked, last = study.conditions, study.sessions[-1]
+    text = (
+        f"A fresh learner chose among {len(last.recording.classes)} actions in each of "
+        f"{units.counted(len(study.sessions), 'recording')}, with "
+        f"{units.counted(asked.repeats, 'repeat')}, and heard only right or wrong. "
+        f"{units.percent(asked.feedback_error)} of the feedback was false and "
+        f"{units.percent(asked.feedback_missing)} was withheld. "
+    )
+    if last.earlier:
+        text += f"It first replayed {last.earlier.bins:,} other bins {REPLAYS} times, unscored. "
+    if smoothing := _smoothing_ms(study):
+        text += f"Its inputs are smoothed over {smoothing:g} ms, before any shuffling. "
+    if frozen:
+        return text + (
+            f"The build is the first repeat on {last.recording.name}, frozen. The accuracy at the "
+            "top is its score on the test part, which no learner saw."
+        )
+    return text + (
+        "The accuracy at the top is the mean, with the mistakes made while learning included. The "
+        f"other sections show one run of the machine code, on {last.recording.name}. The exported "
+        "firmware starts from what the first repeat learned there."
+    )
+
+
+def _with_spread(scores: dict[str, float], precision: str) -> str:
+    return f"{scores[precision] * 100:.1f} ± {scores[f'{precision}_spread'] * 100:.1f}"
+
+
+def _scores(figures: dict[str, Any]) -> Table:
+    rows = [
+        [label, *(_with_spread(figures[variant], each) for each in ("fixed", "float"))]
+        for variant, label in VARIANTS.items()
+    ]
+    rows[-1][0] += ", shuffled" if figures["shuffle"] else ", in order"
+    caption = "Mean and standard deviation over the repeats."
+    return Table("Accuracy, %", ["Bins", "Fixed point", "Float"], rows, "lrr", caption, half=True)
+
+
+def _curve(study: Study) -> Chart:
+    step = study.curve_bins * study.sessions[-1].recording.bin_ms / 1000
+    traces = []
+    for variant, (floating, fixed) in study.curves.items():
+        name, color = VARIANTS[variant].lower(), COLORS[variant]
+        traces.append(charts.line(name, fixed * 100, step, color))
+        if variant == study.conditions.order:
+            traces.append(charts.line("float", floating * 100, step, charts.ORANGE, dash="dot"))
+    layout = {
+        "xaxis": {"title": {"text": "time spent learning (s)"}},
+        "yaxis": {"title": {"text": "right choices (%)"}, "range": [0, 102]},
+        "hovermode": "x unified",
+    }
+    traces = [trace | {"x0": step / 2} for trace in traces]
+    caption = f"Each point covers {units.counted(study.curve_bins, 'bin')} of every run that long."
+    return Chart("Learning curve", traces, layout, caption, half=True)
+
+
+def _by_recording(figures: dict[str, Any]) -> Table:
+    rows = [
+        [each["name"], f"{each['bins']:,}", *(_with_spread(each[v], "fixed") for v in VARIANTS)]
+        for each in figures["recordings"]
+    ]
+    columns = ["Recording", "Bins", *VARIANTS.values()]
+    return Table("Fixed-point accuracy by recording, %", columns, rows, "lrrrr", folded=True)

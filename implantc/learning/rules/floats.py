@@ -1,0 +1,45 @@
+"""The numba helpers that the float rules share."""
+
+import numpy as np
+
+from implantc.cache import jit
+from implantc.learning.rules.writer import DRAW_BITS
+
+
+@jit()
+def draw(generator: np.ndarray) -> int:
+    """The Random instruction: xorshift32, of which the top 15 bits are the draw."""
+    bits = generator[0]
+    bits ^= (bits << 13) & 0xFFFFFFFF
+    bits ^= bits >> 17
+    bits ^= (bits << 5) & 0xFFFFFFFF
+    generator[0] = bits
+    return bits >> 17
+
+
+@jit()
+def explore(best: int, actions: int, threshold: int, generator: np.ndarray) -> int:
+    chance, pick = draw(generator), draw(generator)
+    return pick * actions >> DRAW_BITS if chance < threshold else best
+
+
+@jit(fastmath=True)
+def multiply(matrix: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
+    for row in range(matrix.shape[0]):
+        total = 0.0
+        for column in range(matrix.shape[1]):
+            total += matrix[row, column] * vector[column]
+        out[row] = total
+
+
+@jit(fastmath=True)
+def add_to_row(matrix: np.ndarray, row: int, factor: float, vector: np.ndarray) -> None:
+    if factor != 0:
+        for column in range(matrix.shape[1]):
+            matrix[row, column] += factor * vector[column]
+
+
+@jit()
+def load(inputs: np.ndarray, row: int, gain: float, out: np.ndarray) -> None:
+    for column in range(inputs.shape[1]):
+        out[column] = inputs[row, column] * gain

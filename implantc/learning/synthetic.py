@@ -1,0 +1,80 @@
+"""Synthetic recordings of Izhikevich neurons, after Ghosh, Shaikh, Basu et al. (2025).
+
+    dv/dt = 0.04 v^2 + 5 v + 140 - u + I;  du/dt = a (b v - u);  at v >= 30 mV: v = c, u += d
+
+There is one ensemble for each direction, and one that gets only noise. The paper's current of 1
+cannot make a resting neuron fire, so the currents are those of the authors' code.
+"""
+
+import numpy as np
+
+from implantc.cache import jit
+from implantc.errors import InputError
+from implantc.recordings import Recording
+from implantc.recordings.arrays import check_size
+from implantc.recordings.directions import direction_names
+
+ENSEMBLE_SIZES = {4: 12, 8: 7}  # by the number of directions
+RECOVERY_RATE, RECOVERY_GAIN, RESTING_MV, PEAK_MV = 0.02, 0.2, -65.0, 30.0
+CURRENT = 5.0  # of a tuned neuron, and the standard deviation of a noisy one's
+BIN_MS, WINDOW_BINS = 100, 5
+HOLD_BINS = (20, 60)  # how long a direction is intended
+
+
+def izhikevich(
+    directions: int = 4, noise: float = 0.0, *, seconds: float = 300.0, seed: int = 0
+) -> Recording:
+    """Counts over the last 500 ms, every 100 ms, with the intended direction as the class.
+
+    In each bin a fresh share `noise` of the tuned neurons gets a random current in place of its
+    own. The paper goes from 0 to 0.4.
+    """
+    if directions not in ENSEMBLE_SIZES:
+        raise InputError(f"The Izhikevich recordings have 4 or 8 directions, not {directions}.")
+    if not (0 <= noise <= 1 and seconds >= 1 and seed >= 0):
+        raise InputError("Give a noise share from 0 to 1, a second or more, and a seed from 0 up.")
+    ensembles = np.repeat(np.arange(directions + 1), ENSEMBLE_SIZES[directions])
+    check_size(seconds * 1000 / BIN_MS, len(ensembles))
+    bins, random = round(seconds * 1000 / BIN_MS), np.random.default_rng(seed)
+    holds = random.integers(*HOLD_BINS, bins // HOLD_BINS[0] + 1)
+    intended = np.cumsum(random.integers(1, directions, len(holds))) % directions
+    labels, starts = np.repeat(intended, holds)[:bins], np.cumsum(holds) - holds
+    counts = _simulate(ensembles, directions, labels, noise, random)
+    return Recording(
+        counts,
+        float(BIN_MS),
+        labels.astype(np.float32)[:, None],
+        direction_names(directions),
+        name=f"synthetic Izhikevich, {directions} directions, {noise * 100:g} % noise",
+        output_names=("direction",),
+        trial_starts=starts[starts < bins],
+        notes=(f"Synthetic data: Izhikevich neurons, seed {seed}.",),
+    )
+
+
+@jit()
+def _simulate(
+    ensembles: np.ndarray,
+    directions: int,
+    labels: np.ndarray,
+    noise: float,
+    random: np.random.Generator,
+) -> np.ndarray:
+    counts = np.zeros((len(labels), len(ensembles)), np.uint8)
+    for neuron, ensemble in enumerate(ensembles):
+        burstiness = random.random() ** 2
+        reset_mv, kick = RESTING_MV + 15 * burstiness, 8 - 6 * burstiness
+        v, u = RESTING_MV, RECOVERY_GAIN * RESTING_MV
+        for row, label in enumerate(labels):
+            current = CURRENT * (random.normal() if random.random() < noise else ensemble == label)
+            for _ in range(BIN_MS):  # Izhikevich's own scheme: 1 ms, with two half-steps for v
+                if ensemble == directions:
+                    current = CURRENT * random.normal()
+                if v >= PEAK_MV:
+                    v, u = reset_mv, u + kick
+                    for later in range(row, min(row + WINDOW_BINS, len(labels))):
+                        counts[later, neuron] += 1
+                v += 0.5 * (0.04 * v * v + 5 * v + 140 - u + current)
+                v += 0.5 * (0.04 * v * v + 5 * v + 140 - u + current)
+                u += RECOVERY_RATE * (RECOVERY_GAIN * v - u)
+    return counts

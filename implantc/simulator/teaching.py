@@ -1,0 +1,100 @@
+"""Runs a program that learns against class labels, so that its rewards follow from its choices."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from implantc.ir import program as ir
+from implantc.ir.graph import Operator
+from implantc.ir.program import Program
+from implantc.simulator.executors import Executor
+
+NONE = -1  # as a label: not known. As a reward: no feedback.
+CHUNK_VALUES = 1 << 22
+
+
+@dataclass(frozen=True, eq=False)
+class Lessons:
+    """What a learner sees in each bin, and what it is told about its choice."""
+
+    inputs: np.ndarray  # [bins, channels] integers
+    labels: np.ndarray  # the right action, or NONE
+    wrong: np.ndarray  # the feedback says the opposite of the truth
+    withheld: np.ndarray
+
+    @classmethod
+    def faultless(cls, inputs: np.ndarray, labels: np.ndarray | None) -> "Lessons":
+        """`labels` are a recording's: [bins, 1] class indices, NaN where missing."""
+        known = np.full(len(inputs), NONE) if labels is None else np.nan_to_num(labels, nan=NONE)
+        never = np.zeros(len(inputs), bool)
+        return cls(inputs, known.astype(np.int16).ravel(), never, never)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Lessons":
+        return Lessons(self.inputs[rows], self.labels[rows], self.wrong[rows], self.withheld[rows])
+
+    @property
+    def taught(self) -> np.ndarray:
+        """The labels of the bins that get feedback, and NONE for the others."""
+        return np.where(self.withheld, NONE, self.labels).astype(np.int16)
+
+    def without_input(self) -> "Lessons":
+        """The control: every channel is held at its mean, so only the feedback informs."""
+        mean = np.ceil(self.inputs.mean(axis=0)).astype(self.inputs.dtype)
+        return replace(self, inputs=np.broadcast_to(mean, self.inputs.shape))
+
+    def rewards(self, actions: np.ndarray) -> np.ndarray:
+        return np.where(self.taught == NONE, NONE, (actions == self.labels) != self.wrong)
+
+    def accuracy(self, actions: np.ndarray) -> float:
+        right = (actions == self.labels)[self.labels != NONE]
+        return float(right.mean()) if right.size else float("nan")
+
+
+def with_teacher(program: Program) -> Program:
+    """A program whose step also judges its own output and runs the feedback entry.
+
+    Its input has two more elements: the right action, or NONE, and 1 if the reward is to be wrong.
+    """
+    port, layer = program.input, "<teacher>"
+    lesson = ir.Input("<lesson>", port.size + 2, -(2**15), 2**15 - 1)
+
+    def with_reward(statement: ir.Statement) -> ir.Statement:
+        def renamed(operand: ir.Operand) -> ir.Operand:
+            return "<reward>" if operand == ir.REWARD else operand
+
+        if isinstance(statement, ir.When):
+            body = tuple(map(with_reward, statement.body))
+            return ir.When(str(renamed(statement.condition)), body)
+        return replace(statement, sources=tuple(map(renamed, statement.sources)))
+
+    step = (
+        ir.Slice("<inputs>", (lesson.name,), layer, 0, port.size),
+        ir.Clip(port.name, ("<inputs>",), layer, port.low, port.high),
+        *program.step,
+        ir.Join("<action>", (program.output,), layer),
+        ir.Slice("<label>", (lesson.name,), layer, port.size, port.size + 1),
+        ir.Slice("<wrong>", (lesson.name,), layer, port.size + 1, port.size + 2),
+        ir.Binary("<right>", ("<action>", "<label>"), layer, Operator.EQUAL),
+        ir.Binary("<missed>", ("<right>", 0), layer, Operator.EQUAL),
+        ir.Select("<reward>", ("<wrong>", "<missed>", "<right>"), layer),
+        ir.Binary("<given>", ("<label>", NONE), layer, Operator.GREATER),
+        ir.When("<given>", tuple(map(with_reward, program.feedback))),
+    )
+    return replace(program, input=lesson, step=step, output="<action>", feedback=())
+
+
+class Pupil(Executor):
+    """An executor that takes lessons. Its state is that of the program that it was given."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(with_teacher(program))
+
+    def play(self, lessons: Lessons) -> np.ndarray:
+        """Choose, hear the verdict and learn, bin by bin. Return the choices."""
+        rows = max(1, CHUNK_VALUES // lessons.inputs.shape[1])
+        parts = (lessons[start : start + rows] for start in range(0, len(lessons), rows))
+        tables = (np.column_stack([part.inputs, part.taught, part.wrong]) for part in parts)
+        return np.concatenate([self.run(table).outputs[:, 0] for table in tables])
