@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from implantc.importers.problems import Problem
-from implantc.importers.tape import NEVER, Call, Ids, Tape
+from implantc.importers.tape import NEVER, Call, Ids, Tape, fingerprints
 
 UNPAIRED = -1
 
@@ -20,7 +20,14 @@ class Alignment:
 
     def __init__(self, tape: Tape, outputs: Ids, stride: int) -> None:
         self.tape, self.stride = tape, stride
-        first = self._first_occurrences()
+        # A computation that is repeated, as in overlapping windows, counts only the first time.
+        first = np.arange(len(tape.elements))
+        varying = first[tape.varying(first)]
+        self._prints, earliest, inverse = np.unique(
+            tape.elements["fingerprint"][varying], return_index=True, return_inverse=True
+        )
+        self._firsts = varying[earliest]
+        first[varying] = self._firsts[inverse]
         self.outputs = first[outputs]
         self.calls = [
             replace(call, operands=tuple(first[ids] for ids in call.operands))
@@ -37,16 +44,15 @@ class Alignment:
         self.previous[self.outputs[1:]] = self.outputs[:-1]
         for call in reversed(self.calls):
             self._follow_back(call)
+        self.previous[tape.inputs[stride:]] = tape.inputs[:-stride]
+        for call in self.calls:
+            self._pair_by_operands(call)
         self.step = self._schedule()
 
-    def _first_occurrences(self) -> Ids:
-        """Map each element to the first that repeats its computation, as overlapping windows do."""
-        first = np.arange(len(self.tape.elements))
-        varying = first[self.tape.varying(first)]
-        prints = self.tape.elements["fingerprint"][varying]
-        _, earliest, inverse = np.unique(prints, return_index=True, return_inverse=True)
-        first[varying] = varying[earliest[inverse]]
-        return first
+    def _computed(self, prints: np.ndarray) -> Ids:
+        """The first element with each fingerprint, or UNPAIRED."""
+        found = np.searchsorted(self._prints, prints) % len(self._prints)
+        return np.where(self._prints[found] == prints, self._firsts[found], UNPAIRED)
 
     def _follow_back(self, call: Call) -> None:
         results = call.results
@@ -78,6 +84,21 @@ class Alignment:
             self.previous[later[free]] = earlier[free]
             if (self.tape.varying(earlier) & ~self.tape.varying(later)).any():
                 self.padded_layers.append(call.layer)
+
+    def _pair_by_operands(self, call: Call) -> None:
+        """Pair what the outputs could not, because the first step reads it in another way."""
+        results = call.results
+        lone = ~self.repeats[results[:, 0]] & (self.deadline[results[:, 0]] < NEVER)
+        if not lone.any():
+            return
+        operands = np.hstack([ids[lone] for ids in call.operands])
+        shifted = np.where(self.tape.varying(operands), self.previous[operands], operands)
+        partners = self._computed(
+            fingerprints(call.signature, self.tape.elements[shifted], call.width)
+        )
+        found = (shifted != UNPAIRED).all(axis=1) & (partners != UNPAIRED).all(axis=1)
+        self.previous[results[lone][found]] = partners[found]
+        self.repeats[results[lone][found]] = True
 
     def _schedule(self) -> Ids:
         """Give each element its step: the n-th time that an operation runs is step n.
@@ -129,7 +150,8 @@ class Alignment:
             Problem(
                 self._first_to_mix() or model,
                 "its output depends on bins that have not arrived",
-                "Use only the current and earlier bins, with fixed statistics for any scaling.",
+                "Use only the current and earlier bins, with fixed statistics for any scaling. "
+                "If it does, name its input's axes with layout (--layout).",
             )
         ]
 

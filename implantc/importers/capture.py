@@ -38,10 +38,12 @@ def capture(stream: Stream, samples: np.ndarray, name: str) -> Graph:
         if 2 * tape.reach > bins and steps != lengths[-1]:
             continue
         try:
+            replayed = bins if fixed else max(replay.REPLAY_BINS, 2 * bins)
             roller = _roll(alignment, name)
-            _check(
-                roller, stream, samples, bins if fixed else max(replay.REPLAY_BINS, 2 * bins), name
-            )
+            if problem := _mismatch(roller, stream, samples, replayed, name):
+                roller = Roller(alignment, roller.step, exact_start=True)
+                if _mismatch(roller, stream, samples, replayed, name):
+                    raise Refusal([problem])
             return roller.graph
         except Refusal as latest:
             if tape.suspects and steps != lengths[0]:
@@ -74,7 +76,9 @@ def _roll(alignment: Alignment, name: str) -> Roller:
     return Roller(alignment, steps - 1)
 
 
-def _check(roller: Roller, stream: Stream, samples: np.ndarray, bins: int, name: str) -> None:
+def _mismatch(
+    roller: Roller, stream: Stream, samples: np.ndarray, bins: int, name: str
+) -> Problem | None:
     steps = np.arange(bins // stream.stride)
     if stream.readout is not Readout.EVERY_BIN:
         steps = steps[(steps < SPOT_CHECK // 2) | (steps % SPOT_CHECK == SPOT_CHECK - 1)]
@@ -84,8 +88,9 @@ def _check(roller: Roller, stream: Stream, samples: np.ndarray, bins: int, name:
 
     compared = (steps + 1) * stream.stride - 1
     first_bin = replay.find_mismatch(roller.graph, run, samples, bins, compared, name)
-    if first_bin is not None:
-        raise Refusal([replay.mismatch(_first_layer_to_differ(roller) or name, first_bin)])
+    if first_bin is None:
+        return None
+    return replay.mismatch(_first_layer_to_differ(roller) or name, first_bin)
 
 
 def _first_layer_to_differ(roller: Roller) -> str | None:

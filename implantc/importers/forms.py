@@ -142,9 +142,10 @@ def choose_stream(
             except Exception as error:  # whatever the model raises on a shape that it does not take
                 errors.setdefault(form.layout, error)
                 continue
-            if stream.remembers and not stream.foresees and wanted.outputs in (0, stream.size):
-                return stream
             streams.append(stream)
+            sound = not any(each.foresees for each in streams)
+            if sound and stream.remembers and wanted.outputs in (0, stream.size):
+                return stream
         if streams:
             return _best(streams, wanted)
     failures = "".join(f"\n  as {layout.shape}: {first_line(e)}" for layout, e in errors.items())
@@ -177,7 +178,7 @@ def _rounds(
 
 
 def _best(streams: list[Stream], wanted: Wanted) -> Stream:
-    """Choose among forms of which none streams with memory."""
+    """The first form with memory, even if it will be refused, or else one without."""
     # A model that treats the rows of a matrix alike takes one bin a call. Given three axes, its
     # softmax(dim=1) would seem to look ahead.
     by_rows = any(each.form.layout is Layout.TC and not each.remembers for each in streams)
@@ -186,7 +187,7 @@ def _best(streams: list[Stream], wanted: Wanted) -> Stream:
         key=lambda stream: (
             stream.remembers and not (by_rows and stream.foresees),
             wanted.outputs in (0, stream.size),
-            stream.form.stepped,
+            stream.form.stepped and not stream.remembers,
             stream.readout is Readout.EVERY_BIN,
         ),
     )
@@ -199,6 +200,8 @@ def _try(form: Form, inputs: np.ndarray, wanted: Wanted) -> Stream:
     elements = tape.elements[outputs[stream.output]]
     last, newest = len(inputs) - 1, int(elements["newest"].max())
     if not (form.stepped or form.bins or wanted.window_bins):
+        if window := _window_taken_for_batch(stream, elements, len(inputs)):
+            return _try(replace(form, bins=window), inputs[:window], wanted)
         may_stop_early = 0 <= newest <= last - stream.stride
         shortest = _shortest(form, inputs) if may_stop_early or stream.time_axis is None else 1
         if may_stop_early and newest < shortest:  # a loop over a fixed number of bins
@@ -216,6 +219,16 @@ def _try(form: Form, inputs: np.ndarray, wanted: Wanted) -> Stream:
         remembers=bool((elements["oldest"] < elements["newest"]).any() or delayed),
         foresees=every_bin and bool((rows[0]["newest"] == last).any()),
     )
+
+
+def _window_taken_for_batch(stream: Stream, elements: np.ndarray, bins: int) -> int | None:
+    """The window of a model that, by reshaping to (-1, ...), cut the bins into a batch of them."""
+    batch_is_gone = stream.form.layout[0] == "b" and elements.ndim > 1 and 1 not in elements.shape
+    if not batch_is_gone or len(elements) == bins or bins % len(elements):
+        return None
+    window = bins // len(elements)
+    span = (elements["newest"].astype(int) - elements["oldest"]).max()
+    return window if stream.time_axis is None or (stream.time_axis == 0 and span < window) else None
 
 
 def _prediction(form: Form, tape: Tape, outputs: dict[str, Ids], wanted: Wanted) -> Stream:

@@ -269,7 +269,7 @@ def layer_names(graph: onnx.GraphProto, stored: Mapping[str, np.ndarray]) -> lis
     for node in graph.node:
         owners = [name.rpartition(".")[0] for name in node.input if name in stored]
         scopes = [each.value for each in node.metadata_props if each.key.endswith("name_scopes")]
-        modules = re.findall(r"'([^']+)'", "".join(scopes))[-2:-1]
+        modules = re.findall(r"'([^']*)'", "".join(scopes))[-2:-1]
         scope = ".".join(node.name.strip("/").split("/")[:-1])
         inherited = [layers.get(name) for name in node.input if node.op_type not in PRODUCTS]
         name = next(

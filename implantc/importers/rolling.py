@@ -1,14 +1,15 @@
 """Writes one step of an aligned tape as a graph, with state wherever it reads earlier steps."""
 
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 
 from implantc.importers import operations
-from implantc.importers.alignment import UNPAIRED, Alignment
+from implantc.importers.alignment import Alignment
 from implantc.importers.problems import Problem, Refusal
-from implantc.importers.tape import Call, Ids, Shape
+from implantc.importers.tape import ZERO, Call, Ids, Shape
 from implantc.ir import graph as ir
 from implantc.ir.cells import compact
 from implantc.ir.graph import Floats, Graph, Operator, Pooling, Reduction
@@ -41,22 +42,31 @@ class Vector:
 
 @dataclass(frozen=True)
 class Read:
-    """An operand: its elements in the chosen step, and their values in the first step."""
+    """An operand: its elements in the chosen step, and what stands for them in the first step.
+
+    That is `initial` plus, as when a filter starts from its first sample, the element `borrowed`.
+    """
 
     ids: Ids
     initial: Floats
+    borrowed: Ids  # ZERO where there is none
 
-    def __getitem__(self, index: object) -> "Read":
-        return Read(self.ids[index], self.initial[index])  # type: ignore[call-overload]
+    def __getitem__(self, index: Any) -> "Read":
+        return Read(self.ids[index], self.initial[index], self.borrowed[index])
 
 
 class Roller:
-    """Builds `graph` from the operations of one step."""
+    """Builds `graph` from the operations of one step.
 
-    def __init__(self, alignment: Alignment, step: int) -> None:
+    With `exact_start`, a value that the model computes in another way in the first step, as a loop
+    from 1 does, is switched in there. That costs nodes, and a state of zero usually does the same.
+    """
+
+    def __init__(self, alignment: Alignment, step: int, exact_start: bool = False) -> None:
         self.alignment, self.tape, self.step = alignment, alignment.tape, step
+        self.exact_start = exact_start
         self.builder = GraphBuilder(self.tape.inputs.shape[1])
-        self.vectors = [Vector(self.tape.inputs[0], "input", self.builder.input)]
+        self.vectors = [Vector(self.tape.inputs[-1], "input", self.builder.input)]
         # Each element is vectors[owner][position] as it was `age` steps ago; for input, bins ago.
         self.owner = np.full(len(self.tape.elements), CONSTANT)
         self.position, self.age = np.zeros_like(self.owner), np.zeros_like(self.owner)
@@ -102,10 +112,8 @@ class Roller:
         self.owner[inputs], self.position[inputs] = INPUT, np.arange(inputs.shape[1])
         self.age[inputs] = (self.step + 1) * stride - 1 - self.tape.elements["newest"][inputs]
         while len(ids):
-            before = self.alignment.previous[ids]
-            new = (
-                (before != UNPAIRED) & self.tape.varying(before) & (self.owner[before] == CONSTANT)
-            )
+            before = self.alignment.earlier(ids, 1)
+            new = self.tape.varying(before) & (self.owner[before] == CONSTANT)
             ids, before = ids[new], before[new]
             self.owner[before], self.position[before] = self.owner[ids], self.position[ids]
             self.age[before] = self.age[ids] + 1
@@ -121,22 +129,59 @@ class Roller:
                 target[made] = ids[(results[made] - other.start) // other.width]
         return operands
 
-    def _read(self, ids: Ids, first: Ids) -> Read:
+    def _read(self, ids: Ids, first: Ids, from_reset: Any = True) -> Read:
+        """`first` is the operand when first read, which was in step 0 where `from_reset`."""
         constant, values = ~self.tape.varying(ids), self.tape.values(first)
         lost = (self.owner[ids] == CONSTANT) & ~constant
         drifting = constant & ~np.isclose(self.tape.values(ids), values, 1e-9, 0, equal_nan=True)
         if (lost | drifting).any():
             raise Unsettled(self.builder.layer)
         # A value that is not known at reset is taken as zero, and the replay is the judge.
-        known = constant | (np.isfinite(values) & ~self.tape.varying(first))
-        return Read(ids, np.where(known, values, 0.0))
+        before_reset = self.tape.elements["newest"][first] < 0
+        initial = np.where(constant | (before_reset & np.isfinite(values)), values, 0.0)
+        borrows = from_reset & ~before_reset & (self.age[ids] > 0) & self._is_first(first)
+        return Read(ids, initial, np.where(borrows, first, ZERO))
+
+    def _is_first(self, ids: Ids) -> np.ndarray:
+        """Which elements are the values that a vector has in the first bin."""
+        owned = self.owner[ids] != CONSTANT
+        return owned & (self.age[ids] == self.step) & (self.alignment.stride == 1)
+
+    def _in_first_step(self, ids: Ids) -> str:
+        """A tensor that holds these constants and first values, in the first step at least."""
+        now = ids.copy()
+        for owner in set(self.owner[ids].tolist()) - {CONSTANT}:
+            owned = self.owner[ids] == owner
+            latest = self.vectors[owner].ids[self.position[ids[owned]]]
+            if owner == INPUT:
+                latest += self.age[latest] * len(self.vectors[INPUT].ids)
+            now[owned] = latest
+        values = np.where(self.tape.varying(ids), 0.0, self.tape.values(ids))
+        return self._vector(Read(now, values, np.full_like(ids, ZERO)))
+
+    @cached_property
+    def _starting(self) -> str:
+        """1 in the first step, and then 0."""
+        flag = self.builder.state(1.0, "starting", self.alignment.stride)
+        self.builder.set_next(flag, self.builder.multiply(flag, 0.0, "started"))
+        return flag
+
+    def _with_exact_start(self, vector: Vector, name: str) -> str:
+        second = self.alignment.earlier(vector.ids, self.step - 1)
+        first = self.alignment.previous[second]
+        usable = (first >= 0) & (self._is_first(first) | ~self.tape.varying(first))
+        if self.alignment.repeats[second].any() or (self.alignment.step[second] != 1).any():
+            return name
+        if not usable.all():
+            return name
+        return operations.select(self.builder, self._starting, self._in_first_step(first), name)
 
     def _write(self, call: Call, rows: Ids, vectors: list[Vector]) -> None:
         self.builder.layer = call.layer
-        firsts = self._operands(call, self.alignment.earlier(call.results[rows, 0], self.step))
-        reads = [
-            self._read(ids[rows], first) for ids, first in zip(call.operands, firsts, strict=True)
-        ]
+        earliest = self.alignment.earlier(call.results[rows, 0], self.step)
+        from_reset = self.alignment.step[earliest, None] == 0
+        firsts = zip(call.operands, self._operands(call, earliest), strict=True)
+        reads = [self._read(ids[rows], first, from_reset) for ids, first in firsts]
         if call.operation is None:
             names = self._fold(reads[0], *call.parameters)
         elif call.operation is operations.linear:
@@ -148,7 +193,7 @@ class Roller:
             sources = [self._broadcast(read[:, 0]) for read in reads]
             names = call.operation(self.builder, *sources, *call.parameters)
         for vector, name in zip(vectors, [names] if isinstance(names, str) else names, strict=True):
-            vector.name = name
+            vector.name = self._with_exact_start(vector, name) if self.exact_start else name
 
     def _groups(self, read: Read) -> list[Ids]:
         """Split an operand's indices by the tensor that they come from, in order of appearance."""
@@ -175,7 +220,18 @@ class Roller:
         if owner == CONSTANT:
             return self.builder.constant(read.initial)
         positions = self.position[read.ids]
-        return self._gather(self._recall(owner, age, positions, read.initial), positions)
+        part = self._gather(self._recall(owner, age, positions, read.initial), positions)
+        if (read.borrowed == ZERO).all():
+            return part
+        builder = self.builder
+        filling = builder.multiply(self._starting, self._in_first_step(read.borrowed), "first")
+        if age > 1:  # keep the first value for as long as the history is not yet full
+            kept = builder.state(np.zeros(len(positions)), "first_kept")
+            builder.set_next(kept, latched := builder.add(kept, filling, "first"))
+            filling = builder.multiply(
+                builder.delay(self._starting, age - 1, 1.0), latched, "filling"
+            )
+        return builder.add(part, filling, "filled")
 
     def _gather(self, source: str, positions: Ids) -> str:
         if np.array_equal(positions, np.arange(self.builder.size(source))):
@@ -249,6 +305,7 @@ class Roller:
             or (self.age[read.ids] != age + np.arange(terms)).any()
             or (positions != positions[:, :1]).any()
             or read.initial.any()
+            or (read.borrowed != ZERO).any()
         ):
             return None
         builder, stride = self.builder, self.alignment.stride

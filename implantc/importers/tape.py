@@ -89,6 +89,15 @@ def _signature(parts: Sequence[Any]) -> int:
     return int.from_bytes(digest.digest()[:8])
 
 
+def fingerprints(signature: int, operands: np.ndarray, width: int) -> NDArray[np.uint64]:
+    """Those of the `width` results of an operation on each row of elements."""
+    constants = _mixed((operands["value"] + 0.0).view(np.uint64))
+    prints = np.where(operands["newest"] > -NEVER, operands["fingerprint"], constants)
+    by_slot = _mixed(prints ^ _mixed(np.arange(operands.shape[1])))
+    by_row = by_slot.sum(axis=1, keepdims=True, dtype=np.uint64) ^ np.uint64(signature)
+    return _mixed(by_row + np.arange(width, dtype=np.uint64))
+
+
 def is_ids(operand: Operand) -> bool:
     return isinstance(operand, np.ndarray | np.generic) and operand.dtype == np.int64
 
@@ -214,14 +223,10 @@ class Tape:
         parameters = self._parameters.setdefault(signature, parameters)  # one copy of the weights
         read = np.hstack(operands)
         elements = self._store[read]
-        constants = _mixed((elements["value"] + 0.0).view(np.uint64))
-        prints = np.where(elements["newest"] > -NEVER, elements["fingerprint"], constants)
-        by_slot = _mixed(prints ^ _mixed(np.arange(read.shape[1])))
-        by_row = by_slot.sum(axis=1, keepdims=True, dtype=np.uint64) ^ np.uint64(signature)
 
         start = self._allocate(len(read) * sum(widths))
         made = self._store[start : self._count].reshape(len(read), sum(widths))
-        made["fingerprint"] = _mixed(by_row + np.arange(sum(widths), dtype=np.uint64))
+        made["fingerprint"] = fingerprints(signature, elements, sum(widths))
         made["oldest"] = elements["oldest"].min(axis=1, keepdims=True)
         made["newest"] = elements["newest"].max(axis=1, keepdims=True)
         made["call"] = len(self.calls)

@@ -208,7 +208,8 @@ def _length_hints(twin: nn.Module, channels: int) -> list[int]:
     widths = [each.shape[-1] for each in twin.parameters() if each.ndim == 2]
     flattened = [width // channels for width in widths if width % channels == 0]
     own = [each for each in twin.modules() if not type(each).__module__.startswith("torch.")]
-    stated = [value for each in own for value in vars(each).values() if type(value) is int]
+    attributes = [item for each in own for item in vars(each).items()]
+    stated = [value for key, value in attributes if type(value) is int and "batch" not in key]
     return [bins for bins in dict.fromkeys(flattened + stated) if 1 < bins <= LONGEST_HINT]
 
 

@@ -119,6 +119,7 @@ def _zero_states(twin: nn.Module, batch: int) -> Iterator[Any]:
         zeros = torch.zeros(*stacked, batch, layer.hidden_size, dtype=torch.float64)
         states.append((zeros, zeros.clone()) if isinstance(layer, nn.LSTM | nn.LSTMCell) else zeros)
     yield from states
+    yield from (state[0] for state in states if isinstance(state, tuple))
     sizes = dict.fromkeys(size for each in twin.parameters() for size in each.shape)
     yield from (torch.zeros(batch, size, dtype=torch.float64) for size in sizes)
     if len(states) > 1:

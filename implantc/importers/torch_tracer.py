@@ -132,6 +132,7 @@ class Tracer(TorchDispatchMode):
                 "Add noise and dropout only when self.training is set, and start states at zero."
             )
             self.tape.problems.append(self.problem("it draws random numbers", remedy))
+            return operator(*args, **kwargs)
 
         given = (
             dict(zip((each.name for each in operator._schema.arguments), args, strict=False))

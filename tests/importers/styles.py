@@ -1,4 +1,4 @@
-"""Decoders in the styles that labs write. `usage` runs each on [bins, channels] as its lab would."""
+"""Decoders as labs write them. `usage` runs each on [bins, channels] as its lab would."""
 
 import collections
 import dataclasses
@@ -390,7 +390,7 @@ class WindowedConvolutions(Style):
         self.samples = 8
 
     def forward(self, x):
-        x = self.norm(self.temporal(x.mT.reshape(-1, 1, C, self.samples)))
+        x = self.norm(self.temporal(x.transpose(1, 2).reshape(-1, 1, C, self.samples)))
         return self.out(self.pool(F.elu(self.spatial(x))).flatten(1))
 
     def usage(self, x):
@@ -650,3 +650,36 @@ class AdaptiveThreshold(Style):
             z = (v >= 0.5 + 0.2 * a).to(v.dtype)
             outputs.append(self.fc2(z))
         return torch.stack(outputs, 1)
+
+
+class SmoothingFromFirstSample(Style):
+    def forward(self, x):
+        smooth, rows = x[:, 0], []
+        for t in range(x.size(1)):
+            smooth = 0.8 * smooth + 0.2 * x[:, t]
+            rows.append(smooth)
+        return self.fc2(self.fc1(torch.stack(rows, 1)))
+
+
+class LoopFromOne(Style):
+    def forward(self, x):
+        y = self.fc2(self.fc1(x))
+        smooth = torch.zeros_like(y)
+        smooth[:, 0] = y[:, 0]
+        for t in range(1, x.size(1)):
+            smooth[:, t] = torch.lerp(smooth[:, t - 1], y[:, t], 0.3)
+        return smooth
+
+
+class DeltaFeatures(Style):
+    def forward(self, x):
+        change = torch.cat([torch.zeros_like(x[:, :1]), torch.diff(x, dim=1)], dim=1)
+        return self.fc2(self.fc1(x + change).tanh())
+
+
+class ReplicatePadding(Style):
+    def __init__(self):
+        super().__init__(conv=nn.Conv1d(C, O, 4))
+
+    def forward(self, x):
+        return self.conv(F.pad(x.mT, (3, 0), mode="replicate")).mT

@@ -1,0 +1,133 @@
+"""A model that cannot be imported faithfully is refused by layer, reason and remedy."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from implantc.errors import InputError
+from implantc.importers import import_module
+from implantc.importers.problems import Refusal
+from implantc.ir.graph_builder import GraphBuilder
+from tests.importers.support import CHANNELS, OUTPUTS, UNITS, built, counts, imported
+
+
+class Custom(nn.Module):
+    """A GRU and a readout, with `between` applied to the [batch, bins, units] in between."""
+
+    def __init__(self, between, **layers):
+        super().__init__()
+        self.gru, self.out = nn.GRU(CHANNELS, UNITS, batch_first=True), nn.Linear(UNITS, OUTPUTS)
+        self.between, self.extra = between, nn.ModuleDict(layers)
+
+    def forward(self, x):
+        return self.out(self.between(self.gru(x)[0], self.extra))
+
+
+def problems(module, **options):
+    with pytest.raises(Refusal) as caught:
+        imported(module, **options)
+    assert all(problem.remedy in str(caught.value) for problem in caught.value.problems)
+    return {problem.layer: problem.reason for problem in caught.value.problems}
+
+
+def test_every_problem_is_listed_at_once():
+    def between(h, layers):
+        h = layers["centred"](layers["both_ways"](h)[0].mT).mT
+        return layers["attention"](torch.sin(h))
+
+    module = Custom(
+        between,
+        both_ways=nn.LSTM(UNITS, UNITS // 2, bidirectional=True, batch_first=True),
+        centred=nn.Conv1d(UNITS, UNITS, 3, padding=1),
+        attention=nn.TransformerEncoderLayer(UNITS, 2, 8, batch_first=True),
+    )
+    found = problems(module)
+    assert "bidirectional" in found.pop("extra.both_ways")
+    assert "bins that have not arrived" in found.pop("extra.centred")
+    assert "sin" in found["Custom"] and "test_refusals.py line" in found.pop("Custom")
+    assert {layer.split(".")[1] for layer in found} == {"attention"}
+    assert "attention" in next(iter(found.values()))
+
+
+@pytest.mark.parametrize(
+    ("between", "reason"),
+    [
+        (lambda h, _: h - h.mean(1, keepdim=True), "have not arrived"),
+        (lambda h, _: h.flip(1), "have not arrived"),
+        (lambda h, _: h.mean(1), "same thing in every bin"),
+        (lambda h, _: h + torch.arange(h.size(1))[:, None].sin(), "same thing in every bin"),
+        (lambda h, _: F.pad(h, (0, 0, 2, 0)), "outputs for 24 bins"),
+        (lambda h, _: F.dropout(h, 0.5), "random numbers"),
+        (lambda h, _: h + 0.1 * torch.randn_like(h), "random numbers"),
+        (lambda h, _: h * 2 if h.sum() > 1e9 else h, "into Python"),
+        (lambda h, _: h * 2 if h.sum().item() > 1e9 else h, "into Python"),
+        (lambda h, _: h + torch.from_numpy(h.numpy() ** 2), "outside torch"),
+        (lambda h, _: h / h.sum(-1, keepdim=True).sub(0.2), "zero or negative"),
+        (lambda h, _: h.sort(-1).values, "sort"),
+        (lambda h, _: F.instance_norm(h.mT).mT, "statistics"),
+        (lambda h, _: h.log(), "NaN or infinite"),
+        (lambda h, _: torch.zeros_like(h), "does not depend on its input"),
+    ],
+)
+def test_what_cannot_stream_is_refused_with_its_reason(between, reason):
+    assert reason in " ".join(problems(built(lambda: Custom(between))).values())
+
+
+def test_a_mismatch_names_the_layer():
+    class SkipsThirdBin(nn.Module):
+        def forward(self, h):
+            gains = torch.ones(h.size(1), 1)
+            gains[2:3] = 0
+            return h * gains
+
+    module = built(lambda: Custom(lambda h, layers: layers["odd"](h), odd=SkipsThirdBin()))
+    assert "first differs in bin 2" in problems(module)["extra.odd"]
+
+
+def test_a_description_that_differs_from_forward_is_refused():
+    class Misdescribed(nn.Linear):
+        def describe(self, builder: GraphBuilder, source):
+            return builder.linear(source, self.weight.numpy())
+
+    with pytest.raises(Refusal, match="first differs in bin 0"):
+        import_module(Misdescribed(CHANNELS, OUTPUTS), counts())
+
+
+def test_state_that_is_taken_but_never_returned_is_refused():
+    class Forgetful(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.cell, self.out = nn.GRUCell(CHANNELS, UNITS), nn.Linear(UNITS, OUTPUTS)
+
+        def forward(self, x, h=None):
+            y = self.out(self.cell(x, h))
+            return y, y.sum()
+
+    assert "passed back" in problems(Forgetful())["Forgetful"]
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "message"),
+    [
+        (nn.Linear(CHANNELS + 1, OUTPUTS), {}, "does not run on 7 channels"),
+        (nn.GRU(CHANNELS - 1, OUTPUTS), {}, "does not run on 7 channels"),
+        (nn.Linear(CHANNELS, 5), {}, "gives 5 outputs, but .* has 2 behaviour columns"),
+        (nn.Linear(CHANNELS, OUTPUTS), {"model_output": 3}, "no output 3"),
+        (nn.Linear(CHANNELS, OUTPUTS), {"layout": "nchw"}, "no layout nchw"),
+        (nn.Linear(CHANNELS, OUTPUTS), {"window_bins": 0}, "Give 1 or more"),
+        (nn.Linear(CHANNELS, OUTPUTS), {"dt_ms": 1}, "dt_ms is for NIR"),
+        (nn.Linear, {}, "the class Linear"),
+        ("absent.onnx", {}, "There is no file"),
+    ],
+)
+def test_a_model_that_does_not_fit_gets_one_clear_message(source, options, message):
+    with pytest.raises(InputError, match=message):
+        imported(source, **options)
+
+
+def test_weights_that_hold_nan_are_refused_by_layer():
+    module = nn.Sequential(nn.Linear(CHANNELS, OUTPUTS))
+    module[0].weight.data[0, 0] = torch.nan
+    with pytest.raises(InputError, match=r"Layer 0 .* NaN"):
+        imported(module)
