@@ -1,5 +1,6 @@
 """Runs machine code on forms: down both sides of an open branch, merging where paths meet."""
 
+import contextlib
 import functools
 import itertools
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from implantc.errors import InternalError
 from implantc.simulator.bound import conditions, words
 from implantc.simulator.bound.conditions import Test
 from implantc.simulator.bound.flow import Block, Ending, Flow, Loop, Nest, flow_of
-from implantc.simulator.bound.forms import WORD, Form, Symbol, new_counter, origin_of, unknown
+from implantc.simulator.bound.forms import WORD, Form, Symbol, origin_of, unknown
 from implantc.simulator.bound.loops import Induction, Pending
 from implantc.simulator.bound.memory import INPUTS, OUTPUTS, STACK_TOP, Memory, forget_stack
 from implantc.simulator.bound.state import Location, State, Unbounded, Undecided, join
@@ -21,8 +22,9 @@ from implantc.simulator.cores.timing import SKIPPED_CYCLES, TIMINGS
 MAX_ITERATIONS = 2_000_000  # of one loop, followed one at a time; twice the longest vector
 MAX_OPEN_ITERATIONS = 10_000  # the same for a loop that data could already have ended
 MAX_CALL_DEPTH = 32
+MAX_EPILOGUE = 16  # instructions
 
-_RETURNED = -1  # where states wait that have left the function
+_RETURNED = {Form(0): -1, Form(1): -2, None: -3}  # where states that have returned wait, by result
 _CALLER = 0x7800_0000
 _RULES = words.RULES | conditions.RULES
 _SETS_FLAGS = frozenset(conditions.RULES) - {Op.ADD_CARRY}
@@ -44,51 +46,42 @@ def worst_case(image: Image, function: str, prefix: str, input_bytes: int = 1) -
     """Bounds for any input and state, with the input at any multiple of `input_bytes`."""
     entry = image.symbol(function).address
     instance = Form(image.symbol(f"{prefix}_instance").address).wrapped()
-    buffers = [] if function == f"{prefix}_feedback" else [INPUTS, OUTPUTS]
-
-    def analyze(misalignment: Form, summarize: bool) -> WorstCase:
-        skews = misalignment.times(input_bytes), unknown(0, 1).times(2)
-        pointers = [skew.shifted(buffer) for skew, buffer in zip(skews, buffers, strict=False)]
-        return _Analysis(image, summarize, origin_of(misalignment)).run(entry, instance, *pointers)
-
-    def at_any_alignment(summarize: bool) -> WorstCase:
-        count = 4 // input_bytes
-        try:
-            return analyze(Form.of(new_counter(count - 1)), summarize)
-        except Undecided:  # the code tests the alignment
-            cases = [analyze(Form(each), summarize) for each in range(count)]
-            return WorstCase(*map(max, zip(*cases, strict=True)))
-
+    arguments = [instance]
+    if function != f"{prefix}_feedback":
+        arguments.append(unknown(0, 4 // input_bytes - 1).times(input_bytes).shifted(INPUTS))
+        arguments.append(unknown(0, 1).times(2).shifted(OUTPUTS))
+    # A summary can forget a pointer that unrolling would keep, so unrolling is the last resort.
+    with contextlib.suppress(Unbounded):
+        return _Analysis(image, summarize=True).run(entry, arguments)
     try:
-        return at_any_alignment(summarize=True)
-    except Unbounded:
-        pass  # a summary may have forgotten a pointer that unrolling keeps
-    try:
-        return at_any_alignment(summarize=False)
+        return _Analysis(image, summarize=False).run(entry, arguments)
     except Unbounded as error:
         raise InternalError(f"No bound on the cycles of {function} was found: {error}.") from error
 
 
 class _Analysis:
-    def __init__(self, image: Image, summarize: bool, alignment: Symbol | None) -> None:
-        self.image, self.summarize, self.alignment = image, summarize, alignment
+    def __init__(self, image: Image, summarize: bool) -> None:
+        self.image, self.summarize = image, summarize
         self.timing, self.convention = TIMINGS[image.core], convention_of(image.core)
         self.inductions: dict[Symbol, Induction] = {}  # those being proved, by counter
         self.memory = Memory(image, self.inductions)
         self.flow_of = functools.cache(functools.partial(flow_of, image))
+        self.join = functools.partial(join, wait_states=image.wait_states)
         self.calls: list[tuple[Flow, int]] = []  # with the address that each returns to
         self.lowest_stack = STACK_TOP
 
-    def run(self, entry: int, *arguments: Form) -> WorstCase:
+    def run(self, entry: int, arguments: list[Form]) -> WorstCase:
         values: dict[Location, Form] = dict(zip(self.convention.arguments, arguments, strict=False))
         values[self.convention.stack_pointer] = Form(STACK_TOP)
         values[self.convention.link] = Form(_CALLER | self.convention.code_bit)
-        state = self._call(State(values, {}, Form(0), 0), entry, _CALLER)
-        if state is None:
+        states = self._call(State(values, {}, Form(0), 0), entry, _CALLER)
+        if not states:
             raise Unbounded("it never returns")
-        return WorstCase(state.highest(state.time), STACK_TOP - self.lowest_stack)
+        cycles = max(state.highest(state.time) for state in states)
+        return WorstCase(cycles, STACK_TOP - self.lowest_stack)
 
-    def _call(self, state: State, entry: int, caller: int) -> State | None:
+    def _call(self, state: State, entry: int, caller: int) -> list[State]:
+        """The states that return: one for a result of 0, one for 1, and one for the rest."""
         if len(self.calls) >= MAX_CALL_DEPTH:
             raise Unbounded(f"{self.image.describe(entry)} may call itself without end")
         flow, pending = self.flow_of(entry), Pending()
@@ -98,20 +91,34 @@ class _Analysis:
             self._run_nest(flow.nest, pending)
         finally:
             self.calls.pop()
-        returned = pending.get(_RETURNED)
-        if returned is not None:
+        for returned in pending.values():
             forget_stack(returned, 0, returned.read(self.convention.stack_pointer).offset)
-        return returned
+        return list(pending.values())
 
-    def _send(self, state: State, address: int, pending: Pending, lands: bool) -> None:
-        block = self.calls[-1][0].blocks[address]
+    def _return(self, state: State, pending: Pending) -> None:
+        result = state.values.get(self.convention.arguments[0])
+        self._merge(state, _RETURNED.get(result, _RETURNED[None]), pending)
+
+    def _send(
+        self, state: State, address: int, pending: Pending, lands: bool, is_result: bool = False
+    ) -> None:
+        """Queue a state at a block, where it will merge with the others.
+
+        A quick routine that may decline its work, and the slow one that then does it, must not
+        both be charged in full. So states do not merge from an epilogue to the test of its result.
+        """
+        flow = self.calls[-1][0]
+        block = flow.blocks[address]
         state.charge(block.landing_cycles if lands else block.entering_cycles)
-        self._merge(state, address, pending)
+        is_test = is_result and block.last.transfers and block.last.falls_through
+        is_short = len(block.steps) <= MAX_EPILOGUE and address not in flow.headers
+        if is_short and (is_test or block.ending is Ending.REGISTER):
+            self._run_block(block, state, pending)
+        else:
+            self._merge(state, address, pending)
 
     def _merge(self, state: State, address: int, pending: Pending) -> None:
-        if address in pending:
-            state = join(pending[address], state, self.image.wait_states)
-        pending[address] = state
+        pending[address] = self.join(pending[address], state) if address in pending else state
 
     def _run_nest(self, nest: Nest, pending: Pending) -> None:
         for part in nest:
@@ -173,8 +180,7 @@ class _Analysis:
             if not paths:
                 return
             if not instruction.next_it_state:
-                merge = functools.partial(join, wait_states=self.image.wait_states)
-                paths = [(functools.reduce(merge, (each for each, _ in paths)), None)]
+                paths = [(functools.reduce(self.join, (each for each, _ in paths)), None)]
         for each, _ in paths:
             self._send(each, block.last.end, pending, lands=False)
 
@@ -210,19 +216,18 @@ class _Analysis:
         if not test.number.terms:
             return (state, None) if test.assume(state) else (None, state)
         open_part = test.number
-        for symbol, _ in test.number.terms:
-            if block and symbol in self.inductions:
-                members = self.inductions[symbol].loop.members
-                is_taken_in = block.ending is Ending.TARGET and block.last.target in members
-                if block.address in members and is_taken_in != (block.last.end in members):
-                    stays = test if is_taken_in else test.opposite()
-                    self.inductions[symbol].exit_tests.append(stays)
-                    open_part = open_part.given(symbol, 0)
+        for counter, induction in self.inductions.items():
+            members = induction.loop.members
+            if block is None or block.address not in members:
+                continue
+            is_taken_in = block.ending is Ending.TARGET and block.last.target in members
+            if is_taken_in != (block.last.end in members):
+                induction.exit_tests.append(test if is_taken_in else test.opposite())
+                open_part = open_part.given(counter, 0)
         other = state.copy()
         holds, fails = test.assume(state), test.opposite().assume(other)
-        counter = origin_of(open_part) if holds and fails else None
-        if counter is not None and (counter in self.inductions or counter is self.alignment):
-            raise Undecided(counter)
+        if holds and fails and (origin := origin_of(open_part)) and origin in self.inductions:
+            raise Undecided(origin)
         return state if holds else None, other if fails else None
 
     def _transfer(self, block: Block, path: Path, cycles: int, pending: Pending) -> None:
@@ -242,10 +247,11 @@ class _Analysis:
         if block.ending is Ending.TARGET:
             self._send(taken, target, pending, lands=True)
         elif block.ending is Ending.CALL:
-            if returned := self._call(taken, target, instruction.end):
-                self._send(returned, instruction.end, pending, lands=True)
-        elif returned := taken if target == caller else self._call(taken, target, caller):
-            self._merge(returned, _RETURNED, pending)
+            for returned in self._call(taken, target, instruction.end):
+                self._send(returned, instruction.end, pending, lands=True, is_result=True)
+        else:
+            for returned in [taken] if target == caller else self._call(taken, target, caller):
+                self._return(returned, pending)
 
     def _destination(self, state: State, instruction: Instruction) -> int:
         pointer = state.read(instruction.operations[-1].a)

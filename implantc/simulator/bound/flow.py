@@ -1,9 +1,10 @@
 """A function's basic blocks with their fixed cycles, nested into loops."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import chain
 from typing import NamedTuple
 
 from implantc.simulator.bound.state import Unbounded
@@ -54,6 +55,7 @@ Nest = tuple[Block | Loop, ...]  # control only goes forward in it, except to a 
 class Flow(NamedTuple):
     blocks: dict[int, Block]
     nest: Nest
+    headers: frozenset[int]  # of its loops
 
 
 def _ending(image: Image, instruction: Instruction) -> Ending:
@@ -125,8 +127,7 @@ def _blocks(image: Image, entry: int) -> dict[int, Block]:
 def _reverse_postorder(entry: int, successors: dict[int, list[int]]) -> list[int]:
     order, seen, path = [], {entry}, [(entry, iter(successors[entry]))]
     while path:
-        address, rest = path[-1]
-        following = next((each for each in rest if each not in seen), None)
+        following = next((each for each in path[-1][1] if each not in seen), None)
         if following is None:
             order.append(path.pop()[0])
         else:
@@ -156,15 +157,19 @@ def _nest(order: list[int], blocks: dict[int, Block], sources: dict[int, list[in
     return tuple(nest)
 
 
-def _flattened(lists: Iterable[list[int]]) -> list[int]:
-    return [each for addresses in lists for each in addresses]
+def _headers(nest: Nest) -> Iterator[int]:
+    for part in nest:
+        if isinstance(part, Loop):
+            yield part.header
+            yield from _headers(part.body)
 
 
 def flow_of(image: Image, entry: int) -> Flow:
     blocks = _blocks(image, entry)
-    successors = {at: _flattened(_ways_on(image, block.last)) for at, block in blocks.items()}
+    successors = {at: [*chain(*_ways_on(image, block.last))] for at, block in blocks.items()}
     sources = defaultdict(list)
     for address, following in successors.items():
         for each in following:
             sources[each].append(address)
-    return Flow(blocks, _nest(_reverse_postorder(entry, successors), blocks, sources))
+    nest = _nest(_reverse_postorder(entry, successors), blocks, sources)
+    return Flow(blocks, nest, frozenset(_headers(nest)))

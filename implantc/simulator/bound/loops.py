@@ -6,6 +6,7 @@ k + 1 and that the loop goes no further than the last k. Only that proof is trus
 guess, the loop is followed one iteration at a time.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -29,14 +30,67 @@ Pending = dict[int, State]  # the states that wait at each block
 
 @dataclass(eq=False)
 class Drift:
-    """Values that move together by amounts that depend on data: each is scale * symbol + offset."""
+    """Values that move together by amounts that depend on data: each is scale * symbol + offset.
+
+    The guess is that the symbol stays within `limits`, and moves by `steps` an iteration. Either
+    may be given up. At first the limits are those of `start`, as for a list that may be full.
+    """
 
     start: Form  # the symbol when k is 0
     ends: Range  # the range of `start`
     symbol: Symbol
+    limits: tuple[float, float]
+    steps: Range | None = None
     members: dict[Location, Form] = field(default_factory=dict)
-    steps: Range | None = None  # how far an iteration moves it; None if it stays within `ends`
     moved: Form = field(default=Form(0))  # in the last pass
+
+    def spread(self, iterations: int) -> None:
+        low, high = self.limits
+        if self.steps is not None:
+            low = max(low, self.ends[0] + min(self.steps[0], 0) * iterations)
+            high = min(high, self.ends[1] + max(self.steps[1], 0) * iterations)
+        self.symbol.low, self.symbol.high = int(low), int(high)
+
+    def weaken(self, again: State, exit_tests: list[Test]) -> bool:
+        """Give up what did not hold for k + 1, and return whether there was any."""
+        before = self.members, self.limits, self.steps
+        self._keep_those_in_step(again)
+        if not self.members:
+            return bool(before[0])
+        low, high = again.range(self.moved.plus(Form.of(self.symbol)))
+        least, most = again.range(self.moved)
+        stayed = self.limits[0] <= low and high <= self.limits[1]
+        if self.steps is not None:
+            self.limits = self.limits if stayed else (-math.inf, math.inf)
+            self.members = self.members if self.steps[0] <= least <= most <= self.steps[1] else {}
+        elif not stayed and self.moved.coefficient(self.symbol):
+            self.members = {}
+        elif not stayed:
+            self.steps, self.limits = (least, most), self._limits_from(exit_tests, again)
+        return before != (self.members, self.limits, self.steps)
+
+    def _keep_those_in_step(self, again: State) -> None:
+        moves = {}
+        for location, form in self.members.items():
+            if location in again.values:
+                move, scale = again.values[location].minus(form), form.terms[0][1]
+                if move.offset % scale == move.stride % scale == 0:
+                    moves[location] = move.over(scale)
+        self.moved = next(iter(moves.values()), Form(0))
+        self.members = {
+            at: form for at, form in self.members.items() if moves.get(at) == self.moved
+        }
+
+    def _limits_from(self, exit_tests: list[Test], again: State) -> tuple[float, float]:
+        """A loop that stops when its list is full keeps the list's end short of that."""
+        low, high = -math.inf, math.inf
+        for number, equal in exit_tests:
+            if not equal and (slope := number.coefficient(self.symbol)):
+                if equal is False and again.range(number)[1] <= 0:
+                    number, slope = number.times(-1), -slope
+                room = again.range(number.given(self.symbol, 0))[1] // abs(slope)
+                low, high = (max(low, -room), high) if slope > 0 else (low, min(high, room))
+        return min(low, self.ends[0]), max(high, self.ends[1])
 
 
 class Induction:
@@ -84,9 +138,7 @@ class Induction:
     def _hypothesis(self) -> State:
         values = {location: self._stepped(location, 0) for location in self.steps} | self.erratic
         for drift in self.drifts.values():
-            least, most = drift.steps or (0, 0)
-            drift.symbol.low = drift.ends[0] + min(least, 0) * self.counter.high
-            drift.symbol.high = drift.ends[1] + max(most, 0) * self.counter.high
+            drift.spread(self.counter.high)
             values |= drift.members
         state = State(values, self.first.facts.copy(), Form(0), self.first.fetched)
         for invariant in self.invariants:
@@ -94,7 +146,7 @@ class Induction:
         return state
 
     def _guess_last_iteration(self) -> bool:
-        """Each exit that k runs towards was passed in iteration k - 1. The nearest ends the loop."""
+        """Each exit that k runs towards was passed in iteration k - 1. The nearest ends it."""
         limits = []
         for number, equal in self.exit_tests:
             slope = number.coefficient(self.counter)
@@ -117,13 +169,13 @@ class Induction:
             start = Form(0, terms)
             ends = self.first.range(start)
             origin = self.counter if origin_of(start) else None
-            self.drifts[terms] = Drift(start, ends, Symbol(*ends, origin))
+            self.drifts[terms] = Drift(start, ends, Symbol(*ends, origin), ends)
         drift = self.drifts[terms]
         drift.members[location] = Form.of(drift.symbol, scale, form.offset)
 
     def _weaken(self, again: State) -> bool:
         """Give up what did not hold for k + 1, and return whether there was any."""
-        results = [self._weaken_drift(drift, again) for drift in self.drifts.values()]
+        results = [drift.weaken(again, self.exit_tests) for drift in self.drifts.values()]
         broken = [at for at in self.steps if again.values.get(at) != self._stepped(at, 1)]
         for location in broken:
             del self.steps[location]
@@ -141,32 +193,8 @@ class Induction:
         self.invariants = kept
         return is_weaker
 
-    def _weaken_drift(self, drift: Drift, again: State) -> bool:
-        moves = {}
-        for location, form in drift.members.items():
-            if location in again.values:
-                move, scale = again.values[location].minus(form), form.terms[0][1]
-                if move.offset % scale == move.stride % scale == 0:
-                    moves[location] = move.over(scale)
-        drift.moved = next(iter(moves.values()), Form(0))
-        members = {at: form for at, form in drift.members.items() if moves.get(at) == drift.moved}
-        is_weaker, drift.members = members != drift.members, members
-        if drift.steps is None:
-            low, high = again.range(drift.moved.plus(Form.of(drift.symbol)))
-            if not members or drift.ends[0] <= low <= high <= drift.ends[1]:
-                return is_weaker
-            if not drift.moved.coefficient(drift.symbol):
-                drift.steps = again.range(drift.moved)
-                return True
-        else:
-            low, high = again.range(drift.moved)
-            if not members or drift.steps[0] <= low <= high <= drift.steps[1]:
-                return is_weaker
-        drift.members = {}
-        return True
-
     def _time_so_far(self, again: State, wait_states: int) -> Form:
-        """A bound on the time at the header: so much an iteration, and so much a step of a drift."""
+        """A bound on the time at the header: so much an iteration, and so much a drift's step."""
         iteration = again.time.shifted(
             wait_states * (self.first.fetched & ~again.fetched).bit_count()
         )
