@@ -110,13 +110,10 @@ class ProgramBuilder:
         """source / 2**bits by the rounding rule: to the nearest integer, with ties going up."""
         if bits <= 0:
             return self.multiply(source, 1 << -bits, name)
-        if bits < 32 and self.interval(source).high + (1 << bits - 1) <= ir.INT32_MAX:
-            return self.shift(self.add(source, 1 << bits - 1, f"{name}_rounding"), bits, name)
-        # The half would overflow, so add it one place lower down: the result is the same.
-        halves = self.shift(source, min(bits - 1, 31), f"{name}_halves")
-        if bits == 1:
-            return self.subtract(source, self.shift(source, 1, f"{name}_floor"), name)
-        return self.rescale(halves, 1, name)
+        if bits > 1 and max(self.interval(source).high, 0) + (1 << bits - 1) > ir.INT32_MAX:
+            # The half would overflow, so add it after most of the shift: the result is the same.
+            source, bits = self.shift(source, min(bits - 1, 31), f"{name}_halves"), 1
+        return self.shift(self.add(source, 1 << bits - 1, f"{name}_rounding"), bits, name)
 
     def clip(
         self, source: str, low: int, high: int, name: str = "clipped", *, saturates: bool = False

@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from implantc.ir import graph as ir
-from implantc.ir.graph import Graph, Linear, Node
+from implantc.ir.graph import Floats, Graph, Linear, Node
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.passes import rewrite
-from implantc.optimize.affine import affine_of
+from implantc.optimize.affine import Affine, affine_of
 from implantc.optimize.costs import HISTORY, Costs, Price
 from implantc.optimize.products import blocks, from_blocks
 from implantc.optimize.tidy import evaluate, fingerprint
@@ -82,6 +82,25 @@ def project_before_summing(graph: Graph, costs: Costs) -> Graph:
     return rewrite(graph, rule)
 
 
+@dataclass(frozen=True, eq=False)
+class Tap:
+    """One term of a convolution: columns @ (source as it was `age` steps ago) + offset."""
+
+    source: str
+    age: int
+    columns: Floats
+    offset: Floats
+    at_rest: Floats  # the term without its offset, while the history is still filling
+
+
+def _tap(builder: GraphBuilder, name: str, columns: Floats, *, through_scaling: bool) -> Tap:
+    origin, age = _undelayed(builder.producers, name)
+    delay, zeros = builder.producers.get(name), np.zeros(builder.size(name))
+    chain = affine_of(builder, origin) if through_scaling else Affine(origin, zeros + 1, zeros)
+    at_rest = delay.initial - chain.offset if isinstance(delay, ir.Delay) else zeros
+    return Tap(chain.source, age, columns * chain.scale, columns @ chain.offset, columns @ at_rest)
+
+
 def project_before_delaying(graph: Graph, costs: Costs) -> Graph:
     """Turn a convolution into one product on the newest bin, whose parts wait their turn.
 
@@ -91,37 +110,29 @@ def project_before_delaying(graph: Graph, costs: Costs) -> Graph:
     def rule(builder: GraphBuilder, node: Node) -> str | None:
         if not isinstance(node, Linear):
             return None
-        taps = sorted(
-            (
-                (*_undelayed(builder.producers, name), columns)
-                for name, columns in blocks(builder, node)
-            ),
-            key=lambda tap: -tap[1],
-        )
-        delays = [
-            d for name in node.sources if isinstance(d := builder.producers.get(name), ir.Delay)
+        taps = [
+            _tap(builder, *each, through_scaling=not node.grid) for each in blocks(builder, node)
         ]
-        if len({tap[0] for tap in taps}) > 1 or len({fingerprint(d.initial) for d in delays}) != 1:
+        taps.sort(key=lambda tap: -tap.age)
+        source, oldest, rows = taps[0].source, taps[0].age, len(node.bias)
+        if oldest == 0 or any(tap.source != source for tap in taps):
             return None
-        (source, oldest, _), rows = taps[0], len(node.bias)
-        stacked, width = np.vstack([columns for _, _, columns in taps]), builder.size(source)
-        counts = affine_of(builder, source).source  # a scaling before the product will fold away
+        stacked, width = np.vstack([tap.columns for tap in taps]), builder.size(source)
         direct = costs.linear(node.weight, node.sources)
         direct += Price(HISTORY / 3 * width * len(taps), 1.5 * oldest * width)
-        moved = costs.linear(stacked, [counts]) + Price(HISTORY * len(stacked), 2 * oldest * rows)
+        moved = costs.linear(stacked, [source]) + Price(HISTORY * len(stacked), 2 * oldest * rows)
         if not costs.prefers(moved, direct):
             return None
         grid = node.grid and ir.Grid(node.grid.bits, np.tile(node.grid.step, len(taps)))
-        bias = np.concatenate([node.bias, np.zeros(len(stacked) - rows)])
-        products = builder.linear(source, stacked, bias, "taps", grid)
-        parts = builder.split(products, [f"age{age}" for _, age, _ in taps])
-        total, at_rest = "", node.bias
-        next_ages = [age for _, age, _ in taps[1:]] + [0]
-        for part, (_, age, columns), next_age in zip(parts, taps, next_ages, strict=True):
-            at_rest = at_rest + columns @ delays[0].initial
-            total = builder.delay(
-                builder.add(total, part) if total else part, age - next_age, at_rest
-            )
+        at_rest = node.bias + sum(tap.offset for tap in taps)
+        products = builder.linear(
+            source, stacked, np.pad(at_rest, (0, len(stacked) - rows)), "taps", grid
+        )
+        parts, total = builder.split(products, [f"age{tap.age}" for tap in taps]), ""
+        for part, tap, next_age in zip(parts, taps, [*(t.age for t in taps[1:]), 0], strict=True):
+            at_rest = at_rest + tap.at_rest
+            total = builder.add(total, part) if total else part
+            total = builder.delay(total, tap.age - next_age, at_rest)
         return total
 
     return rewrite(graph, rule)

@@ -169,15 +169,29 @@ class Arithmetic:
 
     def leak(self, value: Fixed, factors: Floats, peak: float) -> Fixed:
         """Multiply a state by factors of at most 1, rounding toward zero so that it dies away."""
-        value = self.narrow(value)
         # A factor below 1 must stay below 1, or the state would never decay.
         below_one = np.where(np.abs(factors) < 1, 1 - 2.0**-15, 1.0)
         kept = np.ldexp(to_integers(factors.clip(-below_one, below_one), -15), -15)
+        if not formats.is_slow_leak(factors):
+            value = self.narrow(value)
+            return self._truncated(value, kept, value.exponent, peak)
+        # 24 bits times 15 do not fit, so the top 16 and the low 8 decay apart. Both parts have
+        # the value's sign, so their sum moves toward zero too.
+        value, low_bits = self.narrow(value, formats.SLOW_STATE_BITS), 8
+        top = self.builder.shift(value.name, low_bits, "top", leak=True)
+        rest = self.builder.subtract(value.name, self.builder.multiply(top, 1 << low_bits), "rest")
+        low = self.builder.clip(rest, -(1 << low_bits), 1 << low_bits, "low")
+        parts = Fixed(top, value.exponent + low_bits, value.peak), replace(value, name=low)
+        first, second = (self._truncated(part, kept, value.exponent, peak) for part in parts)
+        return replace(first, name=self.builder.add(first.name, second.name, self.name))
+
+    def _truncated(self, value: Fixed, factors: Floats, exponent: int, peak: float) -> Fixed:
         name, self.name = self.name, f"{self.name}_wide"
-        product = self.scale(value, kept, peak)
-        self.name = name
-        bits = min(31, value.exponent - product.exponent)
-        return Fixed(self.builder.shift(product.name, bits, name, leak=True), value.exponent, peak)
+        product = self.scale(value, factors, peak)
+        self.name, bits = name, min(31, exponent - product.exponent)
+        if bits < 0:
+            return Fixed(self.builder.rescale(product.name, bits, name), exponent, peak)
+        return Fixed(self.builder.shift(product.name, bits, name, leak=True), exponent, peak)
 
     def divide(self, left: Value, right: Fixed, least_divisor: float, peak: float) -> Fixed:
         divisor = self.narrow(right)

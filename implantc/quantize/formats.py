@@ -9,12 +9,19 @@ from implantc.ir.graph import Floats
 from implantc.ir.program import Integers
 
 STATE_BITS = 16
+# Rounding a leak toward zero takes half a step from the state in every update. A state that keeps
+# more than this share of itself would feel that, so it gets more bits.
+SLOW_LEAK, SLOW_STATE_BITS = 0.995, 24
 # A format spans at least this many times the largest magnitude seen in calibration.
 HEADROOM = 2.0
 # Sums of counts stay bytes, which the event kernels read, if this many times their peak fits.
 COUNT_HEADROOM = 4.0
 # A constant is rounded no more coarsely than this many bits below the value that it joins.
 CONSTANT_BITS = 13
+
+
+def is_slow_leak(factors: Floats) -> bool:
+    return bool(((np.abs(factors) > SLOW_LEAK) & (np.abs(factors) < 1)).any())
 
 
 def exponent_above(magnitude: float) -> int:
@@ -42,7 +49,7 @@ class Format:
 
     @classmethod
     def spanning(cls, magnitude: float, bits: int, *, signed: bool = True) -> "Format":
-        """The finest format of `bits` bits that reaches `magnitude`. It always fits an int16."""
+        """The finest format of `bits` bits that reaches `magnitude`."""
         magnitude_bits = bits - (signed or bits >= STATE_BITS)
         low = -(1 << magnitude_bits) if signed else 0
         return cls(exponent_above(magnitude) - magnitude_bits, low, (1 << magnitude_bits) - 1)

@@ -12,11 +12,11 @@ from implantc.ir.program import Input, Program
 from implantc.ir.program_builder import ProgramBuilder
 from implantc.quantize.arithmetic import Arithmetic, Fixed, Value, peak_of
 from implantc.quantize.calibration import Calibration
-from implantc.quantize.formats import STATE_BITS, Format
+from implantc.quantize.formats import SLOW_STATE_BITS, STATE_BITS, Format, is_slow_leak
 from implantc.quantize.memory import Memory
 from implantc.quantize.polish import polish
 from implantc.quantize.products import lower_linear
-from implantc.quantize.schedule import Block, leaks, schedule
+from implantc.quantize.schedule import Block, leak_factors, leaks, schedule
 from implantc.quantize.tables import lower_function
 
 
@@ -33,7 +33,13 @@ class Lowering:
         self.builder = ProgramBuilder(port)
         self.arithmetic = Arithmetic(self.builder)
         self.memory = Memory(graph, calibration, self.arithmetic, self.fixed)
-        self.leaks = leaks(graph)
+        found = leaks(graph)
+        self.leaks = {node.output for nodes in found.values() for node in nodes}
+        self.slow_states = {
+            state
+            for state, nodes in found.items()
+            if any(is_slow_leak(leak_factors(graph, node)) for node in nodes)
+        }
         self.values: dict[str, Value] = {
             node.output: node.value for node in graph.nodes if isinstance(node, ir.Constant)
         }
@@ -52,12 +58,13 @@ class Lowering:
 
     def enter(self, tensor: str, layer: str) -> None:
         self.builder.layer = layer
-        self.arithmetic.name = tensor.removeprefix(f"{layer}.").replace(".", "_")
+        self.arithmetic.name = tensor.rpartition(".")[2]
 
     def run(self) -> Lowered:
         for state in self.graph.states:
             self.enter(state.name, state.name.rpartition(".")[0] or state.name)
-            self.define(state.name, self.memory.state(state))
+            bits = SLOW_STATE_BITS if state.name in self.slow_states else STATE_BITS
+            self.define(state.name, self.memory.state(state, bits))
         blocks = schedule(self.graph)
         due = {period: self.clock(period) for period in sorted({b.period for b in blocks} - {1})}
         for index, block in enumerate(blocks):

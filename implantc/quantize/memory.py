@@ -83,16 +83,16 @@ class Memory:
         name = f"{self.arithmetic.stem(value)}_before"
         return replace(value, name=self.builder.emit(program.Join, name, [value.name]))
 
-    def state(self, state: ir.State) -> Fixed:
+    def state(self, state: ir.State, bits: int) -> Fixed:
         name, peak = self.arithmetic.name, self.calibration.peak(state.name)
-        target = self._state_format(state, peak)
+        target = self._state_format(state, peak, bits)
         value = self.register(state.initial, target, peak, name)
         self._write_later(value, target, state.next)
         return value
 
-    def _state_format(self, state: ir.State, peak: float) -> Format:
+    def _state_format(self, state: ir.State, peak: float, bits: int) -> Format:
         # A state that calibration never saw move is given the range of a gate.
-        target = Format.spanning(HEADROOM * (peak or 1.0), STATE_BITS)
+        target = Format.spanning(HEADROOM * (peak or 1.0), bits)
         if state.name not in self._whole:
             return target
         producer = self.graph.producers.get(state.next)

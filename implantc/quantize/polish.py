@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from implantc.ir import program as ir
-from implantc.ir.graph import Operator
+from implantc.ir.graph import MalformedGraph, Operator
+from implantc.ir.intervals import prove
 from implantc.ir.names import Names
 from implantc.ir.program import Instruction, Program, Statement, instructions, names_read
 
@@ -73,7 +74,12 @@ def fold_rounding_into_biases(program: Program) -> Program:
         sources = tuple(removed.get(s, s) if isinstance(s, str) else s for s in instruction.sources)
         return replace(instruction, sources=sources)
 
-    return replace(program, constants=constants, step=_map_body(program.step, change))
+    folded = replace(program, constants=constants, step=_map_body(program.step, change))
+    try:
+        prove(folded)
+    except MalformedGraph:  # a product's bounds cover its partial sums, so they may now be looser
+        return program
+    return folded
 
 
 def remove_dead_code(program: Program) -> Program:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from implantc.ir import graph as ir
-from implantc.ir.graph import Graph, Node
+from implantc.ir.graph import Floats, Graph, Node
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,10 @@ def schedule(graph: Graph) -> list[Block]:
     return blocks or [Block(1, [])]
 
 
-def leaks(graph: Graph) -> set[str]:
-    """The multiplications by constants up to 1 on an element-wise path from a state to itself."""
+def leaks(graph: Graph) -> dict[str, list[Node]]:
+    """For each state, the multiplications by constants up to 1 on element-wise paths back to it."""
     elementwise = [node for node in graph.nodes if isinstance(node, ir.Binary | ir.Clip)]
-    found = set()
+    found = {}
     for state in graph.states:
         after, before = {state.name}, {state.next}
         for node in elementwise:
@@ -44,7 +44,7 @@ def leaks(graph: Graph) -> set[str]:
             if node.output in before and not _compares(node):
                 before.update(node.sources)
         on_path = (graph.producers[name] for name in after & before - {state.name})
-        found |= {node.output for node in on_path if _shrinks(graph, node)}
+        found[state.name] = [node for node in on_path if (leak_factors(graph, node) <= 1).all()]
     return found
 
 
@@ -52,7 +52,10 @@ def _compares(node: Node) -> bool:
     return isinstance(node, ir.Binary) and node.operator in (ir.Operator.GREATER, ir.Operator.EQUAL)
 
 
-def _shrinks(graph: Graph, node: Node) -> bool:
-    factors = (graph.producers.get(name) for name in node.sources)
-    small = any(isinstance(each, ir.Constant) and np.abs(each.value).max() <= 1 for each in factors)
-    return small and isinstance(node, ir.Binary) and node.operator is ir.Operator.MULTIPLY
+def leak_factors(graph: Graph, node: Node) -> Floats:
+    """The magnitudes of the constant that a node multiplies by, or infinity if it does not."""
+    if isinstance(node, ir.Binary) and node.operator is ir.Operator.MULTIPLY:
+        for name in node.sources:
+            if isinstance(constant := graph.producers.get(name), ir.Constant):
+                return np.abs(constant.value)
+    return np.full(1, np.inf)

@@ -29,8 +29,7 @@ def quantize(model: Model, train: Recording, validation: Recording, options: Opt
     if options.sparsity:
         from implantc.quantize.tuning import prune  # imports torch
 
-        taught = taught_by(source, train, model.lag_bins)
-        source = prune(source, taught, validation, model.lag_bins, options)
+        source = prune(source, train, Judge(validation, model.lag_bins), options)
 
     statistics = interface.channel_statistics(train.inputs)
     port, inputs = interface.input_format(source, train, options.max_count)
@@ -89,8 +88,7 @@ def _fine_tuned(
     from implantc.quantize.tuning import tune_rounded  # imports torch
 
     judge = rounder.judge
-    taught = taught_by(rounder.graph, train, judge.lag_bins)
-    graph = tune_rounded(rounder.graph, start.graph, taught, judge, options)
+    graph = tune_rounded(rounder.graph, start.graph, train, judge, options)
     tuned = Rounder(graph, calibrate(graph, train.inputs, train.resets), rounder.port, judge)
     candidate = tuned.on_grids_of(start)
     if candidate.score <= start.score:

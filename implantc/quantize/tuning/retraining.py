@@ -1,0 +1,119 @@
+"""The recipes for pruning and for training with rounded weights."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from implantc.ir.graph import Floats, Graph, Grid
+from implantc.ir.program import PRUNED_BLOCK
+from implantc.quantize.calibration import calibrate
+from implantc.quantize.judge import Judge, taught_by
+from implantc.quantize.options import Options
+from implantc.quantize.tuning.module import GraphModule
+from implantc.quantize.tuning.structure import reach_bins
+from implantc.recordings import Recording
+from implantc.training import Recipe, fit
+
+WARM_UP_STEPS, SCORED_STEPS = 8, 40  # of the model's slowest rate
+SHORTEST_WARM_UP_MS = 200.0
+INPUT_DROPOUT = 0.35  # on real labels, which a few minutes of data would otherwise overfit
+SMALLEST_PRUNED = 256  # weights; a smaller matrix, such as a readout, has nothing to spare
+
+# Pruning's rounds and learning rates are these times the sparsity.
+PRUNING_ROUNDS = 8
+AFTER_EACH_CUT = Recipe(batches=60, learning_rate=0.11, ramp=0.1, weight_decay=0.0, checks=2)
+AFTER_LAST_CUT = replace(AFTER_EACH_CUT, batches=500, checks=10)
+WITH_ROUNDING = Recipe(batches=300, learning_rate=0.015, ramp=0.1, weight_decay=0.0, checks=10)
+
+
+class Retrainer:
+    """Trains a graph's weights on labels or, where there are none, on the graph's own outputs."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        grids: Mapping[str, Grid],
+        train: Recording,
+        judge: Judge,
+        options: Options,
+    ) -> None:
+        self.train, self.judge, self.options = (
+            taught_by(graph, train, judge.lag_bins),
+            judge,
+            options,
+        )
+        self.module = GraphModule(
+            graph,
+            calibrate(graph, train.inputs, train.resets),
+            grids,
+            classifies=bool(train.classes),
+            input_dropout=INPUT_DROPOUT if self.train is train else 0.0,
+        )
+        step_ms = train.bin_ms * max(tensor.period for tensor in graph.tensors.values())
+        settling_ms = max(WARM_UP_STEPS * step_ms, SHORTEST_WARM_UP_MS)
+        self.warm_up_ms = train.bin_ms * reach_bins(graph) + settling_ms
+        self.scored_ms = max(SCORED_STEPS * step_ms, self.warm_up_ms)
+
+    def fit(self, recipe: Recipe, description: str, rate: float = 1.0) -> None:
+        if not self.module.matrices:
+            return
+        recipe = replace(
+            recipe,
+            learning_rate=recipe.learning_rate * rate,
+            warm_up_ms=self.warm_up_ms,
+            scored_ms=self.scored_ms,
+            lag_bins=self.judge.lag_bins,
+        )
+        data, options = ([self.train], [self.judge.recording]), self.options
+        fit(
+            self.module,
+            *data,
+            recipe,
+            seed=options.seed,
+            device=options.device,
+            description=description,
+        )
+
+
+def block_mask(saliency: Floats, sparsity: float) -> np.ndarray:
+    """True for the weights outside the least salient blocks of PRUNED_BLOCK."""
+    padding = [(0, -size % side) for size, side in zip(saliency.shape, PRUNED_BLOCK, strict=True)]
+    padded, (rows, columns) = np.pad(saliency, padding), PRUNED_BLOCK
+    totals = padded.reshape(len(padded) // rows, rows, -1, columns).sum(axis=(1, 3))
+    kept = np.ones(totals.size, bool)
+    kept[np.argsort(totals, axis=None, kind="stable")[: round(sparsity * totals.size)]] = False
+    mask = np.kron(kept.reshape(totals.shape), np.ones(PRUNED_BLOCK, bool))
+    return mask[: saliency.shape[0], : saliency.shape[1]]
+
+
+def prune(graph: Graph, train: Recording, judge: Judge, options: Options) -> Graph:
+    """Remove blocks of small weights from each matrix in rounds, and retrain after each.
+
+    A weight's size is its magnitude times its input's standard deviation. The share removed
+    rises as 1 - (1 - t)^3, so that the last cuts, which hurt most, are the smallest.
+    """
+    retrainer = Retrainer(graph, {}, train, judge, options)
+    module, retrains = retrainer.module, options.fine_tune is not False
+    rounds = int(np.ceil(PRUNING_ROUNDS * options.sparsity)) if retrains else 1
+    for done in range(1, rounds + 1):
+        sparsity = options.sparsity * (1 - (1 - done / rounds) ** 3)
+        for source, matrix in zip(module.sources, module.matrices, strict=True):
+            if source.weight.size >= SMALLEST_PRUNED and len(source.weight) >= PRUNED_BLOCK[0]:
+                saliency = np.square(matrix.latent().detach().numpy()) * source.importance
+                matrix.mask *= torch.from_numpy(block_mask(saliency, sparsity))
+        if retrains:
+            recipe = AFTER_LAST_CUT if done == rounds else AFTER_EACH_CUT
+            retrainer.fit(recipe, f"Pruning, round {done} of {rounds}", options.sparsity)
+    return module.tuned_graph()
+
+
+def tune_rounded(
+    graph: Graph, rounded: Graph, train: Recording, judge: Judge, options: Options
+) -> Graph:
+    """Train `graph` with its weights rounded, by Brevitas, to the grids that `rounded` has."""
+    grids = {node.output: node.grid for node in rounded.linears if node.grid}
+    retrainer = Retrainer(graph, grids, train, judge, options)
+    retrainer.fit(WITH_ROUNDING, "Fine-tuning")
+    return retrainer.module.tuned_graph()

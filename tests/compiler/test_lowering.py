@@ -1,0 +1,195 @@
+"""Fixed point follows float, and every engine gives the same bits for it."""
+
+import numpy as np
+import pytest
+import torch
+
+from implantc.export import float_onnx, integer_onnx
+from implantc.ir import program
+from implantc.ir.cells import Lif, LifReset
+from implantc.ir.graph import Curve
+from implantc.ir.graph_builder import GraphBuilder
+from implantc.ir.passes import expand_cells
+from implantc.processors import Core
+from implantc.quantize.calibration import calibrate
+from implantc.quantize.tuning.module import GraphModule
+from implantc.simulator.executors import Executor, FloatExecutor
+from tests.engines import assert_engines_agree, run_onnx
+from tests.graphs import (
+    Layers,
+    fixed_outputs,
+    float_outputs,
+    quantized,
+    random_counts,
+    random_graph,
+    relative_error,
+)
+from tests.programs import random_inputs, random_program
+from tests.workloads import calibration, workload_model, workload_quantized
+
+CORES = (Core.CORTEX_M4, Core.CORTEX_M0PLUS, Core.IBEX_SMALL)
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_fixed_point_follows_float(seed):
+    graph = random_graph(seed)
+    inputs = random_counts(graph.channels, seed=seed)
+    expected = float_outputs(graph, inputs)
+    for bits, tolerance in ((16, 0.01), (8, 0.04)):
+        actual = fixed_outputs(quantized(graph, inputs, weight_bits=bits), inputs)
+        assert relative_error(actual, expected) < tolerance
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_spiking_layers_keep_their_firing_rates(seed):
+    graph = random_graph(seed, spiking=True)
+    inputs = random_counts(graph.channels, 3000, seed)
+    result = quantized(graph, inputs)
+    name = next(name for name in result.taps if name.endswith(".spikes"))
+    before = FloatExecutor(graph).decode(inputs, traces=[name]).tensors[name]
+    after = Executor(result.program).decode(inputs, traces=[result.taps[name]]).tensors
+    assert after[result.taps[name]].mean() == pytest.approx(before.mean(), rel=0.05)
+
+
+@pytest.mark.parametrize("seed", range(100, 115))
+def test_engines_agree_on_random_graphs_and_extreme_inputs(seed):
+    graph = random_graph(seed, spiking=seed % 4 == 0)
+    inputs = random_counts(graph.channels, seed=seed)
+    result = quantized(graph, inputs, weight_bits=(8, 4, 8, 16, 8)[seed % 5], fine_tune=False)
+    extreme = random_inputs(result.program, 60, seed)
+    assert_engines_agree(result.program, np.vstack([inputs[:60], extreme]), core=CORES[seed % 3])
+
+
+@pytest.mark.parametrize("seed", range(200, 208))
+def test_engines_agree_on_random_programs(seed):
+    made = random_program(seed)
+    assert_engines_agree(made, random_inputs(made, 40, seed), np.arange(40) % 3 - 1, resets=[25])
+
+
+def test_a_gru_neither_fades_nor_drifts_in_100000_bins():
+    result, inputs = workload_quantized("gru"), np.tile(calibration().inputs, (25, 1))
+    fixed = result.outputs.to_real(assert_engines_agree(result.program, inputs))
+    expected = float_outputs(workload_model("gru").graph, inputs)
+    assert len(inputs) == 100_000
+    assert relative_error(fixed[-4000:], expected[-4000:]) < 0.015
+
+
+@pytest.mark.parametrize("seed", range(300, 320))
+def test_float_onnx_and_the_torch_module_match_the_float_executor(seed):
+    graph = expand_cells(random_graph(seed))
+    inputs = random_counts(graph.channels, 60, seed).astype(np.float32)
+    expected = float_outputs(graph, inputs)
+    np.testing.assert_allclose(run_onnx(float_onnx(graph), inputs), expected, atol=2e-4)
+    module = GraphModule(graph, calibrate(graph, inputs, []), {}, classifies=False)
+    np.testing.assert_allclose(module(torch.tensor(inputs)[None])[0].detach(), expected, atol=2e-4)
+
+
+def test_integer_onnx_holds_int8_weights_and_no_floats():
+    from onnx import numpy_helper
+
+    arrays = [
+        numpy_helper.to_array(each)
+        for each in integer_onnx(workload_quantized("gru").program).graph.initializer
+    ]
+    assert {array.dtype.kind for array in arrays} <= {"i", "u"}
+    assert {array.dtype.name for array in arrays if array.size >= 96 * 32} == {"int8"}
+
+
+@pytest.mark.parametrize(
+    ("curve", "oracle"), [(Curve.SIGMOID, torch.sigmoid), (Curve.TANH, torch.tanh)]
+)
+@pytest.mark.parametrize("bits", [8, 16])
+def test_gates_are_monotone_and_close_for_every_input(curve, oracle, bits):
+    every = np.arange(2 ** (bits - (bits > 8)))[:, None].astype(
+        np.uint8 if bits == 8 else np.uint16
+    )
+    step, builder = 32 / len(every), GraphBuilder(1)
+    graph = builder.finish(
+        builder.function(curve, builder.add(builder.multiply("input", step), -16.0))
+    )
+    actual = fixed_outputs(quantized(graph, np.random.default_rng(0).permutation(every)), every)[
+        :, 0
+    ]
+    assert (np.diff(actual) >= 0).all()
+    np.testing.assert_allclose(actual, oracle(torch.tensor(every[:, 0] * step - 16)), atol=1.2e-3)
+
+
+def leaky_neurons(decay, weights):
+    builder = GraphBuilder(1)
+    membrane, following = builder.state(np.zeros(len(weights))), builder.fresh("membrane")
+    drive = builder.linear("input", np.array(weights)[:, None])
+    constants = LifReset.SUBTRACT, np.array(decay), np.array([1.0])
+    spikes = builder.emit(Lif, "spikes", (drive, membrane), following, None, *constants)
+    builder.set_next(membrane, following)
+    return builder.finish(builder.join([spikes, following]))
+
+
+@pytest.mark.parametrize("decay", [0.5, 0.99, 0.9995])
+def test_a_leak_decays_to_exactly_zero_from_both_sides(decay):
+    inputs = np.zeros((30_000, 1), np.uint8)
+    inputs[0] = 3
+    result = quantized(leaky_neurons([decay], [0.25, -0.25]), inputs)
+    outputs = Executor(result.program).decode(inputs).outputs
+    assert outputs[0, 2] > 0 > outputs[0, 3]
+    assert not outputs[-1].any()
+
+
+def test_a_neuron_with_no_leak_integrates_exactly():
+    inputs = np.ones((200, 1), np.uint8)
+    outputs = fixed_outputs(quantized(leaky_neurons([1.0, 0.5], [1 / 16, 1 / 16]), inputs), inputs)
+    assert np.flatnonzero(outputs[:, 0])[:3].tolist() == [16, 32, 48]
+
+
+def test_full_scale_inputs_with_weights_of_one_sign_saturate_and_do_not_wrap():
+    builder = GraphBuilder(192)
+    graph = builder.finish(builder.linear("input", np.outer([1, -1], np.full(192, 0.99))))
+    result = quantized(graph, random_counts(192))
+    full = np.full((1, 192), 255, np.uint8)
+    assert assert_engines_agree(result.program, full).tolist() == [[32767, -32768]]
+    assert sum(Executor(result.program).run(full).saturations.values()) >= 2
+
+
+def test_a_slowly_growing_state_is_calibrated_over_the_whole_run():
+    builder = GraphBuilder(1)
+    total = builder.state([0.0])
+    builder.set_next(
+        total,
+        grown := builder.add(builder.multiply(total, 1 - 2**-10), builder.multiply("input", 0.5)),
+    )
+    graph, inputs = builder.finish(grown), np.ones((4000, 1), np.uint8)
+    expected = float_outputs(graph, inputs)
+    assert expected.max() > 200
+    assert relative_error(fixed_outputs(quantized(graph, inputs), inputs), expected) < 0.002
+
+
+def test_continuous_features_of_very_different_scales_keep_their_precision():
+    layers, scales = Layers(0, 6), np.array([1e-6, 1e-3, 1, 10, 1e3, 1e6])
+    standard = layers.builder.multiply(layers.builder.subtract("input", 5 * scales), 1 / scales)
+    graph = layers.builder.finish(layers.linear(layers.gru(standard), 2))
+    inputs = (np.random.default_rng(0).normal(5, 1, (1500, 6)) * scales).astype(np.float32)
+    result = quantized(graph, inputs)
+    assert result.program.input.dtype == np.int16
+    assert relative_error(fixed_outputs(result, inputs), float_outputs(graph, inputs)) < 0.02
+
+
+def test_outputs_with_large_offsets_and_different_ranges_keep_their_precision():
+    layers = Layers(0, 12)
+    raw = layers.linear(layers.activation("input"), 3)
+    graph = layers.builder.finish(
+        layers.builder.add(
+            layers.builder.multiply(raw, np.array([1e-4, 1, 500])), np.array([0, 1e4, 0])
+        )
+    )
+    inputs = random_counts(12)
+    expected = float_outputs(graph, inputs)
+    error = fixed_outputs(quantized(graph, inputs), inputs) - expected
+    assert (error.std(axis=0) < 0.03 * expected.std(axis=0)).all()
+
+
+def test_counts_past_255_are_taken_as_int16():
+    layers = Layers(0, 9)
+    graph = layers.builder.finish(layers.linear(layers.builder.multiply("input", 0.01), 2))
+    inputs = np.random.default_rng(0).poisson(400, (500, 9)).astype(np.uint16)
+    result = quantized(graph, inputs)
+    assert result.program.input == program.Input("input", 9, 0, 32767)
+    assert relative_error(fixed_outputs(result, inputs), float_outputs(graph, inputs)) < 0.02

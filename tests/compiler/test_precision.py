@@ -1,0 +1,151 @@
+"""Weight widths, widening, pruning and fine-tuning."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from implantc.errors import InputError
+from implantc.ir import graph as ir
+from implantc.ir import program
+from implantc.ir.graph_builder import GraphBuilder
+from implantc.ir.model import Model
+from implantc.quantize import Options, parse_weight_bits, quantize
+from implantc.quantize.tuning import retraining
+from implantc.recordings import from_arrays
+from implantc.scoring import score
+from tests.graphs import Layers, fixed_outputs, float_outputs, quantized, random_counts
+
+
+@pytest.fixture
+def brief_training(monkeypatch):
+    for name in ("AFTER_EACH_CUT", "AFTER_LAST_CUT", "WITH_ROUNDING"):
+        recipe = getattr(retraining, name)
+        monkeypatch.setattr(
+            retraining, name, replace(recipe, batches=recipe.batches // 6, batch_size=8)
+        )
+
+
+def two_layers(channels=24, units=16, recurrent=False):
+    layers = Layers(0, channels)
+    layers.builder.layer = "hidden"
+    hidden = layers.builder.clip(layers.linear("input", units), 0, np.inf)
+    layers.builder.layer = "core"
+    hidden = layers.gru(hidden) if recurrent else hidden
+    layers.builder.layer = "readout"
+    return layers.builder.finish(layers.linear(hidden, 2))
+
+
+def matrices(result):
+    return [values for values in result.program.constants.values() if values.ndim == 2]
+
+
+def agreement(result, graph, inputs):
+    return score(fixed_outputs(result, inputs), float_outputs(graph, inputs))
+
+
+def test_widths_apply_to_the_model_or_by_layer():
+    graph, inputs = two_layers(), random_counts(24)
+    result = quantized(graph, inputs, weight_bits=parse_weight_bits("4, readout=16"))
+    assert result.weight_bits == {"hidden.output": 4, "readout.output": 16}
+    hidden, readout = (np.abs(values).max() for values in matrices(result))
+    assert hidden <= 7 and readout > 127
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"weight_bits": 6}, "4, 8 or 16"),
+        ({"weight_bits": {"redout": 8}}, "hidden, readout"),
+        ({"sparsity": 80}, "such as 0.8"),
+        ({"max_count": 1}, "higher --max-count"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        quantized(two_layers(), random_counts(24) * 3, **options)
+
+
+def cancelling_layer():
+    """Huge weights on two identical channels cancel, and leave the rest under one 8-bit step."""
+    layers = Layers(0, 24)
+    weight = layers.weights(8, 24)
+    weight[:, :2] = [150, -150]
+    layers.builder.layer = "delicate"
+    hidden = layers.builder.clip(layers.builder.linear("input", weight), 0, np.inf)
+    layers.builder.layer = "robust"
+    inputs = random_counts(24, 3000)
+    inputs[:, 1] = inputs[:, 0]
+    return layers.builder.finish(layers.linear(hidden, 2)), inputs
+
+
+def test_by_default_only_the_layer_that_loses_accuracy_is_widened():
+    graph, inputs = cancelling_layer()
+    result = quantized(graph, inputs)
+    assert result.weight_bits == {"delicate.output": 16, "robust.output": 8}
+    assert agreement(result, graph, inputs) > 0.995
+
+
+def test_a_width_that_was_asked_for_is_kept():
+    graph, inputs = cancelling_layer()
+    result = quantized(graph, inputs, weight_bits=8)
+    assert set(result.weight_bits.values()) == {8}
+    assert agreement(result, graph, inputs) < 0.9
+
+
+def test_rows_of_very_different_sizes_get_their_own_scales():
+    layers, sizes = Layers(0, 24), np.array([37.0, 1, 1, 1, 1, 1, 1, 1])
+    drive = layers.builder.linear("input", layers.weights(8, 24) * sizes[:, None])
+    graph = layers.builder.finish(layers.linear(layers.builder.function(ir.Curve.TANH, drive), 2))
+    inputs = random_counts(24)
+    result = quantized(graph, inputs, weight_bits=8)
+    assert np.abs(matrices(result)[0]).max(axis=1).min() > 60
+    assert agreement(result, graph, inputs) > 0.998
+
+
+def test_weights_trained_on_a_grid_are_shipped_as_they_are():
+    integers = np.random.default_rng(0).integers(-8, 8, (5, 12))
+    grid, builder = ir.Grid(4, np.linspace(0.031, 0.07, 5)), GraphBuilder(12)
+    graph = builder.finish(builder.linear("input", integers * grid.step[:, None], grid=grid))
+    inputs = random_counts(12)
+    result = quantized(graph, inputs)
+    np.testing.assert_array_equal(matrices(result)[0], integers)
+    assert agreement(result, graph, inputs) > 0.99999
+
+
+def test_a_layer_that_goes_silent_is_an_error():
+    builder = GraphBuilder(2)
+    builder.layer = "neurons"
+    # In 4 bits the second weight rounds to 0.875, which no longer reaches the threshold.
+    spikes = builder.greater(builder.linear("input", [[-7 * 0.875, 1.1]]), 1.05)
+    inputs = np.random.default_rng(0).integers(0, 2, (800, 2))
+    with pytest.raises(InputError, match="neurons fires in float and is silent"):
+        quantized(builder.finish(spikes), inputs, weight_bits=4)
+
+
+def test_pruning_removes_whole_blocks_and_retraining_wins_accuracy_back(brief_training):
+    graph, inputs = two_layers(32, 24), random_counts(32, 3000)
+    one_shot = quantized(graph, inputs, sparsity=0.5, fine_tune=False)
+    retrained = quantized(graph, inputs, sparsity=0.5)
+    rows, columns = program.PRUNED_BLOCK
+    blocks = retrained.pruned.linears[0].weight.reshape(24 // rows, rows, -1, columns)
+    assert (~blocks.any(axis=(1, 3))).mean() == 0.5
+    assert (matrices(retrained)[0] == 0).mean() >= 0.5
+    assert agreement(retrained, graph, inputs) > agreement(one_shot, graph, inputs) + 0.05
+
+
+def test_fine_tuning_a_gru_through_its_quantizers_learns_and_keeps_zeros(brief_training):
+    graph, inputs = two_layers(recurrent=True), random_counts(24, 2000)
+    graph.linears[0].weight[::2, ::3] = 0
+    labels = float_outputs(graph, inputs)
+    labels = labels.mean(axis=0) + 0.5 * (labels - labels.mean(axis=0))
+    train, validation, _ = from_arrays(inputs, labels, bin_ms=50).split()
+    model = Model(graph, 50, "test", imported=True)
+    plain, tuned = (
+        quantize(model, train, validation, Options(weight_bits=4, fine_tune=choice))
+        for choice in (False, True)
+    )
+    assert all(np.abs(values).max() <= 7 for values in matrices(tuned))
+    assert not matrices(tuned)[0][::2, ::3].any()
+    before, after = (score(fixed_outputs(each, inputs), labels) for each in (plain, tuned))
+    assert after > before + 0.1

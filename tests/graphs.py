@@ -1,0 +1,212 @@
+"""Seeded random float graphs with odd sizes, made of stable layers."""
+
+import numpy as np
+
+from implantc.ir import graph as ir
+from implantc.ir.cells import Gru, GruVariant, LayerNorm, Lif, LifReset, Lstm
+from implantc.ir.graph import Curve, Operator
+from implantc.ir.graph_builder import GraphBuilder
+from implantc.ir.model import Model
+from implantc.quantize import Options, quantize
+from implantc.recordings import from_arrays
+from implantc.simulator.executors import Executor, FloatExecutor
+
+SIZES = (3, 5, 8, 11, 16, 23)
+
+
+class Layers:
+    """Each public method adds one layer to `source` and returns its output."""
+
+    def __init__(self, seed, channels=None):
+        self.random = np.random.default_rng(seed)
+        self.builder = GraphBuilder(channels or self.pick((7, 19, 40)))
+
+    def pick(self, options):
+        return options[self.random.integers(len(options))]
+
+    def weights(self, rows, columns):
+        return self.random.normal(0, columns**-0.5, (rows, columns))
+
+    def near(self, centre, size):
+        return centre + self.random.uniform(-0.4, 0.4, size)
+
+    def state(self, source, size):
+        initial = self.near(0, size) * self.pick((0, 0, 1))
+        return self.builder.state(initial, period=self.builder.tensors[source].period)
+
+    def linear(self, source, rows=None):
+        rows = rows or self.pick(SIZES)
+        bias = self.near(0, rows) * self.pick((0, 1, 1))
+        return self.builder.linear(source, self.weights(rows, self.builder.size(source)), bias)
+
+    def standardise(self, source):
+        size = self.builder.size(source)
+        centred = self.builder.subtract(source, self.near(0.3, size))
+        return self.builder.binary(Operator.DIVIDE, centred, self.near(1, size))
+
+    def activation(self, source):
+        drive = self.linear(source)
+        return self.pick(
+            [
+                lambda: self.builder.clip(drive, 0, np.inf),
+                lambda: self.builder.clip(drive, -0.7, 1.3),
+                lambda: self.builder.binary(
+                    Operator.MAXIMUM, drive, self.builder.multiply(drive, 0.1)
+                ),
+                lambda: self.builder.function(self.pick([Curve.TANH, Curve.ERF]), drive),
+                lambda: self.builder.function(Curve.SOFTPLUS, drive),
+                lambda: self.builder.multiply(drive, self.builder.function(Curve.SIGMOID, drive)),
+            ]
+        )()
+
+    def log_softplus(self, source):
+        return self.builder.function(Curve.LOG, self.builder.function(Curve.SOFTPLUS, source))
+
+    def gru(self, source):
+        units, inputs = self.pick(SIZES), self.builder.size(source)
+        hidden = self.state(source, units)
+        fields = [self.weights(3 * units, inputs), self.near(0, 3 * units)]
+        fields += [self.weights(3 * units, units), self.near(0, 3 * units)]
+        output = self.builder.emit(Gru, "h", (source, hidden), self.pick(list(GruVariant)), *fields)
+        self.builder.set_next(hidden, output)
+        return output
+
+    def lstm(self, source):
+        units, inputs = self.pick(SIZES), self.builder.size(source)
+        hidden, memory = self.state(source, units), self.state(source, units)
+        next_memory = self.builder.fresh("c")
+        fields = (
+            self.weights(4 * units, inputs),
+            self.weights(4 * units, units),
+            self.near(0, 4 * units),
+        )
+        output = self.builder.emit(Lstm, "h", (source, hidden, memory), next_memory, *fields)
+        self.builder.set_next(hidden, output)
+        self.builder.set_next(memory, next_memory)
+        return output
+
+    def leaky(self, source):
+        size = self.builder.size(source)
+        level = self.state(source, size)
+        kept = self.builder.multiply(level, self.random.uniform(0.3, 0.9, size))
+        self.builder.set_next(
+            level, output := self.builder.add(kept, self.builder.multiply(source, 0.4))
+        )
+        return self.pick([output, level])
+
+    def lif(self, source):
+        units, period = self.pick(SIZES), self.builder.tensors[source].period
+        membrane, previous = (
+            self.state(source, units),
+            self.builder.state(np.zeros(units), period=period),
+        )
+        drive = self.builder.add(self.linear(source, units), self.linear(previous, units))
+        next_membrane = self.builder.fresh("membrane")
+        fields = self.pick(list(LifReset)), self.random.uniform(0.5, 0.95, units), np.array([0.3])
+        spikes = self.builder.emit(Lif, "spikes", (drive, membrane), next_membrane, None, *fields)
+        self.builder.set_next(membrane, next_membrane)
+        self.builder.set_next(previous, spikes)
+        return spikes
+
+    def layer_norm(self, source):
+        size = self.pick(SIZES[2:])
+        drive = self.builder.add(self.linear(source, size), self.near(0, size))
+        return self.builder.emit(
+            LayerNorm, "norm", (drive,), self.near(1, size), self.near(0, size), 1e-5
+        )
+
+    def convolution(self, source):
+        stride, initial = self.pick((1, 1, 3)), self.pick((0, 0, 0.25))
+        taps = [
+            self.builder.delay(source, stride * age, initial) for age in range(self.pick((2, 3, 5)))
+        ]
+        return self.linear(self.builder.join(taps[self.pick((0, 0, 1)) :]), self.pick(SIZES[:3]))
+
+    def window(self, source):
+        length = self.pick((2, 7, 20))
+        return self.builder.multiply(self.builder.window_sum(source, length), length**-0.7)
+
+    def shared_over_ages(self, source):
+        weight = self.weights(3, self.builder.size(source))
+        ages = [self.builder.delay(source, age) for age in (4, 2, 0)]
+        return self.builder.join([self.builder.linear(age, weight, [0.1, 0, -0.2]) for age in ages])
+
+    def residual(self, source):
+        branch = self.linear(self.activation(source), self.builder.size(source))
+        return self.builder.add(source, branch)
+
+    def skip(self, source):
+        return self.builder.join([self.activation(source), source])
+
+    def shuffle(self, source):
+        size = self.builder.size(source)
+        return self.builder.gather(source, self.random.permutation(size)[: self.pick((size, 3))])
+
+    def half_read(self, source):
+        weight = self.weights(8, self.builder.size(source))
+        weight[:, 1::2] = 0
+        return self.builder.linear(source, weight)
+
+    def slow_down(self, source):
+        factor = self.pick((2, 3))
+        return self.builder.multiply(
+            self.builder.pool(source, factor, self.pick(list(ir.Pooling))), 0.6
+        )
+
+    def speed_up(self, source):
+        return self.builder.hold(source, self.pick((0, 0.3)))
+
+    def round_trip(self, source):
+        """Two stretches at one slow rate, with work at the full rate between them."""
+        slow = self.activation(self.builder.pool(self.speed_up(source), 2))
+        again = self.builder.pool(self.leaky(self.builder.hold(slow)), 2, ir.Pooling.LAST)
+        return self.builder.add(self.builder.delay(slow, 1), self.builder.multiply(again, 0.5))
+
+
+def random_graph(seed, *, spiking=False):
+    layers = Layers(seed)
+    fronts = [
+        layers.standardise,
+        layers.window,
+        layers.slow_down,
+        layers.log_softplus,
+        layers.shuffle,
+    ]
+    middles = [layers.linear, layers.activation, layers.gru, layers.lstm, layers.leaky, layers.skip]
+    middles += [layers.layer_norm, layers.convolution, layers.residual, layers.shared_over_ages]
+    middles += [layers.half_read, layers.speed_up, layers.round_trip, *fronts[:3]]
+    steps = [layers.pick(fronts) for _ in range(layers.pick((0, 1, 2)))]
+    steps += [layers.pick(middles) for _ in range(layers.pick((1, 2, 3)))]
+    if spiking:
+        steps.insert(layers.pick(range(len(steps) + 1)), layers.lif)
+    value = layers.builder.input
+    for index, step in enumerate(steps):
+        layers.builder.layer = f"{step.__name__}{index}"
+        value = step(value)
+    layers.builder.layer = "readout"
+    return layers.builder.finish(layers.speed_up(layers.linear(value, layers.pick((1, 2, 3)))))
+
+
+def random_counts(channels, bins=1200, seed=0):
+    random = np.random.default_rng(seed)
+    rates = random.choice([0.05, 0.4]) * random.uniform(0.2, 2, channels)
+    return random.poisson(rates, (bins, channels)).astype(np.uint8)
+
+
+def quantized(graph, inputs, **options):
+    """Quantize a bare graph on unlabelled inputs."""
+    train, validation, _ = from_arrays(inputs, bin_ms=4).split((0.7, 0.3, 0))
+    return quantize(Model(graph, 4, "test", imported=True), train, validation, Options(**options))
+
+
+def fixed_outputs(result, inputs):
+    integers = result.inputs.to_integers(inputs, result.program.input)
+    return result.outputs.to_real(Executor(result.program).decode(integers).outputs)
+
+
+def float_outputs(graph, inputs):
+    return FloatExecutor(graph).decode(inputs).outputs
+
+
+def relative_error(actual, expected):
+    return np.sqrt(np.mean(np.square(actual - expected)) / np.mean(np.square(expected)))
