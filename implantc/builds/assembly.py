@@ -5,7 +5,7 @@ from implantc.builds.settings import Interface, Settings
 from implantc.firmware_gen import generate, link
 from implantc.ir.model import Model
 from implantc.ir.quantized import Quantized
-from implantc.simulator.bound import cycle_bound
+from implantc.simulator.bound import worst_case
 from implantc.simulator.cores import load_image
 
 
@@ -24,8 +24,9 @@ def assemble(
     elf = link(sources, core, cc=settings.cc)
     image = load_image(elf, core, settings.target.wait_states, settings.target.cache_bytes)
 
-    def bound(entry: str) -> int:
-        return cycle_bound(image, f"{settings.name}_{entry}", settings.name)
-
-    bounds = Bounds(bound("step"), bound("feedback") if sources.learns else None)
+    entries = ("step", "feedback") if sources.learns else ("step",)
+    input_bytes = quantized.program.input.dtype.itemsize
+    cases = [worst_case(image, f"{settings.name}_{e}", settings.name, input_bytes) for e in entries]
+    feedback = cases[1].cycles if sources.learns else None
+    bounds = Bounds(cases[0].cycles, feedback, max(case.stack_bytes for case in cases))
     return Build(model, quantized, interface, settings, sources, elf, bounds)

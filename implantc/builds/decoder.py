@@ -28,10 +28,11 @@ SELF_TEST_BINS = 256  # offered to the self-test, which takes as many as suit th
 
 
 class Bounds(NamedTuple):
-    """Cycles that no input or state can exceed."""
+    """What no input or state can exceed."""
 
-    step: int
+    step: int  # cycles
     feedback: int | None
+    stack_bytes: int
 
 
 class TensorTrace(NamedTuple):
@@ -92,7 +93,7 @@ class Build:
             model=self.model,
             quantized=self.quantized,
             recording=recording,
-            run=run,
+            run=replace(run, stack_bytes=max(run.stack_bytes, self.bounds.stack_bytes)),
             image=self.image,
             bound=self.bounds.step,
             feedback_bound=self.bounds.feedback,

@@ -108,6 +108,8 @@ class ProgramBuilder:
 
     def rescale(self, source: str, bits: int, name: str = "rescaled") -> str:
         """source / 2**bits by the rounding rule: to the nearest integer, with ties going up."""
+        if self.interval(source).peak == 0:
+            return source
         if bits <= 0:
             return self.multiply(source, 1 << -bits, name)
         if bits > 1 and max(self.interval(source).high, 0) + (1 << bits - 1) > ir.INT32_MAX:

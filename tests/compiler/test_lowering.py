@@ -186,6 +186,17 @@ def test_outputs_with_large_offsets_and_different_ranges_keep_their_precision():
     assert (error.std(axis=0) < 0.03 * expected.std(axis=0)).all()
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_zero_weights_and_silent_calibration_data_do_no_harm(seed):
+    graph = expand_cells(random_graph(seed))
+    inputs = random_counts(graph.channels, 300, seed) * (seed % 3 > 0)
+    victim = graph.linears[seed % len(graph.linears)]
+    victim.weight[:] *= seed % 3 == 0
+    victim.bias[:] *= seed % 3 < 2
+    actual = fixed_outputs(quantized(graph, inputs), inputs)
+    np.testing.assert_allclose(actual, float_outputs(graph, inputs), rtol=0.03, atol=0.03)
+
+
 def test_counts_past_255_are_taken_as_int16():
     layers = Layers(0, 9)
     graph = layers.builder.finish(layers.linear(layers.builder.multiply("input", 0.01), 2))
