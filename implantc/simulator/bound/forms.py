@@ -26,6 +26,10 @@ class Symbol:
     def __init__(self, low: int, high: int, origin: "Symbol | None" = None) -> None:
         self.low, self.high, self.origin, self.serial = low, high, origin, next(_serials)
 
+    @property
+    def is_counter(self) -> bool:
+        return self.origin is self
+
     def __repr__(self) -> str:
         return f"s{self.serial}[{self.low}, {self.high}]"
 

@@ -92,6 +92,10 @@ class State:
             if terms in self.facts:
                 least, most = sorted(form.offset + scale * end for end in self.facts[terms])
                 return max(low, least), min(high, most)
+            if len(terms) > 2 and terms[-1][0].is_counter:  # a known sum that a loop steps
+                start, steps = Form(form.offset, form.terms[:-1]), Form(0, form.terms[-1:])
+                (low, high), (least, most) = self.range(start), self.range(steps)
+                return low + least, high + most
         return low, high
 
     def exact(self, form: Form, start: int) -> Form | None:
@@ -118,7 +122,7 @@ class State:
         self.facts[terms] = low, high
         if len(terms) > 1:
             for symbol, coefficient in terms:
-                if symbol.origin is symbol:
+                if symbol.is_counter:
                     rest = self.range(Form(0, terms).given(symbol, 0))
                     if not self.assume(Form.of(symbol, coefficient), low - rest[1], high - rest[0]):
                         return False
