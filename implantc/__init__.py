@@ -28,6 +28,8 @@ _HOMES = {
     "recalibrate": "recalibration",
     "learn": "learning",
     "izhikevich": "learning",
+    "close_loop": "learning.loop",
+    "cursor_recording": "learning.loop",
     "Build": "builds",
     "load_build": "builds",
     "Report": "report",

@@ -23,6 +23,8 @@ COMMANDS = [
     ("simulate", "simulate"),
     ("recalibrate", "simulate"),
     ("learn", "learn"),
+    ("loop", "loop"),
+    ("synthesize", "loop"),
     ("benchmark", "benchmark"),
     ("export", "export"),
     ("targets", "presets"),

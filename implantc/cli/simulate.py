@@ -22,7 +22,7 @@ from implantc.files import atomic_folder, check_output_folder
 BuildFolder = Annotated[Path, argument("DIR", "A build. It is never altered.")]
 
 
-def _check_apart(build: Path, destination: Path | None) -> None:
+def check_apart(build: Path, destination: Path | None) -> None:
     if destination and destination.resolve() == build.resolve():
         raise InputError(f"{destination} is the build itself. Choose another folder.")
     if destination:
@@ -51,7 +51,7 @@ def simulate(
     from implantc.builds.outputs import OutputsFile
 
     build = load_build(folder)
-    _check_apart(folder, report_folder)
+    check_apart(folder, report_folder)
     destination = outputs and OutputsFile.checked(outputs, build, recording, real_units=real_units)
     report = build.simulate(read(recording, **build.interface.reading_defaults), budget=budget)
     if destination:
@@ -80,6 +80,6 @@ def recalibrate(
     from implantc.recordings import DEFAULT_SPLIT
 
     build = load_build(folder)
-    _check_apart(folder, output)
+    check_apart(folder, output)
     data = read(recording, **build.interface.reading_defaults)
     deliver(recalibration.recalibrate(build, data, split=fractions(split) or DEFAULT_SPLIT), output)

@@ -1,0 +1,89 @@
+"""The commands for simulated neurons: the closed loop, and synthetic recordings."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from implantc.cli.groups import given
+from implantc.cli.learn import takes_faults
+from implantc.cli.options import Seed, argument, conclude, option
+from implantc.cli.simulate import BuildFolder, check_apart
+from implantc.errors import InputError
+from implantc.files import atomic_folder
+
+CHANGES = "Changes to the neurons, after the first block"
+
+
+@takes_faults
+def loop(
+    folder: BuildFolder,
+    faults: dict[str, Any],
+    trials: Annotated[int, option("--trials", "N", "Trials in each block. Default: 50.")] = 50,
+    retune: Annotated[
+        float, option("--retune", "SHARE", "Get new preferred directions.", CHANGES)
+    ] = 0.0,
+    lose: Annotated[float, option("--lose", "SHARE", "Fall silent.", CHANGES)] = 0.0,
+    drift: Annotated[float, option("--drift", "SHARE", "Get lower peak rates.", CHANGES)] = 0.0,
+    report_folder: Annotated[
+        Path | None, option("-o --output", "DIR", "Write report.html and report.json here.")
+    ] = None,
+    seed: Seed = 0,
+) -> None:
+    """Let a build's machine code steer a cursor, driven by simulated neurons."""
+    from implantc.builds import load_build
+    from implantc.learning.loop import close_loop
+
+    build = load_build(folder)
+    check_apart(folder, report_folder)
+    report = close_loop(
+        build, trials=trials, retune=retune, lose=lose, drift=drift, seed=seed, **faults
+    )
+    report.print()
+    if report_folder:
+        with atomic_folder(report_folder) as fresh:
+            report.write(fresh)
+        typer.echo(f"Open {report_folder / 'report.html'}.")
+    conclude(report)
+
+
+def synthesize(
+    kind: Annotated[
+        str, argument("KIND", "cursor (the closed loop's calibration block) or izhikevich.")
+    ],
+    output: Annotated[Path, option("-o --output", "FILE", "The .npz file to write.")],
+    seconds: Annotated[
+        float | None, option("--seconds", "S", "Default: 120 for cursor, 300 for izhikevich.")
+    ] = None,
+    neurons: Annotated[int | None, option("--neurons", "N", "For cursor. Default: 96.")] = None,
+    bin_ms: Annotated[float | None, option("--bin-ms", "MS", "For cursor. Default: 10.")] = None,
+    directions: Annotated[
+        int | None, option("--directions", "4|8", "For izhikevich. Default: 4.")
+    ] = None,
+    noise: Annotated[
+        float | None, option("--noise", "SHARE", "Noisy neurons, for izhikevich. Default: 0.")
+    ] = None,
+    seed: Seed = 0,
+) -> None:
+    """Write a synthetic recording."""
+    from implantc.learning import izhikevich, saving
+
+    own = {
+        "cursor": given(neurons=neurons, bin_ms=bin_ms),
+        "izhikevich": given(directions=directions, noise=noise),
+    }
+    if (kind := kind.lower()) not in own:
+        raise InputError(f"There is no synthetic recording {kind!r}. Choose {' or '.join(own)}.")
+    options = own.pop(kind) | given(seconds=seconds, seed=seed)
+    for other, foreign in own.items():
+        for key in foreign:
+            raise InputError(f"--{key.replace('_', '-')} is for {other}. Leave it out.")
+    saving.check_destination(output)
+    if kind == "cursor":
+        from implantc.learning.loop import cursor_recording
+
+        recording = cursor_recording(**options)
+    else:
+        recording = izhikevich(**options)
+    saving.save_synthetic(recording, output)
+    typer.echo(f"Wrote {output}: {recording.bins:,} bins of {recording.channels} channels.")
