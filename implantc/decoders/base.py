@@ -56,6 +56,7 @@ class Decoder(nn.Module):
     scale_counts = True  # False where the network's first step is defined on raw counts
     summed = 1  # how many bins the first layer sees added up
     lag_bins = 0  # how far it looks ahead
+    published_unscaled = False  # the authors' checkpoints give standard scores, not labels
 
     def __init__(self, task: Task, **settings: float) -> None:
         super().__init__()

@@ -6,10 +6,12 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from implantc.console import note
 from implantc.decoders.base import WEIGHTLESS, Decoder, Task
 from implantc.decoders.catalog import DECODERS, decoder_name
 from implantc.errors import InputError
 from implantc.importers import import_module
+from implantc.importers.state_dicts import read_state_dict
 from implantc.ir.graph import Graph, Hold, Reduce, Reduction
 from implantc.ir.graph_builder import floats
 from implantc.ir.model import Model
@@ -65,13 +67,14 @@ def to_module(model: Model) -> Decoder:
 
 def load_checkpoint(path: str | Path, name: str, recording: Recording) -> Model:
     """Read a published checkpoint, or a bare state dict of a built-in decoder, as that decoder."""
-    from implantc.importers.state_dicts import read_state_dict
-
     name, path = decoder_name(name), Path(path)
     published = Task(recording.channels, PUBLISHED_OUTPUTS, PUBLISHED_BIN_MS)
-    decoder = _rebuilt(name, read_state_dict(path), published, path.name)
+    state = read_state_dict(path)
+    decoder = _rebuilt(name, state, published, path.name)
     task = decoder.task
     recording.matched_to(task.bin_ms, task.channels)
+    if decoder.published_unscaled and "output_scaling.mean" not in state:
+        _supply_output_scaling(decoder, recording, path)
     # The file names neither channels nor outputs, so the recording's order is taken for its own.
     unnamed = replace(recording, channel_names=None, output_names=(), classes=())
     if task.classifier:
@@ -79,6 +82,14 @@ def load_checkpoint(path: str | Path, name: str, recording: Recording) -> Model:
         fitting = len(recording.classes) == task.outputs
         unnamed = replace(unnamed, classes=recording.classes if fitting else numbered)
     return replace(to_model(decoder, name, unnamed, decoder.lag_bins), imported=True)
+
+
+def _supply_output_scaling(decoder: Decoder, recording: Recording, path: Path) -> None:
+    if recording.classes or recording.outputs != decoder.task.outputs:
+        note(f"{path.name} holds no label scaling, so its outputs are standard scores.")
+    else:
+        note(f"{path.name} holds no label scaling, so it is taken from the recording's first half.")
+        decoder.output_scaling.estimate([recording.split().train])
 
 
 def _rebuilt(name: str, state: dict[str, Tensor], published: Task | None, source: str) -> Decoder:

@@ -24,6 +24,7 @@ WARM_UP_KEYPOINTS, SCORED_KEYPOINTS = 16, 64
 
 class ConvGru(Decoder):
     defaults: ClassVar = {"features": 10, "units": 20}
+    published_unscaled = True
 
     def __init__(self, task: Task, **settings: float) -> None:
         super().__init__(task, **settings)

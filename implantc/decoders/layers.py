@@ -29,6 +29,19 @@ def held(values: Tensor, factor: int, bins: int) -> Tensor:
     return delayed(values.repeat_interleave(factor, dim=1), factor - 1)[:, :bins]
 
 
+def while_held(labels: Tensor, factor: int, steps: int) -> Tensor:
+    """[batch, steps, factor, size]: the labels of the bins in which each step's output is held."""
+    missing = (steps + 1) * factor - labels.shape[1]
+    padded = functional.pad(labels, (0, 0, 0, missing), value=torch.nan)
+    return grouped(padded[:, factor - 1 : -1], factor)
+
+
+def rows(values: Tensor, times: Tensor) -> Tensor:
+    """values[w, times[w, ...]] for each window w."""
+    windows = torch.arange(len(values), device=values.device)
+    return values[windows.view(-1, *[1] * (times.ndim - 1)), times]
+
+
 def causal(conv: nn.Module, values: Tensor) -> Tensor:
     """Convolve with zeros before the start. Projecting first leaves only narrow taps to delay."""
     kernel, bias = conv.get_parameter("weight"), conv.get_parameter("bias")

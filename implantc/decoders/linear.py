@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from implantc.decoders.base import Task
-from implantc.decoders.layers import append_layers, causal, delayed, grouped
+from implantc.decoders.layers import append_layers, causal, delayed, while_held
 from implantc.decoders.stepped import SteppedDecoder
 from implantc.decoders.trainer import Trainer
 from implantc.errors import InputError
@@ -64,7 +64,7 @@ class LinearFilter(SteppedDecoder):
                     end = min(start + piece, stop - (stop - first) % self.summed)
                     inputs = torch.tensor(recording.inputs[None, begin:end]).double()
                     sums = self.scaled_sums(inputs)[0]
-                    scores = self._held_scores(labels[begin + self.summed - 1 : stop], len(sums))
+                    scores = self._held_scores(labels[begin:stop], len(sums))
                     scores[: (start - begin) // self.summed] = torch.nan
                     labelled |= bool(_complete(scores).any())
                     yield sums, scores
@@ -75,14 +75,12 @@ class LinearFilter(SteppedDecoder):
             )
 
     def _held_scores(self, labels: Tensor, steps: int) -> Tensor:
-        labels = labels[: steps * self.summed].double()
+        labels = labels[: (steps + 1) * self.summed].double()
         if self.task.classifier:
             labels = (labels == torch.arange(self.task.outputs)) + 0 * labels  # NaN stays NaN
         scaling = self.output_scaling
         scores = (labels - scaling.mean) / scaling.deviation.clamp(min=1e-30)
-        missing = steps * self.summed - len(scores)
-        padded = functional.pad(scores, (0, 0, 0, missing), value=torch.nan)
-        return grouped(padded[None], self.summed)[0].nanmean(1)
+        return while_held(scores[None], self.summed, steps)[0].nanmean(1)
 
 
 def _complete(rows: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """Published checkpoints and bare state dicts, against plain references."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -82,7 +84,10 @@ def test_aegru_in_its_authors_layout_follows_its_equations(tmp_path):
         }
         state = random_state(layers)
     recording = spikes(bins=130)
-    model = loaded(state, "aegru", recording, tmp_path)
+    saved, key = dict(state), "gru_cells.0.weight_hh"  # as torch.nn.utils.prune leaves it
+    saved[f"{key}_orig"], saved[f"{key}_mask"] = saved.pop(key), 1.0 * (state[key].abs() > 0.1)
+    state[key] = state[key] * saved[f"{key}_mask"]
+    model = loaded(saved, "aegru", recording, tmp_path)
     expected = run_reference(references.aegru, state, recording)
     np.testing.assert_allclose(decode(model, recording), expected, atol=1e-6)
     assert model.settings["footprint_bytes"] == 39_184
@@ -108,6 +113,10 @@ def test_streamed_conv_gru_gives_the_published_blocks_outputs_eight_bins_later(t
     np.testing.assert_allclose(
         decode(model, stream)[settled + 8 :], expected[settled + 1 : -8], atol=1e-5
     )
+
+    labelled = replace(stream, labels=np.float32(10 + 3 * (-1) ** np.arange(399)[:, None] * [1, 2]))
+    scaled = decode(loaded(state, "conv-gru", labelled, tmp_path), stream)
+    np.testing.assert_allclose(scaled, 10 + decode(model, stream) * [3, 6], atol=0.05)
 
 
 def test_big_rsnn_in_its_authors_layout_averages_five_heads(tmp_path):

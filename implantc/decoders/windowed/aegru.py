@@ -131,6 +131,8 @@ class Aegru(WindowedDecoder):
 
     @classmethod
     def from_published(cls, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        pruned = (key.removesuffix("_mask") for key in state if key.endswith("_mask"))
+        state = state | {key: state[f"{key}_orig"] * state[f"{key}_mask"] for key in pruned}
         parts = {key: key.rpartition(".") for key in state}
         return {
             f"{PUBLISHED_LAYERS[layer]}.{name}": state[key]

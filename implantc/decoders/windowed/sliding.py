@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from implantc.decoders.base import Decoder, Task
+from implantc.decoders.layers import rows
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.training import Error, Recipe
 
@@ -46,9 +47,7 @@ class WindowedDecoder(Decoder):
         labelled = ~targets.isnan().all(2)
         chosen = torch.multinomial(labelled.float(), SAMPLES_PER_WINDOW, replacement=True)
         ends = self._edges(chosen)[..., 1:] + self.skipped - 1
-        block_targets = _rows(targets, ends.clamp(min=0)).masked_fill(
-            ends[..., None] < 0, torch.nan
-        )
+        block_targets = rows(targets, ends.clamp(min=0)).masked_fill(ends[..., None] < 0, torch.nan)
         return self.sample_loss(self.sums(inputs, chosen), block_targets.flatten(0, 1), error)
 
     def sample_loss(self, sums: Tensor, block_targets: Tensor, error: Error) -> Tensor:
@@ -58,7 +57,7 @@ class WindowedDecoder(Decoder):
     def sums(self, inputs: Tensor, bins: Tensor) -> Tensor:
         """What the given [windows, samples] bins see, as [all samples, blocks, channels]."""
         totals = functional.pad(self.input_scaling(inputs), (0, 0, 1, 0)).cumsum_(1)
-        return _rows(totals, self._edges(bins).clamp(min=0)).diff(dim=2).flatten(0, 1)
+        return rows(totals, self._edges(bins).clamp(min=0)).diff(dim=2).flatten(0, 1)
 
     def _edges(self, bins: Tensor) -> Tensor:
         """The first bin of each block, and then the bin that follows the last block."""
@@ -89,9 +88,3 @@ class WindowedDecoder(Decoder):
     def footprint_bytes(self) -> int:
         """The published history is a buffer too, which has one row when it is measured."""
         return super().footprint_bytes() + FLOAT_BYTES * self.task.channels
-
-
-def _rows(values: Tensor, bins: Tensor) -> Tensor:
-    """values[w, bins[w, ...]] for each window w."""
-    windows = torch.arange(len(values), device=values.device)[:, None, None]
-    return values[windows, bins]
