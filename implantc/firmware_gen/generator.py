@@ -12,6 +12,7 @@ from implantc.firmware_gen.loops import write_loop
 from implantc.firmware_gen.memory import POOLS, Buffer, allocate
 from implantc.firmware_gen.products import KernelCall, Planner, write_kernel_call
 from implantc.firmware_gen.schedule import Conditional, Loop, Stage, schedule
+from implantc.firmware_gen.simplify import simplify
 from implantc.firmware_gen.toolchain import Sources
 from implantc.firmware_gen.unit import Field, Goal, Unit
 from implantc.ir import program as ir
@@ -133,7 +134,7 @@ def generate(
     learns = bool(program.feedback)
     program = rewrite.store_output(program, prove(program)[program.output].size)
     program = rewrite.remove_dead_code(program)
-    planner = Planner(program, prove(program), goal)
+    planner = Planner(*simplify(program), goal)
     unit = Unit(planner.run(), planner.bounds, name, goal)
     files = {
         f"{name}.h": write_header(unit, quantized, bin_ms),

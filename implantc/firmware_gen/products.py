@@ -121,7 +121,8 @@ class Planner:
 
     def _best_part(self, whole: Problem, spans: Sequence[Span], bias: Integers) -> Part:
         weights = np.hstack([whole.weights[:, s.column : s.column + s.size] for s in spans])
-        saturates = whole.saturates and weights.shape == whole.weights.shape and bias is whole.bias
+        is_whole = weights.shape == whole.weights.shape and bias is whole.bias
+        kept_bits = whole.kept_bits if is_whole else 32
         direct = tuple(self._source([span], self._type(span.name)) for span in spans)
         forms = [(direct, False)] if all(source.dtype != WORD for source in direct) else []
         if all(span.size == self.bounds[span.name].size for span in spans):
@@ -132,7 +133,7 @@ class Planner:
             Part(spans, kernel, joined, kernel.cost + joined * copying)
             for sources, joined in forms
             for kernel in _candidates(
-                Problem(weights, bias, sources, self.goal, whole.peak, saturates)
+                Problem(weights, bias, sources, self.goal, whole.peak, kept_bits)
             )
         )
         return min(parts, key=lambda part: part.cost)
@@ -183,9 +184,9 @@ class Planner:
         joined = self._define(f"{product.output}_inputs", self._interval(part.spans), buffer)
         return [ir.Join(joined, names, layer), KernelCall(output, (joined,), layer, kernel, (0,))]
 
-    def _saturated_output(self, name: str) -> str:
-        """A kernel that saturates to 16 bits stands in for a Clip to just those."""
-        clip, limits = self.only_clipped[name], (-(2**15), 2**15 - 1)
+    def _saturated_output(self, name: str, bits: int) -> str:
+        """A kernel that saturates its sums stands in for a Clip to just that width."""
+        clip, limits = self.only_clipped[name], (-(1 << bits - 1), (1 << bits - 1) - 1)
         sums = self.bounds[name]
         self.bounds[name] = Interval(sums.lows.clip(*limits), sums.highs.clip(*limits))
         if not self.bounds[name].within(clip.low, clip.high):
@@ -201,11 +202,13 @@ class Planner:
         sizes = [self.bounds[str(source)].size for source in product.sources]
         columns = np.cumsum([0, *sizes]).tolist()
         spans = [Span(str(s), 0, sizes[i], columns[i]) for i, s in enumerate(product.sources)]
-        peak, saturates = self.bounds[name].peak, name in self.only_clipped
-        parts, outside = self._choose(Problem(weights, bias, (), self.goal, peak, saturates), spans)
+        peak, clip = self.bounds[name].peak, self.only_clipped.get(name)
+        kept_bits = max(~clip.low, clip.high, 1).bit_length() + 1 if clip else 32
+        parts, outside = self._choose(Problem(weights, bias, (), self.goal, peak, kept_bits), spans)
         if len(parts) == 1 and not outside:
-            narrow = parts[0].kernel.sums_type == HALFWORD
-            return self._call(product, parts[0], self._saturated_output(name) if narrow else name)
+            if isinstance(kernel := parts[0].kernel, events.Events) and kernel.sum_bits < 32:
+                name = self._saturated_output(name, kernel.sum_bits)
+            return self._call(product, parts[0], name)
 
         result, terms = [], []
         for part in parts:

@@ -127,6 +127,24 @@ class Arithmetic:
         (first, second), exponent = self.align([left, right], peak)
         return Fixed(self.builder.binary(operator, first, second, self.name), exponent, peak)
 
+    def integrate(
+        self, operator: Operator, left: Value, right: Value, exponent: int, peak: float
+    ) -> Fixed:
+        """Add or subtract in a state's 16-bit format, saturating the operands and the result."""
+        state = Format(exponent, -(1 << STATE_BITS - 1), (1 << STATE_BITS - 1) - 1)
+
+        def operand(value: Value) -> Operand:
+            if isinstance(value, Fixed):
+                # A coarser value is clipped before it is shifted, which an event kernel can do.
+                bits = min(max(value.exponent - exponent, 0), STATE_BITS - 1)
+                reach = Format(exponent + bits, state.low >> bits, state.high >> bits)
+                value = self.convert(value, reach)
+            return self.at(value, exponent)
+
+        wide = self.builder.binary(operator, operand(left), operand(right), f"{self.name}_wide")
+        result = self.builder.clip(wide, state.low, state.high, self.name, saturates=True)
+        return Fixed(result, exponent, peak)
+
     def compare(self, operator: Operator, left: Value, right: Value) -> Fixed:
         # A constant threshold needs no finer scale: v > c exactly when v > floor(c).
         if operator is Operator.GREATER and isinstance(left, Fixed) != isinstance(right, Fixed):
@@ -174,6 +192,13 @@ class Arithmetic:
         kept = np.ldexp(to_integers(factors.clip(-below_one, below_one), -15), -15)
         if not formats.is_slow_leak(factors):
             value = self.narrow(value)
+            if (factors > 0).all() and (factors < 1).all():
+                # With an odd factor no product is whole, so firmware rounds by the sign alone.
+                odd = self.builder.operand(to_integers(factors, -16) | 1, f"{self.name}_factor")
+                wide = self.builder.multiply(value.name, odd, f"{self.name}_wide")
+                return Fixed(
+                    self.builder.shift(wide, 16, self.name, leak=True), value.exponent, peak
+                )
             return self._truncated(value, kept, value.exponent, peak)
         # 24 bits times 15 do not fit, so the top 16 and the low 8 decay apart. Both parts have
         # the value's sign, so their sum moves toward zero too.

@@ -10,14 +10,15 @@ from implantc.ir import graph as ir
 from implantc.ir.graph import Curve, Graph, Node, Operator
 from implantc.ir.program import Input, Program
 from implantc.ir.program_builder import ProgramBuilder
+from implantc.optimize import Goal
 from implantc.quantize.arithmetic import Arithmetic, Fixed, Value, peak_of
 from implantc.quantize.calibration import Calibration
 from implantc.quantize.formats import SLOW_STATE_BITS, STATE_BITS, Format, is_slow_leak
 from implantc.quantize.memory import Memory
 from implantc.quantize.polish import polish
 from implantc.quantize.products import lower_linear
-from implantc.quantize.schedule import Block, leak_factors, leaks, schedule
-from implantc.quantize.tables import lower_function
+from implantc.quantize.schedule import Block, is_sum, leak_factors, leaks, recurrences, schedule
+from implantc.quantize.tables import lower_function, lower_gate
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +29,8 @@ class Lowered:
 
 
 class Lowering:
-    def __init__(self, graph: Graph, calibration: Calibration, port: Input) -> None:
-        self.graph, self.calibration = graph, calibration
+    def __init__(self, graph: Graph, calibration: Calibration, port: Input, goal: Goal) -> None:
+        self.graph, self.calibration, self.goal = graph, calibration, goal
         self.builder = ProgramBuilder(port)
         self.arithmetic = Arithmetic(self.builder)
         self.memory = Memory(graph, calibration, self.arithmetic, self.fixed)
@@ -40,6 +41,14 @@ class Lowering:
             for state, nodes in found.items()
             if any(is_slow_leak(leak_factors(graph, node)) for node in nodes)
         }
+        # What is added to a leaky 16-bit state saturates in the state's format at each step, so
+        # that firmware can update two neurons with one instruction.
+        self.sums = {
+            state: [node for node in nodes if is_sum(node)]
+            for state, nodes in recurrences(graph).items()
+            if found[state] and state not in self.slow_states
+        }
+        self.integrated = {node.output: state for state, sums in self.sums.items() for node in sums}
         self.values: dict[str, Value] = {
             node.output: node.value for node in graph.nodes if isinstance(node, ir.Constant)
         }
@@ -56,6 +65,15 @@ class Lowering:
         target = Format.spanning(2 * peak_of(value), STATE_BITS)
         return Fixed(self.builder.constant(target.hold(value)), target.exponent, peak_of(value))
 
+    def peak(self, tensor: str) -> float:
+        value = self.values.get(tensor)
+        return self.calibration.peak(tensor) if value is None else peak_of(value)
+
+    def is_gate(self, node: ir.Function) -> bool:
+        """Whether it is a sigmoid that only scales other values, so that small errors stay so."""
+        operators = {getattr(each, "operator", None) for each in self.graph.readers[node.output]}
+        return node.curves == (Curve.SIGMOID,) and operators == {Operator.MULTIPLY}
+
     def enter(self, tensor: str, layer: str) -> None:
         self.builder.layer = layer
         self.arithmetic.name = tensor.rpartition(".")[2]
@@ -64,7 +82,10 @@ class Lowering:
         for state in self.graph.states:
             self.enter(state.name, state.name.rpartition(".")[0] or state.name)
             bits = SLOW_STATE_BITS if state.name in self.slow_states else STATE_BITS
-            self.define(state.name, self.memory.state(state, bits))
+            sums = self.sums.get(state.name, [])
+            held = [state.name, *(name for node in sums for name in (node.output, *node.sources))]
+            peak = max(self.peak(name) for name in held)
+            self.define(state.name, self.memory.state(state, bits, peak))
         blocks = schedule(self.graph)
         due = {period: self.clock(period) for period in sorted({b.period for b in blocks} - {1})}
         for index, block in enumerate(blocks):
@@ -133,6 +154,8 @@ class Lowering:
             case ir.Function(curves=(Curve.ROUND,), offset=0):
                 whole = self.arithmetic.at(source, max(0, source.exponent))
                 return Fixed(str(whole), max(0, source.exponent), peak)
+            case ir.Function() if self.goal is Goal.SPEED and self.is_gate(node):
+                return lower_gate(self.arithmetic, node, source, peak)
             case ir.Function():
                 return lower_function(
                     self.arithmetic, node, source, self.seen(node.sources[0]), peak
@@ -177,9 +200,12 @@ class Lowering:
                         "which fixed point cannot follow. Keep the divisor above zero."
                     )
                 return self.arithmetic.divide(left, self.fixed(node.sources[1]), least, peak)
+        if node.output in self.integrated:
+            state = self.fixed(self.integrated[node.output])
+            return self.arithmetic.integrate(node.operator, left, right, state.exponent, peak)
         return self.arithmetic.combine(node.operator, left, right, peak)
 
 
-def lower(graph: Graph, calibration: Calibration, port: Input) -> Lowered:
+def lower(graph: Graph, calibration: Calibration, port: Input, goal: Goal = Goal.SPEED) -> Lowered:
     with np.errstate(over="ignore"):
-        return Lowering(graph, calibration, port).run()
+        return Lowering(graph, calibration, port, goal).run()

@@ -83,10 +83,9 @@ class Memory:
         name = f"{self.arithmetic.stem(value)}_before"
         return replace(value, name=self.builder.emit(program.Join, name, [value.name]))
 
-    def state(self, state: ir.State, bits: int) -> Fixed:
-        name, peak = self.arithmetic.name, self.calibration.peak(state.name)
+    def state(self, state: ir.State, bits: int, peak: float) -> Fixed:
         target = self._state_format(state, peak, bits)
-        value = self.register(state.initial, target, peak, name)
+        value = self.register(state.initial, target, peak, self.arithmetic.name)
         self._write_later(value, target, state.next)
         return value
 

@@ -8,6 +8,7 @@ import numpy as np
 from implantc.errors import InputError
 from implantc.ir.graph import Floats, Graph, Grid
 from implantc.ir.program import Input
+from implantc.optimize import Goal
 from implantc.quantize.calibration import Calibration
 from implantc.quantize.judge import Judge
 from implantc.quantize.lowering import Lowered, lower
@@ -41,6 +42,7 @@ class Rounder:
     calibration: Calibration
     port: Input
     judge: Judge
+    optimize: Goal = Goal.SPEED
     _rounded: dict[tuple[Matrix, Precision], tuple[Grid, Floats]] = field(default_factory=dict)
 
     def rounded(self, matrix: Matrix, precision: Precision) -> tuple[Grid, Floats]:
@@ -57,7 +59,7 @@ class Rounder:
 
     def candidate(self, plan: Plan) -> Candidate:
         graph = self.apply(plan)
-        lowered = lower(graph, self.calibration, self.port)
+        lowered = lower(graph, self.calibration, self.port, self.optimize)
         return Candidate(plan, graph, lowered, self.judge.of_program(lowered))
 
     def on_grids_of(self, earlier: Candidate) -> Candidate:

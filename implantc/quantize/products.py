@@ -88,7 +88,9 @@ def lower_linear(
 
 def _saturate_to_lanes(arithmetic: Arithmetic, sums: Fixed) -> Fixed:
     """Event kernels add counts in 16-bit lanes. Say that 16 bits will do, where they amply will."""
-    lanes = Format.spanning(2.0 ** (sums.exponent + STATE_BITS - 1), STATE_BITS)
+    # Giving up a bit that is far from needed leaves room to align the sums with finer ones.
+    bits = STATE_BITS - (COUNT_HEADROOM**2 * sums.peak <= 2.0 ** (sums.exponent + STATE_BITS - 2))
+    lanes = Format.spanning(2.0 ** (sums.exponent + bits - 1), bits)
     ample = 0 < COUNT_HEADROOM * sums.peak <= lanes.high * 2.0**sums.exponent
     return arithmetic.convert(sums, lanes) if ample else sums
 

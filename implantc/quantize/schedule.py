@@ -31,8 +31,8 @@ def schedule(graph: Graph) -> list[Block]:
     return blocks or [Block(1, [])]
 
 
-def leaks(graph: Graph) -> dict[str, list[Node]]:
-    """For each state, the multiplications by constants up to 1 on element-wise paths back to it."""
+def recurrences(graph: Graph) -> dict[str, list[Node]]:
+    """For each state, the nodes on element-wise paths from it back to it."""
     elementwise = [node for node in graph.nodes if isinstance(node, ir.Binary | ir.Clip)]
     found = {}
     for state in graph.states:
@@ -43,9 +43,21 @@ def leaks(graph: Graph) -> dict[str, list[Node]]:
         for node in reversed(elementwise):
             if node.output in before and not _compares(node):
                 before.update(node.sources)
-        on_path = (graph.producers[name] for name in after & before - {state.name})
-        found[state.name] = [node for node in on_path if (leak_factors(graph, node) <= 1).all()]
+        on_path = after & before
+        found[state.name] = [node for node in elementwise if node.output in on_path]
     return found
+
+
+def leaks(graph: Graph) -> dict[str, list[Node]]:
+    """For each state, the multiplications by constants up to 1 in its recurrence."""
+    return {
+        state: [node for node in nodes if (leak_factors(graph, node) <= 1).all()]
+        for state, nodes in recurrences(graph).items()
+    }
+
+
+def is_sum(node: Node) -> bool:
+    return isinstance(node, ir.Binary) and node.operator in (ir.Operator.ADD, ir.Operator.SUBTRACT)
 
 
 def _compares(node: Node) -> bool:

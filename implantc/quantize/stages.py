@@ -40,7 +40,9 @@ def quantize(model: Model, train: Recording, validation: Recording, options: Opt
     check_layer_names(graph, options.widths)
 
     judge = Judge(validation, model.lag_bins)
-    rounder = Rounder(graph, calibrate(graph, train.inputs, train.resets), port, judge)
+    rounder = Rounder(
+        graph, calibrate(graph, train.inputs, train.resets), port, judge, options.goal
+    )
     # Spiking networks are chaotic: they stray from their float traces at any precision, so only
     # real labels can tell whether accuracy was lost.
     goal = judge.of_graph(graph) if labelled or not spike_tensors(graph) else None
@@ -89,7 +91,9 @@ def _fine_tuned(
 
     judge = rounder.judge
     graph = tune_rounded(rounder.graph, start.graph, train, judge, options)
-    tuned = Rounder(graph, calibrate(graph, train.inputs, train.resets), rounder.port, judge)
+    tuned = Rounder(
+        graph, calibrate(graph, train.inputs, train.resets), rounder.port, judge, rounder.optimize
+    )
     candidate = tuned.on_grids_of(start)
     if candidate.score <= start.score:
         return rounder, start

@@ -13,6 +13,9 @@ FLAT_BEYOND = {Curve.SIGMOID: 8.0, Curve.TANH: 4.0, Curve.ERF: 4.0}
 TOLERANCE = 1e-3  # the largest interpolation error, as a share of the table's peak
 FEWEST_SEGMENTS, MOST_SEGMENTS = 16, 1024
 FRACTION_BITS = 8
+# A gate's table has an entry every 2**GATE_SPACING, which is within 0.004 with no interpolation.
+# It takes 1 kB, which only this many gates or more repay.
+GATE_SPACING, FEWEST_GATES = -5, 16
 VALUE_BITS = 14  # 1.0 is then exact, and a gate times a 17-bit difference still fits 32 bits
 
 
@@ -60,3 +63,17 @@ def lower_function(
     ends = first << bits, (last << bits) - (bits > 0)
     position = builder.clip(position, *ends, f"{name}_position", saturates=not flat)
     return Fixed(builder.emit(ir.Lookup, name, [position], table, ends[0], bits), exponent, peak)
+
+
+def lower_gate(arithmetic: Arithmetic, node: Function, source: Fixed, peak: float) -> Fixed:
+    """A sigmoid by direct look-up. Each entry is the value at the middle of its cell."""
+    builder, name, flat = arithmetic.builder, arithmetic.name, FLAT_BEYOND[Curve.SIGMOID]
+    if arithmetic.interval(source).size < FEWEST_GATES or source.exponent > GATE_SPACING - 3:
+        return lower_function(arithmetic, node, source, (-flat, flat), peak)
+    cells = int(flat) << -GATE_SPACING
+    values = _sample(node, np.ldexp(np.arange(-cells, cells) + 0.5, GATE_SPACING), np.inf)
+    exponent = exponent_above(np.abs(values).max()) - VALUE_BITS
+    table = builder.constant(to_integers(values, exponent), "gate_table")
+    position = builder.shift(source.name, min(31, GATE_SPACING - source.exponent), f"{name}_scaled")
+    position = builder.clip(position, -cells, cells - 1, f"{name}_position")
+    return Fixed(builder.emit(ir.Lookup, name, [position], table, -cells, 0), exponent, peak)

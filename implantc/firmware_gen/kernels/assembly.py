@@ -84,7 +84,7 @@ class Assembly:
                 fresh = {key: free.pop(0) for key in step.loads}
                 loads += [load.format(fresh[key]) for key, load in step.loads.items()]
                 held |= fresh
-                names = held | {"t": register for register in spare[:1]}
+                names = held | dict(zip("t", spare, strict=False))
                 work += [re.sub(r"\{(\w)\}", lambda m, n=names: n[m[1]], e) for e in step.lines]
                 spare += [register for key, register in held.items() if key not in step.keeps]
                 held = {key: held[key] for key in step.keeps}

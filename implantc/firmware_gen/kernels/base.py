@@ -33,7 +33,7 @@ class Problem:
     sources: tuple[Source, ...]
     goal: Goal
     peak: int  # bounds the magnitude of any partial sum
-    saturates: bool  # whether the sums are about to be clipped to 16 bits
+    kept_bits: int  # the sums may saturate to a signed integer of this width or more; at most 32
 
     @property
     def rows(self) -> int:

@@ -5,6 +5,7 @@ and adds their columns in 16-bit lanes, two rows a register. It declines a bin w
 than the lanes or the list can hold, and the wide routine then takes all columns with 32-bit sums.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -46,6 +47,7 @@ class Events(Kernel):
     """
 
     unrolled: bool  # whether each chunk of rows has its own code
+    sum_bits: int  # the sums saturate to this width: 32, or at most 16
 
     @property
     def bits(self) -> int:
@@ -68,7 +70,7 @@ class Events(Kernel):
 
     @property
     def sums_type(self) -> np.dtype:
-        return HALFWORD if self.problem.saturates else WORD
+        return HALFWORD if self.sum_bits <= 16 else WORD
 
     @property
     def lane_shift(self) -> int:
@@ -77,8 +79,9 @@ class Events(Kernel):
 
     @cached_property
     def most_counts(self) -> int:
-        """The total count up to which no lane can overflow."""
-        spare = (LANE_LIMIT >> self.lane_shift) - int(np.abs(self.problem.bias).max())
+        """The total count up to which no lane can overflow or need saturating."""
+        limit = min(LANE_LIMIT >> self.lane_shift, (1 << self.sum_bits - 1) - 1)
+        spare = limit - int(np.abs(self.problem.bias).max())
         return spare // max(int(np.abs(self.problem.weights).max()), 1)
 
     @property
@@ -118,6 +121,8 @@ class Events(Kernel):
             event = 2.2 * rows + 12 * chunks
             finish = (5 + 2 * widening) * rows + 12 * chunks
             wide = (2 + 5 * problem.density) * rows * problem.columns
+        # A clip that the kernel does not make is left to the next loop.
+        finish += (self.sum_bits > problem.kept_bits) * rows * (1 if problem.has_dsp else 4)
         tight = room_for(self.expected_counts) > self.most_counts
         crowded = self.capacity < min(problem.columns, room_for(self.expected_events))
         repeats = problem.has_dsp and 2 * self.expected_counts > self.capacity
@@ -238,7 +243,7 @@ class Events(Kernel):
             bias = f"{('low', 'high')[row % 2]}_half(weights[{height // 2} * group + {row // 2}])"
             value = f"to_signed({each}) + {f'({bias} >> 4)' if self.lane_shift else bias}"
             if self.sums_type == HALFWORD:
-                value = f"(int16_t)clip({value}, -32768, 32767)"
+                value = f"(int16_t)SATURATE({value}, {self.sum_bits})"
             body.append(f"sums[{height} * group + {row}] = {value};")
         return text.counted("group", self.padded_rows // height, body)
 
@@ -265,7 +270,8 @@ class Events(Kernel):
 def candidates(problem: Problem) -> Iterator[Events]:
     counts = all(source.dtype == BYTE and source.size >= 4 for source in problem.sources)
     if counts and len(problem.sources) <= 2 and problem.bits <= 8:
-        for unrolled in (False, True) if problem.has_dsp else (False,):
-            kernel = Events(problem, unrolled)
+        widths = sorted({problem.kept_bits, max(problem.kept_bits, 16)})
+        for unrolled, bits in itertools.product((False, True)[: 1 + problem.has_dsp], widths):
+            kernel = Events(problem, unrolled, bits)
             if kernel.most_counts > 0 and 4 * kernel.stride <= MOST_COLUMN_BYTES:
                 yield kernel

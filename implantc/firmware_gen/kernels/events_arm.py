@@ -248,7 +248,7 @@ def wide(kernel: "Events") -> list[str]:
     code(*(f"asr {each}, {each}, #4" for each in sums if kernel.lane_shift))
     if kernel.sums_type == HALFWORD:
         for each in sums:
-            code(f"ssat {each}, #16, {each}", f"strh {each}, [r0], #2")
+            code(f"ssat {each}, #{kernel.sum_bits}, {each}", f"strh {each}, [r0], #2")
     else:
         code(f"stm r0!, {listed(sums)}")
     code(f"str r0, [sp, #{SUMS}]", f"adds r1, #{4 * len(sums) // kernel.fields}")

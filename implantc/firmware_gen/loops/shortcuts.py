@@ -1,0 +1,106 @@
+"""Cheaper, equal forms of the two things that spiking neurons do: leak, and rarely fire."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from implantc.firmware_gen.schedule import Loop, reads
+from implantc.firmware_gen.unit import Unit
+from implantc.ir import program as ir
+from implantc.ir.graph import Operator
+from implantc.ir.program import Operand
+
+# Above this firing rate a branch around the reset costs more than it saves.
+RARE_SPIKES = 0.08
+
+
+@dataclass(frozen=True, eq=False)
+class Leak(ir.Elementwise):
+    """Sources (x, factor): x * factor / 65536 toward zero, for a 16-bit x and an odd factor.
+
+    Such a product is never whole unless x is 0, so this is the floor, plus 1 where x < 0.
+    """
+
+
+@dataclass(frozen=True, eq=False)
+class Copy(ir.Elementwise):
+    """What is left of an instruction whose result is known to be one of its sources, or zero."""
+
+
+def with_leaks(unit: Unit, loop: Loop) -> Loop:
+    body, uses = list(loop.body), Counter(reads(loop))
+    products = {each.output: each for each in body if getattr(each, "operator", "") == "multiply"}
+    for shift in loop.body:
+        if not (isinstance(shift, ir.Shift) and shift.toward_zero and shift.bits == 16):
+            continue
+        product = products.get(str(shift.sources[0]))
+        if product is None or uses[product.output] > 1 or product.output in unit.places:
+            continue
+        value, factor = map(unit.interval, product.sources)
+        odd = (factor.lows == factor.highs).all() and (factor.lows % 2 == 1).all()
+        if odd and factor.within(1, 65535) and value.within(-32768, 32767):
+            body[body.index(product)] = Leak(shift.output, product.sources, shift.layer)
+            body.remove(shift)
+    return Loop(loop.size, tuple(body))
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """A loop cut at its comparison `spike`. Where that gives 0, `quiet` stands for the rest."""
+
+    before: Sequence[ir.Instruction]
+    spike: ir.Binary
+    after: Sequence[ir.Instruction]
+    quiet: Sequence[ir.Instruction]
+
+
+def _folded(unit: Unit, instruction: ir.Instruction) -> Operand | None:
+    """The operand that an instruction's result equals, if there is one."""
+    match instruction, instruction.sources:
+        case (ir.Binary(operator=Operator.MULTIPLY), (0, _) | (_, 0)) | (ir.Shift(), (0,)):
+            return 0
+        case ir.Binary(operator=Operator.MULTIPLY), (1, source) | (source, 1):
+            return source
+        case ir.Binary(operator=Operator.ADD), (0, source) | (source, 0):
+            return source
+        case ir.Binary(operator=Operator.SUBTRACT), (source, 0):
+            return source
+        case ir.Select(), (0, _, source):
+            return source
+        case ir.Clip(low=low, high=high), (source,) if unit.interval(source).within(low, high):
+            return source
+    return None
+
+
+def _without_spike(
+    unit: Unit, spike: ir.Instruction, after: Sequence[ir.Instruction]
+) -> list[ir.Instruction]:
+    same: dict[Operand, Operand] = {spike.output: 0}
+    body: list[ir.Instruction] = [Copy(spike.output, (0,), spike.layer)]
+    for instruction in after:
+        each = replace(instruction, sources=tuple(same.get(s, s) for s in instruction.sources))
+        if (equal := _folded(unit, each)) is not None:
+            # A register may be written before the result's last use, so it cannot stand for it.
+            same |= {} if unit.is_register(equal) else {each.output: equal}
+            each = Copy(each.output, (equal,), each.layer)
+        body.append(each)
+    needed, kept = set(unit.places), []
+    for each in reversed(body):
+        if each.output in needed:
+            needed.update(reads(each))
+            kept.append(each)
+    return kept[::-1]
+
+
+def find_shortcut(unit: Unit, loop: Loop) -> Shortcut | None:
+    rates = dict(unit.program.densities)
+    for each in loop.body:
+        if isinstance(each, ir.Store) and each.output in rates:
+            rates.setdefault(str(each.sources[0]), rates[each.output])
+    for position, each in enumerate(loop.body):
+        fires = isinstance(each, ir.Binary) and each.operator is Operator.GREATER
+        if fires and rates.get(each.output, 1) <= RARE_SPIKES and len(set(each.sources)) == 2:
+            assert isinstance(each, ir.Binary)
+            before, after = loop.body[:position], loop.body[position + 1 :]
+            return Shortcut(before, each, after, _without_spike(unit, each, after))
+    return None
