@@ -8,6 +8,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -54,7 +55,8 @@ class Job:
     def description(self) -> Record:
         """All that decides the results, so that a resumed run cannot mix two jobs."""
         hardware = {key: self.compiling[key].model_dump() for key in ("target", "budget")}
-        return plain({"format_version": FORMAT_VERSION} | self.training | self.compiling | hardware)
+        versions = {"format_version": FORMAT_VERSION, "version": version("implantc")}
+        return plain(versions | self.training | self.compiling | hardware)
 
 
 def run_benchmark(

@@ -28,13 +28,23 @@ def measure_accuracy(
         }
     truth = floating if labels is None else labels
     result |= {"agreement": agreement, "scored_bins": (~np.isnan(truth).all(axis=1)).sum()}
-    if not classifies:
+    if classifies:
+        scores = (_recalls(each[:, 0], truth[:, 0], len(classes)) for each in (floating, fixed))
+    else:
         scores = (scoring.r2_by_output(each, truth) for each in (floating, fixed))
-        rows = zip(output_names, *scores, strict=True)
-        result["by_output"] = [{"name": name, "float": a, "fixed": b} for name, a, b in rows]
-    elif len(classes) <= MAX_CONFUSION_CLASSES:
+    rows = zip(classes or output_names, *scores, strict=True)
+    parts = [{"name": name, "float": before, "fixed": after} for name, before, after in rows]
+    result["by_class" if classifies else "by_output"] = parts
+    if 0 < len(classes) <= MAX_CONFUSION_CLASSES:
         result["confusion"] = _confusion(fixed[:, 0], truth[:, 0], len(classes))
     return result
+
+
+def _recalls(decoded: np.ndarray, truth: np.ndarray, classes: int) -> np.ndarray:
+    """The share of each class's bins that were decoded as it. NaN for a class that never comes."""
+    edges = np.arange(classes + 1) - 0.5
+    right, present = (np.histogram(each, edges)[0] for each in (truth[decoded == truth], truth))
+    return right / np.where(present, present, np.nan)
 
 
 def _confusion(decoded: np.ndarray, truth: np.ndarray, classes: int) -> np.ndarray:

@@ -53,7 +53,7 @@ def decoded(report: Any, series: Series) -> Chart:
     }
     for panel in range(panels):
         number = str(panel + 1) if panel else ""
-        axis = {"title": {"text": names[panel][:24]}, "fixedrange": True}
+        axis = {"title": {"text": "class" if classes else names[panel][:24]}, "fixedrange": True}
         layout[f"yaxis{number}"] = axis | (_named_axis(classes) if 0 < len(classes) <= 16 else {})
         for name, values, color, width in curves:
             if values is not None:

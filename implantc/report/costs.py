@@ -102,14 +102,16 @@ def measure_costs(
         budget, bin_ms, chip.average_uw, inputs=inputs, input_bits=input_bits, outputs=io["outputs"]
     )
     # A board that is slower than simulated is taken to be as much slower in the worst case.
-    worst_cycles = max(cycles["bound"] or 0, cycles["max"]) * max(chip.cycles / cycles["mean"], 1)
+    slowdown = max(chip.cycles / cycles["mean"], 1)
+    worst_cycles = max(cycles["bound"] or 0, cycles["max"]) * slowdown
     latency = {
         **figures["latency"],
-        "compute_ms": (worst_cycles / target.clock_mhz + target.wake_us) / 1000,
+        "compute_ms": target.awake_us(worst_cycles) / 1000,
         "radio_ms": implant.radio_ms,
     }
     latency["total_ms"] = sum(latency.values())
-    demand = Demand(chip, implant, worst_cycles, latency, memory)
+    slowest_ms = target.awake_us(cycles["max"] * slowdown) / 1000
+    demand = Demand(chip, implant, worst_cycles, slowest_ms, latency, memory)
     lines = judge(demand, target, budget)
     dedicated_uw, formula = _dedicated(figures["ops"], quantized, bin_ms)
     power = {

@@ -1,6 +1,6 @@
 """Shows where fixed point departs from float: by layer, over time, and in firing rates."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +15,7 @@ from implantc.report import tracing
 from implantc.report.operations import is_spike
 from implantc.simulator.executors import Executor, FloatExecutor
 
-WORK = 8_000_000  # traced values, in each of the two executors: about a fifth of a second
+WORK = 60_000_000  # traced values, in each of the two executors: about half a second
 WINDOWS = 40
 # A layer has departed once its error passes this share of its own RMS. Rounding weights to 8 bits
 # alone gives about 1 %.
@@ -107,7 +107,7 @@ def _compare(
         "bins": recording.bins,
         "layers": layers,
         "first_departure": next((e["layer"] for e in layers if e["error"] > DEPARTURE), None),
-        "firing": [_firing(graph, name, sums[name], seconds) for name in spikes],
+        "firing": _firing(graph, {name: sums[name] for name in spikes}, seconds),
     }
 
 
@@ -127,14 +127,13 @@ def _layer(
     }
 
 
-def _firing(graph: Graph, name: str, squares: np.ndarray, seconds: float) -> dict[str, Any]:
-    """A spike is 1, so the sums of squares are counts of spikes."""
-    neurons = graph.tensors[name].size
-    float_hz, fixed_hz = squares[1:].sum(axis=1) / neurons / seconds
-    return {
-        "layer": graph.producers[name].layer,
-        "tensor": name,
-        "neurons": neurons,
-        "float_hz": float_hz,
-        "fixed_hz": fixed_hz,
-    }
+def _firing(graph: Graph, squares: dict[str, np.ndarray], seconds: float) -> list[dict[str, Any]]:
+    """A spike is 1, so sums of squares count spikes. A layer may step several times in a bin."""
+    rates: dict[tuple[str, int], np.ndarray] = defaultdict(lambda: np.zeros(2))
+    for name, sums in squares.items():
+        neurons = graph.tensors[name].size
+        rates[graph.producers[name].layer, neurons] += sums[1:].sum(axis=1) / neurons / seconds
+    return [
+        {"layer": layer, "neurons": neurons, "float_hz": float_hz, "fixed_hz": fixed_hz}
+        for (layer, neurons), (float_hz, fixed_hz) in rates.items()
+    ]

@@ -14,7 +14,8 @@ RATE_HZ = 2.0  # and a rate by this much, since the quietest channels come and g
 # or if a feature's mean moved by this many of its standard deviations,
 SHIFT = 0.5
 # and if that is more than this many standard errors, so that a short recording raises no alarm.
-STANDARD_ERRORS = 3.0
+# The margin is wide, as the calibration's means have an error of their own.
+STANDARD_ERRORS = 4.0
 # Behaviour makes neighbouring bins alike, so the errors come from the scatter of long blocks.
 BLOCKS = 16
 # Up to a tenth of real channels wander within a day. From this share on, recalibration is advised.

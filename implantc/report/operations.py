@@ -20,7 +20,7 @@ from implantc.report.connections import Connection, RecurrentCell, find_connecti
 from implantc.report.footprint import float_footprint, integer_tensors
 from implantc.simulator.executors import Executor, FloatExecutor, Trace
 
-WORK = 60_000_000  # traced values: about a second
+WORK = 150_000_000  # traced values: about half a second
 
 
 class Probe:

@@ -11,6 +11,7 @@ from rich.console import Console
 
 from implantc.errors import InputError
 from implantc.files import atomic_file
+from implantc.report import wording
 from implantc.report.page import Headline, Section
 from implantc.report.sections import report_page
 from implantc.report.series import Series
@@ -55,6 +56,9 @@ class Report(Record):
         super().__init__(plain(figures))
         self._series, self._saved_page = series, saved_page
         self._sections: list[Section] = []
+
+    def __repr__(self) -> str:
+        return f"<Report on {wording.title(self)}. {wording.verdict(self).text}.>"
 
     @property
     def outputs(self) -> np.ndarray | None:

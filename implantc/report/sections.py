@@ -65,20 +65,7 @@ def _accuracy(report: Any, series: Series) -> Iterator[Block]:
         f"the integer executor in {verified.mismatches or 'none'} of them."
     )
     yield charts.decoded(report, series)
-    scores = accuracy.get("by_output", [])
-    overall = "All bins" if report.decoder.classes else "Mean"
-    named = [(each.name, each) for each in scores[:MAX_ROWS]] + [(overall, accuracy)]
-    rows = [
-        [name, *(units.score(each[key], accuracy.metric) for key in ("float", "fixed"))]
-        for name, each in named
-    ]
-    caption = f"Over {units.counted(accuracy.scored_bins, 'bin')}.{_more(scores)}"
-    if accuracy.metric == "agreement":
-        caption += " With no labels, the float model's outputs stand in for them."
-    if accuracy.forecast_ms:
-        caption += f" Outputs are scored against the labels of {accuracy.forecast_ms:g} ms later."
-    title = wording.METRICS[accuracy.metric]
-    yield Table(title, ("Output", "Float", "Firmware"), rows, "lrr", caption, half=True)
+    yield _scores(report)
     if "confusion" in accuracy:
         yield charts.confusion(report)
     parts = {
@@ -91,6 +78,25 @@ def _accuracy(report: Any, series: Series) -> Iterator[Block]:
     }
     rows = [[name, units.duration(value) if value else "none"] for name, value in parts.items()]
     yield Table("Latency", (), rows, "lr", half=True)
+
+
+def _scores(report: Any) -> Table:
+    accuracy, classes = report.accuracy, report.decoder.classes
+    parts = accuracy.by_class if classes else accuracy.by_output
+    named = [(each.name, each) for each in parts[:MAX_ROWS]]
+    named.append(("All bins" if classes else "Mean", accuracy))
+    keys = {"float": "Float", "fixed": "Firmware"}
+    caption = f"Over {units.counted(accuracy.scored_bins, 'bin')}.{_more(parts)}"
+    if accuracy.metric == "agreement":
+        del keys["float"]
+        caption += " With no labels, the float model's outputs stand in for them."
+    if accuracy.forecast_ms:
+        caption += f" Outputs are scored against the labels of {accuracy.forecast_ms:g} ms later."
+    rows = [
+        [name, *(units.score(each[key], accuracy.metric) for key in keys)] for name, each in named
+    ]
+    columns = ("Class" if classes else "Output", *keys.values())
+    return Table(wording.METRICS[accuracy.metric], columns, rows, "lrr", caption, half=True)
 
 
 def _cycles(report: Any, series: Series) -> Iterator[Block]:
@@ -177,7 +183,12 @@ def _power(report: Any) -> Iterator[Block]:
         for name, formula in power.formulas.items()
         if power.get(_key(name)) != 0
     ]
-    yield Table("Formulas", (), formulas, "llr", "The figures' sources are at the end of the page.")
+    caption = (
+        "The target's and the budget's sources are at the end of the page. The dedicated figures "
+        "are Horowitz's (ISSCC 2014), second-hand; those for a 16-bit product and for a memory "
+        "above 8 kB are unverified."
+    )
+    yield Table("Formulas", (), formulas, "llr", caption)
 
 
 def _key(formula_name: str) -> str:
@@ -225,8 +236,10 @@ def _quantization(report: Any, series: Series) -> Iterator[Block]:
     text = f"{units.counted(clipped, 'value') if clipped else 'No value'} saturated in the run."
     if diagnosis.layers:
         first = diagnosis.first_departure
-        who = "No layer departs" if first is None else f"{first} is the first layer that departs"
+        who = "No layer departs" if first is None else f"Layer {first} is the first to depart"
         text = f"{who} from float by more than {DEPARTURE * 100:g} %. {text}"
+    if diagnosis.firing and diagnosis.first_departure is not None:
+        text += " One spike out of place changes all that follows it, so compare the firing rates."
     yield text
     yield charts.output_error(report, series)
     if diagnosis.layers:

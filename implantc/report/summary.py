@@ -35,6 +35,14 @@ def _figures(report: Any) -> Table:
         ("Dense operations", units.number(ops.dense), effective),
         ("Bins verified", f"{verified.steps:,}", f"{verified.mismatches} differ from the executor"),
     ]
+    rows += [
+        (
+            "Firing rate",
+            f"{units.number(each.fixed_hz)} Hz",
+            f"float {units.number(each.float_hz)} Hz, in {each.layer}",
+        )
+        for each in report.diagnosis.firing[:4]
+    ]
     if drift and drift.drifted:
         rows.append(("Channels drifted", str(len(drift.drifted)), listed(drift.names, 6)))
     table = Table.grid(padding=(0, 2))

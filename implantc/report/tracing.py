@@ -9,7 +9,7 @@ from implantc.recordings import Recording
 from implantc.simulator.executors.engine import Engine, Trace
 
 CHUNK_VALUES = 1 << 19  # traced at a time: 4 MB of doubles
-MIN_BINS = 500
+MIN_BINS, MAX_BINS = 500, 250_000
 # A traced value costs about as much time as this many products with a weight.
 PRODUCTS_PER_VALUE = 40
 
@@ -19,7 +19,7 @@ def affordable_bins(graph: Graph | None, width: int, work: int) -> int:
     products = 0.0
     if graph:
         products = sum(n.weight.size / (graph.tensors[n.output].period or 1) for n in graph.linears)
-    return max(MIN_BINS, int(work / (1 + width + products / PRODUCTS_PER_VALUE)))
+    return int(np.clip(work / (1 + width + products / PRODUCTS_PER_VALUE), MIN_BINS, MAX_BINS))
 
 
 def chunks(

@@ -41,7 +41,7 @@ def size(byte_count: float) -> str:
 def percent(share: float) -> str:
     if 0 < share < 5e-5:
         return "< 0.01 %"
-    decimals = 2 if 0 < share < 0.01 else 1 if 0 < share < 2 else 0
+    decimals = 2 if 0 < share < 0.01 else 1 if 0 < share < 1.1 else 0
     return f"{share * 100:,.{decimals}f} %"
 
 

@@ -20,6 +20,7 @@ class Demand:
     chip: ChipPower
     implant: ImplantPower
     worst_cycles: float
+    slowest_ms: float  # of the bins that were run
     latency: Mapping[str, float]  # these two as in the report
     memory: Mapping[str, int]
 
@@ -118,6 +119,11 @@ def _time_lines(demand: Demand, target: Target, budget: Budget) -> list[dict[str
     rule = "worst-case compute" + (" within one bin" if deadline == bin_ms else "")
     mends = _speedups(demand, target, deadline) or ["allow longer than the chip takes to wake"]
     lines = [_line("deadline", compute_ms, deadline, "ms", rule, mends)]
+    if demand.slowest_ms <= deadline < compute_ms:
+        lines[0]["advice"] += (
+            f" The slowest bin of this run took only {units.duration(demand.slowest_ms)}, but the "
+            "deadline must hold for any input."
+        )
     if budget.latency_ms:
         excess = total_ms - budget.latency_ms
         mends = _speedups(demand, target, compute_ms - excess)
@@ -138,10 +144,12 @@ def _speedups(demand: Demand, target: Target, allowed_ms: float) -> list[str]:
     if running_us <= 0:
         return []
     needed_mhz = demand.worst_cycles / running_us
-    clocks = [each.clock_mhz for each in target.operating_points if each.clock_mhz >= needed_mhz]
-    clock = f"run at {math.ceil(needed_mhz):,} MHz or more"
-    if clocks:
-        clock += f" (try --target {target.name}@{min(clocks):g}; wait states may add cycles)"
+    clock = f"use a chip that runs at {math.ceil(needed_mhz):,} MHz or more"
+    if faster := [point for point in target.operating_points if point.clock_mhz >= needed_mhz]:
+        point = min(faster, key=lambda each: each.clock_mhz)
+        clock = f"run at {point.clock_mhz:g} MHz, as in --target {target.name}@{point.clock_mhz:g}"
+        if (point.wait_states or 0) > target.wait_states:
+            clock += ", where wait states will add some cycles"
     cycles = math.floor(running_us * target.clock_mhz)
     return [
         f"cut the worst case from {demand.worst_cycles:,.0f} to {cycles:,} cycles with {SHRINK}",

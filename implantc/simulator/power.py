@@ -41,7 +41,7 @@ def chip_power(target: Target, bin_ms: float, cycles: float, accesses: float = 0
     """Price a mean bin, which takes `cycles` and makes `accesses` fetches, loads and stores."""
     cycles = target.measured_cycles or cycles
     bin_us, pj_per_cycle = bin_ms * 1000, target.pj_per_cycle
-    awake_us = cycles / target.clock_mhz + target.wake_us
+    awake_us = target.awake_us(cycles)
     asleep_us = max(bin_us - awake_us, 0)
     energies_pj = {
         "compute": cycles * pj_per_cycle,

@@ -87,6 +87,9 @@ class Target(SettingsFile):
             return self.measured_active_ua / self.clock_mhz * self.volts
         return self.active_pj_per_cycle or (self.active_ua_per_mhz or 0) * self.volts
 
+    def awake_us(self, cycles: float) -> float:
+        return self.wake_us + cycles / self.clock_mhz
+
 
 def load_target(name_or_path: str | Path | Target = DEFAULT_TARGET) -> Target:
     """Read a preset or a TOML file. NAME@MHZ chooses one of its operating points."""

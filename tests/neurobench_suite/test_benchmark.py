@@ -3,8 +3,11 @@
 import json
 import shutil
 
+import h5py
+import numpy as np
 import pytest
 from rich.console import Console
+from scipy.signal import lfilter
 from typer.testing import CliRunner
 
 from implantc import pipeline
@@ -24,7 +27,13 @@ WIENER = {"decoder": "wiener"}
 def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data")
     for seed, name in enumerate(NAMES):
-        writers.sabes(folder / f"{name}.mat", 12, 6 if name.startswith("indy") else 12, 3, seed)
+        channels = 6 if name.startswith("indy") else 12
+        path = folder / f"{name}.mat"
+        writers.sabes(path, 16, channels, 3, seed)
+        # Let the first two channels' spikes move the cursor, so that there is something to decode.
+        velocity = lfilter(np.ones(60), 1, load_recording(path).inputs[:, :2], axis=0)
+        with h5py.File(path, "r+") as file:
+            file["cursor_pos"][:] = np.cumsum(velocity - velocity.mean(axis=0), axis=0).T
     return folder
 
 
@@ -61,7 +70,7 @@ def test_the_results_are_the_builds_own_on_neurobenchs_test_part(finished, data)
         assert (row["r2"], row["test_bins"]) == (report["accuracy"]["fixed"], test.bins)
         assert report["provenance"]["data"]["sha256"] == test.digest
     mean = sum(row["r2"] for row in results["recordings"]) / 6
-    assert results["mean"]["r2"] == pytest.approx(mean)
+    assert results["mean"]["r2"] == pytest.approx(mean) and mean > 0.5
 
 
 def test_a_row_is_ranked_only_on_the_published_files(finished):

@@ -62,5 +62,7 @@ def test_a_classifier_gets_accuracy_and_a_confusion_matrix(classifier):
     report = build.simulate(data)
     pairs = list(zip(data.labels[:, 0], report.outputs[:, 0], strict=True))
     assert report.accuracy.confusion == [[pairs.count((i, j)) for j in range(3)] for i in range(3)]
+    recalls = np.diag(report.accuracy.confusion) / np.sum(report.accuracy.confusion, axis=1)
+    assert [each.fixed for each in report.accuracy.by_class] == pytest.approx(list(recalls))
     assert report.accuracy.metric == "accuracy"
     assert report.accuracy.fixed == pytest.approx(np.trace(report.accuracy.confusion) / data.bins)

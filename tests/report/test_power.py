@@ -94,6 +94,8 @@ def test_the_deadline_is_judged_on_the_bound(report_with):
     assert line(report, "deadline").value == approx(worst_ms)
     assert report_with(budget=f"deadline_ms = {worst_ms * 1.001}").budget.passed
     assert not report_with(budget=f"deadline_ms = {worst_ms * 0.999}").budget.passed
+    advice = line(report_with(budget=f"deadline_ms = {worst_ms * 0.6}"), "deadline").advice
+    assert "--target target@32, where wait states" in advice
 
 
 def test_latency_includes_the_wait_for_a_slow_layer(report_with):
