@@ -142,7 +142,7 @@ def find_connections(pruned: Graph, source: Graph) -> list[Connection]:
     in_cells: set[str] = set()
     gated = [node for node in source.nodes if isinstance(node, Gru | Lstm)]
     for cell in (*gated, *_plain_cells(source)):
-        if pruned.tensors.keys() >= {cell.output, *cell.sources}:
+        if _is_whole(pruned, cell):
             linears = [node for node in _inside(pruned, cell) if isinstance(node, Linear)]
             in_cells |= {node.output for node in linears}
             found[linears[0].output] = _cell_connection(pruned, cell, linears)
@@ -152,6 +152,17 @@ def find_connections(pruned: Graph, source: Graph) -> list[Connection]:
     return [found[node.output] for node in pruned.linears if node.output in found]
 
 
+def _is_whole(graph: Graph, cell: Node) -> bool:
+    """Whether torch has a cell like this. Others, such as a projected LSTM, count as products."""
+    source, hidden = cell.sources[:2]
+    present = graph.tensors.keys() >= {cell.output, *cell.sources}
+    return (
+        present
+        and source != hidden
+        and graph.tensors[hidden].size == graph.tensors[cell.output].size
+    )
+
+
 def _plain_cells(graph: Graph) -> Iterator[Node]:
     """An ungated RNN has no node of its own. It is a layer that computes (W x + b) + U h."""
     for node in graph.nodes:
@@ -159,8 +170,6 @@ def _plain_cells(graph: Graph) -> Iterator[Node]:
             match [graph.producers.get(name) for name in node.sources]:
                 case [Linear(sources=(x,)) as first, Linear(sources=(h,)) as second] if (
                     first.layer == second.layer == node.layer
-                    and second.weight.shape == (len(second.bias),) * 2
-                    and x != h
                     and not second.bias.any()
                     and all(len(graph.readers[name]) == 1 for name in node.sources)
                 ):

@@ -142,6 +142,16 @@ def test_the_harness_gets_each_output_at_the_bin_that_it_describes(lag_bins, rec
     assert np.array_equal(shifted[3:-3], lagged(plain, -lag_bins)[3:-3])
 
 
+def test_a_projected_lstm_counts_as_its_three_products(recording):
+    class Projected(nn.LSTM):
+        def forward(self, counts):
+            return super().forward(counts)[0]
+
+    module = Projected(CHANNELS, UNITS, proj_size=2, batch_first=True)
+    ours = count_operations(*compiled(module, recording), recording)
+    assert ours["dense"] == 4 * UNITS * (CHANNELS + 2) + 2 * UNITS
+
+
 def test_the_harness_model_refuses_windows(recording):
     model = HarnessModel(*compiled(half_pruned("mlp"), recording))
     with pytest.raises(InputError, match="num_steps=1"):

@@ -110,7 +110,7 @@ def test_latency_includes_the_wait_for_a_slow_layer(report_with):
         ("area_mm2 = 0.1", "heat", "spread the heat over 1 mm²"),
         ("power_mw = 0.001", "power", "together, as no one of them is enough"),
         ("battery_mah = 1\nbattery_volts = 3\nbattery_life_days = 9", "battery life", "Short by"),
-        ("deadline_ms = 0.05", "deadline", "cut the worst case from"),
+        ("deadline_ms = 0.005", "deadline", "cut the worst case from"),
         ("deadline_ms = 0.001", "deadline", "longer than the chip takes to wake"),
         ("flash_kb = 0.1", "flash", "--weight-bits 4"),
         ("ram_kb = 0.01", "RAM", "fewer units"),
