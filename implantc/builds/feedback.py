@@ -36,8 +36,9 @@ def evaluate_learning(
     """A learner has no float model to compare with, and follows drift by itself."""
     report = build.evaluate(recording, part=part, rewards=rewards, float_outputs=actions)
     accuracy = report["accuracy"] | {"float": None, "agreement": None}
+    accuracy["by_class"] = [each | {"float": None} for each in accuracy["by_class"]]
     if accuracy["metric"] == "agreement":
-        accuracy["fixed"] = None
+        accuracy |= {"fixed": None, "by_class": []}
     report.extend(accuracy=accuracy, drift=None)
     return report
 

@@ -19,7 +19,10 @@ CHANGES = "Changes to the neurons, after the first block"
 def loop(
     folder: BuildFolder,
     faults: dict[str, Any],
-    trials: Annotated[int, option("--trials", "N", "Trials in each block. Default: 50.")] = 50,
+    trials: Annotated[int, option("--trials", "N", "Trials in each block. Default: 10.")] = 10,
+    repeats: Annotated[
+        int, option("--repeats", "N", "Runs from reset, each with its own change. Default: 10.")
+    ] = 10,
     retune: Annotated[
         float, option("--retune", "SHARE", "Get new preferred directions.", CHANGES)
     ] = 0.0,
@@ -36,14 +39,12 @@ def loop(
 
     build = load_build(folder)
     check_apart(folder, report_folder)
-    report = close_loop(
-        build, trials=trials, retune=retune, lose=lose, drift=drift, seed=seed, **faults
-    )
-    report.print()
+    changes = {"retune": retune, "lose": lose, "drift": drift}
+    report = close_loop(build, trials=trials, repeats=repeats, seed=seed, **changes, **faults)
     if report_folder:
         with atomic_folder(report_folder) as fresh:
             report.write(fresh)
-        typer.echo(f"Open {report_folder / 'report.html'}.")
+    report.print()
     conclude(report)
 
 
@@ -55,7 +56,7 @@ def synthesize(
     seconds: Annotated[
         float | None, option("--seconds", "S", "Default: 120 for cursor, 300 for izhikevich.")
     ] = None,
-    neurons: Annotated[int | None, option("--neurons", "N", "For cursor. Default: 96.")] = None,
+    neurons: Annotated[int | None, option("--neurons", "N", "For cursor. Default: 46.")] = None,
     bin_ms: Annotated[float | None, option("--bin-ms", "MS", "For cursor. Default: 10.")] = None,
     directions: Annotated[
         int | None, option("--directions", "4|8", "For izhikevich. Default: 4.")

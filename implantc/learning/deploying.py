@@ -74,7 +74,6 @@ def learning_build(
         float_outputs=floating[:CHECKED_BINS],
     )
     rewards = lessons.rewards(Pupil(beginner.program).play(lessons))
-    part = f"learning {'in order' if order == IN_ORDER else 'shuffled'}"
     exported.report = make_report(
         model=None,
         quantized=replace(exported.quantized, input_statistics=None),
@@ -88,7 +87,7 @@ def learning_build(
         layers=beginner.sources.layers,
         target=settings.target,
         budget=settings.budget,
-        provenance={**settings.provenance, "part": part},
+        provenance=settings.provenance,
         float_outputs=floating,
     )
     return exported

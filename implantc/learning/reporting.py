@@ -31,7 +31,11 @@ def add_study(
     own = {key: report["accuracy"][key] for key in ("float", "fixed")}
     if not frozen:
         figures["firmware_run"] = own
-        report.extend(accuracy=report["accuracy"] | figures[order])
+        runs = units.counted(len(study.sessions) * study.conditions.repeats, "run")
+        others = f" on {len(study.sessions)} recordings" * (len(study.sessions) > 1)
+        part = f"{VARIANTS[order].lower()} (accuracy: the mean of {runs}{others})"
+        provenance = report["provenance"] | {"part": part}
+        report.extend(accuracy=report["accuracy"] | figures[order], provenance=provenance)
     scores = {variant: study.mean(variant) for variant in (IN_ORDER, SHUFFLED, NO_INPUT)}
     highlights = control_highlights(scores[NO_INPUT], scores[SHUFFLED])
     if frozen or order == SHUFFLED:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from implantc.errors import InputError
-from implantc.learning.loop.neurons import Population
+from implantc.learning.loop.neurons import NEURONS, Population
 from implantc.learning.loop.task import CursorTask
 from implantc.recordings import Recording
 from implantc.recordings.arrays import check_size, narrowed
@@ -16,7 +16,7 @@ FOLLOWS, WANDER_SPEED, WANDER_MS = 0.5, 3.0, 200
 
 
 def cursor_recording(
-    neurons: int = 96, *, seconds: float = 120.0, bin_ms: float = 10.0, seed: int = 0
+    neurons: int = NEURONS, *, seconds: float = 120.0, bin_ms: float = 10.0, seed: int = 0
 ) -> Recording:
     """Trials under an assisted cursor, labelled with the intended velocity."""
     task = CursorTask(Population.drawn(neurons, seed), bin_ms)

@@ -1,6 +1,7 @@
 """The closed-loop experiment: blocks of trials, a change in the neurons, and the controls."""
 
 from dataclasses import replace
+from itertools import chain, product
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from implantc.errors import InputError, InternalError
 from implantc.learning.loop import reporting
 from implantc.learning.loop.coupling import couple
 from implantc.learning.loop.piloting import Pilot, Trial
-from implantc.learning.loop.reporting import BUILD, FROZEN, NO_INPUT, Block
+from implantc.learning.loop.reporting import BUILD, FROZEN, NO_INPUT, Runs
 from implantc.learning.study import check_shares
 from implantc.limits import check_limit
 from implantc.recordings import Recording
@@ -19,13 +20,15 @@ from implantc.recordings.arrays import narrowed
 from implantc.report import Report
 from implantc.simulator.teaching import NONE
 
-MAX_TRIALS = 2_000
+MAX_TRIALS = 5_000
+BLIND_REPEATS = 2  # the no-input control is slow, and no change in the neurons can affect it
 
 
 def close_loop(
     build: Build,
     *,
-    trials: int = 50,
+    trials: int = 10,
+    repeats: int = 10,
     retune: float = 0.0,
     lose: float = 0.0,
     drift: float = 0.0,
@@ -38,40 +41,49 @@ def close_loop(
     `retune`, `lose` and `drift` are the shares of the neurons that change after the first block;
     two more blocks then follow. A build that learns gets feedback in every bin and then a last
     block with none, and is run twice more as its own control: never taught, and with no input.
+    Each repeat starts from reset, and draws its own targets and its own change.
     """
     changes = {"retune": retune, "lose": lose, "drift": drift}
     faults = {"feedback_error": feedback_error, "feedback_missing": feedback_missing}
     check_shares(**changes, **faults)
-    if trials < 1 or seed < 0:
-        raise InputError("--trials must be at least 1, and --seed at least 0.")
-    check_limit("trials in a block", trials, MAX_TRIALS, "Run fewer, with several seeds.")
+    if min(trials, repeats) < 1 or seed < 0:
+        raise InputError("--trials and --repeats must be at least 1, and --seed at least 0.")
+    check_limit("trials a block, over all repeats,", trials * repeats, MAX_TRIALS, "Run fewer.")
     learns = bool(build.program.feedback)
     if any(faults.values()) and not learns:
         raise InputError("This build does not learn, so it gets no feedback. Leave that out.")
     coupling = couple(build, seed)
     if coupling.matched:
         note("This build has never seen the task's neurons, so they were tuned to it.")
-    changed = coupling.population.changed(np.random.default_rng([seed, 5]), **changes)
     blocks = reporting.plan(changes=any(changes.values()), learns=learns)
     pilots = (BUILD, FROZEN, NO_INPUT) if learns else (BUILD,)
 
-    runs: dict[str, dict[Block, list[Trial]]] = {name: {b: [] for b in blocks} for name in pilots}
-    with progress("Driving the cursor", len(pilots) * len(blocks) * trials) as advance:
-        for name, run in runs.items():
-            pilot = Pilot(coupling, seed, *faults.values(), blind=name == NO_INPUT)
-            for block, done in run.items():
+    runs: Runs = {name: {block: [] for block in blocks} for name in pilots}
+    flights = [
+        (name, repeat)
+        for name, repeat in product(pilots, range(repeats))
+        if name != NO_INPUT or repeat < BLIND_REPEATS
+    ]
+    with progress("Driving the cursor", len(flights) * len(blocks)) as advance:
+        for name, repeat in flights:
+            # Every pilot of a repeat gets the same targets and the same change.
+            changed = coupling.population.changed(np.random.default_rng([seed, repeat]), **changes)
+            pilot = Pilot(coupling, (seed, repeat), *faults.values(), blind=name == NO_INPUT)
+            for block, done in runs[name].items():
                 pilot.task.population = changed if block.changed else coupling.population
-                for _ in range(trials):
-                    done.append(pilot.trial(feedback=block.feedback and name != FROZEN))
-                    advance(1)
-    report = _verified(build, [trial for done in runs[BUILD].values() for trial in done])
-    asked = {"trials": trials, "seed": seed, "neurons_matched": coupling.matched}
+                taught = block.feedback and name != FROZEN
+                done.append([pilot.trial(feedback=taught) for _ in range(trials)])
+                advance(1)
+    by_repeat = [[*chain(*each)] for each in zip(*runs[BUILD].values(), strict=True)]
+    report = _verified(build, by_repeat)
+    asked = {"trials": trials, "repeats": repeats, "seed": seed, "matched": coupling.matched}
     reporting.add_loop(report, runs, asked | changes | faults)
     return report
 
 
-def _verified(build: Build, trials: list[Trial]) -> Report:
+def _verified(build: Build, repeats: list[list[Trial]]) -> Report:
     """Replay what the firmware was given beside the executor, which also yields the costs."""
+    trials, lengths = [*chain(*repeats)], [sum(map(len, each)) for each in repeats]
     inputs, outputs, labels, rewards = (
         np.concatenate([getattr(trial, field) for trial in trials])
         for field in ("inputs", "outputs", "labels", "rewards")
@@ -79,7 +91,11 @@ def _verified(build: Build, trials: list[Trial]) -> Report:
     interface, part = build.interface, f"{len(trials):,} trials"
     counts = build.quantized.inputs.is_identity
     recording = Recording(
-        narrowed(inputs) if counts else inputs, interface.bin_ms, name="synthetic closed loop"
+        narrowed(inputs) if counts else inputs,
+        interface.bin_ms,
+        name="closed loop",
+        resets=np.cumsum(lengths)[:-1],
+        notes=("Synthetic data: simulated neurons.",),
     )
     if interface.classes:
         known = np.where(labels == NONE, np.nan, labels).astype(np.float32)[:, None]

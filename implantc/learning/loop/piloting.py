@@ -29,14 +29,20 @@ class Pilot:
     """The decoder is never reset between trials. A `blind` one gets each channel's mean."""
 
     def __init__(
-        self, coupling: Coupling, seed: int, error: float, missing: float, *, blind: bool = False
+        self,
+        coupling: Coupling,
+        seed: tuple[int, ...],
+        error: float,
+        missing: float,
+        *,
+        blind: bool = False,
     ) -> None:
         build = coupling.build
         self.task = CursorTask(coupling.population, build.interface.bin_ms)
         self._coupling, self._firmware = coupling, Firmware(build.image, build.settings.name)
         self._outputs = len(build.quantized.outputs.scale)
-        self._faults, self._error, self._missing = np.random.default_rng([seed, 3]), error, missing
-        self._seeds = np.random.default_rng([seed, 4])  # so that every pilot gets the same targets
+        self._faults, self._error, self._missing = np.random.default_rng([*seed, 1]), error, missing
+        self._seeds = np.random.default_rng([*seed, 2])
         statistics, self._constant = build.quantized.input_statistics, None
         if blind and statistics:
             counts = build.quantized.inputs.is_identity

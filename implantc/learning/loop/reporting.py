@@ -1,6 +1,7 @@
 """Adds success rates, times, paths and energy to the report on a closed-loop run."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ BUILD, FROZEN, NO_INPUT = "build", "frozen", "no_input"
 PILOTS = {BUILD: "this build", FROZEN: "frozen: no feedback", NO_INPUT: "no-input control"}
 COLORS = {BUILD: charts.BLUE, FROZEN: charts.ORANGE, NO_INPUT: charts.GREY}
 CHANGES = {"retune": "were retuned", "lose": "fell silent", "drift": "drifted in rate"}
-PATHS, PATH_POINTS, TRIALS_AVERAGED = 12, 60, 5
+PATHS, PATH_POINTS = 20, 40
 
 
 class Block(NamedTuple):
@@ -22,7 +23,8 @@ class Block(NamedTuple):
     feedback: bool
 
 
-Runs = Mapping[str, Mapping[Block, Sequence[Trial]]]
+Repeats = list[list[Trial]]
+Runs = dict[str, dict[Block, Repeats]]  # by pilot
 
 
 def plan(*, changes: bool, learns: bool) -> list[Block]:
@@ -33,14 +35,16 @@ def plan(*, changes: bool, learns: bool) -> list[Block]:
     return [*blocks, Block("feedback stopped", changes, False)] if learns else blocks
 
 
-def _summary(trials: Sequence[Trial], bin_ms: float) -> dict[str, Any]:
+def _summary(repeats: Repeats, bin_ms: float) -> dict[str, Any]:
     """The time to target is that to the start of the hold, over the trials that succeeded."""
-    hold_bins = np.ceil(HOLD_MS / bin_ms)
+    trials, hold_bins = [*chain(*repeats)], np.ceil(HOLD_MS / bin_ms)
     reached = [(len(each) - hold_bins + 1) * bin_ms for each in trials if each.succeeded]
     return {
         "success_rate": len(reached) / len(trials),
+        "success_by_repeat": [np.mean([t.succeeded for t in each]) for each in repeats],
         "time_to_target_ms": float(np.mean(reached)) if reached else None,
         "trial_ms": float(np.mean([len(each) for each in trials])) * bin_ms,
+        "paths": [_path(trial) for trial in trials[:: -(-len(trials) // PATHS)]],
     }
 
 
@@ -54,18 +58,15 @@ def add_loop(report: Report, runs: Runs, asked: Mapping[str, Any]) -> None:
     """The headline is the last block in which a build that learns still had feedback."""
     bin_ms, bin_uj = report["io"]["bin_ms"], report["power"]["energy_per_bin_uj"]
     blocks = []
-    for block, trials in runs[BUILD].items():
-        summary = _summary(trials, bin_ms)
+    for block in runs[BUILD]:
         controls = {name: _summary(run[block], bin_ms) for name, run in runs.items()}
-        del controls[BUILD]
+        summary = controls.pop(BUILD)
         energy = {"energy_per_trial_uj": bin_uj * summary["trial_ms"] / bin_ms}
-        paths = {"paths": [_path(trial) for trial in trials[:PATHS]]}
-        blocks.append(block._asdict() | summary | energy | controls | paths)
+        blocks.append(block._asdict() | summary | energy | controls)
     final = blocks[-2] if FROZEN in runs else blocks[-1]
-    figures = {key: final[key] for key in final.keys() - {*Block._fields, "paths"}}
-    when = (
-        "after the change" if final["changed"] else f"of {units.counted(asked['trials'], 'trial')}"
-    )
+    keys = ("success_rate", "time_to_target_ms", "energy_per_trial_uj")
+    when = f"of {units.counted(asked['trials'] * asked['repeats'], 'trial')}"
+    when += " after the change" * final["changed"]
     highlights = [
         Headline("Success", units.percent(final["success_rate"]), when),
         Headline("Time to target", _time(final), "then held for 0.5 s"),
@@ -78,11 +79,19 @@ def add_loop(report: Report, runs: Runs, asked: Mapping[str, Any]) -> None:
             Headline("Frozen", units.percent(final[FROZEN]["success_rate"]), _time(final[FROZEN])),
             Headline("Feedback stopped", units.percent(stopped["success_rate"]), blind),
         ]
-    page = [_protocol(asked, learns=FROZEN in runs), _table(blocks, runs), _times(runs, bin_ms)]
+    page: list[Any] = [
+        _protocol(asked, learns=FROZEN in runs),
+        _table(blocks, runs),
+        _times(runs, bin_ms),
+    ]
+    shown = {blocks[0]["name"]: blocks[0], final["name"]: final}
+    if FROZEN in runs:
+        shown |= {"frozen": final[FROZEN], blocks[-1]["name"]: blocks[-1]}
+    page += [_paths(name, summary["paths"]) for name, summary in shown.items()]
     report.extend(
-        sections=[Section("Closed loop", [*page, *map(_paths, blocks)])],
+        sections=[Section("Closed loop", page)],
         highlights=highlights,
-        loop={**asked, **dict(sorted(figures.items())), "blocks": blocks},
+        loop={**asked, **{key: final[key] for key in keys}, "blocks": blocks},
     )
 
 
@@ -97,7 +106,7 @@ def _protocol(asked: Mapping[str, Any], *, learns: bool) -> str:
         f"simulated neurons. A trial succeeds when the cursor has stayed within {TARGET_RADIUS:g} "
         f"units for {HOLD_MS / 1000:g} s, and fails after {TIMEOUT_MS / 1000:g} s. "
     )
-    if asked["neurons_matched"]:
+    if asked["matched"]:
         text += (
             "This build has never seen the task's neurons, so they were tuned to it: the figures "
             "show its lag and noise in a loop, and not how well it decodes. "
@@ -122,20 +131,20 @@ def _table(blocks: Sequence[Mapping[str, Any]], runs: Runs) -> Table:
         for name in runs:
             summary = block if name == BUILD else block[name]
             energy = units.energy(block["energy_per_trial_uj"]) if name == BUILD else ""
-            figures = units.percent(summary["success_rate"]), _time(summary), energy
+            worst = units.percent(min(summary["success_by_repeat"]))
+            figures = units.percent(summary["success_rate"]), worst, _time(summary), energy
             rows.append([block["name"] if name == BUILD else "", PILOTS[name], *figures])
-    columns = ["Block", "Decoder", "Success", "Time to target", "Energy a trial"]
-    return Table("Trials", columns, rows, "llrrr")
+    columns = ["Block", "Decoder", "Success", "Worst repeat", "Time to target", "Energy a trial"]
+    return Table("Trials", columns, rows, "llrrrr")
 
 
 def _times(runs: Runs, bin_ms: float) -> Chart:
     traces = []
     for name, run in runs.items():
-        seconds = np.array([len(t) * bin_ms / 1000 for trials in run.values() for t in trials])
-        recent = [seconds[max(0, i + 1 - TRIALS_AVERAGED) : i + 1] for i in range(len(seconds))]
-        means = np.array([each.mean() for each in recent])
-        traces.append(charts.line(PILOTS[name], means, 1, COLORS[name]) | {"x0": 1})
-    size = len(next(iter(runs[BUILD].values())))
+        lengths = np.hstack([[[*map(len, each)] for each in repeats] for repeats in run.values()])
+        seconds = lengths.mean(axis=0) * bin_ms / 1000
+        traces.append(charts.line(PILOTS[name], seconds, 1, COLORS[name]) | {"x0": 1})
+    size = len(seconds) // len(runs[BUILD])
     starts = {block.name: index * size + 0.5 for index, block in enumerate(runs[BUILD])}
     rule = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"color": charts.PALE}}
     label = {"yref": "paper", "y": 0, "xanchor": "left", "yanchor": "bottom", "showarrow": False}
@@ -145,13 +154,13 @@ def _times(runs: Runs, bin_ms: float) -> Chart:
         "shapes": [rule | {"x0": x, "x1": x} for x in list(starts.values())[1:]],
         "annotations": [label | {"x": x, "text": name} for name, x in starts.items()],
     }
-    caption = f"Means of {TRIALS_AVERAGED} trials, with the hold. A failed trial takes 3 s."
+    caption = "Means over the repeats, with the hold. A failed trial takes 3 s."
     return Chart("Length of each trial", traces, layout, caption)
 
 
-def _paths(block: Mapping[str, Any]) -> Chart:
+def _paths(name: str, paths: Sequence[Mapping[str, Any]]) -> Chart:
     traces, shapes = [], []
-    for path in block["paths"]:
+    for path in paths:
         (x, y), (across, up) = path["points"].T, path["target"]
         look = {"color": charts.BLUE if path["succeeded"] else charts.RED, "width": 1.5}
         traces.append({"type": "scatter", "mode": "lines", "x": x, "y": y, "line": look})
@@ -162,6 +171,5 @@ def _paths(block: Mapping[str, Any]) -> Chart:
     axis = {"range": [-reach, reach], "constrain": "domain", "showgrid": False}
     layout = {"xaxis": axis, "yaxis": axis | {"scaleanchor": "x"}}
     layout_extras = {"shapes": shapes, "showlegend": False}
-    caption = f"The first {units.counted(len(traces), 'trial')}. Failed ones are red."
-    title = f"Paths: {block['name']}"
-    return Chart(title, traces, layout | layout_extras, caption, half=True, height=340)
+    caption = f"{units.counted(len(traces), 'trial')}, spread over the repeats. Failures are red."
+    return Chart(f"Paths: {name}", traces, layout | layout_extras, caption, half=True, height=340)

@@ -42,7 +42,7 @@ class CursorTask(gymnasium.Env):
         return self._observe(np.zeros(2))
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        velocity = np.clip(action, -SPEED_LIMIT, SPEED_LIMIT)
+        velocity = np.minimum(np.maximum(action, -SPEED_LIMIT), SPEED_LIMIT)
         self._position = self._position + velocity * (self.bin_ms / 1000)
         counts, info = self._observe(velocity)
         self._bins += 1
