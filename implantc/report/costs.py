@@ -3,9 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any, Protocol
-
-import numpy as np
+from typing import Any
 
 from implantc.ir.quantized import Quantized
 from implantc.processors import Core
@@ -14,25 +12,10 @@ from implantc.report.verdict import Demand, judge
 from implantc.simulator.budgets import Budget
 from implantc.simulator.power import ChipPower, chip_power, dedicated_power, implant_power
 from implantc.simulator.targets import Target
+from implantc.simulator.verification import VerifiedRun
 
 ACTIVATION_BYTES = 2
 SHARED_CODE = "calls and shared code"
-
-
-class Run(Protocol):
-    """What the report reads of a `VerifiedRun`."""
-
-    outputs: np.ndarray
-    cycles: np.ndarray
-    feedback_cycles: np.ndarray
-    stack_bytes: int
-    instructions: int
-    loads: int
-    stores: int
-    cycles_by_symbol: dict[str, int]
-    saturations: dict[str, int]
-    steps: int
-    mismatches: int
 
 
 def timing_note(target: Target) -> str:
@@ -52,7 +35,7 @@ def timing_note(target: Target) -> str:
 
 
 def measure_cycles(
-    run: Run, bound: int | None, feedback_bound: int | None, layers: Mapping[str, str]
+    run: VerifiedRun, bound: int | None, feedback_bound: int | None, layers: Mapping[str, str]
 ) -> dict[str, Any]:
     """A bin's cycles are those of its step, and of the feedback call if there was one."""
     totals, feedback = run.cycles + run.feedback_cycles, run.feedback_cycles

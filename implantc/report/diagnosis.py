@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from implantc.ir.graph import Graph
+from implantc.ir.graph import Graph, Hold, Node, Reduce, Reduction
 from implantc.ir.model import Model
 from implantc.ir.program import Program, instructions
 from implantc.ir.quantized import Quantized
@@ -68,10 +68,16 @@ def _watched(graph: Graph, taps: Mapping[str, str]) -> tuple[dict[str, str], lis
     """Each layer's last tensor that the program has too, and the tensors that hold spikes."""
     nodes = [n for n in graph.nodes if n.output in taps and graph.tensors[n.output].period]
     last: dict[str, str] = {}
-    for node in nodes:
+    for node in filter(_is_quantity, nodes):
         last.pop(node.layer, None)
         last[node.layer] = node.output
     return last, [node.output for node in nodes if is_spike(node)]
+
+
+def _is_quantity(node: Node) -> bool:
+    """A class's index has no RMS error, and a held value has only that of its source."""
+    chooses = isinstance(node, Reduce) and node.reduction is Reduction.ARGMAX
+    return not (chooses or isinstance(node, Hold))
 
 
 def _compare(

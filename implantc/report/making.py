@@ -3,7 +3,7 @@
 import platform
 from collections.abc import Mapping
 from importlib.metadata import version
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from implantc.ir.model import Model
 from implantc.ir.quantized import Quantized
 from implantc.recordings import Recording
 from implantc.report.accuracy import measure_accuracy
-from implantc.report.costs import Run, measure_costs, measure_cycles, timing_note
+from implantc.report.costs import measure_costs, measure_cycles, timing_note
 from implantc.report.diagnosis import diagnose, error_over_time
 from implantc.report.drift import measure_drift
 from implantc.report.latency import delays
@@ -21,16 +21,13 @@ from implantc.report.record import FORMAT_VERSION, Report
 from implantc.report.series import Series
 from implantc.scoring import lagged
 from implantc.simulator.budgets import Budget
+from implantc.simulator.cores import Image
 from implantc.simulator.executors import FloatExecutor
 from implantc.simulator.targets import Target
+from implantc.simulator.verification import VerifiedRun
 
 # The packages whose versions decide a build's bits or its figures.
 PACKAGES = ("implantc", "numpy", "numba", "torch", "ziglang")
-
-
-class Image(Protocol):
-    flash_bytes: int
-    static_ram_bytes: int
 
 
 def make_report(
@@ -38,7 +35,7 @@ def make_report(
     model: Model | None,
     quantized: Quantized,
     recording: Recording,
-    run: Run,
+    run: VerifiedRun,
     image: Image,
     bound: int | None,
     layers: Mapping[str, str],

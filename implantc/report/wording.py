@@ -10,6 +10,7 @@ METRICS = {"r2": "R²", "accuracy": "Accuracy", "agreement": "Agreement"}
 # A line this full could tip over, given the error of the cycle counts and the power figures.
 MARGINAL = 0.9
 NOTABLE_LOSS = 0.02
+MISSED_SPIKES = 10  # fewer could be missed by chance in a short run
 
 
 def title(report: Any) -> str:
@@ -81,10 +82,11 @@ def notices(report: Any) -> list[Notice]:
     """What the reader must know before trusting the headlines, the gravest first."""
     failed = (line for line in report.budget.lines if not line.passed)
     found = [Notice(f"{line_name(line)}: {line.advice}", "bad") for line in failed]
+    seconds = report.diagnosis.bins * report.io.bin_ms / 1000
     found += [
         Notice(f"Layer {each.layer} fires in float and is silent in fixed point.", "bad")
         for each in report.diagnosis.firing
-        if each.float_hz and not each.fixed_hz
+        if not each.fixed_hz and each.float_hz * each.neurons * seconds >= MISSED_SPIKES
     ]
     warnings = (_loss(report), _drift(report), _training_data(report), _core_alone(report))
     return found + [Notice(text) for text in warnings if text]

@@ -1,6 +1,5 @@
 import json
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -143,7 +142,7 @@ def test_saturations_are_counted_by_layer(build, recording):
     )
 
 
-def test_firing_rates_are_in_spikes_a_second(recording):
+def test_firing_rates_are_in_spikes_a_second_and_silence_is_flagged(recording):
     builder = GraphBuilder(CHANNELS)
     builder.layer = "neurons"
     spikes = builder.greater(builder.linear(builder.input, np.eye(4, CHANNELS)), 0.5)
@@ -157,6 +156,9 @@ def test_firing_rates_are_in_spikes_a_second(recording):
         approx(expected),
         approx(expected),
     )
+    assert "is silent" not in report.to_html()
+    firing["fixed_hz"] = 0
+    assert "Layer neurons fires in float and is silent" in report.to_html()
 
 
 def test_drifted_channels_are_named_and_steady_ones_are_not(build, recording, capsys):
@@ -180,12 +182,11 @@ def test_features_drift_by_their_mean_or_their_spread():
 def test_feedback_cycles_are_paid_for_and_bounded(build, recording):
     run = run_verified(build.program, build.image, "decoder", recording.inputs)
     feedback = np.arange(recording.bins) % 2 * 1000
-    fields = {key: getattr(run, key) for key in dir(run) if not key.startswith("_")}
     report = make_report(
         model=None,
         quantized=replace(build.quantized, pruned=None, reference=None),
         recording=recording,
-        run=SimpleNamespace(**fields | {"feedback_cycles": feedback}),
+        run=replace(run, feedback_cycles=feedback),
         image=build.image,
         bound=build.bounds.step,
         feedback_bound=1200,

@@ -64,5 +64,6 @@ def test_a_classifier_gets_accuracy_and_a_confusion_matrix(classifier):
     assert report.accuracy.confusion == [[pairs.count((i, j)) for j in range(3)] for i in range(3)]
     recalls = np.diag(report.accuracy.confusion) / np.sum(report.accuracy.confusion, axis=1)
     assert [each.fixed for each in report.accuracy.by_class] == pytest.approx(list(recalls))
+    assert report.diagnosis.first_departure is None
     assert report.accuracy.metric == "accuracy"
     assert report.accuracy.fixed == pytest.approx(np.trace(report.accuracy.confusion) / data.bins)
