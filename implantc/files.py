@@ -10,7 +10,7 @@ from pathlib import Path
 
 from implantc.errors import InputError
 
-# Lists the files that implantc wrote into an output folder.
+# Says what kind of output a folder is, and lists the files that implantc wrote into it.
 MANIFEST = ".implantc-files.json"
 
 
@@ -41,38 +41,41 @@ def _files_in(folder: Path) -> set[str]:
     return {path.relative_to(folder).as_posix() for path in paths}
 
 
-def _our_files(folder: Path) -> set[str]:
+def _earlier_output(folder: Path) -> tuple[str | None, set[str]]:
+    """The kind of output in a folder and its files, or (None, nothing)."""
     try:
-        return {*json.loads((folder / MANIFEST).read_text(encoding="utf-8")), MANIFEST}
-    except (OSError, ValueError, TypeError):
-        return set()
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        return manifest["kind"], {*manifest["files"], MANIFEST}
+    except (OSError, ValueError, TypeError, KeyError):
+        return None, set()
 
 
-def check_output_folder(folder: Path) -> None:
-    """Refuse a destination that is neither new, empty nor an earlier output. Call it early."""
+def check_output_folder(folder: Path, kind: str = "build") -> None:
+    """Refuse a destination that is not new, empty or an earlier output of this kind."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give the name of a new or empty folder.")
-    if folder.is_dir() and any(folder.iterdir()) and not _our_files(folder):
-        raise InputError(
-            f"{folder} holds files that implantc did not write. Choose a new or empty folder."
-        )
+    found, _ = _earlier_output(folder)
+    if folder.is_dir() and any(folder.iterdir()) and found != kind:
+        content = f"a {found}, not a {kind}" if found else "files that implantc did not write"
+        raise InputError(f"{folder} holds {content}. Choose a new or empty folder.")
 
 
 @contextmanager
-def atomic_folder(folder: Path) -> Iterator[Path]:
+def atomic_folder(folder: Path, kind: str = "build") -> Iterator[Path]:
     """Yield a folder to fill, which replaces `folder` only if the block succeeds.
 
     Files that the user added to an earlier output are carried over.
     """
-    check_output_folder(folder)
+    check_output_folder(folder, kind)
     folder = folder.resolve()
     with _staging(folder) as staging:
         fresh, earlier = staging / "new", staging / "earlier"
         fresh.mkdir()
         yield fresh
         written = _files_in(fresh)
-        (fresh / MANIFEST).write_text(json.dumps(sorted(written), indent=1), encoding="utf-8")
-        for name in sorted(_files_in(folder) - _our_files(folder)):
+        manifest = json.dumps({"kind": kind, "files": sorted(written)}, indent=1)
+        (fresh / MANIFEST).write_text(manifest, encoding="utf-8")
+        for name in sorted(_files_in(folder) - _earlier_output(folder)[1]):
             if name in written:
                 raise InputError(
                     f"{folder / name} was not written by implantc and is in the way. "

@@ -8,9 +8,9 @@ import typer
 from implantc.cli.groups import given
 from implantc.cli.learn import takes_faults
 from implantc.cli.options import Seed, argument, conclude, option
-from implantc.cli.simulate import BuildFolder, check_apart
+from implantc.cli.simulate import BuildFolder
 from implantc.errors import InputError
-from implantc.files import atomic_folder
+from implantc.files import atomic_folder, check_output_folder
 
 CHANGES = "Changes to the neurons, after the first block"
 
@@ -38,11 +38,12 @@ def loop(
     from implantc.learning.loop import close_loop
 
     build = load_build(folder)
-    check_apart(folder, report_folder)
+    if report_folder:
+        check_output_folder(report_folder, "report")
     changes = {"retune": retune, "lose": lose, "drift": drift}
     report = close_loop(build, trials=trials, repeats=repeats, seed=seed, **changes, **faults)
     if report_folder:
-        with atomic_folder(report_folder) as fresh:
+        with atomic_folder(report_folder, "report") as fresh:
             report.write(fresh)
     report.print()
     conclude(report)

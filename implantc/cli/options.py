@@ -137,6 +137,8 @@ def takes_training(
 ) -> dict[str, Any]:
     """Keyword arguments for `train`."""
     own = dict(map(_setting, settings or []))
+    for name in own.keys() & {"recordings", "decoder", "seed", "split", "device", "start_from"}:
+        raise InputError(f"{name} is not a setting of a decoder. See --help for its option.")
     return own | given(
         decoder=decoder, start_from=start_from, units=units, effort=effort, lead_ms=lead_ms
     )

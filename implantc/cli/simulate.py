@@ -22,13 +22,6 @@ from implantc.files import atomic_folder, check_output_folder
 BuildFolder = Annotated[Path, argument("DIR", "A build. It is never altered.")]
 
 
-def check_apart(build: Path, destination: Path | None) -> None:
-    if destination and destination.resolve() == build.resolve():
-        raise InputError(f"{destination} is the build itself. Choose another folder.")
-    if destination:
-        check_output_folder(destination)
-
-
 @reads_recordings
 def simulate(
     folder: BuildFolder,
@@ -51,13 +44,14 @@ def simulate(
     from implantc.builds.outputs import OutputsFile
 
     build = load_build(folder)
-    check_apart(folder, report_folder)
+    if report_folder:
+        check_output_folder(report_folder, "report")
     destination = outputs and OutputsFile.checked(outputs, build, recording, real_units=real_units)
     report = build.simulate(read(recording, **build.interface.reading_defaults), budget=budget)
     if destination:
         destination.write(report.outputs)
     if report_folder:
-        with atomic_folder(report_folder) as fresh:
+        with atomic_folder(report_folder, "report") as fresh:
             report.write(fresh)
     if as_json:
         typer.echo(report.to_json(), nl=False)
@@ -80,6 +74,8 @@ def recalibrate(
     from implantc.recordings import DEFAULT_SPLIT
 
     build = load_build(folder)
-    check_apart(folder, output)
+    if output.resolve() == folder.resolve():
+        raise InputError(f"{output} is the build itself. Choose another folder.")
+    check_output_folder(output)
     data = read(recording, **build.interface.reading_defaults)
     deliver(recalibration.recalibrate(build, data, split=fractions(split) or DEFAULT_SPLIT), output)

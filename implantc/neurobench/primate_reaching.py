@@ -130,7 +130,7 @@ def _open_folder(output: Path, job: Job, *, started: bool) -> None:
     if not path.is_file() and output.is_dir() and any(output.iterdir()):
         raise InputError(f"{output} holds other files. Choose a new or empty folder.")
     if not started:
-        with atomic_folder(output) as fresh:
+        with atomic_folder(output, "benchmark") as fresh:
             (fresh / OPTIONS_NAME).write_text(json.dumps(wanted, indent=1), encoding="utf-8")
         return
     try:
