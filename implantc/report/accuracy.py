@@ -11,31 +11,43 @@ MAX_CONFUSION_CLASSES = 64
 
 def measure_accuracy(
     fixed: np.ndarray,
-    floating: np.ndarray,
+    floating: np.ndarray | None,
     labels: np.ndarray | None,
     classes: tuple[str, ...],
     output_names: list[str],
 ) -> dict[str, Any]:
-    """`labels` are already shifted by the decoder's lag. Without any, float is the truth."""
-    classifies = bool(classes)
-    agreement = scoring.agreement(fixed, floating, classes=classifies)
-    result: dict[str, Any] = {"metric": "agreement", "float": 1.0, "fixed": agreement}
-    if labels is not None:
-        result = {
-            "metric": "accuracy" if classifies else "r2",
-            "float": scoring.score(floating, labels, classes=classifies),
-            "fixed": scoring.score(fixed, labels, classes=classifies),
-        }
-    truth = floating if labels is None else labels
-    result |= {"agreement": agreement, "scored_bins": (~np.isnan(truth).all(axis=1)).sum()}
-    if classifies:
-        scores = (_recalls(each[:, 0], truth[:, 0], len(classes)) for each in (floating, fixed))
-    else:
-        scores = (scoring.r2_by_output(each, truth) for each in (floating, fixed))
-    rows = zip(classes or output_names, *scores, strict=True)
-    parts = [{"name": name, "float": before, "fixed": after} for name, before, after in rows]
+    """`labels` are already shifted by the decoder's lag. Without any, float is the truth.
+
+    A score that lacks its outputs or its truth is NaN.
+    """
+    classifies, missing = bool(classes), np.broadcast_to(np.nan, fixed.shape)
+    truth = next(each for each in (labels, floating, missing) if each is not None)
+    agreement = (
+        np.nan if floating is None else scoring.agreement(fixed, floating, classes=classifies)
+    )
+    names = classes or output_names
+    result: dict[str, Any] = {
+        "metric": "agreement" if labels is None else "accuracy" if classifies else "r2",
+        "agreement": agreement,
+        "scored_bins": (~np.isnan(truth).all(axis=1)).sum(),
+    }
+    parts: list[dict[str, Any]] = [{"name": name} for name in names]
+    for key, decoded in (("float", floating), ("fixed", fixed)):
+        if decoded is None:
+            result[key], scores = np.nan, np.full(len(names), np.nan)
+        else:
+            result[key] = scoring.score(decoded, truth, classes=classifies)
+            scores = (
+                _recalls(decoded, truth, len(names))
+                if classes
+                else scoring.r2_by_output(decoded, truth)
+            )
+        for part, score in zip(parts, scores, strict=True):
+            part[key] = score
+    if labels is None and floating is not None:  # defined even if the float outputs are constant
+        result |= {"float": 1.0, "fixed": agreement}
     result["by_class" if classifies else "by_output"] = parts
-    if 0 < len(classes) <= MAX_CONFUSION_CLASSES:
+    if 0 < len(classes) <= MAX_CONFUSION_CLASSES and truth is not missing:
         result["confusion"] = _confusion(fixed[:, 0], truth[:, 0], len(classes))
     return result
 

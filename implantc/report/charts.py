@@ -65,8 +65,9 @@ def decoded(report: Any, series: Series) -> Chart:
     caption = f"The first {units.duration(bins * bin_s * 1000)} of the run"
     caption += f", one bin in {stride}" if stride > 1 else ""
     caption += f", and {panels} of {len(names)} outputs" if panels < len(names) else ""
-    caption += ". Drag to zoom, and double-click to see it all. Firmware is drawn over float."
-    title = "Decoded against true" if series.labels is not None else "Firmware against float"
+    caption += ". Drag to zoom, and double-click to see it all."
+    caption += "" if series.floating is None else " Firmware is drawn over float."
+    title = "Decoded against true" if series.labels is not None else "Decoded outputs"
     return Chart(title, traces, layout, caption, height=90 + 150 * max(panels, 1 + bool(classes)))
 
 
@@ -168,12 +169,12 @@ def power_comparison(report: Any) -> Chart:
     return Chart("Decoding beside streaming", traces, layout, caption, half=True, height=230)
 
 
-def output_error(report: Any, series: Series) -> Chart:
-    step = len(series.fixed) / len(series.errors) * report.io.bin_ms / 1000
+def output_error(report: Any, errors: np.ndarray) -> Chart:
+    step = report.provenance.data.bins / len(errors) * report.io.bin_ms / 1000
     what = "Share of bins whose class differs" if report.decoder.classes else "RMS error over RMS"
     layout = {"xaxis": TIME, "yaxis": {"rangemode": "tozero", "ticksuffix": " %"}}
     caption = f"{what}, firmware against the float model before any pruning, over the whole run."
-    trace = line("error", 100 * series.errors, step, BLUE)
+    trace = line("error", 100 * errors, step, BLUE)
     return Chart("Output error over time", [trace], layout, caption, half=True)
 
 

@@ -51,6 +51,13 @@ class Connection:
     def effective(self, values: Sequence[np.ndarray]) -> np.ndarray:
         return self.products(values)
 
+    def additions(self, values: Sequence[np.ndarray]) -> int:
+        """The effective products that a circuit needs no multiplier for, source by source."""
+        pairs = zip(values, self._fan_outs, strict=False)
+        return int(
+            sum(np.count_nonzero(v[_is_binary(v)], axis=0) @ f.astype(int) for v, f in pairs)
+        )
+
     def accumulates(self, values: Sequence[np.ndarray]) -> np.ndarray:
         return np.all([_is_binary(value) for value in values], axis=0)
 

@@ -129,11 +129,19 @@ def _learning_share(cycles: Mapping[str, Any], chip: ChipPower) -> dict[str, flo
 
 
 def _dedicated(ops: Mapping[str, Any], quantized: Quantized, bin_ms: float) -> tuple[float, str]:
-    """Each effective operation reads a weight, and each layer moves its inputs and outputs."""
+    """Each effective operation reads a weight, and each layer moves its inputs and outputs.
+
+    NeuroBench calls a cell's products with its real-valued state ACs too. Here they are MACs.
+    """
     widths = list(quantized.weight_bits.values()) or [16]
     weight_bytes = sum(widths) / len(widths) / 8
-    moved = (ops["macs"] + ops["acs"]) * weight_bytes + ops["elements"] * ACTIVATION_BYTES
+    effective = ops["macs"] + ops["acs"]
+    moved = effective * weight_bytes + ops["elements"] * ACTIVATION_BYTES
     held = ops["weights"] * (1 - ops["connection_sparsity"]) * weight_bytes
     return dedicated_power(
-        bin_ms, macs=ops["macs"], acs=ops["acs"], bytes_moved=moved, memory_bytes=held
+        bin_ms,
+        macs=ops["multiplies"],
+        acs=effective - ops["multiplies"],
+        bytes_moved=moved,
+        memory_bytes=held,
     )

@@ -48,15 +48,14 @@ def make_report(
     """Report on `run`, which is the firmware's run over all of `recording`.
 
     `layers` gives the source layer of each function in the image. `float_outputs` stand in for
-    the model's own, and a decoder with no model needs them.
+    the model's own, and with neither there is nothing in float to compare with.
     """
-    if float_outputs is None:
-        assert model is not None
+    if float_outputs is None and model:
         float_outputs = (
             FloatExecutor(model.graph).decode(recording.inputs, recording.resets).outputs
         )
     outputs = quantized.outputs.to_real(run.outputs)
-    floating = np.reshape(float_outputs, outputs.shape)
+    floating = None if float_outputs is None else np.reshape(float_outputs, outputs.shape)
     decoder = _decoder(model, recording, provenance, outputs.shape[1])
     classes, lag_bins = tuple(decoder["classes"]), model.lag_bins if model else 0
     labels = _labels(recording, lag_bins)
@@ -93,7 +92,7 @@ def make_report(
         "provenance": {**provenance, "data": _data(recording), "versions": _versions()},
         "highlights": [],
     }
-    errors = error_over_time(outputs, floating, classes=bool(classes))
+    errors = None if floating is None else error_over_time(outputs, floating, classes=bool(classes))
     series = Series(outputs, floating, labels, run.cycles + run.feedback_cycles, errors)
     return Report(figures, series)
 

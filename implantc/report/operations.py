@@ -77,6 +77,7 @@ class Tally:
             effective, accumulates = connection.effective(values), connection.accumulates(values)
             counts["macs"] += int(effective[~accumulates].sum())
             counts["acs"] += int(effective[accumulates].sum())
+            counts["multiplies"] += int(effective.sum()) - connection.additions(values)
             counts["dense"] += connection.dense_total(values)
             elements = len(connection.weights[0]) + sum(value.shape[1] for value in values)
             counts["elements"] += calls * elements
@@ -114,7 +115,8 @@ def count_operations(
         _tally_program(tally, quantized, products, recording, product_width)
 
     def means(counts: Counter[str]) -> dict[str, float]:
-        return {key: counts[key] / recording.bins for key in ("dense", "macs", "acs", "elements")}
+        keys = ("dense", "macs", "acs", "multiplies", "elements")
+        return {key: counts[key] / recording.bins for key in keys}
 
     parameters = [
         a for each in {c.identity: c for c in connections}.values() for a in each.parameters

@@ -65,7 +65,8 @@ def _accuracy(report: Any, series: Series) -> Iterator[Block]:
         f"the integer executor in {verified.mismatches or 'none'} of them."
     )
     yield charts.decoded(report, series)
-    yield _scores(report)
+    if accuracy.scored_bins:
+        yield _scores(report)
     if "confusion" in accuracy:
         yield charts.confusion(report)
     parts = {
@@ -84,11 +85,12 @@ def _scores(report: Any) -> Table:
     accuracy, classes = report.accuracy, report.decoder.classes
     parts = accuracy.by_class if classes else accuracy.by_output
     named = [(each.name, each) for each in parts[:MAX_ROWS]]
-    named.append(("All bins" if classes else "Mean", accuracy))
+    named += [] if classes else [("Mean", accuracy)]
     keys = {"float": "Float", "fixed": "Firmware"}
     caption = f"Over {units.counted(accuracy.scored_bins, 'bin')}.{_more(parts)}"
-    if accuracy.metric == "agreement":
+    if accuracy.metric == "agreement" or accuracy.agreement is None:
         del keys["float"]
+    if accuracy.metric == "agreement":
         caption += " With no labels, the float model's outputs stand in for them."
     if accuracy.forecast_ms:
         caption += f" Outputs are scored against the labels of {accuracy.forecast_ms:g} ms later."
@@ -205,7 +207,7 @@ def _memory_and_operations(report: Any) -> Iterator[Block]:
     }
     rows = [[name, f"{value:,} B"] for name, value in sizes.items()]
     rows.append(["Cycles per bin", units.number(report.cycles.mean)])
-    caption = "From the linked ELF and its run. The caller's input and output buffers are extra."
+    caption = "From the linked ELF. The caller's input and output buffers are extra."
     yield Table("What the firmware takes", (), rows, "lr", caption, half=True)
     rows = [
         [
@@ -241,7 +243,8 @@ def _quantization(report: Any, series: Series) -> Iterator[Block]:
     if diagnosis.firing and diagnosis.first_departure is not None:
         text += " One spike out of place changes all that follows it, so compare the firing rates."
     yield text
-    yield charts.output_error(report, series)
+    if series.errors is not None:
+        yield charts.output_error(report, series.errors)
     if diagnosis.layers:
         yield charts.layer_errors(report)
         yield _layers(report)

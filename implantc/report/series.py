@@ -8,7 +8,7 @@ import numpy as np
 @dataclass(frozen=True, eq=False)
 class Series:
     fixed: np.ndarray  # [bins, outputs], in real units
-    floating: np.ndarray
+    floating: np.ndarray | None
     labels: np.ndarray | None  # what each bin's outputs should be
     cycles: np.ndarray  # [bins]
-    errors: np.ndarray  # of fixed against float, in equal windows over the run
+    errors: np.ndarray | None  # of fixed against float, in equal windows over the run

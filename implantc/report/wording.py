@@ -47,6 +47,8 @@ def headlines(report: Any) -> list[Headline]:
     against = f"float {units.score(accuracy.float, accuracy.metric)}"
     if accuracy.metric == "agreement":
         against = "with float; no labels"
+    if accuracy.float is None and accuracy.agreement is None:
+        against = "no float model" if accuracy.scored_bins else "no labels or float model"
     worst = f"bound {cycles.bound:,}" if cycles.bound else f"max {cycles.max:,}"
     whose = "Core and memory" if report.target.scope == "core" else "Decoder power"
     energy = f"{units.energy(power.energy_per_bin_uj)} a bin"

@@ -142,6 +142,15 @@ def test_the_harness_gets_each_output_at_the_bin_that_it_describes(lag_bins, rec
     assert np.array_equal(shifted[3:-3], lagged(plain, -lag_bins)[3:-3])
 
 
+def test_a_cells_state_takes_multiplies_even_when_its_input_is_binary(recording):
+    binary = replace(recording, inputs=recording.inputs.clip(0, 1))
+    module = half_pruned("gru")
+    ours = count_operations(*compiled(module, binary), binary)
+    additions = (binary.inputs @ (module.cell.weight_ih != 0).sum(axis=0).numpy()).mean()
+    assert ours["multiplies"] == pytest.approx(ours["macs"] + ours["acs"] - additions)
+    assert ours["multiplies"] > 2 * ours["macs"]
+
+
 def test_a_projected_lstm_counts_as_its_three_products(recording):
     class Projected(nn.LSTM):
         def forward(self, counts):

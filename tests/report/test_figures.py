@@ -11,8 +11,10 @@ from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.model import Model
 from implantc.ir.quantized import Scaling
 from implantc.report import Headline, Section, load_report, make_report, operations, tracing
+from implantc.report.accuracy import measure_accuracy
 from implantc.report.diagnosis import diagnose
 from implantc.report.drift import measure_drift
+from implantc.report.record import plain
 from implantc.simulator.executors import FloatExecutor
 from implantc.simulator.verification import run_verified
 from tests.report.conftest import CHANNELS, POOLED_BINS, UNITS, UNUSED
@@ -194,13 +196,20 @@ def test_feedback_cycles_are_paid_for_and_bounded(build, recording):
         target=build.settings.target,
         budget=build.settings.budget,
         provenance={"decoder": "learner"},
-        float_outputs=recording.labels,
     )
     assert report.cycles.mean == approx(run.cycles.mean() + 500)
     assert report.cycles.bound == build.bounds.step + 1200
     assert report.power.feedback_uw == approx(500 * 300 / 10_000)
     assert report.ops.dense == approx(build.simulate(recording).ops.dense, rel=0.1)
-    assert "Predicting and learning" in report.to_html()
+    assert (report.accuracy.float, report.accuracy.agreement) == (None, None)
+    assert report.accuracy.fixed == approx(r2(report.outputs, recording.labels))
+    assert "Predicting and learning" in report.to_html() and "no float model" in report.to_html()
+
+
+@pytest.mark.parametrize("classes", [(), ("left", "right")])
+def test_with_neither_labels_nor_float_nothing_is_scored(classes):
+    accuracy = plain(measure_accuracy(np.zeros((9, 1)), None, None, classes, ["x"]))
+    assert (accuracy.fixed, accuracy.scored_bins, accuracy.get("confusion")) == (None, 0, None)
 
 
 def test_added_material_survives_writing_and_reading(build, recording, tmp_path, capsys):
