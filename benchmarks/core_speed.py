@@ -106,7 +106,8 @@ def main() -> None:
     calibration = implantc.load_recording(WORKLOADS / "calibration.npy", bin_ms=4)
     recorded = np.load(WORKLOADS / "inputs.npy").astype(np.uint8)
     print(
-        "| Core | Decoder | Instructions a step | Ours, M/s | Unicorn, M/s | Ratio | With a block hook, M/s | Ratio |"
+        "| Core | Decoder | Instructions a step | Ours, M/s | Unicorn, M/s | Ratio "
+        "| With a block hook, M/s | Ratio |"
     )
     print("|---|---|---|---|---|---|---|---|")
     for target in map(load_target, arguments.targets):

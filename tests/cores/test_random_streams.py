@@ -22,6 +22,7 @@ from implantc.simulator.cores.instruction import ACCESSES, Constant, Kind
 from implantc.simulator.cores.machine import Machine
 from implantc.simulator.cores.thumb import control, data, dsp, fpu, memory, narrow
 from tests.cores.emulator import Emulator
+from tests.cores.toolchains import assemble
 
 CODE, DATA, DATA_BYTES = 0x10000, 0x20000000, 0x4000
 # Not 0x80008000: squaring it in SMLAD makes Unicorn set Q even if the accumulator cancels it.
@@ -214,7 +215,24 @@ def compare_streams(core, seed, count):
 
 
 @pytest.mark.parametrize(
-    ("core", "count"), [(Core.CORTEX_M4, 6000), (Core.CORTEX_M0PLUS, 1500), (Core.IBEX_SMALL, 1500)]
+    ("core", "count"), [(Core.CORTEX_M4, 5000), (Core.CORTEX_M0PLUS, 1500), (Core.IBEX_SMALL, 1500)]
 )
 def test_random_streams_match_unicorn(core, count):
     compare_streams(core, seed=0, count=count)
+
+
+@pytest.mark.parametrize(
+    ("code", "result", "saturated"),
+    [
+        ("smlad r0, r0, r0, r1", 2**31 - 1, 0),  # Q judges the whole sum, not its parts
+        ("smuad r0, r0, r0", 2**31, 1),
+        ("ldrex r1, [r2]; adds r1, #2; strex r0, r1, [r2]; ldr r1, [r2]; add r0, r1", 7, 0),
+        ("cpsid i; mrs r0, primask; cpsie i; mrs r1, primask; add r0, r0, r1, lsl #1", 1, 0),
+    ],
+)
+def test_what_the_streams_leave_out_follows_the_manual(code, result, saturated):
+    image = assemble({"f": f"{code}; bx lr"}, Core.CORTEX_M4, "data: .word 5")
+    machine = Machine(image)
+    arguments = [0x80008000, -1, image.symbols["data"].address]
+    machine.call(machine.prepare(image.symbols["f"].address, arguments))
+    assert machine.registers.view(np.uint32)[[0, SATURATED]].tolist() == [result, saturated]

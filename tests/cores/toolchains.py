@@ -23,9 +23,13 @@ GCC_TARGETS = {
     Core.CORTEX_M0PLUS: "-mcpu=cortex-m0plus",
 }
 LINKER_SCRIPT = """SECTIONS {{
-  . = {flash:#x}; .text : {{ KEEP(*(.text .text.start)) *(.text*) }} .rodata : {{ *(.rodata* .srodata*) }}
+  . = {flash:#x};
+  .text : {{ KEEP(*(.text)) *(.text*) }}
+  .rodata : {{ *(.rodata* .srodata*) }}
   .ARM.exidx : {{ *(.ARM.exidx*) }}
-  . = {ram:#x}; .data : {{ KEEP(*(.data)) *(.data* .sdata*) }} .bss : {{ KEEP(*(.bss .sbss)) *(.bss* .sbss* COMMON) }}
+  . = {ram:#x};
+  .data : {{ KEEP(*(.data)) *(.data* .sdata*) }}
+  .bss : {{ KEEP(*(.bss .sbss)) *(.bss* .sbss* COMMON) }}
 }}"""
 
 

@@ -67,7 +67,7 @@ class Firmware:
                 f"of shape {inputs.shape}."
             )
         # The interpreter is compiled once, for arrays that are contiguous and writable.
-        rows = np.require(inputs, requirements="CW").view(np.uint8)
+        rows = np.require(inputs, requirements=("C", "W")).view(np.uint8)
         given = np.full(len(rows), -1, np.int32) if rewards is None else np.array(rewards, np.int32)
         if given.shape != (len(rows),):
             raise InputError(

@@ -7,17 +7,19 @@ import struct
 import zlib
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from elftools.common.exceptions import ELFError
 from elftools.construct import ConstructError
 from elftools.elf.constants import E_FLAGS, SH_FLAGS
 from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
 
 from implantc.errors import InputError
 from implantc.limits import check_limit
 from implantc.processors import Core, InstructionSet
 from implantc.simulator.cores import riscv, thumb
+from implantc.simulator.cores.engine.layout import FLASH_LINE_BYTES
 from implantc.simulator.cores.instruction import Instruction
 
 MAX_IMAGE_BYTES = 500_000_000
@@ -55,6 +57,11 @@ class Image:
     cache_bytes: int = DEFAULT_CACHE_BYTES
     hard_float: bool = False  # whether float arguments are passed in the FPU's registers
     decoded: dict[tuple[int, int], Instruction] = field(default_factory=dict, repr=False)
+
+    @property
+    def cache_lines(self) -> int:
+        """With no cache there is still the line being executed."""
+        return max(self.cache_bytes // FLASH_LINE_BYTES, 1)
 
     def region_at(self, address: int) -> Region | None:
         return next((each for each in self.regions if each.address <= address < each.end), None)
@@ -204,7 +211,8 @@ def _read_symbols(
     symbols: dict[str, Symbol] = {}
     functions: dict[int, str] = {}
     plain_labels: dict[int, str] = {}
-    entries = (each for table in file.iter_sections("SHT_SYMTAB") for each in table.iter_symbols())
+    tables = (each for each in file.iter_sections() if each["sh_type"] == "SHT_SYMTAB")
+    entries = (each for table in tables for each in cast(SymbolTableSection, table).iter_symbols())
     # Global symbols come after local ones, and so win where names or addresses are shared.
     for entry in entries:
         name, kind, address = entry.name, entry["st_info"]["type"], entry["st_value"]

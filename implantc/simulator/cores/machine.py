@@ -12,7 +12,7 @@ from implantc.simulator.cores import riscv
 from implantc.simulator.cores.conventions import convention_of
 from implantc.simulator.cores.engine import layout
 from implantc.simulator.cores.engine.interpreter import run_bins, settle
-from implantc.simulator.cores.engine.layout import FLASH_LINE_BYTES, JUNK, Control, Stop
+from implantc.simulator.cores.engine.layout import JUNK, Control, Stop
 from implantc.simulator.cores.engine.operations import FLAGS, FLOAT, TEMPORARY
 from implantc.simulator.cores.image import Image
 from implantc.simulator.cores.instruction import STORES, Kind
@@ -50,14 +50,15 @@ class Machine:
         self._regions = np.zeros((0, 5), np.int64)
         for region in image.regions:
             data = np.frombuffer(region.data, np.uint8)
-            self._map(region.address, data, region.writable, flash=not region.writable)
+            self._map(
+                region.address, data, region.writable, 0 if region.writable else image.wait_states
+            )
         stack = self.allocate(STACK_BYTES)
         # The top of the stack holds the arguments that do not fit in registers.
         self._stack_top = stack + STACK_BYTES - 256
         self.return_address = stack + STACK_BYTES | self.convention.code_bit
         self._table = Table(image, self.return_address)
-        cache_lines = max(image.cache_bytes // FLASH_LINE_BYTES, 1)
-        control = self._control = np.full(Control.CACHE_TAGS + cache_lines, -1, np.int64)
+        control = self._control = np.full(layout.CACHE_TAGS + image.cache_lines, -1, np.int64)
         control[Control.CYCLE_LIMIT] = cycle_limit
         control[Control.STACK_TOP] = self._stack_top
         control[Control.STACK_END] = self._offset(self._stack_top, 0)
@@ -65,7 +66,7 @@ class Machine:
         control[Control.STACK_DEPTH] = 0
         control[Control.REWARD_REGISTER] = self.convention.arguments[1]
         control[Control.WAIT_STATES] = image.wait_states
-        control[Control.MISALIGNED : Control.CACHE_TAGS] = np.ravel(TIMINGS[image.core].misaligned)
+        control[Control.MISALIGNED : layout.CACHE_TAGS] = np.ravel(TIMINGS[image.core].misaligned)
         self.require_preserved(self.convention.preserved)
 
     def require_preserved(self, registers: Sequence[int]) -> None:
@@ -85,7 +86,7 @@ class Machine:
                 address = ((start + length) // _GUARD_BYTES + 2) * _GUARD_BYTES
         if address + size + _GUARD_BYTES > 1 << 32 or len(self._memory) + size >= 1 << 31:
             raise InputError(f"There is no room for a buffer of {size:,} bytes. Use a smaller one.")
-        self._map(address + misalignment, np.full(size, JUNK, np.uint8), writable, flash=False)
+        self._map(address + misalignment, np.full(size, JUNK, np.uint8), writable, 0)
         return address + misalignment
 
     def memory(self, address: int, size: int) -> NDArray[np.uint8]:
@@ -155,8 +156,8 @@ class Machine:
             usage = self._settle()
         return cycles, usage
 
-    def _map(self, address: int, data: NDArray[np.uint8], writable: bool, flash: bool) -> None:
-        region = (address, len(data), len(self._memory), writable, flash)
+    def _map(self, address: int, data: NDArray[np.uint8], writable: bool, wait_states: int) -> None:
+        region = (address, len(data), len(self._memory), writable, wait_states)
         self._regions = np.vstack([self._regions, region])
         self._memory = np.concatenate([self._memory, data])
 
@@ -211,7 +212,7 @@ class Machine:
             case Stop.WILD_ADDRESS:
                 return (
                     f"{access}, which is outside its sections, stack and buffers. "
-                    "Check its pointers and sizes; peripherals are not simulated."
+                    "Check its arguments and pointers; peripherals are not simulated."
                 )
             case Stop.READ_ONLY:
                 return f"{access}, which is in flash or a read-only buffer. Check its pointers."

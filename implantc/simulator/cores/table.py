@@ -43,13 +43,14 @@ class Table:
 
     def row_of(self, start: Start) -> int:
         if start not in self._starts:
-            self._starts[start] = len(self.addresses)
+            first = len(self.addresses)
             self._add(build_trace(self.image, start), self.image.label_at(start.address)[1])
+            self._starts[start] = first
         return self._starts[start]
 
     def follow_branch(self, row: int) -> int:
         """Link a direct branch to its destination, and return the row that it leads to."""
-        following = self.row_of(self._destinations.pop(row))
+        following = self.row_of(self._destinations[row])
         self.rows["offset"][row] = following
         return following
 
@@ -60,7 +61,7 @@ class Table:
         self.landings = np.insert(self.landings, position, landing, axis=0)
 
     def _add(self, steps: list[Step], symbol: str) -> None:
-        first, known_constants = len(self.addresses), len(self._constants)
+        first = len(self.addresses)
         symbol_index = self.symbols.setdefault(symbol, len(self.symbols))
         rows, ledger = [], []
         for index, step in enumerate(steps):
@@ -82,11 +83,13 @@ class Table:
         self.counts = _append(self.counts, first, [0] * len(rows))
         self._ledger = _append(self._ledger, self._ledger_size, ledger)
         self._ledger_size += len(ledger)
-        constants = list(self._constants)[known_constants:]
-        self.registers = _append(self.registers, REGISTER_COUNT + known_constants, constants)
 
     def _slot(self, operand: Operand) -> int:
         if not isinstance(operand, Constant):
             return operand
         value = (operand.value + 2**31) % 2**32 - 2**31
-        return self._constants.setdefault(value, REGISTER_COUNT + len(self._constants))
+        if value not in self._constants:
+            slot = REGISTER_COUNT + len(self._constants)
+            self.registers = _append(self.registers, slot, [value])
+            self._constants[value] = slot
+        return self._constants[value]

@@ -2,8 +2,9 @@
 
 An instruction costs `cycles(instruction, before)`, plus `refill(instruction)` if it transfers
 control, or SKIPPED_CYCLES in all if its condition fails. `before` holds the instructions that ran
-straight before it, latest last: at most HISTORY of them, and none after a transfer. Two costs depend
-on data and come on top: up to `longest_divide` for a division, and `misaligned` for an access.
+straight before it, latest last: at most HISTORY of them, and none after a transfer. Two costs
+depend on data and come on top: up to `longest_divide` for a division, and `misaligned` for an
+access.
 """
 
 from abc import ABC, abstractmethod

@@ -5,11 +5,12 @@ cost of all that came before it, so the interpreter counts only when a branch is
 """
 
 from implantc.simulator.cores.conventions import convention_of
-from implantc.simulator.cores.engine.layout import FLASH_LINE_BYTES
+from implantc.simulator.cores.engine.layout import CACHE_TAGS, FLASH_LINE_BYTES
 from implantc.simulator.cores.engine.operations import Op
 from implantc.simulator.cores.image import Image
 from implantc.simulator.cores.instruction import (
     ACCESSES,
+    LOADS,
     ONE,
     Condition,
     Constant,
@@ -67,7 +68,8 @@ class _Trace:
         in_sequence = bool(self.before)
         first = (instruction.address - in_sequence) // FLASH_LINE_BYTES + in_sequence
         for line in range(first, (instruction.end - 1) // FLASH_LINE_BYTES + 1):
-            fetch = MicroOp(Op.FETCH, a=Constant(line))
+            slot = CACHE_TAGS + line % self.image.cache_lines
+            fetch = MicroOp(Op.FETCH, a=Constant(line), b=Constant(slot))
             self.steps.append(Step(fetch, self.address, worth=_ONE_CYCLE))
 
     def _add(self, instruction: Instruction) -> None:
@@ -109,6 +111,9 @@ class _Trace:
         if self.stack_pointer in instruction.writes:
             operations.append(MicroOp(Op.MARK_STACK, a=self.stack_pointer))
         for micro in operations:
+            if self.image.wait_states and micro.op in LOADS:
+                wait = MicroOp(Op.WAIT_FOR_DATA, a=micro.a, b=micro.b)
+                self.steps.append(Step(wait, self.address, conditional, _ONE_CYCLE))
             stalls = micro.op in ACCESSES or micro.op is Op.TIME_DIVIDE
             self.steps.append(
                 Step(micro, self.address, conditional, _ONE_CYCLE if stalls else None)

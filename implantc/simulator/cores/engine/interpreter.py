@@ -12,7 +12,7 @@ from implantc.simulator.cores.engine import layout
 from implantc.simulator.cores.engine.floats import float_result
 from implantc.simulator.cores.engine.inner_loop import run_common
 from implantc.simulator.cores.engine.integers import divide_cycles, rare_integer, signed, unsigned
-from implantc.simulator.cores.engine.layout import FLASH_LINE_BYTES, JUNK, Control, Stop
+from implantc.simulator.cores.engine.layout import JUNK, Control, Stop
 from implantc.simulator.cores.engine.operations import MUST_BE_ALIGNED, Op
 from implantc.simulator.cores.engine.primitives import compiled, helper
 
@@ -40,16 +40,20 @@ def _find_region(regions: Any, address: int, width: int) -> int:
 
 
 @helper
-def _wait_for_flash(counts: Any, control: Any, address: int, width: int) -> None:
-    for line in (address // FLASH_LINE_BYTES, (address + width - 1) // FLASH_LINE_BYTES):
-        if line != control[Control.DATA_LINE.value]:
-            control[Control.DATA_LINE.value] = line
-            _stall(counts, control, control[Control.WAIT_STATES.value])
+def _find_wait_states(row: Any, address: int, control: Any, regions: Any) -> int:
+    index = _find_region(regions, address, 1)
+    if index < 0:
+        control[Control.DETAIL.value] = address
+        return Stop.WILD_ADDRESS.value
+    row.first = regions[index, layout.START]
+    row.span = regions[index, layout.SIZE]
+    row.offset = regions[index, layout.WAIT_STATES]
+    return Stop.NONE.value
 
 
 @helper
 def _access(row: Any, r: Any, memory: Any, counts: Any, control: Any, regions: Any) -> int:
-    """Load or store with every check, and let the row remember its region if that is safe."""
+    """Load or store with every check, and let the row remember its region."""
     address, width = unsigned(r[row.a] + r[row.b]), _width(row.op)
     control[Control.DETAIL.value] = address
     index = _find_region(regions, address, width)
@@ -64,14 +68,11 @@ def _access(row: Any, r: Any, memory: Any, counts: Any, control: Any, regions: A
             return Stop.MISALIGNED.value
         if penalty:
             _stall(counts, control, penalty - row.n)
-    if regions[index, layout.FLASH] and control[Control.WAIT_STATES.value]:
-        _wait_for_flash(counts, control, address, width)
-    else:
-        row.first = regions[index, layout.START]
-        row.span = regions[index, layout.SIZE] - width + 1
-        row.offset = regions[index, layout.OFFSET]
+    row.first = regions[index, layout.START]
+    row.span = regions[index, layout.SIZE] - width + 1
+    row.offset = regions[index, layout.OFFSET]
     offset = regions[index, layout.OFFSET] + address - regions[index, layout.START]
-    value = 0
+    value = np.int64(0)
     for byte in range(width):
         if stores:
             memory[offset + byte] = r[row.c] >> 8 * byte
@@ -100,14 +101,6 @@ def _link_jump(row: Any, address: int, control: Any, landings: Any) -> int:
 
 
 @helper
-def _fetch(counts: Any, control: Any, line: int) -> None:
-    slot = Control.CACHE_TAGS.value + line % (len(control) - Control.CACHE_TAGS.value)
-    if control[slot] != line:
-        control[slot] = line
-        _stall(counts, control, control[Control.WAIT_STATES.value])
-
-
-@helper
 def _interpret(
     table: Any, r: Any, memory: Any, counts: Any, control: Any, regions: Any, landings: Any
 ) -> int:
@@ -123,8 +116,8 @@ def _interpret(
             stop = _link_jump(row, unsigned(a), control, landings)
         elif op == Op.TRAP:
             stop = Stop.TRAP.value if a else Stop.NONE.value
-        elif op == Op.FETCH:
-            _fetch(counts, control, a)
+        elif op == Op.WAIT_FOR_DATA:
+            stop = _find_wait_states(row, unsigned(a + b), control, regions)
         elif op == Op.TIME_DIVIDE:
             _stall(counts, control, divide_cycles(row.n, a, b))
         elif op >= Op.LOAD_BYTE:
@@ -135,7 +128,7 @@ def _interpret(
             r[row.d] = rare_integer(op, a, b, c, np.int64(row.n))
         if stop:
             return stop
-        if op != Op.JUMP:  # a linked JUMP runs again, in the inner loop
+        if op != Op.JUMP and op != Op.WAIT_FOR_DATA:  # those run again, in the inner loop
             control[Control.ROW.value] += 1
 
 

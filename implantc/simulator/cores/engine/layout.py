@@ -7,7 +7,7 @@ import numpy as np
 # One micro-operation. d, a, b and c index the register file, which also holds every constant.
 # The last three fields serve two kinds of row:
 #   loads and stores remember the region last used: addresses from `first` up to `first + span`
-#   lie at `offset` in memory;
+#   lie at `offset` in memory (WAIT_FOR_DATA keeps the region's wait states there instead);
 #   branches keep their cycles since the start of the trace in `span` and the row that they go to
 #   in `offset` (0 until it is decoded). A JUMP keeps its last address in `first`.
 ROW = np.dtype(
@@ -26,8 +26,8 @@ ROW = np.dtype(
 )
 UNDECODED_ROW, RETURN_ROW = 0, 1
 
-# Columns of the region table. Regions that are not writable and come from the ELF are flash.
-START, SIZE, OFFSET, WRITABLE, FLASH = range(5)
+# Columns of the region table.
+START, SIZE, OFFSET, WRITABLE, WAIT_STATES = range(5)
 
 # Columns of the ledger, which says what one count of a row is worth.
 LEDGER_ROW, LEDGER_SYMBOL, LEDGER_CYCLES = range(3)  # then instructions, loads and stores
@@ -37,7 +37,7 @@ JUNK = 0xA5
 
 
 class Control(IntEnum):
-    """Slots of the control array. The tags of the instruction cache follow them."""
+    """Slots of the control array."""
 
     ROW = 0  # where to go on, or the row that stopped; 0 between calls
     CYCLES = auto()  # of the call in progress
@@ -56,7 +56,9 @@ class Control(IntEnum):
     WAIT_STATES = auto()
     DATA_LINE = auto()  # the flash line that data came from last
     MISALIGNED = auto()  # eight slots: extra cycles by address % 4, for halfwords and then words
-    CACHE_TAGS = MISALIGNED + 8
+
+
+CACHE_TAGS = Control.MISALIGNED + 8  # the rest of the control array, a slot for each line
 
 
 class Stop(IntEnum):

@@ -136,7 +136,8 @@ class Op(IntEnum):
     SKIP_IF = auto()  # likewise, to a later row of the same trace
     MARK_STACK = auto()  # a is the stack pointer
     TIME_DIVIDE = auto()  # add the cycles that a / b takes under DivideRule n
-    FETCH = auto()  # flash line a is needed for instructions
+    FETCH = auto()  # wait for flash line a, unless it is the cache tag in control slot b
+    WAIT_FOR_DATA = auto()  # wait if address a + b is in flash, and not in the line last read
     RETURN = auto()  # the simulated call is over
 
 

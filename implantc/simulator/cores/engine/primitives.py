@@ -3,10 +3,11 @@
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from numba import extending, types
 
 from implantc.cache import jit
+
+intrinsic: Any = extending.intrinsic  # its stubs count the typing context as an argument
 
 # The interpreter allocates nothing, so arrays can pass between its functions uncounted.
 compiled = jit(_nrt=False, error_model="numpy", no_cfunc_wrapper=True)
