@@ -16,6 +16,7 @@ from implantc.simulator.teaching import Pupil
 from implantc.simulator.verification import run_verified
 
 CHECKED_BINS = 256  # on which the exported firmware is verified, beyond the learner's own run
+SNAPSHOTS = 16
 
 
 def starting_from(program: Program, state: Mapping[str, np.ndarray]) -> Program:
@@ -33,14 +34,6 @@ def starting_from(program: Program, state: Mapping[str, np.ndarray]) -> Program:
     return replace(program, constants=program.constants | fixed, registers=registers)
 
 
-def _learned_state(repeat: Repeat, order: str, *, finished: bool) -> dict[str, np.ndarray]:
-    pupil = repeat.pupil("fixed", order)
-    if finished:
-        pupil.play(repeat.lessons(order))
-    state = pupil.state
-    return {name: state[name] for name in repeat.rule.learned.values()}
-
-
 def learning_build(
     session: Session, repeat: Repeat, order: str, interface: Interface, settings: Settings
 ) -> Build:
@@ -51,8 +44,13 @@ def learning_build(
     front, recording = session.front, session.recording
 
     def firmware(*, finished: bool) -> Build:
-        state = _learned_state(repeat, order, finished=finished)
-        program = starting_from(repeat.rule.program, state)
+        pupil, rule = repeat.pupil("fixed", order), repeat.rule
+        if finished:
+            pupil.play(repeat.lessons(order))
+        state = {
+            name: array for name, array in pupil.state.items() if name in rule.learned.values()
+        }
+        program = starting_from(rule.program, state)
         return assemble(front.followed_by(program), None, interface, settings)
 
     beginner, exported = firmware(finished=False), firmware(finished=True)
@@ -94,8 +92,17 @@ def learning_build(
 
 
 def frozen_graph(session: Session, repeat: Repeat, order: str) -> Graph:
-    """The classifier that the fixed-point learner has become, with its learning dropped."""
-    values = repeat.rule.values(_learned_state(repeat, order, finished=True))
+    """The classifier that the fixed-point learner has become, with its learning dropped.
+
+    A learner leans toward whatever it was last taught, so its state is averaged over the last
+    third of the run.
+    """
+    pupil, lessons = repeat.pupil("fixed", order), repeat.lessons(order)
+    snapshots: list[dict[str, np.ndarray]] = []
+    for rows in np.array_split(np.arange(len(lessons)), min(3 * SNAPSHOTS, len(lessons))):
+        pupil.play(lessons[rows])
+        snapshots = [*snapshots, repeat.rule.values(pupil.state)][-SNAPSHOTS:]
+    values = {key: np.mean([each[key] for each in snapshots], axis=0) for key in snapshots[0]}
     graph, features = session.front.describe()
     scores = repeat.rule.scores(graph, features, values)
     return remove_dead_nodes(graph.finish(graph.reduce(Reduction.ARGMAX, scores, "action")))

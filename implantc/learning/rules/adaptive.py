@@ -9,7 +9,8 @@
 `memory` holds each action's last verdict, fading. Where intentions last, `trust` grows and the
 rule stops repeating a mistake at once; where they do not, it stays at zero. W is trained to decode
 with no help from the memory, so it still works when feedback stops. The floor keeps a confident
-decoder listening, which lets it recover from a change and keeps its weights bounded.
+decoder listening, which lets it recover from a change and keeps its weights bounded. The
+rate falls with experience, so that noise averages out, and rises again when the rewards drop.
 
 The constants were chosen on one monkey's recordings and on synthetic data of other shapes.
 """
@@ -30,16 +31,18 @@ from implantc.learning.rules.writer import RuleWriter
 ODDS = 4  # that a bit of feedback is true
 FLOOR = 0.016  # shared among the actions, as a multiple of the best one's probability
 TRUST_RATE, LARGEST_TRUST, FADE = 1 / 8, 4, 3 / 4
+# The rate halves after PATIENCE rewards for each action, and ends at 1 / (1 + OLDEST). It starts
+# again when the mean of the last 2**RECENT_BITS rewards is FALL below that of 2**USUAL_BITS.
+PATIENCE, OLDEST, RECENT_BITS, USUAL_BITS, FALL = 125, 4, 6, 9, 0.2
 KNEE = 4  # counts become log(1 + count / KNEE)
 # The running statistics take a sample this often, and forget over 2**HORIZON_BITS samples. Until
 # they have WARM_UP samples, x is faded in.
 SAMPLE_MS, HORIZON_BITS, WARM_UP = 100, 10, 6
 UNIT, X_LIMIT = 40, 128  # one mean absolute deviation as an integer, and the int8 range
 
-# Fraction bits of the sums, logits, exponentials' arguments, probabilities and update factors.
-SUM_BITS, LOGIT_BITS, EXPONENT_BITS, P_BITS, FACTOR_BITS = 17, 8, 4, 12, 12
-MEMORY_BITS, TRUST_BITS, COUNT_BITS = 6, 12, 4
-WEIGHT_SCALE = UNIT / 2**SUM_BITS
+# Fraction bits: of logits, exponentials' arguments and probabilities, and of what each names.
+LOGIT_BITS, EXPONENT_BITS, P_BITS = 8, 4, 12
+MEMORY_BITS, TRUST_BITS, COUNT_BITS, REWARD_BITS, PACE_BITS, GAIN_BITS = 6, 12, 4, 20, 8, 8
 LEVEL_GAIN = 255 / math.log1p(255 / KNEE)
 LEVELS = np.rint(LEVEL_GAIN * np.log1p(np.arange(256) / KNEE))
 EXPONENTIALS = np.rint(2**P_BITS * np.exp(-np.arange(128) / 2**EXPONENT_BITS))
@@ -52,8 +55,16 @@ class Adaptive(Rule):
     def rate(self) -> float:
         """Larger for more actions; smaller for more features and for bins that repeat."""
         problem = self.problem
-        shape = (20 / problem.port.size) ** 0.4 * (problem.actions / 4) ** 0.5
-        return min(0.08 * shape / problem.span_bins**0.5, 0.5)
+        return min(0.2 * math.sqrt(problem.actions / problem.port.size / problem.span_bins), 0.3)
+
+    @property
+    def patience(self) -> int:
+        return round(PATIENCE * self.problem.actions * math.sqrt(self.problem.span_bins))
+
+    @property
+    def sum_bits(self) -> int:
+        """Fraction bits of W x. More features have smaller weights, which move in smaller steps."""
+        return 17 + (self.problem.port.size >= 16) + (self.problem.port.size >= 64)
 
     @property
     def sample_bins(self) -> int:
@@ -116,15 +127,16 @@ class Adaptive(Rule):
             "weights": np.zeros((actions, size + 1)),
             "statistics": np.zeros((2, size)),
             "memory": np.zeros(actions),
-            "scalars": np.zeros(2),  # bins seen, and trust
+            "scalars": np.zeros(5),  # bins seen, trust, age, and the recent and usual rewards
         }
-        features = self.write_normalised(writer)
+        features, bits = self.write_normalised(writer), self.sum_bits
         writer.layer = "readout"
-        weights = writer.weights("weights", np.zeros((actions - 1, size)), features, WEIGHT_SCALE)
-        reach = 2 ** (SUM_BITS + 5)
-        biases = writer.learn("biases", np.zeros(actions - 1), -reach, reach - 1, 2.0**-SUM_BITS)
+        weights = writer.weights("weights", np.zeros((actions - 1, size)), features, UNIT / 2**bits)
+        biases = writer.learn(
+            "biases", np.zeros(actions - 1), -(32 << bits), (32 << bits) - 1, 2.0**-bits
+        )
         sums = writer.add(writer.matvec(weights, [features]), biases, "biased")
-        others = writer.narrow(sums, SUM_BITS - LOGIT_BITS, 15, "logits")
+        others = writer.narrow(sums, bits - LOGIT_BITS, 15, "logits")
         logits = writer.keep(writer.with_first_score(others), "last_logits")
 
         writer.layer = "choice"
@@ -145,22 +157,19 @@ class Adaptive(Rule):
         posterior = writer.select(agrees, writer.multiply(prior, ODDS), prior, "weighted")
         own = _write_exponentials(writer, logits)
         prior, posterior, own = (_write_shares(writer, each) for each in (prior, posterior, own))
-
-        writer.layer = "update"
-        terms = writer.multiply(writer.subtract(posterior, prior, "news"), memory, "terms")
-        bits = P_BITS + MEMORY_BITS - TRUST_BITS - round(math.log2(TRUST_RATE))
-        change = writer.rescale(writer.reduce(Reduction.SUM, terms), bits, "trust_change")
-        writer.update(trust, writer.add(trust, change))
+        _write_trust(writer, trust, memory, writer.subtract(posterior, prior, "news"))
         verdict = writer.select(reward, 2**MEMORY_BITS, -(2**MEMORY_BITS), "verdict")
         writer.store(memory, writer.select(chosen, verdict, memory, "remembered"))
+
+        writer.layer = "update"
         errors = writer.relative_to_first(writer.subtract(posterior, own, "errors"))
-        # A weight moves by factor x feature / 2**FACTOR_BITS, in its own integer units.
-        gain = round(self.rate / UNIT / WEIGHT_SCALE * 2**10)
-        factors = writer.rescale(
-            writer.multiply(errors, gain), P_BITS + 10 - FACTOR_BITS, "factors"
-        )
-        writer.outer_update(weights, factors, features, FACTOR_BITS)
-        change = writer.rescale(writer.multiply(factors, UNIT * UNIT // 64), FACTOR_BITS - 6)
+        # A weight moves by factor x feature / 2**P_BITS, in its own integer units.
+        gain = round(self.rate / UNIT**2 * 2 ** (bits + GAIN_BITS))
+        gain_now = writer.multiply(_write_pace(writer, reward, self.patience), gain)
+        scaled = writer.multiply(errors, writer.shift(gain_now, PACE_BITS, "gain"))
+        factors = writer.rescale(scaled, GAIN_BITS, "factors")
+        writer.outer_update(weights, factors, features, P_BITS)
+        change = writer.rescale(writer.multiply(factors, UNIT**2 >> 6), P_BITS - 6, "change")
         writer.update(biases, writer.add(biases, change))
         return action
 
@@ -169,7 +178,7 @@ class Adaptive(Rule):
     ) -> np.ndarray:
         learner = (state[name] for name in ("weights", "statistics", "memory", "scalars"))
         knee = KNEE * 2.0**self.count_bits if self.problem.counts else 0.0
-        settings = knee, float(self.least_deviation), self.sample_bins, self.rate
+        settings = knee, float(self.least_deviation), self.sample_bins, self.rate, self.patience
         return _play(*learner, *settings, inputs, taught, wrong)
 
     def scores(self, graph: GraphBuilder, features: str, values: Arrays) -> str:
@@ -192,6 +201,32 @@ def _write_clock(writer: RuleWriter, period: int) -> str:
     due = writer.binary(Operator.EQUAL, phase, 0, "due")
     writer.store(phase, writer.add_modulo(phase, 1, period))
     return due
+
+
+def _write_trust(writer: RuleWriter, trust: str, memory: str, news: str) -> None:
+    total = writer.reduce(Reduction.SUM, writer.multiply(news, memory, "terms"))
+    bits = P_BITS + MEMORY_BITS - TRUST_BITS - round(math.log2(TRUST_RATE))
+    writer.update(trust, writer.add(trust, writer.rescale(total, bits, "trust_change")))
+
+
+def _write_pace(writer: RuleWriter, reward: str, patience: int) -> str:
+    """patience / (patience + age), where the age starts again if the rewards fall off."""
+    means = []
+    for name, bits in (("recent", RECENT_BITS), ("usual", USUAL_BITS)):
+        mean = writer.learn(name, 0, 0, 2**REWARD_BITS)
+        kept = writer.multiply(mean, 2**bits - 1)
+        means.append(writer.shift(writer.add(kept, writer.multiply(reward, 2**REWARD_BITS)), bits))
+        writer.store(mean, means[-1])
+    fall = writer.subtract(means[1], means[0], "fall")
+    changed = writer.binary(Operator.GREATER, fall, round(FALL * 2**REWARD_BITS), "changed")
+    age = writer.learn("age", 0, 0, OLDEST * patience)
+    older = writer.clip(
+        writer.select(changed, 0, writer.add(age, 1)), 0, OLDEST * patience, "older"
+    )
+    writer.store(age, older)
+    return writer.binary(
+        Operator.DIVIDE, patience << PACE_BITS, writer.add(older, patience), "pace"
+    )
 
 
 def _write_exponentials(writer: RuleWriter, logits: str) -> str:
@@ -234,13 +269,15 @@ def _play(
     least_deviation: float,
     sample_bins: int,
     rate: float,
+    patience: int,
     inputs: np.ndarray,
     taught: np.ndarray,
     wrong: np.ndarray,
 ) -> np.ndarray:
     """A knee of zero leaves the features uncompressed."""
     actions, chosen = len(weights), np.empty(len(inputs), np.int16)
-    features, seen, trust = np.ones(weights.shape[1]), int(scalars[0]), scalars[1]
+    features, seen = np.ones(weights.shape[1]), int(scalars[0])
+    trust, age, recent, usual = scalars[1:]
     logits, totals = np.empty(actions), np.empty(actions)
     own, prior, posterior = np.empty(actions), np.empty(actions), np.empty(actions)
     for row in range(len(inputs)):
@@ -269,10 +306,14 @@ def _play(
         for action in range(actions):
             posterior[action] = prior[action] * (ODDS if (action == chosen[row]) == rewarded else 1)
         _normalise(posterior)
+        recent += (rewarded - recent) / 2**RECENT_BITS
+        usual += (rewarded - usual) / 2**USUAL_BITS
+        age = 0 if usual - recent > FALL else min(age + 1, OLDEST * patience)
+        step = rate * patience / (patience + age)
         for action in range(actions):
             trust += TRUST_RATE * (posterior[action] - prior[action]) * memory[action]
-            floats.add_to_row(weights, action, rate * (posterior[action] - own[action]), features)
+            floats.add_to_row(weights, action, step * (posterior[action] - own[action]), features)
         trust = min(max(trust, 0.0), LARGEST_TRUST)
         memory[chosen[row]] = 1.0 if rewarded else -1.0
-    scalars[0], scalars[1] = seen, trust
+    scalars[:] = float(seen), trust, age, recent, usual
     return chosen
