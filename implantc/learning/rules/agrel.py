@@ -3,6 +3,10 @@
 h = logistic(V x);  z = W h;  the action a is epsilon-greedy
 delta = 1 - z[a] if rewarded, else -1
 W[a] += rate delta h;  then V += rate delta (h (1 - h) W[a]) x'
+
+As published, every hidden unit saturates within some hundred thousand updates, and learning stops.
+Here a unit that is deep in saturation is eased back, and W stays within +-1, in float and in fixed
+point alike.
 """
 
 import math
@@ -10,7 +14,7 @@ import math
 import numpy as np
 
 from implantc.cache import jit
-from implantc.ir.graph import Curve, Reduction
+from implantc.ir.graph import Curve, Operator, Reduction
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.learning.rules import floats
 from implantc.learning.rules.base import Arrays
@@ -18,8 +22,10 @@ from implantc.learning.rules.counting import CountingRule
 from implantc.learning.rules.writer import RuleWriter, draws_below
 
 RATE, EXPLORATION, INITIAL_REACH = 0.01, 0.01, 0.1
+# A unit within SATURATED of 0 or 1 has its weights moved by EASING x.
+SATURATED, EASING = 2.0**-8, 2.0**-15
 # Fraction bits of V, W, h, delta and rate x delta.
-V_BITS, W_BITS, H_BITS, DELTA_BITS, STEP_BITS = 13, 12, 9, 10, 17
+V_BITS, W_BITS, H_BITS, DELTA_BITS, STEP_BITS = 13, 15, 9, 10, 17
 SLOPE_BITS, CREDIT_BITS = 14, 20
 
 
@@ -91,13 +97,16 @@ class AgrelTransfer(AgrelBatch):
 
 
 def _write_credit(writer: RuleWriter, hidden: str, row: str, step: str) -> str:
-    """rate delta h (1 - h) W[a]."""
+    """rate delta h (1 - h) W[a], and the easing."""
     slope = writer.multiply(hidden, writer.subtract(2**H_BITS, hidden, "rest"), "slope_wide")
     slope = writer.narrow(slope, 2 * H_BITS - SLOPE_BITS, SLOPE_BITS - 1, "slope", signed=False)
     gated = writer.rescale(writer.multiply(slope, row), W_BITS, "gated")
-    return writer.rescale(
-        writer.multiply(gated, step), SLOPE_BITS + STEP_BITS - CREDIT_BITS, "credit"
-    )
+    bits, edge = SLOPE_BITS + STEP_BITS - CREDIT_BITS, round(SATURATED * 2**H_BITS)
+    credit = writer.rescale(writer.multiply(gated, step), bits, "credit")
+    low = writer.binary(Operator.GREATER, edge, hidden, "low")
+    high = writer.binary(Operator.GREATER, hidden, 2**H_BITS - edge, "high")
+    easing = writer.multiply(writer.subtract(low, high, "side"), round(EASING * 2**CREDIT_BITS))
+    return writer.add(credit, easing, "eased")
 
 
 @jit()
@@ -124,8 +133,11 @@ def _play(
         if taught[row] < 0:
             continue
         step = RATE * (1 - scores[action] if (action == taught[row]) != wrong[row] else -1.0)
-        floats.add_to_row(second, action, step, hidden)
+        for unit in range(len(hidden)):
+            second[action, unit] = min(max(second[action, unit] + step * hidden[unit], -1.0), 1.0)
         for unit in range(len(hidden) if learns_features else 0):
             slope = hidden[unit] * (1 - hidden[unit])
-            floats.add_to_row(first, unit, step * slope * second[action, unit], counts)
+            side = (hidden[unit] < SATURATED) * 1.0 - (hidden[unit] > 1 - SATURATED)
+            credit = step * slope * second[action, unit] + EASING * side
+            floats.add_to_row(first, unit, credit, counts)
     return chosen
