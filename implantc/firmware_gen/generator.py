@@ -54,10 +54,11 @@ def _write_entry(
     unit.places |= places
     unit.functions = []
     unit.scratch_type = unit.symbol(f"{entry}_scratch")
+    pools = [dtype for dtype in reversed(POOLS) if dtype in lengths]
+    unit.lay_out("scratch", [(POOLS[dtype], dtype, lengths[dtype]) for dtype in pools])
     lines = [line for stage in stages for line in _write_stage(unit, stage)]
     opening, scratch_type = [], []
     if lengths:
-        pools = [dtype for dtype in reversed(POOLS) if dtype in lengths]
         members = [f"{text.c_type(dtype)} {POOLS[dtype]}[{lengths[dtype]}];" for dtype in pools]
         scratch_type = [
             *text.comment(f"Values that {entry} passes from stage to stage. They share the space."),

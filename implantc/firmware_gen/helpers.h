@@ -216,13 +216,7 @@ INLINE void widen_lanes(int32_t *to, uint32_t pair)
 INLINE int32_t interpolate_rises(const uint32_t *origin, int32_t x, int32_t bits)
 {
     const uint32_t entry = origin[x >> bits];
-    int32_t rise = x & ((1 << bits) - 1);
-#if ARM_DSP
-    __asm__("smulbb %0, %1, %2" : "=r"(rise) : "r"(entry), "r"(rise));
-#else
-    rise *= low_half(entry);
-#endif
-    return high_half(entry) + (rise >> bits);
+    return high_half(entry) + ((low_half(entry) * (x & ((1 << bits) - 1))) >> bits);
 }
 
 #if defined(__GNUC__)
@@ -259,13 +253,7 @@ INLINE int32_t saturate_unsigned(int32_t x, int32_t bits)
 /* x * factor / 65536 toward zero. The factor is odd, so the quotient is whole only for x = 0. */
 INLINE int32_t leak(int32_t x, int32_t factor)
 {
-    const int32_t negative = (int32_t)((uint32_t)x >> 31);
-#if ARM_DSP
-    __asm__("smlawb %0, %1, %2, %3" : "=r"(x) : "r"(factor), "r"(x), "r"(negative));
-    return x;
-#else
-    return ((x * factor) >> 16) + negative;
-#endif
+    return ((x * factor) >> 16) + (x < 0);
 }
 
 #if WORD_ACCESS
@@ -295,105 +283,3 @@ INLINE uint32_t add_bytes(uint32_t a, uint32_t b)
     return a + b;
 #endif
 }
-
-/* A pair is two 16-bit elements in one word, the first in the low half. */
-#if ARM_DSP
-#define BOTH(x) ((uint32_t)(uint16_t)(x) * 0x00010001u)
-#define ON_PAIRS(instructions, a, b) __extension__({ \
-    uint32_t result_; \
-    __asm__(instructions : "=r"(result_) : "r"(a), "r"(b)); \
-    result_; \
-})
-INLINE uint32_t pack(int32_t low, int32_t high)
-{
-    return ON_PAIRS("pkhbt %0, %1, %2, lsl #16", low, high);
-}
-INLINE uint32_t load_pair(const int16_t *from)
-{
-    return *(const any_word *)(const void *)from;
-}
-INLINE void store_pair(int16_t *to, uint32_t pair)
-{
-    *(volatile any_word *)(void *)to = pair;
-}
-#endif
-
-#if ARM_DSP
-typedef uint16_t __attribute__((may_alias, aligned(1))) any_half;
-INLINE uint32_t load_byte_pair(const uint8_t *from)
-{
-    const uint32_t bytes = *(const any_half *)(const void *)from;
-    return (bytes | bytes << 8) & 0x00ff00ffu;
-}
-INLINE void store_byte_pair(uint8_t *to, uint32_t pair)
-{
-    *(volatile any_half *)(void *)to = (uint16_t)(pair | pair >> 8);
-}
-#endif
-
-/* Sums and differences of pairs saturate to 16 bits. */
-#if ARM_DSP
-INLINE uint32_t add_pairs(uint32_t a, uint32_t b)
-{
-    return ON_PAIRS("qadd16 %0, %1, %2", a, b);
-}
-INLINE uint32_t subtract_pairs(uint32_t a, uint32_t b)
-{
-    return ON_PAIRS("qsub16 %0, %1, %2", a, b);
-}
-#endif
-
-#if ARM_DSP
-INLINE uint32_t greater_pair(uint32_t a, uint32_t b)
-{
-    return subtract_pairs(b, a) >> 15 & 0x00010001u;
-}
-#endif
-
-#if ARM_DSP
-INLINE uint32_t shift_pair_left(uint32_t pair, int32_t bits)
-{
-    return bits == 1 ? add_pairs(pair, pair) : pair << bits & ~(((UINT32_C(1) << bits) - 1) << 16);
-}
-#endif
-
-#if ARM_DSP
-INLINE uint32_t larger_pair(uint32_t a, uint32_t b)
-{
-    uint32_t result;
-    __asm__("ssub16 %0, %1, %2; sel %0, %1, %2" : "=&r"(result) : "r"(a), "r"(b) : "cc");
-    return result;
-}
-#endif
-
-#if ARM_DSP
-INLINE uint32_t smaller_pair(uint32_t a, uint32_t b)
-{
-    uint32_t result;
-    __asm__("ssub16 %0, %1, %2; sel %0, %2, %1" : "=&r"(result) : "r"(a), "r"(b) : "cc");
-    return result;
-}
-#endif
-
-#if ARM_DSP
-#define SATURATE_PAIR(pair, bits) __extension__({ \
-    uint32_t signed_; \
-    __asm__("ssat16 %0, #" #bits ", %1" : "=r"(signed_) : "r"(pair)); \
-    signed_; \
-})
-#define SATURATE_UNSIGNED_PAIR(pair, bits) __extension__({ \
-    uint32_t unsigned_; \
-    __asm__("usat16 %0, #" #bits ", %1" : "=r"(unsigned_) : "r"(pair)); \
-    unsigned_; \
-})
-#endif
-
-/* Each half times its odd factor / 65536, toward zero: the floor, plus 1 where it is negative. */
-#if ARM_DSP
-INLINE uint32_t leak_pair(uint32_t pair, int32_t low_factor, int32_t high_factor)
-{
-    const int32_t low = to_signed(ON_PAIRS("smulwb %0, %1, %2", low_factor, pair));
-    const int32_t high = to_signed(ON_PAIRS("smulwt %0, %1, %2", high_factor, pair));
-    return add_pairs(pack(low, high), pair >> 15 & 0x00010001u);
-}
-#endif

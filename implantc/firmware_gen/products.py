@@ -19,7 +19,6 @@ from implantc.firmware_gen.kernels.base import (
     WORD,
     Kernel,
     Problem,
-    Routine,
     Source,
 )
 from implantc.firmware_gen.memory import Buffer, vector_type
@@ -225,15 +224,6 @@ class Planner:
         return result
 
 
-def _definition(routine: Routine, opening: str) -> list[str]:
-    portable = [f"STAGE {opening}", *text.block("", routine.portable)]
-    if routine.assembly is None:
-        return [*text.comment(routine.description), *portable]
-    assembly = [f"ASSEMBLY {opening}", *text.block("", routine.assembly)]
-    guarded = [f"#if {routine.guard}", *assembly, "#else", *portable, "#endif"]
-    return [*text.comment(routine.description), *guarded]
-
-
 def write_kernel_call(unit: Unit, call: KernelCall) -> list[str]:
     kernel, problem = call.kernel, call.kernel.problem
     parameters = [f"{text.c_type(kernel.sums_type)} *sums"]
@@ -251,7 +241,9 @@ def write_kernel_call(unit: Unit, call: KernelCall) -> list[str]:
     lines: list[str] = []
     for routine in reversed(kernel.routines()):
         result = "int32_t" if routine.may_decline else "void"
-        definition = _definition(routine, f"{result} <name>({', '.join(parameters)})")
+        opening = f"{result} <name>({', '.join(parameters)})"
+        versions = routine.portable, routine.assembly, routine.guard
+        definition = text.function(routine.description, opening, *versions)
         symbol = unit.shared_function(call.layer, routine.role, definition)
         invocation = f"{symbol}({', '.join(arguments)})"
         lines = text.block(f"if (!{invocation})", lines) if lines else [f"{invocation};"]

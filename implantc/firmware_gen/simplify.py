@@ -7,6 +7,7 @@ that one's sources, so none moves a read of a register past a write.
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -54,7 +55,7 @@ class _Editor:
         """The readers of a value, if they are all Slices and share no element."""
         slices = [each for each in self.readers[name] if isinstance(each, ir.Slice)]
         ordered = sorted(slices, key=lambda each: each.start)
-        apart = all(a.stop <= b.start for a, b in zip(ordered, ordered[1:], strict=False))
+        apart = all(a.stop <= b.start for a, b in pairwise(ordered))
         return slices if apart and len(slices) == len(self.readers[name]) else []
 
     def known(self, operand: Operand) -> Integers | None:
@@ -107,7 +108,7 @@ def _split_at_slices(editor: _Editor, whole: Instruction) -> None:
     for each in slices:
         sources: list[Operand] = []
         for source in whole.sources:
-            name = f"{each.output}_{str(source).rpartition('.')[2]}"
+            name = f"{source}_at_{each.start}"
             if isinstance(source, int) or editor.bounds[source].size < size:
                 sources.append(source)
             elif source in editor.constants:

@@ -115,3 +115,32 @@ def mentions(lines: Iterable[str], name: str) -> bool:
 def unrolling(times: int) -> list[str]:
     """The line to put before a loop."""
     return [f"UNROLL({times})"] if times > 1 else []
+
+
+def grouped(expression: str) -> str:
+    """Parenthesize all but a name, a number, a call or an array element."""
+    outline = expression
+    while outline != (outline := re.sub(r"\([^()]*\)|\[[^\[\]]*\]", "", outline)):
+        pass
+    return f"({expression})" if " " in outline else expression
+
+
+def function(
+    description: str,
+    opening: str,
+    portable: Sequence[str],
+    assembly: Sequence[str] | None,
+    guard: str,
+) -> list[str]:
+    """A static function, which is `assembly` where there is some and `guard` holds."""
+    lines = [f"STAGE {opening}", *block("", portable)]
+    if assembly is not None:
+        lines = [
+            f"#if {guard}",
+            f"ASSEMBLY {opening}",
+            *block("", assembly),
+            "#else",
+            *lines,
+            "#endif",
+        ]
+    return [*comment(description), *lines]

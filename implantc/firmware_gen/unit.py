@@ -1,5 +1,6 @@
 """The C file as it is being written: its names, tables, functions and the places of values."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,7 +17,8 @@ from implantc.ir.program import Operand, Program
 from implantc.processors import InstructionSet
 
 # Parameters and counters that every function may use.
-FIXED_NAMES = ("state", "scratch", "counts", "out", "reward", "rewarded", "i", "j", "row", "column")
+POINTERS = ("state", "scratch", "counts", "out", "rewarded")
+FIXED_NAMES = (*POINTERS, "reward", "i")
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Unit:
         public = ("state", "input", "reset", "step", "feedback", "instance")
         self._symbols = Names(f"{prefix}_{name}" for name in public)
         self._tables: dict[tuple[str, bytes], str] = {}
+        self._table_types: dict[str, str] = {}
         self._shared: dict[tuple[str, str], str] = {}
         self._views = {
             each.output: each
@@ -66,6 +69,9 @@ class Unit:
         self.places = {
             each.register.name: Place(f"state->{each.name}", each.dtype) for each in self.fields
         }
+        # For each member of the state and of scratch memory: its pointer, and its offset in bytes.
+        self.origins: dict[str, tuple[str, int]] = {}
+        self.lay_out("state", [(each.name, each.dtype, each.length) for each in self.fields])
         self.places[program.input.name] = Place("counts", program.input.dtype, word_aligned=False)
         self.places[ir.REWARD] = Place("rewarded", np.dtype(np.uint8), word_aligned=False)
         self.places[OUTPUT] = Place("out", np.dtype(np.int16), word_aligned=False)
@@ -80,6 +86,13 @@ class Unit:
                 name = names.claim(text.identifier(register.name))
                 fields.append(Field(register, name, dtype, whole_words(bounds.size, dtype)))
         return sorted(fields, key=lambda each: each.length * each.dtype.itemsize)
+
+    def lay_out(self, pointer: str, members: Sequence[tuple[str, np.dtype, int]]) -> None:
+        """Members fill whole words, so a struct has no padding."""
+        offset = 0
+        for name, dtype, length in members:
+            self.origins[f"{pointer}->{name}"] = pointer, offset
+            offset += length * dtype.itemsize
 
     def is_register(self, name: Operand) -> bool:
         return any(register.name == name for register in self.program.registers)
@@ -104,6 +117,7 @@ class Unit:
         key = (values.dtype.name, values.tobytes())
         if key not in self._tables:
             symbol = self._tables[key] = self.symbol(name)
+            self._table_types[symbol] = text.c_type(values.dtype)
             aligned = " WORD_ALIGNED" if values.dtype.itemsize < 4 else ""
             opening = f"static const {text.c_type(values.dtype)} {symbol}[{values.size}]{aligned} ="
             *lines, closing = text.block(opening, text.initializer(values))
@@ -133,21 +147,41 @@ class Unit:
             self.define(symbol, layer, [line.replace("<name>", symbol) for line in lines])
         return self._shared[key]
 
-    def stage(self, layer: str, kind: str, description: str, body: Sequence[str]) -> list[str]:
-        """Wrap statements in a function, so that a profile shows them, and return its call."""
-        available = {
-            "state": f"{self.prefix}_state *",
-            "scratch": f"{self.scratch_type} *",
-            "counts": f"const {self.prefix}_input *",
-            "out": "int16_t *",
-            "rewarded": "const uint8_t *",
-        }
-        used = [name for name in available if text.mentions(body, name)]
-        parameters = ", ".join(available[name] + name for name in used)
+    def parameters(self, body: Sequence[str]) -> list[str]:
+        """The entry point's pointers that some statements use."""
+        return [name for name in POINTERS if text.mentions(body, name)]
+
+    def tables_in(self, body: Sequence[str]) -> list[str]:
+        words = dict.fromkeys(re.findall(r"\w+", "\n".join(body)))
+        return [word for word in words if word in self._table_types]
+
+    def stage(
+        self,
+        layer: str,
+        kind: str,
+        description: str,
+        body: Sequence[str],
+        assembly: Sequence[str] | None = None,
+    ) -> list[str]:
+        """Wrap statements in a function, so that a profile shows them, and return its call.
+
+        Assembly cannot name a static table, so a function that has some is passed its tables.
+        """
+        types = f"{self.prefix}_state", self.scratch_type, f"const {self.prefix}_input"
+        pointees = dict(zip(POINTERS, (*types, "int16_t", "const uint8_t"), strict=True))
+        arguments = self.parameters(body)
+        parameters = [f"{pointees[name]} *{name}" for name in arguments]
+        for table in self.tables_in(body) if assembly else []:
+            name = table.removeprefix(f"{self.prefix}_")
+            while text.mentions([*body, *parameters], name) or name in HELPER_NAMES:
+                name += "_table"
+            body = [re.sub(rf"\b{table}\b", name, line) for line in body]
+            arguments.append(table)
+            parameters.append(f"const {self._table_types[table]} *{name}")
         symbol = self.symbol(f"{layer}_{kind}")
-        opening = f"STAGE void {symbol}({parameters})"
-        self.define(symbol, layer, [*text.comment(description), opening, *text.block("", body)])
-        return [f"{symbol}({', '.join(used)});"]
+        opening = f"void {symbol}({', '.join(parameters)})"
+        self.define(symbol, layer, text.function(description, opening, body, assembly, "ARM_DSP"))
+        return [f"{symbol}({', '.join(arguments)});"]
 
 
 class LocalNames:

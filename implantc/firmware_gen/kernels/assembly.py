@@ -9,6 +9,8 @@ from implantc.firmware_gen import text
 REGISTERS = [*(f"r{number}" for number in range(13)), "lr"]
 # C99 compilers need only accept string literals of 4,095 characters.
 MOST_CHARACTERS = 3500
+# Stands for the offset from sp of the arguments after the fourth.
+ARGUMENTS = "ARGUMENTS"
 
 
 def listed(registers: Iterable[str]) -> str:
@@ -96,7 +98,9 @@ class Assembly:
         """Save the registers used, make a stack frame, and replace each `return`."""
         used = set(re.findall(r"\w+", " ".join(self.lines)))
         saved = [register for register in REGISTERS[4:12] if register in used]
-        if thumb2:
+        if thumb2 and not (saved or frame or used & {"lr", ARGUMENTS}):
+            entry, leave = [], ["bx lr"]
+        elif thumb2:
             entry = [f"push {listed([*saved, 'lr'])}", *add("sp", "sp", -frame)]
             leave = [*add("sp", "sp", frame), f"pop {listed([*saved, 'pc'])}"]
         else:
@@ -106,7 +110,8 @@ class Assembly:
             entry += ["push {r4-r7}", *(f"sub sp, #{step}" for step in steps)]
             leave = [*(f"add sp, #{step}" for step in steps), "pop {r4-r7}"]
             leave += [*(f"mov {each}, {low}" for low, each in high), "pop {r4-r7, pc}"]
-        body = [each for line in self.lines for each in (leave if line == "return" else [line])]
+        lines = (line.replace(ARGUMENTS, str(frame + 4 * len(saved) + 4)) for line in self.lines)
+        body = [each for line in lines for each in (leave if line == "return" else [line])]
         return _statements([*entry, *body])
 
 

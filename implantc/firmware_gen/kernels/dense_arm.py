@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 # The stack frame: where the next sums go, where the groups end, sum(x), where x starts, where the
 # inner loop ends, and then any copy of x.
 SUMS, SUMS_END, TOTAL, SOURCE, SOURCE_END, COPY = range(0, 24, 4)
+SHORT_REACH = 124  # of a 16-bit load instruction
 
 
 def _prepare_words(code: Assembly, kernel: "Dense", pointer: str, bytewise: bool, n: int) -> None:
@@ -63,12 +64,13 @@ class _DspGroup:
         self.pool = ["r0"] * self.at_stack + registers[2:-height]
         self.words = height // kernel.packing.rows
         self.offset = 0  # of the next word from r1
-        # Loads pair only if they are word-aligned, which instructions of one length stay.
-        self.load = "ldr" if kernel.problem.goal.small else "ldr.w"
 
-    def _next_word(self) -> str:
-        self.offset += 4
-        return f"{self.load} {{}}, [r1, #{self.offset - 4}]"
+    def _next_word(self, *, may_advance: bool = False) -> str:
+        """A load that also advances r1 costs nothing, and keeps later ones to 16-bit opcodes."""
+        advances = may_advance and self.offset + 4 * self.words > SHORT_REACH
+        load = f"ldr {{}}, [r1, #{self.offset}]" + "!" * advances
+        self.offset = 4 if advances else self.offset + 4
+        return load
 
     def _advance(self) -> list[str]:
         lines, self.offset = add("r1", "r1", self.offset), 0
@@ -76,12 +78,14 @@ class _DspGroup:
 
     def _pair(self, index: int, *, first: bool, halved: bool) -> list[Step]:
         address = f"[sp, #{COPY + 4 * index}]" if self.at_stack else f"[r0, #{4 * index}]"
-        steps = [Step({"x": f"{'ldrh' if halved else self.load} {{}}, {address}"}, keeps="x")]
+        steps = [Step({"x": f"{'ldrh' if halved else 'ldr'} {{}}, {address}"}, keeps="x")]
         per_word = self.kernel.packing.rows
         for word in range(self.words):
             sums = self.sums[word * per_word : (word + 1) * per_word]
             lines = self.kernel.packing.accumulate_dsp(sums, first=first)
-            steps.append(Step({"w": self._next_word()}, lines, "x" * (word < self.words - 1)))
+            last = word == self.words - 1
+            load = self._next_word(may_advance=last and not self.kernel.skips_zeros)
+            steps.append(Step({"w": load}, lines, "" if last else "x"))
         return steps
 
     def _pairs(self, count: int, ending: Step, *, last: bool) -> None:
@@ -95,7 +99,7 @@ class _DspGroup:
                 steps += pair
                 continue
             x, skip = self.pool[0], self.code.label()
-            self.code(pair[0].loads["x"].replace(".w", "").format(x), f"cbz {x}, {skip}f")
+            self.code(pair[0].loads["x"].format(x), f"cbz {x}, {skip}f")
             work = [Step(s.loads, [line.replace("{x}", x) for line in s.lines]) for s in pair[1:]]
             self.code.batched(work, self.pool[1:])
             self.code.place(skip)

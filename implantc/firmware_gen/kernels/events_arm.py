@@ -25,8 +25,8 @@ class _Narrow:
         self.kernel, self.code = kernel, Assembly()
         self.stride = 4 * kernel.stride
         self.list_limit = 4 * (kernel.capacity + 1)
-        slots = range(self.list_limit + 4, self.list_limit + 28, 4)
-        self.sums, self.weights, self.second, self.list_end, self.chunk, self.frame = slots
+        slots = range(self.list_limit + 4, self.list_limit + 24, 4)
+        self.sums, self.weights, self.second, self.list_end, self.frame = slots
         self.decline = self.code.label()
 
     def _handler(self, word: str, last_column: int, resume: int) -> None:
@@ -102,12 +102,14 @@ class _Narrow:
             self._scan(source)
 
     def _add_column(self, lanes: list[str], offset: int | None) -> None:
-        """Add the column at r5, and fetch the next. With no offset, the chunk's is on the stack."""
-        code, words = self.code, WORDS[: 2 * len(lanes) // self.kernel.fields]
-        if offset is None:
-            code("add r5, r0")
+        """Add the column at r5, and fetch the next. With no offset, the chunk's is in r0."""
+        code, count = self.code, 2 * len(lanes) // self.kernel.fields
+        # A chunk's offset leaves no register in which to fetch ahead of four words.
+        fetches_late = offset is None and count == 4
+        words = (["r1", "r2", "r3", "r5"] if offset is None else WORDS)[:count]
+        code(*["add r5, r0"] * (offset is None))
         code(*(f"ldr {w}, [r5, #{(offset or 0) + 4 * k}]" for k, w in enumerate(words)))
-        code("ldr r5, [r4, #-4]!")
+        code(*["ldr r5, [r4, #-4]!"] * (not fetches_late))
         for k, word in enumerate(words):
             if self.kernel.bits == 8:
                 parts = [([], word, 2 * k, 2 * k + 1)]
@@ -118,9 +120,7 @@ class _Narrow:
             for lines, source, even, odd in parts:
                 code(*lines, f"sxtab16 {lanes[even]}, {lanes[even]}, {source}")
                 code(f"sxtab16 {lanes[odd]}, {lanes[odd]}, {source}, ror #8")
-        if offset is None:
-            code(f"ldr r0, [sp, #{self.chunk}]")
-        code("cmp sp, r4")
+        code(*["ldr r5, [r4, #-4]!"] * fetches_late, "cmp sp, r4")
 
     def _store(self, lanes: list[str], offset: int) -> None:
         """Write the lanes from `offset` bytes past r1 on."""
@@ -144,16 +144,12 @@ class _Narrow:
         if looped:
             code("movs r0, #0")
             code.place(head)
-            code(f"str r0, [sp, #{self.chunk}]")
         code(f"ldr r1, [sp, #{self.weights}]", f"ldr r4, [sp, #{self.list_end}]")
         code(*[f"add r1, r1, r0, lsl #{per_word}"] * looped)
         code(*(f"ldr {each}, [r1, #{2 * first_row + 4 * k}]" for k, each in enumerate(lanes)))
         code("ldr r5, [r4, #-4]!", "cmp sp, r4", f"beq {(done := code.label())}f")
         code.place(again := code.label())
         offset = None if looped else first_row // per_word
-        if kernel.unrolled:
-            self._add_column(lanes, offset)
-            code(f"beq {done}f")
         self._add_column(lanes, offset)
         code(f"bne {again}b")
         code.place(done)

@@ -1,16 +1,17 @@
-"""Writes the work on two elements at once, as 16-bit halves of a word, for the DSP extension.
+"""Chooses SIMD instructions for the work on two elements, the 16-bit halves of a register.
 
 An instruction that has no paired form, or whose result needs more than 16 bits, is done for each
-half by the scalar writer. Values change form when a reader needs the other.
+half by a Selector. Values change form when a reader needs the other.
 """
 
 import copy
-from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from implantc.firmware_gen.loops.scalar import ScalarWriter, saturation
-from implantc.firmware_gen.loops.scope import Scope, grouped
+from implantc.firmware_gen.loops.frame import Frame
+from implantc.firmware_gen.loops.operands import destination, is_broadcast, saturation
+from implantc.firmware_gen.loops.selection import Selector, Sum
 from implantc.firmware_gen.loops.shortcuts import Copy, Leak
 from implantc.firmware_gen.memory import Place
 from implantc.firmware_gen.schedule import Piece
@@ -19,36 +20,45 @@ from implantc.ir.graph import Operator
 from implantc.ir.program import Operand
 
 LOW, HIGH = -(2**15), 2**15 - 1
-PAIR = "uint32_t"
+ONES = 0x00010001
 
 
-class PairWriter:
-    def __init__(self, scope: Scope, offset: int) -> None:
-        self.scope, self.unit, self.offset = scope, scope.unit, offset
-        self.pairs: dict[str, str] = {}  # C expressions, by the program's names
-        self.halves = [ScalarWriter(scope, offset + half) for half in (0, 1)]
+class PairSelector:
+    """`in_fours` says that a neighbour handles the other half of each group of four elements."""
+
+    def __init__(self, frame: Frame, offset: int, in_fours: bool) -> None:
+        self.frame, self.unit, self.offset, self.in_fours = frame, frame.unit, offset, in_fours
+        self.emit = frame.emit
+        self.pairs: dict[str, str] = {}
+        # Results that are not put together yet, in case their one reader is a sum of both kinds:
+        self.leaks: dict[Operand, tuple[str, str]] = {}  # floors, and the 1s that round them
+        self.shifted: dict[Operand, tuple[str, int]] = {}  # halves cleared to make room, and bits
+        self.halves = [Selector(frame, offset + half) for half in (0, 1)]
         self._connect()
         # A sum that is about to be clipped to 16 bits may saturate as it is made.
         self.may_saturate = {
-            str(each.sources[0])
-            for each in scope.loop.body
+            each.sources[0]
+            for each in frame.loop.body
             if isinstance(each, ir.Clip)
             and LOW <= each.low <= each.high <= HIGH
-            and scope.uses[str(each.sources[0])] == 1
-            and each.sources[0] not in scope.unit.places
+            and frame.uses[str(each.sources[0])] == 1
+            and each.sources[0] not in frame.unit.places
         }
 
     def _connect(self) -> None:
-        for writer, half in zip(self.halves, ("low", "high"), strict=True):
-            writer.unpacked = lambda name, half=half: self._unpacked(name, half)  # type: ignore[misc]
+        for half, selector in enumerate(self.halves):
+            selector.unpacked = partial(self._unpacked, half)
 
-    def _unpacked(self, name: str, half: str) -> str | None:
-        if name not in self.pairs:
+    def _holds(self, name: Operand) -> bool:
+        return name in self.pairs or name in self.leaks or name in self.shifted
+
+    def _unpacked(self, half: int, name: str) -> Sum | None:
+        if not self._holds(name):
             return None
-        self.scope.cost += 1
-        return f"{half}_half({self.pairs[name]})"
+        pair = self.pair(name)
+        return Sum.of(pair, ", asr #16") if half else Sum.of(self.emit(f"sxth {{}}, {pair}"))
 
-    def copy(self) -> "PairWriter":
+    def copy(self) -> "PairSelector":
         other = copy.copy(self)
         other.pairs, other.halves = dict(self.pairs), [half.copy() for half in self.halves]
         other._connect()
@@ -57,137 +67,158 @@ class PairWriter:
     def _fits(self, operand: Operand, low: int = LOW, high: int = HIGH) -> bool:
         return self.unit.interval(operand).within(low, high)
 
+    def _is_uniform(self, operand: Operand) -> bool:
+        return is_broadcast(self.unit, self.frame.loop, operand)
+
     def _is_paired(self, operand: Operand) -> bool:
         """Whether a vector is at hand as a pair, or can be loaded as one."""
-        if isinstance(operand, int) or self.scope.is_broadcast(operand):
-            return False
-        if operand in self.pairs or operand in self.halves[0].values:
-            return operand in self.pairs
-        return self.unit.place(operand).dtype.itemsize <= 2
+        if self._is_uniform(operand) or self._holds(operand) or operand in self.halves[0].values:
+            return self._holds(operand)
+        return self.unit.place(str(operand)).dtype.itemsize <= 2
 
-    def _load(self, name: str, place: Place, index: str) -> str:
-        bytewise = place.dtype == np.uint8
-        self.scope.cost += 2 * bytewise
-        expression = f"{'load_byte_pair' if bytewise else 'load_pair'}(&{place.at(index)})"
-        return self.scope.load(name, place, expression, PAIR)
+    def _load(self, place: Place, row: Operand = 0) -> str:
+        address, element = self.frame.address(place, self.offset, row)
+        if place.dtype == np.int16:
+            return self.emit(f"ldr {{}}, {address}", element=element)
+        both = self.emit(f"ldrh {{}}, {address}", element=element)
+        return self.emit(f"orr {{}}, {both}, {both}, lsl #8", "uxtb16 {}, {}")
 
     def pair(self, operand: Operand) -> str:
-        if isinstance(operand, int):
-            return f"BOTH({operand})"
-        if self.scope.is_broadcast(operand):
-            return f"BOTH({self.scope.broadcast(operand)})"
-        if operand not in self.pairs:
-            if self._is_paired(operand):
-                expression = self._load(operand, self.unit.place(operand), self.halves[0].index)
-            else:
-                low, high = (half.value(operand) for half in self.halves)
-                expression = self.scope.declare(operand, f"pack({low}, {high})", PAIR)
-                self.scope.cost += 1
-            self.pairs[operand] = expression
-        return self.pairs[operand]
+        if isinstance(operand, int) or self._is_uniform(operand):
+            return self.frame.broadcast(operand, paired=True)
+        if operand in self.pairs:
+            return self.pairs[operand]
+        if operand in self.leaks:
+            result = self.emit(f"qadd16 {{}}, {', '.join(self.leaks[operand])}")
+        elif operand in self.shifted:
+            result = self.emit("lsl {{}}, {}, #{}".format(*self.shifted[operand]))
+        elif self._is_paired(operand):
+            result = self._load(self.unit.place(operand))
+        else:
+            low, high = (half.register(operand) for half in self.halves)
+            result = self.emit(f"pkhbt {{}}, {low}, {high}, lsl #16")
+        self.pairs[operand] = result
+        return result
 
-    def test(self, spike: ir.Binary) -> str:
-        """An expression with a half's top bit set where that half spikes."""
-        if all(map(self._fits, spike.sources)):
-            self.scope.cost += 2.5
-            return f"subtract_pairs({self.pair(spike.sources[1])}, {self.pair(spike.sources[0])})"
-        return f"({self.halves[0].any_of([half.test(spike) for half in self.halves])} ? ~0u : 0u)"
-
-    def any_of(self, tests: Sequence[str]) -> str:
-        return f"({' | '.join(tests)}) & 0x80008000u"
-
-    def _product(self, name: str, left: Operand, right: Operand) -> tuple[str, int] | None:
-        if not self._fits(name):
-            return None
-        for value, factor in ((left, right), (right, left)):
-            if self.scope.is_broadcast(factor) and self._fits(factor, 0) and self._fits(value, 0):
-                return f"{grouped(self.pair(value))} * (uint32_t){self.scope.broadcast(factor)}", 1
-            if isinstance(factor, int) and factor > 0 and factor.bit_count() == 1:
-                return f"shift_pair_left({self.pair(value)}, {factor.bit_length() - 1})", 2
-            if self._fits(factor, 0, 1):
-                return f"{grouped(self.pair(value))} & ({grouped(self.pair(factor))} * 0xffffu)", 2
-        return None
-
-    def _clip(self, clip: ir.Clip) -> tuple[str, int] | None:
-        if not LOW <= clip.low <= clip.high <= HIGH:
-            return None
-        bounds, source = self.unit.interval(clip.sources[0]), self.pair(clip.sources[0])
-        below, above = max(bounds.low, LOW) < clip.low, min(bounds.high, HIGH) > clip.high
-        if (below or above) and (width := saturation(clip.low, clip.high)):
-            return f"SATURATE_{'' if width[0] else 'UNSIGNED_'}PAIR({source}, {width[1]})", 1
-        source = f"larger_pair({source}, BOTH({clip.low}))" if below else source
-        return f"smaller_pair({source}, BOTH({clip.high}))" if above else source, 2 * (
-            below + above
+    def margins(self, spike: ir.Binary) -> str:
+        """A register whose halves are negative where there is a spike."""
+        return self.emit(
+            f"qsub16 {{}}, {self.pair(spike.sources[1])}, {self.pair(spike.sources[0])}"
         )
 
-    def _paired_form(self, instruction: ir.Instruction) -> tuple[str, int] | None:
-        """The expression for an element-wise instruction, and its cost."""
+    def _signs(self, pair: str) -> str:
+        return self.emit(f"and {{}}, {self.frame.constant(ONES)}, {pair}, lsr #15")
+
+    def _extreme(self, a: str, b: str, *, larger: bool) -> str:
+        chosen = f"{a}, {b}" if larger else f"{b}, {a}"
+        return self.emit(f"ssub16 {{}}, {a}, {b}", f"sel {{}}, {chosen}")
+
+    def _leak(self, name: str, source: Operand, factor: Operand) -> None:
+        pair, factors = self.pair(source), [half.register(factor) for half in self.halves]
+        low = self.emit(f"smulwb {{}}, {factors[0]}, {pair}")
+        high = self.emit(f"smulwt {{}}, {factors[1]}, {pair}")
+        self.leaks[name] = self.emit(f"pkhbt {{}}, {low}, {high}, lsl #16"), self._signs(pair)
+
+    def _multiply(self, name: str, value: Operand, factor: Operand) -> bool:
+        if self._is_uniform(value) and not self._fits(factor, 0, 1):
+            return False
+        if self._is_uniform(factor) and self._fits(factor, 0) and self._fits(value, 0):
+            product = f"mul {{}}, {self.pair(value)}, {self.frame.broadcast(factor)}"
+            self.pairs[name] = self.emit(product)
+        elif isinstance(factor, int) and factor > 1 and factor.bit_count() == 1:
+            bits, pair = factor.bit_length() - 1, self.pair(value)
+            self.shifted[name] = (
+                self.emit(f"mov {{}}, {pair}", f"bfc {{}}, #{16 - bits}, #{bits}"),
+                bits,
+            )
+        elif self._fits(factor, 0, 1):
+            ones = self.pair(factor)
+            mask = self.emit(f"rsb {{}}, {ones}, {ones}, lsl #16")
+            self.pairs[name] = self.emit(f"and {{}}, {mask}, {self.pair(value)}")
+        return self._holds(name)
+
+    def _sum(self, operator: Operator, left: Operand, right: Operand) -> str:
+        for leak, shifted in ((left, right), (right, left)) if operator is Operator.ADD else ():
+            if leak in self.leaks and shifted in self.shifted:
+                # The shift leaves each half's lowest bit free for the leak's rounding.
+                (floors, ones), (pair, bits) = self.leaks[leak], self.shifted[shifted]
+                both = self.emit(f"orr {{}}, {ones}, {pair}, lsl #{bits}")
+                return self.emit(f"qadd16 {{}}, {floors}, {both}")
+        mnemonic = "qadd16" if operator is Operator.ADD else "qsub16"
+        return self.emit(f"{mnemonic} {{}}, {self.pair(left)}, {self.pair(right)}")
+
+    def _clip(self, clip: ir.Clip) -> str:
+        bounds, result = self.unit.interval(clip.sources[0]), self.pair(clip.sources[0])
+        below, above = max(bounds.low, LOW) < clip.low, min(bounds.high, HIGH) > clip.high
+        if (below or above) and (width := saturation(clip.low, clip.high)):
+            return self.emit(f"{'ssat16' if width[0] else 'usat16'} {{}}, #{width[1]}, {result}")
+        if below:
+            result = self._extreme(result, self.pair(clip.low), larger=True)
+        return self._extreme(result, self.pair(clip.high), larger=False) if above else result
+
+    def _compute(self, instruction: ir.Instruction) -> bool:
+        """Do an element-wise instruction on pairs, if it can be."""
         name, sources = instruction.output, instruction.sources
-        saturated = sources[0] in self.may_saturate and sources[0] in self.pairs
         if not any(map(self._is_paired, sources)):
-            return None
+            return False
         if isinstance(instruction, Leak):
-            factors = [half.value(sources[1]) for half in self.halves]
-            return f"leak_pair({self.pair(sources[0])}, {', '.join(factors)})", 5
+            self._leak(name, *sources)
+            return True
+        saturated = sources[0] in self.may_saturate and sources[0] in self.pairs
         if not (saturated or all(map(self._fits, sources))):
-            return None
+            return False
         match instruction:
-            case ir.Clip():
-                return self._clip(instruction)
-            case ir.Binary(operator=Operator.MULTIPLY):
-                return self._product(name, *sources)
+            case Copy():
+                self.pairs[name] = self.pair(sources[0])
+            case ir.Clip(low=low, high=high) if LOW <= low <= high <= HIGH:
+                self.pairs[name] = self._clip(instruction)
+            case ir.Binary(operator=Operator.MULTIPLY) if self._fits(name):
+                return self._multiply(name, *sources) or self._multiply(name, *sources[::-1])
             case ir.Binary(operator=Operator.ADD | Operator.SUBTRACT as operator):
                 if self._fits(name) or name in self.may_saturate:
-                    return f"{operator}_pairs({', '.join(map(self.pair, sources))})", 1
+                    self.pairs[name] = self._sum(operator, *sources)
             case ir.Binary(operator=Operator.GREATER):
-                return f"greater_pair({', '.join(map(self.pair, sources))})", 2
+                self.pairs[name] = self._signs(self.margins(instruction))
             case ir.Binary(operator=Operator.MINIMUM | Operator.MAXIMUM as operator):
-                function = "smaller_pair" if operator is Operator.MINIMUM else "larger_pair"
-                return f"{function}({', '.join(map(self.pair, sources))})", 2
-        return None
+                a, b = map(self.pair, sources)
+                self.pairs[name] = self._extreme(a, b, larger=operator is Operator.MAXIMUM)
+        return self._holds(name)
 
-    def _write(self, place: Place, index: str, value: str) -> None:
-        bytewise = place.dtype == np.uint8
-        self.scope.cost += bytewise and value != "BOTH(0)"
-        function = "store_byte_pair" if bytewise else "store_pair"
-        self.scope.store(place, f"{function}(&{place.at(index)}, {value});")
-
-    def _move(self, instruction: ir.Instruction) -> bool:
-        """Store or copy a pair whole, if it is one."""
-        name, source, first = instruction.output, instruction.sources[0], self.halves[0]
-        place, index = self.scope.destination(instruction), first.index
-        if len(instruction.sources) == 2:
-            place, index = first.row(name, instruction.sources[1])
-        whole = self._is_paired(source) or (self.scope.is_broadcast(source) and self._fits(source))
-        if not whole or (place and place.dtype.itemsize > 2):
+    def _store(self, place: Place, source: Operand, row: Operand = 0) -> bool:
+        whole = self._is_paired(source) or (self._is_uniform(source) and self._fits(source))
+        if not whole or place.dtype.itemsize > 2:
             return False
-        value = self.pair(source)
-        if isinstance(instruction, Copy):
-            self.pairs[name] = value
-        if place:
-            self._write(place, index, value)
+        address, element = self.frame.address(place, self.offset, row)
+        if place.dtype.itemsize == 2:
+            self.frame.store(f"str {self.pair(source)}, {address}", element)
+        elif source != 0 or not self.in_fours:
+            low = self.emit(f"uxtb16 {{}}, {self.pair(source)}") if place.dtype == np.int8 else None
+            pair = low or self.pair(source)
+            both = self.emit(f"orr {{}}, {pair}, {pair}, lsr #8")
+            self.frame.store(f"strh {both}, {address}", element)
+        elif self.offset % 4 == 0:
+            self.frame.store(f"str {self.pair(0)}, {address}", element)
         return True
 
     def _add_paired(self, instruction: ir.Instruction) -> bool:
-        name = instruction.output
-        if isinstance(instruction, ir.Store | Piece | Copy):
-            return self._move(instruction)
-        destination = self.scope.destination(instruction)
-        if isinstance(instruction, ir.Gather) or (destination and destination.dtype.itemsize > 2):
+        name, place = instruction.output, destination(self.unit, instruction)
+        if isinstance(instruction, ir.Store | Piece):
+            assert place is not None
+            return self._store(place, *instruction.sources)
+        if isinstance(instruction, ir.Gather) or (place and place.dtype.itemsize > 2):
             return False
         if isinstance(instruction, ir.Row | ir.Slice):
-            place, index = self.halves[0].element(instruction)
-            if place.dtype not in (np.uint8, np.int16):
+            (source,) = instruction.sources
+            if isinstance(instruction, ir.Row):
+                origin, row = self.unit.place(instruction.matrix), source
+            else:
+                origin, row = self.unit.place(str(source)).moved(instruction.start), 0
+            if origin.dtype not in (np.uint8, np.int16):
                 return False
-            self.pairs[name] = self._load(name, place, index)
-        elif form := self._paired_form(instruction):
-            self.pairs[name] = self.scope.result(name, form[0], PAIR)
-            self.scope.cost += form[1]
-        else:
+            self.pairs[name] = self._load(origin, row)
+        elif not self._compute(instruction):
             return False
-        if destination:
-            self._write(destination, self.halves[0].index, self.pairs[name])
-        return True
+        return self._store(place, name) if place else True
 
     def add(self, instruction: ir.Instruction) -> None:
         if not self._add_paired(instruction):

@@ -1,17 +1,18 @@
-"""Writes the work on one element as plain C. Every temporary is an int32_t."""
+"""Writes a loop as plain C, one element a turn. Every temporary is an int32_t."""
 
-import copy
 import re
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
 from implantc.firmware_gen import text
-from implantc.firmware_gen.kernels.packing import words_of
-from implantc.firmware_gen.loops.scope import Scope, grouped
-from implantc.firmware_gen.loops.shortcuts import Copy, Leak
+from implantc.firmware_gen.loops.operands import destination, is_broadcast, saturation, table_of
+from implantc.firmware_gen.loops.shortcuts import Copy, Leak, Shortcut
 from implantc.firmware_gen.memory import Place
-from implantc.firmware_gen.schedule import Piece
+from implantc.firmware_gen.schedule import Loop, Piece, reads
+from implantc.firmware_gen.text import grouped
+from implantc.firmware_gen.unit import Unit
 from implantc.ir import program as ir
 from implantc.ir.graph import Operator
 from implantc.ir.program import Operand
@@ -24,63 +25,65 @@ SYMBOLS = {
     Operator.EQUAL: "==",
 }
 FUNCTIONS = {Operator.DIVIDE: "divide", Operator.MINIMUM: "smaller", Operator.MAXIMUM: "larger"}
-# Cortex-M4 instructions for what takes more than one, by how its C starts or what it holds.
-COSTS = {"interpolate": 8, "clip(": 5, "smaller(": 3, "larger(": 3, "shift_toward": 3, "leak(": 2}
-COSTS |= {"divide(": 7, "square_root(": 90, " > ": 3, " == ": 3, " ? ": 3}
+# A result that is used once is written into its user's line, up to this many characters.
+INLINE_LENGTH = 36
+# A loop is unrolled while its turn stays within this many instructions of the program.
+UNROLLED_LENGTH = 16
 
 
-def saturation(low: int, high: int) -> tuple[bool, int] | None:
-    """(signed, bits) if the range is just that of an integer type of some width."""
-    if high > 0 and (high + 1).bit_count() == 1 and low in (0, -high - 1):
-        return low < 0, high.bit_length() + (low < 0)
-    return None
+class _Writer:
+    """`setup` runs before the loop, and `lines` are those of the block being written."""
 
-
-class ScalarWriter:
-    """`offset` is the element's distance from i. `unpacked` finds values kept in pairs."""
-
-    def __init__(
-        self, scope: Scope, offset: int, unpacked: Callable[[str], str | None] = lambda _: None
-    ) -> None:
-        self.scope, self.unit, self.unpacked = scope, scope.unit, unpacked
-        self.index = scope.index(offset)
+    def __init__(self, unit: Unit, loop: Loop, layer: str) -> None:
+        self.unit, self.loop, self.layer = unit, loop, layer
+        self.index = "i" if loop.size > 1 else "0"
+        self.names = unit.local_names()
+        self.uses = Counter(reads(loop))
+        self.setup: list[str] = []
+        self.lines: list[str] = []
         self.values: dict[str, str] = {}  # C expressions, by the program's names
+        self.broadcasts: dict[str, str] = {}
+        self.copies: set[str] = set()  # the variables that hold memory's contents unchanged
 
-    def copy(self) -> "ScalarWriter":
-        other = copy.copy(self)
-        other.values = dict(self.values)
-        return other
+    def _declare(self, name: str, expression: str, *, once: bool = False) -> str:
+        variable = self.names.claim(name, self.layer)
+        scale = self.unit.program.scales.get(name, 1)
+        note = f" /* x {text.scale_text(scale)} */" if scale != 1 else ""
+        (self.setup if once else self.lines).append(
+            f"const int32_t {variable} = {expression};{note}"
+        )
+        return variable
+
+    def _load(self, name: str, element: str, *, once: bool = False) -> str:
+        self.copies.add(variable := self._declare(name, element, once=once))
+        return variable
 
     def value(self, operand: Operand) -> str:
-        if isinstance(operand, int) or self.scope.is_broadcast(operand):
-            return self.scope.broadcast(operand)
-        if operand not in self.values:
-            if half := self.unpacked(operand):
-                self.values[operand] = half
-            else:
-                place = self.unit.place(operand)
-                self.values[operand] = self.scope.load(operand, place, place.at(self.index))
-        return self.values[operand]
+        if isinstance(operand, int):
+            return text.literal(operand)
+        once = is_broadcast(self.unit, self.loop, operand)
+        known = self.broadcasts if once else self.values
+        if operand not in known:
+            element = self.unit.place(operand).at("0" if once else self.index)
+            known[operand] = self._load(operand, element, once=once)
+        return known[operand]
 
-    def row(self, matrix: str, row: Operand) -> tuple[Place, str]:
-        return self.scope.row(matrix, row, grouped(self.value(row)), self.index)
+    def _row(self, matrix: str, row: Operand) -> tuple[Place, str]:
+        """A matrix, and the index of this element in one of its rows."""
+        place, columns = self.unit.place(matrix), self.loop.size
+        if isinstance(row, int):
+            return place.moved(row * columns), self.index
+        number = grouped(self.value(row))
+        return place, number if columns == 1 else f"{number} * {columns} + {self.index}"
 
-    def test(self, spike: ir.Binary) -> str:
-        left, right = (grouped(self.value(source)) for source in spike.sources)
-        self.scope.cost += 2
-        return f"{left} > {right}"
-
-    def any_of(self, tests: Sequence[str]) -> str:
-        return " || ".join(tests)
-
-    def write(self, place: Place, index: str, expression: str) -> None:
+    def _write(self, place: Place, index: str, expression: str) -> None:
         kind, target = text.c_type(place.dtype), place.at(index)
-        plain = expression in self.scope.copies or not re.search("[a-z]", expression)
-        if plain and self.scope.loop.size > 1:
+        plain = expression in self.copies or not re.search("[a-z]", expression)
+        if plain and self.loop.size > 1:
             # A compiler would turn a plain copy or fill into a call of memcpy or memset.
             target = f"*(volatile {kind} *)&{target}"
         cast = expression if place.dtype == np.int32 else f"({kind}){grouped(expression)}"
-        self.scope.store(place, f"{target} = {cast};")
+        self.lines.append(f"{target} = {cast};")
 
     def _clip(self, clip: ir.Clip) -> str:
         source, bounds = self.value(clip.sources[0]), self.unit.interval(clip.sources[0])
@@ -97,27 +100,14 @@ class ScalarWriter:
         return f"larger({source}, {low})" if bounds.low < clip.low else f"smaller({source}, {high})"
 
     def _lookup(self, lookup: ir.Lookup) -> str:
-        unit, bits = self.unit, lookup.fraction_bits
-        source, description = self.value(lookup.sources[0]), unit.describe(lookup.table)
-        if not bits:
-            table = unit.place(lookup.table)
-            if 0 < -lookup.first < unit.bounds[lookup.table].size:
-                return f"({table.moved(-lookup.first).pointer})[{source}]"
-            return table.at(text.plus(grouped(source), -lookup.first))
-        values = unit.program.constants[lookup.table]
-        origin, misalignment = divmod(-lookup.first, 1 << bits)
-        if misalignment or not 0 <= origin < len(values):
-            source, origin = text.plus(grouped(source), -lookup.first), 0
-        rises = np.diff(values)
-        if unit.goal.has_dsp and not unit.goal.small and np.abs(rises).max() < 2**15:
-            words = words_of(np.stack([rises, values[:-1]], axis=1), 16)
-            note = f"{description}: each value, above the rise to the next."
-            table_name = unit.table(words, lookup.table, note)
-            return f"interpolate_rises(&{table_name}[{origin}], {source}, {bits})"
-        table_name = unit.table(values.astype(np.int16), lookup.table, description)
-        return f"interpolate(&{table_name}[{origin}], {source}, {bits})"
+        table, position = table_of(self.unit, lookup), self.value(lookup.sources[0])
+        position = text.plus(grouped(position), table.bias) if table.bias else position
+        if not lookup.fraction_bits:
+            return table.origin.at(grouped(position) if table.origin.offset else position)
+        function = "interpolate_rises" if table.has_rises else "interpolate"
+        return f"{function}({table.origin.pointer}, {position}, {lookup.fraction_bits})"
 
-    def _expression(self, instruction: ir.Instruction) -> str:
+    def expression(self, instruction: ir.Instruction) -> str:
         match instruction:
             case ir.Clip():
                 return self._clip(instruction)
@@ -126,6 +116,8 @@ class ScalarWriter:
         sources = [self.value(source) for source in instruction.sources]
         terms = [grouped(source) for source in sources]
         match instruction:
+            case Copy():
+                return sources[0]
             case Leak():
                 return f"leak({sources[0]}, {sources[1]})"
             case ir.Binary(operator=operator) if operator in FUNCTIONS:
@@ -146,45 +138,66 @@ class ScalarWriter:
         return f"square_root({sources[0]}, {digits})"
 
     def _compute(self, instruction: ir.Instruction) -> str:
-        name, scope = instruction.output, self.scope
-        expression = self._expression(instruction)
-        outline = expression
-        for source in instruction.sources:
-            outline = outline.replace(self.value(source), "", 1)
-        # A shift is part of the instruction that uses its result.
-        plain = 0 if isinstance(instruction, ir.Shift) else 1
-        scope.cost += next((cost for part, cost in COSTS.items() if part in outline), plain)
-        compares = " > " in outline or " == " in outline
-        return scope.declare(name, expression) if compares else scope.result(name, expression)
+        """A variable for the result, unless it is short, unnamed in the model and used once."""
+        name, expression = instruction.output, self.expression(instruction)
+        compares = getattr(instruction, "operator", None) in (Operator.GREATER, Operator.EQUAL)
+        named = name in self.unit.program.scales or name in self.unit.places or compares
+        short = self.uses[name] == 1 and not named and len(expression) <= INLINE_LENGTH
+        return expression if short or expression.isalnum() else self._declare(name, expression)
 
-    def element(self, instruction: ir.Row | ir.Slice | ir.Gather) -> tuple[Place, str]:
+    def _element(self, instruction: ir.Row | ir.Slice | ir.Gather) -> str:
         if isinstance(instruction, ir.Row):
-            return self.row(instruction.matrix, instruction.sources[0])
+            place, index = self._row(instruction.matrix, instruction.sources[0])
+            return place.at(index)
         source = self.unit.place(str(instruction.sources[0]))
         if isinstance(instruction, ir.Slice):
-            return source.moved(instruction.start), self.index
-        return source, self.unit.place(instruction.indices).at(self.index)
+            return source.moved(instruction.start).at(self.index)
+        return source.at(self.unit.place(instruction.indices).at(self.index))
 
-    def add(self, instruction: ir.Instruction) -> None:
-        name, destination = instruction.output, self.scope.destination(instruction)
+    def _add(self, instruction: ir.Instruction) -> None:
+        name = instruction.output
         match instruction:
             case ir.Store(sources=(source, row)):
-                self.write(*self.row(name, row), self.value(source))
+                self._write(*self._row(name, row), self.value(source))
                 return
             case ir.Store(sources=(source,)) | Piece(sources=(source,)):
                 result = self.value(source)
                 self.values.pop(name, None)
-            case Copy(sources=(source,)):
-                result = self.values[name] = self.value(source)
             case ir.Row() | ir.Slice() | ir.Gather():
-                place, index = self.element(instruction)
-                # In a loop of one element, the row's number may have been computed just above.
-                load = self.scope.load if self.scope.loop.size > 1 else self._load_in_order
-                result = self.values[name] = load(name, place, place.at(index))
+                result = self.values[name] = self._load(name, self._element(instruction))
             case _:
                 result = self.values[name] = self._compute(instruction)
-        if destination:
-            self.write(destination, self.index, result)
+        if place := destination(self.unit, instruction):
+            self._write(place, self.index, result)
 
-    def _load_in_order(self, name: str, _: Place, element: str) -> str:
-        return self.scope.declare(name, element)
+    def run(self, body: Sequence[ir.Instruction]) -> list[str]:
+        for instruction in body:
+            self._add(instruction)
+        lines, self.lines = self.lines, []
+        return lines
+
+    def run_with(self, shortcut: Shortcut) -> list[str]:
+        """Rare spikes get a branch, so that other turns skip the reset."""
+        head = self.run(shortcut.before)
+        condition = self.expression(shortcut.spike)
+        head += self.run([])
+        known = dict(self.values)
+        spiking = self.run([Copy(shortcut.spike.output, (1,), self.layer), *shortcut.after])
+        self.values = known
+        opening = text.block(f"if (RARELY({condition}))", spiking)[:-1]
+        return [*head, *opening, *text.block("} else", self.run(shortcut.quiet))]
+
+
+def write_elements(
+    unit: Unit, loop: Loop, layer: str, shortcut: Shortcut | None = None, start: int = 0
+) -> list[str]:
+    """The loop over the elements from `start` on."""
+    writer = _Writer(unit, loop, layer)
+    turn = writer.run_with(shortcut) if shortcut else writer.run(loop.body)
+    if loop.size == 1:
+        return turn
+    count = loop.size - start
+    times = count if count <= 4 else min(UNROLLED_LENGTH // len(loop.body), 4)
+    unrolling = text.unrolling(1 if unit.goal.small else times)
+    opening = f"for (int32_t i = {start}; i < {loop.size}; i++)"
+    return [*writer.setup, *unrolling, *text.block(opening, turn)]

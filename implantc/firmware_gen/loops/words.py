@@ -1,11 +1,10 @@
 """Writes loops that only copy, clear and add up bytes, a word at a time, on any core."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from implantc.firmware_gen import text
-from implantc.firmware_gen.loops.scope import Scope
+from implantc.firmware_gen.loops.operands import destination, is_broadcast
+from implantc.firmware_gen.loops.scalar import write_elements
 from implantc.firmware_gen.memory import Place
 from implantc.firmware_gen.schedule import Loop, Piece
 from implantc.firmware_gen.unit import Unit
@@ -19,55 +18,68 @@ class _Unsuited(Exception):
 
 
 class _WordWriter:
-    def __init__(self, scope: Scope) -> None:
-        self.scope, self.unit = scope, scope.unit
+    def __init__(self, unit: Unit, loop: Loop, layer: str) -> None:
+        self.unit, self.loop, self.layer = unit, loop, layer
+        self.names = unit.local_names()
+        self.setup: list[str] = []
+        self.lines: list[str] = []
         self.words: dict[Operand, str] = {0: "0"}
         self.sums: dict[Operand, str] = {}  # of bytes, which are only right once clipped to 255
-        self.places: list[Place] = []
+        self.places: list[Place] = []  # every array used, at the start of a row
 
-    def _address(self, place: Place, row: Operand | None = None) -> str:
-        self.places.append(place if row is None else place.moved(self.scope.loop.size))
-        if row is None:
-            return f"&{place.at('i')}"
-        return f"&{place.at(f'{self.scope.broadcast(row)} * {self.scope.loop.size} + i')}"
+    def _address(self, place: Place, row: Operand | None) -> str:
+        self.places.append(place if row is None else place.moved(self.loop.size))
+        if not isinstance(row, str):
+            return f"&{place.moved((row or 0) * self.loop.size).at('i')}"
+        start = self.names.claim(f"{row}_start", self.layer)
+        self.setup.append(
+            f"const int32_t {start} = {self.unit.place(row).at('0')} * {self.loop.size};"
+        )
+        return f"&{place.at(f'{start} + i')}"
+
+    def _declare(self, name: str, expression: str) -> str:
+        self.words[name] = self.names.claim(name, self.layer)
+        self.lines.append(f"const uint32_t {self.words[name]} = {expression};")
+        return self.words[name]
 
     def _load(self, name: str, place: Place, row: Operand | None = None) -> str:
-        return self.scope.load(name, place, f"load_word({self._address(place, row)})", "uint32_t")
+        return self._declare(name, f"load_word({self._address(place, row)})")
 
     def _word(self, operand: Operand) -> str:
-        if operand not in self.words:
-            if isinstance(operand, int) or operand in self.sums or self.scope.is_broadcast(operand):
-                raise _Unsuited
-            self.words[operand] = self._load(operand, self.unit.place(operand))
-        return self.words[operand]
+        if operand in self.words:
+            return self.words[operand]
+        if operand in self.sums or is_broadcast(self.unit, self.loop, operand):
+            raise _Unsuited
+        return self._load(str(operand), self.unit.place(str(operand)))
 
     def add(self, instruction: ir.Instruction) -> None:
-        name, place = instruction.output, self.scope.destination(instruction)
-        row = None
+        name, row = instruction.output, None
         match instruction:
             case ir.Store(sources=(source, *rows)) | Piece(sources=(source, *rows)):
                 word, row = self._word(source), next(iter(rows), None)
                 self.words.pop(name, None)
             case ir.Row(matrix=matrix, sources=(index,)):
-                word = self.words[name] = self._load(name, self.unit.place(matrix), index)
+                word = self._load(name, self.unit.place(matrix), index)
             case ir.Slice(sources=(str(source),), start=start):
-                word = self.words[name] = self._load(name, self.unit.place(source).moved(start))
+                word = self._load(name, self.unit.place(source).moved(start))
             case ir.Binary(operator=Operator.ADD) if name not in self.unit.places:
                 self.sums[name] = ", ".join(map(self._word, instruction.sources))
                 return
             case ir.Clip(sources=(source,), low=0, high=255) if source in self.sums:
-                added = f"add_bytes({self.sums[source]})"
-                word = self.words[name] = self.scope.declare(name, added, "uint32_t")
+                word = self._declare(name, f"add_bytes({self.sums[source]})")
             case _:
                 raise _Unsuited
-        if place:
-            self.scope.store(place, f"store_word({self._address(place, row)}, {word});")
+        if place := destination(self.unit, instruction):
+            self.lines.append(f"store_word({self._address(place, row)}, {word});")
 
 
-def write_by_words(unit: Unit, loop: Loop, by_elements: Callable[[int], list[str]]) -> list[str]:
-    """Return the loop, or nothing if it is not of this kind. `by_elements` writes its end."""
-    scope = Scope(unit, loop, loop.body[0].layer)
-    writer = _WordWriter(scope)
+def write_by_words(unit: Unit, loop: Loop, layer: str) -> list[str]:
+    """Return the loop, or nothing if it is not of this kind."""
+    writer = _WordWriter(unit, loop, layer)
+
+    def by_elements(start: int) -> list[str]:
+        return write_elements(unit, loop, layer, start=start)
+
     try:
         for instruction in loop.body:
             writer.add(instruction)
@@ -87,7 +99,7 @@ def write_by_words(unit: Unit, loop: Loop, by_elements: Callable[[int], list[str
         return []
     stop = loop.size // step * step
     unrolling = text.unrolling(1 if unit.goal.small else 4)
-    lines = [*scope.setup, *unrolling, *text.counted("i", stop, scope.take(), step)]
+    lines = [*writer.setup, *unrolling, *text.counted("i", stop, writer.lines, step)]
     lines = [*text.block("", lines), *by_elements(stop)] if stop < loop.size else lines
     if tested:
         condition = " && ".join(f"is_aligned({pointer})" for pointer in sorted(tested))

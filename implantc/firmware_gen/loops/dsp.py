@@ -1,0 +1,158 @@
+"""Compiles a loop to Cortex-M4 assembly, trying several shapes and keeping the cheapest.
+
+C compilers spill registers in these loops, and do not put loads side by side.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from implantc.firmware_gen.kernels.assembly import Assembly
+from implantc.firmware_gen.loops import machine
+from implantc.firmware_gen.loops.frame import Frame
+from implantc.firmware_gen.loops.machine import Op, OutOfRegisters
+from implantc.firmware_gen.loops.pairs import PairSelector
+from implantc.firmware_gen.loops.selection import Selector
+from implantc.firmware_gen.loops.shortcuts import Shortcut
+from implantc.firmware_gen.schedule import Loop
+from implantc.firmware_gen.unit import Unit
+from implantc.ir import program as ir
+
+MOST_INSTRUCTIONS = 60  # of a loop's body in the program, for which assembly is tried
+MOST_OPS = 200  # in one turn
+LOOP = 1  # the loop's label. Each branch for a spike takes two more.
+
+
+@dataclass(frozen=True)
+class Group:
+    """The blocks for a few elements. `branch` leads to `spiking`, and otherwise `quiet` runs."""
+
+    head: list[Op]
+    branch: list[Op]
+    spiking: list[Op]
+    quiet: list[Op]
+
+
+def _run(selectors: Sequence[Selector | PairSelector], body: Sequence[ir.Instruction]) -> None:
+    for instruction in body:
+        for selector in selectors:
+            selector.add(instruction)
+
+
+def _test(
+    frame: Frame, selectors: Sequence[Selector | PairSelector], spike: ir.Binary
+) -> tuple[str, str]:
+    if isinstance(selectors[0], Selector):
+        return selectors[0].test(spike)
+    margins, *others = (each.margins(spike) for each in selectors if isinstance(each, PairSelector))
+    for other in others:
+        margins = frame.emit(f"orr {{}}, {margins}, {other}")
+    return f"tst {margins}, #0x80008000", "ne"
+
+
+def _group(
+    frame: Frame, selectors: Sequence[Selector | PairSelector], shortcut: Shortcut, label: int
+) -> Group:
+    _run(selectors, shortcut.before)
+    comparison, condition = _test(frame, selectors, shortcut.spike)
+    head = frame.take()
+    _run([selector.copy() for selector in selectors], [shortcut.spike, *shortcut.after])
+    spiking = frame.take()
+    _run(selectors, shortcut.quiet)
+    return Group(head, [Op([comparison, f"b{condition} {label}f"])], spiking, frame.take())
+
+
+def _groups(
+    frame: Frame, count: int, paired: bool, shortcut: Shortcut | None, label: int
+) -> list[Group]:
+    """The work on `count` elements from i on."""
+    selectors: list[list[Selector | PairSelector]] = []
+    fours, twos = (count // 4 * 4, count // 2 * 2) if paired else (0, 0)
+    for at in range(0, fours, 4):
+        selectors.append([PairSelector(frame, at + half, in_fours=True) for half in (0, 2)])
+    selectors += [[PairSelector(frame, at, in_fours=False)] for at in range(fours, twos, 2)]
+    selectors += [[Selector(frame, at)] for at in range(twos, count)]
+    if shortcut is None:
+        for some in selectors:
+            _run(some, frame.loop.body)
+        return [Group(frame.take(), [], [], [])]
+    return [_group(frame, each, shortcut, label + 2 * k) for k, each in enumerate(selectors)]
+
+
+@dataclass(frozen=True)
+class Compiled:
+    cost: float
+    code: Assembly
+
+
+def _finish(
+    frame: Frame, turn: list[Group], ending: list[Op], rest: list[Group], turns: int, room: int
+) -> Compiled:
+    """Order the instructions, give them registers, and move the branches for spikes to the end."""
+    linear, usual, rare, label = list(frame.setup), list(frame.setup), [], LOOP
+    cycles = machine.cycles(frame.setup)
+    usual += [Op([".p2align 2", f"{LOOP}:"])] if turns > 1 else []
+    for groups, tail, times in ((turn, ending, turns), (rest, [], 1)):
+        for group in groups:
+            blocks = (group.head, group.spiking, group.quiet)
+            head, spiking, quiet = (machine.scheduled(each, room) for each in blocks)
+            linear += [*head, *group.branch, *spiking, *quiet]
+            usual += [*head, *group.branch, *quiet]
+            cycles += times * machine.cycles([*head, *group.branch, *quiet])
+            label += 2
+            if group.branch:
+                usual.append(Op([f"{label}:"]))
+                rare += [Op([f"{label - 1}:"]), *spiking, Op([f"b {label}b"])]
+        linear += tail
+        usual += tail
+        cycles += times * (machine.cycles(tail) + 2 * bool(tail))
+    assigned = machine.allocated(linear, frame.fixed, frame.lasting.values())
+    lines = [*machine.rendered(usual, assigned), "return", *machine.rendered(rare, assigned)]
+    cycles += 2 * max(len(set(assigned.values())) - 5, 0)
+    return Compiled(frame.unit.goal.cost(cycles, 4 * len(lines)), Assembly(lines))
+
+
+def _compile(
+    frame: Frame, step: int, paired: bool, shortcut: Shortcut | None
+) -> Iterator[Compiled]:
+    turns, left = divmod(frame.loop.size, step)
+    turn = _groups(frame, step, paired, shortcut, LOOP + 1)
+    if step > 1 and sum(len(each.head) + len(each.quiet) for each in turn) > MOST_OPS:
+        return
+    rest = _groups(frame, left, paired, shortcut, LOOP + 1 + 2 * len(turn)) if left else []
+    ending = [Op([f"add {each}, {each}, #{size * step}"]) for each, size in frame.strides.items()]
+    if turns > 1:
+        counter = frame.lasting["turns"] = frame.emit(
+            *machine.load_constant("{}", turns), once=True
+        )
+        ending.append(Op([f"subs {counter}, {counter}, #1", f"bne {LOOP}b"]))
+    found = 0
+    free = len(machine.ALLOCATION_ORDER) - len(frame.lasting)
+    for room in (*range(free, max(free - 4, 0), -1), 0):
+        with contextlib.suppress(OutOfRegisters):
+            yield _finish(frame, turn, ending if turns > 1 or left else [], rest, turns, room)
+            found += 1
+        if found == 2:
+            return
+
+
+def compile_loop(
+    unit: Unit, loop: Loop, shortcut: Shortcut | None, parameters: list[str]
+) -> list[str] | None:
+    """Return the body of a naked function, or None where C has to do."""
+    if len(loop.body) > MOST_INSTRUCTIONS or any(isinstance(i, ir.SquareRoot) for i in loop.body):
+        return None
+    narrow = shortcut is None or all(
+        unit.interval(source).within(-32768, 32767) for source in shortcut.spike.sources
+    )
+    options: list[Compiled] = []
+    for paired in (False, True) if narrow else (False,):
+        for step in (each for each in (1, 2, 4, 8, 16) if paired < each <= loop.size):
+            for hoists in (True, False):
+                frame = Frame(unit, loop, parameters, hoists)
+                if found := list(_compile(frame, step, paired, shortcut)):
+                    break
+            if not found:
+                break
+            options += found
+    return min(options, key=lambda each: each.cost).code.as_function(0) if options else None

@@ -1,0 +1,101 @@
+"""What the assembly of one loop shares: its arguments, pointers, constants and instructions."""
+
+from collections import Counter
+
+from implantc.firmware_gen.kernels.assembly import ARGUMENTS, add
+from implantc.firmware_gen.loops.machine import Op, load_constant
+from implantc.firmware_gen.memory import Place
+from implantc.firmware_gen.schedule import Loop, reads
+from implantc.firmware_gen.unit import Unit
+from implantc.ir.program import Operand
+
+LOADS = {"uint8": "ldrb", "int8": "ldrsb", "int16": "ldrsh", "int32": "ldr", "uint32": "ldr"}
+STORES = {1: "strb", 2: "strh", 4: "str"}
+# Elements within this many bytes share a pointer, well inside a load's reach of 4,095.
+POINTER_SPAN = 2048
+
+
+class Frame:
+    """`setup` runs once, and defines the `lasting` registers. Other instructions go to `ops`."""
+
+    def __init__(self, unit: Unit, loop: Loop, parameters: list[str], hoists: bool) -> None:
+        self.unit, self.loop, self.hoists = unit, loop, hoists
+        self.uses = Counter(reads(loop))
+        self.setup: list[Op] = []
+        self.ops: list[Op] = []
+        self.lasting: dict[object, str] = {}
+        self.strides: dict[str, int] = {}  # the bytes that each moving pointer takes an element
+        self.fixed = {f"v{index}": f"r{index}" for index in range(min(len(parameters), 4))}
+        self._parameters = parameters
+        self._count = 4
+
+    def take(self) -> list[Op]:
+        ops, self.ops = self.ops, []
+        return ops
+
+    def fresh(self) -> str:
+        self._count += 1
+        return f"v{self._count}"
+
+    def emit(self, *lines: str, element: object = None, once: bool = False) -> str:
+        """Add instructions that leave their result in {}, and return its register."""
+        result = self.fresh()
+        op = Op([line.replace("{}", result) for line in lines], result, element)
+        (self.setup if once else self.ops).append(op)
+        return result
+
+    def store(self, line: str, element: object) -> None:
+        self.ops.append(Op([line], element=element))
+
+    def _keep(self, key: object, *lines: str) -> str:
+        self.lasting[key] = self.emit(*lines, once=True)
+        return self.lasting[key]
+
+    def constant(self, value: int) -> str:
+        if not self.hoists:
+            return self.emit(*load_constant("{}", value))
+        return self.lasting.get(value) or self._keep(value, *load_constant("{}", value))
+
+    def _base(self, place: Place) -> tuple[str, int]:
+        """The parameter that an array lies in, and the bytes from it to the place."""
+        parameter, start = self.unit.origins.get(place.array, (place.array, 0))
+        return parameter, start + place.offset * place.dtype.itemsize
+
+    def _pointing(self, parameter: str, offset: int) -> list[str]:
+        """Instructions that point {} this far into a parameter."""
+        index = self._parameters.index(parameter)
+        if index < 4:
+            return add("{}", f"v{index}", offset)
+        return [f"ldr {{}}, [sp, #{ARGUMENTS} + {4 * (index - 4)}]", *add("{}", "{}", offset)]
+
+    def origin(self, place: Place) -> str:
+        """A pointer to a place, which stays put."""
+        key = "origin", self._base(place)
+        return self.lasting.get(key) or self._keep(key, *self._pointing(*self._base(place)))
+
+    def _fetching(self, name: str) -> list[str]:
+        place = self.unit.place(name)
+        return [*self._pointing(*self._base(place)), f"{LOADS[place.dtype.name]} {{}}, [{{}}]"]
+
+    def broadcast(self, operand: Operand, *, paired: bool = False) -> str:
+        if isinstance(operand, int):
+            return self.constant((operand & 0xFFFF) * 0x10001 if paired else operand)
+        key, doubling = (operand, paired), ["pkhbt {}, {}, {}, lsl #16"] * paired
+        return self.lasting.get(key) or self._keep(key, *self._fetching(operand), *doubling)
+
+    def address(self, place: Place, offset: int, row: Operand = 0) -> tuple[str, object]:
+        """The operand for element i + offset of an array or a matrix's row, and its identity."""
+        size = place.dtype.itemsize
+        parameter, start = self._base(place)
+        start += row * self.loop.size * size if isinstance(row, int) else 0
+        near = start // POINTER_SPAN * POINTER_SPAN
+        key = parameter, size, near, isinstance(row, str) and row
+        if key not in self.lasting:
+            lines = self._pointing(parameter, near)
+            if isinstance(row, str):
+                number = self.emit(*self._fetching(row), once=True)
+                length = self.emit(*load_constant("{}", self.loop.size * size), once=True)
+                lines.append(f"mla {{}}, {number}, {length}, {{}}")
+            self.strides[self._keep(key, *lines)] = size
+        # Stores may cover four elements, and two rows may be the same one.
+        return f"[{self.lasting[key]}, #{start - near + offset * size}]", (place.array, offset // 4)

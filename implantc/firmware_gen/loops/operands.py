@@ -1,0 +1,60 @@
+"""Facts about a loop's operands that its C and its assembly have to agree on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from implantc.firmware_gen.kernels.packing import words_of
+from implantc.firmware_gen.memory import Place
+from implantc.firmware_gen.schedule import Loop, Piece
+from implantc.firmware_gen.unit import Unit
+from implantc.ir import program as ir
+from implantc.ir.program import Operand
+
+
+def is_broadcast(unit: Unit, loop: Loop, operand: Operand) -> bool:
+    return isinstance(operand, int) or unit.bounds[operand].size < loop.size
+
+
+def destination(unit: Unit, instruction: ir.Instruction) -> Place | None:
+    """Where a result is written, if anywhere. One that a register holds is left to its Store."""
+    place = unit.places.get(instruction.output)
+    if isinstance(instruction, Piece):
+        return unit.place(instruction.output).moved(instruction.start)
+    kept = isinstance(instruction, ir.Store) or (place and place.array.startswith("scratch"))
+    return place if kept else None
+
+
+def saturation(low: int, high: int) -> tuple[bool, int] | None:
+    """(signed, bits) if the range is just that of an integer type of some width."""
+    if high > 0 and (high + 1).bit_count() == 1 and low in (0, -high - 1):
+        return low < 0, high.bit_length() + (low < 0)
+    return None
+
+
+@dataclass(frozen=True)
+class Table:
+    """`origin` is the entry for the position 0, and a position is the source plus `bias`."""
+
+    origin: Place
+    bias: int
+    has_rises: bool  # whether an entry is a word: its value, above the rise to the next
+
+
+def table_of(unit: Unit, lookup: ir.Lookup) -> Table:
+    values, description = unit.program.constants[lookup.table], unit.describe(lookup.table)
+    rises = np.diff(values)
+    wanted = lookup.fraction_bits > 0 and unit.goal.has_dsp and not unit.goal.small
+    has_rises = bool(wanted and np.abs(rises).max() < 2**15)
+    if has_rises:
+        entries = words_of(np.stack([rises, values[:-1]], axis=1), 16)
+        description += ": each value, above the rise to the next."
+    else:
+        entries = values.astype(
+            np.int16 if lookup.fraction_bits else unit.bounds[lookup.table].dtype
+        )
+    place = Place(unit.table(entries, lookup.table, description), entries.dtype)
+    origin, misalignment = divmod(-lookup.first, 1 << lookup.fraction_bits)
+    if misalignment or not 0 <= origin < len(entries):
+        return Table(place, -lookup.first, has_rises)
+    return Table(place.moved(origin), 0, has_rises)
