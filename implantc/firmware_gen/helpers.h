@@ -189,12 +189,6 @@ INLINE uint32_t aligned_word(const uint8_t *bytes)
 #endif
 }
 
-/* Adds a pair of biases to the sums low + 65536 high. Offsetting the low half stops borrows. */
-INLINE uint32_t with_biases(uint32_t sums, uint32_t biases)
-{
-    return (sums + (biases ^ 0x8000u)) ^ 0x8000u;
-}
-
 /* `to` is on a word boundary. */
 INLINE void store_lanes(int16_t *to, uint32_t pair)
 {

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from implantc.firmware_gen import text
 
 REGISTERS = [*(f"r{number}" for number in range(13)), "lr"]
+# Only moves and additions reach the Cortex-M0+'s high registers, which suits accumulators.
+M0_SUMS = REGISTERS[6:]
 # C99 compilers need only accept string literals of 4,095 characters.
 MOST_CHARACTERS = 3500
 # Stands for the offset from sp of the arguments after the fourth.
@@ -70,6 +72,14 @@ class Assembly:
         self.lines.append(".p2align 2")
         self.place(label := self.label())
         return label
+
+    def repeat_unless_equal(self, head: int) -> None:
+        """In Thumb-1 a conditional branch reaches 256 bytes, and a plain one 2 kB."""
+        if len(self.lines) - self.lines.index(f"{head}:") < 125:
+            self(f"bne {head}b")
+        else:
+            self(f"beq {(done := self.label())}f", f"b {head}b")
+            self.place(done)
 
     def batched(self, steps: Sequence[Step], pool: Sequence[str]) -> None:
         """Run the steps with their loads gathered into runs: k loads in a row take k + 1 cycles."""

@@ -5,7 +5,15 @@ Arguments: r0 = sums, r1 = weights, r2 and r3 = sources.
 
 from typing import TYPE_CHECKING
 
-from implantc.firmware_gen.kernels.assembly import REGISTERS, Assembly, Step, add, constant, listed
+from implantc.firmware_gen.kernels.assembly import (
+    M0_SUMS,
+    REGISTERS,
+    Assembly,
+    Step,
+    add,
+    constant,
+    listed,
+)
 from implantc.firmware_gen.kernels.base import BYTE, Source
 from implantc.firmware_gen.kernels.packing import CORRECTION
 
@@ -163,25 +171,11 @@ def for_dsp(kernel: "Dense") -> list[str]:
     return code.as_function(COPY + 4 * kernel.steps * kernel.copies_sources)
 
 
-# Only moves and additions reach the Cortex-M0+'s high registers, which suits accumulators.
-M0_SUMS = ["r6", "r7", "r8", "r9", "r10", "r11", "r12", "lr"]
-
-
 def _load_element(source: Source, index: int) -> list[str]:
     """r2 = element `index` from r0."""
     if source.dtype == BYTE:
         return [f"ldrb r2, [r0, #{index}]"]
     return [f"ldrh r2, [r0, #{2 * index}]", *["sxth r2, r2"] * source.signed]
-
-
-def branch_back_unless_equal(code: Assembly, head: int) -> None:
-    """A conditional branch reaches 256 bytes in Thumb-1, and a plain one 2 kB."""
-    if len(code.lines) - code.lines.index(f"{head}:") < 125:
-        code(f"bne {head}b")
-    else:
-        done = code.label()
-        code(f"beq {done}f", f"b {head}b")
-        code.place(done)
 
 
 def _m0_column(code: Assembly, kernel: "Dense", sums: list[str], index: int) -> None:
@@ -216,7 +210,7 @@ def _m0_group(code: Assembly, kernel: "Dense", height: int, repeats: bool) -> No
         for index in range(kernel.unroll):
             _m0_column(code, kernel, sums, index)
         code(f"adds r0, #{size * kernel.unroll}", f"ldr r3, [sp, #{SOURCE_END}]", "cmp r0, r3")
-        branch_back_unless_equal(code, inner)
+        code.repeat_unless_equal(inner)
     for index in range(left):
         _m0_column(code, kernel, sums, index)
     code(f"ldr r0, [sp, #{SUMS}]", f"ldr r4, [sp, #{TOTAL}]")
@@ -233,7 +227,7 @@ def _m0_group(code: Assembly, kernel: "Dense", height: int, repeats: bool) -> No
     code(f"str r0, [sp, #{SUMS}]")
     if repeats:
         code(f"ldr r3, [sp, #{SUMS_END}]", "cmp r0, r3")
-        branch_back_unless_equal(code, head)
+        code.repeat_unless_equal(head)
 
 
 def for_m0(kernel: "Dense") -> list[str]:

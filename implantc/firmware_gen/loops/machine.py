@@ -54,9 +54,25 @@ def cycles(ops: Sequence[Op]) -> int:
     return total
 
 
+def _with_late_loads(ops: Sequence[Op]) -> list[Op]:
+    """Put each load just before its first use, so that runs take the soonest needed."""
+    order: list[Op] = []
+    held: list[Op] = []
+    for op in ops:
+        due = [
+            e
+            for e in held
+            if e.result in op.registers or (e.element == op.element and not op.is_load)
+        ]
+        held = [each for each in held if each not in due]
+        order += due
+        (held if op.is_load and op.element else order).append(op)
+    return order + held
+
+
 def scheduled(ops: Sequence[Op], room: int) -> list[Op]:
     """Gather loads into runs, fetching ahead while fewer than `room` results wait in registers."""
-    waiting, order = list(ops), []
+    waiting, order = _with_late_loads(ops), []
     readers = Counter(each for op in ops for each in op.registers if each != op.result)
     live: set[str | None] = set()
     while waiting:

@@ -24,7 +24,7 @@ class Leak(ir.Elementwise):
 
 @dataclass(frozen=True, eq=False)
 class Copy(ir.Elementwise):
-    """What is left of an instruction whose result is known to be one of its sources, or a literal."""
+    """What is left of an instruction whose result is known to be a source or a literal."""
 
 
 def with_leaks(unit: Unit, loop: Loop) -> Loop:

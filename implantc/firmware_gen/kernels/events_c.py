@@ -1,0 +1,117 @@
+"""The event-driven kernel in portable C."""
+
+from typing import TYPE_CHECKING
+
+from implantc.firmware_gen import text
+from implantc.firmware_gen.kernels.base import Source
+from implantc.firmware_gen.kernels.packing import Packing
+
+if TYPE_CHECKING:
+    from implantc.firmware_gen.kernels.events import Events
+
+
+def _scan(kernel: "Events", name: str, source: Source, first_column: int) -> list[str]:
+    def note(offset: int) -> list[str]:
+        count, column = f"{name}[{text.plus('i', offset)}]", text.plus("i", first_column + offset)
+        entry = f"(uint32_t){text.grouped(column)} * {kernel.stride << 10}u + {count}"
+        return text.block(f"if ({count} != 0)", [f"*end++ = {entry};", f"total += {count};"])
+
+    full = text.block(f"if (end > &events[{kernel.capacity}])", ["return 0;"])
+    each_byte = [line for offset in range(4) for line in note(offset)]
+    step = text.block(f"if (RARELY(aligned_word(&{name}[i])))", [*each_byte, *full])
+    by_words = text.block(f"for (; i < {source.size // 4 * 4}; i += 4)", step)
+    unrolling = text.unrolling(1 if kernel.problem.goal.small else 2)
+    return [
+        "i = 0;",
+        *text.block(f"if (is_aligned({name}))", [*unrolling, *by_words]),
+        *text.block(f"for (; i < {source.size}; i++)", [*note(0), *full]),
+    ]
+
+
+def _narrow_chunk(kernel: "Events", rows: int) -> list[str]:
+    lanes, per_word, bits = [f"lanes{k}" for k in range(rows // 2)], kernel.fields // 2, kernel.bits
+    mask = f"0x{((1 << bits) - 1) * 0x10001:08x}u"
+    step, finish = ["const uint32_t count = *event & 255u, *column = &chunk[*event >> 10];"], []
+    for word in range(rows // kernel.fields):
+        first, *others = lanes[word * per_word : (word + 1) * per_word]
+        step.append(f"{first} += column[{word}] * count;")
+        for k, each in enumerate(others, 1):
+            step.append(f"{each} += (column[{word}] >> {bits * k} & {mask}) * count;")
+            finish.append(f"{first} -= {each} << {bits * k};")
+    store = "store_lanes" if kernel.sum_bits <= 16 else "widen_lanes"
+    for k, each in enumerate(lanes):
+        finish.append(f"{store}(&sums[{2 * k}], ({each} - offsets + weights[{k}]) ^ 0x8000u);")
+    return [
+        *(f"uint32_t {each} = 0;" for each in lanes),
+        *text.block("for (const uint32_t *event = events; event != end; event++)", step),
+        *finish,
+        f"sums += {rows};",
+        f"weights += {rows // 2};",
+        f"chunk += {rows // kernel.fields};",
+    ]
+
+
+def narrow(kernel: "Events") -> list[str]:
+    sources = kernel.problem.named_sources
+    if kernel.repeats:
+        names = ["sums", "weights", *(name for name, _ in sources)]
+        note = "/* These fields are laid out for SXTAB16, and have no use without it. */"
+        return [note, *(f"(void){name};" for name in names), "return 0;"]
+    lines = [
+        "/* An event is its column's place in the table times 1024, plus its count. */",
+        f"uint32_t events[{kernel.capacity + 4}], *end = events, total = 0;",
+        "int32_t i;",
+    ]
+    start = 0
+    for name, source in sources:
+        lines += _scan(kernel, name, source, start)
+        start += source.size
+    lines += [
+        *text.block(f"if (total > {kernel.most_counts})", ["return 0;"]),
+        f"const uint32_t offsets = total * 0x{0x10001 << kernel.bits - 1:08x}u;",
+        f"const uint32_t *chunk = &weights[{kernel.padded_rows // 2}];",
+    ]
+    for rows, count in kernel.chunks:
+        lines += text.counted("group", count, _narrow_chunk(kernel, rows))
+    return [*lines, "return 1;"]
+
+
+def _bias(kernel: "Events", row: int) -> str:
+    word = f"biases[{row // 2}]"
+    if row % 2:
+        bias = f"high_half({word})"
+    else:
+        bias = f"low_half({word})" if kernel.repeats else f"low_half({word} ^ 0x8000u)"
+    return f"({bias} >> {kernel.lane_shift})" if kernel.lane_shift else bias
+
+
+def wide(kernel: "Events") -> list[str]:
+    """Flipping top bits gives the dense kernel's fields: the last signed, the rest offset."""
+    packing, fields, height = (
+        Packing(kernel.bits, paired=False),
+        kernel.fields,
+        min(kernel.padded_rows, 8),
+    )
+    signs = sum(1 << bit for bit in range(kernel.bits - 1, 32, kernel.bits))
+    flip = signs - 2**31 if kernel.repeats else 2**31
+    sums = [f"sum{k}" for k in range(height)]
+    work = ["total += count;"]
+    for k in range(height // fields):
+        work.append(f"const uint32_t word{k} = column[{k}] ^ 0x{flip:08x}u;")
+        work += packing.accumulate_c(f"word{k}", "count", sums[k * fields : (k + 1) * fields])
+    body = [
+        f"const uint32_t *biases = &weights[{height // 2} * group];",
+        f"const uint32_t *column = &weights[{kernel.padded_rows // 2} + {height // fields} * group];",
+        f"uint32_t total = 0, {', '.join(f'{each} = 0' for each in sums)};",
+    ]
+    for name, source in kernel.problem.named_sources:
+        step = [f"const uint32_t count = {name}[i];", *text.block("if (count != 0)", work)]
+        body += text.counted("i", source.size, [*step, f"column += {kernel.stride};"])
+    body += packing.separate_c(sums)
+    for index, each in enumerate(sums):
+        row = index // fields * fields + kernel.row_of(index % fields)
+        value = f"to_signed({each}) + {_bias(kernel, row)}"
+        if kernel.sum_bits <= 16:
+            value = f"(int16_t)SATURATE({value}, {kernel.sum_bits})"
+        body.append(f"sums[{row}] = {value};")
+    return text.counted("group", kernel.padded_rows // height, [*body, f"sums += {height};"])

@@ -1,0 +1,350 @@
+"""The event-driven kernel in assembly, for the Cortex-M4.
+
+Arguments: r0 = sums, r1 = weights, r2 and r3 = sources.
+"""
+
+from typing import TYPE_CHECKING
+
+from implantc.firmware_gen.kernels.assembly import REGISTERS, Assembly, Step, add, listed
+from implantc.firmware_gen.kernels.base import HALFWORD, Source
+
+if TYPE_CHECKING:
+    from implantc.firmware_gen.kernels.events import Events
+
+# The scan holds input words in the low registers, which CBNZ can test.
+WORDS = REGISTERS[:6]
+INPUT, LIST, INPUT_END, ORIGIN, STRIDE, LIMIT, SKIPPED, COLUMN = REGISTERS[6:14]
+# CBNZ reaches 126 bytes, which is this many handlers.
+NEAR_HANDLERS = 3
+NEXT_ENTRY = "ldr r5, [r4, #-4]!"
+
+
+class _Narrow:
+    """The list grows up from sp + 4, and the other variables lie above it.
+
+    An entry is a column's address or, if counts are multiplied, its offset times 256 plus a count.
+    """
+
+    def __init__(self, kernel: "Events") -> None:
+        self.kernel, self.code = kernel, Assembly()
+        self.stride = 4 * kernel.stride
+        self.list_limit = 4 * (kernel.capacity + 1)
+        # The scan for counts tests the limit only after each few inputs.
+        first_slot = self.list_limit + 4 * len(WORDS) * (not kernel.repeats)
+        slots = range(first_slot, first_slot + 28, 4)
+        self.sums, self.weights, self.second, self.list_end = slots[:4]
+        self.offsets, self.chunk, self.frame = slots[4:]
+        # With no bias, the first column sets the lanes, at the price of some more code.
+        self.starts_itself = not (kernel.problem.bias.any() or kernel.problem.goal.small)
+        self.decline = self.code.label()
+
+    def _handler(self, word: str, last_column: int, resume: int) -> None:
+        """List a word's counts, top byte first. Its top byte is `last_column` past INPUT."""
+        code = self.code
+        code(f"mla {COLUMN}, {INPUT}, {STRIDE}, {ORIGIN}")
+        code(*add(COLUMN, COLUMN, last_column * self.stride))
+        code.place(again := code.label())
+        code(f"clz {SKIPPED}, {word}", f"and {SKIPPED}, {SKIPPED}, #24")
+        code(f"lsl {word}, {word}, {SKIPPED}")
+        if self.stride.bit_count() == 1:
+            bits = self.stride.bit_length() - 4
+            shift = f"lsl #{bits}" if bits >= 0 else "lsr #1"
+            code(f"sub {COLUMN}, {COLUMN}, {SKIPPED}, {shift}")
+        else:
+            code(f"lsr {SKIPPED}, {SKIPPED}, #3", f"mls {COLUMN}, {SKIPPED}, {STRIDE}, {COLUMN}")
+        code(f"cmp {LIST}, {LIMIT}", f"beq {self.decline}f", f"str {COLUMN}, [{LIST}], #4")
+        code(f"subs {word}, {word}, #0x01000000", f"beq {resume}b", f"b {again}b")
+
+    def _block(self, offsets: list[int], overlap: int, turns: int) -> None:
+        """Test the words at `offsets` from INPUT. The last shares `overlap` bytes with another."""
+        code, words = self.code, WORDS[: len(offsets)]
+        advance = 4 * len(words) * (turns > 0)
+        if turns > 1:
+            code(*add(INPUT_END, INPUT, advance * turns))
+        head = code.loop_head() if turns > 1 else 0
+        loads = [f"ldr {word}, [{INPUT}, #{at}]" for word, at in zip(words, offsets, strict=True)]
+        code(*loads[1:], f"ldr {words[0]}, [{INPUT}], #{advance}" if advance else loads[0])
+        code(*[f"bfc {words[-1]}, #0, #{8 * overlap}"] * (overlap > 0))
+        handlers, resumes = [code.label() for _ in words], [code.label() for _ in words]
+        hops = {handler: code.label() for handler in handlers[NEAR_HANDLERS:]}
+        for word, handler, resume in zip(words, handlers, resumes, strict=True):
+            code(f"cbnz {word}, {hops.get(handler, handler)}f")
+            code.place(resume)
+        if turns > 1:
+            code(f"cmp {INPUT}, {INPUT_END}", f"bne {head}b")
+        code(f"b {(done := code.label())}f")
+        for handler, hop in hops.items():
+            code.place(hop)
+            code(f"b {handler}f")
+        for word, offset, handler, resume in zip(words, offsets, handlers, resumes, strict=True):
+            code.place(handler)
+            self._handler(word, offset + 3 - advance, resume)
+        code.place(done)
+
+    def _scan_spikes(self, source: Source) -> None:
+        words, extra = divmod(source.size, 4)
+        sizes = (2,) if self.kernel.problem.goal.small else (6, 5, 4)
+        # The cycles of the loop's turns, and a charge for the code of any words left after it.
+        size = min(sizes, key=lambda n: 5 * (words // n) + 6 * (words % n))
+        turns, left = divmod(words, size)
+        if turns:
+            self._block(list(range(0, 4 * size, 4)), 0, turns)
+        # The last few bytes are read as the end of a word, so that nothing past them is touched.
+        offsets = [*range(0, 4 * left, 4), *[4 * left + extra - 4] * (extra > 0)]
+        if offsets:
+            self._block(offsets, -extra % 4, 0)
+
+    def _list_counts(self, count: int) -> None:
+        """List some inputs. COLUMN is the first one's entry, and SKIPPED adds up the counts."""
+        code, step = self.code, self.stride << 8
+        code(*(f"ldrb {each}, [{INPUT}, #{k}]" for k, each in enumerate(WORDS[1:count], 1)))
+        code(f"ldrb r0, [{INPUT}], #{count}")
+        for k, each in enumerate(WORDS[:count]):
+            code(f"cbz {each}, {(skip := code.label())}f", f"add {SKIPPED}, {each}")
+            code(f"add {each}, {COLUMN}", *add(each, each, k * step), f"str {each}, [{LIST}], #4")
+            code.place(skip)
+        code(*add(COLUMN, COLUMN, count * step))
+        if self.kernel.capacity < self.kernel.problem.columns:
+            code(f"cmp {LIST}, {LIMIT}", f"bhi {self.decline}f")
+
+    def _scan_counts(self, source: Source) -> None:
+        code, (turns, left) = self.code, divmod(source.size, len(WORDS))
+        if turns:
+            code(*add(INPUT_END, INPUT, source.size - left))
+            head = code.loop_head()
+            self._list_counts(len(WORDS))
+            code(f"cmp {INPUT}, {INPUT_END}", f"bne {head}b")
+        if left:
+            self._list_counts(left)
+
+    def _list_events(self) -> None:
+        code, kernel, sources = self.code, self.kernel, self.kernel.problem.sources
+        code(f"str r0, [sp, #{self.sums}]", f"str r1, [sp, #{self.weights}]")
+        code(*[f"str r3, [sp, #{self.second}]"] * (len(sources) > 1))
+        code(f"add {LIST}, sp, #4", *add(LIMIT, "sp", self.list_limit), f"mov {INPUT}, r2")
+        if kernel.repeats:
+            code(f"movw {STRIDE}, #{self.stride}", *add(ORIGIN, "r1", 2 * kernel.padded_rows))
+        else:
+            code(f"mov {COLUMN}, #0", f"mov {SKIPPED}, #0")
+        for index, source in enumerate(sources):
+            code.note(f"List the spikes of {source.size} inputs.")
+            if index and kernel.repeats:
+                first = 2 * kernel.padded_rows + sources[0].size * self.stride
+                code(f"ldr {ORIGIN}, [sp, #{self.weights}]", *add(ORIGIN, ORIGIN, first))
+            code(*[f"ldr {INPUT}, [sp, #{self.second}]"] * index)
+            if kernel.repeats:
+                code(f"mls {ORIGIN}, {INPUT}, {STRIDE}, {ORIGIN}")
+                self._scan_spikes(source)
+            else:
+                self._scan_counts(source)
+        if not kernel.repeats:
+            code(f"movw r0, #{kernel.most_counts}", f"cmp {SKIPPED}, r0", f"bhi {self.decline}f")
+            code(f"add r0, {SKIPPED}, {SKIPPED}, lsl #16", f"str r0, [sp, #{self.offsets}]")
+        elif self.starts_itself:
+            code.note("With no spike, add the bias, which is a column of zeros.")
+            code(f"ldr r0, [sp, #{self.weights}]", "add r1, sp, #4", f"cmp {LIST}, r1", "it eq")
+            code(f"streq r0, [{LIST}], #4")
+        code(f"str {LIST}, [sp, #{self.list_end}]")
+
+    def _add_column(self, lanes: list[str], offset: int | None, *, first: bool = False) -> None:
+        """Add the column at r5, and fetch the next. With no offset, the chunk's is in r0."""
+        code, count = self.code, 2 * len(lanes) // self.kernel.fields
+        # A chunk's offset leaves no register in which to fetch ahead of four words.
+        fetches_late = offset is None and count == 4
+        words = (["r1", "r2", "r3", "r5"] if offset is None else WORDS)[:count]
+        code(*["add r5, r0"] * (offset is None))
+        code(*(f"ldr {w}, [r5, #{(offset or 0) + 4 * k}]" for k, w in enumerate(words)))
+        code(*[NEXT_ENTRY] * (not fetches_late))
+        for k, word in enumerate(words):
+            if self.kernel.bits == 8:
+                parts = [([], word, lanes[2 * k : 2 * k + 2])]
+            else:
+                low = [f"lsls r3, {word}, #4", "and r3, r3, #0xf0f0f0f0"]
+                high = [f"and r3, {word}, #0xf0f0f0f0"]
+                parts = [(low, "r3", lanes[4 * k :: 2]), (high, "r3", lanes[4 * k + 1 :: 2])]
+            for lines, source, targets in parts:
+                code(*lines)
+                for each, operand in zip(targets, (source, f"{source}, ror #8"), strict=False):
+                    code(
+                        f"sxtb16 {each}, {operand}"
+                        if first
+                        else f"sxtab16 {each}, {each}, {operand}"
+                    )
+        code(*[NEXT_ENTRY] * fetches_late, "cmp sp, r4")
+
+    def _sum_spikes(self, lanes: list[str], first_row: int | None) -> None:
+        """r4 walks the list down to sp, one entry ahead."""
+        code, done = self.code, self.code.label()
+        offset = None if first_row is None else first_row * 4 // self.kernel.fields
+        if self.starts_itself:
+            code(f"ldr r4, [sp, #{self.list_end}]", NEXT_ENTRY)
+            self._add_column(lanes, offset, first=True)
+        else:
+            code(f"ldr r1, [sp, #{self.weights}]", f"ldr r4, [sp, #{self.list_end}]")
+            code(*[f"add r1, r1, r0, lsl #{self.kernel.fields // 4}"] * (first_row is None))
+            code(*(f"ldr {e}, [r1, #{2 * (first_row or 0) + 4 * k}]" for k, e in enumerate(lanes)))
+            code(NEXT_ENTRY, "cmp sp, r4")
+        code(f"beq {done}f")
+        code.place(again := code.label())
+        self._add_column(lanes, offset)
+        code(f"bne {again}b")
+        code.place(done)
+
+    def _sum_counts(self, lanes: list[str]) -> None:
+        """Each word is multiplied whole and by its odd bytes, and the even ones are what is left."""
+        code, done = self.code, self.code.label()
+        code(f"str r0, [sp, #{self.chunk}]", f"ldr r4, [sp, #{self.list_end}]")
+        code(f"ldr r1, [sp, #{self.weights}]", NEXT_ENTRY, "add r0, r1")
+        code(*add("r0", "r0", 2 * self.kernel.padded_rows), *(f"mov {each}, #0" for each in lanes))
+        code("cmp sp, r4", f"beq {done}f")
+        again = code.loop_head()
+        code("add r3, r0, r5, lsr #8", "uxtb r1, r5")
+        words = list(range(len(lanes) // 2))
+        for batch in (words[:-2], words[-2:]):
+            # r3 holds the column's address until the last load, and r5 is free until then.
+            last = batch[-1:] == words[-1:]
+            registers = ["r2", "r3" if last else "r5"][-len(batch) :] if batch else []
+            code(*(f"ldr {w}, [r3, #{4 * k}]" for k, w in zip(batch, registers, strict=True)))
+            code(*[NEXT_ENTRY] * last)
+            for k, word in zip(batch, registers, strict=True):
+                whole, odd = lanes[2 * k : 2 * k + 2]
+                code(f"mla {whole}, {word}, r1, {whole}", f"uxtb16 {word}, {word}, ror #8")
+                code(f"mla {odd}, {word}, r1, {odd}")
+        code("cmp sp, r4", f"bne {again}b")
+        code.place(done)
+        code(f"ldr r0, [sp, #{self.chunk}]", f"ldr r1, [sp, #{self.weights}]")
+        code(f"ldr r4, [sp, #{self.offsets}]", "add r1, r1, r0, lsl #1")
+        for k in words:
+            code(f"ldr r2, [r1, #{8 * k}]", f"ldr r3, [r1, #{8 * k + 4}]")
+            code(f"sub r2, r2, {lanes[2 * k + 1]}, lsl #8")
+            for each, bias in zip(lanes[2 * k :], ("r2", "r3"), strict=False):
+                code(f"add {each}, {bias}", f"sub {each}, {each}, r4, lsl #7")
+                code(f"eor {each}, {each}, #0x8000")
+
+    def _store(self, lanes: list[str], offset: int) -> None:
+        """Write the lanes from `offset` bytes past r1 on."""
+        code, shift = self.code, self.kernel.lane_shift
+        for k, each in enumerate(lanes):
+            if self.kernel.sums_type != HALFWORD:
+                code(f"sbfx r2, {each}, #{shift}, #{16 - shift}", f"asr r3, {each}, #{16 + shift}")
+                code(f"str r2, [r1, #{offset + 8 * k}]", f"str r3, [r1, #{offset + 8 * k + 4}]")
+                continue
+            if shift:
+                code(f"sbfx r2, {each}, #4, #12", f"asr r3, {each}, #20")
+                code(f"pkhbt {each}, r2, r3, lsl #16")
+            code(f"str {each}, [r1, #{offset + 4 * k}]")
+
+    def _chunk(self, rows: int, first_row: int, count: int) -> None:
+        """Sum `count` chunks. Unless the code is unrolled, r0 is a chunk's offset in a column."""
+        code, kernel = self.code, self.kernel
+        lanes, per_word = REGISTERS[6 : 6 + rows // 2], kernel.fields // 4
+        item, looped = kernel.sums_type.itemsize, not kernel.unrolled
+        code(*["movs r0, #0"] * (looped and first_row == 0))
+        code.place(head := code.label())
+        if kernel.repeats:
+            self._sum_spikes(lanes, None if looped else first_row)
+        else:
+            self._sum_counts(lanes)
+        code(f"ldr r1, [sp, #{self.sums}]")
+        code(*[f"add r1, r1, r0, lsl #{(item * per_word).bit_length() - 1}"] * looped)
+        self._store(lanes, 0 if looped else item * first_row)
+        code(*[f"adds r0, #{rows // per_word}"] * looped)
+        if count > 1:
+            code(f"cmp r0, #{rows * count // per_word}", f"bne {head}b")
+
+    def write(self) -> list[str]:
+        code, row = self.code, 0
+        self._list_events()
+        for rows, count in self.kernel.chunks:
+            for repeats in [1] * count if self.kernel.unrolled else [count]:
+                code.note(f"Rows {row} to {row + rows * repeats - 1}")
+                self._chunk(rows, row, repeats)
+                row += rows * repeats
+        code("movs r0, #1", "return")
+        code.place(self.decline)
+        code("movs r0, #0", "return")
+        return code.as_function(self.frame)
+
+
+def narrow(kernel: "Events") -> list[str]:
+    return _Narrow(kernel).write()
+
+
+# The wide routine's stack frame, which ends in the counts widened to 16 bits.
+SUMS, SUMS_END, BIASES, CHUNK, COUNTS_END, COUNTS = range(0, 24, 4)
+
+
+def _widen(code: Assembly, pointer: str, size: int) -> None:
+    """Append a source to the copy at r4."""
+    code(*add("r5", pointer, size // 4 * 4))
+    head = code.loop_head()
+    code(f"ldr r7, [{pointer}], #4", "uxtb16 r6, r7", "uxtb16 r7, r7, ror #8")
+    code("pkhbt r8, r6, r7, lsl #16", "pkhtb r7, r7, r6, asr #16")
+    code("str r7, [r4, #4]", "str r8, [r4], #8", f"cmp {pointer}, r5", f"bne {head}b")
+    for index in range(size % 4):
+        code(f"ldrb r6, [{pointer}, #{index}]", "strh r6, [r4], #2")
+
+
+def _add_pair(kernel: "Events", sums: list[str], pair: int, *, halved: bool = False) -> list[Step]:
+    """Multiply two columns past r1 by their counts past r0, or if `halved`, one."""
+    steps = [Step({"x": f"{'ldrh' if halved else 'ldr'} {{}}, [r0, #{4 * pair}]"}, keeps="x")]
+    words = len(sums) // kernel.fields
+    for word in range(words):
+        lines = [] if kernel.repeats else [f"eor {{{key}}}, {{{key}}}, #0x80808080" for key in "ab"]
+        lines += ["pkhbt {t}, {a}, {b}, lsl #16", "pkhtb {b}, {b}, {a}, asr #16"]
+        for field in range(kernel.fields):
+            half, bit = divmod(field * kernel.bits, 16)
+            source, total = "tb"[half], sums[word * kernel.fields + kernel.row_of(field)]
+            if kernel.bits == 4:
+                lines += [f"lsl {{a}}, {{{source}}}, #4"] * (bit % 8 == 0)
+                lines.append(f"and {{a}}, {{{source if bit % 8 else 'a'}}}, #0xf0f0f0f0")
+                source, bit = "a", bit // 8
+            lines.append(f"sxtb16 {{a}}, {{{source}}}" + (", ror #8" if bit else ""))
+            lines.append(f"smlad {total}, {{a}}, {{x}}, {total}")
+        columns = {"a": 2 * pair, "b": 2 * pair + (not halved)}
+        loads = {
+            k: f"ldr {{}}, [r1, #{4 * (c * kernel.stride + word)}]" for k, c in columns.items()
+        }
+        steps.append(Step(loads, lines, "x" * (word < words - 1)))
+    return steps
+
+
+def wide(kernel: "Events") -> list[str]:
+    code, item, problem = Assembly(), kernel.sums_type.itemsize, kernel.problem
+    sums, (pairs, odd) = REGISTERS[6 : 6 + min(kernel.padded_rows, 8)], divmod(problem.columns, 2)
+    reachable = [n for n in (4, 3, 2) if 8 * n * kernel.stride < 4096 and pairs >= n]
+    unroll = 1 if problem.goal.small else min(reachable, key=lambda n: pairs % n, default=1)
+    code(f"add r4, sp, #{COUNTS}", *add("r5", "r4", 4 * (pairs - pairs % unroll)))
+    code(f"str r5, [sp, #{COUNTS_END}]")
+    for pointer, source in zip(("r2", "r3"), problem.sources, strict=False):
+        _widen(code, pointer, source.size)
+    code(f"str r0, [sp, #{SUMS}]", *add("r2", "r0", item * kernel.padded_rows))
+    code(f"str r2, [sp, #{SUMS_END}]", "mov r3, r1", *add("r1", "r1", 2 * kernel.padded_rows))
+    code.note(f"{len(sums)} rows at a time. PKHBT and PKHTB pair two columns for SMLAD.")
+    code.place(head := code.label())
+    offset = [] if kernel.repeats else sums[::2]
+    code(*(f"ldr{'' if e in offset else 's'}h {e}, [r3, #{2 * row}]" for row, e in enumerate(sums)))
+    code(*(f"sub {each}, {each}, #0x8000" for each in offset), f"adds r3, #{2 * len(sums)}")
+    code(f"str r3, [sp, #{BIASES}]", f"str r1, [sp, #{CHUNK}]", f"add r0, sp, #{COUNTS}")
+    inner = code.loop_head()
+    ending = [
+        *add("r1", "r1", 8 * unroll * kernel.stride),
+        f"adds r0, #{4 * unroll}",
+        "cmp r0, {e}",
+    ]
+    steps = [step for pair in range(unroll) for step in _add_pair(kernel, sums, pair)]
+    code.batched([*steps, Step({"e": f"ldr {{}}, [sp, #{COUNTS_END}]"}, ending)], WORDS[2:])
+    code(f"bne {inner}b")
+    for pair in range(pairs % unroll + odd):
+        code.batched(_add_pair(kernel, sums, pair, halved=pair == pairs % unroll), WORDS[2:])
+    code(f"ldr r0, [sp, #{SUMS}]", f"ldr r1, [sp, #{CHUNK}]")
+    code(f"ldr r2, [sp, #{SUMS_END}]", f"ldr r3, [sp, #{BIASES}]")
+    code(*(f"asr {each}, {each}, #4" for each in sums if kernel.lane_shift))
+    if kernel.sums_type == HALFWORD:
+        for each in sums:
+            code(f"ssat {each}, #{kernel.sum_bits}, {each}", f"strh {each}, [r0], #2")
+    else:
+        code(f"stm r0!, {listed(sums)}")
+    code(f"str r0, [sp, #{SUMS}]", f"adds r1, #{4 * len(sums) // kernel.fields}")
+    code("cmp r0, r2", f"bne {head}b", "return")
+    return code.as_function(COUNTS + 4 * (pairs + odd))
