@@ -60,7 +60,7 @@ def _summary(found: "Profile") -> str:
         f"  instructions  {found.instructions:,}",
         f"  memory        {found.loads:,} loads, {found.stores:,} stores",
         f"  stack         {found.stack_bytes:,} bytes",
-        f"  result        {found.result} ({found.result % 2**32:#010x})",
+        f"  result        {found.result} ({found.result % 2**32:#x}), if it is an integer",
         "",
         f"{'Cycles':>14}  {'Share':>6}  Symbol",
     ]

@@ -28,6 +28,7 @@ def _simple(rng):
             f"lw a5, 48(a0); {access} {d}, {offset}(a5)",
         ]
     )
+    line = "fence" if rng.random() < 0.02 else line
     return line if rng.random() < 0.8 else f".option push; .option norvc; {line}; .option pop"
 
 

@@ -68,6 +68,17 @@ def test_the_profile_splits_cycles_by_symbol_and_leaves_out_the_set_up(write):
     )
 
 
+def test_the_c_library_has_a_heap(tmp_path):
+    source = """#include <stdio.h>
+    char text[32];
+    int format(int n) { return snprintf(text, sizeof text, "%.3f", n / 8.0); }"""
+    flags = ("-O2", "--specs=nosys.specs")
+    (tmp_path / "own.elf").write_bytes(link(source, Core.CORTEX_M4, compiler="gcc", flags=flags))
+    found = profile(tmp_path / "own.elf", "format", [-1001])
+    assert found.result == len("-125.125")
+    assert "_malloc_r" in found.cycles_by_symbol
+
+
 def test_the_command_prints_text_or_json(write):
     app = typer.Typer()
     app.command()(command)

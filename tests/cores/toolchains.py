@@ -30,6 +30,7 @@ LINKER_SCRIPT = """SECTIONS {{
   . = {ram:#x};
   .data : {{ KEEP(*(.data)) *(.data* .sdata*) }}
   .bss : {{ KEEP(*(.bss .sbss)) *(.bss* .sbss* COMMON) }}
+  PROVIDE(end = .);
 }}"""
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +10,13 @@ import numpy as np
 from implantc.errors import InputError
 from implantc.limits import check_limit
 from implantc.simulator.cores.engine.operations import FLOAT
-from implantc.simulator.cores.image import MAX_IMAGE_BYTES, load_image
+from implantc.simulator.cores.image import MAX_IMAGE_BYTES, Image, load_image
 from implantc.simulator.cores.machine import Machine, Usage
 from implantc.simulator.targets import DEFAULT_TARGET, Target, load_target
 
 Argument = int | float | str | np.ndarray
 
+HEAP_BYTES = 1 << 20
 _FLOAT_ARGUMENT_REGISTERS = 16
 _INTEGER = re.compile(r"[-+]?(0x[0-9a-f]+|\d+)", re.IGNORECASE)
 _FLOAT = re.compile(r"([-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)f?", re.IGNORECASE)
@@ -52,7 +53,7 @@ def profile(
     """
     target = load_target(target)
     image = load_image(_read(Path(file)), target.core, target.wait_states, target.cache_bytes)
-    machine = Machine(image)
+    machine = Machine(_with_heap(image))
     values = [_resolve(argument, machine) for argument in arguments]
     entry = _prepare(machine, function, values)
     if setup is not None:
@@ -61,6 +62,18 @@ def profile(
     cycles, usage = machine.call(entry)
     result = int(machine.registers[machine.convention.arguments[0]])
     return Profile(**vars(usage), function=function, target=target, cycles=cycles, result=result)
+
+
+def _with_heap(image: Image) -> Image:
+    """Extend RAM past the linker's `end` symbol, where C libraries put the heap."""
+    end = image.symbols.get("_end") or image.symbols.get("end")
+    regions = list(image.regions)
+    for index, region in enumerate(regions):
+        if end and region.writable and region.address <= end.address <= region.end:
+            limit = regions[index + 1].address if index + 1 < len(regions) else 1 << 32
+            heap = bytes(min(HEAP_BYTES, limit - region.end))
+            regions[index] = region._replace(data=region.data + heap)
+    return replace(image, regions=tuple(regions))
 
 
 def _read(path: Path) -> bytes:

@@ -169,6 +169,12 @@ class CV32E40P(RiscV):
     longest_divide = 32
     divide_rules = (DivideRule.CV32E40P_SIGNED, DivideRule.CV32E40P_UNSIGNED)
 
+    def cycles(self, instruction: Instruction, before: Before) -> int:
+        # FENCE empties the pipeline, and what follows is fetched again.
+        flushed = bool(before) and before[-1].kind is Kind.SYSTEM
+        flush = 3 if instruction.kind is Kind.SYSTEM else 0
+        return super().cycles(instruction, () if flushed else before) + flush
+
     def refill(self, instruction: Instruction) -> int:
         # A JALR that links to its own base, as after AUIPC, holds up decoding for its own result.
         links_to_base = instruction.kind is Kind.JUMP and instruction.writes & instruction.reads
