@@ -134,14 +134,32 @@ def takes_training(
     lead_ms: Annotated[
         float | None, option("--lead-ms", "MS", "Predict the behaviour this far ahead.", TRAINING)
     ] = None,
+    channels: Annotated[
+        str | None,
+        option("--channels", "N", "Keep only the best N channels, or a share as in 25%.", TRAINING),
+    ] = None,
 ) -> dict[str, Any]:
     """Keyword arguments for `train`."""
     own = dict(map(_setting, settings or []))
     for name in own.keys() & {"recordings", "decoder", "seed", "split", "device", "start_from"}:
         raise InputError(f"{name} is not a setting of a decoder. See --help for its option.")
+    if channels is not None:
+        own["channels"] = _count_or_share(channels)
     return own | given(
         decoder=decoder, start_from=start_from, units=units, effort=effort, lead_ms=lead_ms
     )
+
+
+def _count_or_share(text: str) -> float:
+    number = text.strip().removesuffix("%")
+    try:
+        if "%" in text:
+            return float(number) / 100
+        return int(number) if number.isdecimal() else float(number)
+    except ValueError:
+        raise InputError(
+            f"Cannot read --channels {text!r}. Give a count such as 24, or a share such as 25%."
+        ) from None
 
 
 def _setting(text: str) -> tuple[str, float]:

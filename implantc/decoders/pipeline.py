@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from implantc.console import note
+from implantc.decoders import channels as selection
 from implantc.decoders.base import MAX_SPAN_MS, Decoder, Task
 from implantc.decoders.catalog import DECODERS, DEFAULT_DECODER, decoder_name
 from implantc.decoders.checkpoints import to_model, to_module
@@ -32,13 +33,15 @@ def train(
     start_from: Model | None = None,
     effort: float = 1.0,
     lead_ms: float | None = None,
+    channels: selection.Wanted | None = None,
     **settings: float,
 ) -> Model:
     """Train a built-in decoder on the training part, choosing on the validation part.
 
     With several recordings it is pretrained on all and fine-tuned on the last. `start_from`
     fine-tunes a saved model instead of starting afresh. `effort` multiplies the recipe's batches,
-    `lead_ms` makes the output predict that far ahead, and `settings` are the decoder's own.
+    `lead_ms` makes the output predict that far ahead, `channels` keeps only that many channels or
+    that share of them, and `settings` are the decoder's own.
     """
     recordings = [recordings] if isinstance(recordings, Recording) else list(recordings)
     if not (recordings and 0 < effort < math.inf):
@@ -46,6 +49,10 @@ def train(
     place = torch_device(device)
     name = decoder_name(decoder or DEFAULT_DECODER) if start_from is None else start_from.name
     recordings = _matched(recordings, start_from)
+    whole = recordings[-1]
+    kept = np.arange(whole.channels) if start_from is None else selection.inputs_of(start_from)
+    wanted = len(kept) if channels is None else selection.checked(channels, kept, whole.channels)
+    recordings = [selection.with_channels(recording, kept) for recording in recordings]
     parts, held_out, _ = zip(*(recording.split(split) for recording in recordings), strict=True)
     with seeded(seed):
         if start_from is None:
@@ -65,9 +72,13 @@ def train(
         trainer = replace(trainer, train=parts[-1:], validation=held_out[-1:])
         if start_from is not None or len(parts) > 1:
             _fine_tune(module, trainer, name)
+        tuner = trainer.stage("", FINE_TUNING_LENGTH, FINE_TUNING_RATE)
+        module, chosen = selection.select(module, tuner, wanted)
+        trainer = selection.on_channels(trainer, chosen)
         if start_from is None:
             module.compress(trainer)
-    return to_model(module.eval(), name, parts[-1], lag_bins)
+    model = to_model(module.eval(), name, trainer.train[-1], lag_bins)
+    return selection.widened(model, kept[chosen], whole)
 
 
 def _fine_tune(module: Decoder, trainer: Trainer, name: str) -> None:

@@ -43,13 +43,13 @@ def fit(
     end as it started. Where validation has nothing to score, it ends at the last batch.
     """
     device = torch_device(device)
-    windows = _windows(train, recipe)
+    windows = windows_for(train, recipe)
     if not len(windows.labelled):
         raise InputError(
             f"The training part of {train[0].name} has no labelled bins. "
             "Check --behavior, or choose another --split."
         )
-    error = _class_error if train[0].classes else _relative_error(windows.targets, device)
+    error = error_for(windows.targets, bool(train[0].classes), device)
     scored = bins_in(recipe.scored_ms, train[0].bin_ms)
     checks = {-(-recipe.batches * (check + 1) // recipe.checks) for check in range(recipe.checks)}
 
@@ -96,7 +96,7 @@ class _BestCheckpoint:
             self.score, self.state = latest, copy.deepcopy(self.module.state_dict())
 
 
-def _windows(recordings: Sequence[Recording], recipe: Recipe) -> Windows:
+def windows_for(recordings: Sequence[Recording], recipe: Recipe) -> Windows:
     warm_up = bins_in(recipe.warm_up_ms, recordings[0].bin_ms) if recipe.warm_up_ms else 0
     return Windows(recordings, recipe.lag_bins, warm_up)
 
@@ -104,7 +104,7 @@ def _windows(recordings: Sequence[Recording], recipe: Recipe) -> Windows:
 def _scorer(
     module: nn.Module, recordings: Sequence[Recording], recipe: Recipe, device: torch.device
 ) -> Callable[[], float]:
-    windows, classes = _windows(recordings, recipe), bool(recordings[0].classes)
+    windows, classes = windows_for(recordings, recipe), bool(recordings[0].classes)
     window_ms = recipe.warm_up_ms + recipe.scored_ms
     scored = VALIDATION_STRETCH * bins_in(window_ms, recordings[0].bin_ms)
 
@@ -123,6 +123,10 @@ def _scorer(
 def _loss(module: nn.Module, inputs: Tensor, targets: Tensor, error: Error) -> Tensor:
     own_loss = getattr(module, "training_loss", None)
     return own_loss(inputs, targets, error) if own_loss else error(module(inputs), targets)
+
+
+def error_for(labels: np.ndarray, classes: bool, device: torch.device) -> Error:
+    return _class_error if classes else _relative_error(labels, device)
 
 
 def _class_error(outputs: Tensor, targets: Tensor) -> Tensor:

@@ -53,7 +53,7 @@ class Windows:
         starts = anchors - self.warm_up - torch.randint(scored, (count,)).numpy()
         return self._cut(np.maximum(np.minimum(starts, stop - length), first), length)
 
-    def cover(self, scored: int) -> Iterator[Batch]:
+    def cover(self, scored: int, most_bins: int = MAX_EVALUATED_BINS) -> Iterator[Batch]:
         """Yield windows in which every bin is scored once."""
         length = min(self.warm_up + scored, self.longest)
         starts = np.concatenate(
@@ -62,7 +62,7 @@ class Windows:
                 for first, stop in zip(self.edges[:-1], self.edges[1:], strict=True)
             ]
         )
-        starts = starts[:: -(-len(self.inputs) // MAX_EVALUATED_BINS)]
+        starts = starts[:: -(-len(self.inputs) // most_bins)]
         count = max(1, VALUES_PER_PASS // (length * self.inputs.shape[1]))
         for index in range(0, len(starts), count):
             yield self._cut(starts[index : index + count], length)

@@ -1,0 +1,158 @@
+"""Channel selection: rank by occlusion, drop the weakest, and fine-tune what is left.
+
+The result is the same kind of decoder, only narrower. Its graph starts by picking its channels
+out of the whole input, so the firmware's inputs keep their number and order.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral, Real
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from implantc.console import progress
+from implantc.decoders.base import Decoder
+from implantc.decoders.trainer import Trainer
+from implantc.errors import InputError
+from implantc.ir.graph_builder import GraphBuilder
+from implantc.ir.model import Model
+from implantc.recordings import Recording
+from implantc.training.loop import error_for, windows_for
+from implantc.training.recipe import bins_in
+from implantc.training.runtime import threads_for
+
+Indices = NDArray[np.int64]
+Wanted = float | Sequence[int]  # a count, a share, or the channels' own indices
+
+# Channels that say the same thing cover for each other when one is masked, so a round keeps at
+# least this share, and the next round ranks the survivors afresh.
+KEPT_IN_A_ROUND = 0.6
+# Ranking runs the decoder once for each channel, on this many input values in all at most,
+RANKING_VALUES = 1e9
+LEAST_RANKING_MS = 30_000.0  # unless that would leave less data than this.
+WINDOW_MS = 4_000.0
+
+
+def inputs_of(model: Model) -> Indices:
+    """The inputs that a built-in model reads."""
+    return np.array(model.settings.get("channels", range(model.graph.channels)))
+
+
+def checked(wanted: Wanted, available: Indices, channels: int) -> int | Indices:
+    """Return how many of the available inputs to keep, or their positions among those."""
+    if not isinstance(wanted, Real):
+        indices = np.unique(wanted)
+        if not (len(indices) and np.isin(indices, available).all()):
+            raise InputError(
+                f"Cannot keep the channels {wanted!r}. Give indices of inputs that the decoder "
+                f"reads, between {available[0]} and {available[-1]}."
+            )
+        return np.searchsorted(available, indices)
+    number = float(wanted)
+    if 0 < number <= 1 and not isinstance(wanted, Integral):
+        number = max(1, math.floor(number * channels + 0.5))
+    if not (1 <= number <= len(available) and (isinstance(wanted, Integral) or wanted <= 1)):
+        raise InputError(
+            f"Cannot keep {wanted} channels. Give a count from 1 to {len(available)}, or a share "
+            f"of at most {len(available) / channels:.3g}, as in --channels 0.25."
+        )
+    return int(number)
+
+
+def with_channels(recording: Recording, kept: Indices) -> Recording:
+    if len(kept) == recording.channels:
+        return recording
+    return replace(recording, inputs=recording.inputs.take(kept, axis=1), channel_names=None)
+
+
+def select(module: Decoder, tuner: Trainer, wanted: int | Indices) -> tuple[Decoder, Indices]:
+    """Return a decoder fine-tuned on the wanted channels, and their positions in its old input."""
+    kept = np.arange(module.task.channels)
+    for count in _rounds(len(kept), wanted) if isinstance(wanted, int) else [len(wanted)]:
+        if isinstance(wanted, int):
+            strongest = np.sort(np.argsort(-sensitivities(module, tuner), kind="stable")[:count])
+        else:
+            strongest = wanted
+        module, kept = narrowed(module, strongest), kept[strongest]
+        tuner = on_channels(tuner, strongest)
+        module.learn(replace(tuner, description=f"Fine-tuning on {count} channels"))
+    return module, kept
+
+
+def on_channels(trainer: Trainer, kept: Indices) -> Trainer:
+    return replace(
+        trainer,
+        train=[with_channels(each, kept) for each in trainer.train],
+        validation=[with_channels(each, kept) for each in trainer.validation],
+    )
+
+
+def _rounds(start: int, end: int) -> list[int]:
+    """The channels left after each round, which all drop about the same share."""
+    rounds = math.ceil(math.log(end / start) / math.log(KEPT_IN_A_ROUND))
+    return sorted({round(n) for n in np.geomspace(start, end, rounds + 1)} - {start}, reverse=True)
+
+
+@torch.no_grad()
+def sensitivities(module: Decoder, trainer: Trainer) -> NDArray[np.float64]:
+    """How much the validation loss rises when each channel alone is held at its mean.
+
+    Zero would also take away the channel's baseline, and so favour whichever fires fastest.
+    """
+    task, recipe = module.task, replace(module.recipe(), lag_bins=trainer.lag_bins)
+    windows = windows_for(trainer.validation, recipe)
+    if not len(windows.labelled):
+        windows = windows_for(trainer.train, recipe)
+    error = error_for(windows.targets, task.classifier, trainer.device)
+    most_bins = max(int(RANKING_VALUES / task.channels**2), task.bins(LEAST_RANKING_MS))
+    batches = list(windows.cover(bins_in(WINDOW_MS, task.bin_ms), most_bins))
+    means = windows.inputs.mean(axis=0, dtype=np.float64)
+    losses = np.zeros(task.channels)
+    module.eval().to(trainer.device)
+    with threads_for(module), progress("Ranking channels", len(batches) * task.channels) as tick:
+        for batch in batches:
+            inputs, targets = (each.to(trainer.device) for each in batch)
+            scored, intact = int((~targets.isnan()).sum()), error(module(inputs), targets)
+            for channel in range(task.channels):
+                signal = inputs[..., channel].clone()
+                inputs[..., channel] = means[channel]
+                losses[channel] += scored * float(error(module(inputs), targets) - intact)
+                inputs[..., channel] = signal
+                tick(1)
+    module.cpu()
+    losses /= (~np.isnan(windows.targets)).sum()
+    # A channel that never changed in training has nothing to give, even beside a harmful one.
+    return np.where(module.input_scaling.gain.numpy() != 0, losses, -np.inf)
+
+
+def narrowed(module: Decoder, kept: Indices) -> Decoder:
+    """The same decoder on fewer channels. An axis that grows with them lists them one by one."""
+    narrow = type(module)(replace(module.task, channels=len(kept)), **module.settings)
+    state = narrow.state_dict()
+    for name, tensor in module.state_dict().items():
+        for axis, size in enumerate(state[name].shape):
+            if tensor.shape[axis] != size:
+                by_channel = tensor.unflatten(axis, (module.task.channels, -1))
+                tensor = by_channel.index_select(axis, torch.tensor(kept)).flatten(axis, axis + 1)
+        if not name.startswith("facts."):
+            state[name] = tensor
+    narrow.load_state_dict(state)
+    return narrow
+
+
+def widened(model: Model, kept: Indices, recording: Recording) -> Model:
+    """Give a model of the kept channels the whole recording's inputs."""
+    if len(kept) == recording.channels:
+        return model
+    builder = GraphBuilder(recording.channels, model.graph.input, taken=model.graph.tensors)
+    builder.layer = "channel_selection"
+    output = builder.include(model.graph, builder.gather(builder.input, kept, "kept"))
+    return replace(
+        model,
+        graph=builder.finish(output),
+        channel_names=recording.channel_names,
+        settings=model.settings | {"channels": kept.tolist()},
+    )
