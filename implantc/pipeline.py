@@ -14,6 +14,7 @@ from implantc.ir.model import Model, load_model
 from implantc.quantize import Options, quantize
 from implantc.quantize.judge import MAX_JUDGED_BINS, Judge
 from implantc.recordings import DEFAULT_SPLIT, Recording, Split
+from implantc.report.failures import add_failures
 from implantc.simulator.budgets import DEFAULT_BUDGET, Budget
 from implantc.simulator.targets import DEFAULT_TARGET, Target
 
@@ -54,7 +55,8 @@ def train(
     """Train a built-in decoder on the training part, and choose its checkpoint on validation.
 
     With several recordings, the last is the one that the decoder is for. `start_from` fine-tunes
-    an earlier model. `options` are `device`, `effort` and the decoder's own settings.
+    an earlier model. `options` are `device`, `effort`, `lead_ms`, `channels` and the decoder's
+    own settings.
     """
     recordings = [recordings] if isinstance(recordings, Recording) else list(recordings)
     start = start_from and saved_model(start_from)
@@ -124,7 +126,8 @@ def compile_parts(
     quantized = quantize(model, parts.train, parts.validation, options)
     settings = settings.model_copy(update={"provenance": made_with})
     build = assemble(quantized, model, Interface.of(model), settings)
-    build.assess(parts.test, part=part)
+    report = build.assess(parts.test, part=part)
+    add_failures(report, quantized, parts.test, model.lag_bins, options.seed)
     return build
 
 
