@@ -78,8 +78,12 @@ class Build:
         part: str,
         rewards: np.ndarray | None = None,
         float_outputs: np.ndarray | None = None,
+        sized_as: Image | None = None,
     ) -> Report:
-        """Run the machine code and the executor on a recording, from reset, and report."""
+        """Run the machine code and the executor on a recording, from reset, and report.
+
+        `sized_as` is the image whose memory is reported, if another is the one to be shipped.
+        """
         recording, settings = self.interface.matched(recording), self.settings
         inputs = self.encode(recording)
         run = run_verified(
@@ -94,7 +98,7 @@ class Build:
             quantized=self.quantized,
             recording=recording,
             run=replace(run, stack_bytes=max(run.stack_bytes, self.bounds.stack_bytes)),
-            image=self.image,
+            image=sized_as or self.image,
             bound=self.bounds.step,
             feedback_bound=self.bounds.feedback,
             layers=self.sources.layers,

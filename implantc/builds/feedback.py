@@ -30,27 +30,15 @@ def control_highlights(no_input: float, shuffled: float) -> list[Headline]:
     ]
 
 
-def evaluate_learning(
-    build: "Build", recording: Recording, rewards: np.ndarray, actions: np.ndarray, part: str
-) -> Report:
-    """A learner has no float model to compare with, and follows drift by itself."""
-    report = build.evaluate(recording, part=part, rewards=rewards, float_outputs=actions)
-    accuracy = report["accuracy"] | {"float": None, "agreement": None}
-    accuracy["by_class"] = [each | {"float": None} for each in accuracy["by_class"]]
-    if accuracy["metric"] == "agreement":
-        accuracy |= {"fixed": None, "by_class": []}
-    report.extend(accuracy=accuracy, drift=None)
-    return report
-
-
 def simulate_learning(build: "Build", recording: Recording) -> Report:
     """Learn from the labels, bin by bin, as one stream. With no labels there is no feedback."""
     recording = replace(build.interface.matched(recording), resets=recording.resets[:0])
     lessons = Lessons.faultless(build.encode(recording), recording.labels)
     actions = Pupil(build.program).play(lessons)
     part = "whole recording, " + ("no feedback" if recording.labels is None else "learning")
-    report = evaluate_learning(build, recording, lessons.rewards(actions), actions, part)
-    if report["accuracy"]["metric"] != "accuracy":
+    report = build.evaluate(recording, part=part, rewards=lessons.rewards(actions))
+    report.extend(drift=None)  # a learner follows drift by itself
+    if report["accuracy"]["fixed"] is None:
         return report
 
     features = build.settings.provenance.get("features", build.program.input.name)

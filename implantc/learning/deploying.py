@@ -11,9 +11,7 @@ from implantc.ir.graph import Graph, Reduction
 from implantc.ir.passes import remove_dead_nodes
 from implantc.ir.program import Program, instructions
 from implantc.learning.study import IN_ORDER, SHUFFLED, Repeat, Session
-from implantc.report import make_report
 from implantc.simulator.teaching import Pupil
-from implantc.simulator.verification import run_verified
 
 CHECKED_BINS = 256  # on which the exported firmware is verified, beyond the learner's own run
 SNAPSHOTS = 16
@@ -69,25 +67,12 @@ def learning_build(
         recording.part(0, CHECKED_BINS),
         part="start",
         rewards=opening.rewards(Pupil(exported.program).play(opening)),
-        float_outputs=floating[:CHECKED_BINS],
     )
     rewards = lessons.rewards(Pupil(beginner.program).play(lessons))
-    exported.report = make_report(
-        model=None,
-        quantized=replace(exported.quantized, input_statistics=None),
-        recording=recording,
-        run=run_verified(
-            beginner.program, beginner.image, settings.name, lessons.inputs, rewards=rewards
-        ),
-        image=exported.image,
-        bound=exported.bounds.step,
-        feedback_bound=exported.bounds.feedback,
-        layers=beginner.sources.layers,
-        target=settings.target,
-        budget=settings.budget,
-        provenance=settings.provenance,
-        float_outputs=floating,
+    exported.report = beginner.evaluate(
+        recording, part=order, rewards=rewards, float_outputs=floating, sized_as=exported.image
     )
+    exported.report.extend(drift=None)  # a learner follows drift by itself
     return exported
 
 

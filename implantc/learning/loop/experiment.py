@@ -6,7 +6,6 @@ from itertools import chain, product
 import numpy as np
 
 from implantc.builds import Build
-from implantc.builds.feedback import evaluate_learning
 from implantc.console import note, progress
 from implantc.errors import InputError, InternalError
 from implantc.learning.loop import reporting
@@ -100,11 +99,8 @@ def _verified(build: Build, repeats: list[list[Trial]]) -> Report:
     if interface.classes:
         known = np.where(labels == NONE, np.nan, labels).astype(np.float32)[:, None]
         recording = replace(recording, labels=known, classes=interface.classes)
-    if build.program.feedback:
-        report = evaluate_learning(build, recording, rewards, outputs, part)
-    else:
-        report = build.evaluate(recording, part=part)
-        report.extend(drift=None)  # the task's rates are not those of the calibration data
+    report = build.evaluate(recording, part=part, rewards=rewards)
+    report.extend(drift=None)  # the task's rates are not those of the calibration data
     if not np.array_equal(report.outputs, build.quantized.outputs.to_real(outputs)):
         raise InternalError("The firmware gave other outputs when the loop was replayed.")
     return report
