@@ -33,6 +33,7 @@ _HOMES = {
     "Build": "builds",
     "load_build": "builds",
     "Report": "report",
+    "profile": "simulator.cores.profiling",
 }
 
 __all__ = list(_HOMES)

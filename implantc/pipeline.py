@@ -12,7 +12,7 @@ from implantc.errors import InputError
 from implantc.ir import storage
 from implantc.ir.model import Model, load_model
 from implantc.quantize import Options, quantize
-from implantc.quantize.judge import MAX_JUDGED_BINS, Judge
+from implantc.quantize.judge import MAX_JUDGED_BINS, Judge, has_labels
 from implantc.recordings import DEFAULT_SPLIT, Recording, Split
 from implantc.report.failures import add_failures
 from implantc.simulator.budgets import DEFAULT_BUDGET, Budget
@@ -181,7 +181,7 @@ def float_score(model: Model, recording: Recording) -> float:
 
 
 def _check_float_score(model: Model, validation: Recording) -> None:
-    if validation.labels is None or (score := float_score(model, validation)) >= 0:
+    if not has_labels(validation) or (score := float_score(model, validation)) >= 0:
         return
     problem = (
         f"The float model scores R2 {score:.2f} on the validation part, worse than a constant."

@@ -27,6 +27,7 @@ COMMANDS = [
     ("synthesize", "loop"),
     ("benchmark", "benchmark"),
     ("export", "export"),
+    ("profile", "profile"),
     ("targets", "presets"),
     ("budgets", "presets"),
 ]

@@ -19,9 +19,12 @@ DEFAULT_BITS, WIDEST = 8, Precision(16)
 # Losses in R2, or in the share of right classes, on the validation part.
 NOTICEABLE_LOSS = 0.002  # worth a multiplier for each row, or fine-tuning
 ALLOWED_LOSS = 0.005  # worth 16-bit weights
+# With no labels, nothing says what the task can bear, so multipliers are worth it from an error of
+# 1.35 % of the float output's standard deviation.
+NOTICEABLE_DISAGREEMENT = 0.0135**2
 # Whatever the score, a product gets row multipliers if one shift leaves it this much error and
 # they remove a good part of it.
-ALLOWED_PRODUCT_ERROR, WORTHWHILE_RATIO = 0.02, 0.75
+ALLOWED_PRODUCT_ERROR, WORTHWHILE_RATIO = 0.02, 0.85
 
 Plan = dict[Matrix, Precision]
 
@@ -75,25 +78,29 @@ class Rounder:
             )
         return self.candidate(plan)
 
-    def with_row_steps(self, plan: Plan, allowed_error: float) -> Plan:
-        def better(matrix: Matrix, precision: Precision) -> Precision:
-            error, per_row = self.error(matrix, precision), Precision(precision.bits, per_row=True)
-            helps = error > allowed_error and self.error(matrix, per_row) < WORTHWHILE_RATIO * error
-            return per_row if helps else precision
-
-        return {matrix: better(matrix, precision) for matrix, precision in plan.items()}
-
-    def first_choice(self, widths: Mapping[str, int], goal: float | None) -> Candidate:
-        """Round at the widths asked for. `goal` is the score to keep, if scores can be trusted."""
+    def first_choice(self, widths: Mapping[str, int], enough: float | None) -> Candidate:
+        """Round at the widths asked for, adding row multipliers until the score is `enough`."""
         plan = {
             matrix: Precision(asked_width(matrix, widths) or DEFAULT_BITS)
             for matrix in matrices(self.graph, self.calibration)
         }
-        best = self.candidate(self.with_row_steps(plan, ALLOWED_PRODUCT_ERROR))
-        if goal is not None and goal - best.score > NOTICEABLE_LOSS:
-            finer = self.with_row_steps(best.plan, 0.0)
-            if finer != best.plan:
-                best = max(best, self.candidate(finer), key=lambda each: each.score)
+        errors = {matrix: self.error(matrix, plan[matrix]) for matrix in plan}
+
+        def by_rows(among: list[Matrix]) -> Plan:
+            finer = {matrix: Precision(plan[matrix].bits, per_row=True) for matrix in among}
+            return {
+                m: p for m, p in finer.items() if self.error(m, p) < WORTHWHILE_RATIO * errors[m]
+            }
+
+        coarse = [matrix for matrix in plan if errors[matrix] > ALLOWED_PRODUCT_ERROR]
+        best = latest = self.candidate(plan | by_rows(coarse))
+        # A multiplier costs cycles for each row, so the most error for each row goes first.
+        for matrix in sorted(plan, key=lambda each: -(errors[each] ** 2) / len(each.weight)):
+            if enough is None or best.score >= enough:
+                break
+            if matrix not in coarse and (finer := by_rows([matrix])):
+                latest = self.candidate(latest.plan | finer)
+                best = max(best, latest, key=lambda each: each.score)
         return best
 
     def widened(self, start: Candidate, widths: Mapping[str, int], goal: float) -> Candidate:

@@ -13,16 +13,22 @@ from implantc.ir.quantized import Quantized, Scaling
 from implantc.optimize import optimize
 from implantc.quantize import interface
 from implantc.quantize.calibration import calibrate
-from implantc.quantize.judge import MAX_JUDGED_BINS, Judge, spike_tensors, taught_by
+from implantc.quantize.judge import MAX_JUDGED_BINS, Judge, has_labels, spike_tensors, taught_by
 from implantc.quantize.options import Options
-from implantc.quantize.precision import NOTICEABLE_LOSS, Candidate, Rounder, check_layer_names
+from implantc.quantize.precision import (
+    NOTICEABLE_DISAGREEMENT,
+    NOTICEABLE_LOSS,
+    Candidate,
+    Rounder,
+    check_layer_names,
+)
 from implantc.recordings import Recording
 from implantc.simulator.executors import FloatExecutor
 
 
 def quantize(model: Model, train: Recording, validation: Recording, options: Options) -> Quantized:
     """Fit and calibrate on `train`, and choose on `validation`. Neither needs labels."""
-    labelled = validation.labels is not None
+    labelled = has_labels(validation)
     source = remove_dead_nodes(expand_cells(model.graph))
     train, validation = (replace(part, classes=model.classes) for part in (train, validation))
     validation = taught_by(source, validation.part(0, MAX_JUDGED_BINS), model.lag_bins)
@@ -46,7 +52,8 @@ def quantize(model: Model, train: Recording, validation: Recording, options: Opt
     # Spiking networks are chaotic: they stray from their float traces at any precision, so only
     # real labels can tell whether accuracy was lost.
     goal = judge.of_graph(graph) if labelled or not spike_tensors(graph) else None
-    best = rounder.first_choice(options.widths, goal)
+    noticeable = NOTICEABLE_LOSS if labelled else NOTICEABLE_DISAGREEMENT
+    best = rounder.first_choice(options.widths, None if goal is None else goal - noticeable)
     lost = goal is not None and goal - best.score > NOTICEABLE_LOSS
     # An imported model keeps its own weights unless its owner asked for a width or for pruning.
     may_change = labelled and (not model.imported or bool(options.widths or options.sparsity))
