@@ -19,9 +19,9 @@ DEFAULT_BITS, WIDEST = 8, Precision(16)
 # Losses in R2, or in the share of right classes, on the validation part.
 NOTICEABLE_LOSS = 0.002  # worth a multiplier for each row, or fine-tuning
 ALLOWED_LOSS = 0.005  # worth 16-bit weights
-# With no labels, nothing says what the task can bear, so multipliers are worth it from an error of
-# 1.35 % of the float output's standard deviation.
-NOTICEABLE_DISAGREEMENT = 0.0135**2
+# With no labels nothing says what the task can bear, so multipliers are worth it from this RMS
+# error, as a share of the float output's RMS.
+NOTICEABLE_ERROR = 0.013
 # Whatever the score, a product gets row multipliers if one shift leaves it this much error and
 # they remove a good part of it.
 ALLOWED_PRODUCT_ERROR, WORTHWHILE_RATIO = 0.02, 0.85
@@ -122,6 +122,18 @@ class Rounder:
             if best.score < enough:
                 best = self.candidate(best.plan | {matrix: WIDEST})
         return best
+
+
+def noticeable_loss(judge: Judge, *, labelled: bool) -> float:
+    """The loss of score at which row multipliers become worth their cycles."""
+    outputs = judge.recording.labels
+    if labelled or judge.recording.classes or outputs is None:
+        return NOTICEABLE_LOSS
+    # 1 - R2 is the squared error over the variance, not over the mean square.
+    variance = np.nanvar(outputs, axis=0).sum() or 1.0
+    return min(
+        NOTICEABLE_LOSS, NOTICEABLE_ERROR**2 * np.nanmean(outputs**2, axis=0).sum() / variance
+    )
 
 
 def asked_width(matrix: Matrix, widths: Mapping[str, int]) -> int | None:

@@ -16,11 +16,11 @@ from implantc.quantize.calibration import calibrate
 from implantc.quantize.judge import MAX_JUDGED_BINS, Judge, has_labels, spike_tensors, taught_by
 from implantc.quantize.options import Options
 from implantc.quantize.precision import (
-    NOTICEABLE_DISAGREEMENT,
     NOTICEABLE_LOSS,
     Candidate,
     Rounder,
     check_layer_names,
+    noticeable_loss,
 )
 from implantc.recordings import Recording
 from implantc.simulator.executors import FloatExecutor
@@ -52,7 +52,7 @@ def quantize(model: Model, train: Recording, validation: Recording, options: Opt
     # Spiking networks are chaotic: they stray from their float traces at any precision, so only
     # real labels can tell whether accuracy was lost.
     goal = judge.of_graph(graph) if labelled or not spike_tensors(graph) else None
-    noticeable = NOTICEABLE_LOSS if labelled else NOTICEABLE_DISAGREEMENT
+    noticeable = noticeable_loss(judge, labelled=labelled)
     best = rounder.first_choice(options.widths, None if goal is None else goal - noticeable)
     lost = goal is not None and goal - best.score > NOTICEABLE_LOSS
     # An imported model keeps its own weights unless its owner asked for a width or for pruning.
