@@ -100,7 +100,7 @@ def learn(
         units=units,
         smooth_ms=smooth_ms,
         on=base,
-        replay=replay and read(replay, **defaults),
+        replay=read(replay, **defaults) if replay else None,
         freeze=freeze,
         split=fractions(split),
         **faults,

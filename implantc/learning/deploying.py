@@ -57,8 +57,8 @@ def learning_build(
     if order == SHUFFLED:
         assert recording.labels is not None
         rows = repeat.shuffled_rows
-        shuffled = {"inputs": recording.inputs[rows], "labels": recording.labels[rows]}
-        recording = replace(recording, **shuffled, trial_starts=None)
+        inputs, labels = recording.inputs[rows], recording.labels[rows]
+        recording = replace(recording, inputs=inputs, labels=labels, trial_starts=None)
     floating = repeat.pupil("float", order).play(repeat.lessons(order))[:, None]
     lessons = replace(repeat.lessons(order), inputs=front.encode(recording))
 

@@ -1,6 +1,7 @@
 """Writes a synthetic recording as an .npz file that every command reads with no options."""
 
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -29,7 +30,7 @@ def check_destination(path: Path) -> None:
 def save_synthetic(recording: Recording, path: Path) -> None:
     check_destination(path)
     assert recording.labels is not None and recording.trial_starts is not None
-    arrays = {
+    arrays: dict[str, Any] = {
         "spikes": recording.inputs,
         "bin_ms": np.array(recording.bin_ms),
         "time_ms": np.arange(recording.bins) * recording.bin_ms,  # shows that trials are adjacent

@@ -67,9 +67,9 @@ class Session:
 
     @cached_property
     def earlier_lessons(self) -> Lessons | None:
-        return self.earlier and Lessons.faultless(
-            self.front.features(self.earlier), self.earlier.labels
-        )
+        if self.earlier is None:
+            return None
+        return Lessons.faultless(self.front.features(self.earlier), self.earlier.labels)
 
     @cached_property
     def problem(self) -> Problem:
@@ -96,7 +96,7 @@ class Repeat:
         random = np.random.default_rng([asked.seed, index, int(session.recording.digest[:8], 16)])
         seed = int(random.integers(2**31))
         self.rule = kind(session.problem, seed, units)
-        self._tutor = kind.tutor and kind.tutor(session.problem, seed, units)
+        self._tutor = kind.tutor(session.problem, seed, units) if kind.tutor else None
         self._order = asked.order
 
         def with_faults(lessons: Lessons) -> Lessons:

@@ -74,9 +74,12 @@ def test_fixed_point_weights_move_as_the_float_ones_do(name):
     values, state = rule.values(fixed.state), floating.state
     if name == "adaptive":  # in fixed point, scores are relative to the first action's
         state = {"weights": (state["weights"][1:] - state["weights"][0])[:, :-1]}
+    tolerance = 0.3 if name == "q-learning" else 0.1  # its steps are of one or two last bits
     for key in state.keys() - {"generator"}:
         start = 0 if name == "adaptive" else rule.initial[key]
-        assert np.linalg.norm(values[key] - state[key]) < 0.1 * np.linalg.norm(state[key] - start)
+        assert np.linalg.norm(values[key] - state[key]) < tolerance * np.linalg.norm(
+            state[key] - start
+        )
 
 
 def test_float_and_fixed_point_explore_in_the_same_bins():

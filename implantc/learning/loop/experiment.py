@@ -101,6 +101,6 @@ def _verified(build: Build, repeats: list[list[Trial]]) -> Report:
         recording = replace(recording, labels=known, classes=interface.classes)
     report = build.evaluate(recording, part=part, rewards=rewards)
     report.extend(drift=None)  # the task's rates are not those of the calibration data
-    if not np.array_equal(report.outputs, build.quantized.outputs.to_real(outputs)):
+    if (build.quantized.outputs.to_real(outputs) != report.outputs).any():
         raise InternalError("The firmware gave other outputs when the loop was replayed.")
     return report

@@ -57,7 +57,7 @@ def _path(trial: Trial) -> dict[str, Any]:
 def add_loop(report: Report, runs: Runs, asked: Mapping[str, Any]) -> None:
     """The headline is the last block in which a build that learns still had feedback."""
     bin_ms, bin_uj = report["io"]["bin_ms"], report["power"]["energy_per_bin_uj"]
-    blocks = []
+    blocks: list[dict[str, Any]] = []
     for block in runs[BUILD]:
         controls = {name: _summary(run[block], bin_ms) for name, run in runs.items()}
         summary = controls.pop(BUILD)

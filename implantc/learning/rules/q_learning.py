@@ -79,9 +79,9 @@ class QLearning(Rule):
         future = writer.rescale(writer.multiply(highest, round(DISCOUNT * 2**12)), 12, "future")
         target = writer.add(future, writer.select(reward, 2**Q_BITS, -(2**Q_BITS)), "target")
         mask = writer.one_hot(played, self.problem.actions, "played")
-        errors = writer.multiply(writer.subtract(target, values, "gaps"), mask, "gap")
+        gaps = writer.multiply(writer.subtract(target, values, "gaps"), mask, "gap")
         width = Q_BITS + LARGEST_ERROR.bit_length()
-        errors = [writer.narrow(errors, 0, width, "errors")]
+        errors = [writer.narrow(gaps, 0, width, "errors")]
 
         def send_back(sums: str, source: str, bits: int, width: int) -> str:
             error = writer.narrow(sums, bits, width, "error")
