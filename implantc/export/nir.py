@@ -251,7 +251,8 @@ def to_nir(model: Model, dt_ms: float | None = None) -> Any:
         raise InputError(f"A time step of {dt_ms:g} ms is not possible. Give a positive one.")
     last = graph.producers.get(graph.output)
     choice = last if model.classes and isinstance(last, ir.Reduce) else None
-    writer, problems = _Writer(graph, dt_ms / 1000), {}
+    writer = _Writer(graph, dt_ms / 1000)
+    problems: dict[str, Inexpressible] = {}
     for node in graph.nodes:
         try:
             if node is not choice:

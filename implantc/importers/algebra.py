@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import permutations
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -34,11 +36,37 @@ def binary(tape: Tape, operator: Operator, left: Operand, right: Operand) -> Ids
 
 
 def add(tape: Tape, left: Operand, right: Operand) -> Ids:
+    """Here and in `subtract`, the terms of a surrogate gradient cancel: (spike - soft) + soft."""
+    for difference, term in ((left, right), (right, left)):
+        if (parts := _made_by(tape, difference, Operator.SUBTRACT)) and _is(parts[1], term):
+            return parts[0]
     return binary(tape, Operator.ADD, left, right)
 
 
 def subtract(tape: Tape, left: Operand, right: Operand) -> Ids:
+    if _is(left, right):
+        return tape.ids(np.zeros(np.shape(left)))
+    parts = _made_by(tape, left, Operator.ADD)
+    for kept, cancelled in permutations(parts, 2):
+        if _is(cancelled, right):
+            return kept
     return binary(tape, Operator.SUBTRACT, left, right)
+
+
+def _is(first: Operand, second: Operand) -> bool:
+    return is_ids(first) and is_ids(second) and np.array_equal(first, second)
+
+
+def _made_by(tape: Tape, operand: Operand, operator: Operator) -> list[Ids]:
+    """The two operands that gave this one, if one use of the operator did."""
+    ids = np.asarray(operand)
+    makers = np.unique(tape.elements["call"][ids] if is_ids(operand) else [])
+    if len(makers) != 1 or makers[0] < 0:
+        return []
+    call = tape.calls[makers[0]]
+    if call.operation is not operations.binary or call.parameters[0] is not operator:
+        return []
+    return [column[ids - call.start, 0] for column in call.operands]
 
 
 def multiply(tape: Tape, left: Operand, right: Operand) -> Ids:
@@ -180,6 +208,13 @@ def total(tape: Tape, x: np.ndarray) -> Ids:
     return _fold(tape, x, Reduction.SUM, np.sum)
 
 
+def running_total(tape: Tape, x: np.ndarray, axis: int) -> Ids:
+    totals: list[Ids] = []
+    for term in np.moveaxis(x, axis, 0):
+        totals.append(add(tape, totals[-1] if totals else 0.0, term))
+    return np.stack(totals, axis)
+
+
 def largest(tape: Tape, x: np.ndarray) -> Ids:
     return _fold(tape, x, Reduction.MAXIMUM, np.max)
 
@@ -194,6 +229,10 @@ def mean(tape: Tape, x: np.ndarray) -> Ids:
 
 def length(tape: Tape, x: np.ndarray) -> Ids:
     return power(tape, total(tape, multiply(tape, x, x)), 0.5)
+
+
+def absolute_total(tape: Tape, x: np.ndarray) -> Ids:
+    return total(tape, tape.elementwise(activations.absolute, [x]))
 
 
 def _fold(tape: Tape, x: np.ndarray, reduction: Reduction, function: Callable) -> Ids:
@@ -228,13 +267,11 @@ def layer_norm(
 def batch_norm(
     tape: Tape,
     x: np.ndarray,
-    gain: Operand | None,
-    offset: Operand | None,
-    average: Operand,
-    variance: Operand,
+    statistics: Sequence[Any],
     eps: float,
 ) -> Ids:
-    """Scale axis 1 by running statistics."""
+    """Scale axis 1 by a gain and an offset, either of which may be None, a mean and a variance."""
+    gain, offset, average, variance = statistics
     gains = (1.0 if gain is None else tape.fixed(gain)) / np.sqrt(tape.fixed(variance) + eps)
     offsets = (0.0 if offset is None else tape.fixed(offset)) - gains * tape.fixed(average)
     shape = (-1,) + (1,) * (x.ndim - 2)
@@ -256,7 +293,7 @@ def taps(
     padded = np.pad(tape.ids(x), widths, constant_values=tape.ids(fill))
     spans = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
     tape.reach = max(tape.reach, spans[-1])
-    windows = sliding_window_view(padded, spans, tuple(axes))  # type: ignore[call-overload]
+    windows: Any = sliding_window_view(padded, spans, tuple(axes))
     windows = windows[..., *(slice(None, None, step) for step in (*strides, *dilations))]
     return windows.reshape(*windows.shape[: x.ndim], -1)
 

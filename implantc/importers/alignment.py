@@ -9,10 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from implantc.importers import operations
 from implantc.importers.problems import Problem
 from implantc.importers.tape import NEVER, Call, Ids, Tape, fingerprints
+from implantc.ir.graph import Operator
 
 UNPAIRED = -1
+COMMUTATIVE = (Operator.ADD, Operator.MULTIPLY)
 
 
 class Alignment:
@@ -57,7 +60,7 @@ class Alignment:
     def _follow_back(self, call: Call) -> None:
         results = call.results
         deadlines = self.deadline[results].min(axis=1, keepdims=True)
-        if deadlines.min() == NEVER:
+        if deadlines.min(initial=NEVER) == NEVER:
             return
         self.deadline[results] = deadlines
         for ids in call.operands:
@@ -75,6 +78,8 @@ class Alignment:
                 self._pair(call, rows[alike], other, other_rows[alike])
 
     def _pair(self, call: Call, rows: Ids, other: Call, other_rows: Ids) -> None:
+        if call.operation is operations.binary and call.parameters[0] in COMMUTATIVE:
+            self._unswap(call, rows, other, other_rows)
         results = call.results[rows]
         self.previous[results] = other.results[other_rows]
         self.repeats[results] = True
@@ -84,6 +89,18 @@ class Alignment:
             self.previous[later[free]] = earlier[free]
             if (self.tape.varying(earlier) & ~self.tape.varying(later)).any():
                 self.padded_layers.append(call.layer)
+
+    def _unswap(self, call: Call, rows: Ids, other: Call, other_rows: Ids) -> None:
+        """While a state is still a Python number, torch computes `state + x` as `x + state`."""
+        newest = self.tape.elements["newest"]
+        left, right = (newest[ids[rows, 0]] - self.stride for ids in call.operands)
+        first, second = other.operands
+        expected = newest[first[other_rows, 0]]
+        swapped = (
+            (right == expected) & (left != expected) & (newest[second[other_rows, 0]] == -NEVER)
+        )
+        where = other_rows[swapped]
+        first[where], second[where] = second[where], first[where]
 
     def _pair_by_operands(self, call: Call) -> None:
         """Pair what the outputs could not, because the first step reads it in another way."""

@@ -1,6 +1,6 @@
 """Turns a model that can be run into a graph: trace it, roll up one step, and replay."""
 
-from contextlib import suppress
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -11,69 +11,82 @@ from implantc.importers.forms import Readout, Stream
 from implantc.importers.problems import Problem, Refusal
 from implantc.importers.rolling import Roller, Unsettled
 from implantc.importers.tape import Tape
+from implantc.ir.cells import Gru, Lif, Lstm
 from implantc.ir.graph import Floats, Graph
 
 # Steps to trace. The one that is kept must lie beyond the model's longest look back.
-TRACED_STEPS = (16, 64, 256, 1024)
+TRACED_STEPS = {
+    Readout.EVERY_BIN: [16, 64, 256, 1024],
+    Readout.LAST_BIN: [16, 64],
+    Readout.WINDOW: [16],
+}
 # A model that is run afresh for each output is compared in its first steps and then this often.
 SPOT_CHECK = 16
 
 
 def capture(stream: Stream, samples: np.ndarray, name: str) -> Graph:
     """Return the graph of a stream, checked against it."""
+    refusals: list[Refusal] = []
+    for alignment, step in _candidates(stream, samples, name):
+        try:
+            return _checked(alignment, step, stream, samples, name)
+        except Refusal as refusal:
+            if refusals and alignment.tape.suspects:
+                raise Refusal(alignment.tape.suspects) from None
+            # A mismatch that is the same in a longer trace is not a matter of length.
+            repeated = refusals and refusals[-1].problems == refusal.problems
+            if repeated and not isinstance(refusal, Unsettled) and not stream.form.bins:
+                raise
+            refusals.append(refusal)
+    raise refusals[-1]
+
+
+def _fixed_bins(stream: Stream) -> int | None:
+    """The only number of bins that a stream can be run for, if there is one."""
     fixed = stream.form.bins if stream.readout is Readout.EVERY_BIN else None
-    if fixed:
-        lengths: tuple[int, ...] = ((fixed - stream.history) // stream.stride,)
-    else:
-        tries = {Readout.EVERY_BIN: 4, Readout.LAST_BIN: 2, Readout.WINDOW: 1}[stream.readout]
-        lengths = TRACED_STEPS[:tries]
-    refusal = None
+    return fixed and fixed - stream.history
+
+
+def _candidates(stream: Stream, samples: np.ndarray, name: str) -> Iterator[tuple[Alignment, int]]:
+    """Traces, each with a step that may be steady.
+
+    The first steps are not if the model looks back, nor the last if state reaches its output late.
+    """
+    fixed = _fixed_bins(stream)
+    lengths = [fixed // stream.stride] if fixed else TRACED_STEPS[stream.readout]
     for steps in lengths:
-        bins = fixed - stream.history if fixed else steps * stream.stride
-        inputs = replay.probe(samples, bins)
-        tape = Tape(_after_history(stream, inputs), stream.history)
+        bins = fixed or steps * stream.stride
+        tape = Tape(_after_history(stream, replay.probe(samples, bins)), stream.history)
         alignment = Alignment(tape, stream.outputs(tape.inputs, tape, range(steps)), stream.stride)
         if problems := [*stream.problems, *alignment.problems(name)]:
             raise Refusal(problems)
-        if 2 * tape.reach > bins and steps != lengths[-1]:
-            continue
-        try:
-            replayed = bins if fixed else max(replay.REPLAY_BINS, 2 * bins)
-            roller = _roll(alignment, name)
-            if problem := _mismatch(roller, stream, samples, replayed, name):
-                roller = Roller(alignment, roller.step, exact_start=True)
-                if _mismatch(roller, stream, samples, replayed, name):
-                    raise Refusal([problem])
-            return roller.graph
-        except Refusal as latest:
-            if tape.suspects and steps != lengths[0]:
-                raise Refusal(tape.suspects) from None
-            # What goes wrong in the same way at two lengths is not a matter of length.
-            if (
-                refusal
-                and refusal.problems == latest.problems
-                and not isinstance(latest, Unsettled)
-            ):
-                raise
-            refusal = latest
-    assert refusal is not None
-    raise refusal
+        if not tape.varies(alignment.outputs):
+            reason = "its output does not depend on its input"
+            remedy = "Compute it from the input with tensor operations."
+            raise Refusal(tape.suspects or [Problem(name, reason, remedy)])
+        if fixed:
+            for step in dict.fromkeys((steps // 2, max(steps - 2, steps // 2), steps - 1)):
+                yield alignment, step
+        elif 2 * tape.reach <= bins or steps == lengths[-1]:
+            yield alignment, steps * 5 // 8
 
 
 def _after_history(stream: Stream, inputs: Floats) -> Floats:
     return np.pad(inputs, ((stream.history, 0), (0, 0)))
 
 
-def _roll(alignment: Alignment, name: str) -> Roller:
-    steps = len(alignment.outputs)
-    if not alignment.tape.varies(alignment.outputs):
-        reason = "its output does not depend on its input"
-        raise Refusal([Problem(name, reason, "Compute it from the input with tensor operations.")])
-    # The last steps are of no use if state reaches the output late, and the first if it looks back.
-    for step in (steps - 1 - steps // 3, steps - 2):
-        with suppress(Unsettled):
-            return Roller(alignment, max(step, 1))
-    return Roller(alignment, steps - 1)
+def _checked(
+    alignment: Alignment, step: int, stream: Stream, samples: np.ndarray, name: str
+) -> Graph:
+    bins = _fixed_bins(stream) or max(
+        replay.REPLAY_BINS, 2 * len(alignment.outputs) * stream.stride
+    )
+    roller = Roller(alignment, step)
+    if problem := _mismatch(roller, stream, samples, bins, name):
+        roller = Roller(alignment, step, exact_start=True)
+        if _mismatch(roller, stream, samples, bins, name):
+            raise Refusal([problem])
+    return roller.graph
 
 
 def _mismatch(
@@ -112,7 +125,7 @@ def _first_layer_to_differ(roller: Roller) -> str | None:
     return min(differences)[2] if differences else None
 
 
-def explain(stream: Stream, name: str) -> None:
+def explain(stream: Stream, graph: Graph, name: str) -> None:
     """Tell the user what was assumed where the model left a choice."""
     if stream.alternatives:
         note(
@@ -120,7 +133,10 @@ def explain(stream: Stream, name: str) -> None:
             f"prediction; choose {' or '.join(stream.alternatives)} with "
             "model_output (--model-output)."
         )
-    if stream.readout is Readout.LAST_BIN:
+    if not stream.remembers:
+        if any(isinstance(node, Gru | Lstm | Lif) for node in graph.nodes):
+            note(f"{name} starts its cells afresh in each call, so it keeps no state between bins.")
+    elif stream.readout is Readout.LAST_BIN:
         note(
             f"{name} gives one output for a sequence. It is run on all bins since reset; if it was "
             "trained on short windows, give their length as window_bins (--window-bins)."

@@ -9,7 +9,7 @@ from enum import Enum, StrEnum, auto
 import numpy as np
 
 from implantc.errors import InputError
-from implantc.importers.problems import Problem, first_line
+from implantc.importers.problems import REPLACE, Problem, Refusal, first_line
 from implantc.importers.replay import probe
 from implantc.importers.tape import Ids, Tape
 
@@ -55,22 +55,16 @@ class Form:
     stepped: bool = False  # it is called once a bin, and its outputs are stacked on a first axis
     bins: int | None = None  # the only length that it takes
     batch: int = 1  # copies of the input that it is given
-    flattened: bool = False  # it takes a window as one row, so its length must be known
 
     def run(self, rows: np.ndarray, tape: Tape | None) -> dict[str, np.ndarray]:
         """The outputs for the first member of the batch."""
 
         def first_member(output: np.ndarray) -> np.ndarray:
-            axes = [
-                axis
-                for axis in range(self.stepped, output.ndim)
-                if output.shape[axis] == self.batch
-            ]
+            axes = [a for a in range(self.stepped, output.ndim) if output.shape[a] == self.batch]
             if self.batch == 1 or not axes:
                 return output
-            return output.take(
-                [0], axes[-1] if self.layout is Layout.TBC and axes[:2] == [0, 1] else axes[0]
-            )
+            time_is_first = self.layout is Layout.TBC and axes[:2] == [0, 1]
+            return output.take([0], axes[time_is_first])
 
         return {key: first_member(output) for key, output in self.forward(rows, tape).items()}
 
@@ -117,7 +111,16 @@ class Stream:
         return np.stack([self._by_time(span, tape)[-1] for span in spans])
 
     def _by_time(self, rows: np.ndarray, tape: Tape | None) -> np.ndarray:
-        output = self.form.run(rows, tape)[self.output]
+        try:
+            output = self.form.run(rows, tape)[self.output]
+        except InputError:
+            raise
+        except Exception as error:  # whatever the model raises
+            reason = (
+                f"it fails on {len(rows)} bins as {self.form.layout.shape} ({first_line(error)})"
+            )
+            remedy = "Let it take any number of bins, or give window_bins (--window-bins)."
+            raise Refusal([Problem("forward", reason, remedy)]) from error
         by_time = output[None] if self.time_axis is None else np.moveaxis(output, self.time_axis, 0)
         return by_time.reshape(len(by_time), -1)
 
@@ -133,19 +136,27 @@ def choose_stream(
     errors: dict[Layout, Exception] = {}
     allowed = (form for form in forms if wanted.layout in (None, form.layout))
     for attempts in _rounds(allowed, samples.shape[1], wanted, hints):
-        streams = []
+        streams, untraced = [], []
         for form, bins in attempts:
+            inputs = probe(samples, bins)
+            if form.layout is Layout.BCT and not wanted.layout and _runs(form, inputs[:, 1:]):
+                continue  # it takes our bins for its channels, of which it has another number
             try:
-                stream = _try(form, probe(samples, bins), wanted)
+                stream = _try(form, inputs, wanted)
             except InputError:
                 raise
             except Exception as error:  # whatever the model raises on a shape that it does not take
                 errors.setdefault(form.layout, error)
+                if _runs(form, inputs):
+                    reason = f"it runs, but cannot be followed ({first_line(error)})"
+                    untraced.append(Problem(name, reason, REPLACE))
                 continue
             streams.append(stream)
-            sound = not any(each.foresees for each in streams)
+            sound = not untraced and not any(each.foresees for each in streams)
             if sound and stream.remembers and wanted.outputs in (0, stream.size):
                 return stream
+        if untraced:
+            raise Refusal(untraced[:1])
         if streams:
             return _best(streams, wanted)
     failures = "".join(f"\n  as {layout.shape}: {first_line(e)}" for layout, e in errors.items())
@@ -165,16 +176,29 @@ def _rounds(
         yield ((form, form.bins or wanted.window_bins) for form in forms)
         return
     short, *longer = (bins * 2 if bins == channels else bins for bins in TRIAL_BINS)
-    yield (
-        (form, STEPPED_TRIAL_BINS if form.stepped else form.bins or short)
-        for form in forms
-        if not form.flattened
-    )
+    yield ((form, STEPPED_TRIAL_BINS if form.stepped else form.bins or short) for form in forms)
     free = [form for form in again if not form.stepped and not form.bins]
-    yield ((form, longer[0]) for form in free if not form.flattened)
+    yield ((form, longer[0]) for form in free)
     for bins in hints:
         yield ((replace(form, bins=bins), bins) for form in free)
-    yield ((form, longer[1]) for form in free if not form.flattened)
+    yield ((form, longer[1]) for form in free)
+
+
+def wrong_width(name: str, width: int, channels: int) -> InputError:
+    """A row of several times the channels may be a window or another array: the user must say."""
+    window = f" If that is a window of bins, give window_bins (--window-bins {width // channels})."
+    return InputError(
+        f"{name} takes {width} inputs, but the recording has {channels} channels. Use a recording "
+        f"from the same array, or pick its columns with --spikes.{window * (width % channels == 0)}"
+    )
+
+
+def _runs(form: Form, inputs: np.ndarray) -> bool:
+    try:
+        form.forward(inputs, None)
+    except Exception:  # whatever the model raises on a shape that it does not take
+        return False
+    return True
 
 
 def _best(streams: list[Stream], wanted: Wanted) -> Stream:
@@ -213,7 +237,7 @@ def _try(form: Form, inputs: np.ndarray, wanted: Wanted) -> Stream:
         elements[None] if stream.time_axis is None else np.moveaxis(elements, stream.time_axis, 0)
     )
     every_bin = stream.readout is Readout.EVERY_BIN
-    delayed = every_bin and stream.stride == 1 and rows[-1]["oldest"].min() < last
+    delayed = stream.stride == 1 and rows[-1]["oldest"].min() < last
     return replace(
         stream,
         remembers=bool((elements["oldest"] < elements["newest"]).any() or delayed),
@@ -252,13 +276,17 @@ def _prediction(form: Form, tape: Tape, outputs: dict[str, Ids], wanted: Wanted)
     return replace(
         chosen,
         other_outputs=tuple(key for key in keys if key != chosen.output),
-        alternatives=tuple(each.output for each in alike if each is not chosen),
+        alternatives=tuple(
+            each.output
+            for each in alike
+            if not np.array_equal(outputs[each.output], outputs[chosen.output])
+        ),
     )
 
 
 def _stream(form: Form, key: str, tape: Tape, ids: Ids, wanted: Wanted) -> Stream:
     bins = len(tape.inputs)
-    axis = 0 if form.stepped else _time_axis(tape, ids)
+    axis = 0 if form.stepped else _time_axis(tape, ids, bool(wanted.window_bins or form.bins))
     count = 1 if axis is None else ids.shape[axis]
     stream = Stream(form, key, Readout.EVERY_BIN, ids.size // count, axis)
     if wanted.window_bins or (axis is None and form.bins):
@@ -278,28 +306,22 @@ def _stream(form: Form, key: str, tape: Tape, ids: Ids, wanted: Wanted) -> Strea
     return replace(stream, stride=stride, history=max(0, missing - unread))
 
 
-def _time_axis(tape: Tape, ids: Ids) -> int | None:
-    """The axis along which the latest bin read changes, or else one as long as the input."""
-    newest = tape.elements["newest"][ids]
+def _time_axis(tape: Tape, ids: Ids, windowed: bool) -> int | None:
+    """The axis along which the latest bin read rises, or else one as long as the input."""
+    newest = tape.elements["newest"][ids].astype(int)
     axes = [axis for axis, size in enumerate(ids.shape) if size > 1]
-    moving = [
-        axis
-        for axis in axes
-        if np.ptp(np.moveaxis(newest, axis, 0).reshape(ids.shape[axis], -1).max(axis=1).astype(int))
-    ]
     is_one_vector = len(axes) < 2 and ids.ndim < 3
+    for axis in axes:
+        rises = np.diff(np.moveaxis(newest, axis, 0).reshape(ids.shape[axis], -1).max(axis=1))
+        is_full = ids.shape[axis] == len(tape.inputs)
+        if rises.any() and (is_full or (rises.min() >= 0 and not (windowed and is_one_vector))):
+            return axis
     full = [axis for axis in axes if ids.shape[axis] == len(tape.inputs) and not is_one_vector]
-    return next(iter(moving or full), None)
+    return next(iter(full), None)
 
 
 def _shortest(form: Form, inputs: np.ndarray) -> int:
     """The fewest bins on which the model runs, given that it runs on all."""
-
-    def runs(bins: int) -> bool:
-        try:
-            form.forward(inputs[:bins], None)
-        except Exception:  # too short for one of its kernels or loops
-            return False
-        return True
-
-    return 1 if runs(1) else bisect.bisect_left(range(len(inputs)), True, 2, key=runs)
+    if _runs(form, inputs[:1]):
+        return 1
+    return bisect.bisect_left(range(len(inputs)), True, 2, key=lambda n: _runs(form, inputs[:n]))

@@ -59,7 +59,7 @@ def import_model(
     _refuse_misplaced(kind, "torch", initial_state=initial_state)
     _refuse_misplaced(kind, "NIR", dt_ms=dt_ms, nir_reset=nir_reset)
     _refuse_misplaced(kind, "torch or ONNX", window_bins=window_bins, layout=layout)
-    settings = {}
+    settings: dict[str, Any] = {}
     if kind == "ONNX":
         from implantc.importers.onnx_files import import_onnx
 

@@ -74,7 +74,7 @@ def _flatten(graph: Any, prefix: str = "") -> tuple[dict[str, Any], list[Edge]]:
             return [prefix + name]
         return [f"{prefix}{name}.{key}" for key, each in node.nodes.items() if _kind(each) == kind]
 
-    nodes = {}
+    nodes: dict[str, Any] = {}
     edges = [
         (a, b)
         for start, end in graph.edges
@@ -218,7 +218,7 @@ def _wiring(
         path = {(root := roots.pop()): iter(targets[root])}
         while path:
             start = next(reversed(path))
-            if (end := next(path[start], None)) is None:
+            if not (end := next(path[start], "")):
                 del path[start]
                 continue
             if (start, end) in late:

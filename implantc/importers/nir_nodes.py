@@ -94,7 +94,8 @@ def _neurons(builder: GraphBuilder, node: Any, source: str, dt: float, reset: Li
     origin = floats(node.v_reset, size) if fires and reset is LifReset.ZERO else rest
     leak, gain = _rates(_field(node, "tau", "tau_mem"), node.r, dt)
     steady = leak * (rest - origin)  # the drive that pulls the membrane towards rest
-    states, synapse_fields = [builder.state(rest - origin, "previous_membrane")], []
+    states = [builder.state(rest - origin, "previous_membrane")]
+    synapse_fields: list[Any] = []
     if hasattr(node, "tau_syn"):
         synapse_leak, synapse_gain = _rates(floats(node.tau_syn), node.w_in, dt)
         states.append(builder.state(steady, "previous_synapse"))
@@ -118,7 +119,7 @@ class Stepper:
     def __init__(self, node: Any, dt: float, reset: LifReset) -> None:
         self.node, self.kind, self.dt, self.reset = node, type(node).__name__, dt, reset
         self.potential = self.rest = floats(getattr(node, "v_leak", 0.0))
-        self.current = self.spikes = np.zeros(1)
+        self.current = self.spikes = floats(0.0)
         self.past: deque[Floats] = deque()
 
     def __call__(self, x: Any) -> Floats:

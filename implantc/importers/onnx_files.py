@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 
 from implantc.errors import InputError
 from implantc.importers.capture import capture, explain
-from implantc.importers.forms import Form, Layout, Wanted, choose_stream
+from implantc.importers.forms import Form, Layout, Wanted, choose_stream, wrong_width
 from implantc.importers.onnx_nodes import NodeTracer, unknown_operator
 from implantc.importers.problems import Problem, Refusal, first_line
 from implantc.importers.tape import Tape
@@ -29,17 +29,25 @@ LAYOUTS_BY_RANK = {
 
 def import_onnx(path: Path, samples: np.ndarray, wanted: Wanted) -> Graph:
     source = OnnxSource(path)
-    forms = list(source.forms(samples.shape[1]))
+    forms = list(source.forms(samples.shape[1], wanted.window_bins))
+    if not forms and len(source.shape) == 2 and source.shape[1]:
+        raise wrong_width(path.name, source.shape[1], samples.shape[1])
     if not forms:
         shape = ", ".join("any" if size is None else str(size) for size in source.shape)
         raise InputError(
-            f"{path.name} takes an input of shape [{shape}], but the recording has "
-            f"{samples.shape[1]} channels. Use a recording from the same array, or pick its "
-            "columns with --spikes."
+            f"{path.name} takes an input of shape [{shape}], which is not bins of the recording's "
+            f"{samples.shape[1]} channels. Export it with at most a batch, a time and a channel "
+            "axis, and use a recording from the same array."
         )
     stream = choose_stream(forms, samples, wanted, path.name)
     graph = capture(stream, samples, path.name)
-    explain(stream, path.name)
+    if not stream.remembers and (layers := source.stateful_layers()):
+        reason = "its state was lost in export, so the file starts it afresh in every bin"
+        remedy = (
+            "Export it with its state as inputs and outputs, or compile the torch module itself."
+        )
+        raise Refusal(Problem(layer, reason, remedy) for layer in layers)
+    explain(stream, graph, path.name)
     return graph
 
 
@@ -113,15 +121,27 @@ class OnnxSource:
         )
         return self._open(model)
 
-    def forms(self, channels: int) -> Iterator[Form]:
+    def stateful_layers(self) -> list[str]:
+        """The recurrent nodes, and snntorch neurons, which leave their thresholds as weights."""
+        cells = [
+            layer for node, layer in self.tracer.nodes if node.op_type in ("GRU", "LSTM", "RNN")
+        ]
+        neurons = [
+            name.removesuffix(".threshold") for name in self.stored if name.endswith(".threshold")
+        ]
+        return cells + neurons
+
+    def forms(self, channels: int, window_bins: int | None) -> Iterator[Form]:
         """The layouts that the input's shape allows. A fixed batch size is filled with copies."""
         for layout in LAYOUTS_BY_RANK.get(len(self.shape), []):
             sizes = dict(zip(layout, self.shape, strict=True))
             batch, bins, width = sizes.get("b") or 1, sizes.get("t", 1), sizes["c"] or channels
-            if "t" not in layout and width % channels == 0:
-                bins = width // channels
+            if "t" not in layout and window_bins and width == window_bins * channels:
+                bins = window_bins
             elif width != channels:
                 continue
+            if window_bins and bins not in (None, 1, window_bins):
+                raise InputError(f"{self.path.name} takes {bins} bins. Give that as window_bins.")
             run = partial(self._run, layout, batch)
             if bins != 1:
                 yield Form(layout, partial(run, None), bins=bins, batch=batch)

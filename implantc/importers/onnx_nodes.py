@@ -72,6 +72,37 @@ def _gemm(site: Site) -> Ids:
     return algebra.add(tape, product, algebra.multiply(tape, addend, float(beta)))
 
 
+def _einsum(site: Site) -> Ids:
+    """A product of two operands, as matrices whose shared letters are a batch or are summed."""
+    left, right, result = (re.split(",|->", site.get("equation").replace(" ", "")) + [""] * 2)[:3]
+    batch, summed = (
+        [each for each in left if each in right and (each in result) == kept]
+        for kept in (True, False)
+    )
+    rows, columns = [a for a in left if a not in right], [a for a in right if a not in left]
+    made = batch + rows + columns
+    if len(site.operands) != 2 or sorted(made) != sorted(result) or "." in left + right:
+        raise Unsupported("its equation is not a product of two operands", "Use matmul.")
+    sizes = dict(zip(left + right, site.x.shape + site.operands[1].shape, strict=True))
+
+    def matrices(operand: np.ndarray, letters: str, *groups: list[str]) -> np.ndarray:
+        ordered = operand.transpose([letters.index(each) for group in groups for each in group])
+        return ordered.reshape([math.prod(sizes[each] for each in group) for group in groups])
+
+    first, second = (
+        matrices(site.x, left, batch, rows, summed),
+        matrices(site.operands[1], right, batch, summed, columns),
+    )
+    product = algebra.matmul(site.tape, first, second).reshape([sizes[each] for each in made])
+    return product.transpose([made.index(each) for each in result])
+
+
+def _running_total(site: Site) -> Ids:
+    if site.get("exclusive") or site.get("reverse"):
+        raise Unsupported("it is an exclusive or reversed sum", "Use a plain cumulative sum.")
+    return algebra.running_total(site.tape, site.x, int(site.setting(1, "axis").item()))
+
+
 def _cast(site: Site) -> Ids:
     before, after = site.inputs[0].dtype.kind, site.results[0].dtype.kind
     if after == "b" != before:
@@ -160,6 +191,8 @@ def _curve(which: Curve) -> Callable[[Site], Ids]:
 ARITHMETIC: dict[str, Callable[[Site], Any]] = {
     "Gemm": _gemm,
     "MatMul": lambda site: algebra.matmul(site.tape, *site.operands),
+    "Einsum": _einsum,
+    "CumSum": _running_total,
     "Conv": _convolution,
     "GRU": _gru,
     "LSTM": _lstm,
@@ -217,12 +250,15 @@ ARITHMETIC: dict[str, Callable[[Site], Any]] = {
     "ReduceMean": partial(_reduction, algebra.mean),
     "ReduceMax": partial(_reduction, algebra.largest),
     "ReduceMin": partial(_reduction, algebra.smallest),
+    "ReduceL1": partial(_reduction, algebra.absolute_total),
     "ReduceL2": partial(_reduction, algebra.length),
     "AveragePool": lambda site: algebra.mean(site.tape, _taps(site, site.get("kernel_shape"))),
     "MaxPool": lambda s: algebra.largest(s.tape, _taps(s, s.get("kernel_shape"), -math.inf)),
     "GlobalAveragePool": partial(_spatial, algebra.mean),
     "GlobalMaxPool": partial(_spatial, algebra.largest),
-    "BatchNormalization": lambda s: algebra.batch_norm(s.tape, *s.operands, s.get("epsilon", 1e-5)),
+    "BatchNormalization": lambda s: algebra.batch_norm(
+        s.tape, s.x, s.operands[1:], s.get("epsilon", 1e-5)
+    ),
     "LayerNormalization": lambda site: algebra.layer_norm(
         site.tape,
         site.x,
@@ -240,8 +276,10 @@ MOVES: dict[str, tuple[int, ...]] = {
     "Concat": (),
     "Expand": (0,),
     "Gather": (0,),
+    "GatherElements": (0,),
     "GatherND": (0,),
     "Pad": (0, 2),
+    "ScatterElements": (0, 2),
     "ScatterND": (0, 2),
     "Slice": (0,),
     "Split": (0,),
@@ -249,7 +287,7 @@ MOVES: dict[str, tuple[int, ...]] = {
     "Transpose": (0,),
 }
 SHAPE_QUERIES = ("Shape", "Size")
-PRODUCTS = ("Gemm", "MatMul", "Conv", "GRU", "LSTM", "RNN")
+PRODUCTS = ("Gemm", "MatMul", "Einsum", "Conv", "GRU", "LSTM", "RNN")
 
 
 def unknown_operator(node: onnx.NodeProto) -> Unsupported:
@@ -301,7 +339,7 @@ class NodeTracer:
             if not traced or node.op_type in SHAPE_QUERIES:
                 continue
             tape.layer = layer
-            results = [values.get(name) for name in node.output]
+            results: list[Any] = [values.get(name) for name in node.output]
             try:
                 made = self._trace_node(tape, node, values, ids)
             except Unsupported as problem:
@@ -323,7 +361,7 @@ class NodeTracer:
         ):
             raise unknown_operator(node)
         inputs = [values.get(name) for name in node.input]
-        operands = [
+        operands: list[Any] = [
             ids.get(name) if name in ids or value is None else np.asarray(value, float)
             for name, value in zip(node.input, inputs, strict=True)
         ]

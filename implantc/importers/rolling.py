@@ -74,6 +74,10 @@ class Roller:
         self.gathered: dict[tuple[str, bytes], str] = {}
         self.feedback: dict[str, Vector] = {}
 
+        if (lone := (alignment.step == step) & ~alignment.repeats).any():
+            culprit = self.tape.elements["call"][lone].max()  # all before it merely feed it
+            if culprit >= 0:
+                raise Unsettled(alignment.calls[culprit].layer)
         work = [item for call in alignment.calls for item in self._claim(call)]
         self._claim_the_past()
         for call, rows, vectors in work:
@@ -91,8 +95,6 @@ class Roller:
         rows = np.flatnonzero(self.alignment.step[results[:, 0]] == self.step)
         if not len(rows):
             return []
-        if not self.alignment.repeats[results[rows]].all():
-            raise Unsettled(call.layer)
         if call.shape is not Shape.VECTORS:
             return [(call, rows, [self._own(results[rows, 0], call.layer)])]
         edges = np.cumsum(call.widths)[:-1]

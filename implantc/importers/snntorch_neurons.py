@@ -19,6 +19,7 @@ from implantc.importers.torch_copies import numbers
 from implantc.importers.torch_tracer import Tracer
 from implantc.ir.cells import LifReset, compact
 from implantc.ir.graph import Floats
+from implantc.ir.graph_builder import GraphBuilder
 
 KINDS = ("Leaky", "RLeaky", "Synaptic", "RSynaptic")
 # The update that a neuron really runs, in the order of its reset_mechanism_val. It is bound at
@@ -31,7 +32,8 @@ def _neurons(module: nn.Module) -> Iterator[tuple[str, str, Any]]:
     if snntorch := sys.modules.get("snntorch"):
         for path, child in module.named_modules():
             for kind in KINDS:
-                if type(child).forward is getattr(snntorch, kind).forward:
+                known = getattr(snntorch, kind)
+                if isinstance(child, known) and type(child).forward is known.forward:
                     yield path, kind, child
 
 
@@ -128,7 +130,8 @@ def _as_cell(neuron: Any, reset: LifReset, tracer: Tracer) -> Callable[..., Any]
         )
         fields = [compact(each[0]) for each in whole]
         widths = [rows[0].shape[-1]] * len(rows)
-        spikes, *states = tape.vectors(_lif, rows, widths, reset, *fields)
+        cell: Any = _lif_with_synapse if has_synapse else operations.lif
+        spikes, *states = tape.vectors(cell, rows, widths, reset, *fields)
         for name, ids in zip(names, states, strict=True):
             tracer.write(getattr(neuron, name), ids)
         spikes = spikes.reshape(current.shape)
@@ -139,12 +142,11 @@ def _as_cell(neuron: Any, reset: LifReset, tracer: Tracer) -> Callable[..., Any]
     return traced_forward
 
 
-def _lif(builder: Any, *arguments: Any) -> tuple[str, ...]:
-    sources = [each for each in arguments if type(each) is str]
-    reset, decay, threshold, *synapse_decay = arguments[len(sources) :]
-    return operations.lif(
-        builder, *sources[:2], reset, decay, threshold, *sources[2:], *synapse_decay
-    )
+def _lif_with_synapse(
+    builder: GraphBuilder, x: str, membrane: str, synapse: str, *fields: Any
+) -> Any:
+    reset, decay, threshold, synapse_decay = fields
+    return operations.lif(builder, x, membrane, reset, decay, threshold, synapse, synapse_decay)
 
 
 def _refused(

@@ -201,7 +201,9 @@ class Tape:
         self.untranslated.append(Problem(self.layer, problem.reason, problem.remedy))
         results = []
         for shape in map(tuple, shapes):
-            if shape == operand.shape:
+            if 0 in shape:
+                results.append(np.zeros(shape, np.int64))
+            elif shape == operand.shape:
                 results.append(self.elementwise(None, [operand]))
             elif shape and shape[:-1] == operand.shape[:-1]:
                 results += self.vectors(None, [operand], shape[-1:])

@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,11 @@ def numbers(tensor: torch.Tensor) -> Floats:
     return np.array(tensor.detach().cpu().double().numpy())
 
 
+def widened_copy(tensor: torch.Tensor) -> torch.Tensor:
+    dtype = torch.float64 if tensor.is_floating_point() else tensor.dtype
+    return tensor.detach().to("cpu", dtype, copy=True)
+
+
 class _WidenedCopies(TorchFunctionMode):
     """Makes deepcopy detach tensors, as a used network's state and pruned weights need."""
 
@@ -33,9 +39,7 @@ class _WidenedCopies(TorchFunctionMode):
     ) -> Any:
         if function is not torch.Tensor.__deepcopy__:
             return function(*args, **(kwargs or {}))
-        tensor = args[0].detach()
-        dtype = torch.float64 if tensor.is_floating_point() else tensor.dtype
-        return tensor.to("cpu", dtype, copy=True)
+        return widened_copy(args[0])
 
 
 def private_copy(module: nn.Module) -> nn.Module:
@@ -47,21 +51,47 @@ def private_copy(module: nn.Module) -> nn.Module:
     weights = sum(parameter.numel() for parameter in module.parameters())
     check_limit("weights", weights, MAX_WEIGHTS, "Use a smaller model.")
     try:
-        with _WidenedCopies():
-            twin = copy.deepcopy(module)
+        twin = _copied(module, {})
     except Exception as error:  # whatever the user's attributes raise
         raise InputError(
             f"{type(module).__name__} cannot be copied ({first_line(error)}), and implantc runs "
             "only a copy. Remove attributes such as open files or locks before compiling it."
         ) from error
-    return twin.to("cpu", torch.float64).eval().requires_grad_(False)
+    return twin.to("cpu", torch.float64).eval()
+
+
+def _copied(module: nn.Module, memo: dict[int, Any]) -> nn.Module:
+    with _WidenedCopies(), torch.no_grad():
+        twin = copy.deepcopy(module, memo)
+    # deepcopy shares functions, so a lambda or a hook would still reach into the original.
+    for child in twin.modules():
+        tables: list[dict[Any, Any]] = [vars(child), child._forward_hooks, child._forward_pre_hooks]
+        for table in tables:
+            for key, value in table.items():
+                if isinstance(value, FunctionType) and value.__closure__:
+                    table[key] = _rebound(value, memo)
+    return twin
+
+
+def _rebound(function: FunctionType, memo: dict[int, Any]) -> FunctionType:
+    """The function, with the copy in place of each thing that it captured and that was copied."""
+
+    def cell_for(cell: CellType) -> CellType:
+        copied = cell != CellType() and id(cell.cell_contents) in memo
+        return CellType(memo[id(cell.cell_contents)]) if copied else cell
+
+    cells = tuple(map(cell_for, function.__closure__ or ()))
+    rebound = FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, cells
+    )
+    rebound.__kwdefaults__ = function.__kwdefaults__
+    return rebound
 
 
 def fresh_copy(twin: nn.Module, share_parameters: bool = True) -> nn.Module:
     """Copy a private copy, so that a run changes none of its state."""
     shared = {id(each): each for each in twin.parameters()} if share_parameters else {}
-    with _WidenedCopies():
-        return copy.deepcopy(twin, shared)
+    return _copied(twin, shared)
 
 
 def _widened(argument: Any) -> Any:
@@ -83,9 +113,16 @@ class _Float64OnCpu(TorchFunctionMode):
         if function in CASTS:
             return args[0].double()
         keywords = {name: _widened(value) for name, value in (kwargs or {}).items()}
-        result = function(*map(_widened, args), **keywords)
-        narrow = isinstance(result, torch.Tensor) and result.dtype in NARROW
-        return result.double() if narrow else result
+        try:
+            return function(*map(_widened, args), **keywords)
+        except RuntimeError:  # a product of float64 and a float32 tensor from outside the module
+            if not any(map(_is_narrow, args)):
+                raise
+        return function(*(each.double() if _is_narrow(each) else each for each in args), **keywords)
+
+
+def _is_narrow(argument: Any) -> bool:
+    return isinstance(argument, torch.Tensor) and argument.dtype in NARROW
 
 
 @contextmanager
@@ -99,7 +136,7 @@ def _swapped(owner: object, attribute: str, value: object) -> Iterator[None]:
 
 
 @contextmanager
-def isolated(twin: nn.Module) -> Iterator[None]:
+def isolated(twin: nn.Module, seed: int = 0) -> Iterator[None]:
     """Run a private copy in float64, and restore every process-wide setting afterwards."""
     with ExitStack() as stack:
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
@@ -108,9 +145,10 @@ def isolated(twin: nn.Module) -> Iterator[None]:
             # snntorch resets the neurons on one process-wide list, so show it only the copy's.
             neurons = [each for each in twin.modules() if isinstance(each, snntorch.SpikingNeuron)]
             stack.enter_context(_swapped(snntorch.SpikingNeuron, "instances", neurons))
+        stack.enter_context(_swapped(torch.distributions.Distribution, "_validate_args", False))
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(torch.random.fork_rng(devices=[]))
-        torch.default_generator.manual_seed(0)
+        torch.default_generator.manual_seed(seed)
         stack.enter_context(torch.inference_mode())
         stack.enter_context(_Float64OnCpu())
         yield

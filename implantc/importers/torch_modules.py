@@ -1,7 +1,7 @@
 """Imports a torch module by running copies of it."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,18 +15,34 @@ from implantc.errors import InputError
 from implantc.importers import torch_states
 from implantc.importers.capture import capture, explain
 from implantc.importers.described import append_layer, describes_itself
-from implantc.importers.forms import Form, Layout, Stream, Wanted, choose_stream
+from implantc.importers.forms import (
+    Form,
+    Layout,
+    Readout,
+    Stream,
+    Wanted,
+    choose_stream,
+    wrong_width,
+)
 from implantc.importers.problems import Problem, Refusal
 from implantc.importers.replay import check_replay, probe
 from implantc.importers.snntorch_neurons import keep_neurons_whole, round_even_levels
 from implantc.importers.tape import Tape
-from implantc.importers.torch_copies import fresh_copy, isolated, numbers, private_copy
+from implantc.importers.torch_copies import (
+    fresh_copy,
+    isolated,
+    numbers,
+    private_copy,
+    widened_copy,
+)
 from implantc.importers.torch_tracer import Escapes, Tracer
 from implantc.ir.graph import Floats, Graph
 from implantc.ir.graph_builder import GraphBuilder
 
-SEQUENCE_LAYOUTS = (Layout.BTC, Layout.TBC, Layout.BCT, Layout.TC)
+SEQUENCE_LAYOUTS = (Layout.BTC, Layout.TBC, Layout.BCT)
 STEP_LAYOUTS = (Layout.BC, Layout.BTC, Layout.C)
+MOST_BATCH_SIZES = 4
+MOST_OUTPUTS = 7  # a longer list of like tensors is taken for a record over time
 LONGEST_HINT = 5_000  # of a whole-number attribute that might be a fixed length in bins
 
 
@@ -43,12 +59,15 @@ def import_module(
         return _import_described(twin, sample_inputs, name)
     round_even_levels(twin)
     wanted = wanted or Wanted()
-    offered = tree_map_only(torch.Tensor, lambda each: each.detach().cpu().double(), initial_state)
+    offered = tree_map_only(torch.Tensor, widened_copy, initial_state)
+    if offered is None and (needed := torch_states.required_settings(twin)):
+        reason = f"forward requires {' and '.join(needed)}, and firmware is given only the bins"
+        raise Refusal([Problem(name, reason, "Give it a default, or pass it as initial_state.")])
     stream = _find_stream(twin, offered, sample_inputs, wanted, name)
     if (rested := _without_leftovers(stream, sample_inputs)) is not None:
         stream = _find_stream(rested, offered, sample_inputs, wanted, name)
     graph = capture(stream, sample_inputs, name)
-    explain(stream, name)
+    explain(stream, graph, name)
     return graph
 
 
@@ -81,6 +100,7 @@ class Caller:
     start: tuple[Any, ...]  # a value for each of forward's state arguments
     stepped: bool = False
     threading: torch_states.Threading | None = None
+    seed: int = 0
 
     def form(self, bins: int | None = None) -> Form:
         return Form(self.layout, self, self.stepped, bins, self.batch)
@@ -88,29 +108,40 @@ class Caller:
     def __call__(self, rows: np.ndarray, tape: Tape | None) -> dict[str, np.ndarray]:
         tracer = Tracer(tape) if tape else None
 
-        def read(tensor: torch.Tensor) -> np.ndarray:
-            return tracer.tape.ids(tracer.read(tensor)) if tracer else numbers(tensor)
+        def read(result: Any) -> dict[str, np.ndarray]:
+            named = _named_tensors(result, len(rows) * (not self.stepped))
+            if tracer:
+                return {key: tracer.tape.ids(tracer.read(tensor)) for key, tensor in named}
+            return {key: numbers(tensor) for key, tensor in named}
 
-        calls = [
-            {key: read(tensor) for key, tensor in _named_tensors(result)}
-            for result in self.results(fresh_copy(self.twin), rows, tracer)
-        ]
+        calls = self.results(fresh_copy(self.twin), rows, tracer, read)
         if not calls[0]:
             raise TypeError("forward returns no tensor")
+        if tracer and tracer.draws:
+            runs = [replace(self, seed=seed)(tracer.tape.values(rows), None) for seed in (1, 2)]
+            if not all(map(np.array_equal, runs[0].values(), runs[1].values())):
+                tracer.tape.problems += tracer.draws
         if not self.stepped:
             return calls[0]
         steady = [
-            k for k, v in calls[0].items() if all(np.shape(c.get(k)) == v.shape for c in calls)
+            k for k, v in calls[0].items() if all(k in c and c[k].shape == v.shape for c in calls)
         ]
         return {key: np.stack([call[key] for call in calls]) for key in steady}
 
-    def results(self, twin: nn.Module, rows: np.ndarray, tracer: Tracer | None) -> Iterator[Any]:
-        """What forward returns in each call. Read each before the next, which may overwrite it."""
+    def results(
+        self,
+        twin: nn.Module,
+        rows: np.ndarray,
+        tracer: Tracer | None = None,
+        read: Callable[[Any], Any] = lambda result: result,
+    ) -> list[Any]:
+        """What forward returns in each call, read before the next call can overwrite it."""
+        results = []
         names = torch_states.state_names(twin)
         parameters = [each.name for each in torch_states.forward_parameters(twin)]
         lengths = list(filter(torch_states.LENGTHS.fullmatch, parameters))
         with ExitStack() as stack:
-            stack.enter_context(isolated(twin))
+            stack.enter_context(isolated(twin, self.seed))
             state = tree_map_only(torch.Tensor, torch.clone, self.start)
             if tracer:
                 keep_neurons_whole(twin, tracer)
@@ -124,18 +155,19 @@ class Caller:
                     tracer.write(x, arranged)
                 arguments = dict.fromkeys(lengths, torch.full([self.batch], len(chunk)))
                 result = twin(x, **arguments, **dict(zip(names, state, strict=False)))
-                yield result
+                results.append(read(result))
                 state = self.threading(result, state) if self.threading else state
+        return results
 
     def last_result(self, inputs: Floats) -> Any:
         """What forward last returns, or None if it fails."""
         try:
-            return list(self.results(fresh_copy(self.twin), inputs, None))[-1]
+            return self.results(fresh_copy(self.twin), inputs)[-1]
         except Exception:  # whatever the model raises on arguments that it does not take
             return None
 
 
-def _named_tensors(result: Any, name: str = "") -> Iterator[tuple[str, torch.Tensor]]:
+def _named_tensors(result: Any, bins: int, name: str = "") -> Iterator[tuple[str, torch.Tensor]]:
     """Each tensor of a result, named by its keys and positions, such as "0" or "state.1"."""
     if hasattr(result, "bit_width"):  # a Brevitas QuantTensor
         result = result.value
@@ -146,20 +178,21 @@ def _named_tensors(result: Any, name: str = "") -> Iterator[tuple[str, torch.Ten
         result = vars(result)
     elif hasattr(result, "_asdict"):
         result = result._asdict()
-    elif isinstance(result, list) and _is_record(result):
+    elif isinstance(result, list) and _is_record(result, bins):
         yield name or "0", torch.stack(result)
         return
     elif isinstance(result, tuple | list):
         result = dict(enumerate(result))
     for key, part in result.items() if isinstance(result, dict) else ():
-        yield from _named_tensors(part, f"{name}.{key}".lstrip("."))
+        yield from _named_tensors(part, bins, f"{name}.{key}".lstrip("."))
 
 
-def _is_record(items: list[Any]) -> bool:
-    """Whether a list holds one tensor for each of many bins, rather than a few different things."""
-    return len(items) > 7 and all(
-        isinstance(i, torch.Tensor) and i.shape == items[0].shape for i in items
-    )
+def _is_record(items: list[Any], bins: int) -> bool:
+    """Whether a list holds one tensor for each bin, rather than a few different things."""
+    shapes = {item.shape if isinstance(item, torch.Tensor) else None for item in items}
+    return (len(items) == bins or len(items) > MOST_OUTPUTS) and len(shapes - {None}) == len(
+        shapes
+    ) == 1
 
 
 def _find_stream(
@@ -177,18 +210,22 @@ def _find_stream(
         except InputError as error:
             failure = failure or error
             continue
-        caller: Any = stream.form.forward
-        if (
-            any(each is None for each in caller.start)
-            and not stream.remembers
-            and stream.other_outputs
-        ):
-            names = " and ".join(torch_states.state_names(twin))
-            reason = f"forward takes {names}, but nothing that it returns can be passed back there"
-            raise Refusal([Problem(name, reason, "Return the prediction and then the next state.")])
+        _check_unambiguous(stream, samples, wanted, name)
         return stream
     assert failure is not None
     raise failure
+
+
+def _check_unambiguous(stream: Stream, samples: np.ndarray, wanted: Wanted, name: str) -> None:
+    caller: Any = stream.form.forward
+    if any(each is None for each in caller.start) and not stream.remembers and stream.other_outputs:
+        names = " and ".join(torch_states.state_names(caller.twin))
+        reason = f"forward takes {names}, but nothing that it returns can be passed back there"
+        raise Refusal([Problem(name, reason, "Return the prediction and then the next state.")])
+    if stream.readout is Readout.WINDOW and not wanted.window_bins:
+        window = probe(samples, stream.history + 1)
+        if replace(caller, layout=Layout.BC).last_result(window) is not None:
+            raise wrong_width(name, window.size, samples.shape[1])
 
 
 def _batch_sizes(twin: nn.Module) -> list[int]:
@@ -198,9 +235,8 @@ def _batch_sizes(twin: nn.Module) -> list[int]:
     ]
     held = tree_leaves(list(torch_states.plain_tensors(twin).values())) + list(twin.buffers())
     left = [each.shape[-2] for each in held if isinstance(each, torch.Tensor) and each.ndim > 1]
-    return list(
-        dict.fromkeys([1, *(size for size in stated + left if type(size) is int and size > 0)])
-    )[:4]
+    sizes = [size for size in [1, *stated, *left] if type(size) is int and size > 0]
+    return list(dict.fromkeys(sizes))[:MOST_BATCH_SIZES]
 
 
 def _length_hints(twin: nn.Module, channels: int) -> list[int]:
@@ -210,7 +246,8 @@ def _length_hints(twin: nn.Module, channels: int) -> list[int]:
     own = [each for each in twin.modules() if not type(each).__module__.startswith("torch.")]
     attributes = [item for each in own for item in vars(each).items()]
     stated = [value for key, value in attributes if type(value) is int and "batch" not in key]
-    return [bins for bins in dict.fromkeys(flattened + stated) if 1 < bins <= LONGEST_HINT]
+    sizes = [size for each in twin.parameters() for size in each.shape]
+    return [bins for bins in dict.fromkeys(flattened + stated + sizes) if 1 < bins <= LONGEST_HINT]
 
 
 def _forms(
@@ -228,7 +265,8 @@ def _forms(
 
     for layout in SEQUENCE_LAYOUTS:
         yield started(layout, False).form()
-    yield replace(started(Layout.BC, False).form(), flattened=True)
+    if wanted.window_bins:
+        yield started(Layout.BC, False).form()
     for layout in STEP_LAYOUTS:
         caller = started(layout, True)
         result = caller.last_result(inputs[:1]) if caller.start else None
@@ -237,6 +275,8 @@ def _forms(
         yield next(
             (each for each in threaded if each.last_result(inputs[:3]) is not None), caller
         ).form()
+    # Last, because a stepping module that reads row 0 of its batch would seem to remember here.
+    yield started(Layout.TC, False).form()
 
 
 def _without_leftovers(stream: Stream, samples: np.ndarray) -> nn.Module | None:
@@ -247,7 +287,7 @@ def _without_leftovers(stream: Stream, samples: np.ndarray) -> nn.Module | None:
     if not before:
         return None
     inputs = probe(samples, stream.form.bins or stream.history + 8 * stream.stride)
-    list(caller.results(used, inputs, None))
+    caller.results(used, inputs)
     after = torch_states.plain_tensors(used)
     rested = fresh_copy(caller.twin)
     rebound = [key for key, value in before.items() if after.get(key) is not value]

@@ -118,19 +118,9 @@ def _variance(site: Site) -> Ids:
 
 def _norm(site: Site) -> Ids:
     order = next(each for each in (site.ord, site.p, 2) if each is not None)
-    if order == 2:
-        return site.reduced(algebra.length)
-    if order != 1:
+    if order not in (1, 2):
         raise Unsupported(f"it takes the {order}-norm", "Use the 1-norm or the 2-norm.")
-    site.x = site.each(activations.absolute)
-    return site.reduced(algebra.total)
-
-
-def _running_total(site: Site) -> Ids:
-    totals: list[Any] = []
-    for term in np.moveaxis(site.x, site.dim, 0):
-        totals.append(algebra.add(site.tape, totals[-1] if totals else 0.0, term))
-    return np.stack(totals, site.dim)
+    return site.reduced(algebra.length if order == 2 else algebra.absolute_total)
 
 
 def _batch_norm(site: Site) -> Ids:
@@ -140,13 +130,15 @@ def _batch_norm(site: Site) -> Ids:
             "Train it with track_running_stats=True.",
         )
     statistics = (site.weight, site.bias, site.running_mean, site.running_var)
-    return algebra.batch_norm(site.tape, site.x, *statistics, site.eps)
+    return algebra.batch_norm(site.tape, site.x, statistics, site.eps)
 
 
 def _group_norm(site: Site) -> Ids:
     groups = site.x.reshape(len(site.x), site.num_groups, -1)
     result = algebra.layer_norm(site.tape, groups, 1, None, None, site.eps).reshape(site.x.shape)
-    return algebra.batch_norm(site.tape, result, site.weight, site.bias, np.zeros(1), np.ones(1), 0)
+    return algebra.batch_norm(
+        site.tape, result, (site.weight, site.bias, np.zeros(1), np.ones(1)), 0
+    )
 
 
 def _rms_norm(site: Site) -> Ids:
@@ -231,6 +223,7 @@ PRODUCTS: dict[str, Handler] = {
     "matmul": _pairwise(algebra.matmul),
     "mm": lambda site: algebra.matmul(site.tape, site.x, site.mat2),
     "bmm": lambda site: algebra.matmul(site.tape, site.x, site.mat2),
+    "_sparse_mm": lambda site: algebra.matmul(site.tape, site.x, site.dense),
     "mv": lambda site: algebra.matmul(site.tape, site.x, site.vec),
     "dot": lambda site: algebra.matmul(site.tape, site.x, site.tensor),
     "addmm": partial(_add_product, "mat1", "mat2"),
@@ -321,7 +314,7 @@ ARITHMETIC: dict[str, Handler] = {
     "std": lambda site: algebra.power(site.tape, _variance(site), 0.5),
     "norm": _norm,
     "linalg_vector_norm": _norm,
-    "cumsum": _running_total,
+    "cumsum": lambda site: algebra.running_total(site.tape, site.x, site.dim),
     "batch_norm": _batch_norm,
     "group_norm": _group_norm,
     "rms_norm": _rms_norm,

@@ -18,7 +18,7 @@ RESET_METHOD = re.compile(
     re.IGNORECASE,
 )
 LENGTHS = re.compile(r"(\w+_)?(lengths?|lens)")
-# Optional arguments of forward that are not state.
+# Arguments of forward that are not state.
 NOT_STATE = re.compile(r"mask|target|label|return|train|noise|day|session|weight|device|^(dt|y)$")
 MOST_GUESSES = 400
 
@@ -46,6 +46,11 @@ def state_names(module: nn.Module) -> list[str]:
     ]
 
 
+def required_settings(module: nn.Module) -> list[str]:
+    """Arguments of forward that have no default and, by their names, are not state."""
+    return [name for name in state_names(module) if NOT_STATE.search(name)]
+
+
 def reset(twin: nn.Module, batch: int) -> tuple[nn.Module, Any]:
     """Return a copy on which each module's own reset method has run, and what the outermost gave.
 
@@ -57,7 +62,7 @@ def reset(twin: nn.Module, batch: int) -> tuple[nn.Module, Any]:
         for name in names:
             if type(module).__module__.startswith("snntorch"):
                 if name == "reset_mem":
-                    module.reset_mem()  # type: ignore[operator]
+                    getattr(twin.get_submodule(path), name)()
             elif attempt := _try_reset(twin, path, name, batch):
                 twin = attempt[0]
                 returned = attempt[1] if not path and attempt[1] is not None else returned

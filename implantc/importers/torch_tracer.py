@@ -31,6 +31,10 @@ from implantc.ir.graph import Grid
 UNKNOWN = -1  # in a shadow: a constant that has no id
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 ATTENTION = ("attention", "transformer")
+DRAWS = (
+    "it draws random numbers",
+    "Add noise and dropout only when self.training is set, and start states at zero.",
+)
 LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
 
 
@@ -40,6 +44,10 @@ def _tensors(tree: Any) -> list[torch.Tensor]:
 
 def _is_vector(tensor: torch.Tensor) -> bool:
     return tensor.numel() == max(tensor.shape, default=1)
+
+
+def _is_random(operator: Any) -> bool:
+    return torch.Tag.nondeterministic_seeded in operator.tags
 
 
 def _calling_line() -> tuple[str, str]:
@@ -64,6 +72,7 @@ class Tracer(TorchDispatchMode):
         self.grids: WeakKeyDictionary[torch.UntypedStorage, Grid] = WeakKeyDictionary()
         # The layer names of products written as functions of a parameter.
         self.matrix_names: WeakKeyDictionary[torch.UntypedStorage, str] = WeakKeyDictionary()
+        self.draws: list[Problem] = []  # which matter unless the noise is scaled to nothing
         self.calling: list[str] = []  # the operators being decomposed, outermost first
 
     @contextmanager
@@ -77,11 +86,14 @@ class Tracer(TorchDispatchMode):
     def _shadow(self, tensor: torch.Tensor, create: bool = False) -> Ids | None:
         if tensor.layout is not torch.strided:
             return None
+        if tensor.is_complex():
+            raise TypeError("it computes with complex numbers")
         storage = tensor.untyped_storage()
-        if create and storage not in self.shadows:
-            self.shadows[storage] = np.full(storage.nbytes() // tensor.element_size(), UNKNOWN)
-        if (whole := self.shadows.get(storage)) is None:
-            return None
+        size, whole = storage.nbytes() // tensor.element_size(), self.shadows.get(storage)
+        if whole is None or len(whole) != size:  # a storage that was resized starts afresh
+            if not create:
+                return None
+            whole = self.shadows[storage] = np.full(size, UNKNOWN)
         strides = [whole.itemsize * stride for stride in tensor.stride()]
         return as_strided(whole[tensor.storage_offset() :], tensor.shape, strides)
 
@@ -127,11 +139,8 @@ class Tracer(TorchDispatchMode):
                 self.calling.pop()
         if operator.is_view or torch.Tag.inplace_view in operator.tags:
             return operator(*args, **kwargs)
-        if not translated and torch.Tag.nondeterministic_seeded in operator.tags:
-            remedy = (
-                "Add noise and dropout only when self.training is set, and start states at zero."
-            )
-            self.tape.problems.append(self.problem("it draws random numbers", remedy))
+        if not translated and _is_random(operator) and (not varying or name.endswith("_like")):
+            self.draws.append(self.problem(*DRAWS))
             return operator(*args, **kwargs)
 
         given = (
@@ -176,6 +185,8 @@ class Tracer(TorchDispatchMode):
             outermost = next(iter(self.calling), name).strip("_")
             if any(word in outermost for word in ATTENTION):
                 raise algebra.attention()
+            if _is_random(operator):
+                raise Unsupported(*DRAWS)
             raise Unsupported(f"it calls {outermost}, which is not supported")
         defaults = {each.name: each.default_value for each in operator._schema.arguments}
         matrices = [
@@ -192,7 +203,7 @@ class Tracer(TorchDispatchMode):
         return made if isinstance(made, list) else [made]
 
     def _cast(self, operand: np.ndarray, output: torch.Tensor) -> np.ndarray:
-        if np.array_equal(self.tape.values(operand), numbers(output)):
+        if output.is_floating_point() or np.array_equal(self.tape.values(operand), numbers(output)):
             return operand
         if output.dtype is torch.bool:
             return algebra.unequal(self.tape, operand, 0.0)

@@ -11,7 +11,8 @@ from torch.nn.utils import prune
 
 from implantc.ir.cells import Gru
 from implantc.ir.graph import Clip, Function
-from tests.importers.styles import BatchFirstGru, stepped
+from tests.importers.styles.base import stepped
+from tests.importers.styles.sequences import BatchFirstGru
 from tests.importers.support import (
     CHANNELS,
     OUTPUTS,

@@ -9,14 +9,9 @@ from implantc.errors import InputError
 from implantc.importers import import_model
 from implantc.ir.graph import Function
 from implantc.recordings import from_arrays
-from tests.importers.styles import (
-    BatchFirstGru,
-    CausalPooling,
-    StridedPooling,
-    WienerFilter,
-    held,
-    windowed,
-)
+from tests.importers.styles.base import held, windowed
+from tests.importers.styles.sequences import BatchFirstGru
+from tests.importers.styles.windows import CausalPooling, StridedPooling, WienerFilter
 from tests.importers.support import (
     CHANNELS,
     assert_same,
@@ -121,7 +116,7 @@ def test_the_user_may_choose_the_output_the_layout_and_the_initial_state():
     assert_same(imported(gru, initial_state=start), counts(), gru(inputs[:, None], start)[0][:, 0])
     wiener = built(WienerFilter)
     by_channel = windowed(lambda windows: wiener(windows.mT), inputs, 10)
-    assert_same(imported(wiener, layout="BCT"), counts(), by_channel)
+    assert_same(imported(wiener, layout="BCT", window_bins=10), counts(), by_channel)
     cell = built(lambda: nn.LSTMCell(CHANNELS, 2))
     memory = decoded(imported(cell, model_output=1), counts())[0]
     np.testing.assert_allclose(memory, cell(inputs[0])[1].detach(), atol=1e-6)

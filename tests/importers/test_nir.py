@@ -13,7 +13,8 @@ from implantc.errors import InputError
 from implantc.export.nir import to_nir, write_nir
 from implantc.importers import import_model
 from implantc.recordings import from_arrays
-from tests.importers.styles import STYLES, stepped
+from tests.importers.styles import STYLES
+from tests.importers.styles.base import stepped
 from tests.importers.support import (
     CHANNELS,
     OUTPUTS,
@@ -149,7 +150,7 @@ def test_an_exported_lif_has_the_constants_of_its_time_step():
 
 @pytest.mark.parametrize("style", ["SnntorchTutorial", "WienerFilter", "EinsumKalman"])
 def test_other_exported_models_read_back_the_same(style):
-    model = import_model(built(STYLES[style]), recording())
+    model = import_model(built(STYLES[style]), recording(), **STYLES[style].options)
     assert_same(imported(to_nir(model)), counts(), decoded(model.graph, counts()))
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import snntorch as snn
 import torch
 from onnx import helper, numpy_helper
 from torch import nn
@@ -143,6 +144,10 @@ FREE_LENGTH = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch", 1: "bins
         ("TemporalConvolutionNetwork", [(1, CHANNELS, 50)], False, {}),
         ("CausalPooling", [(1, 40, CHANNELS)], True, {}),
         ("HandWrittenGru", [(1, 6, CHANNELS)], False, {}),
+        ("EinsumKalman", [(8, CHANNELS)], False, {}),
+        ("SpyTorch", [(1, 14, CHANNELS)], False, {}),
+        ("PositionFromVelocity", [(1, 6, CHANNELS)], False, {}),
+        ("SnntorchTutorial", [(6, 1, CHANNELS)], False, {}),
         ("WienerFilter", [(1, 10, CHANNELS)], False, {}),
         ("WindowedConvolutions", [(1, 8, CHANNELS)], False, {}),
     ],
@@ -163,6 +168,15 @@ def test_our_own_float_export_reads_back(tmp_path, style):
     assert_same(imported(tmp_path / "decoder.onnx"), counts(), decoded(graph, counts()))
 
 
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_a_file_whose_state_was_lost_in_export_is_refused(tmp_path, dynamo):
+    spiking = nn.Sequential(nn.Linear(CHANNELS, OUTPUTS), snn.Leaky(0.5, init_hidden=True))
+    with pytest.raises(Refusal, match="1: its state was lost"):
+        imported(exported(tmp_path, spiking, (torch.zeros(1, CHANNELS),), dynamo))
+    with pytest.raises(Refusal, match="rnn: its state was lost"):
+        imported(exported(tmp_path, Recurrent("GRU"), (torch.zeros(1, 1, CHANNELS),), dynamo))
+
+
 def test_every_unsupported_node_is_listed(tmp_path):
     both = helper.make_node(
         "RNN", ["x", "rnn.W", "rnn.R"], ["a"], hidden_size=1, direction="bidirectional"
@@ -178,7 +192,7 @@ def test_every_unsupported_node_is_listed(tmp_path):
 
 
 def test_files_that_do_not_fit_get_one_clear_message(tmp_path):
-    with pytest.raises(InputError, match=r"shape \[1, 96\], but the recording has 7 channels"):
+    with pytest.raises(InputError, match="takes 96 inputs, but the recording has 7 channels"):
         imported(WORKLOADS / "mlp.onnx")
     (tmp_path / "cut.onnx").write_bytes((WORKLOADS / "gru.onnx").read_bytes()[:999])
     with pytest.raises(InputError, match=r"Cannot read .* as ONNX"):

@@ -64,6 +64,8 @@ def test_every_problem_is_listed_at_once():
         (lambda h, _: h * 2 if h.sum().item() > 1e9 else h, "into Python"),
         (lambda h, _: h + torch.from_numpy(h.numpy() ** 2), "outside torch"),
         (lambda h, _: h / h.sum(-1, keepdim=True).sub(0.2), "zero or negative"),
+        (lambda h, _: torch.fft.fft(h).real, "complex numbers"),
+        (lambda h, _: h + torch.zeros(100, 1)[: h.size(1)], "fails on 256 bins"),
         (lambda h, _: h.sort(-1).values, "sort"),
         (lambda h, _: F.instance_norm(h.mT).mT, "statistics"),
         (lambda h, _: h.log(), "NaN or infinite"),
@@ -88,7 +90,7 @@ def test_a_mismatch_names_the_layer():
 def test_a_description_that_differs_from_forward_is_refused():
     class Misdescribed(nn.Linear):
         def describe(self, builder: GraphBuilder, source):
-            return builder.linear(source, self.weight.numpy())
+            return builder.linear(source, self.weight.detach().numpy())
 
     with pytest.raises(Refusal, match="first differs in bin 0"):
         import_module(Misdescribed(CHANNELS, OUTPUTS), counts())
@@ -112,6 +114,7 @@ def test_state_that_is_taken_but_never_returned_is_refused():
     [
         (nn.Linear(CHANNELS + 1, OUTPUTS), {}, "does not run on 7 channels"),
         (nn.GRU(CHANNELS - 1, OUTPUTS), {}, "does not run on 7 channels"),
+        (nn.Sequential(nn.Flatten(), nn.Linear(14, 2)), {}, "takes 14 inputs.*--window-bins 2"),
         (nn.Linear(CHANNELS, 5), {}, "gives 5 outputs, but .* has 2 behaviour columns"),
         (nn.Linear(CHANNELS, OUTPUTS), {"model_output": 3}, "no output 3"),
         (nn.Linear(CHANNELS, OUTPUTS), {"layout": "nchw"}, "no layout nchw"),

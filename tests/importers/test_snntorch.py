@@ -13,7 +13,8 @@ from implantc.importers import import_module
 from implantc.importers.problems import Refusal
 from implantc.ir.cells import Lif
 from implantc.simulator.executors import FloatExecutor
-from tests.importers.styles import SnntorchResetInForward, stepped
+from tests.importers.styles.base import stepped
+from tests.importers.styles.spiking import SnntorchResetInForward
 from tests.importers.support import (
     CHANNELS,
     OUTPUTS,

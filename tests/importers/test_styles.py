@@ -4,7 +4,9 @@ import pytest
 import torch
 
 from tests.importers.styles import STYLES
-from tests.importers.support import assert_same, built, counts, imported
+from tests.importers.support import CHANNELS, assert_same, built, counts, imported
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
 
 
 @pytest.mark.parametrize("style", STYLES)
@@ -13,3 +15,54 @@ def test_import_matches_the_module_as_its_lab_runs_it(style):
     graph = imported(module, **module.options)
     with torch.no_grad():
         assert_same(graph, counts(), module.eval().usage(torch.tensor(counts())))
+
+
+def test_hooks_and_lambdas_act_on_the_copy_alone():
+    module, seen = built(STYLES["BatchFirstGru"]), []
+    module.seen = seen
+    module.fc1.register_forward_hook(lambda layer, inputs, output: module.seen.append(output))
+    module.fc2.register_forward_hook(lambda layer, inputs, output: output * module.fc2.bias)
+    graph = imported(module)
+    assert not seen
+    assert_same(graph, counts(), module.eval().usage(torch.tensor(counts())))
+
+
+@pytest.mark.parametrize("wrap", [torch.nn.DataParallel, torch.jit.script])
+def test_a_wrapped_module_imports_as_the_module_inside(wrap):
+    module = built(lambda: torch.nn.Sequential(torch.nn.Linear(CHANNELS, 2), torch.nn.Tanh()))
+    assert_same(imported(wrap(module)), counts(), module(torch.tensor(counts())))
+
+
+def masked(y):
+    y = y.clone()
+    y[y < 0] = 0.25
+    return y
+
+
+ARITHMETIC = {
+    "extremes": lambda y: (
+        y.max(-1, keepdim=True)[0] - y.min(-1, keepdim=True)[0] + y.amax(-1, True)
+    ),
+    "pairwise": lambda y: torch.minimum(y, y.flip(-1)) + torch.max(y, y.roll(1, -1)),
+    "logic": lambda y: (((y > 0) & (y <= 0.5)) | ~(y >= -0.5)).float() + (y.sign() == 1).float(),
+    "where": lambda y: torch.where(y < 0.1, y * y, -y) + masked(y),
+    "rounding": lambda y: (3 * y).floor() + (5 * y).round() + y.abs(),
+    "roots": lambda y: (
+        (y.pow(2) + 1).rsqrt() + y.exp().reciprocal() + (y.exp() + 1).log() + y.erf()
+    ),
+    "moments": lambda y: (y - y.mean(-1, keepdim=True)) / (y.std(-1, keepdim=True) + 0.1),
+    "norms": lambda y: y.norm(dim=-1, keepdim=True) + y.norm(1, -1, True) + y.repeat(1, 2)[:, 3:7],
+    "choice": lambda y: y.argmax(-1, keepdim=True) + y.clamp(torch.tensor([0, -1, 0.2, 0])),
+}
+
+
+@pytest.mark.parametrize("name", ARITHMETIC)
+def test_tensor_arithmetic_imports_from_torch_and_through_onnx(name, tmp_path):
+    class Computes(torch.nn.Linear):
+        def forward(self, x):
+            return ARITHMETIC[name](super().forward(x))
+
+    module = built(lambda: Computes(CHANNELS, 4))
+    torch.onnx.export(module, torch.ones(1, CHANNELS), tmp_path / "step.onnx", dynamo=False)
+    for source in (module, tmp_path / "step.onnx"):
+        assert_same(imported(source, outputs=0), counts(), module(torch.tensor(counts())))
