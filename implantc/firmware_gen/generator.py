@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from implantc.errors import InputError
-from implantc.firmware_gen import rewrite, text, vectors
+from implantc.firmware_gen import learned, rewrite, text, vectors
 from implantc.firmware_gen.header import signatures, state_bytes, write_header
 from implantc.firmware_gen.helpers import helpers_for
 from implantc.firmware_gen.loops import write_loop
@@ -33,11 +33,11 @@ def _write_stage(unit: Unit, stage: Stage) -> list[str]:
         case KernelCall():
             return write_kernel_call(unit, stage)
         case ir.MatVec():
-            return vectors.write_plain_product(unit, stage)
+            return learned.write_product(unit, stage)
         case ir.Reduce():
             return vectors.write_reduction(unit, stage)
         case ir.OuterUpdate():
-            return vectors.write_outer_update(unit, stage)
+            return learned.write_outer_update(unit, stage)
         case ir.Random():
             return vectors.write_draws(unit, stage)
     assert isinstance(stage, ir.Slice)

@@ -277,3 +277,36 @@ INLINE uint32_t add_bytes(uint32_t a, uint32_t b)
     return a + b;
 #endif
 }
+
+/* Two neighbouring elements, the first in the low half. */
+INLINE uint32_t load_pair(const int16_t *from)
+{
+#if ARM_DSP
+    return load_word(from);
+#else
+    return pair_of(from[0], from[1]);
+#endif
+}
+
+/* Two weights += factor * input / 2^bits, rounded and saturating. Each change fits 16 bits. */
+#if ARM_DSP
+INLINE void learn_pair(int16_t *weights, const int16_t *inputs, int32_t factor, int32_t bits)
+{
+    const uint32_t before = load_pair(weights), both = load_pair(inputs);
+    const int32_t half = (INT32_C(1) << bits) >> 1;
+    int32_t low, high;
+    uint32_t after;
+    __asm__("smlabb %0, %1, %2, %3" : "=r"(low) : "r"(both), "r"(factor), "r"(half));
+    __asm__("smlatb %0, %1, %2, %3" : "=r"(high) : "r"(both), "r"(factor), "r"(half));
+    __asm__("pkhbt %0, %1, %2, lsl #16" : "=r"(after) : "r"(low >> bits), "r"(high >> bits));
+    __asm__("qadd16 %0, %1, %2" : "=r"(after) : "r"(before), "r"(after));
+    store_word(weights, after);
+}
+#endif
+
+/* Finishes a sum here, or a compiler would work so far ahead that it ran out of registers. */
+#if defined(__GNUC__)
+#define IN_ORDER(sum) __asm__ volatile("" : "+r"(sum) : : "memory")
+#else
+#define IN_ORDER(sum) (void)0
+#endif

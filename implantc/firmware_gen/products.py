@@ -193,9 +193,24 @@ class Planner:
         self.absorbed.add(clip)
         return clip.output
 
+    def _learned(self, product: ir.MatVec) -> list[ir.Instruction]:
+        """SMLAD needs 16-bit sources, which repay a copy if there are enough rows."""
+        names, matrix = [str(each) for each in product.sources], self.bounds[product.matrix]
+        paired = self.goal.has_dsp and matrix.dtype == HALFWORD and not product.transposed
+        if not paired or matrix.shape[0] < 4 or all(self._type(n) == HALFWORD for n in names):
+            return [product]
+        interval = join_intervals([self.bounds[name] for name in names])
+        joined = self._define(f"{product.output}_inputs", interval, Buffer(HALFWORD, interval.size))
+        return [
+            ir.Join(joined, product.sources, product.layer),
+            replace(product, sources=(joined,)),
+        ]
+
     def _rewrite(self, product: ir.Instruction) -> list[ir.Instruction]:
-        if not isinstance(product, ir.MatVec) or product.matrix not in self.constants:
+        if not isinstance(product, ir.MatVec):
             return [] if product in self.absorbed else [product]
+        if product.matrix not in self.constants:
+            return self._learned(product)
         name, weights = product.output, self.constants[product.matrix]
         bias = self.constants[product.bias] if product.bias else np.zeros(len(weights), np.int64)
         sizes = [self.bounds[str(source)].size for source in product.sources]
@@ -242,7 +257,7 @@ def write_kernel_call(unit: Unit, call: KernelCall) -> list[str]:
     for routine in reversed(kernel.routines()):
         result = "int32_t" if routine.may_decline else "void"
         opening = f"{result} <name>({', '.join(parameters)})"
-        versions = routine.portable, routine.assembly, routine.guard
+        versions = routine.portable, routine.assembly, unit.goal.guard
         definition = text.function(routine.description, opening, *versions)
         symbol = unit.shared_function(call.layer, routine.role, definition)
         invocation = f"{symbol}({', '.join(arguments)})"

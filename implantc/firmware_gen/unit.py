@@ -30,9 +30,18 @@ class Goal:
     def has_dsp(self) -> bool:
         return self.instruction_set is InstructionSet.ARMV7EM
 
+    @property
+    def is_m0(self) -> bool:
+        return self.instruction_set is InstructionSet.ARMV6M
+
+    @property
+    def guard(self) -> str:
+        """The macro under which this goal's assembly is used."""
+        return "ARM_DSP" if self.has_dsp else "ARM_THUMB1"
+
     def cost(self, cycles: float, flash_bytes: float) -> float:
-        """What choices minimize. For speed a cycle is worth ten bytes; for size, half of one."""
-        return cycles + flash_bytes * (2.0 if self.small else 0.1)
+        """What choices minimize. For speed a cycle is worth eight bytes; for size, one."""
+        return cycles + flash_bytes * (1.0 if self.small else 0.125)
 
 
 @dataclass(frozen=True)
@@ -135,6 +144,13 @@ class Unit:
             self.places[name] = Place(self.table(values, name, self.describe(name)), values.dtype)
         return self.places[name]
 
+    def element(self, operand: Operand, index: str) -> str:
+        return text.literal(operand) if isinstance(operand, int) else self.place(operand).at(index)
+
+    def assignment(self, name: str, index: str, value: str) -> str:
+        place = self.place(name)
+        return f"{place.at(index)} = ({text.c_type(place.dtype)}){value};"
+
     def define(self, symbol: str, layer: str, lines: Sequence[str]) -> None:
         self.layers[symbol] = layer
         self.functions += [*lines, ""]
@@ -180,7 +196,9 @@ class Unit:
             parameters.append(f"const {self._table_types[table]} *{name}")
         symbol = self.symbol(f"{layer}_{kind}")
         opening = f"void {symbol}({', '.join(parameters)})"
-        self.define(symbol, layer, text.function(description, opening, body, assembly, "ARM_DSP"))
+        self.define(
+            symbol, layer, text.function(description, opening, body, assembly, self.goal.guard)
+        )
         return [f"{symbol}({', '.join(arguments)});"]
 
 

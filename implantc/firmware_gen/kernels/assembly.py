@@ -9,8 +9,9 @@ from implantc.firmware_gen import text
 REGISTERS = [*(f"r{number}" for number in range(13)), "lr"]
 # Only moves and additions reach the Cortex-M0+'s high registers, which suits accumulators.
 M0_SUMS = REGISTERS[6:]
-# C99 compilers need only accept string literals of 4,095 characters.
-MOST_CHARACTERS = 3500
+# C99 compilers need only accept string literals of 4,095 characters. A statement is never
+# split inside an IT block or a jump table.
+MOST_CHARACTERS = 3000
 # Stands for the offset from sp of the arguments after the fourth.
 ARGUMENTS = "ARGUMENTS"
 
@@ -114,11 +115,15 @@ class Assembly:
             entry = [f"push {listed([*saved, 'lr'])}", *add("sp", "sp", -frame)]
             leave = [*add("sp", "sp", frame), f"pop {listed([*saved, 'pc'])}"]
         else:
-            high = list(zip(REGISTERS[4:8], REGISTERS[8:12], strict=True))
+            high = list(zip(REGISTERS[4:8], (e for e in saved if e in REGISTERS[8:]), strict=False))
+            saved, moved = (
+                [*REGISTERS[4:8], *(each for _, each in high)],
+                listed(e for e, _ in high),
+            )
             steps = [min(frame - done, 508) for done in range(0, frame, 508)]
             entry = ["push {r4-r7, lr}", *(f"mov {low}, {each}" for low, each in high)]
-            entry += ["push {r4-r7}", *(f"sub sp, #{step}" for step in steps)]
-            leave = [*(f"add sp, #{step}" for step in steps), "pop {r4-r7}"]
+            entry += [*[f"push {moved}"] * bool(high), *(f"sub sp, #{step}" for step in steps)]
+            leave = [*(f"add sp, #{step}" for step in steps), *[f"pop {moved}"] * bool(high)]
             leave += [*(f"mov {each}, {low}" for low, each in high), "pop {r4-r7, pc}"]
         lines = (line.replace(ARGUMENTS, str(frame + 4 * len(saved) + 4)) for line in self.lines)
         body = [each for line in lines for each in (leave if line == "return" else [line])]
@@ -138,7 +143,8 @@ def _statements(lines: list[str]) -> list[str]:
         joinable = not line.startswith(("/*", "b", "cb")) and not line.endswith(":")
     chunks: list[list[str]] = [[]]
     for row in rows:
-        if sum(map(len, chunks[-1])) > MOST_CHARACTERS:
+        is_full = sum(map(len, chunks[-1])) > MOST_CHARACTERS
+        if is_full and not re.search(r"\bit[te]* |tbh|short|:", chunks[-1][-1]):
             chunks.append([])
         chunks[-1].append(row if row.startswith("/*") else f'"{row}\\n"')
     return [

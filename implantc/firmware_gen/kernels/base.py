@@ -8,7 +8,6 @@ import numpy as np
 
 from implantc.firmware_gen.unit import Goal
 from implantc.ir.program import Integers
-from implantc.processors import InstructionSet
 
 BYTE, HALFWORD, WORD = np.dtype(np.uint8), np.dtype(np.int16), np.dtype(np.int32)
 # The C names of a kernel's sources. With the sums and one table, two fill the argument registers.
@@ -49,7 +48,7 @@ class Problem:
 
     @property
     def is_m0(self) -> bool:
-        return self.goal.instruction_set is InstructionSet.ARMV6M
+        return self.goal.is_m0
 
     @property
     def density(self) -> float:
@@ -68,13 +67,12 @@ class Problem:
 
 @dataclass(frozen=True)
 class Routine:
-    """A function of (sums, tables..., sources...). Where `guard` holds, it is `assembly`."""
+    """A function of (sums, tables..., sources...). On its own core it is `assembly`."""
 
     role: str
     description: str
     portable: list[str]
     assembly: list[str] | None = None
-    guard: str = "ARM_DSP"
     # If so, it returns 0 for a bin that it cannot handle, and the next routine is called.
     may_decline: bool = False
 

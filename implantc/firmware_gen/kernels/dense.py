@@ -29,6 +29,11 @@ from implantc.firmware_gen.kernels.packing import Packing
 MOST_COPIED_COLUMNS = 1900
 MOST_UNROLLED_PAIRS = 48
 
+CROSSING = (
+    "Two columns share a multiplication, as in Winograd's inner product: a x + b y = "
+    "(a + y)(b + x) - a b - x y. The start values take out a b."
+)
+
 
 def pair_order(source: Source) -> list[int]:
     """The source's elements in the order that pairs them, with -1 for padding.
@@ -70,6 +75,12 @@ class Dense(Kernel):
         return bool(self.problem.bias.any()) or not starts_itself
 
     @property
+    def crosses(self) -> bool:
+        """The smallest RISC-V cores take three cycles to multiply, and one to add."""
+        risc_v = not (self.problem.has_dsp or self.problem.is_m0)
+        return risc_v and not self.skips_zeros and self.padded_rows >= 8 and self.steps >= 8
+
+    @property
     def copies_sources(self) -> bool:
         """Reading x at the stack pointer frees a register, which saves half a cycle a step."""
         in_place = [source.dtype for source in self.problem.sources] == [HALFWORD]
@@ -79,19 +90,21 @@ class Dense(Kernel):
         problem, words = self.problem, height // self.packing.rows
         if problem.has_dsp:
             work = words + words * (2 * self.packing.rows - 1) + 1
-            loads = 2 if self.skips_zeros else 1 + 0.5 * (not self.is_unrolled) * (height > 6)
-            test, skip, loop = 1, 4.5, 7
+            # A pointer to x takes a register, and the loads then need more runs.
+            crowded = not self.is_unrolled and height > 6
+            loads = 2 + crowded if self.skips_zeros else 1 + crowded / 2
+            test, skip, loop = 1, 4.5, 8
         elif problem.is_m0:
             work, loads = 3 * height + (words + 1) // 2, 2 + problem.sources[0].signed
             test, skip, loop = 2, 6.5 + words, 7
         else:
-            work, loads = 4.5 * height, 2
+            work, loads = (3.7 if self.crosses else 4.3) * height + 2 * words, 2
             test, skip, loop = 1, 5, 5
         cycles = work + loads
         if self.skips_zeros:
             zero = (1 - problem.density) ** self.packing.columns
             cycles = zero * skip + (1 - zero) * (cycles + test)
-        return cycles + (0 if self.is_unrolled else loop / self.unroll)
+        return cycles + (0 if self.is_unrolled else loop / self.unroll + 3 / self.steps)
 
     @property
     def cycles(self) -> float:
@@ -129,6 +142,10 @@ class Dense(Kernel):
         words = self.packing.pack(self._ordered_weights())
         starts = self.packing.start_values(padded(self.problem.bias, self.padded_rows))
         parts, row, per_word = [], 0, self.packing.rows
+        if self.crosses:
+            lanes = words.view(np.int32)[:, None, : self.steps // 2 * 2]
+            lanes = (lanes >> self.packing.bits * np.arange(per_word)[:, None]).astype(np.uint32)
+            starts -= (lanes[..., ::2] * lanes[..., 1::2]).sum(axis=-1, dtype=np.uint32).ravel()
         for height in (height for height, count in self.groups for _ in range(count)):
             parts += [starts[row : row + height]] if self.has_start_values else []
             parts.append(words[row // per_word : (row + height) // per_word].T.ravel())
@@ -152,6 +169,15 @@ class Dense(Kernel):
             start += len(order) // 2
         return lines
 
+    def _crossed_loop(self, sums: list[str]) -> list[str]:
+        words = len(sums) // self.packing.rows
+        step = ["const uint32_t even = (uint32_t)x[i], odd = (uint32_t)x[i + 1];"]
+        for word in range(words):
+            lanes = (self.packing.lanes_c(f"weights[{k}]") for k in (word, word + words))
+            for each, a, b in zip(sums[word * self.packing.rows :], *lanes, strict=False):
+                step.append(f"{each} += ({a} + odd) * ({b} + even); IN_ORDER({each});")
+        return text.counted("i", self.steps // 2 * 2, [*step, f"weights += {2 * words};"], 2)
+
     def _portable_group(self, height: int) -> list[str]:
         sums, per_word = [f"sum{row}" for row in range(height)], self.packing.rows
         words = height // per_word
@@ -162,6 +188,8 @@ class Dense(Kernel):
                 f"weights[{k}]", "factor", sums[k * per_word : (k + 1) * per_word]
             )
         ]
+        if height > 8:
+            work = [f"{line} IN_ORDER({each});" for line, each in zip(work, sums, strict=True)]
         factor = "pairs[i]" if self.packing.paired else "(uint32_t)x[i]"
         step = [
             f"const uint32_t factor = {factor};",
@@ -169,11 +197,16 @@ class Dense(Kernel):
             f"weights += {words};",
         ]
         first = "*weights++" if self.has_start_values else "0"
-        unrolling = [] if self.packing.paired else text.unrolling(self.unroll)
+        # Compilers reorder a large unrolled body until it runs out of registers.
+        unrolling = text.unrolling(self.unroll if height <= 4 and not self.packing.paired else 1)
+        loop = [*unrolling, *text.counted("i", self.steps, step)]
+        if self.crosses:
+            first += " - crossed"
+            last = text.block("", [f"const int32_t i = {self.steps - 1};", *step])
+            loop = [*self._crossed_loop(sums), *last * (self.steps % 2)]
         return [
             *(f"uint32_t {each} = {first};" for each in sums),
-            *unrolling,
-            *text.counted("i", self.steps, step),
+            *loop,
             *self.packing.separate_c(sums),
             *(f"*sums++ = to_signed({each});" for each in sums),
         ]
@@ -185,6 +218,9 @@ class Dense(Kernel):
             if self.packing.paired:
                 step = ["total = dual_mac(pairs[i], 0x00010001u, total);"]
             lines += ["uint32_t total = 0;", *text.counted("i", self.steps, step)]
+        if self.crosses:
+            step = ["const int32_t product = x[i] * x[i + 1];", "crossed += (uint32_t)product;"]
+            lines += ["uint32_t crossed = 0;", *text.counted("i", self.steps // 2 * 2, step, 2)]
         for height, count in self.groups:
             lines += text.counted("group", count, self._portable_group(height))
         return lines
@@ -197,11 +233,10 @@ class Dense(Kernel):
             "modulo 2^32, and separated at the end."
         )
         description += " Zero inputs are skipped." if self.skips_zeros else ""
-        if self.problem.is_m0:
-            assembly = dense_arm.for_m0(self)
-            return [Routine("dense", description, self._portable(), assembly, "ARM_THUMB1")]
-        assembly_or_none = dense_arm.for_dsp(self) if self.problem.has_dsp else None
-        return [Routine("dense", description, self._portable(), assembly_or_none)]
+        description += f" {CROSSING}" if self.crosses else ""
+        assembly = dense_arm.for_dsp(self) if self.problem.has_dsp else None
+        assembly = dense_arm.for_m0(self) if self.problem.is_m0 else assembly
+        return [Routine("dense", description, self._portable(), assembly)]
 
 
 def candidates(problem: Problem) -> Iterator[Dense]:

@@ -111,14 +111,14 @@ class Events(Kernel):
         if self.repeats:
             event = (0.75 if self.bits == 8 else 1) * rows + (8 - 2 * self.unrolled) * chunks
             finish = (1.1 + widening + self.lane_shift / 3) * rows + (
-                13 - 8 * self.unrolled
+                12 - 6 * self.unrolled
             ) * chunks
             return 0.75 * problem.columns + 14 * events, event, finish
         if problem.has_dsp:
             return 5.3 * problem.columns + 2 * events, rows + 9 * chunks, (3.5 + widening) * rows
         words = problem.columns / 4 * (1 - (1 - problem.density) ** 4)
         scan = problem.columns + 22 * words + 10 * events
-        event = 1.8 * rows + 14 * chunks if problem.is_m0 else 2.8 * rows + 10 * chunks
+        event = 1.8 * rows + 14 * chunks if problem.is_m0 else 2 * rows + 14 * chunks
         return scan, event, (4.5 + 2 * widening) * rows + 12 * chunks
 
     @property
@@ -137,7 +137,11 @@ class Events(Kernel):
     @property
     def bytes(self) -> float:
         coded = sum(count if self.unrolled else 1 for _, count in self.chunks)
-        code = 250 * len(self.problem.sources) + 500 + 110 * coded
+        code = (
+            250 * len(self.problem.sources)
+            + 500
+            + (100 if self.problem.bias.any() else 120) * coded
+        )
         return (
             code + 4 * self.capacity + 2 * self.padded_rows + 4 * self.stride * self.problem.columns
         )
@@ -167,12 +171,15 @@ class Events(Kernel):
         )
         wide = "The same sums in 32 bits, for a bin that the event-driven routine declined."
         core = events_dsp if self.problem.has_dsp else events_m0 if self.problem.is_m0 else None
-        guard = "ARM_THUMB1" if self.problem.is_m0 else "ARM_DSP"
         return [
             Routine(
-                "events", narrow, events_c.narrow(self), core and core.narrow(self), guard, True
+                "events",
+                narrow,
+                events_c.narrow(self),
+                core and core.narrow(self),
+                may_decline=True,
             ),
-            Routine("burst", wide, events_c.wide(self), core and core.wide(self), guard),
+            Routine("burst", wide, events_c.wide(self), core and core.wide(self)),
         ]
 
 

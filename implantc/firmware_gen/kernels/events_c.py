@@ -31,13 +31,21 @@ def _scan(kernel: "Events", name: str, source: Source, first_column: int) -> lis
 def _narrow_chunk(kernel: "Events", rows: int) -> list[str]:
     lanes, per_word, bits = [f"lanes{k}" for k in range(rows // 2)], kernel.fields // 2, kernel.bits
     mask = f"0x{((1 << bits) - 1) * 0x10001:08x}u"
-    step, finish = ["const uint32_t count = *event & 255u, *column = &chunk[*event >> 10];"], []
+    terms, finish = [], []
     for word in range(rows // kernel.fields):
         first, *others = lanes[word * per_word : (word + 1) * per_word]
-        step.append(f"{first} += column[{word}] * count;")
+        terms.append((first, f"column[{word}]"))
         for k, each in enumerate(others, 1):
-            step.append(f"{each} += (column[{word}] >> {bits * k} & {mask}) * count;")
+            terms.append((each, f"(column[{word}] >> {bits * k} & {mask})"))
             finish.append(f"{first} -= {each} << {bits * k};")
+
+    def additions(factor: str) -> list[str]:
+        return [f"{each} += {term}{factor}; IN_ORDER({each});" for each, term in terms]
+
+    step = additions(" * count")
+    if not kernel.problem.goal.small:
+        step = [*text.block("if (count == 1)", additions(""))[:-1], *text.block("} else", step)]
+    step.insert(0, "const uint32_t count = *event & 255u, *column = &chunk[*event >> 10];")
     store = "store_lanes" if kernel.sum_bits <= 16 else "widen_lanes"
     for k, each in enumerate(lanes):
         finish.append(f"{store}(&sums[{2 * k}], ({each} - offsets + weights[{k}]) ^ 0x8000u);")
@@ -95,13 +103,13 @@ def wide(kernel: "Events") -> list[str]:
     signs = sum(1 << bit for bit in range(kernel.bits - 1, 32, kernel.bits))
     flip = signs - 2**31 if kernel.repeats else 2**31
     sums = [f"sum{k}" for k in range(height)]
-    work = ["total += count;"]
+    start, work = kernel.padded_rows // 2, ["total += count;"]
     for k in range(height // fields):
         work.append(f"const uint32_t word{k} = column[{k}] ^ 0x{flip:08x}u;")
         work += packing.accumulate_c(f"word{k}", "count", sums[k * fields : (k + 1) * fields])
     body = [
         f"const uint32_t *biases = &weights[{height // 2} * group];",
-        f"const uint32_t *column = &weights[{kernel.padded_rows // 2} + {height // fields} * group];",
+        f"const uint32_t *column = &weights[{start} + {height // fields} * group];",
         f"uint32_t total = 0, {', '.join(f'{each} = 0' for each in sums)};",
     ]
     for name, source in kernel.problem.named_sources:

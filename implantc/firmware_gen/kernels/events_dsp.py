@@ -25,6 +25,8 @@ class _Narrow:
     An entry is a column's address or, if counts are multiplied, its offset times 256 plus a count.
     """
 
+    block_sizes: tuple[int, ...] = (6, 5, 4)  # the words that a turn of the scan may test
+
     def __init__(self, kernel: "Events") -> None:
         self.kernel, self.code = kernel, Assembly()
         self.stride = 4 * kernel.stride
@@ -37,6 +39,10 @@ class _Narrow:
         # With no bias, the first column sets the lanes, at the price of some more code.
         self.starts_itself = not (kernel.problem.bias.any() or kernel.problem.goal.small)
         self.decline = self.code.label()
+
+    def _record(self) -> None:
+        """Take note of a spike whose column is at COLUMN."""
+        self.code(f"cmp {LIST}, {LIMIT}", f"beq {self.decline}f", f"str {COLUMN}, [{LIST}], #4")
 
     def _handler(self, word: str, last_column: int, resume: int) -> None:
         """List a word's counts, top byte first. Its top byte is `last_column` past INPUT."""
@@ -52,7 +58,7 @@ class _Narrow:
             code(f"sub {COLUMN}, {COLUMN}, {SKIPPED}, {shift}")
         else:
             code(f"lsr {SKIPPED}, {SKIPPED}, #3", f"mls {COLUMN}, {SKIPPED}, {STRIDE}, {COLUMN}")
-        code(f"cmp {LIST}, {LIMIT}", f"beq {self.decline}f", f"str {COLUMN}, [{LIST}], #4")
+        self._record()
         code(f"subs {word}, {word}, #0x01000000", f"beq {resume}b", f"b {again}b")
 
     def _block(self, offsets: list[int], overlap: int, turns: int) -> None:
@@ -83,7 +89,7 @@ class _Narrow:
 
     def _scan_spikes(self, source: Source) -> None:
         words, extra = divmod(source.size, 4)
-        sizes = (2,) if self.kernel.problem.goal.small else (6, 5, 4)
+        sizes = (2,) if self.kernel.problem.goal.small else self.block_sizes
         # The cycles of the loop's turns, and a charge for the code of any words left after it.
         size = min(sizes, key=lambda n: 5 * (words // n) + 6 * (words % n))
         turns, left = divmod(words, size)
@@ -191,7 +197,7 @@ class _Narrow:
         code.place(done)
 
     def _sum_counts(self, lanes: list[str]) -> None:
-        """Each word is multiplied whole and by its odd bytes, and the even ones are what is left."""
+        """A word and its odd bytes are each multiplied, and the even bytes are what is left."""
         code, done = self.code, self.code.label()
         code(f"str r0, [sp, #{self.chunk}]", f"ldr r4, [sp, #{self.list_end}]")
         code(f"ldr r1, [sp, #{self.weights}]", NEXT_ENTRY, "add r0, r1")
@@ -266,8 +272,34 @@ class _Narrow:
         return code.as_function(self.frame)
 
 
+class _Direct(_Narrow):
+    """A readout's column is one word, which is added as soon as its spike is found.
+
+    r4 and r5 are the lanes, LIST counts down the spikes still allowed, and LIMIT keeps `sums`.
+    """
+
+    block_sizes = (4,)
+
+    def _record(self) -> None:
+        self.code(f"subs {LIST}, #1", f"bmi {self.decline}f", f"ldr {SKIPPED}, [{COLUMN}]")
+        self.code(f"sxtab16 r4, r4, {SKIPPED}", f"sxtab16 r5, r5, {SKIPPED}, ror #8")
+
+    def write(self) -> list[str]:
+        code, (source,) = self.code, self.kernel.problem.sources
+        code(f"mov {LIMIT}, r0", f"mov {INPUT}, r2", f"movs {LIST}, #{self.kernel.capacity}")
+        code("ldm r1!, {r4, r5}", f"mov {STRIDE}, #4", f"sub {ORIGIN}, r1, r2, lsl #2")
+        self._scan_spikes(source)
+        code(f"mov r1, {LIMIT}")
+        self._store(["r4", "r5"], 0)
+        code("movs r0, #1", "return")
+        code.place(self.decline)
+        code("movs r0, #0", "return")
+        return code.as_function(0)
+
+
 def narrow(kernel: "Events") -> list[str]:
-    return _Narrow(kernel).write()
+    one_word = kernel.repeats and kernel.padded_rows == 4 and len(kernel.problem.sources) == 1
+    return (_Direct if one_word else _Narrow)(kernel).write()
 
 
 # The wide routine's stack frame, which ends in the counts widened to 16 bits.

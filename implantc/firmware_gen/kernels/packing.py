@@ -88,17 +88,18 @@ class Packing:
                 values[:, step.target] += values[:, step.source] << step.bits
         return values.ravel().astype(np.uint32)
 
-    def accumulate_c(self, word: str, factor: str, sums: list[str]) -> list[str]:
-        """Add one word times `factor`, a uint32_t value or pair, to its rows' accumulators."""
+    def lanes_c(self, word: str) -> list[str]:
+        """What each accumulator multiplies, in C."""
         if not self.paired:
-            lanes = [word, *(f"from_bit({word}, {self.bits * k})" for k in range(1, self.rows))]
-            return [f"{a} += {lane} * {factor};" for a, lane in zip(sums, lanes, strict=True)]
+            return [word, *(f"from_bit({word}, {self.bits * k})" for k in range(1, self.rows))]
         high = f"high_bytes({word})"
         nibbles = [f"{word} & 0x000f000fu", word, f"{high} & 0x000f000fu", high]
-        lanes = {16: [word], 8: [word, high], 4: nibbles}[self.bits]
-        return [
-            f"{a} = dual_mac({lane}, {factor}, {a});" for a, lane in zip(sums, lanes, strict=True)
-        ]
+        return {16: [word], 8: [word, high], 4: nibbles}[self.bits]
+
+    def accumulate_c(self, word: str, factor: str, sums: list[str]) -> list[str]:
+        """Add one word times `factor`, a uint32_t value or pair, to its rows' accumulators."""
+        form = "{0} = dual_mac({1}, {2}, {0});" if self.paired else "{0} += {1} * {2};"
+        return [form.format(*each, factor) for each in zip(sums, self.lanes_c(word), strict=True)]
 
     def separate_c(self, sums: list[str]) -> list[str]:
         """Statements that need a uint32_t `total`, the sum of the factors."""

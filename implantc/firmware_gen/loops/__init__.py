@@ -1,17 +1,20 @@
-"""Writes fused element-wise loops: portable C for each, and assembly for the Cortex-M4."""
+"""Writes fused element-wise loops: portable C for each, and assembly for Arm cores."""
 
 from collections import Counter
 
 from implantc.firmware_gen import text
-from implantc.firmware_gen.loops.dsp import compile_loop
+from implantc.firmware_gen.loops import dsp, thumb1
 from implantc.firmware_gen.loops.scalar import write_elements
 from implantc.firmware_gen.loops.shortcuts import find_shortcut, with_leaks
 from implantc.firmware_gen.loops.words import write_by_words
 from implantc.firmware_gen.schedule import Loop
 from implantc.firmware_gen.unit import Unit
+from implantc.ir import program as ir
 
 # A loop of at most this many elements costs less than a call, and is written in its entry point.
 SHORT = 4
+# A body of more instructions than this would not fit in registers, and is left to the C compiler.
+LONG = 80
 
 
 def write_loop(unit: Unit, loop: Loop) -> list[str]:
@@ -27,5 +30,8 @@ def write_loop(unit: Unit, loop: Loop) -> list[str]:
     shortcut = None if unit.goal.small else find_shortcut(unit, loop)
     lines = write_elements(unit, loop, layer, shortcut)
     parameters = unit.parameters(lines) + unit.tables_in(lines)
-    assembly = compile_loop(unit, loop, shortcut, parameters) if unit.goal.has_dsp else None
+    compiler = dsp if unit.goal.has_dsp else thumb1 if unit.goal.is_m0 else None
+    if len(loop.body) > LONG or any(isinstance(each, ir.SquareRoot) for each in loop.body):
+        compiler = None
+    assembly = compiler and compiler.compile_loop(unit, loop, shortcut, parameters)
     return unit.stage(layer, "update", description, lines, assembly)

@@ -18,7 +18,6 @@ from implantc.firmware_gen.schedule import Loop
 from implantc.firmware_gen.unit import Unit
 from implantc.ir import program as ir
 
-MOST_INSTRUCTIONS = 60  # of a loop's body in the program, for which assembly is tried
 MOST_OPS = 200  # in one turn
 LOOP = 1  # the loop's label. Each branch for a spike takes two more.
 
@@ -39,27 +38,28 @@ def _run(selectors: Sequence[Selector | PairSelector], body: Sequence[ir.Instruc
             selector.add(instruction)
 
 
-def _test(
-    frame: Frame, selectors: Sequence[Selector | PairSelector], spike: ir.Binary
-) -> tuple[str, str]:
-    if isinstance(selectors[0], Selector):
-        return selectors[0].test(spike)
-    margins, *others = (each.margins(spike) for each in selectors if isinstance(each, PairSelector))
-    for other in others:
-        margins = frame.emit(f"orr {{}}, {margins}, {other}")
-    return f"tst {margins}, #0x80008000", "ne"
-
-
 def _group(
     frame: Frame, selectors: Sequence[Selector | PairSelector], shortcut: Shortcut, label: int
 ) -> Group:
     _run(selectors, shortcut.before)
-    comparison, condition = _test(frame, selectors, shortcut.spike)
+    if isinstance(selectors[0], Selector):
+        branch = Op([selectors[0].test(shortcut.spike), f"bgt {label}f"])
+    else:
+        pairs = [each for each in selectors if isinstance(each, PairSelector)]
+        margins, *others = (each.margins(shortcut.spike) for each in pairs)
+        for other in others:
+            margins = frame.emit(f"orr {{}}, {margins}, {other}")
+        signs = frame.fresh()
+        branch = Op([f"ands {signs}, {margins}, #0x80008000", f"bne {label}f"])
     head = frame.take()
-    _run([selector.copy() for selector in selectors], [shortcut.spike, *shortcut.after])
+    with frame.rarely():
+        _run([selector.copy() for selector in selectors], [shortcut.spike, *shortcut.after])
     spiking = frame.take()
+    for each in selectors:
+        if isinstance(each, PairSelector):
+            each.zero = signs
     _run(selectors, shortcut.quiet)
-    return Group(head, [Op([comparison, f"b{condition} {label}f"])], spiking, frame.take())
+    return Group(head, [branch], spiking, frame.take())
 
 
 def _groups(
@@ -106,10 +106,12 @@ def _finish(
         linear += tail
         usual += tail
         cycles += times * (machine.cycles(tail) + 2 * bool(tail))
-    assigned = machine.allocated(linear, frame.fixed, frame.lasting.values())
+    assigned = machine.allocated(
+        linear, frame.fixed, frame.lasting.values(), machine.ALLOCATION_ORDER
+    )
     lines = [*machine.rendered(usual, assigned), "return", *machine.rendered(rare, assigned)]
     cycles += 2 * max(len(set(assigned.values())) - 5, 0)
-    return Compiled(frame.unit.goal.cost(cycles, 4 * len(lines)), Assembly(lines))
+    return Compiled(frame.unit.goal.cost(cycles, 3.5 * len(lines)), Assembly(lines))
 
 
 def _compile(
@@ -122,9 +124,7 @@ def _compile(
     rest = _groups(frame, left, paired, shortcut, LOOP + 1 + 2 * len(turn)) if left else []
     ending = [Op([f"add {each}, {each}, #{size * step}"]) for each, size in frame.strides.items()]
     if turns > 1:
-        counter = frame.lasting["turns"] = frame.emit(
-            *machine.load_constant("{}", turns), once=True
-        )
+        counter = frame.keep("turns", *frame.constant_lines(turns))
         ending.append(Op([f"subs {counter}, {counter}, #1", f"bne {LOOP}b"]))
     found = 0
     free = len(machine.ALLOCATION_ORDER) - len(frame.lasting)
@@ -140,8 +140,6 @@ def compile_loop(
     unit: Unit, loop: Loop, shortcut: Shortcut | None, parameters: list[str]
 ) -> list[str] | None:
     """Return the body of a naked function, or None where C has to do."""
-    if len(loop.body) > MOST_INSTRUCTIONS or any(isinstance(i, ir.SquareRoot) for i in loop.body):
-        return None
     narrow = shortcut is None or all(
         unit.interval(source).within(-32768, 32767) for source in shortcut.spike.sources
     )

@@ -1,9 +1,11 @@
 """What the assembly of one loop shares: its arguments, pointers, constants and instructions."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from implantc.firmware_gen.kernels.assembly import ARGUMENTS, add
-from implantc.firmware_gen.loops.machine import Op, load_constant
+from implantc.firmware_gen.loops.machine import Op, is_immediate
 from implantc.firmware_gen.memory import Place
 from implantc.firmware_gen.schedule import Loop, reads
 from implantc.firmware_gen.unit import Unit
@@ -47,55 +49,75 @@ class Frame:
     def store(self, line: str, element: object) -> None:
         self.ops.append(Op([line], element=element))
 
-    def _keep(self, key: object, *lines: str) -> str:
+    def keep(self, key: object, *lines: str) -> str:
         self.lasting[key] = self.emit(*lines, once=True)
         return self.lasting[key]
 
-    def constant(self, value: int) -> str:
-        if not self.hoists:
-            return self.emit(*load_constant("{}", value))
-        return self.lasting.get(value) or self._keep(value, *load_constant("{}", value))
+    @contextmanager
+    def rarely(self) -> Iterator[None]:
+        """Code that seldom runs does not tie up registers with its constants."""
+        hoists, self.hoists = self.hoists, False
+        yield
+        self.hoists = hoists
 
-    def _base(self, place: Place) -> tuple[str, int]:
+    def constant_lines(self, value: int) -> list[str]:
+        value &= 0xFFFFFFFF
+        if is_immediate(value):
+            return [f"mov {{}}, #{value}"]
+        return [f"movw {{}}, #{value & 0xFFFF}", *[f"movt {{}}, #{value >> 16}"] * (value > 0xFFFF)]
+
+    def offset_lines(self, register: str, offset: int) -> list[str]:
+        return add("{}", register, offset)
+
+    def fetch_lines(self, place: Place) -> list[str]:
+        return [f"{LOADS[place.dtype.name]} {{}}, [{{}}]"]
+
+    def constant(self, value: int) -> str:
+        if value in self.lasting or self.hoists:
+            return self.lasting.get(value) or self.keep(value, *self.constant_lines(value))
+        return self.emit(*self.constant_lines(value))
+
+    def base(self, place: Place) -> tuple[str, int]:
         """The parameter that an array lies in, and the bytes from it to the place."""
         parameter, start = self.unit.origins.get(place.array, (place.array, 0))
         return parameter, start + place.offset * place.dtype.itemsize
 
-    def _pointing(self, parameter: str, offset: int) -> list[str]:
+    def pointing(self, parameter: str, offset: int) -> list[str]:
         """Instructions that point {} this far into a parameter."""
         index = self._parameters.index(parameter)
-        if index < 4:
-            return add("{}", f"v{index}", offset)
-        return [f"ldr {{}}, [sp, #{ARGUMENTS} + {4 * (index - 4)}]", *add("{}", "{}", offset)]
+        stacked = f"ldr {{}}, [sp, #{ARGUMENTS} + {4 * (index - 4)}]"
+        return self.offset_lines(
+            f"v{index}" if index < 4 else self.emit(stacked, once=True), offset
+        )
 
     def origin(self, place: Place) -> str:
         """A pointer to a place, which stays put."""
-        key = "origin", self._base(place)
-        return self.lasting.get(key) or self._keep(key, *self._pointing(*self._base(place)))
+        key = "origin", self.base(place)
+        return self.lasting.get(key) or self.keep(key, *self.pointing(*self.base(place)))
 
-    def _fetching(self, name: str) -> list[str]:
+    def fetching(self, name: str) -> list[str]:
         place = self.unit.place(name)
-        return [*self._pointing(*self._base(place)), f"{LOADS[place.dtype.name]} {{}}, [{{}}]"]
+        return [*self.pointing(*self.base(place)), *self.fetch_lines(place)]
 
     def broadcast(self, operand: Operand, *, paired: bool = False) -> str:
         if isinstance(operand, int):
             return self.constant((operand & 0xFFFF) * 0x10001 if paired else operand)
         key, doubling = (operand, paired), ["pkhbt {}, {}, {}, lsl #16"] * paired
-        return self.lasting.get(key) or self._keep(key, *self._fetching(operand), *doubling)
+        return self.lasting.get(key) or self.keep(key, *self.fetching(operand), *doubling)
 
     def address(self, place: Place, offset: int, row: Operand = 0) -> tuple[str, object]:
         """The operand for element i + offset of an array or a matrix's row, and its identity."""
         size = place.dtype.itemsize
-        parameter, start = self._base(place)
+        parameter, start = self.base(place)
         start += row * self.loop.size * size if isinstance(row, int) else 0
         near = start // POINTER_SPAN * POINTER_SPAN
         key = parameter, size, near, isinstance(row, str) and row
         if key not in self.lasting:
-            lines = self._pointing(parameter, near)
+            lines = self.pointing(parameter, near)
             if isinstance(row, str):
-                number = self.emit(*self._fetching(row), once=True)
-                length = self.emit(*load_constant("{}", self.loop.size * size), once=True)
+                number = self.emit(*self.fetching(row), once=True)
+                length = self.emit(*self.constant_lines(self.loop.size * size), once=True)
                 lines.append(f"mla {{}}, {number}, {length}, {{}}")
-            self.strides[self._keep(key, *lines)] = size
+            self.strides[self.keep(key, *lines)] = size
         # Stores may cover four elements, and two rows may be the same one.
         return f"[{self.lasting[key]}, #{start - near + offset * size}]", (place.array, offset // 4)

@@ -1,4 +1,4 @@
-"""Thumb-2 instructions on virtual registers (v0, v1, ...): their order, registers and cycles."""
+"""Thumb instructions on virtual registers (v0, v1, ...): their order, registers and cycles."""
 
 import re
 from collections import Counter
@@ -35,14 +35,6 @@ def is_immediate(value: int) -> bool:
     byte = (value | value >> 8) & 0xFF
     repeats = value in (byte * 0x00010001, byte * 0x01000100, byte * 0x01010101)
     return repeats or value < (value & -value) << 8
-
-
-def load_constant(register: str, value: int) -> list[str]:
-    value &= 0xFFFFFFFF
-    if is_immediate(value):
-        return [f"mov {register}, #{value}"]
-    upper = [f"movt {register}, #{value >> 16}"] if value >> 16 else []
-    return [f"movw {register}, #{value & 0xFFFF}", *upper]
 
 
 def cycles(ops: Sequence[Op]) -> int:
@@ -96,7 +88,9 @@ def scheduled(ops: Sequence[Op], room: int) -> list[Op]:
     return order
 
 
-def allocated(ops: Sequence[Op], fixed: dict[str, str], lasting: Iterable[str]) -> dict[str, str]:
+def allocated(
+    ops: Sequence[Op], fixed: dict[str, str], lasting: Iterable[str], pool: Sequence[str]
+) -> dict[str, str]:
     """Linear scan. `fixed` registers start out assigned, and `lasting` ones live to the end."""
     last_use = {register: time for time, op in enumerate(ops) for register in op.registers}
     last_use |= dict.fromkeys(lasting, len(ops))
@@ -112,7 +106,7 @@ def allocated(ops: Sequence[Op], fixed: dict[str, str], lasting: Iterable[str]) 
         released = [assigned[each] for each in early]
         busy.difference_update(released)
         for register in (each for each in op.registers if each not in assigned):
-            free = [each for each in (*released, *ALLOCATION_ORDER) if each not in busy]
+            free = [each for each in (*released, *pool) if each not in busy]
             if not free:
                 raise OutOfRegisters
             assigned[register] = free[0]

@@ -30,6 +30,7 @@ class PairSelector:
         self.frame, self.unit, self.offset, self.in_fours = frame, frame.unit, offset, in_fours
         self.emit = frame.emit
         self.pairs: dict[str, str] = {}
+        self.zero = ""  # a register that happens to hold 0
         # Results that are not put together yet, in case their one reader is a sum of both kinds:
         self.leaks: dict[Operand, tuple[str, str]] = {}  # floors, and the 1s that round them
         self.shifted: dict[Operand, tuple[str, int]] = {}  # halves cleared to make room, and bits
@@ -84,6 +85,8 @@ class PairSelector:
         return self.emit(f"orr {{}}, {both}, {both}, lsl #8", "uxtb16 {}, {}")
 
     def pair(self, operand: Operand) -> str:
+        if operand == 0 and self.zero:
+            return self.zero
         if isinstance(operand, int) or self._is_uniform(operand):
             return self.frame.broadcast(operand, paired=True)
         if operand in self.pairs:

@@ -28,7 +28,7 @@ FUNCTIONS = {Operator.DIVIDE: "divide", Operator.MINIMUM: "smaller", Operator.MA
 # A result that is used once is written into its user's line, up to this many characters.
 INLINE_LENGTH = 36
 # A loop is unrolled while its turn stays within this many instructions of the program.
-UNROLLED_LENGTH = 16
+UNROLLED_LENGTH = 40
 
 
 class _Writer:
@@ -182,7 +182,7 @@ class _Writer:
         condition = self.expression(shortcut.spike)
         head += self.run([])
         known = dict(self.values)
-        spiking = self.run([Copy(shortcut.spike.output, (1,), self.layer), *shortcut.after])
+        spiking = self.run(shortcut.spiking)
         self.values = known
         opening = text.block(f"if (RARELY({condition}))", spiking)[:-1]
         return [*head, *opening, *text.block("} else", self.run(shortcut.quiet))]

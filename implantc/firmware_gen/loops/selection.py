@@ -1,11 +1,11 @@
-"""Chooses Cortex-M4 instructions for the work on one element.
+"""Chooses Cortex-M4 instructions for the work on one element. Thumb-1 overrides the primitives.
 
 A result that is read once stays a sum of terms until then, so that shifts become operands,
 products become MLA, and constants are added once. Sums may be reordered freely modulo 2^32.
 """
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from implantc.firmware_gen.kernels.assembly import add
@@ -69,29 +69,36 @@ class Selector:
             self.values[operand] = self.unpacked(operand) or self._load(self.unit.place(operand))
         return self.values[operand]
 
+    def _term(self, term: Term) -> str:
+        if term.factor:
+            return self.emit(f"mul {{}}, {term.register}, {term.factor}")
+        if not term.shift:
+            return term.register
+        kind, amount = term.shift[2:].split()
+        return self.emit(f"{kind} {{}}, {term.register}, {amount}")
+
+    def _accumulated(self, total: str, term: Term) -> str:
+        if term.factor:
+            mnemonic = "mls" if term.negative else "mla"
+            return self.emit(f"{mnemonic} {{}}, {term.register}, {term.factor}, {total}")
+        mnemonic = "sub" if term.negative else "add"
+        return self.emit(f"{mnemonic} {{}}, {total}, {term.register}{term.shift}")
+
+    def _moved(self, total: str, amount: int) -> str:
+        if len(steps := add("{}", total, amount)) == 1:
+            return self.emit(*steps)
+        return self._accumulated(total, Term(self.frame.constant(amount)))
+
     def evaluated(self, value: Sum) -> str:
         terms = sorted(value.terms, key=lambda t: (t.negative, bool(t.factor), bool(t.shift)))
         constant = (value.constant + 2**31) % 2**32 - 2**31
-        plain = bool(terms) and terms[0] == Term(terms[0].register)
-        if plain:
-            total = terms.pop(0).register
-        elif constant or not terms or terms[0].negative:
+        if not terms or terms[0].negative or (constant and terms[0] != Term(terms[0].register)):
             total, constant = self.frame.constant(constant), 0
-        elif (first := terms.pop(0)).factor:
-            total = self.emit(f"mul {{}}, {first.register}, {first.factor}")
         else:
-            kind, amount = first.shift[2:].split()
-            total = self.emit(f"{kind} {{}}, {first.register}, {amount}")
+            total = self._term(terms.pop(0))
         for term in terms:
-            if term.factor:
-                mnemonic = "mls" if term.negative else "mla"
-                total = self.emit(f"{mnemonic} {{}}, {term.register}, {term.factor}, {total}")
-            else:
-                mnemonic = "sub" if term.negative else "add"
-                total = self.emit(f"{mnemonic} {{}}, {total}, {term.register}{term.shift}")
-        if len(steps := add("{}", total, constant)) > 1:
-            return self.emit(f"add {{}}, {total}, {self.frame.constant(constant)}")
-        return self.emit(*steps) if constant else total
+            total = self._accumulated(total, term)
+        return self._moved(total, constant) if constant else total
 
     def register(self, operand: Operand) -> str:
         result = self.evaluated(self.value(operand))
@@ -109,51 +116,62 @@ class Selector:
         moves = f"it {beyond}", f"mov{beyond} {{}}, {bound}"
         return self.emit(f"mov {{}}, {register}", f"cmp {{}}, {bound}", *moves)
 
+    def _rectified(self, register: str) -> str:
+        return self.emit(f"usat {{}}, #31, {register}")
+
+    def _saturated(self, source: Operand, signed: bool, bits: int) -> str:
+        match self.value(source):
+            case Sum((Term(register, shift, "", False),), 0) if "lsr" not in shift:
+                operand = register + shift
+            case _:
+                operand = self.register(source)
+        return self.emit(f"{'ssat' if signed else 'usat'} {{}}, #{bits}, {operand}")
+
     def _clip(self, clip: ir.Clip) -> Sum:
-        (source,) = clip.sources
-        value, bounds = self.value(source), self.unit.interval(source)
+        source, bounds = clip.sources[0], self.unit.interval(clip.sources[0])
         if bounds.within(clip.low, clip.high):
-            return value
+            return self.value(source)
         if width := saturation(clip.low, clip.high):
-            match value:
-                case Sum((Term(register, shift, "", False),), 0) if "lsr" not in shift:
-                    operand = register + shift
-                case _:
-                    operand = self.register(source)
-            return Sum.of(
-                self.emit(f"{'ssat' if width[0] else 'usat'} {{}}, #{width[1]}, {operand}")
-            )
+            return Sum.of(self._saturated(source, *width))
         result = self.register(source)
-        if bounds.low < clip.low == 0:
-            result = self.emit(f"usat {{}}, #31, {result}")
-        elif bounds.low < clip.low:
-            result = self._bounded(result, clip.low, "lt")
+        if bounds.low < clip.low:
+            result = self._bounded(result, clip.low, "lt") if clip.low else self._rectified(result)
         return Sum.of(self._bounded(result, clip.high, "gt") if bounds.high > clip.high else result)
 
     def _indexed(self, place: Place, index: str) -> str:
-        scale = place.dtype.itemsize.bit_length() - 1
-        return (
-            f"{LOADS[place.dtype.name]} {{}}, [{self.frame.origin(place)}, {index}, lsl #{scale}]"
-        )
+        origin, scale = self.frame.origin(place), place.dtype.itemsize.bit_length() - 1
+        return self.emit(f"{LOADS[place.dtype.name]} {{}}, [{origin}, {index}, lsl #{scale}]")
+
+    def _low_bits(self, register: str, bits: int) -> str:
+        return self.emit(f"ubfx {{}}, {register}, #0, #{bits}")
+
+    def _halfword(self, pointer: str, offset: int) -> str:
+        return self.emit(f"ldrsh {{}}, [{pointer}, #{offset}]")
 
     def _lookup(self, lookup: ir.Lookup) -> Sum:
         table, bits = table_of(self.unit, lookup), lookup.fraction_bits
         position = self.evaluated(self.value(lookup.sources[0]).plus(Sum(constant=table.bias)))
         if not bits:
-            return Sum.of(self.emit(self._indexed(table.origin, position)))
-        index = self.emit(f"asr {{}}, {position}, #{bits}")
+            return Sum.of(self._indexed(table.origin, position))
+        index = self._term(Term(position, f", asr #{bits}"))
         if table.has_rises:
             # SMLAWB drops 16 bits of its product, so the fraction moves up to meet them.
             mask = self.frame.constant(2**16 - 2 ** (16 - bits))
             fraction = self.emit(f"and {{}}, {mask}, {position}, lsl #{16 - bits}")
-            entry = self.emit(self._indexed(table.origin, index))
+            entry = self._indexed(table.origin, index)
             start = self.emit(f"asr {{}}, {entry}, #16")
             return Sum.of(self.emit(f"smlawb {{}}, {fraction}, {entry}, {start}"))
-        fraction = self.emit(f"ubfx {{}}, {position}, #0, #{bits}")
-        entry = self.emit(f"add {{}}, {self.frame.origin(table.origin)}, {index}, lsl #1")
-        first, second = (self.emit(f"ldrsh {{}}, [{entry}, #{at}]") for at in (0, 2))
-        rise = self.emit(f"mul {{}}, {self.emit(f'sub {{}}, {second}, {first}')}, {fraction}")
-        return Sum.of(first).plus(Sum.of(rise, f", asr #{bits}"))
+        fraction = self._low_bits(position, bits)
+        entry = self._accumulated(self.frame.origin(table.origin), Term(index, ", lsl #1"))
+        first, second = self._halfword(entry, 0), self._halfword(entry, 2)
+        slope = self._accumulated(second, Term(first, negative=True))
+        return Sum.of(first).plus(
+            Sum.of(self._term(Term(slope, factor=fraction)), f", asr #{bits}")
+        )
+
+    def _leak(self, x: str, factor: str) -> Sum:
+        sign = self._term(Term(x, ", lsr #31"))
+        return Sum.of(self.emit(f"smlawb {{}}, {factor}, {x}, {sign}"))
 
     def _choice(self, test: str, true: str, false: str, chosen: str, other: str) -> Sum:
         moves = f"mov{true} {{}}, {chosen}", f"mov{false} {{}}, {other}"
@@ -172,11 +190,9 @@ class Selector:
         if operator in (Operator.MINIMUM, Operator.MAXIMUM):
             beyond = "gt" if operator is Operator.MINIMUM else "lt"
             return Sum.of(self._bounded(self.register(left), right, beyond))
-        if (
-            operator is Operator.GREATER
-            and sum(self.unit.interval(s).peak for s in (left, right)) < 2**31
-        ):
-            difference = self.emit(f"rsb {{}}, {self.register(left)}, {self._flexible(right)}")
+        reach = self.unit.interval(left).peak + self.unit.interval(right).peak
+        if operator is Operator.GREATER and reach < 2**31:
+            difference = self.evaluated(self.value(right).plus(self.value(left), negated=True))
             return Sum.of(difference, ", lsr #31")
         test = f"cmp {self.register(left)}, {self._flexible(right)}"
         conditions = ("gt", "le") if operator is Operator.GREATER else ("eq", "ne")
@@ -199,19 +215,17 @@ class Selector:
                 return self._load(self.unit.place(str(source)).moved(start))
             case ir.Gather(indices=indices):
                 place = self.unit.place(str(source))
-                return Sum.of(self.emit(self._indexed(place, self.register(indices))))
+                return Sum.of(self._indexed(place, self.register(indices)))
             case ir.Select():
                 test = f"cmp {self.register(source)}, #0"
                 return self._choice(test, "ne", "eq", *map(self._flexible, others))
             case Leak():
-                x, factor = self.register(source), self.register(others[0])
-                sign = self.emit(f"lsr {{}}, {x}, #31")
-                return Sum.of(self.emit(f"smlawb {{}}, {factor}, {x}, {sign}"))
+                return self._leak(self.register(source), self.register(others[0]))
         assert isinstance(instruction, ir.Shift)
         x = self.register(source)
         if instruction.toward_zero:
-            sign = self.emit(f"asr {{}}, {x}, #31")
-            x = self.emit(f"add {{}}, {x}, {sign}, lsr #{32 - instruction.bits}")
+            sign = self._term(Term(x, ", asr #31"))
+            x = self._accumulated(x, Term(sign, f", lsr #{32 - instruction.bits}"))
         return Sum.of(x, f", asr #{instruction.bits}")
 
     def _store(self, place: Place, source: Operand, row: Operand = 0) -> None:
@@ -232,6 +246,10 @@ class Selector:
         if place:
             self._store(place, name)
 
-    def test(self, spike: ir.Binary) -> tuple[str, str]:
-        """A comparison, and the condition under which it shows a spike."""
-        return f"cmp {self.register(spike.sources[0])}, {self._flexible(spike.sources[1])}", "gt"
+    def run(self, body: Sequence[ir.Instruction]) -> None:
+        for instruction in body:
+            self.add(instruction)
+
+    def test(self, spike: ir.Binary) -> str:
+        """A comparison, after which GT shows a spike."""
+        return f"cmp {self.register(spike.sources[0])}, {self._flexible(spike.sources[1])}"

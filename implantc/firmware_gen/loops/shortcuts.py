@@ -53,6 +53,11 @@ class Shortcut:
     after: Sequence[ir.Instruction]
     quiet: Sequence[ir.Instruction]
 
+    @property
+    def spiking(self) -> list[ir.Instruction]:
+        """The rest, for one element that is known to spike."""
+        return [Copy(self.spike.output, (1,), self.spike.layer), *self.after]
+
 
 def _folded(unit: Unit, instruction: ir.Instruction) -> Operand | None:
     """The operand that an instruction's result equals, if there is one."""
