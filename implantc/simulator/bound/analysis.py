@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from implantc.errors import InternalError
 from implantc.simulator.bound import conditions, words
-from implantc.simulator.bound.conditions import Test
 from implantc.simulator.bound.flow import Block, Ending, Flow, Loop, Nest, flow_of
-from implantc.simulator.bound.forms import WORD, Form, Symbol, origin_of, unknown
+from implantc.simulator.bound.forms import WORD, Form, Symbol, Test, origin_of, unknown
 from implantc.simulator.bound.loops import Induction, Pending
 from implantc.simulator.bound.memory import INPUTS, OUTPUTS, STACK_TOP, Memory, forget_stack
 from implantc.simulator.bound.state import Location, State, Unbounded, Undecided, join
@@ -214,7 +213,7 @@ class _Analysis:
     ) -> tuple[State | None, State | None]:
         """The states in which a test holds and fails. `block` ends in the branch, if it is one."""
         if not test.number.terms:
-            return (state, None) if test.assume(state) else (None, state)
+            return (state, None) if state.admit(test) else (None, state)
         open_part = test.number
         for counter, induction in self.inductions.items():
             members = induction.loop.members
@@ -225,7 +224,7 @@ class _Analysis:
                 induction.exit_tests.append(test if is_taken_in else test.opposite())
                 open_part = open_part.given(counter, 0)
         other = state.copy()
-        holds, fails = test.assume(state), test.opposite().assume(other)
+        holds, fails = state.admit(test), other.admit(test.opposite())
         if holds and fails and (origin := origin_of(open_part)) and origin in self.inductions:
             raise Undecided(origin)
         return state if holds else None, other if fails else None

@@ -1,9 +1,7 @@
 """Arm's flags, and every branch condition as a test of one form."""
 
-from typing import NamedTuple
-
 from implantc.simulator.bound import words
-from implantc.simulator.bound.forms import SIGNED, UNSIGNED, WORD, Form, unknown
+from implantc.simulator.bound.forms import SIGNED, UNSIGNED, WORD, Form, Test, unknown
 from implantc.simulator.bound.state import State
 from implantc.simulator.cores.engine.operations import REGISTER_COUNT, Op
 from implantc.simulator.cores.instruction import Condition, MicroOp
@@ -14,75 +12,33 @@ RESULT, LEFT, RIGHT, SOURCE, WHOLE = FLAG_REGISTERS = range(REGISTER_COUNT, REGI
 _SUM, _DIFFERENCE, _BIT = Form(0), Form(1), Form(2)  # _BIT: C is bit RIGHT of LEFT
 
 
-class Test(NamedTuple):
-    """`number` >= 0; or, if `equal` is not None, whether `number` == 0 is `equal`."""
-
-    number: Form
-    equal: bool | None = None
-
-    def opposite(self) -> "Test":
-        if self.equal is None:
-            return Test(Form(-1).minus(self.number))
-        return Test(self.number, not self.equal)
-
-    def assume(self, state: State) -> bool:
-        """Narrow the state to where the test holds, and return whether it can."""
-        if self.equal is None:
-            return state.assume(self.number, 0)
-        if self.equal:
-            return state.assume(self.number, 0, 0)
-        low, high = state.range(self.number)
-        if low == 0:
-            return state.assume(self.number, 1)
-        return high != 0 or state.assume(self.number, low, -1)
-
-
-def _equality(state: State, difference: Form) -> Test:
-    low, high = state.range(difference)
-    is_exact = low > -WORD and high < WORD
-    return Test(difference if is_exact else state.integer(difference, SIGNED), equal=True)
-
-
-def _difference(state: State, a: Form, b: Form, start: int) -> Form:
-    return state.integer(a, start).minus(state.integer(b, start))
-
-
-def _carry(state: State) -> Form:
-    """A number that is not negative if C is set. After arithmetic it is 0 only if Z is set too."""
+def _compared(state: State, start: int, margin: int) -> Test:
+    """CS and HI for unsigned words, GE and GT for signed ones. The second of each has a margin."""
     source, left, right = state.read(SOURCE), state.read(LEFT), state.read(RIGHT)
-    if source == _DIFFERENCE:
-        return _difference(state, left, right, UNSIGNED)
-    if source == _SUM:
-        return state.integer(left, UNSIGNED).plus(state.integer(right, UNSIGNED)).shifted(-WORD)
-    if source == _BIT and not right.terms:
+    is_carry = start == UNSIGNED and not margin
+    if is_carry or WHOLE in state.values:
+        if source == _DIFFERENCE:
+            return words.at_least(state, left, right, start, margin)
+        if source == _SUM:
+            total = state.integer(left, start).plus(state.integer(right, start))
+            return Test(total.shifted(-margin - WORD * (start == UNSIGNED)))
+    if is_carry and source == _BIT and not right.terms:
         moved = words.shift_right(state, left, right.offset, UNSIGNED)
-        return words.low_bits(state, moved, 1).shifted(-1)
-    return unknown(-1, 1)
-
-
-def _ordered(state: State, condition: Condition) -> Form:
-    """A number with the sign of the comparison behind HI, GE or GT."""
-    source, left, right = state.read(SOURCE), state.read(LEFT), state.read(RIGHT)
-    if WHOLE not in state.values or source not in (_SUM, _DIFFERENCE):
-        return unknown(-1, 1)
-    if condition is Condition.HI:
-        return _carry(state)
-    sign = 1 if source == _SUM else -1
-    return state.integer(left, SIGNED).plus(state.integer(right, SIGNED), sign)
+        return Test(words.low_bits(state, moved, 1).shifted(-1))
+    return Test(unknown(-1, 0))
 
 
 def flag_test(state: State, condition: Condition) -> Test:
     match even := Condition(condition & ~1):
         case Condition.EQ:
-            test = _equality(state, state.read(RESULT))
-        case Condition.CS:
-            test = Test(_carry(state))
+            test = words.equality(state, state.read(RESULT))
         case Condition.MI:
             test = Test(state.integer(state.read(RESULT), SIGNED)).opposite()
         case Condition.VS:
             test = Test(unknown(-1, 0))
         case _:
-            test = Test(_ordered(state, even).shifted(0 if even is Condition.GE else -1))
+            start = SIGNED if even in (Condition.GE, Condition.GT) else UNSIGNED
+            test = _compared(state, start, margin=even in (Condition.HI, Condition.GT))
     return test.opposite() if condition & 1 else test
 
 
@@ -90,10 +46,10 @@ def register_test(state: State, branch: MicroOp) -> Test:
     """When a branch that compares two registers is taken."""
     a, b = state.read(branch.a), state.read(branch.b)
     if branch.op in (Op.BRANCH_EQUAL, Op.BRANCH_NOT_EQUAL):
-        test = _equality(state, a.minus(b).wrapped())
+        test = words.equality(state, a.minus(b).wrapped())
         return test if branch.op is Op.BRANCH_EQUAL else test.opposite()
     signed = branch.op in (Op.BRANCH_LESS, Op.BRANCH_NOT_LESS)
-    test = Test(_difference(state, a, b, SIGNED if signed else UNSIGNED))
+    test = words.at_least(state, a, b, SIGNED if signed else UNSIGNED)
     return test.opposite() if branch.op in (Op.BRANCH_LESS, Op.BRANCH_LESS_UNSIGNED) else test
 
 
@@ -109,7 +65,7 @@ def _arithmetic(state: State, a: Form, b: Form, source: Form) -> Form:
 
 
 def _add_carry(state: State, a: Form, b: Form, sets_flags: bool) -> Form:
-    total = a.plus(b).shifted(1).minus(words.is_negative(state, _carry(state)))
+    total = a.plus(b).plus(state.truth(flag_test(state, Condition.CS)))
     if sets_flags:
         forget_flags(state)
         state.write(RESULT, total)

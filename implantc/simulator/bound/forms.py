@@ -21,10 +21,11 @@ class Symbol:
     made from it and from constants alone: such a symbol would be known if the loop were unrolled.
     """
 
-    __slots__ = ("high", "low", "origin", "serial")
+    __slots__ = ("high", "low", "meaning", "origin", "serial")
 
     def __init__(self, low: int, high: int, origin: "Symbol | None" = None) -> None:
         self.low, self.high, self.origin, self.serial = low, high, origin, next(_serials)
+        self.meaning: Test | None = None  # if it is 1 where a test holds and 0 elsewhere
 
     @property
     def is_counter(self) -> bool:
@@ -98,6 +99,19 @@ class Form(NamedTuple):
         if terms and not all(SIGNED <= coefficient < -SIGNED for _, coefficient in terms):
             terms = tuple((symbol, as_int32(factor)) for symbol, factor in terms if factor % WORD)
         return Form((self.offset - SIGNED) % WORD + SIGNED, terms)
+
+
+class Test(NamedTuple):
+    """Whether `number` lies from 0 to `span`, or the opposite if `inside` is False."""
+
+    number: Form
+    span: float = math.inf
+    inside: bool = True
+
+    def opposite(self) -> "Test":
+        if self.span == math.inf:
+            return Test(Form(-1).minus(self.number))
+        return Test(self.number, self.span, not self.inside)
 
 
 def as_int32(number: int) -> int:

@@ -7,25 +7,35 @@ guess, the loop is followed one iteration at a time.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from implantc.simulator.bound.conditions import Test
 from implantc.simulator.bound.flow import Loop
 from implantc.simulator.bound.forms import (
     SIGNED,
     Form,
     Symbol,
     Terms,
+    Test,
     factored,
     new_counter,
     origin_of,
 )
 from implantc.simulator.bound.state import Location, Range, State, rate_of
 
-MAX_PASSES = 4
+MAX_PASSES = 5
 
 Pending = dict[int, State]  # the states that wait at each block
+
+
+def _margins(exit_tests: list[Test], symbol: Symbol, rising: bool) -> Iterator[Form]:
+    """Forms that shrink as the symbol moves on, and that are 0 just short of an exit."""
+    for number, span, inside in exit_tests:
+        slope = number.coefficient(symbol) * (1 if rising else -1)
+        if slope < 0:
+            yield number if inside else number.shifted(-int(span) - 1)
+        elif slope > 0 and span < math.inf:
+            yield Form(int(span) if inside else -1).minus(number)
 
 
 @dataclass(eq=False)
@@ -41,6 +51,7 @@ class Drift:
     symbol: Symbol
     limits: tuple[float, float]
     steps: Range | None = None
+    was_widened: bool = False
     members: dict[Location, Form] = field(default_factory=dict)
     moved: Form = field(default=Form(0))  # in the last pass
 
@@ -61,7 +72,10 @@ class Drift:
         least, most = again.range(self.moved)
         stayed = self.limits[0] <= low and high <= self.limits[1]
         if self.steps is not None:
-            self.limits = self.limits if stayed else (-math.inf, math.inf)
+            if not stayed:  # an exit may be tested before the last move, so it has a second chance
+                passed = min(self.limits[0], low), max(self.limits[1], high)
+                self.limits = (-math.inf, math.inf) if self.was_widened else passed
+                self.was_widened = True
             self.members = self.members if self.steps[0] <= least <= most <= self.steps[1] else {}
         elif not stayed and self.moved.coefficient(self.symbol):
             self.members = {}
@@ -84,12 +98,10 @@ class Drift:
     def _limits_from(self, exit_tests: list[Test], again: State) -> tuple[float, float]:
         """A loop that stops when its list is full keeps the list's end short of that."""
         low, high = -math.inf, math.inf
-        for number, equal in exit_tests:
-            if not equal and (slope := number.coefficient(self.symbol)):
-                if equal is False and again.range(number)[1] <= 0:
-                    number, slope = number.times(-1), -slope
-                room = again.range(number.given(self.symbol, 0))[1] // abs(slope)
-                low, high = (max(low, -room), high) if slope > 0 else (low, min(high, room))
+        for number in _margins(exit_tests, self.symbol, rising=again.range(self.moved)[1] > 0):
+            slope = number.coefficient(self.symbol)
+            room = again.range(number.given(self.symbol, 0))[1] // abs(slope)
+            low, high = (max(low, -room), high) if slope > 0 else (low, min(high, room))
         return min(low, self.ends[0]), max(high, self.ends[1])
 
 
@@ -148,15 +160,11 @@ class Induction:
     def _guess_last_iteration(self) -> bool:
         """Each exit that k runs towards was passed in iteration k - 1. The nearest ends it."""
         limits = []
-        for number, equal in self.exit_tests:
+        for number in _margins(self.exit_tests, self.counter, rising=True):
             slope = number.coefficient(self.counter)
-            if equal or not slope or number.terms[-1][0] is not self.counter:
-                continue
-            if equal is False:
-                number, slope = number.times(-1 if slope > 0 else 1).shifted(-1), -abs(slope)
             passed = number.shifted(-slope)
             low, high = self.first.range(passed.given(self.counter, 0))
-            if slope < 0 and (low >= 0 or equal is None):
+            if number.terms[-1][0] is self.counter and high >= 0:  # no newer symbol is in it
                 self.invariants += [passed] * (low >= 0)
                 limits.append(high // -slope)
         self.counter.high = min(limits, default=0)

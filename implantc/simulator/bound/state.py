@@ -9,6 +9,7 @@ from implantc.simulator.bound.forms import (
     Form,
     Symbol,
     Terms,
+    Test,
     factored,
     unknown,
     unknown_word,
@@ -120,13 +121,37 @@ class State:
         low, high = (low, high) if scale > 0 else (high, low)
         low, high = -((form.offset - low) // scale), (high - form.offset) // scale
         self.facts[terms] = low, high
-        if len(terms) > 1:
-            for symbol, coefficient in terms:
-                if symbol.is_counter:
-                    rest = self.range(Form(0, terms).given(symbol, 0))
-                    if not self.assume(Form.of(symbol, coefficient), low - rest[1], high - rest[0]):
-                        return False
-        return low <= high
+        return low <= high and self._draw_conclusions(terms, low, high)
+
+    def _draw_conclusions(self, terms: Terms, low: int, high: int) -> bool:
+        """Pass a new fact on to the counters and the truth values in it."""
+        if len(terms) == 1:
+            meaning = terms[0][0].meaning
+            return meaning is None or self.admit(meaning if low else meaning.opposite())
+        for symbol, coefficient in terms:
+            if symbol.is_counter or symbol.meaning:
+                least, most = self.range(Form(0, terms).given(symbol, 0))
+                if not self.assume(Form.of(symbol, coefficient), low - most, high - least):
+                    return False
+        return True
+
+    def admit(self, test: Test) -> bool:
+        """Narrow the state to where a test holds, and return whether it can."""
+        if test.inside:
+            return self.assume(test.number, 0, test.span)
+        low, high = self.range(test.number)
+        if low >= 0:
+            return self.assume(test.number, test.span + 1)
+        return high > test.span or self.assume(test.number, low, -1)
+
+    def truth(self, test: Test) -> Form:
+        """1 where a test holds and 0 elsewhere. A branch on it will be one on the test."""
+        low, high = self.range(test.number)
+        if high < 0 or low > test.span or 0 <= low <= high <= test.span:
+            return Form(int((0 <= low <= test.span) == test.inside))
+        truth = unknown(0, 1, test.number)
+        truth.terms[0][0].meaning = test
+        return truth
 
     def highest(self, time: Form) -> int:
         """The top of a time's range, using facts about sums of some of its symbols."""

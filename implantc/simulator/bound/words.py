@@ -5,7 +5,7 @@ That is always sound, and it costs nothing for the arithmetic of data, which ste
 
 from collections.abc import Callable
 
-from implantc.simulator.bound.forms import SIGNED, UNSIGNED, WORD, Form, unknown, unknown_word
+from implantc.simulator.bound.forms import SIGNED, UNSIGNED, WORD, Form, Test, unknown, unknown_word
 from implantc.simulator.bound.state import State
 from implantc.simulator.cores.engine.operations import Op
 
@@ -52,10 +52,16 @@ def _masked(state: State, word: Form, mask: int) -> Form:
     return unknown(0, mask >> lowest, word).times(1 << lowest)
 
 
+def _are_truths(state: State, *forms: Form) -> bool:
+    return all(low >= 0 and high <= 1 for low, high in map(state.range, forms))
+
+
 def _and(state: State, a: Form, b: Form) -> Form:
     if not (a.terms and b.terms):
         word, mask = (a, b) if a.terms else (b, a)
         return _masked(state, word, mask.offset % WORD)
+    if _are_truths(state, a, b):
+        return state.truth(Test(a.plus(b).shifted(-2)))
     most = min(state.range(state.integer(each, UNSIGNED))[1] for each in (a, b))
     step = max(_alignment(a), _alignment(b))
     return unknown(0, most // step, a, b).times(step)
@@ -66,6 +72,8 @@ def _or(state: State, a: Form, b: Form, exclusive: bool) -> Form:
         return Form(a.offset ^ b.offset if exclusive else a.offset | b.offset)
     if exclusive and Form(-1) in (a, b):
         return _inverted(a if a.terms else b)
+    if _are_truths(state, a, b):
+        return state.truth(Test(a.plus(b).shifted(-1), 0 if exclusive else 1))
     tops = [state.range(state.integer(each, UNSIGNED))[1] for each in (a, b)]
     if tops[0] < _alignment(b) or tops[1] < _alignment(a):  # no bit is set in both
         return a.plus(b)
@@ -118,13 +126,22 @@ def _extract(state: State, a: Form, b: Form, c: Form, n: int) -> Form:
     return low_bits(state, shift_right(state, a, n, SIGNED), b.offset, -(1 << b.offset - 1))
 
 
-def is_negative(state: State, number: Form) -> Form:
-    low, high = state.range(number)
-    return unknown(int(high < 0), int(low < 0), number)
+def equality(state: State, difference: Form) -> Test:
+    """That a word is zero."""
+    low, high = state.range(difference)
+    is_exact = low > -WORD and high < WORD
+    return Test(difference if is_exact else state.integer(difference, SIGNED), span=0)
 
 
-def _less(state: State, a: Form, b: Form, start: int) -> Form:
-    return is_negative(state, state.integer(a, start).minus(state.integer(b, start)))
+def at_least(state: State, a: Form, b: Form, start: int, margin: int = 0) -> Test:
+    """That a >= b + margin, for signed or unsigned words."""
+    if start == UNSIGNED:
+        # Compilers check both ends of a range at once: a negative number is a huge unsigned one.
+        if not b.terms and b.offset >= 1 - margin and state.exact(a, UNSIGNED) is None:
+            return Test(state.integer(a, SIGNED), b.offset + margin - 1, inside=False)
+        if not a.terms and a.offset >= margin and state.exact(b, UNSIGNED) is None:
+            return Test(state.integer(b, SIGNED), a.offset - margin)
+    return Test(state.integer(a, start).minus(state.integer(b, start)).shifted(-margin))
 
 
 def _leading_zeros(state: State, a: Form) -> Form:
@@ -164,8 +181,8 @@ RULES: dict[Op, Rule] = {
     Op.ADD_RIGHT_SIGNED: lambda s, a, b, c, n: a.plus(shift_right(s, b, n, SIGNED)),
     Op.MERGE: _merge,
     Op.EXTRACT_SIGNED: _extract,
-    Op.LESS: lambda s, a, b, c, n: _less(s, a, b, SIGNED),
-    Op.LESS_UNSIGNED: lambda s, a, b, c, n: _less(s, a, b, UNSIGNED),
+    Op.LESS: lambda s, a, b, c, n: s.truth(at_least(s, a, b, SIGNED).opposite()),
+    Op.LESS_UNSIGNED: lambda s, a, b, c, n: s.truth(at_least(s, a, b, UNSIGNED).opposite()),
     Op.LEADING_ZEROS: lambda s, a, b, c, n: _leading_zeros(s, a),
     Op.MULTIPLY: lambda s, a, b, c, n: _product(s, a, b),
     Op.MULTIPLY_ADD: lambda s, a, b, c, n: c.plus(_product(s, a, b)),

@@ -1,0 +1,51 @@
+"""The bound on generated firmware."""
+
+import numpy as np
+import pytest
+
+from implantc.firmware_gen import link
+from implantc.ir.intervals import prove
+from implantc.processors import Core
+from implantc.simulator.bound import cycle_bound, worst_case
+from implantc.simulator.cores import Firmware, load_image
+from tests.bound.builds import ARM_CORES, compiler, search
+from tests.host import sources_of
+from tests.programs import random_inputs, random_program
+from tests.workloads import NAMES, workload_program
+
+# The mean cycles of the fastest library on the Cortex-M4, as docs/benchmarks.md gives them.
+LIBRARY_CYCLES = {"mlp": 10_448, "gru": 29_279, "lif": 23_817}
+
+
+def workload_image(name, core):
+    return load_image(link(sources_of(workload_program(name), core.instruction_set), core), core)
+
+
+@pytest.mark.parametrize("core", [*ARM_CORES, Core.IBEX_SMALL])
+@pytest.mark.parametrize("name", NAMES)
+def test_a_search_finds_no_slower_input_and_one_nearly_as_slow(name, core):
+    image = workload_image(name, core)
+    worst = search(image, 96, 2, rounds=15)
+    assert worst <= cycle_bound(image, "decoder_step", "decoder") <= 1.5 * worst
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_bound_is_below_the_fastest_library(name):
+    image = workload_image(name, Core.CORTEX_M4)
+    assert cycle_bound(image, "decoder_step", "decoder") < LIBRARY_CYCLES[name]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_every_random_program_has_a_bound_that_holds(seed):
+    program, core = random_program(seed), list(Core)[seed % len(Core)]
+    cc = compiler("gcc" if core in ARM_CORES and seed // 5 % 2 else "clang")
+    sources = sources_of(program, core.instruction_set, optimize="size" if seed % 4 else "speed")
+    image = load_image(link(sources, core, cc=cc), core, wait_states=2 * (seed % 7 == 0))
+    width, outputs = program.input.dtype.itemsize, prove(program)[program.output].size
+    rewards = np.arange(100) % 2 if sources.learns else None
+    run = Firmware(image, "decoder", width).run(random_inputs(program, 100, seed), outputs, rewards)
+    calls = {"step": run.cycles} | ({"feedback": run.feedback_cycles} if sources.learns else {})
+    bounds = {call: worst_case(image, f"decoder_{call}", "decoder", width) for call in calls}
+    for call, cycles in calls.items():
+        assert bounds[call].cycles >= cycles.max()
+    assert max(bound.stack_bytes for bound in bounds.values()) >= run.stack_bytes

@@ -1,0 +1,156 @@
+"""The bound on small functions whose slowest input is known."""
+
+import numpy as np
+import pytest
+
+from implantc.errors import InternalError
+from implantc.processors import Core
+from implantc.simulator.bound import cycle_bound, worst_case
+from implantc.simulator.cores import Firmware
+from tests.bound.builds import ARM_CORES, image_of, slowest
+
+BUILDS = [(core, "clang") for core in Core] + [(core, "gcc") for core in ARM_CORES]
+WORK = "#define WORK(n) for (int w = 0; w < (n); w++) out[0] = 1\n"
+every_build = pytest.mark.parametrize(("core", "cc"), BUILDS)
+
+
+def bound_of(image):
+    return cycle_bound(image, "decoder_step", "decoder")
+
+
+@every_build
+def test_counted_loops_are_exact(core, cc):
+    body = """for (int row = 0; row < 300; row++) {
+        int sum = 0;
+        for (int i = 0; i < 500; i++) sum += in[i] * weights[row + i];
+        state->words[row & 15] = sum;
+    }"""
+    table = "const int8_t weights[800]"
+    image = image_of(body, core, cc=cc, above=f"extern {table};", tables=f"{table} = {{1}};")
+    assert bound_of(image) == slowest(image, np.ones((1, 500)))
+
+
+def test_a_loop_too_long_to_run_is_summarized():
+    def cycles(turns):
+        body = f"for (int i = 0; i < 1000; i++) for (int j = 0; j < {turns}; j++) out[0] = j;"
+        image = image_of(body, Core.CORTEX_M4)
+        return bound_of(image), image
+
+    (short, image), (longer, _), (huge, _) = cycles(4096), cycles(8192), cycles(1 << 30)
+    assert short == slowest(image, [[0]])
+    assert huge == pytest.approx((longer - short) * (1 << 18), rel=1e-6)
+
+
+@every_build
+def test_counts_in_flash_are_read_and_not_guessed(core, cc):
+    """As in a pruned product, whose rows have different numbers of blocks."""
+    body = "for (int row = 0; row < 6; row++) WORK(blocks[row]);"
+    table = "const uint8_t blocks[6]"
+    options = {"above": f"{WORK}extern {table};", "tables": f"{table} = {{9, 9, 9, 200, 0, 5}};"}
+    image = image_of(body, core, cc=cc, **options)
+    assert bound_of(image) == slowest(image, [[0]])
+
+
+@every_build
+def test_a_triangle_is_not_charged_as_a_square(core, cc):
+    image = image_of("for (int i = 0; i < 40; i++) WORK(i);", core, cc=cc, above=WORK)
+    assert bound_of(image) == slowest(image, [[0]])
+
+
+@every_build
+def test_a_loop_that_data_counts_is_charged_for_the_most(core, cc):
+    image = image_of("const int n = in[0]; if (n <= 90) WORK(n);", core, cc=cc, above=WORK)
+    worst = slowest(image, np.arange(256)[:, None])
+    assert worst <= bound_of(image) <= 1.01 * worst
+
+
+@pytest.mark.parametrize("core", [Core.CORTEX_M0PLUS, Core.IBEX_SMALL])
+def test_a_condition_kept_in_a_register_still_ends_its_loop(core):
+    body = """const int n = in[0] & 31;
+    for (int i = 0;; i++) {
+        int goes_on = i != n;
+        __asm__("" : "+r"(goes_on));
+        if (!goes_on) break;
+        out[0] = 1;
+    }"""
+    image = image_of(body, core)
+    worst = slowest(image, [[31]])
+    assert worst <= bound_of(image) <= 1.1 * worst
+
+
+def test_any_state_is_allowed_for():
+    image = image_of("if (state->words[3] == 987654) WORK(100);", Core.CORTEX_M4, above=WORK)
+    firmware = Firmware(image, "decoder")
+    firmware.state = np.full(16, 987654, np.uint32).tobytes()
+    assert bound_of(image) == firmware.run(np.zeros((1, 1), np.uint8), 1).cycles[0]
+
+
+@every_build
+def test_an_event_list_is_as_long_as_it_can_be(core, cc):
+    body = """uint16_t events[200], *end = events;
+    for (int i = 0; i < 200; i++) {
+        if (in[i]) *end++ = i;
+        if (end == &events[30]) break;
+    }
+    for (const uint16_t *event = events; event != end; event++) { out[0] = *event; WORK(50); }"""
+    image = image_of(body, core, cc=cc, above=WORK)
+    worst = slowest(image, [np.arange(200) >= 170, np.ones(200)])
+    assert worst <= bound_of(image) <= 1.2 * worst
+
+
+@every_build
+def test_a_kernel_and_its_fallback_are_not_both_charged(core, cc):
+    quick = """static __attribute__((noinline)) int quick(const uint8_t *in, volatile int16_t *out)
+    { if (in[0] > 9) return 0; WORK(400); return 1; }"""
+    image = image_of("if (!quick(in, out)) WORK(500);", core, cc=cc, above=WORK + quick)
+    worst = slowest(image, [[0], [10]])
+    assert worst <= bound_of(image) <= 1.01 * worst
+
+
+@pytest.mark.parametrize("core", [Core.CORTEX_M4, Core.IBEX_SMALL])
+def test_the_input_may_be_at_any_address(core):
+    body = "for (int i = 0; i < 50; i++) state->words[0] ^= ((const volatile uint32_t *)in)[i];"
+    image, inputs = image_of(body, core), np.zeros((1, 200), np.uint8)
+    aligned, by_two = (Firmware(image, "decoder", skew).run(inputs, 1).cycles[0] for skew in (0, 2))
+    assert bound_of(image) == slowest(image, inputs) > aligned
+    assert cycle_bound(image, "decoder_step", "decoder", input_bytes=2) == by_two
+
+
+@pytest.mark.parametrize("core", [Core.CORTEX_M4, Core.IBEX_SMALL, Core.CV32E40P])
+def test_a_division_is_charged_at_its_longest(core):
+    image = image_of("out[0] = (0xFFFFFFF0u + in[1]) / in[0];", core)
+    assert bound_of(image) == slowest(image, [[0, 0], [1, 0], [255, 0]])
+
+
+@pytest.mark.parametrize("cache_bytes", [0, 16, 1024])
+@pytest.mark.parametrize("core", ARM_CORES)
+def test_wait_states_are_charged_for_code_and_for_tables(core, cache_bytes):
+    body = "for (int i = 0; i < 300; i++) if (in[0] != 1) out[0] = table[2 * i] + table[in[0]];"
+    table = "const uint32_t table[600]"
+    options = {"above": f"extern {table};", "tables": f"{table} = {{1}};"}
+    image = image_of(body, core, wait_states=4, cache_bytes=cache_bytes, **options)
+    worst = slowest(image, [[255], [1]])
+    assert slowest(image_of(body, core, **options), [[255]]) * 1.2 < worst
+    assert worst <= bound_of(image) <= 1.05 * worst
+
+
+@every_build
+def test_the_stack_includes_a_path_that_is_rarely_taken(core, cc):
+    rare = """static __attribute__((noinline)) int rare(int i)
+    { volatile int cells[300]; cells[i] = 1; return cells[0]; }"""
+    image = image_of("if (in[0] == 77) out[0] = rare(in[1]);", core, cc=cc, above=rare)
+    deepest = Firmware(image, "decoder").run(np.array([[77, 0]], np.uint8), 1).stack_bytes
+    assert worst_case(image, "decoder_step", "decoder").stack_bytes == deepest >= 1200
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("while (*(volatile uint32_t *)state->words) {}", "the loop at .* may never end"),
+        ("((void (*)(void))state->words[0])(); out[0] = 0;", "the jump at .* may go anywhere"),
+        ("if (in[0]) decoder_step(state, in, out); out[0] = 0;", "may call itself without end"),
+    ],
+)
+def test_code_with_no_bound_is_refused(body, message):
+    with pytest.raises(InternalError, match=message):
+        bound_of(image_of(body, Core.CORTEX_M4))
