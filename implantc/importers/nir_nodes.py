@@ -119,7 +119,8 @@ class Stepper:
     def __init__(self, node: Any, dt: float, reset: LifReset) -> None:
         self.node, self.kind, self.dt, self.reset = node, type(node).__name__, dt, reset
         self.potential = self.rest = floats(getattr(node, "v_leak", 0.0))
-        self.current = self.spikes = floats(0.0)
+        self.current = floats(0.0)
+        self.spikes: Any = 0.0
         self.past: deque[Floats] = deque()
 
     def __call__(self, x: Any) -> Floats:

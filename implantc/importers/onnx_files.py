@@ -39,6 +39,12 @@ def import_onnx(path: Path, samples: np.ndarray, wanted: Wanted) -> Graph:
             f"{samples.shape[1]} channels. Export it with at most a batch, a time and a channel "
             "axis, and use a recording from the same array."
         )
+    if source.model.producer_name == "implantc" and any(
+        s.name.startswith("phase") for s in source.states
+    ):
+        raise InputError(
+            f"{path.name} updates at several rates. Compile its build's folder instead."
+        )
     stream = choose_stream(forms, samples, wanted, path.name)
     graph = capture(stream, samples, path.name)
     if not stream.remembers and (layers := source.stateful_layers()):

@@ -355,6 +355,10 @@ class NodeTracer:
     def _trace_node(
         self, tape: Tape, node: onnx.NodeProto, values: dict[str, Any], ids: dict[str, Ids]
     ) -> list[Ids]:
+        if node.op_type == "If" and _only_reshapes(node):  # how torch exports a squeeze
+            traced = {name for name in _reads(node) if name in ids}
+            if len(traced) == len(node.output) == 1 and node.input[0] not in traced:
+                return [ids[traced.pop()]]
         if node.op_type not in (*ARITHMETIC, *RESHAPES, *MOVES) or node.domain not in (
             "",
             "ai.onnx",
@@ -388,6 +392,11 @@ class NodeTracer:
         if node.output[0] not in self.evaluators:
             self.evaluators[node.output[0]] = ReferenceEvaluator(node, opsets=self.opsets)
         return self.evaluators[node.output[0]].run(None, feed)
+
+
+def _only_reshapes(node: onnx.NodeProto) -> bool:
+    inner = (child.op_type for attribute in node.attribute for child in attribute.g.node)
+    return set(inner) <= {*RESHAPES, "Constant"}
 
 
 def _reads(node: onnx.NodeProto) -> list[str]:

@@ -5,6 +5,7 @@ import runpy
 from dataclasses import replace
 from pathlib import Path
 
+import brevitas.nn as qnn
 import nir
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ from implantc.recordings import from_arrays
 from implantc.simulator.executors import Executor
 from tests.engines import assert_engines_agree
 from tests.importers.generated import random_module
+from tests.importers.styles.base import stepped
 from tests.importers.styles.sequences import BatchFirstGru, TimeFirstLstm
 from tests.importers.support import (
     CHANNELS,
@@ -101,6 +103,32 @@ def test_a_neuron_with_no_leak_has_none_in_fixed_point():
     silence = np.zeros((2000, 1))
     spikes = streamed(build.stream(), np.r_[np.ones((16, 1)), silence, np.ones((1, 1))])
     assert np.flatnonzero(spikes).tolist() == [2016]
+
+
+def test_brevitas_weights_reach_spiking_firmware_with_their_own_bits():
+    first, last = built(
+        lambda: [qnn.QuantLinear(*s, weight_bit_width=4) for s in ((CHANNELS, 9), (9, 2))]
+    )
+    module = nn.Sequential(first, snn.Leaky(0.9, init_hidden=True), last)
+    build = implantc.compile(module, recording(outputs=0, bins=1200))
+    assert list(build.quantized.weight_bits.values()) == [4, 4]
+    outputs = build.quantized.outputs.to_real(assert_engines_agree(build.program, counts()))
+    expected = stepped(module, torch.tensor(counts())).detach().numpy()
+    assert np.median(np.abs(outputs - expected)) < 0.01 * expected.std()
+
+
+def test_an_imported_classifier_is_scored_by_accuracy():
+    module, inputs = (
+        built(lambda: nn.Sequential(nn.Linear(CHANNELS, 3), nn.Softmax(1))),
+        counts(800),
+    )
+    labels = module(torch.tensor(inputs)).argmax(1).numpy()
+    build = implantc.compile(
+        module, from_arrays(inputs, labels, bin_ms=10, classes=["a", "b", "c"])
+    )
+    accuracy = build.report["accuracy"]
+    assert (accuracy["metric"], accuracy["float"]) == ("accuracy", 1)
+    assert accuracy["fixed"] > 0.97
 
 
 def test_pruned_weights_stay_zero_through_fine_tuning(monkeypatch):

@@ -177,6 +177,24 @@ def test_a_file_whose_state_was_lost_in_export_is_refused(tmp_path, dynamo):
         imported(exported(tmp_path, Recurrent("GRU"), (torch.zeros(1, 1, CHANNELS),), dynamo))
 
 
+def test_a_squeeze_that_was_exported_as_a_branch_is_followed(tmp_path):
+    class Squeezes(Recurrent):
+        def forward(self, x):
+            return super().forward(x).squeeze(0)
+
+    module = built(lambda: Squeezes("GRU"))
+    path = exported(tmp_path, module, (torch.zeros(1, 4, CHANNELS),), False, **FREE_LENGTH)
+    assert "If" in {node.op_type for node in onnx.load(path).graph.node}
+    assert_same(imported(path), counts(), module(torch.tensor(counts())[None]))
+
+
+def test_our_own_export_at_several_rates_points_to_its_build(tmp_path):
+    graph = imported(nn.Linear(CHANNELS, OUTPUTS), model_bin_ms=30)
+    onnx.save(float_onnx(graph), tmp_path / "decoder.onnx")
+    with pytest.raises(InputError, match="several rates"):
+        imported(tmp_path / "decoder.onnx")
+
+
 def test_every_unsupported_node_is_listed(tmp_path):
     both = helper.make_node(
         "RNN", ["x", "rnn.W", "rnn.R"], ["a"], hidden_size=1, direction="bidirectional"
