@@ -7,7 +7,7 @@ import numpy as np
 
 from implantc.firmware_gen import text
 from implantc.firmware_gen.dropin import vectors
-from implantc.firmware_gen.toolchain import MACHINES, Sources
+from implantc.firmware_gen.toolchain import CLANG_ARM_FLAGS, CLANG_FLAGS, MACHINES, Sources
 from implantc.ir.quantized import Quantized
 from implantc.processors import Core, InstructionSet
 
@@ -20,6 +20,12 @@ def _rows(values: np.ndarray) -> str:
         *lines_of_row, last = ["{" + first, *(" " + line for line in rest)]
         lines += [*lines_of_row, last.removesuffix(",") + "},"]
     return "\n".join(text.indented(lines))
+
+
+def _clang_flags(core: Core) -> list[str]:
+    """Those of the bundled compiler, except the ABI, which is the user's choice."""
+    flags = CLANG_FLAGS + CLANG_ARM_FLAGS * (core.instruction_set is InstructionSet.ARMV7EM)
+    return [flag for flag in flags if "abi" not in flag]
 
 
 def dropin_files(
@@ -46,6 +52,7 @@ def dropin_files(
         "core": core,
         "is_arm": is_arm,
         "machine_flags": " ".join(MACHINES[core.instruction_set][1]),
+        "clang_flags": " ".join(_clang_flags(core)),
         "units": sorted(file for file in sources.files if file.endswith((".c", ".S"))),
         "learns": sources.learns,
         "takes_counts": quantized.inputs.is_identity,

@@ -1,0 +1,220 @@
+"""The firmware folder, used as a firmware engineer would use it."""
+
+import functools
+import re
+import subprocess
+
+import numpy as np
+import pytest
+import unicorn
+from unicorn import arm_const, riscv_const
+
+from implantc.firmware_gen import Sources, link
+from implantc.firmware_gen.dropin import dropin_files
+from implantc.processors import Core, InstructionSet
+from implantc.simulator.cores import load_image
+from implantc.simulator.executors import Executor
+from tests.host import SANITIZERS, STRICT, run_checked, sources_of, unscaled
+from tests.needs import tool
+from tests.programs import random_inputs, random_program
+from tests.workloads import workload_inputs, workload_program
+
+LEARNER, FEATURES = 3, 2  # seeds of random programs
+
+
+@functools.cache
+def firmware_files(which, core=Core.CORTEX_M4, name="decoder"):
+    program = workload_program(which) if isinstance(which, str) else random_program(which)
+    inputs = workload_inputs()[:256] if isinstance(which, str) else random_inputs(program, 256, 0)
+    sources = sources_of(program, core.instruction_set, name=name)
+    outputs = Executor(program).decode(inputs).outputs
+    return sources.files | dropin_files(sources, unscaled(program), name, core, inputs, outputs)
+
+
+def write(files, folder):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
+
+
+def readme_blocks(files, language):
+    return re.findall(f"```{language}\n(.*?)```", files["README.md"], re.DOTALL)
+
+
+def run_commands(commands, folder):
+    for name in ("cmake", "ctest", "make"):
+        tool(name)
+    options = {"capture_output": True, "text": True, "timeout": 300}
+    return subprocess.run(["sh", "-ec", commands], cwd=folder, **options)
+
+
+def boot(files, folder):
+    """With the README's own commands."""
+    tool("arm-none-eabi-gcc"), tool("qemu-system-arm")
+    return run_commands(readme_blocks(files, "sh")[1], folder)
+
+
+def test_the_self_test_boots_under_qemu_and_notices_one_altered_weight(tmp_path):
+    files = firmware_files("gru")
+    result = boot(files, write(files, tmp_path))
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "decoder self-test: PASS" in result.stdout
+
+    tables = files["decoder_tables.h"]
+    words = list(re.finditer("0x([0-9a-f]{8})u", tables))
+    word = words[len(words) // 2]
+    altered = f"{tables[: word.start(1)]}{int(word[1], 16) ^ 1:08x}{tables[word.end(1) :]}"
+    (tmp_path / "decoder_tables.h").write_text(altered)
+    result = boot(files, tmp_path)
+    assert result.returncode != 0
+    assert "decoder self-test: FAIL" in result.stdout
+
+
+def test_a_learner_for_the_cortex_m0plus_boots_too(tmp_path):
+    files = firmware_files(LEARNER, Core.CORTEX_M0PLUS)
+    result = boot(files, write(files, tmp_path))
+    assert "decoder self-test: PASS" in result.stdout, result.stdout + result.stderr
+
+
+def test_the_self_test_runs_on_a_desktop_and_exercises_feedback(tmp_path):
+    files = firmware_files(LEARNER, Core.IBEX_SMALL)
+    (commands,) = readme_blocks(files, "sh")
+    assert "decoder self-test: PASS" in run_commands(commands, write(files, tmp_path)).stdout
+
+    deaf = re.sub(r"(void decoder_feedback\(.*\)\s*\{)", r"\1 return;", files["decoder.c"])
+    (tmp_path / "decoder.c").write_text(deaf)
+    assert "decoder self-test: FAIL" in run_commands(commands, tmp_path).stdout
+
+
+@pytest.mark.parametrize(("seed", "cc"), [(LEARNER, "clang"), (FEATURES, "gcc")])
+def test_the_self_test_and_the_readme_are_clean_c(seed, cc, tmp_path):
+    files = firmware_files(seed)
+    write(files | {"example.c": "".join(readme_blocks(files, "c"))}, tmp_path)
+    units = ["decoder.c", "example.c", "selftest/decoder_selftest.c", "selftest/main.c"]
+    checks = SANITIZERS if cc == "gcc" else []
+    run_checked([tool(cc), *STRICT, *checks, "-I.", "-Iselftest", *units, "-o", "run"], tmp_path)
+    assert b"PASS" in run_checked([tmp_path / "run"], tmp_path)
+
+
+def test_the_seeds_cover_a_learner_and_features():
+    assert random_program(LEARNER).feedback
+    assert random_program(FEATURES).input.dtype == np.int16
+
+
+def test_two_decoders_share_one_cmake_project_in_c_plus_plus(tmp_path):
+    tool("g++")
+    lists = ["cmake_minimum_required(VERSION 3.13)", "project(implant CXX)"]
+    lists.append("add_executable(your_firmware main.cpp)")
+    for name, seed in (("left", LEARNER), ("test", FEATURES)):  # CMake reserves the target "test"
+        files = firmware_files(seed, name=name)
+        write(files, tmp_path / name)
+        lists.append(readme_blocks(files, "cmake")[0].replace("path/to/this/folder", name))
+        lists.append(f"target_link_libraries(your_firmware PRIVATE implantc::{name}_selftest)")
+    main = """#include "left_selftest.h"
+        #include "test_selftest.h"
+        int main() {
+            left_state a; left_selftest_result first;
+            test_state b; test_selftest_result second;
+            return left_selftest(&a, &first) || test_selftest(&b, &second) || second.steps < 256;
+        }"""
+    write({"CMakeLists.txt": "\n".join(lists), "main.cpp": main}, tmp_path)
+    result = run_commands("cmake -B build; cmake --build build; build/your_firmware", tmp_path)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_the_top_level_holds_only_the_decoder():
+    files = firmware_files("gru")
+    assert [name for name in files if name.endswith(".c") and "/" not in name] == ["decoder.c"]
+
+
+class Board:
+    """Unicorn with the counters' registers, in which each call of the step takes STEP cycles.
+
+    As on silicon, a counter runs only once it is switched on. It is about to wrap round.
+    """
+
+    STEP = 1000
+    DEMCR, DWT_CTRL, CYCCNT = 0xE000EDFC, 0xE0001000, 0xE0001004
+    SYST_CSR, SYST_RVR, SYST_CVR = 0xE000E010, 0xE000E014, 0xE000E018
+    RAM, RESULT, STOP = 0x20000000, 0x20020000, 0x08000000 - 0x1000
+
+    def __init__(self, core, files):
+        self.image = load_image(link(self.sources(files), core), core)
+        self.is_arm = core.instruction_set is not InstructionSet.RV32IMC
+        if self.is_arm:
+            self.cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
+        else:
+            self.cpu = unicorn.Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV32)
+        self.cpu.mem_map(self.STOP, 1 << 20)
+        self.cpu.mem_map(self.RAM, 1 << 18)
+        for region in self.image.regions:
+            self.cpu.mem_write(region.address, region.data)
+        self.cycles = 2**32 - 5 * self.STEP
+        self.registers = {self.SYST_CSR: 7, self.SYST_RVR: 15999, self.DEMCR: 0, self.DWT_CTRL: 0}
+        self.cpu.mmio_map(0xE0000000, 1 << 16, self.read, None, self.store, None)
+        step = self.image.symbol("decoder_step").address
+        self.cpu.hook_add(unicorn.UC_HOOK_CODE, self.tick, begin=step, end=step)
+
+    @staticmethod
+    def sources(files):
+        """The self-test, kept by the linker under the name of a feedback function."""
+        flat = {name.removeprefix("selftest/"): text for name, text in files.items()}
+        flat = {name: text.replace('"../', '"') for name, text in flat.items() if "/" not in name}
+        flat["decoder_selftest.c"] += (
+            '__asm__(".global decoder_feedback; .set decoder_feedback, decoder_selftest");'
+        )
+        flat["main.c"] = """unsigned __aeabi_uidiv(unsigned a, unsigned b)
+            { volatile unsigned n = 0; for (; a >= b; a -= b) n++; return n; }"""
+        return Sources("decoder", flat, {}, learns=True)
+
+    def tick(self, *_):
+        self.cycles += self.STEP
+
+    def read(self, _, offset, *__):
+        address, registers = 0xE0000000 + offset, self.registers
+        if address == self.CYCCNT:
+            is_on = registers[self.DEMCR] >> 24 & registers[self.DWT_CTRL] & 1
+            return self.cycles % 2**32 * is_on
+        if address == self.SYST_CVR:
+            return -self.cycles % (registers[self.SYST_RVR] + 1) * (registers[self.SYST_CSR] == 5)
+        return registers[address]
+
+    def store(self, _, offset, size, value, __):
+        self.registers[0xE0000000 + offset] = value
+
+    def run(self):
+        """Return the self-test's result: steps, failures, first failure, mean and max cycles."""
+        names = ("R0", "R1", "SP", "LR") if self.is_arm else ("A0", "A1", "SP", "RA")
+        table, stem = (arm_const, "UC_ARM_REG_") if self.is_arm else (riscv_const, "UC_RISCV_REG_")
+        state = self.image.symbol("decoder_instance").address
+        values = state, self.RESULT, self.RAM + (1 << 18), self.STOP | self.is_arm
+        for name, value in zip(names, values, strict=True):
+            self.cpu.reg_write(getattr(table, stem + name), value)
+        self.cpu.emu_start(self.image.symbol("decoder_selftest").address | self.is_arm, self.STOP)
+        return np.frombuffer(self.cpu.mem_read(self.RESULT, 20), np.uint32).tolist()
+
+
+@pytest.mark.parametrize("core", [Core.CORTEX_M4, Core.CORTEX_M0PLUS])
+def test_arm_counters_are_started_read_across_a_wrap_and_given_back(core):
+    board = Board(core, firmware_files("mlp", core))
+    assert board.run()[1:] == [0, 0, Board.STEP, Board.STEP]
+    assert (board.registers[Board.SYST_CSR], board.registers[Board.SYST_RVR]) == (7, 15999)
+
+
+def test_risc_v_reads_mcycle():
+    """Unicorn's mcycle is the host's clock, so all that can be said is that it runs."""
+    _, failures, _, mean, most = Board(
+        Core.IBEX_SMALL, firmware_files("mlp", Core.IBEX_SMALL)
+    ).run()
+    assert failures == 0
+    assert 0 < mean <= most
+
+
+@pytest.mark.parametrize("which", ["gru", FEATURES])
+def test_the_self_test_fits_beside_a_decoder_on_a_small_part(which):
+    core = Core.CORTEX_M0PLUS
+    files = firmware_files(which, core)
+    alone = Sources("decoder", {n: t for n, t in files.items() if "/" not in n}, {}, learns=False)
+    decoder, both = (load_image(link(each, core), core) for each in (alone, Board.sources(files)))
+    assert 0 < both.flash_bytes - decoder.flash_bytes < 4096
