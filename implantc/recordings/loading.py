@@ -8,6 +8,7 @@ from typing import Any
 
 from implantc.console import note
 from implantc.errors import InputError
+from implantc.recordings.arrays import spelled
 from implantc.recordings.binned import read_binned
 from implantc.recordings.formats import open_file
 from implantc.recordings.public import credit_for
@@ -17,7 +18,9 @@ from implantc.recordings.resampling import rebin
 from implantc.recordings.sessions import choose_session
 from implantc.recordings.spike_times import find_trains
 from implantc.recordings.timed import read_timed
-from implantc.recordings.variables import Variable
+from implantc.recordings.variables import TEXT, Variable, named
+
+MOST_NOTES = 10  # a longer `notes` is a column of the data
 
 
 def load_recording(
@@ -67,6 +70,9 @@ def _interpret(reading: Reading, variables: list[Variable]) -> Recording:
     if not reading.contents:  # a table has listed itself, and has had its session chosen
         reading.list_contents(variables)
         choose_session(reading, {})
+    for remarks in named(variables, "notes"):  # such as that the data is synthetic
+        if remarks.kind == TEXT and remarks.width == 1 and remarks.length <= MOST_NOTES:
+            reading.notes.extend(filter(None, map(spelled, remarks.matrix.ravel())))
     behaviors = _behavior_file(reading) or variables
     trains = find_trains(reading, variables)
     if trains or any(variable.times for variable in variables):

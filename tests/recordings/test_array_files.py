@@ -125,6 +125,11 @@ def test_a_lone_array_is_the_inputs_whatever_its_file_is_called(tmp_path, name):
     assert load_recording(tmp_path / f"{name}.npy", bin_ms=4).channels == 8
 
 
+def test_a_file_s_own_notes_are_kept(npz):
+    path = npz(spikes=COUNTS, notes=["Synthetic data: noise.", "Seed 0."], bin_ms=4)
+    assert load_recording(path).notes[:2] == ("Synthetic data: noise.", "Seed 0.")
+
+
 def test_a_gap_in_time_is_a_reset(npz):
     times = TIMES + np.random.default_rng(0).uniform(-5e-4, 5e-4, 400) + 2 * (np.arange(400) >= 250)
     recording = load_recording(npz(spikes=COUNTS, time=times))
