@@ -66,6 +66,10 @@ def learn(
     last, shares = classed[-1], split or DEFAULT_SPLIT
     if freeze:
         parts = last.split(shares)
+        if not parts.test.bins:
+            raise InputError(
+                "This split leaves nothing to test the frozen classifier on. Change it."
+            )
         preparing.check_labelled(parts.test)
         classed[-1] = last.part(0, last.bins - parts.test.bins)
         preparing.check_labelled(classed[-1])

@@ -10,7 +10,7 @@ from implantc.report import Chart, Headline, Report, Section, Table, charts, uni
 from implantc.report.page import Block, Notice
 
 VARIANTS = {IN_ORDER: "In order", SHUFFLED: "Shuffled", NO_INPUT: "No input"}
-COLORS = {IN_ORDER: charts.BLUE, SHUFFLED: charts.GREEN, NO_INPUT: charts.GREY}
+COLORS = {IN_ORDER: charts.BLUE, SHUFFLED: charts.GREEN, NO_INPUT: charts.PALE}
 
 
 def add_study(
@@ -90,7 +90,7 @@ def _scores(figures: dict[str, Any]) -> Table:
     ]
     rows[-1][0] += ", shuffled" if figures["shuffle"] else ", in order"
     caption = "Mean and standard deviation over the repeats."
-    return Table("Accuracy, %", ["Bins", "Fixed point", "Float"], rows, "lrr", caption, half=True)
+    return Table("Accuracy, %", ["Bins", "Fixed point", "Float"], rows, "lrr", caption)
 
 
 def _curve(study: Study) -> Chart:
@@ -98,9 +98,9 @@ def _curve(study: Study) -> Chart:
     traces = []
     for variant, (floating, fixed) in study.curves.items():
         name, color = VARIANTS[variant].lower(), COLORS[variant]
-        traces.append(charts.line(name, fixed * 100, step, color))
         if variant == study.conditions.order:
-            traces.append(charts.line("float", floating * 100, step, charts.ORANGE, dash="dot"))
+            traces.append(charts.line(f"{name}, float", floating * 100, step, charts.ORANGE))
+        traces.append(charts.line(name, fixed * 100, step, color, width=2))
     layout = {
         "xaxis": {"title": {"text": "time spent learning (s)"}},
         "yaxis": {"title": {"text": "right choices (%)"}, "range": [0, 102]},
@@ -108,7 +108,7 @@ def _curve(study: Study) -> Chart:
     }
     traces = [trace | {"x0": step / 2} for trace in traces]
     caption = f"Each point covers {units.counted(study.curve_bins, 'bin')} of every run that long."
-    return Chart("Learning curve", traces, layout, caption, half=True)
+    return Chart("Learning curve", traces, layout, caption, height=320)
 
 
 def _by_recording(figures: dict[str, Any]) -> Table:
