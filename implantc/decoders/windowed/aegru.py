@@ -115,19 +115,14 @@ class Aegru(WindowedDecoder):
         )
 
     def recipe(self) -> Recipe:
-        return replace(
-            super().recipe(),
-            batches=1500,
-            weight_decay=1e-3,
-            optimizer=torch.optim.Adam,
-            max_gradient_norm=10.0,
-        )
+        quicker = replace(super().recipe(), batches=1500, learning_rate=0.01)
+        return replace(quicker, weight_decay=0.2, max_gradient_norm=10.0)
 
     def compress(self, trainer: Trainer) -> None:
         weights = [self.encoder.weight, self.gru.weight_ih, self.gru.weight_hh, self.readout.weight]
         prune(weights, PRUNED)
         with zeros_frozen(weights):
-            trainer.stage("Pruning", 0.2, 0.1).fit(self, self.recipe())
+            trainer.stage("Pruning", 0.4, 0.4).fit(self, self.recipe())
 
     @classmethod
     def from_published(cls, state: dict[str, Tensor]) -> dict[str, Tensor]:
