@@ -84,14 +84,16 @@ class Arithmetic:
         if known and known.name in self.builder.prover.visible:
             return known
         bits, name = target.exponent - value.exponent, f"{self.stem(value)}_narrow"
-        source = value.name
+        # The work is named after, and charged to, the layer that made the value.
+        source, reader = value.name, self.builder.layer
+        self.builder.layer = source.rpartition(".")[0] or reader
         if bits < 0 and self.interval(value).peak << -bits > WIDE_LIMIT:
             # Clip first, one step outside the range, so that the left shift cannot overflow.
             low, high = (target.low >> -bits) - 1, (target.high >> -bits) + 1
             source, bits = self.builder.clip(source, low, high, f"{name}_limit"), max(bits, -29)
         scaled = self.builder.rescale(source, bits, f"{name}_scaled")
         clipped = self.builder.clip(scaled, target.low, target.high, name, saturates=True)
-        result = Fixed(clipped, target.exponent, value.peak)
+        result, self.builder.layer = Fixed(clipped, target.exponent, value.peak), reader
         self.builder.scales.setdefault(clipped, 2.0**target.exponent)
         self.remember(value, target, result)
         return result
