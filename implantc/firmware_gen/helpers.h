@@ -57,9 +57,15 @@ INLINE int32_t to_signed(uint32_t x)
 /* a / b for b > 0, rounded toward zero. A core with no divider would call a library for it. */
 INLINE int32_t divide(int32_t a, int32_t b)
 {
-#if (defined(__arm__) && !defined(__ARM_FEATURE_IDIV)) || (defined(__riscv) && !defined(__riscv_div))
+#if (defined(__arm__) && !defined(__ARM_FEATURE_IDIV)) \
+    || (defined(__riscv) && !defined(__riscv_div))
     uint32_t bits = a < 0 ? 0u - (uint32_t)a : (uint32_t)a, remainder = 0;
-    for (int32_t i = 0; i < 32; i++) {
+    int32_t rounds = 32;
+    for (; rounds > 8 && (remainder << 8 | bits >> 24) < (uint32_t)b; rounds -= 8) {
+        remainder = remainder << 8 | bits >> 24;
+        bits <<= 8;
+    }
+    for (; rounds > 0; rounds--) {
         remainder = remainder << 1 | bits >> 31;
         bits <<= 1;
         if (remainder >= (uint32_t)b) {

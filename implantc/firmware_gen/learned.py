@@ -40,7 +40,7 @@ def _add_source(
     if product.transposed or not _is_paired(unit, product.matrix, source):
         return [*_unrolling(unit, 4 // len(sums)), *text.counted("column", size, singly("column"))]
     step = [f"const uint32_t factors = load_pair(&{unit.element(source, 'column')});"]
-    for row, each in enumerate(sums):
+    for row in range(len(sums)):
         step.append(f"const uint32_t pair{row} = load_pair(&{weight(row, 'column')});")
     step += [
         f"{e} = to_signed(dual_mac(pair{k}, factors, (uint32_t){e}));" for k, e in enumerate(sums)
@@ -97,7 +97,8 @@ def write_outer_update(unit: Unit, update: ir.OuterUpdate) -> list[str]:
         and (bounds.low, bounds.high) == (-(2**15), 2**15 - 1)
         and _is_paired(unit, update.output, right)
     ):
-        step = f"learn_pair(&weights[column], &{unit.element(right, 'column')}, factor, {update.bits});"
+        inputs = unit.element(right, "column")
+        step = f"learn_pair(&weights[column], &{inputs}, factor, {update.bits});"
         paired = [*_unrolling(unit, 4), *text.counted("column", columns // 2 * 2, [step], 2)]
         paired += text.block("", singly(str(columns - 1))) * (columns % 2)
         lines = ["#if ARM_DSP", *paired, "#else", *lines, "#endif"]

@@ -257,9 +257,8 @@ def write_kernel_call(unit: Unit, call: KernelCall) -> list[str]:
     for routine in reversed(kernel.routines()):
         result = "int32_t" if routine.may_decline else "void"
         opening = f"{result} <name>({', '.join(parameters)})"
-        versions = routine.portable, routine.assembly, unit.goal.guard
-        definition = text.function(routine.description, opening, *versions)
-        symbol = unit.shared_function(call.layer, routine.role, definition)
+        versions = routine.portable, routine.assembly
+        symbol = unit.kernel(call.layer, routine.role, routine.description, opening, *versions)
         invocation = f"{symbol}({', '.join(arguments)})"
         lines = text.block(f"if (!{invocation})", lines) if lines else [f"{invocation};"]
     sources = " and ".join(text.quoted(str(source)) for source in call.sources)

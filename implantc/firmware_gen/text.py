@@ -125,22 +125,18 @@ def grouped(expression: str) -> str:
     return f"({expression})" if " " in outline else expression
 
 
-def function(
-    description: str,
-    opening: str,
-    portable: Sequence[str],
-    assembly: Sequence[str] | None,
-    guard: str,
-) -> list[str]:
-    """A static function, which is `assembly` where there is some and `guard` holds."""
-    lines = [f"STAGE {opening}", *block("", portable)]
-    if assembly is not None:
-        lines = [
-            f"#if {guard}",
-            f"ASSEMBLY {opening}",
-            *block("", assembly),
-            "#else",
-            *lines,
-            "#endif",
-        ]
-    return [*comment(description), *lines]
+def wrapped(line: str) -> list[str]:
+    """Break a long statement after a comma or an equals sign, outside as many brackets as can be."""
+    indent = len(line) - len(line.lstrip())
+    if len(line) <= WIDTH or line.lstrip().startswith(('"', "#", "/*", "* ")):
+        return [line]
+    code = line.partition("/*")[0][: WIDTH + 1]
+    breaks = [match.end() for match in re.finditer(r", | = | && |; (?=/\*)|; $", code)]
+    if not breaks:
+        return [line]
+    depths = {
+        at: sum(map(line[:at].count, "([")) - sum(map(line[:at].count, ")]")) for at in breaks
+    }
+    at = min(breaks, key=lambda at: (depths[at], -at))
+    continued = " " * (indent + len(INDENT)) + line[at:]
+    return [line[:at].rstrip(), *wrapped(continued)] if len(continued) < len(line) else [line]

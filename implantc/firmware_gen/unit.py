@@ -25,6 +25,7 @@ FIXED_NAMES = (*POINTERS, "reward", "i")
 class Goal:
     instruction_set: InstructionSet
     small: bool  # whether to optimize for size
+    byte_price: float  # the cycles that a byte of flash has to save
 
     @property
     def has_dsp(self) -> bool:
@@ -40,8 +41,8 @@ class Goal:
         return "ARM_DSP" if self.has_dsp else "ARM_THUMB1"
 
     def cost(self, cycles: float, flash_bytes: float) -> float:
-        """What choices minimize. For speed a cycle is worth eight bytes; for size, one."""
-        return cycles + flash_bytes * (1.0 if self.small else 0.125)
+        """What every choice between equal forms minimizes."""
+        return cycles + self.byte_price * flash_bytes
 
 
 @dataclass(frozen=True)
@@ -54,18 +55,22 @@ class Field:
     length: int
 
 
+def _named(lines: Sequence[str], symbol: str) -> list[str]:
+    return [line.replace("<name>", symbol) for line in lines]
+
+
 class Unit:
     def __init__(
         self, program: Program, bounds: dict[str, Interval], prefix: str, goal: Goal
     ) -> None:
         self.program, self.bounds, self.prefix, self.goal = program, bounds, prefix, goal
-        self.makers = {each.output: each for each in every_instruction(program)}
         self.scratch_type = ""  # of the entry point being written
         self.tables: list[str] = []
+        self.kernels: list[str] = []
         self.functions: list[str] = []
         self.layers: dict[str, str] = {}
         public = ("state", "input", "reset", "step", "feedback", "instance")
-        self._symbols = Names(f"{prefix}_{name}" for name in public)
+        self._symbols = Names([*(f"{prefix}_{name}" for name in public), *HELPER_NAMES])
         self._tables: dict[tuple[str, bytes], str] = {}
         self._table_types: dict[str, str] = {}
         self._shared: dict[tuple[str, str], str] = {}
@@ -151,16 +156,25 @@ class Unit:
         place = self.place(name)
         return f"{place.at(index)} = ({text.c_type(place.dtype)}){value};"
 
-    def define(self, symbol: str, layer: str, lines: Sequence[str]) -> None:
-        self.layers[symbol] = layer
-        self.functions += [*lines, ""]
-
-    def shared_function(self, layer: str, kind: str, lines: list[str]) -> str:
-        """Define a function whose text calls it <name>, unless its layer has an equal one."""
+    def kernel(
+        self,
+        layer: str,
+        kind: str,
+        description: str,
+        opening: str,
+        portable: Sequence[str],
+        assembly: Sequence[str] | None,
+    ) -> str:
+        """Define a function that calls itself <name>, unless its layer has an equal one."""
+        lines = [f"STAGE {opening}", *text.block("", portable)]
+        if assembly:
+            fast = [f"ASSEMBLY {opening}", *text.block("", assembly)]
+            lines = [f"#if {self.goal.guard}", *fast, "#else", *lines, "#endif"]
         key = layer, "\n".join(lines)
         if key not in self._shared:
             symbol = self._shared[key] = self.symbol(f"{layer}_{kind}")
-            self.define(symbol, layer, [line.replace("<name>", symbol) for line in lines])
+            self.layers[symbol] = layer
+            self.kernels += [*text.comment(description), *_named(lines, symbol), ""]
         return self._shared[key]
 
     def parameters(self, body: Sequence[str]) -> list[str]:
@@ -196,9 +210,18 @@ class Unit:
             parameters.append(f"const {self._table_types[table]} *{name}")
         symbol = self.symbol(f"{layer}_{kind}")
         opening = f"void {symbol}({', '.join(parameters)})"
-        self.define(
-            symbol, layer, text.function(description, opening, body, assembly, self.goal.guard)
-        )
+        self.layers[symbol] = layer
+        lines = [f"STAGE {opening}", *text.block("", body)]
+        if assembly:
+            guard, note = self.goal.guard, f"{self.prefix}.c has this loop in C. {description}"
+            fast = [f"ASSEMBLY {opening}", *text.block("", _named(assembly, symbol))]
+            self.kernels += [*text.comment(note), f"#if {guard}", *fast, "#endif", ""]
+            lines = [
+                f"#if !{guard} /* else it is assembly, in {self.prefix}_kernels.h */",
+                *lines,
+                "#endif",
+            ]
+        self.functions += [*text.comment(description), *lines, ""]
         return [f"{symbol}({', '.join(arguments)});"]
 
 

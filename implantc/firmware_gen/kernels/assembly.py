@@ -4,16 +4,19 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from implantc.firmware_gen import text
+from implantc.firmware_gen.kernels.listing import REMARK, inline_assembly
+from implantc.ir.names import Names
 
 REGISTERS = [*(f"r{number}" for number in range(13)), "lr"]
 # Only moves and additions reach the Cortex-M0+'s high registers, which suits accumulators.
 M0_SUMS = REGISTERS[6:]
-# C99 compilers need only accept string literals of 4,095 characters. A statement is never
-# split inside an IT block or a jump table.
-MOST_CHARACTERS = 3000
+SKIP = "1"  # a local label, for branching over a few instructions
 # Stands for the offset from sp of the arguments after the fourth.
 ARGUMENTS = "ARGUMENTS"
+
+
+def remark(words: str) -> str:
+    return f"{REMARK}{words}"
 
 
 def listed(registers: Iterable[str]) -> str:
@@ -52,35 +55,33 @@ class Step:
 @dataclass
 class Assembly:
     lines: list[str] = field(default_factory=list)
-    labels: int = 0
+    labels: Names = field(default_factory=Names)
 
     def __call__(self, *lines: str) -> None:
         self.lines += lines
 
-    def note(self, remark: str) -> None:
-        self.lines.append(f"/* {remark} */")
+    def note(self, words: str) -> None:
+        self.lines.append(remark(words))
 
-    def label(self) -> int:
-        """A new local label, to be placed with `place`."""
-        self.labels += 1
-        return self.labels
+    def label(self, name: str) -> str:
+        """A new label, to be put somewhere with `place`. <name> becomes the function's name."""
+        return f".L<name>_{self.labels.claim(name)}"
 
-    def place(self, label: int) -> None:
+    def place(self, label: str) -> None:
         self.lines.append(f"{label}:")
 
-    def loop_head(self) -> int:
+    def loop_head(self, name: str) -> str:
         """Branching to a 32-bit instruction costs a cycle more unless it is word-aligned."""
         self.lines.append(".p2align 2")
-        self.place(label := self.label())
+        self.place(label := self.label(name))
         return label
 
-    def repeat_unless_equal(self, head: int) -> None:
+    def repeat_unless_equal(self, head: str) -> None:
         """In Thumb-1 a conditional branch reaches 256 bytes, and a plain one 2 kB."""
         if len(self.lines) - self.lines.index(f"{head}:") < 125:
-            self(f"bne {head}b")
+            self(f"bne {head}")
         else:
-            self(f"beq {(done := self.label())}f", f"b {head}b")
-            self.place(done)
+            self(f"beq {SKIP}f", f"b {head}", f"{SKIP}:")
 
     def batched(self, steps: Sequence[Step], pool: Sequence[str]) -> None:
         """Run the steps with their loads gathered into runs: k loads in a row take k + 1 cycles."""
@@ -107,7 +108,7 @@ class Assembly:
 
     def as_function(self, frame: int, *, thumb2: bool = True) -> list[str]:
         """Save the registers used, make a stack frame, and replace each `return`."""
-        used = set(re.findall(r"\w+", " ".join(self.lines)))
+        used = {word for line in self.lines for word in re.findall(r"\w+", line.split(REMARK)[0])}
         saved = [register for register in REGISTERS[4:12] if register in used]
         if thumb2 and not (saved or frame or used & {"lr", ARGUMENTS}):
             entry, leave = [], ["bx lr"]
@@ -127,28 +128,4 @@ class Assembly:
             leave += [*(f"mov {each}, {low}" for low, each in high), "pop {r4-r7, pc}"]
         lines = (line.replace(ARGUMENTS, str(frame + 4 * len(saved) + 4)) for line in self.lines)
         body = [each for line in lines for each in (leave if line == "return" else [line])]
-        return _statements([*entry, *body])
-
-
-def _statements(lines: list[str]) -> list[str]:
-    """Inline assembly with a few instructions a line. Labels and remarks start a line."""
-    rows, joinable = [], False
-    for line in lines:
-        if line.startswith("/*"):
-            rows.append(line)
-        elif joinable and not line.endswith(":") and len(rows[-1]) + len(line) < text.WIDTH - 14:
-            rows[-1] += f"; {line}"
-        else:
-            rows.append(line)
-        joinable = not line.startswith(("/*", "b", "cb")) and not line.endswith(":")
-    chunks: list[list[str]] = [[]]
-    for row in rows:
-        is_full = sum(map(len, chunks[-1])) > MOST_CHARACTERS
-        if is_full and not re.search(r"\bit[te]* |tbh|short|:", chunks[-1][-1]):
-            chunks.append([])
-        chunks[-1].append(row if row.startswith("/*") else f'"{row}\\n"')
-    return [
-        line
-        for chunk in chunks
-        for line in ('__asm__(".syntax unified\\n"', *text.indented(chunk), ");")
-    ]
+        return inline_assembly([*entry, *body])

@@ -108,8 +108,14 @@ class Kernel(ABC):
         return WORD
 
     @property
+    def stack(self) -> int:
+        """The bytes of its buffers."""
+        return 0
+
+    @property
     def cost(self) -> float:
-        return self.problem.goal.cost(self.cycles, self.bytes)
+        """RAM is several times scarcer than flash."""
+        return self.problem.goal.cost(self.cycles, self.bytes + 4 * self.stack)
 
 
 def rounded_up(number: int, multiple: int) -> int:

@@ -128,6 +128,10 @@ class Dense(Kernel):
         words = self.steps / self.packing.rows + self.has_start_values
         return code + 4 * self.padded_rows * words
 
+    @property
+    def stack(self) -> int:
+        return 4 * self.steps * (self.problem.has_dsp and self.copies_sources)
+
     def _ordered_weights(self) -> np.ndarray:
         weights = padded(self.problem.weights, self.padded_rows, self.problem.columns + 1)
         if not self.packing.paired:
@@ -226,12 +230,14 @@ class Dense(Kernel):
         return lines
 
     def routines(self) -> list[Routine]:
-        packing = self.packing
+        starts = "their start values, then " * self.has_start_values
         description = (
-            f"Dense, {packing.bits}-bit weights. A word holds {packing.rows} x {packing.columns} "
-            "of them, all but the last row's offset to be unsigned. The rows are summed mixed, "
-            "modulo 2^32, and separated at the end."
+            f"Dense: {self.problem.rows} x {self.problem.columns} weights.\nFor each "
+            f"{self.groups[0][0]} rows, `weights` holds {starts}their words column by column. "
+            + self.packing.description
         )
+        if self.packing.paired and any(each.dtype == BYTE for each in self.problem.sources):
+            description += " Each four byte inputs are taken in the order 0, 2, 1, 3."
         description += " Zero inputs are skipped." if self.skips_zeros else ""
         description += f" {CROSSING}" if self.crosses else ""
         assembly = dense_arm.for_dsp(self) if self.problem.has_dsp else None

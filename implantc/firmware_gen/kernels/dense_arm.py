@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 from implantc.firmware_gen.kernels.assembly import (
     M0_SUMS,
     REGISTERS,
+    SKIP,
     Assembly,
     Step,
     add,
     constant,
     listed,
+    remark,
 )
 from implantc.firmware_gen.kernels.base import BYTE, Source
 from implantc.firmware_gen.kernels.packing import CORRECTION
@@ -20,9 +22,11 @@ from implantc.firmware_gen.kernels.packing import CORRECTION
 if TYPE_CHECKING:
     from implantc.firmware_gen.kernels.dense import Dense
 
-# The stack frame: where the next sums go, where the groups end, sum(x), where x starts, where the
-# inner loop ends, and then any copy of x.
 SUMS, SUMS_END, TOTAL, SOURCE, SOURCE_END, COPY = range(0, 24, 4)
+FRAME_NOTE = (
+    "The stack's words: the next sums, the end of the sums, sum(x), x, and where the loop over x "
+    "ends."
+)
 SHORT_REACH = 124  # of a 16-bit load instruction
 
 
@@ -48,9 +52,9 @@ def _prepare_source(code: Assembly, kernel: "Dense", pointer: str, source: Sourc
         code(f"mov r12, #{0 if bytewise else 0x00010001}")
     if words > 3 * batch:
         code("push {r1}", f"movw r1, #{words // batch}")
-        head = code.loop_head()
+        head = code.loop_head("prepare")
         _prepare_words(code, kernel, pointer, bytewise, batch)
-        code("subs r1, #1", f"bne {head}b", "pop {r1}")
+        code("subs r1, #1", f"bne {head}", "pop {r1}")
         words %= batch
     for done in range(0, words, batch):
         _prepare_words(code, kernel, pointer, bytewise, min(batch, words - done))
@@ -106,17 +110,21 @@ class _DspGroup:
             if not kernel.skips_zeros:
                 steps += pair
                 continue
-            x, skip = self.pool[0], self.code.label()
-            self.code(pair[0].loads["x"].format(x), f"cbz {x}, {skip}f")
+            x = self.pool[0]
+            self.code(pair[0].loads["x"].format(x), f"cbz {x}, {SKIP}f")
             work = [Step(s.loads, [line.replace("{x}", x) for line in s.lines]) for s in pair[1:]]
             self.code.batched(work, self.pool[1:])
-            self.code.place(skip)
+            self.code.place(SKIP)
         self.code.batched([*steps, ending], self.pool)
         self.code(*self._advance())
 
     def write(self, repeats: bool, followed: bool) -> None:
         code, kernel = self.code, self.kernel
-        head = code.loop_head()
+        walks = "" if self.at_stack else " r0: x."
+        code.note(
+            f"{len(self.sums)} rows at a time, in {', '.join(self.sums)}. r1: weights.{walks}"
+        )
+        head = code.loop_head("rows")
         if not self.at_stack:
             code(f"add r0, sp, #{COPY}" if kernel.copies_sources else f"ldr.w r0, [sp, #{SOURCE}]")
         if kernel.has_start_values:
@@ -124,20 +132,21 @@ class _DspGroup:
         turns, left = _split(kernel)
         if turns:
             code(*self._advance())
-            inner = code.loop_head()
+            inner = code.loop_head("columns")
             test = [f"add r0, r0, #{4 * kernel.unroll}", "cmp r0, {e}"]
             ending = Step({"e": f"ldr {{}}, [sp, #{SOURCE_END}]"}, test)
             self._pairs(kernel.unroll, ending, last=False)
-            code(f"bne {inner}b")
+            code(f"bne {inner}")
         loads = {"s": f"ldr {{}}, [sp, #{SUMS}]"}
         loads |= {"c": f"ldr {{}}, [sp, #{TOTAL}]"} if kernel.packing.is_offset else {}
         loads |= {"e": f"ldr {{}}, [sp, #{SUMS_END}]"} if repeats else {}
-        lines = kernel.packing.separate_dsp(self.sums, "{c}")
+        lines = [remark("Separate the rows, and store them.")] * kernel.packing.is_offset
+        lines += kernel.packing.separate_dsp(self.sums, "{c}")
         single = f"str {self.sums[0]}, [{{s}}], #4"
         lines.append(f"stm {{s}}!, {listed(self.sums)}" if len(self.sums) > 1 else single)
         lines += [f"str {{s}}, [sp, #{SUMS}]"] * (repeats or followed) + ["cmp {s}, {e}"] * repeats
         self._pairs(left, Step(loads, lines), last=True)
-        code(*[f"bne {head}b"] * repeats)
+        code(*[f"bne {head}"] * repeats)
 
 
 def _split(kernel: "Dense") -> tuple[int, int]:
@@ -151,6 +160,7 @@ def _split(kernel: "Dense") -> tuple[int, int]:
 
 def for_dsp(kernel: "Dense") -> list[str]:
     code, (height, count) = Assembly(), kernel.groups[0]
+    code.note(FRAME_NOTE + f" From sp + {COPY} on: x in pairs." * kernel.copies_sources)
     code(f"str r0, [sp, #{SUMS}]")
     if count > 1:
         code(*add("r0", "r0", 4 * height * count), f"str r0, [sp, #{SUMS_END}]")
@@ -159,13 +169,13 @@ def for_dsp(kernel: "Dense") -> list[str]:
         start = "r0" if kernel.copies_sources else "r2"
         code(*add("r4", start, 4 * turns * kernel.unroll), f"str r4, [sp, #{SOURCE_END}]")
     if kernel.copies_sources or kernel.packing.is_offset:
-        code.note("Add up x" + (", and copy it to the stack in pairs." * kernel.copies_sources))
+        jobs = ["add up x in lr"] * kernel.packing.is_offset + ["copy it"] * kernel.copies_sources
+        code.note(f"First {' and '.join(jobs)}.")
         code("mov lr, #0")
         for pointer, source in zip(("r2", "r3"), kernel.problem.sources, strict=False):
             _prepare_source(code, kernel, pointer, source)
         code(f"str lr, [sp, #{TOTAL}]")
     for index, (height, count) in enumerate(kernel.groups):
-        code.note(f"{count} x {height} rows")
         _DspGroup(code, kernel, height).write(count > 1, index + 1 < len(kernel.groups))
     code("return")
     return code.as_function(COPY + 4 * kernel.steps * kernel.copies_sources)
@@ -179,26 +189,26 @@ def _load_element(source: Source, index: int) -> list[str]:
 
 
 def _m0_column(code: Assembly, kernel: "Dense", sums: list[str], index: int) -> None:
-    packing, skip = kernel.packing, code.label()
+    packing = kernel.packing
     words = len(sums) // packing.rows
     code(*_load_element(kernel.problem.sources[0], index))
     for first in range(0, words, 2):
         loaded = ["r4", "r5"][: words - first]
         code(f"ldm r1!, {listed(loaded)}")
         if kernel.skips_zeros and words <= 2:
-            code("cmp r2, #0", f"beq {skip}f")
+            code("cmp r2, #0", f"beq {SKIP}f")
         for word, register in enumerate(loaded, first):
             for k in range(1, packing.rows):
                 code(f"asrs r3, {register}, #{packing.bits * k}", "muls r3, r2")
                 code(f"add {sums[word * packing.rows + k]}, r3")
             code(f"muls {register}, r2", f"add {sums[word * packing.rows]}, {register}")
     if kernel.skips_zeros:
-        code.place(skip)
+        code.place(SKIP)
 
 
 def _m0_group(code: Assembly, kernel: "Dense", height: int, repeats: bool) -> None:
     sums, size = M0_SUMS[:height], kernel.problem.sources[0].dtype.itemsize
-    code.place(head := code.label())
+    code.place(head := code.label("rows"))
     code("ldm r1!, {r6, r7}")
     for first in range(2, height, 4):
         pairs = list(zip(sums[first:], REGISTERS[2:6], strict=False))
@@ -206,13 +216,14 @@ def _m0_group(code: Assembly, kernel: "Dense", height: int, repeats: bool) -> No
     code(f"ldr r0, [sp, #{SOURCE}]")
     turns, left = _split(kernel)
     if turns:
-        code.place(inner := code.label())
+        code.place(inner := code.label("columns"))
         for index in range(kernel.unroll):
             _m0_column(code, kernel, sums, index)
         code(f"adds r0, #{size * kernel.unroll}", f"ldr r3, [sp, #{SOURCE_END}]", "cmp r0, r3")
         code.repeat_unless_equal(inner)
     for index in range(left):
         _m0_column(code, kernel, sums, index)
+    code.note("Separate the rows, and store them.")
     code(f"ldr r0, [sp, #{SUMS}]", f"ldr r4, [sp, #{TOTAL}]")
     separations = kernel.packing.separations(height)
     for row, register in enumerate(sums):
@@ -233,22 +244,26 @@ def _m0_group(code: Assembly, kernel: "Dense", height: int, repeats: bool) -> No
 def for_m0(kernel: "Dense") -> list[str]:
     code, (height, count), (source,) = Assembly(), kernel.groups[0], kernel.problem.sources
     size, (turns, left) = source.dtype.itemsize, _split(kernel)
+    code.note(FRAME_NOTE)
     code(f"str r0, [sp, #{SUMS}]", *constant("r4", 4 * height * count), "adds r0, r4")
     code(f"str r0, [sp, #{SUMS_END}]", f"str r2, [sp, #{SOURCE}]")
     code(*constant("r5", size * turns * kernel.unroll), "adds r5, r2")
     code(f"str r5, [sp, #{SOURCE_END}]")
-    code.note("Add up x.")
+    code.note("First add up x in r4, and keep it times the weights' offset.")
     code("movs r0, r2", "movs r4, #0")
     if turns:
-        code.place(head := code.label())
+        code.place(head := code.label("total"))
         for index in range(kernel.unroll):
             code(*_load_element(source, index), "adds r4, r2")
-        code(f"adds r0, #{size * kernel.unroll}", "cmp r0, r5", f"bne {head}b")
+        code(f"adds r0, #{size * kernel.unroll}", "cmp r0, r5", f"bne {head}")
     for index in range(left):
         code(*_load_element(source, index), "adds r4, r2")
     code(f"lsls r4, #{kernel.packing.bits - 1}", f"str r4, [sp, #{TOTAL}]")
     for height, count in kernel.groups:
-        code.note(f"{count} x {height} rows")
+        code.note(
+            f"{height} rows at a time, in {', '.join(M0_SUMS[:height])}. r0: x. r1: weights. "
+            "r2: an input. r4, r5: its weights."
+        )
         _m0_group(code, kernel, height, count > 1)
     code("return")
     return code.as_function(COPY, thumb2=False)

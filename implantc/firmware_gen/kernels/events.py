@@ -142,9 +142,11 @@ class Events(Kernel):
             + 500
             + (100 if self.problem.bias.any() else 120) * coded
         )
-        return (
-            code + 4 * self.capacity + 2 * self.padded_rows + 4 * self.stride * self.problem.columns
-        )
+        return code + 2 * self.padded_rows + 4 * self.stride * self.problem.columns
+
+    @property
+    def stack(self) -> int:
+        return max(4 * self.capacity, 2 * self.problem.columns * self.problem.has_dsp)
 
     def row_of(self, field: int) -> int:
         """Fields that lie 16 bits apart are neighbouring rows, so that sums come out in order."""
@@ -164,10 +166,17 @@ class Events(Kernel):
         return {"weights": np.concatenate(parts)}
 
     def routines(self) -> list[Routine]:
+        order = ", ".join(str(self.row_of(field)) for field in range(self.fields))
+        fields = "signed" if self.repeats else f"with {1 << self.bits - 1} added"
+        biases = f"times {1 << self.lane_shift}" if self.lane_shift else "as they are"
         narrow = (
-            f"Event-driven, {self.bits}-bit weights: adds the columns of the non-zero inputs in "
-            f"16-bit lanes. It declines a bin with more than {self.capacity} events, or with so "
-            "many counts that a lane could overflow."
+            f"Event-driven: {self.problem.rows} x {self.problem.columns} weights. It adds the "
+            "columns of the non-zero inputs in 16-bit lanes, and returns 1. It returns 0 for a "
+            f"bin with over {self.capacity} events, or counts that could overflow a lane.\n"
+            f"`weights` holds {self.padded_rows} 16-bit biases, "
+            f"{biases if self.repeats else 'the even ones plus 32768'}, then {self.stride} words "
+            f"for each column. A word holds the {self.bits}-bit weights of its rows {order}, "
+            f"lowest first and {fields}."
         )
         wide = "The same sums in 32 bits, for a bin that the event-driven routine declined."
         core = events_dsp if self.problem.has_dsp else events_m0 if self.problem.is_m0 else None

@@ -5,7 +5,7 @@ Arguments: r0 = sums, r1 = weights, r2 and r3 = sources.
 
 from typing import TYPE_CHECKING
 
-from implantc.firmware_gen.kernels.assembly import REGISTERS, Assembly, Step, add, listed
+from implantc.firmware_gen.kernels.assembly import REGISTERS, SKIP, Assembly, Step, add, listed
 from implantc.firmware_gen.kernels.base import HALFWORD, Source
 
 if TYPE_CHECKING:
@@ -38,18 +38,18 @@ class _Narrow:
         self.offsets, self.chunk, self.frame = slots[4:]
         # With no bias, the first column sets the lanes, at the price of some more code.
         self.starts_itself = not (kernel.problem.bias.any() or kernel.problem.goal.small)
-        self.decline = self.code.label()
+        self.decline = self.code.label("decline")
 
     def _record(self) -> None:
         """Take note of a spike whose column is at COLUMN."""
-        self.code(f"cmp {LIST}, {LIMIT}", f"beq {self.decline}f", f"str {COLUMN}, [{LIST}], #4")
+        self.code(f"cmp {LIST}, {LIMIT}", f"beq {self.decline}", f"str {COLUMN}, [{LIST}], #4")
 
-    def _handler(self, word: str, last_column: int, resume: int) -> None:
+    def _handler(self, word: str, last_column: int, resume: str) -> None:
         """List a word's counts, top byte first. Its top byte is `last_column` past INPUT."""
         code = self.code
         code(f"mla {COLUMN}, {INPUT}, {STRIDE}, {ORIGIN}")
         code(*add(COLUMN, COLUMN, last_column * self.stride))
-        code.place(again := code.label())
+        code.place(again := code.label("spike"))
         code(f"clz {SKIPPED}, {word}", f"and {SKIPPED}, {SKIPPED}, #24")
         code(f"lsl {word}, {word}, {SKIPPED}")
         if self.stride.bit_count() == 1:
@@ -59,7 +59,7 @@ class _Narrow:
         else:
             code(f"lsr {SKIPPED}, {SKIPPED}, #3", f"mls {COLUMN}, {SKIPPED}, {STRIDE}, {COLUMN}")
         self._record()
-        code(f"subs {word}, {word}, #0x01000000", f"beq {resume}b", f"b {again}b")
+        code(f"subs {word}, {word}, #0x01000000", f"beq {resume}", f"b {again}")
 
     def _block(self, offsets: list[int], overlap: int, turns: int) -> None:
         """Test the words at `offsets` from INPUT. The last shares `overlap` bytes with another."""
@@ -67,21 +67,28 @@ class _Narrow:
         advance = 4 * len(words) * (turns > 0)
         if turns > 1:
             code(*add(INPUT_END, INPUT, advance * turns))
-        head = code.loop_head() if turns > 1 else 0
+        head = code.loop_head("words") if turns > 1 else ""
         loads = [f"ldr {word}, [{INPUT}, #{at}]" for word, at in zip(words, offsets, strict=True)]
         code(*loads[1:], f"ldr {words[0]}, [{INPUT}], #{advance}" if advance else loads[0])
         code(*[f"bfc {words[-1]}, #0, #{8 * overlap}"] * (overlap > 0))
-        handlers, resumes = [code.label() for _ in words], [code.label() for _ in words]
-        hops = {handler: code.label() for handler in handlers[NEAR_HANDLERS:]}
+        handlers, resumes = (
+            [code.label("found") for _ in words],
+            [code.label("resume") for _ in words],
+        )
+        hops = {handler: code.label("hop") for handler in handlers[NEAR_HANDLERS:]}
         for word, handler, resume in zip(words, handlers, resumes, strict=True):
-            code(f"cbnz {word}, {hops.get(handler, handler)}f")
+            code(f"cbnz {word}, {hops.get(handler, handler)}")
             code.place(resume)
         if turns > 1:
-            code(f"cmp {INPUT}, {INPUT_END}", f"bne {head}b")
-        code(f"b {(done := code.label())}f")
+            code(f"cmp {INPUT}, {INPUT_END}", f"bne {head}")
+        done = code.label("scanned")
+        code(f"b {done}")
         for handler, hop in hops.items():
             code.place(hop)
-            code(f"b {handler}f")
+            code(f"b {handler}")
+        code.note(
+            "For a word that is not zero, take one spike at a time from its top non-zero byte."
+        )
         for word, offset, handler, resume in zip(words, offsets, handlers, resumes, strict=True):
             code.place(handler)
             self._handler(word, offset + 3 - advance, resume)
@@ -106,25 +113,33 @@ class _Narrow:
         code(*(f"ldrb {each}, [{INPUT}, #{k}]" for k, each in enumerate(WORDS[1:count], 1)))
         code(f"ldrb r0, [{INPUT}], #{count}")
         for k, each in enumerate(WORDS[:count]):
-            code(f"cbz {each}, {(skip := code.label())}f", f"add {SKIPPED}, {each}")
+            code(f"cbz {each}, {SKIP}f", f"add {SKIPPED}, {each}")
             code(f"add {each}, {COLUMN}", *add(each, each, k * step), f"str {each}, [{LIST}], #4")
-            code.place(skip)
+            code.place(SKIP)
         code(*add(COLUMN, COLUMN, count * step))
         if self.kernel.capacity < self.kernel.problem.columns:
-            code(f"cmp {LIST}, {LIMIT}", f"bhi {self.decline}f")
+            code(f"cmp {LIST}, {LIMIT}", f"bhi {self.decline}")
 
     def _scan_counts(self, source: Source) -> None:
         code, (turns, left) = self.code, divmod(source.size, len(WORDS))
         if turns:
             code(*add(INPUT_END, INPUT, source.size - left))
-            head = code.loop_head()
+            head = code.loop_head("counts")
             self._list_counts(len(WORDS))
-            code(f"cmp {INPUT}, {INPUT_END}", f"bne {head}b")
+            code(f"cmp {INPUT}, {INPUT_END}", f"bne {head}")
         if left:
             self._list_counts(left)
 
     def _list_events(self) -> None:
         code, kernel, sources = self.code, self.kernel, self.kernel.problem.sources
+        spikes = f"{ORIGIN} + {INPUT} * {STRIDE}: its column. {COLUMN}: a spike's column, which is"
+        counts = f"{SKIPPED}: the total count. {COLUMN}: a column's offset times 256. That plus a count is"
+        code.note(
+            f"The list starts at sp + 4, and from sp + {self.sums} on lie sums, weights, y and the "
+            f"list's end.\nr0 to r5: inputs. {INPUT}: the next input. "
+            f"{spikes if kernel.repeats else counts} an entry of the list. {LIST}: the list's end. "
+            f"{LIMIT}: its limit."
+        )
         code(f"str r0, [sp, #{self.sums}]", f"str r1, [sp, #{self.weights}]")
         code(*[f"str r3, [sp, #{self.second}]"] * (len(sources) > 1))
         code(f"add {LIST}, sp, #4", *add(LIMIT, "sp", self.list_limit), f"mov {INPUT}, r2")
@@ -144,13 +159,17 @@ class _Narrow:
             else:
                 self._scan_counts(source)
         if not kernel.repeats:
-            code(f"movw r0, #{kernel.most_counts}", f"cmp {SKIPPED}, r0", f"bhi {self.decline}f")
+            code(f"movw r0, #{kernel.most_counts}", f"cmp {SKIPPED}, r0", f"bhi {self.decline}")
             code(f"add r0, {SKIPPED}, {SKIPPED}, lsl #16", f"str r0, [sp, #{self.offsets}]")
         elif self.starts_itself:
             code.note("With no spike, add the bias, which is a column of zeros.")
             code(f"ldr r0, [sp, #{self.weights}]", "add r1, sp, #4", f"cmp {LIST}, r1", "it eq")
             code(f"streq r0, [{LIST}], #4")
         code(f"str {LIST}, [sp, #{self.list_end}]")
+        code.note(
+            "Add the listed columns. r4: walks the list down to sp. r5: the next entry. r6 and up: "
+            "two rows' sums each." + " r0: the rows' offset in a column." * (not kernel.unrolled)
+        )
 
     def _add_column(self, lanes: list[str], offset: int | None, *, first: bool = False) -> None:
         """Add the column at r5, and fetch the next. With no offset, the chunk's is in r0."""
@@ -180,7 +199,7 @@ class _Narrow:
 
     def _sum_spikes(self, lanes: list[str], first_row: int | None) -> None:
         """r4 walks the list down to sp, one entry ahead."""
-        code, done = self.code, self.code.label()
+        code, done = self.code, self.code.label("store")
         offset = None if first_row is None else first_row * 4 // self.kernel.fields
         if self.starts_itself:
             code(f"ldr r4, [sp, #{self.list_end}]", NEXT_ENTRY)
@@ -190,20 +209,20 @@ class _Narrow:
             code(*[f"add r1, r1, r0, lsl #{self.kernel.fields // 4}"] * (first_row is None))
             code(*(f"ldr {e}, [r1, #{2 * (first_row or 0) + 4 * k}]" for k, e in enumerate(lanes)))
             code(NEXT_ENTRY, "cmp sp, r4")
-        code(f"beq {done}f")
-        code.place(again := code.label())
+        code(f"beq {done}")
+        code.place(again := code.label("add"))
         self._add_column(lanes, offset)
-        code(f"bne {again}b")
+        code(f"bne {again}")
         code.place(done)
 
     def _sum_counts(self, lanes: list[str]) -> None:
         """A word and its odd bytes are each multiplied, and the even bytes are what is left."""
-        code, done = self.code, self.code.label()
+        code, done = self.code, self.code.label("store")
         code(f"str r0, [sp, #{self.chunk}]", f"ldr r4, [sp, #{self.list_end}]")
         code(f"ldr r1, [sp, #{self.weights}]", NEXT_ENTRY, "add r0, r1")
         code(*add("r0", "r0", 2 * self.kernel.padded_rows), *(f"mov {each}, #0" for each in lanes))
-        code("cmp sp, r4", f"beq {done}f")
-        again = code.loop_head()
+        code("cmp sp, r4", f"beq {done}")
+        again = code.loop_head("add")
         code("add r3, r0, r5, lsr #8", "uxtb r1, r5")
         words = list(range(len(lanes) // 2))
         for batch in (words[:-2], words[-2:]):
@@ -216,8 +235,9 @@ class _Narrow:
                 whole, odd = lanes[2 * k : 2 * k + 2]
                 code(f"mla {whole}, {word}, r1, {whole}", f"uxtb16 {word}, {word}, ror #8")
                 code(f"mla {odd}, {word}, r1, {odd}")
-        code("cmp sp, r4", f"bne {again}b")
+        code("cmp sp, r4", f"bne {again}")
         code.place(done)
+        code.note("Separate the even bytes, add the biases, and take out 128 for each count.")
         code(f"ldr r0, [sp, #{self.chunk}]", f"ldr r1, [sp, #{self.weights}]")
         code(f"ldr r4, [sp, #{self.offsets}]", "add r1, r1, r0, lsl #1")
         for k in words:
@@ -246,7 +266,7 @@ class _Narrow:
         lanes, per_word = REGISTERS[6 : 6 + rows // 2], kernel.fields // 4
         item, looped = kernel.sums_type.itemsize, not kernel.unrolled
         code(*["movs r0, #0"] * (looped and first_row == 0))
-        code.place(head := code.label())
+        code.place(head := code.label("chunk"))
         if kernel.repeats:
             self._sum_spikes(lanes, None if looped else first_row)
         else:
@@ -256,7 +276,7 @@ class _Narrow:
         self._store(lanes, 0 if looped else item * first_row)
         code(*[f"adds r0, #{rows // per_word}"] * looped)
         if count > 1:
-            code(f"cmp r0, #{rows * count // per_word}", f"bne {head}b")
+            code(f"cmp r0, #{rows * count // per_word}", f"bne {head}")
 
     def write(self) -> list[str]:
         code, row = self.code, 0
@@ -281,11 +301,16 @@ class _Direct(_Narrow):
     block_sizes = (4,)
 
     def _record(self) -> None:
-        self.code(f"subs {LIST}, #1", f"bmi {self.decline}f", f"ldr {SKIPPED}, [{COLUMN}]")
+        self.code(f"subs {LIST}, #1", f"bmi {self.decline}", f"ldr {SKIPPED}, [{COLUMN}]")
         self.code(f"sxtab16 r4, r4, {SKIPPED}", f"sxtab16 r5, r5, {SKIPPED}, ror #8")
 
     def write(self) -> list[str]:
         code, (source,) = self.code, self.kernel.problem.sources
+        code.note(
+            f"r0 to r3: inputs. r4, r5: two rows' sums each. {INPUT}: the next input. {ORIGIN} + "
+            f"{INPUT} * {STRIDE}: its column. {COLUMN}: a spike's column. {LIST}: the spikes that "
+            f"are still allowed. {LIMIT}: sums."
+        )
         code(f"mov {LIMIT}, r0", f"mov {INPUT}, r2", f"movs {LIST}, #{self.kernel.capacity}")
         code("ldm r1!, {r4, r5}", f"mov {STRIDE}, #4", f"sub {ORIGIN}, r1, r2, lsl #2")
         self._scan_spikes(source)
@@ -309,10 +334,10 @@ SUMS, SUMS_END, BIASES, CHUNK, COUNTS_END, COUNTS = range(0, 24, 4)
 def _widen(code: Assembly, pointer: str, size: int) -> None:
     """Append a source to the copy at r4."""
     code(*add("r5", pointer, size // 4 * 4))
-    head = code.loop_head()
+    head = code.loop_head("widen")
     code(f"ldr r7, [{pointer}], #4", "uxtb16 r6, r7", "uxtb16 r7, r7, ror #8")
     code("pkhbt r8, r6, r7, lsl #16", "pkhtb r7, r7, r6, asr #16")
-    code("str r7, [r4, #4]", "str r8, [r4], #8", f"cmp {pointer}, r5", f"bne {head}b")
+    code("str r7, [r4, #4]", "str r8, [r4], #8", f"cmp {pointer}, r5", f"bne {head}")
     for index in range(size % 4):
         code(f"ldrb r6, [{pointer}, #{index}]", "strh r6, [r4], #2")
 
@@ -346,19 +371,26 @@ def wide(kernel: "Events") -> list[str]:
     sums, (pairs, odd) = REGISTERS[6 : 6 + min(kernel.padded_rows, 8)], divmod(problem.columns, 2)
     reachable = [n for n in (4, 3, 2) if 8 * n * kernel.stride < 4096 and pairs >= n]
     unroll = 1 if problem.goal.small else min(reachable, key=lambda n: pairs % n, default=1)
+    code.note(
+        "The stack's words: the next sums, the end of the sums, the next biases, the rows' first "
+        f"weights, and where the loop over the counts ends. First widen the counts to sp + {COUNTS}."
+    )
     code(f"add r4, sp, #{COUNTS}", *add("r5", "r4", 4 * (pairs - pairs % unroll)))
     code(f"str r5, [sp, #{COUNTS_END}]")
     for pointer, source in zip(("r2", "r3"), problem.sources, strict=False):
         _widen(code, pointer, source.size)
     code(f"str r0, [sp, #{SUMS}]", *add("r2", "r0", item * kernel.padded_rows))
     code(f"str r2, [sp, #{SUMS_END}]", "mov r3, r1", *add("r1", "r1", 2 * kernel.padded_rows))
-    code.note(f"{len(sums)} rows at a time. PKHBT and PKHTB pair two columns for SMLAD.")
-    code.place(head := code.label())
+    code.note(
+        f"{len(sums)} rows at a time, in r6 and up. r0: counts. r1: weights. PKHBT and PKHTB pair "
+        "two columns for SMLAD."
+    )
+    code.place(head := code.label("rows"))
     offset = [] if kernel.repeats else sums[::2]
     code(*(f"ldr{'' if e in offset else 's'}h {e}, [r3, #{2 * row}]" for row, e in enumerate(sums)))
     code(*(f"sub {each}, {each}, #0x8000" for each in offset), f"adds r3, #{2 * len(sums)}")
     code(f"str r3, [sp, #{BIASES}]", f"str r1, [sp, #{CHUNK}]", f"add r0, sp, #{COUNTS}")
-    inner = code.loop_head()
+    inner = code.loop_head("columns")
     ending = [
         *add("r1", "r1", 8 * unroll * kernel.stride),
         f"adds r0, #{4 * unroll}",
@@ -366,7 +398,7 @@ def wide(kernel: "Events") -> list[str]:
     ]
     steps = [step for pair in range(unroll) for step in _add_pair(kernel, sums, pair)]
     code.batched([*steps, Step({"e": f"ldr {{}}, [sp, #{COUNTS_END}]"}, ending)], WORDS[2:])
-    code(f"bne {inner}b")
+    code(f"bne {inner}")
     for pair in range(pairs % unroll + odd):
         code.batched(_add_pair(kernel, sums, pair, halved=pair == pairs % unroll), WORDS[2:])
     code(f"ldr r0, [sp, #{SUMS}]", f"ldr r1, [sp, #{CHUNK}]")
@@ -378,5 +410,5 @@ def wide(kernel: "Events") -> list[str]:
     else:
         code(f"stm r0!, {listed(sums)}")
     code(f"str r0, [sp, #{SUMS}]", f"adds r1, #{4 * len(sums) // kernel.fields}")
-    code("cmp r0, r2", f"bne {head}b", "return")
+    code("cmp r0, r2", f"bne {head}", "return")
     return code.as_function(COUNTS + 4 * (pairs + odd))

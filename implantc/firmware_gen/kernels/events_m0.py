@@ -5,7 +5,7 @@ Arguments: r0 = sums, r1 = weights, r2 and r3 = sources.
 
 from typing import TYPE_CHECKING
 
-from implantc.firmware_gen.kernels.assembly import M0_SUMS, Assembly, constant, listed
+from implantc.firmware_gen.kernels.assembly import M0_SUMS, SKIP, Assembly, constant, listed
 
 if TYPE_CHECKING:
     from implantc.firmware_gen.kernels.events import Events
@@ -21,12 +21,6 @@ def _advance(register: str, amount: int, spare: str) -> list[str]:
 
 
 class _Narrow:
-    """An entry is its column's offset in bytes times 256, plus its count.
-
-    The list grows up from sp, and the other variables lie above it. The scan keeps the input's
-    address in r0 and the list's end in r1. r3 is the entry for a count of 0.
-    """
-
     def __init__(self, kernel: "Events") -> None:
         self.kernel, self.code = kernel, Assembly()
         slots = range(4 * kernel.capacity, 4 * kernel.capacity + 32, 4)
@@ -37,55 +31,62 @@ class _Narrow:
         self.code("movs r3, r0", *[f"subs r3, #{bytes_back}"] * (bytes_back > 0))
         self.code(f"mov r2, {STRIDE}", "muls r3, r2", f"add r3, {ORIGIN}")
 
-    def _list_count(self, decline: int, direction: str) -> None:
+    def _list_count(self, decline: str) -> None:
         """List the count in r2, unless it is 0, and move r3 on to the next column."""
         code = self.code
-        code("cmp r2, #0", f"beq {(skip := code.label())}f")
-        code(f"cmp r1, {LIMIT}", f"beq {decline}{direction}", f"add {TOTAL}, r2", "adds r2, r3")
+        code("cmp r2, #0", f"beq {SKIP}f")
+        code(f"cmp r1, {LIMIT}", f"beq {decline}", f"add {TOTAL}, r2", "adds r2, r3")
         code("stm r1!, {r2}")
-        code.place(skip)
+        code.place(SKIP)
         code(f"add r3, {STRIDE}")
 
-    def _scan_words(self, words: list[str], turns: int, decline: int, done: int) -> None:
+    def _scan_words(self, words: list[str], turns: int, decline: str, done: str) -> None:
         code = self.code
         code("movs r2, r0", *_advance("r2", 4 * len(words) * turns, "r3"), f"mov {INPUT_END}, r2")
-        code.place(head := code.label())
+        code.place(head := code.label("words"))
         code(f"ldm r0!, {listed(words)}")
-        labels = [(code.label(), code.label()) for _ in words]
+        labels = [(code.label("found"), code.label("resume")) for _ in words]
         for word, (handler, resume) in zip(words, labels, strict=True):
-            code(f"cmp {word}, #0", f"bne {handler}f")
+            code(f"cmp {word}, #0", f"bne {handler}")
             code.place(resume)
-        code(f"cmp r0, {INPUT_END}", f"bne {head}b", f"b {done}f")
+        code(f"cmp r0, {INPUT_END}", f"bne {head}", f"b {done}")
         for index, (word, (handler, resume)) in enumerate(zip(words, labels, strict=True)):
             code.place(handler)
             self._entry_at(4 * (len(words) - index))
-            code.place(again := code.label())
+            code.place(again := code.label("byte"))
             code(f"uxtb r2, {word}")
-            self._list_count(decline, "f")
-            code(f"lsrs {word}, #8", f"bne {again}b", f"b {resume}b")
+            self._list_count(decline)
+            code(f"lsrs {word}, #8", f"bne {again}", f"b {resume}")
 
-    def _scan(self, size: int) -> int:
+    def _scan(self, size: int) -> str:
         """Test aligned input by words, and the rest by bytes. Return the label that declines."""
         code = self.code
         words = WORDS[: min(size // 4, 2 if self.kernel.problem.goal.small else 4)]
-        decline, bytewise, done = code.label(), code.label(), code.label()
+        decline, bytewise, done = code.label("decline"), code.label("bytes"), code.label("scanned")
         code("movs r2, r0", *_advance("r2", size, "r3"), "mov lr, r2", "lsls r2, r0, #30")
-        code(f"bne {bytewise}f")
+        code(f"bne {bytewise}")
         self._scan_words(words, size // 4 // len(words), decline, bytewise)
         code.place(decline)
         code("movs r0, #0", "return")
         code.place(bytewise)
-        code("cmp r0, lr", f"beq {done}f")
+        code("cmp r0, lr", f"beq {done}")
         self._entry_at(0)
-        code.place(again := code.label())
+        code.place(again := code.label("byte"))
         code("ldrb r2, [r0]")
-        self._list_count(decline, "b")
-        code("adds r0, #1", "cmp r0, lr", f"bne {again}b")
+        self._list_count(decline)
+        code("adds r0, #1", "cmp r0, lr", f"bne {again}")
         code.place(done)
         return decline
 
     def _list_events(self) -> None:
         code, kernel, first_column = self.code, self.kernel, 0
+        code.note(
+            f"The list starts at sp, and from sp + {self.sums} on lie the next sums, the next "
+            "biases, y, the list's end and the rows' first weights. An entry is a column's offset "
+            "times 256, plus its count.\nr0: the next input. r1: the list's end. r2: a count. "
+            f"r3: its entry less the count, which is {ORIGIN} + r0 * {STRIDE}. r4 to r7: inputs. "
+            f"{TOTAL}: the total count. {LIMIT}: the list's limit."
+        )
         code(f"str r0, [sp, #{self.sums}]", f"str r1, [sp, #{self.biases}]")
         code(*_advance("r1", 2 * kernel.padded_rows, "r4"), f"str r1, [sp, #{self.chunk}]")
         code(f"str r3, [sp, #{self.second}]", "movs r0, r2", "mov r1, sp")
@@ -98,7 +99,7 @@ class _Narrow:
             code(f"mov {ORIGIN}, r3")
             decline = self._scan(source.size)
             first_column += source.size
-        code(*constant("r2", kernel.most_counts), f"cmp {TOTAL}, r2", f"bhi {decline}b")
+        code(*constant("r2", kernel.most_counts), f"cmp {TOTAL}, r2", f"bhi {decline}")
         code(f"str r1, [sp, #{self.list_end}]")
         code.note("Every lane starts at minus the fields' offset times the total count.")
         code(f"mov r2, {TOTAL}", "lsls r3, r2, #16", "adds r2, r3", f"lsls r2, #{kernel.bits - 1}")
@@ -117,6 +118,7 @@ class _Narrow:
     def _store(self, lanes: list[str]) -> None:
         code, kernel, per_word = self.code, self.kernel, self.kernel.fields // 2
         code(f"ldr r0, [sp, #{self.sums}]", f"ldr r1, [sp, #{self.biases}]")
+        code.note("Separate the first fields, add the biases, and store.")
         code("movs r5, #1", "lsls r5, #15")
         for first in range(0, len(lanes), 2):
             code("ldm r1!, {r2, r3}", f"add r2, {lanes[first]}", f"add r3, {lanes[first + 1]}")
@@ -132,28 +134,31 @@ class _Narrow:
 
     def _chunk(self, rows: int, count: int) -> None:
         code, kernel, per_word = self.code, self.kernel, self.kernel.fields // 2
-        lanes, (again, several, done) = M0_SUMS[: rows // 2], (code.label() for _ in range(3))
+        lanes, (again, several, done) = (
+            M0_SUMS[: rows // 2],
+            map(code.label, ("add", "multiply", "store")),
+        )
         if count > 1:
             code(f"ldr r0, [sp, #{self.sums}]")
             code(*_advance("r0", rows * count * kernel.sums_type.itemsize, "r2"))
             code(f"str r0, [sp, #{self.sums_end}]")
-        code.place(head := code.label())
+        code.place(head := code.label("chunk"))
         code(f"ldr r2, [sp, #{self.offsets}]", "movs r3, r2")
         for k in range(1, per_word):
             code(f"lsls r4, r2, #{kernel.bits * k}", "adds r3, r4")
         code(*(f"mov {each}, {'r2' if k % per_word else 'r3'}" for k, each in enumerate(lanes)))
         code(f"movs r5, #{2**kernel.bits - 1}", "lsls r4, r5, #16", "orrs r5, r4")
-        code(f"ldr r0, [sp, #{self.list_end}]", "cmp sp, r0", f"beq {done}f")
+        code(f"ldr r0, [sp, #{self.list_end}]", "cmp sp, r0", f"beq {done}")
         code.place(again)
         code("subs r0, #4", "ldr r2, [r0]", "uxtb r1, r2", "lsrs r2, #8")
         code(f"ldr r3, [sp, #{self.chunk}]", "adds r2, r3")
         if not kernel.problem.goal.small:
-            code("cmp r1, #1", f"bne {several}f")
+            code("cmp r1, #1", f"bne {several}")
             self._add_column(lanes, multiplied=False)
-            code("cmp sp, r0", f"bne {again}b", f"b {done}f")
+            code("cmp sp, r0", f"bne {again}", f"b {done}")
             code.place(several)
         self._add_column(lanes, multiplied=True)
-        code("cmp sp, r0", f"bne {again}b")
+        code("cmp sp, r0", f"bne {again}")
         code.place(done)
         self._store(lanes)
         code(f"ldr r2, [sp, #{self.chunk}]", f"adds r2, #{4 * rows // kernel.fields}")
@@ -165,7 +170,10 @@ class _Narrow:
     def write(self) -> list[str]:
         self._list_events()
         for rows, count in self.kernel.chunks:
-            self.code.note(f"{count} x {rows} rows")
+            self.code.note(
+                f"{rows} rows at a time, two to a register from r6 up. r0: walks the list down to "
+                "sp. r1: a count. r2: its column. r5: the mask of one field in each half."
+            )
             self._chunk(rows, count)
         self.code("movs r0, #1", "return")
         return self.code.as_function(self.frame, thumb2=False)
@@ -182,16 +190,16 @@ SUMS, SUMS_END, BIASES, CHUNK, FIRST, SECOND, INPUTS_END, FRAME = range(0, 32, 4
 def _add_source(code: Assembly, kernel: "Events", sums: list[str], size: int) -> None:
     """r0 walks the counts and r1 the columns, and r5 adds up the counts."""
     code("movs r2, r0", *_advance("r2", size, "r3"), f"str r2, [sp, #{INPUTS_END}]")
-    code.place(again := code.label())
-    code("ldrb r2, [r0]", "cmp r2, #0", f"beq {(skip := code.label())}f", "adds r5, r2")
+    code.place(again := code.label("column"))
+    code("ldrb r2, [r0]", "cmp r2, #0", f"beq {SKIP}f", "adds r5, r2")
     for first in range(0, len(sums), kernel.fields):
         code(f"ldr r4, [r1, #{4 * first // kernel.fields}]")
         for k in range(1, kernel.fields):
             code(f"lsrs r3, r4, #{kernel.bits * k}", "muls r3, r2", f"add {sums[first + k]}, r3")
         code("muls r4, r2", f"add {sums[first]}, r4")
-    code.place(skip)
+    code.place(SKIP)
     code(*_advance("r1", 4 * kernel.stride, "r3"), "adds r0, #1", f"ldr r3, [sp, #{INPUTS_END}]")
-    code("cmp r0, r3", f"bne {again}b")
+    code("cmp r0, r3", f"bne {again}")
 
 
 def _store_row(code: Assembly, kernel: "Events", sums: list[str], index: int) -> None:
@@ -207,8 +215,8 @@ def _store_row(code: Assembly, kernel: "Events", sums: list[str], index: int) ->
         code(f"str r2, [r0, #{4 * row}]")
         return
     code(f"asrs r3, r2, #{kernel.sum_bits - 1}", "adds r3, #1", "cmp r3, #1")
-    code(f"bls {(fits := code.label())}f", "asrs r2, #31", "eors r2, r4")
-    code.place(fits)
+    code(f"bls {SKIP}f", "asrs r2, #31", "eors r2, r4")
+    code.place(SKIP)
     code(f"strh r2, [r0, #{2 * row}]")
 
 
@@ -218,12 +226,16 @@ def wide(kernel: "Events") -> list[str]:
     code(f"str r2, [sp, #{FIRST}]", f"str r3, [sp, #{SECOND}]", f"str r0, [sp, #{SUMS}]")
     code(*_advance("r0", item * kernel.padded_rows, "r2"), f"str r0, [sp, #{SUMS_END}]")
     code(f"str r1, [sp, #{BIASES}]", *_advance("r1", 2 * kernel.padded_rows, "r2"))
-    code.note(f"{len(sums)} rows at a time, each summed mixed with the rows above it in its word.")
-    code.place(head := code.label())
+    code.note(
+        f"{len(sums)} rows at a time in r6 and up, each summed mixed with those above it in its "
+        "word. r0: counts. r1: weights. r2: a count. r5: the total count."
+    )
+    code.place(head := code.label("rows"))
     code(f"str r1, [sp, #{CHUNK}]", "movs r5, #0", *(f"mov {each}, r5" for each in sums))
     for slot, source in zip((FIRST, SECOND), kernel.problem.sources, strict=False):
         code(f"ldr r0, [sp, #{slot}]")
         _add_source(code, kernel, sums, source.size)
+    code.note("Separate the rows, add the biases, and store.")
     code(f"ldr r0, [sp, #{SUMS}]", f"ldr r1, [sp, #{BIASES}]", f"lsls r5, #{kernel.bits - 1}")
     code(*constant("r4", 2 ** (kernel.sum_bits - 1) - 1) * (kernel.sum_bits <= 16))
     for index in range(len(sums)):

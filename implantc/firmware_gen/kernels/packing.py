@@ -53,6 +53,17 @@ class Packing:
         """Whether separating the rows needs sum(x)."""
         return self.rows > 1
 
+    @property
+    def description(self) -> str:
+        lane = "Each half of a word" if self.paired else "A word"
+        if not self.is_offset:
+            return f"{lane} is one column's 16-bit weight."
+        return (
+            f"{lane} holds one column's {self.bits}-bit weights for {self.rows} rows, first row "
+            f"lowest, with {1 << self.bits - 1} added to all but the last. The rows are summed "
+            "mixed, modulo 2^32, and separated at the end with the help of sum(x)."
+        )
+
     def holds(self, peak: int) -> bool:
         """Paired nibbles carry two of their four sums times 16."""
         return self.bits > 4 or not self.paired or peak < 2**27

@@ -138,19 +138,23 @@ class Blocks(Kernel):
         code(*["smlad r12, r4, lr, r12"] * packing.is_offset)
 
     def _assembly(self) -> list[str]:
-        """r0 = sums, r1 = weights, r2 = columns, r3 = x, r7 = the run's length, r12 = sum(x)."""
         code, sums = Assembly(), ["r8", "r9", "r10", "r11"]
         index = _index_type(self.problem.columns).itemsize
         next_run = f"ldr{'bh'[index - 1]} r7, [r2], #{index}"
+        code.note(
+            "r0: sums. r1: weights. r2: columns. r3: x. r4: a block's two inputs. r5, r6: its "
+            "weights. r7: the blocks in the run. r8 to r11: four rows' sums. r12: sum(x). "
+            "[sp]: the end of the sums."
+        )
         code(*add("r4", "r0", 4 * self.padded_rows), "str r4, [sp]", "mov lr, #0x00010001")
-        group = code.loop_head()
+        group = code.loop_head("rows")
         code(next_run, f"ldm r1!, {listed(sums)}", "mov r12, #0")
         code.note("Jump into the unrolled blocks, so that just those of the run are done.")
-        code.place(run := code.label())
+        code.place(run := code.label("run"))
         code("tbh [pc, r7, lsl #1]")
-        code.place(table := code.label())
-        entries = [code.label() for _ in range(self.run + 1)]
-        code(*(f".short ({entry}f - {table}b) / 2" for entry in entries))
+        code.place(table := code.label("jumps"))
+        entries = [code.label(f"{left}_to_go") for left in range(self.run + 1)]
+        code(*(f".short ({entry} - {table}) / 2" for entry in entries))
         for block in reversed(range(self.run)):
             code.place(entries[block + 1])
             self._assembly_block(code, block, sums, index)
@@ -158,16 +162,19 @@ class Blocks(Kernel):
         code(f"add r1, r1, r7, lsl #{self.words.bit_length() + 1}")
         code(f"add r2, r2, r7, lsl #{index - 1}")
         if self.has_long_groups:
-            code(f"cmp r7, #{self.run}", "itt eq", next_run.replace(" ", "eq ", 1), f"beq {run}b")
+            code(f"cmp r7, #{self.run}", "itt eq", next_run.replace(" ", "eq ", 1), f"beq {run}")
+        code.note("Separate the rows, and store them.")
         code(*self.packing.separate_dsp(sums, "r12"), "ldr r4, [sp]", f"stm r0!, {listed(sums)}")
-        code("cmp r0, r4", f"bne {group}b", "return")
+        code("cmp r0, r4", f"bne {group}", "return")
         return code.as_function(4)
 
     def routines(self) -> list[Routine]:
         description = (
             f"Pruned: {self.kept.sum()} of {self.kept.size} blocks of {HEIGHT} x {WIDTH} "
-            f"{self.packing.bits}-bit weights are not zero. The rows of a word are summed mixed, "
-            "modulo 2^32, and separated at the end."
+            f"weights are not zero.\nFor each {HEIGHT} rows, `columns` holds a count of blocks and "
+            f"their places in x, and `weights` {HEIGHT} start values and the blocks' words. "
+            + f"A count of {self.run} is followed by another. " * self.has_long_groups
+            + self.packing.description
         )
         assembly = self._assembly() if self.problem.has_dsp else None
         return [Routine("pruned", description, self._portable(), assembly)]
@@ -211,7 +218,10 @@ class Singles(Kernel):
             *text.block("for (uint32_t i = *columns++; i != 0; i--)", [term]),
             "sums[row] = sum;",
         ]
-        description = f"Sparse: {self.kept} weights are not zero."
+        description = (
+            f"Sparse: {self.kept} weights are not zero.\nFor each row, `columns` holds a count of "
+            "weights and their places in x, and `weights` holds their values."
+        )
         return [Routine("sparse", description, text.counted("row", self.problem.rows, row))]
 
 

@@ -19,7 +19,8 @@ from implantc.firmware_gen.unit import Unit
 from implantc.ir import program as ir
 
 MOST_OPS = 200  # in one turn
-LOOP = 1  # the loop's label. Each branch for a spike takes two more.
+# Labels. A branch for a spike, and where it rejoins, are numbered.
+LOOP, SPIKE, JOIN = ".L<name>_turn", ".L<name>_spike", ".L<name>_rejoin"
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,14 @@ def _group(
 ) -> Group:
     _run(selectors, shortcut.before)
     if isinstance(selectors[0], Selector):
-        branch = Op([selectors[0].test(shortcut.spike), f"bgt {label}f"])
+        branch = Op([selectors[0].test(shortcut.spike), f"bgt {SPIKE}_{label}"])
     else:
         pairs = [each for each in selectors if isinstance(each, PairSelector)]
         margins, *others = (each.margins(shortcut.spike) for each in pairs)
         for other in others:
             margins = frame.emit(f"orr {{}}, {margins}, {other}")
         signs = frame.fresh()
-        branch = Op([f"ands {signs}, {margins}, #0x80008000", f"bne {label}f"])
+        branch = Op([f"ands {signs}, {margins}, #0x80008000", f"bne {SPIKE}_{label}"])
     head = frame.take()
     with frame.rarely():
         _run([selector.copy() for selector in selectors], [shortcut.spike, *shortcut.after])
@@ -76,7 +77,7 @@ def _groups(
         for some in selectors:
             _run(some, frame.loop.body)
         return [Group(frame.take(), [], [], [])]
-    return [_group(frame, each, shortcut, label + 2 * k) for k, each in enumerate(selectors)]
+    return [_group(frame, each, shortcut, label + k) for k, each in enumerate(selectors)]
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ def _finish(
     frame: Frame, turn: list[Group], ending: list[Op], rest: list[Group], turns: int, room: int
 ) -> Compiled:
     """Order the instructions, give them registers, and move the branches for spikes to the end."""
-    linear, usual, rare, label = list(frame.setup), list(frame.setup), [], LOOP
+    linear, usual, rare, label = list(frame.setup), list(frame.setup), [], 0
     cycles = machine.cycles(frame.setup)
     usual += [Op([".p2align 2", f"{LOOP}:"])] if turns > 1 else []
     for groups, tail, times in ((turn, ending, turns), (rest, [], 1)):
@@ -99,10 +100,10 @@ def _finish(
             linear += [*head, *group.branch, *spiking, *quiet]
             usual += [*head, *group.branch, *quiet]
             cycles += times * machine.cycles([*head, *group.branch, *quiet])
-            label += 2
+            label += 1
             if group.branch:
-                usual.append(Op([f"{label}:"]))
-                rare += [Op([f"{label - 1}:"]), *spiking, Op([f"b {label}b"])]
+                usual.append(Op([f"{JOIN}_{label}:"]))
+                rare += [Op([f"{SPIKE}_{label}:"]), *spiking, Op([f"b {JOIN}_{label}"])]
         linear += tail
         usual += tail
         cycles += times * (machine.cycles(tail) + 2 * bool(tail))
@@ -118,14 +119,16 @@ def _compile(
     frame: Frame, step: int, paired: bool, shortcut: Shortcut | None
 ) -> Iterator[Compiled]:
     turns, left = divmod(frame.loop.size, step)
-    turn = _groups(frame, step, paired, shortcut, LOOP + 1)
+    turn = _groups(frame, step, paired, shortcut, 1)
     if step > 1 and sum(len(each.head) + len(each.quiet) for each in turn) > MOST_OPS:
         return
-    rest = _groups(frame, left, paired, shortcut, LOOP + 1 + 2 * len(turn)) if left else []
+    rest = _groups(frame, left, paired, shortcut, 1 + len(turn)) if left else []
     ending = [Op([f"add {each}, {each}, #{size * step}"]) for each, size in frame.strides.items()]
     if turns > 1:
-        counter = frame.keep("turns", *frame.constant_lines(turns))
-        ending.append(Op([f"subs {counter}, {counter}, #1", f"bne {LOOP}b"]))
+        counter = frame.keep(
+            "turns", *frame.constant_lines(turns), remark=f"turns, of {step} elements each"
+        )
+        ending.append(Op([f"subs {counter}, {counter}, #1", f"bne {LOOP}"]))
     found = 0
     free = len(machine.ALLOCATION_ORDER) - len(frame.lasting)
     for room in (*range(free, max(free - 4, 0), -1), 0):

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from implantc.firmware_gen import text
 from implantc.firmware_gen.kernels.assembly import ARGUMENTS, add
 from implantc.firmware_gen.loops.machine import Op, is_immediate
 from implantc.firmware_gen.memory import Place
@@ -46,11 +47,17 @@ class Frame:
         (self.setup if once else self.ops).append(op)
         return result
 
+    def name(self, register: str, value: str) -> None:
+        """Remark on the instruction that made a register's value, which value of the model it is."""
+        if maker := next((op for op in reversed(self.ops) if op.result == register), None):
+            maker.remark = maker.remark or text.quoted(value)[-36:]
+
     def store(self, line: str, element: object) -> None:
         self.ops.append(Op([line], element=element))
 
-    def keep(self, key: object, *lines: str) -> str:
+    def keep(self, key: object, *lines: str, remark: str = "") -> str:
         self.lasting[key] = self.emit(*lines, once=True)
+        self.setup[-1].remark = remark
         return self.lasting[key]
 
     @contextmanager
@@ -90,10 +97,15 @@ class Frame:
             f"v{index}" if index < 4 else self.emit(stacked, once=True), offset
         )
 
+    def describe(self, place: Place) -> str:
+        return place.array.removeprefix(f"{self.unit.prefix}_")[-30:]
+
     def origin(self, place: Place) -> str:
         """A pointer to a place, which stays put."""
         key = "origin", self.base(place)
-        return self.lasting.get(key) or self.keep(key, *self.pointing(*self.base(place)))
+        return self.lasting.get(key) or self.keep(
+            key, *self.pointing(*self.base(place)), remark=self.describe(place)
+        )
 
     def fetching(self, name: str) -> list[str]:
         place = self.unit.place(name)
@@ -118,6 +130,6 @@ class Frame:
                 number = self.emit(*self.fetching(row), once=True)
                 length = self.emit(*self.constant_lines(self.loop.size * size), once=True)
                 lines.append(f"mla {{}}, {number}, {length}, {{}}")
-            self.strides[self.keep(key, *lines)] = size
+            self.strides[self.keep(key, *lines, remark=f"walks {self.describe(place)}")] = size
         # Stores may cover four elements, and two rows may be the same one.
         return f"[{self.lasting[key]}, #{start - near + offset * size}]", (place.array, offset // 4)

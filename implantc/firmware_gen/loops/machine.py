@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from implantc.firmware_gen.kernels.assembly import remark
+
 # The registers that cost nothing to use come first.
 ALLOCATION_ORDER = ("r0", "r1", "r2", "r3", "r12", "lr", *(f"r{n}" for n in range(4, 12)))
 WINDOW = 32  # how far an instruction may move up
@@ -22,6 +24,7 @@ class Op:
     lines: Sequence[str]
     result: str | None = None
     element: object = None
+    remark: str = ""
     registers: list[str] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -116,5 +119,11 @@ def allocated(
 
 
 def rendered(ops: Iterable[Op], assigned: dict[str, str]) -> list[str]:
-    lines = (VIRTUAL.sub(lambda match: assigned[match[0]], line) for op in ops for line in op.lines)
-    return [line for line in lines if not re.fullmatch(r"mov (\w+), \1|add (\w+), \2, #0", line)]
+    result = []
+    for op in ops:
+        lines = [VIRTUAL.sub(lambda match: assigned[match[0]], line) for line in op.lines]
+        lines = [
+            line for line in lines if not re.fullmatch(r"mov (\w+), \1|add (\w+), \2, #0", line)
+        ]
+        result += [lines[0] + remark(op.remark), *lines[1:]] if lines and op.remark else lines
+    return result

@@ -90,6 +90,7 @@ class PairSelector:
         if isinstance(operand, int) or self._is_uniform(operand):
             return self.frame.broadcast(operand, paired=True)
         if operand in self.pairs:
+            self.frame.name(self.pairs[operand], operand)
             return self.pairs[operand]
         if operand in self.leaks:
             result = self.emit(f"qadd16 {{}}, {', '.join(self.leaks[operand])}")
@@ -101,6 +102,7 @@ class PairSelector:
             low, high = (half.register(operand) for half in self.halves)
             result = self.emit(f"pkhbt {{}}, {low}, {high}, lsl #16")
         self.pairs[operand] = result
+        self.frame.name(result, operand)
         return result
 
     def margins(self, spike: ir.Binary) -> str:

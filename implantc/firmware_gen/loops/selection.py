@@ -104,6 +104,7 @@ class Selector:
         result = self.evaluated(self.value(operand))
         if operand in self.values:
             self.values[str(operand)] = Sum.of(result)
+            self.frame.name(result, str(operand))
         return result
 
     def _flexible(self, operand: Operand) -> str:

@@ -8,7 +8,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Sequence
 
-from implantc.firmware_gen.kernels.assembly import REGISTERS, Assembly, constant
+from implantc.firmware_gen.kernels.assembly import REGISTERS, SKIP, Assembly, constant
 from implantc.firmware_gen.loops import machine
 from implantc.firmware_gen.loops.frame import LOADS, Frame
 from implantc.firmware_gen.loops.machine import Op, OutOfRegisters
@@ -23,7 +23,6 @@ from implantc.ir.program import Operand
 LOW_REGISTERS, HIGH_REGISTERS = REGISTERS[:8], ["r12", "lr", "r8", "r9", "r10", "r11"]
 MOST_LINES = 800  # which a branch can span
 SHORT_TURN = 64  # lines, up to which a turn is unrolled: conditional branches reach 128
-SKIP = 1  # the label of a skip inside one Op
 SPIKE = "<spike>"  # stands for the label of the work for a spike
 
 
@@ -55,9 +54,11 @@ class Thumb1Frame(Frame):
                 number = self.emit(*self.fetching(row), once=True)
                 moved = self.emit(*self.constant_lines(length), f"muls {{}}, {number}", once=True)
                 lines.append(f"adds {{}}, {moved}")
-            self.keep(key, *lines)
+            self.keep(key, *lines, remark=f"an end in {self.describe(place)}")
         if ("index", size) not in self.lasting:
-            self.strides[self.keep(("index", size), *self.constant_lines(-length))] = size
+            self.strides[
+                self.keep(("index", size), *self.constant_lines(-length), remark="counts up to 0")
+            ] = size
         return f"[{self.lasting[key]}, {self.lasting['index', size]}]", place.array
 
 
@@ -142,7 +143,7 @@ def _housed(ops: Sequence[Op], frame: Frame, homes: dict[str, str]) -> list[Op]:
             for each, copy in copies.items()
         }
         result += [Op([move]) for each, move in moves.items() if each != op.result]
-        result.append(Op(renamed))
+        result.append(Op(renamed, remark=op.remark))
         if op.result is not None and op.result in homes:
             home, copy = homes[op.result], copies[op.result]
             result.append(Op([f"str {copy}, {home}" if home[0] == "[" else f"mov {home}, {copy}"]))
@@ -175,15 +176,15 @@ def _assembled(frame: Frame, blocks: list[list[Op]], in_low: int) -> list[str]:
     lasting = set(frame.lasting.values()) - set(homes)
     linear = [*setup, *head, *spiking, *quiet, *ending]
     assigned = machine.allocated(linear, frame.fixed, lasting, LOW_REGISTERS)
-    code, rare = Assembly(machine.rendered(setup, assigned), labels=SKIP), []
+    code, rare = Assembly(machine.rendered(setup, assigned)), []
     turn = machine.rendered([*head, *quiet], assigned)
     short = [n for n in (4, 2) if n * len(turn) <= SHORT_TURN and frame.loop.size % n == 0]
-    code.place(first := code.label())
+    code.place(first := code.label("turn"))
     for _ in range(1 if frame.unit.goal.small else max(short, default=1)):
-        spike, join = code.label(), code.label()
-        code(*(line.replace(SPIKE, f"{spike}f") for line in turn), *[f"{join}:"] * bool(spiking))
+        spike, join = code.label("spike"), code.label("rejoin")
+        code(*(line.replace(SPIKE, spike) for line in turn), *[f"{join}:"] * bool(spiking))
         code(*machine.rendered(ending, assigned))
-        rare += [f"{spike}:", *machine.rendered(spiking, assigned), f"b {join}b"] if spiking else []
+        rare += [f"{spike}:", *machine.rendered(spiking, assigned), f"b {join}"] if spiking else []
     code.repeat_unless_equal(first)
     code("return", *rare)
     return code.as_function(4 * len(slots), thumb2=False)
