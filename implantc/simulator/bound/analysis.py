@@ -243,7 +243,7 @@ class _Analysis:
         self._execute(taken, instruction, cycles + self.timing.refill(instruction))
         target = instruction.target or self._destination(taken, instruction)
         caller = self.calls[-1][1]
-        if block.ending is Ending.TARGET:
+        if block.ending is not Ending.CALL and target in block.landings:
             self._send(taken, target, pending, lands=True)
         elif block.ending is Ending.CALL:
             for returned in self._call(taken, target, instruction.end):
@@ -254,6 +254,8 @@ class _Analysis:
 
     def _destination(self, state: State, instruction: Instruction) -> int:
         pointer = state.read(instruction.operations[-1].a)
+        if (origin := origin_of(pointer)) and origin in self.inductions:
+            raise Undecided(origin)
         if pointer.terms:
             place = self.image.describe(instruction.address)
             raise Unbounded(f"the jump at {place} may go anywhere")

@@ -8,8 +8,9 @@ from itertools import chain
 from typing import NamedTuple
 
 from implantc.simulator.bound.state import Unbounded
+from implantc.simulator.cores.engine.operations import Op
 from implantc.simulator.cores.image import Image
-from implantc.simulator.cores.instruction import Instruction, Kind
+from implantc.simulator.cores.instruction import Constant, Instruction, Kind
 from implantc.simulator.cores.timing import HISTORY, TIMINGS, Before
 
 
@@ -19,6 +20,7 @@ class Ending(Enum):
     NOWHERE = auto()
     TARGET = auto()
     CALL = auto()
+    TABLE = auto()  # TBB and TBH
     REGISTER = auto()  # a return, or a call that the function ends with
 
 
@@ -34,6 +36,7 @@ class Block:
     address: int
     steps: tuple[Priced, ...]
     ending: Ending
+    landings: frozenset[int]  # where its last instruction can lead, other than in sequence
     landing_cycles: int
     entering_cycles: int  # from the instruction before it
 
@@ -58,9 +61,31 @@ class Flow(NamedTuple):
     headers: frozenset[int]  # of its loops
 
 
+def _table_entry_bytes(instruction: Instruction) -> int:
+    """Of a table of jumps that follows the instruction, or 0."""
+    widths = {Op.LOAD_BYTE: 1, Op.LOAD_HALF: 2}
+    table = Constant(instruction.end)
+    return sum(widths.get(step.op, 0) for step in instruction.operations if step.a == table)
+
+
+def _table_targets(image: Image, instruction: Instruction) -> list[int]:
+    """A table ends where the first code that it leads to begins. Its entries count halfwords."""
+    width, region = _table_entry_bytes(instruction), image.region_at(instruction.address)
+    assert region is not None
+    targets: list[int] = []
+    for at in range(instruction.end - region.address, len(region.data), width):
+        target = instruction.end + 2 * int.from_bytes(region.data[at : at + width], "little")
+        if region.address + at >= min([target, *targets]):
+            break
+        targets.append(target)
+    return targets
+
+
 def _ending(image: Image, instruction: Instruction) -> Ending:
     if not instruction.transfers:
         return Ending.NOWHERE
+    if _table_entry_bytes(instruction):
+        return Ending.TABLE
     links = instruction.kind in (Kind.CALL, Kind.JUMP) and bool(instruction.writes)
     if instruction.target is None:
         return Ending.CALL if links else Ending.REGISTER
@@ -76,6 +101,8 @@ def _ways_on(image: Image, instruction: Instruction) -> tuple[list[int], list[in
     landings = [instruction.end] if ending is Ending.CALL else []
     if ending is Ending.TARGET and instruction.target is not None:
         landings = [instruction.target]
+    if ending is Ending.TABLE:
+        landings = _table_targets(image, instruction)
     return [instruction.end] * instruction.falls_through, landings
 
 
@@ -120,7 +147,8 @@ def _blocks(image: Image, entry: int) -> dict[int, Block]:
             last = instructions[last.end]
             steps.append(Priced(last, cycles_in_sequence(last)))
         ways_in = timing.cycles(first, ()), cycles_in_sequence(first)
-        blocks[start] = Block(start, tuple(steps), _ending(image, last), *ways_in)
+        landings = frozenset(_ways_on(image, last)[1])
+        blocks[start] = Block(start, tuple(steps), _ending(image, last), landings, *ways_in)
     return blocks
 
 

@@ -10,6 +10,7 @@ from implantc.simulator.bound import words
 from implantc.simulator.bound.conditions import FLAG_REGISTERS
 from implantc.simulator.bound.forms import UNSIGNED, Form, Symbol, origin_of, unknown
 from implantc.simulator.bound.state import Cell, State, Undecided
+from implantc.simulator.cores.conventions import convention_of
 from implantc.simulator.cores.engine.layout import FLASH_LINE_BYTES
 from implantc.simulator.cores.engine.operations import MUST_BE_ALIGNED, Op
 from implantc.simulator.cores.image import Image
@@ -17,7 +18,8 @@ from implantc.simulator.cores.instruction import STORES, MicroOp
 from implantc.simulator.cores.timing import TIMINGS
 
 # Where the analysis puts the caller's memory. Only the alignment of an address changes a time.
-INPUTS, OUTPUTS, STACK_TOP = 0x5000_0000, 0x5800_0000, 0x7000_0000
+INPUTS, OUTPUTS, STACK_BOTTOM, STACK_TOP = 0x5000_0000, 0x5800_0000, 0x6000_0000, 0x7000_0000
+MAX_DATA_SPREAD = 1 << 15  # a value that data moves further is no count or pointer
 _LAST_FLASH_BYTE = FLAG_REGISTERS.stop  # a register for the address that flash last served
 
 _WIDTHS = {
@@ -44,6 +46,7 @@ class Memory:
         self.image = image
         self.summarized = summarized  # the counters of loops that could be unrolled instead
         self.flash = [region for region in image.regions if not region.writable]
+        self.stack_pointer = convention_of(image.core).stack_pointer
         self.misaligned = TIMINGS[image.core].misaligned
         code = [region for region in image.regions if region.executable]
         self.first_line = min(region.address for region in code) // FLASH_LINE_BYTES
@@ -64,7 +67,7 @@ class Memory:
         if micro.n != MUST_BE_ALIGNED:
             self._charge_misalignment(state, address, width)
         if micro.op in STORES:
-            self._store(state, address, width, state.read(micro.c))
+            self._store(state, address, width, state.read(micro.c), micro.a == self.stack_pointer)
             return
         if self.image.wait_states:
             self._wait_for_flash(state, address, width, is_aligned=micro.n == MUST_BE_ALIGNED)
@@ -120,13 +123,16 @@ class Memory:
                 return Form(int.from_bytes(data, "little", signed=start < 0))
         return unknown(start, end)
 
-    def _store(self, state: State, address: Form, width: int, value: Form) -> None:
+    def _store(self, state: State, address: Form, width: int, value: Form, is_spill: bool) -> None:
         if self._is_wild_index_into_state(state, address):
             return
         low, high = state.range(state.integer(address, UNSIGNED))
         forget_stack(state, low, high + width)
-        if not address.terms and OUTPUTS + (1 << 27) < low < STACK_TOP:
-            state.values[Cell(low, width)] = value
+        if not address.terms and STACK_BOTTOM <= low < STACK_TOP:
+            # Vectors of sums would only make states slow to copy.
+            least, most = state.range(value)
+            if is_spill or most - least < MAX_DATA_SPREAD or origin_of(value):
+                state.values[Cell(low, width)] = value
 
     def _is_wild_index_into_state(self, state: State, address: Form) -> bool:
         """Such a store stays inside the state, because the overflow proof bounds every index."""
