@@ -5,7 +5,7 @@ bounds every partial sum, so adding the parts afterwards cannot overflow.
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -90,6 +90,20 @@ class Planner:
             and Interval.of(each.low, each.high).within(-(2**15), 2**15 - 1)
         }
         self.absorbed: set[ir.Instruction] = set()
+        self.users: dict[str, list[ir.MatVec]] = defaultdict(list)
+        for each in everything:
+            if isinstance(each, ir.MatVec):
+                self.users[each.matrix].append(each)
+        self.peaks = {
+            e.output: bounds[e.output].peak for users in self.users.values() for e in users
+        }
+        # Products that share a matrix go by its first user's hints, so that they share a table.
+        self.alike = {
+            str(source): str(model)
+            for first, *others in self.users.values()
+            for each in ([first, *others] if others else [])
+            for source, model in zip(each.sources, first.sources, strict=False)
+        }
 
     def run(self) -> Program:
         return replace(rewritten(self.program, self._rewrite), constants=self.constants)
@@ -105,14 +119,16 @@ class Planner:
 
     def _source(self, spans: Sequence[Span], dtype: np.dtype) -> Source:
         sizes = [span.size for span in spans]
-        densities = [self.program.densities.get(span.name, 1.0) for span in spans]
+        models = [self.alike.get(span.name, span.name) for span in spans]
+        densities = [self.program.densities.get(name, 1.0) for name in models]
         # With no measured mean, take the counts to be Poisson, but uneven across channels.
         means = [
-            self.program.means.get(span.name, -1.5 * math.log(max(1 - density, 0.01)))
-            for span, density in zip(spans, densities, strict=True)
+            self.program.means.get(name, -1.5 * math.log(max(1 - density, 0.01)))
+            for name, density in zip(models, densities, strict=True)
         ]
         hints = (float(np.average(each, weights=sizes)) for each in (densities, means))
-        return Source(sum(sizes), dtype, self._interval(spans).low < 0, *hints)
+        signed = self._interval(spans).low < 0 or any(span.name in self.alike for span in spans)
+        return Source(sum(sizes), dtype, signed, *hints)
 
     def _pass_cost(self, elements: int) -> float:
         slowness = 1 if self.goal.has_dsp else 3
@@ -155,12 +171,14 @@ class Planner:
                     starts = range(0, span.size, size)
                     yield [[Span(span.name, s, min(size, span.size - s), s)] for s in starts]
 
-    def _choose(self, whole: Problem, spans: list[Span]) -> tuple[list[Part], bool]:
+    def _choose(
+        self, whole: Problem, spans: list[Span], biases_differ: bool
+    ) -> tuple[list[Part], bool]:
         """Return the parts, and whether the bias is left to be added after them."""
         zeros, options = np.zeros_like(whole.bias), []
         for groups in self._partitions(spans):
             rest = [self._best_part(whole, group, zeros) for group in groups[1:]]
-            for outside in (False, True) if whole.bias.any() else (False,):
+            for outside in (False, True)[biases_differ:] if whole.bias.any() else (False,):
                 parts = [self._best_part(whole, groups[0], zeros if outside else whole.bias), *rest]
                 additions = (len(rest) + outside) * self._pass_cost(whole.rows)
                 options.append((sum(part.cost for part in parts) + additions, parts, outside))
@@ -216,9 +234,14 @@ class Planner:
         sizes = [self.bounds[str(source)].size for source in product.sources]
         columns = np.cumsum([0, *sizes]).tolist()
         spans = [Span(str(s), 0, sizes[i], columns[i]) for i, s in enumerate(product.sources)]
-        peak, clip = self.bounds[name].peak, self.only_clipped.get(name)
+        users, clip = self.users[product.matrix], self.only_clipped.get(name)
+        peak = max(self.peaks[each.output] for each in users)
         kept_bits = max(~clip.low, clip.high, 1).bit_length() + 1 if clip else 32
-        parts, outside = self._choose(Problem(weights, bias, (), self.goal, peak, kept_bits), spans)
+        parts, outside = self._choose(
+            Problem(weights, bias, (), self.goal, peak, kept_bits),
+            spans,
+            len({each.bias for each in users}) > 1,
+        )
         if len(parts) == 1 and not outside:
             if isinstance(kernel := parts[0].kernel, events.Events) and kernel.sum_bits < 32:
                 name = self._saturated_output(name, kernel.sum_bits)

@@ -93,7 +93,7 @@ def counted(index: str, count: int, lines: Iterable[str], step: int = 1) -> list
 def filled_lines(items: Sequence[str]) -> list[str]:
     """Comma-separated items in aligned columns."""
     width = max(map(len, items))
-    per_line = 2 ** int(np.log2(max((WIDTH - len(INDENT)) // (width + 2), 1)))
+    per_line = 2 ** int(np.log2(max((WIDTH - len(INDENT) - 2) // (width + 2), 1)))
     return [
         " ".join(f"{item:>{width}}," for item in items[start : start + per_line])
         for start in range(0, len(items), per_line)
@@ -126,9 +126,13 @@ def grouped(expression: str) -> str:
 
 
 def wrapped(line: str) -> list[str]:
-    """Break a long statement after a comma or an equals sign, outside as many brackets as can be."""
+    """Break a long statement after a comma or an equals sign, inside the fewest brackets."""
     indent = len(line) - len(line.lstrip())
-    if len(line) <= WIDTH or line.lstrip().startswith(('"', "#", "/*", "* ")):
+    if (
+        len(line) <= WIDTH
+        or line.endswith("\\")
+        or line.lstrip().startswith(('"', "#", "/*", "* "))
+    ):
         return [line]
     code = line.partition("/*")[0][: WIDTH + 1]
     breaks = [match.end() for match in re.finditer(r", | = | && |; (?=/\*)|; $", code)]
