@@ -44,7 +44,7 @@ UNIT, X_LIMIT = 40, 128  # one mean absolute deviation as an integer, and the in
 LOGIT_BITS, EXPONENT_BITS, P_BITS = 8, 4, 12
 MEMORY_BITS, TRUST_BITS, COUNT_BITS, REWARD_BITS, PACE_BITS, GAIN_BITS = 6, 12, 4, 20, 8, 8
 LEVEL_GAIN = 255 / math.log1p(255 / KNEE)
-LEVELS = np.rint(LEVEL_GAIN * np.log1p(np.arange(256) / KNEE))
+LEVELS = np.rint(2**COUNT_BITS * LEVEL_GAIN * np.log1p(np.arange(256) / KNEE))
 EXPONENTIALS = np.rint(2**P_BITS * np.exp(-np.arange(128) / 2**EXPONENT_BITS))
 
 
@@ -89,9 +89,7 @@ class Adaptive(Rule):
         if self.problem.counts:
             counts = writer.narrow(port.name, self.count_bits, 8, "counts", signed=False)
             table, fine = writer.constant(LEVELS, "levels"), COUNT_BITS
-            levels = writer.multiply(
-                writer.emit(ir.Lookup, "level", [counts], table, 0, 0), 2**fine
-            )
+            levels = writer.emit(ir.Lookup, "level", [counts], table, 0, 0)
         zeros, scale = np.zeros(port.size), 2.0 ** -(fine + HORIZON_BITS)
         limit = 1 << writer.interval(levels).peak.bit_length() + HORIZON_BITS
         mean = writer.learn("mean", zeros, -limit, limit - 1, scale)
@@ -163,13 +161,15 @@ class Adaptive(Rule):
 
         writer.layer = "update"
         errors = writer.relative_to_first(writer.subtract(posterior, own, "errors"))
-        # A weight moves by factor x feature / 2**P_BITS, in its own integer units.
+        # A weight moves by error x gain x feature / 2**(P_BITS + GAIN_BITS), in its own units. The
+        # factors are cut to 16 bits, so that a core can update two weights at a time.
         gain = round(self.rate / UNIT**2 * 2 ** (bits + GAIN_BITS))
         gain_now = writer.multiply(_write_pace(writer, reward, self.patience), gain)
         scaled = writer.multiply(errors, writer.shift(gain_now, PACE_BITS, "gain"))
-        factors = writer.rescale(scaled, GAIN_BITS, "factors")
-        writer.outer_update(weights, factors, features, P_BITS)
-        change = writer.rescale(writer.multiply(factors, UNIT**2 >> 6), P_BITS - 6, "change")
+        dropped = max((2 * gain << P_BITS).bit_length() - 15, 0)
+        factors, rest = writer.narrow(scaled, dropped, 16, "factors"), P_BITS + GAIN_BITS - dropped
+        writer.outer_update(weights, factors, features, rest)
+        change = writer.rescale(writer.multiply(factors, UNIT**2), rest, "change")
         writer.update(biases, writer.add(biases, change))
         return action
 

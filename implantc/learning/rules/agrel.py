@@ -106,7 +106,7 @@ def _write_credit(writer: RuleWriter, hidden: str, row: str, step: str) -> str:
     low = writer.binary(Operator.GREATER, edge, hidden, "low")
     high = writer.binary(Operator.GREATER, hidden, 2**H_BITS - edge, "high")
     easing = writer.multiply(writer.subtract(low, high, "side"), round(EASING * 2**CREDIT_BITS))
-    return writer.add(credit, easing, "eased")
+    return writer.narrow(writer.add(credit, easing, "eased"), 0, 16, "factors")
 
 
 @jit()

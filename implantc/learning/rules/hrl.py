@@ -20,8 +20,8 @@ from implantc.learning.rules.counting import CountingRule
 from implantc.learning.rules.writer import RuleWriter
 
 RATE = 0.01
-# Fraction bits of V, W, the activities and the rate.
-V_BITS, W_BITS, H_BITS, RATE_BITS = 9, 10, 8, 15
+# Fraction bits of V, W, the activities and rate x E.
+V_BITS, W_BITS, H_BITS, STEP_BITS = 9, 10, 8, 18
 
 
 class Hrl(CountingRule):
@@ -47,8 +47,8 @@ class Hrl(CountingRule):
         writer.layer = "update"
         hidden, hidden_steps = _write_steps(writer, sums, V_BITS, reward)
         _, output_steps = _write_steps(writer, scores, W_BITS, reward)
-        writer.outer_update(first, hidden_steps, counts, H_BITS + RATE_BITS - V_BITS)
-        writer.outer_update(second, output_steps, hidden, 2 * H_BITS + RATE_BITS - W_BITS)
+        writer.outer_update(first, hidden_steps, counts, STEP_BITS - V_BITS)
+        writer.outer_update(second, output_steps, hidden, STEP_BITS + H_BITS - W_BITS)
         return action
 
     def play(
@@ -69,7 +69,9 @@ def _write_steps(writer: RuleWriter, sums: str, bits: int, reward: str) -> tuple
     sign = writer.multiply(writer.clip(sums, -1, 1, "sign"), 2**H_BITS)
     punished = writer.binary(Operator.SUBTRACT, 2 << H_BITS, writer.multiply(sign, 3), "punished")
     error = writer.subtract(writer.select(reward, sign, punished, "target"), activity, "error")
-    return activity, writer.multiply(error, round(RATE * 2**RATE_BITS), "steps")
+    return activity, writer.rescale(
+        writer.multiply(error, round(RATE * 2**STEP_BITS)), H_BITS, "steps"
+    )
 
 
 @jit()
