@@ -67,7 +67,7 @@ def fit(
                 _loss(module.train(), inputs, targets, error).backward()
             if nn.utils.clip_grad_norm_(parameters, recipe.max_gradient_norm).isfinite():
                 for group in optimizer.param_groups:
-                    group["lr"] = recipe.rate(batch)
+                    group["lr"] = recipe.rate(batch) * group.get("pace", 1.0)
                 optimizer.step()
             if batch + 1 in checks:
                 best.consider()

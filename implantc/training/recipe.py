@@ -22,7 +22,8 @@ class Recipe:
     learning_rate: float = 0.01  # at its peak
     ramp: float = 0.3  # the share of batches in which the rate rises; it then falls to zero
     weight_decay: float = 0.05
-    # Called as optimizer(parameters, lr=..., weight_decay=...).
+    # Called as optimizer(parameters, lr=..., weight_decay=...). A parameter group that it gives a
+    # "pace" learns at that multiple of the rate.
     optimizer: Callable[..., torch.optim.Optimizer] = torch.optim.AdamW
     max_gradient_norm: float = 1.0
     checks: int = 15  # how many checkpoints are scored, beside the starting point

@@ -43,6 +43,7 @@ BINS_TO_OUTPUT = 2  # and from a spike to the output
 FIRST_OUTPUT = -0.01
 HIDDEN_MS = (20.0, 10.0)  # membrane and synapse; a time constant is this times softplus(parameter)
 SLOWER = 2.0  # added to the starting parameters at wide bins, or a neuron would forget each bin
+FULL_PACE_UNITS = 64
 
 # Activity is counted in spikes per neuron in two seconds.
 ACTIVITY_MS = 2000.0
@@ -57,6 +58,8 @@ PRUNING_TOLERANCE = 0.02
 class Rsnn(SpikingDecoder):
     heads_ms: ClassVar[tuple[tuple[float, float], ...]]  # the readouts that are averaged
     activity_penalty: ClassVar[float]
+    batches: ClassVar[int]
+    batch_size: ClassVar[int]
 
     def __init__(self, task: Task, **settings: float) -> None:
         super().__init__(task, **settings)
@@ -112,6 +115,23 @@ class Rsnn(SpikingDecoder):
         excess = (counts.mean(1) - MOST_SPIKES).relu().square().mean()
         return error.sqrt() + SILENCE_PENALTY * silence + self.activity_penalty * excess
 
+    def optimizer(self, parameters: list[Tensor], **options: float) -> Smorms3:
+        """Slow the weights that sum over neurons by their number, or every neuron soon fires."""
+        summing = [self.recurrent.weight, self.readout.weight]
+        others = [each for each in parameters if not any(each is weight for weight in summing)]
+        pace = min(1.0, FULL_PACE_UNITS / self.size("units"))
+        return Smorms3([{"params": others}, {"params": summing, "pace": pace}], **options)
+
+    def recipe(self) -> Recipe:
+        return Recipe(
+            batches=self.batches,
+            batch_size=self.batch_size,
+            learning_rate=0.03,
+            ramp=0.0,
+            weight_decay=0.0,
+            optimizer=self.optimizer,
+        )
+
     def describe(self, builder: GraphBuilder, source: str) -> str:
         membrane, synapse, readout_membrane, readout_synapse = map(numbers, self.decays())
         drive = self.describe_drive(builder, source)
@@ -165,9 +185,7 @@ class TinyRsnn(Rsnn):
     defaults: ClassVar = {"units": 64}
     heads_ms = ((50.0, 10.0),)
     activity_penalty = 0.01
-
-    def recipe(self) -> Recipe:
-        return Recipe(3000, 32, learning_rate=0.03, ramp=0.0, weight_decay=0.0, optimizer=Smorms3)
+    batches, batch_size = 3000, 32
 
     def compress(self, trainer: Trainer) -> None:
         """Prune ever more of each matrix, retraining from the dense network each time."""
@@ -201,8 +219,4 @@ class BigRsnn(Rsnn):
     defaults: ClassVar = {"units": 1024}
     heads_ms = ((50.0, 10.0), (20.0, 5.0), (20.0, 20.0), (30.0, 10.0), (100.0, 30.0))
     activity_penalty = 0.0
-
-    def recipe(self) -> Recipe:
-        return Recipe(
-            500, 16, learning_rate=0.005, ramp=0.0, weight_decay=0.0, optimizer=Smorms3, checks=10
-        )
+    batches, batch_size = 400, 16

@@ -16,7 +16,7 @@ class Smorms3(torch.optim.Optimizer):
     m = 1 + m (1 - x);  w -= gradient min(rate, x) / sqrt(g2)
     """
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float) -> None:
+    def __init__(self, parameters: Iterable[Any], lr: float, weight_decay: float) -> None:
         super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay})
 
     @torch.no_grad()
