@@ -134,6 +134,13 @@ def test_pruning_removes_whole_blocks_and_retraining_wins_accuracy_back(brief_tr
     assert agreement(retrained, graph, inputs) > agreement(one_shot, graph, inputs) + 0.05
 
 
+def test_a_model_that_is_one_small_matrix_is_pruned_too():
+    layers = Layers(0, 20)
+    graph = layers.builder.finish(layers.linear("input", 2))
+    result = quantized(graph, random_counts(20), sparsity=0.5, fine_tune=False)
+    assert (result.pruned.linears[0].weight == 0).mean() == 0.5
+
+
 def test_fine_tuning_a_gru_through_its_quantizers_learns_and_keeps_zeros(brief_training):
     graph, inputs = two_layers(recurrent=True), random_counts(24, 2000)
     graph.linears[0].weight[::2, ::3] = 0

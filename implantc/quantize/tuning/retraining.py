@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from implantc.errors import InputError
 from implantc.ir.graph import Floats, Graph, Grid
 from implantc.ir.program import PRUNED_BLOCK
 from implantc.quantize.calibration import calibrate
@@ -19,7 +20,8 @@ from implantc.training import Recipe, fit
 WARM_UP_STEPS, SCORED_STEPS = 8, 40  # of the model's slowest rate
 SHORTEST_WARM_UP_MS = 200.0
 INPUT_DROPOUT = 0.35  # on real labels, which a few minutes of data would otherwise overfit
-SMALLEST_PRUNED = 256  # weights; a smaller matrix, such as a readout, has nothing to spare
+# A readout has nothing to spare, so a matrix this small is pruned only if it is the largest.
+FEWEST_PRUNED_WEIGHTS = 256
 
 # Pruning's rounds and learning rates are these times the sparsity.
 PRUNING_ROUNDS = 8
@@ -94,13 +96,22 @@ def prune(graph: Graph, train: Recording, judge: Judge, options: Options) -> Gra
     A weight's size is its magnitude times its input's standard deviation. The share removed
     rises as 1 - (1 - t)^3, so that the last cuts, which hurt most, are the smallest.
     """
+    if all(node.grid for node in graph.linears):
+        raise InputError(
+            "This model has no float weights to prune: weights trained on a grid are shipped as "
+            "they are. Prune it in its own training, or leave out --sparsity."
+        )
     retrainer = Retrainer(graph, {}, train, judge, options)
     module, retrains = retrainer.module, options.fine_tune is not False
     rounds = int(np.ceil(PRUNING_ROUNDS * options.sparsity)) if retrains else 1
+    largest = max(source.weight.size for source in module.sources)
     for done in range(1, rounds + 1):
         sparsity = options.sparsity * (1 - (1 - done / rounds) ** 3)
         for source, matrix in zip(module.sources, module.matrices, strict=True):
-            if source.weight.size >= SMALLEST_PRUNED and len(source.weight) >= PRUNED_BLOCK[0]:
+            is_small = (
+                source.weight.size < FEWEST_PRUNED_WEIGHTS or len(source.weight) < PRUNED_BLOCK[0]
+            )
+            if source.weight.size == largest or not is_small:
                 saliency = np.square(matrix.latent().detach().numpy()) * source.importance
                 matrix.mask *= torch.from_numpy(block_mask(saliency, sparsity))
         if retrains:
