@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from implantc.console import progress
 from implantc.decoders.base import Task
 from implantc.decoders.layers import append_layers, causal, delayed, while_held
 from implantc.decoders.stepped import SteppedDecoder
@@ -134,15 +135,16 @@ class Wiener(LinearFilter):
         kernel, taps = self.taps.weight, self.size("taps")
         prior = torch.column_stack([kernel.flatten(1), self.taps.get_parameter("bias")]).double()
         regression = _Regression(prior.shape[1], len(prior))
-        for sums, scores in self.examples(trainer, context=taps):
-            history = functional.pad(sums, (0, 0, taps - 1, 0)).unfold(0, taps, 1).flatten(1)
-            regression.add(functional.pad(history, (0, 1), value=1.0), scores)
-        for ridge in RIDGES:
-            weights = regression.solve(ridge, prior)
-            yield {
-                "taps.weight": weights[:, :-1].reshape(kernel.shape),
-                "taps.bias": weights[:, -1],
-            }
+        steps = sum(recording.bins for recording in trainer.train) / self.summed
+        with progress(trainer.description, 2) as advance:
+            for sums, scores in self.examples(trainer, context=taps):
+                history = functional.pad(sums, (0, 0, taps - 1, 0)).unfold(0, taps, 1).flatten(1)
+                regression.add(functional.pad(history, (0, 1), value=1.0), scores)
+                advance(len(sums) / steps)
+            for ridge in RIDGES:
+                weight, bias = regression.solve(ridge, prior).tensor_split([-1], dim=1)
+                yield {"taps.weight": weight.reshape(kernel.shape), "taps.bias": bias[:, 0]}
+                advance(1 / len(RIDGES))
 
 
 class Kalman(LinearFilter):

@@ -11,7 +11,7 @@ from implantc.decoders import channels as selection
 from implantc.decoders.base import MAX_SPAN_MS, Decoder, Task
 from implantc.decoders.catalog import DECODERS, DEFAULT_DECODER, decoder_name
 from implantc.decoders.checkpoints import to_model, to_module
-from implantc.decoders.trainer import Trainer
+from implantc.decoders.trainer import Trainer, zeros_frozen
 from implantc.errors import InputError
 from implantc.ir.model import Model
 from implantc.recordings import DEFAULT_SPLIT, Recording
@@ -84,7 +84,8 @@ def train(
 def _fine_tune(module: Decoder, trainer: Trainer, name: str) -> None:
     """Re-estimating the input scaling alone undoes much of the drift between days."""
     module.estimate_input_scaling(trainer.train)
-    module.learn(trainer.stage(f"Fine-tuning {name}", FINE_TUNING_LENGTH, FINE_TUNING_RATE))
+    with zeros_frozen([weight for weight in module.parameters() if weight.ndim > 1]):
+        module.learn(trainer.stage(f"Fine-tuning {name}", FINE_TUNING_LENGTH, FINE_TUNING_RATE))
 
 
 def _matched(recordings: list[Recording], model: Model | None) -> list[Recording]:

@@ -84,8 +84,10 @@ def test_the_gru_steps_every_40_ms_and_holds_its_output():
     assert changed.tolist() == list(range(9, 100, 10))
 
 
-def test_aegru_and_tiny_rsnn_come_pruned():
-    aegru = train(reaching(), "aegru", effort=0.01).parameters
+def test_aegru_and_tiny_rsnn_come_pruned_and_fine_tuning_keeps_it():
+    first = train(reaching(), "aegru", effort=0.01)
+    aegru = train(reaching(), start_from=first, effort=0.01).parameters
+    assert not np.array_equal(aegru["gru.weight_hh"], first.parameters["gru.weight_hh"])
     names = ("encoder.weight", "gru.weight_ih", "gru.weight_hh", "readout.weight")
     zeros = np.concatenate([aegru[name].ravel() == 0 for name in names])
     assert zeros.mean() == pytest.approx(0.5, abs=0.001)
