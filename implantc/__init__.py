@@ -26,6 +26,8 @@ _HOMES = {
     "train": "pipeline",
     "compile": "pipeline",
     "recalibrate": "recalibration",
+    "sweep": "sweeps.sweeping",
+    "compare": "sweeps.comparing",
     "learn": "learning",
     "izhikevich": "learning",
     "close_loop": "learning.loop",

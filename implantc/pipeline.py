@@ -11,6 +11,7 @@ from implantc.console import note
 from implantc.errors import InputError
 from implantc.ir import storage
 from implantc.ir.model import Model, load_model
+from implantc.ir.quantized import Quantized
 from implantc.quantize import Options, quantize
 from implantc.quantize.judge import MAX_JUDGED_BINS, Judge, has_labels
 from implantc.recordings import DEFAULT_SPLIT, Recording, Split
@@ -121,9 +122,22 @@ def compile_parts(
     model: Model, parts: Split, settings: Settings, options: Options, part: str, **provenance: Any
 ) -> Build:
     """`compile`, for a model and data that are known to fit each other."""
+    quantized = quantize(model, parts.train, parts.validation, options)
+    return assess_parts(model, quantized, parts, settings, options, part, **provenance)
+
+
+def assess_parts(
+    model: Model,
+    quantized: Quantized,
+    parts: Split,
+    settings: Settings,
+    options: Options,
+    part: str,
+    **provenance: Any,
+) -> Build:
+    """The rest of `compile_parts`, for a model that was quantized on these parts."""
     made_with = {"options": asdict(options), "seed": options.seed, "cc": settings.cc, **provenance}
     made_with["calibration_sha256"] = parts.train.digest
-    quantized = quantize(model, parts.train, parts.validation, options)
     settings = settings.model_copy(update={"provenance": made_with})
     build = assemble(quantized, model, Interface.of(model), settings)
     report = build.assess(parts.test, part=part)

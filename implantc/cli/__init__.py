@@ -22,6 +22,8 @@ COMMANDS = [
     ("build", "building"),
     ("simulate", "simulate"),
     ("recalibrate", "simulate"),
+    ("sweep", "sweep"),
+    ("compare", "compare"),
     ("learn", "learn"),
     ("loop", "loop"),
     ("synthesize", "loop"),

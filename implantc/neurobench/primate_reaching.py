@@ -18,16 +18,17 @@ from implantc.cache import cache_directory
 from implantc.console import note
 from implantc.decoders import DEFAULT_DECODER, decoder_name
 from implantc.errors import InputError
-from implantc.files import atomic_file, atomic_folder
+from implantc.files import atomic_file
 from implantc.recordings import load_recording, public
 from implantc.report import Report, load_report
 from implantc.report.operations import count_operations
 from implantc.report.record import Record, plain
+from implantc.resuming import resumable_folder
 from implantc.simulator.budgets import DEFAULT_BUDGET, load_budget
 from implantc.simulator.targets import DEFAULT_TARGET, load_target
 
 FORMAT_VERSION = 1
-OPTIONS_NAME, RESULTS_NAME = "options.json", "results.json"
+RESULTS_NAME = "results.json"
 # For each column of the results, the report's section and key.
 COLUMNS = {
     "r2": ("accuracy", "fixed"),
@@ -84,7 +85,12 @@ def run_benchmark(
     hardware = {"target": load_target(target), "budget": load_budget(budget)}
     job = Job(training | common, compiling | hardware | common)
     files = _find_files(data, download, mirror)
-    _open_folder(output, job, started=any((output / path.stem).exists() for path in files))
+    started = any((output / path.stem).exists() for path in files)
+    with resumable_folder(output, "benchmark", job.description(), started=started):
+        return _run(job, files, output)
+
+
+def _run(job: Job, files: list[Path], output: Path) -> Record:
     rows = []
     for number, path in enumerate(files, 1):
         with path.open("rb") as stream:
@@ -99,7 +105,7 @@ def run_benchmark(
     results = plain(
         {
             "format_version": FORMAT_VERSION,
-            "decoder": training["decoder"],
+            "decoder": job.training["decoder"],
             "target": job.compiling["target"].label,
             "recordings": rows,
             "mean": {key: _mean([row[key] for row in rows]) for key in COLUMNS},
@@ -122,26 +128,6 @@ def _find_files(data: str | Path | None, download: bool, mirror: str | None) -> 
     for path in missing:
         public.download(path.name, folder, mirror)
     return files
-
-
-def _open_folder(output: Path, job: Job, *, started: bool) -> None:
-    """Start the output folder, or check that the builds in it came from this same job."""
-    path, wanted = output / OPTIONS_NAME, job.description()
-    if not path.is_file() and output.is_dir() and any(output.iterdir()):
-        raise InputError(f"{output} holds other files. Choose a new or empty folder.")
-    if not started:
-        with atomic_folder(output, "benchmark") as fresh:
-            (fresh / OPTIONS_NAME).write_text(json.dumps(wanted, indent=1), encoding="utf-8")
-        return
-    try:
-        earlier = dict(json.loads(path.read_text(encoding="utf-8")))
-    except (OSError, ValueError, TypeError) as error:
-        raise InputError(f"{path} is damaged ({error}). Choose another folder.") from error
-    if changed := [key for key in wanted | earlier if earlier.get(key) != wanted.get(key)]:
-        raise InputError(
-            f"{output} holds a run with another {' and '.join(changed)}. Give the same options "
-            "to resume it, or choose another folder."
-        )
 
 
 def _build(job: Job, path: Path, checksum: str, folder: Path) -> Report:

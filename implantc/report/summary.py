@@ -12,19 +12,19 @@ from implantc.report import units, wording
 STYLES = {"good": "green", "bad": "red", "warn": "yellow", "plain": ""}
 
 
-def _text(words: str, style: str = "") -> Text:
+def safe_text(words: str, style: str = "") -> Text:
     """Names come from users' files, so neither markup nor control codes get through."""
     return Text("".join(each if each.isprintable() else " " for each in words), style)
 
 
 def print_summary(report: Any, console: Console) -> None:
-    console.print(_text(wording.title(report), "bold"), soft_wrap=True)
-    console.print(_text(wording.subtitle(report), "dim"), soft_wrap=True)
+    console.print(safe_text(wording.title(report), "bold"), soft_wrap=True)
+    console.print(safe_text(wording.subtitle(report), "dim"), soft_wrap=True)
     console.print("", _figures(report), "", _budget(report), "", sep="\n")
     for notice in wording.notices(report):
-        console.print(_text(notice.text, STYLES[notice.tone]), soft_wrap=True)
+        console.print(safe_text(notice.text, STYLES[notice.tone]), soft_wrap=True)
     verdict = wording.verdict(report)
-    console.print(_text(f"{verdict.text}.", f"bold {STYLES[verdict.tone]}"), soft_wrap=True)
+    console.print(safe_text(f"{verdict.text}.", f"bold {STYLES[verdict.tone]}"), soft_wrap=True)
 
 
 def _figures(report: Any) -> Table:
@@ -50,7 +50,7 @@ def _figures(report: Any) -> Table:
     table.add_column(justify="right")
     table.add_column()
     for label, value, detail in rows:
-        table.add_row(_text(f"  {label}"), _text(value, "bold"), _text(detail, "dim"))
+        table.add_row(safe_text(f"  {label}"), safe_text(value, "bold"), safe_text(detail, "dim"))
     return table
 
 

@@ -107,7 +107,7 @@ def test_other_options_do_not_mix_with_a_started_run(finished, data):
 
 def test_a_folder_of_other_files_is_left_alone(data, tmp_path):
     (tmp_path / "results.json").write_text("mine")
-    with pytest.raises(InputError, match="holds other files"):
+    with pytest.raises(InputError, match="did not write"):
         run_benchmark(tmp_path, data=data)
     assert (tmp_path / "results.json").read_text() == "mine"
 

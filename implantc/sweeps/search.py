@@ -1,0 +1,224 @@
+"""Chooses the next trial.
+
+A sweep opens with fixed points that span the range. After those, candidates come from Optuna's
+multi-objective TPE, once for each front, and from one-choice changes to the front's own points.
+The one that runs is that which should add the most area under the fronts for its work.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from scipy.special import ndtr
+
+from implantc.sweeps.fronts import COSTS, Cost, best_of, fronts_of, rivals
+from implantc.sweeps.space import SHARED_AXES, SIZE_SETTINGS, Point, Space
+from implantc.sweeps.steps import TRAINING_WORK, Step, chain
+from implantc.sweeps.study import Study, Trial
+from implantc.sweeps.surrogate import Prediction, Surrogate
+
+PROPOSALS = 4  # from Optuna, for each front
+MOST_EVIDENCE = 200  # trials that inform one choice: the front's, and then the latest
+SPARE_CANDIDATES = 50
+# Added to each trial's work, or the sweep would spend its trials on trifles that cost nothing.
+WORK_OF_ANY_TRIAL = 0.15
+OVER_BUDGET_WEIGHT = 0.2  # of a gain that the budget may not allow, beside one that it does
+PAST_THE_FRONT = np.log(2)  # area counts up to twice the cost of the costliest point of a front
+
+
+def opening(space: Space) -> list[Point]:
+    """The first decoder as `implantc build` makes it, and then the ends of the ranges."""
+    first, *others = map(space.usual, space.settings)
+    ladders, own = space.ladders(first.decoder), dict(first.settings)
+    quick = [each for each in others if TRAINING_WORK.get(each.decoder, 1) < 0.5]
+    slow = [each for each in others if each not in quick]
+    halved = {
+        axis: min(ladders[axis], key=lambda size: abs(size - own[axis] / 2))
+        for axis in own.keys() & SIZE_SETTINGS
+    }
+    fastest = {axis: min(ladders[axis]) for axis in own.keys() & {"step_ms"}}
+    narrowest = min(ladders["weight_bits"])
+    points = [
+        first,
+        *(first.changed(target=target) for target in ladders["target"]),
+        *quick,
+        *(first.changed(channels=count) for count in ladders["channels"][:3]),
+        first.changed(weight_bits=narrowest),
+        *slow[:1],
+        first.changed(**halved),
+        first.changed(**fastest),
+        *slow[1:],
+    ]
+    return list(dict.fromkeys(points))
+
+
+class Search:
+    """It keeps no state beyond the study's, so a resumed sweep chooses as if it had not stopped."""
+
+    def __init__(self, study: Study, scopes: Mapping[str, str], seed: int, effort: float) -> None:
+        self.study, self.space, self.seed, self.effort = study, study.space, seed, effort
+        self.scopes = scopes  # by target
+
+    def work(self, point: Point) -> float:
+        return sum(step.work(self.effort) for step in self.study.missing(point))
+
+    def next_point(self, running: Collection[Point], most_work: float) -> Point | None:
+        """None if every point that is left needs too much work, or a step that is under way."""
+        study = self.study
+        tried = {trial.point for trial in study.trials}
+        barred = {step.name for point in running for step in study.missing(point)}
+        barred |= {trial.failed_step for trial in study.trials if trial.failed_step}
+
+        def is_open(point: Point) -> bool:
+            steps: Sequence[Step] = chain(point, self.space)
+            return point not in tried and not any(step.name in barred for step in steps)
+
+        for point in filter(is_open, opening(self.space)):
+            if self.work(point) <= most_work:
+                return point
+        evidence = self._evidence()
+        candidates = list(filter(is_open, self._candidates(evidence, len(running))))
+        candidates = candidates or [
+            *itertools.islice(filter(is_open, self.space), SPARE_CANDIDATES)
+        ]
+        candidates = [point for point in candidates if self.work(point) <= most_work]
+        if not (candidates and evidence):
+            return next(iter(candidates), None)
+        work = np.array([self.work(point) for point in candidates]) + WORK_OF_ANY_TRIAL
+        gains = self._gains(candidates, evidence, list(running)) * self._chances(candidates)
+        return candidates[int(np.argmax(gains / work))]
+
+    def _leaders(self) -> list[Trial]:
+        entries = list(self.study.entries)
+        leaders = dict.fromkeys([*map(best_of, rivals(entries)), *fronts_of(entries)])
+        return [self.study.entries[entry] for entry in leaders]
+
+    def _evidence(self) -> list[Trial]:
+        trials = [*self._leaders(), *reversed(self.study.entries.values())]
+        return list({trial.number: trial for trial in trials}.values())[:MOST_EVIDENCE]
+
+    def _candidates(self, evidence: Sequence[Trial], running: int) -> list[Point]:
+        seeds = np.random.SeedSequence([self.seed, len(self.study.trials), running])
+        with _quiet_optuna():
+            proposed = [
+                point
+                for cost, seed in zip(COSTS, seeds.generate_state(len(COSTS)), strict=True)
+                for point in self._proposals(evidence, cost, int(seed))
+            ]
+        near = (point for trial in self._leaders() for point in self.space.neighbours(trial.point))
+        # Any model that is already trained is worth a look at other widths and on other targets.
+        cheap = (
+            trial.point.changed(**{axis: value})
+            for trial in evidence
+            for axis in SHARED_AXES
+            for value in self.space.shared[axis]
+        )
+        return list(dict.fromkeys(itertools.chain(proposed, near, cheap)))
+
+    def _proposals(self, evidence: Sequence[Trial], cost: Cost, seed: int) -> Iterator[Point]:
+        """Each call keeps to one scope, so that Optuna never ranks a bare core against a chip."""
+        scopes = sorted(set(self.scopes.values()))
+        scope = scopes[seed % len(scopes)]
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=6)
+        study = optuna.create_study(directions=["maximize", "minimize"], sampler=sampler)
+        for trial in evidence:
+            if (figures := trial.figures) and figures.scope == scope:
+                values = [max(figures.score or 0.0, 0.0), np.log(cost.of(figures))]
+                study.add_trial(_for_optuna(self.space, trial.point, values))
+        for _ in range(PROPOSALS):
+            yield _suggested(self.space, study.ask())
+
+    def _chances(self, candidates: Sequence[Point]) -> np.ndarray:
+        """Of giving a build at all, going by the record of each decoder and each target."""
+        tries: Counter[str] = Counter()
+        builds: Counter[str] = Counter()
+        for trial in self.study.trials:
+            tries.update((trial.decoder, trial.point.target))
+            builds.update((trial.decoder, trial.point.target) if trial.figures else ())
+        rate: Callable[[str], float] = lambda key: (builds[key] + 0.2) / (tries[key] + 0.2)  # noqa: E731
+        return np.square([rate(point.decoder) * rate(point.target) for point in candidates])
+
+    def _gains(
+        self, candidates: list[Point], evidence: Sequence[Trial], running: list[Point]
+    ) -> np.ndarray:
+        """The area that each candidate is expected to add under the four fronts of its scope."""
+        figures = [trial.figures for trial in evidence if trial.figures]
+        surrogate = Surrogate(self.space, [trial.point for trial in evidence], figures)
+        guess = surrogate.predict([*candidates, *running])
+        # Trials that are still running are taken to come out as predicted.
+        believed = np.column_stack([guess.merit, guess.costs, guess.budget])[len(candidates) :]
+        known = np.vstack([[surrogate.observed(each) for each in figures], believed])
+        scopes = np.array([self.scopes[p.target] for p in (*(t.point for t in evidence), *running)])
+        own_scopes = np.array([self.scopes[point.target] for point in (*candidates, *running)])
+        allowed = ndtr(-guess.budget / guess.budget_error)
+        gains = np.zeros(len(own_scopes))
+        for scope, column in itertools.product(dict.fromkeys(own_scopes), range(len(COSTS))):
+            merits, costs, budget = known[scopes == scope][:, [0, 1 + column, -1]].T
+            end = (
+                costs[merits.argmax()] if len(costs) else known[:, 1 + column].max()
+            ) + PAST_THE_FRONT
+            area = (guess, guess.costs[:, column], surrogate.least_merit, end)
+            gain = OVER_BUDGET_WEIGHT * _added_area(*area, merits, costs)
+            gain += allowed * _added_area(*area, merits[budget <= 0], costs[budget <= 0])
+            gains += gain * (own_scopes == scope)
+        return gains[: len(candidates)]
+
+
+def _added_area(
+    guess: Prediction, cost: np.ndarray, floor: float, end: float, merits: Any, costs: Any
+) -> np.ndarray:
+    """The integral, from each candidate's cost on, of E[max(0, its merit - the front's merit)]."""
+    order = np.argsort(costs)
+    levels = np.maximum.accumulate(np.r_[floor, merits[order]])
+    # A candidate costlier than all the front can still gain, by being the most accurate.
+    ends = np.maximum(end, cost + PAST_THE_FRONT / 2)[:, None]
+    edges = np.clip(np.r_[-np.inf, costs[order], np.inf], cost[:, None], ends)
+    z = (guess.merit[:, None] - levels) / guess.merit_error[:, None]
+    improvement = guess.merit_error[:, None] * (
+        z * ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
+    )
+    return (np.diff(edges, axis=1) * improvement).sum(axis=1)
+
+
+def _parameters(space: Space, decoder: str) -> Iterator[tuple[str, str, list[Any]]]:
+    """Each axis, with its name in Optuna and its rungs in order. Optuna chooses their indices."""
+    for axis, rungs in space.ladders(decoder).items():
+        yield axis, axis if axis in SHARED_AXES else f"{decoder}.{axis}", sorted(rungs)
+
+
+def _suggested(space: Space, trial: optuna.Trial) -> Point:
+    decoder = trial.suggest_categorical("decoder", list(space.settings))
+    choices = {
+        axis: trial.suggest_categorical(name, rungs)
+        if axis == "target"
+        else rungs[trial.suggest_int(name, 0, len(rungs) - 1)]
+        for axis, name, rungs in _parameters(space, decoder)
+    }
+    return Point.of(decoder, choices)
+
+
+def _for_optuna(space: Space, point: Point, values: list[float]) -> optuna.trial.FrozenTrial:
+    chosen: dict[str, Any] = {"decoder": point.decoder}
+    kinds: dict[str, BaseDistribution] = {"decoder": CategoricalDistribution(list(space.settings))}
+    for axis, name, rungs in _parameters(space, point.decoder):
+        value, named = point.choices[axis], axis == "target"
+        chosen[name] = value if named else rungs.index(value)
+        kinds[name] = (
+            CategoricalDistribution(rungs) if named else IntDistribution(0, len(rungs) - 1)
+        )
+    return optuna.trial.create_trial(params=chosen, distributions=kinds, values=values)
+
+
+@contextmanager
+def _quiet_optuna() -> Iterator[None]:
+    level = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(level)

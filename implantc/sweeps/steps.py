@@ -1,0 +1,151 @@
+"""A trial is a chain of steps, and trials share the steps that they have in common.
+
+    train -> select (once for each rung down to its channels) -> quantize -> build
+
+A step is one job for a worker, which is handed all that it needs and touches no file of the study.
+"""
+
+import threading
+import time
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import lru_cache
+from importlib.metadata import version
+from typing import Any
+
+from implantc import pipeline
+from implantc.builds import Interface, Settings, assemble
+from implantc.console import console
+from implantc.errors import InputError
+from implantc.ir.model import Model
+from implantc.ir.quantized import Quantized
+from implantc.quantize import Options, quantize
+from implantc.recordings import Recording
+from implantc.sweeps.fronts import Figures
+from implantc.sweeps.space import Point, Space
+
+# Halving the channels fine-tunes three times, so each fine-tuning is made shorter.
+SELECTION_EFFORT = 0.5
+PRUNED_AT_BITS = 8  # other widths take their pruned weights from this one, if it is swept
+
+# Rough work, where training the GRU is 1. A search that timed its steps could not be repeated.
+TRAINING_WORK = {"kalman": 0.03, "wiener": 0.15, "lean-max": 3.0, "tiny-rsnn": 6, "big-rsnn": 30}
+SELECTION_WORK = 0.8  # as a share of the training's
+PRUNING_WORK = 1.4  # times the sparsity
+ROUNDING_WORK = {4: 0.1, 8: 0.02, 16: 0.02}
+BUILD_WORK = 0.03
+
+_ONE_AT_A_TIME = threading.Lock()  # torch's generator and thread count belong to the whole process
+
+
+class Kind(StrEnum):
+    TRAIN = "train"
+    SELECT = "select"
+    QUANTIZE = "quantize"
+    BUILD = "build"
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str  # says all that decides its result
+    kind: Kind = field(compare=False)
+    point: Point = field(compare=False)
+    model: "Step | None" = field(default=None, compare=False)  # the steps whose results it takes
+    program: "Step | None" = field(default=None, compare=False)
+
+    def work(self, effort: float) -> float:
+        point = self.point
+        training = TRAINING_WORK.get(point.decoder, 1.0) * effort
+        pruning = 0 if self.program else PRUNING_WORK * point.sparsity
+        return {
+            Kind.TRAIN: training,
+            Kind.SELECT: training * SELECTION_WORK,
+            Kind.QUANTIZE: pruning + ROUNDING_WORK[point.weight_bits],
+            Kind.BUILD: BUILD_WORK,
+        }[self.kind]
+
+
+@lru_cache(maxsize=2**15)
+def chain(point: Point, space: Space) -> tuple[Step, ...]:
+    """The steps of a trial, in order."""
+    stem = "-".join([point.decoder, *(f"{name}{value:g}" for name, value in point.settings)])
+    steps = [Step(stem, Kind.TRAIN, point)]
+    for count in space.shared["channels"]:
+        if point.channels <= count < space.all_channels:
+            narrow = replace(point, channels=count)
+            steps.append(Step(f"{stem}-channels{count}", Kind.SELECT, narrow, steps[-1]))
+    model, program = steps[-1], None
+    shares_pruning = point.sparsity and PRUNED_AT_BITS in space.shared["weight_bits"]
+    for bits in dict.fromkeys([PRUNED_AT_BITS] * bool(shares_pruning) + [point.weight_bits]):
+        name = f"{model.name}-bits{bits}-sparsity{point.sparsity}"
+        program = Step(name, Kind.QUANTIZE, replace(point, weight_bits=bits), model, program)
+        steps.append(program)
+    return (*steps, Step(f"{steps[-1].name} on {point.target}", Kind.BUILD, point, model, program))
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """What every step of one sweep has in common."""
+
+    recording: Recording
+    split: Sequence[float]
+    settings: dict[str, Settings]  # by the target's label
+    seed: int
+    device: str
+    effort: float
+    lead_ms: float | None
+    max_count: int | None
+    version: str
+
+    def options(self, point: Point) -> Options:
+        goal = self.settings[point.target].optimize
+        common = (goal, self.max_count, self.seed, self.device)
+        return Options(point.weight_bits, point.sparsity, None, *common)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: Model | Quantized | Figures | None
+    seconds: float = 0.0  # of the worker's CPU
+    error: str | None = None
+
+
+def run_step(job: Job, step: Step, model: Model | None, program: Quantized | None) -> Outcome:
+    """Run on a worker. Whatever goes wrong comes back as text, so that the sweep can go on."""
+    with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore"):
+        start, quiet, console.quiet = time.process_time(), console.quiet, True
+        try:
+            return Outcome(_result(job, step, model, program), time.process_time() - start)
+        except Exception as error:
+            kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+            return Outcome(None, time.process_time() - start, f"{kind}{error}")
+        finally:
+            console.quiet = quiet
+
+
+def _result(
+    job: Job, step: Step, model: Model | None, program: Quantized | None
+) -> Model | Quantized | Figures:
+    if (installed := version("implantc")) != job.version:
+        raise InputError(f"A worker has implantc {installed}. Install {job.version} on it.")
+    point = step.point
+    common: dict[str, Any] = {"seed": job.seed, "split": job.split, "device": job.device}
+    if model is None:
+        common |= {"effort": job.effort, "lead_ms": job.lead_ms, **dict(point.settings)}
+        return pipeline.train(job.recording, point.decoder, **common)
+    if step.kind is Kind.SELECT:
+        common |= {"effort": job.effort * SELECTION_EFFORT, "channels": point.channels}
+        return pipeline.train(job.recording, start_from=model, **common)
+    train, validation, _ = job.recording.split(job.split)
+    if step.kind is Kind.QUANTIZE:
+        if program:
+            model, point = replace(model, graph=program.pruned), replace(point, sparsity=0.0)
+        return quantize(model, train, validation, job.options(point))
+    assert program is not None
+    build = assemble(program, model, Interface.of(model), job.settings[point.target])
+    figures = Figures.of(build.evaluate(validation, part="validation part"))
+    if figures.score is None or figures.metric == "agreement":
+        raise InputError("The validation part has no labels that vary. Choose another --split.")
+    return figures

@@ -1,0 +1,181 @@
+"""`implantc.sweep`: search the builds of one recording for the fronts, and keep the best."""
+
+import math
+from collections.abc import Sequence
+from contextlib import closing
+from importlib.metadata import version
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+from implantc import pipeline, scoring
+from implantc.builds import Build, Interface, Settings
+from implantc.console import note, progress
+from implantc.errors import InputError
+from implantc.files import check_output_folder
+from implantc.quantize import Options
+from implantc.recordings import Recording
+from implantc.report import units
+from implantc.report.record import plain
+from implantc.simulator.budgets import DEFAULT_BUDGET, Budget
+from implantc.simulator.executors import Executor
+from implantc.simulator.targets import DEFAULT_TARGET
+from implantc.sweeps import narrative
+from implantc.sweeps.fronts import Entry, Frontier, best_of, fronts_of, rivals
+from implantc.sweeps.outputs import write_frontier
+from implantc.sweeps.running import Limits, Runner
+from implantc.sweeps.search import Search
+from implantc.sweeps.space import as_ladder, make_space
+from implantc.sweeps.steps import Job, chain
+from implantc.sweeps.study import Study, open_study
+from implantc.sweeps.workers import ClusterWorkers, LocalWorkers, Workers
+from implantc.training import seeded
+
+DEFAULT_MINUTES = 20
+BEST = "best"
+
+
+def sweep(
+    recording: Recording,
+    output: str | Path,
+    *,
+    minutes: float | None = None,
+    trials: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    target: Any = DEFAULT_TARGET,
+    budget: str | Path | Budget = DEFAULT_BUDGET,
+    name: str = "decoder",
+    optimize: str = "speed",
+    cc: str | None = None,
+    max_count: int | None = None,
+    effort: float = 1.0,
+    lead_ms: float | None = None,
+    seed: int = 0,
+    device: str = "cpu",
+    split: Sequence[float] | None = None,
+    test: Recording | None = None,
+    **axes: Any,
+) -> Frontier:
+    """Search for the fronts of accuracy against cost, and save the best build in `output`/best.
+
+    It stops after `minutes` or `trials`, by default 20 minutes, and goes on from whatever `output`
+    already holds. `target` and the `axes` (`decoder`, `channels`, `weight_bits`, `sparsity` and
+    the decoders' settings, such as `units` and `step_ms`) each take one value or a list to try.
+    Steps run in `workers` processes, or on the Dask cluster whose `scheduler` is at that address.
+    """
+    output, limits = Path(output), _limits(minutes, trials, workers)
+    split = split or pipeline.default_split(separate_test=test is not None)
+    held_out = _test_part(recording, split, test)
+    settings = _by_target(target, budget, name, optimize, cc)
+    with seeded(seed):  # refuses a seed that is out of range
+        Options(max_count=max_count)
+    training = (seed, device, effort, lead_ms or None, max_count)
+    job = Job(recording, split, settings, *training, version("implantc"))
+    space = make_space(recording, list(settings), **axes)
+    ladders = {"decoder": list(space.settings), "size or step": space.settings, **space.shared}
+    with open_study(output, space, plain(ladders | _description(job, held_out))) as study:
+        check_output_folder(output / BEST)
+        if study.trials:
+            note(f"Resuming after {units.counted(len(study.trials), 'trial')}.")
+        scopes = {label: each.target.scope for label, each in settings.items()}
+        with closing(_workers(job, workers, scheduler)) as pool:
+            try:
+                Runner(Search(study, scopes, seed, effort), pool, limits).run()
+            except KeyboardInterrupt:
+                if not study.entries:
+                    raise
+                note("Stopped. Writing what was found; the same command goes on from here.")
+        return _conclude(study, job, held_out, "test recording" if test else "test part")
+
+
+def _limits(minutes: float | None, trials: int | None, workers: int | None) -> Limits:
+    if minutes is not None and not (isinstance(minutes, Real) and minutes > 0):
+        raise InputError(f"Cannot sweep for {minutes} minutes. Give a time above 0.")
+    for noun, count in (("trials", trials), ("workers", workers)):
+        if count is not None and not (isinstance(count, Integral) and count > 0):
+            raise InputError(f"Cannot sweep with {count} {noun}. Give a whole number from 1.")
+    return Limits(60 * (minutes or (math.inf if trials else DEFAULT_MINUTES)), trials or math.inf)
+
+
+def _test_part(recording: Recording, split: Sequence[float], test: Recording | None) -> Recording:
+    if not isinstance(recording, Recording) or recording.labels is None:
+        raise InputError(
+            "A sweep trains decoders, so it needs one recording with behaviour in it. Name that "
+            "with --behavior, or read it with implantc.load_recording."
+        )
+    test = test and Interface.of(recording).matched(test)
+    if test is not None and test.labels is None:
+        raise InputError(f"{test.name} has no behaviour to test on. Name it with --behavior.")
+    seen = recording.bins - recording.split(split).test.bins
+    pipeline.check_testable(recording, split, test, {recording.digest: seen})
+    return test or recording.split(split).test
+
+
+def _by_target(targets: Any, *rest: Any) -> dict[str, Settings]:
+    found: dict[str, Settings] = {}
+    for target in as_ladder(targets, "target"):
+        settings = Settings.checked(target, *rest)
+        if found.setdefault(settings.target.label, settings) != settings:
+            raise InputError(
+                f"Two different targets are both {settings.target.label}. Give each its own name."
+            )
+    return found
+
+
+def _description(job: Job, held_out: Recording) -> dict[str, Any]:
+    """With the ladders, all that decides a trial's result. The limits and workers do not."""
+    first = next(iter(job.settings.values()))
+    return {
+        "version": job.version,
+        "recording": job.recording.digest,
+        "split": [part.bins for part in job.recording.split(job.split)],
+        "test": held_out.digest,
+        "target": [each.target.model_dump() for each in job.settings.values()],
+        **first.model_dump(include={"budget", "name", "optimize", "cc"}),
+        **{key: getattr(job, key) for key in ("seed", "effort", "lead_ms", "max_count")},
+    }
+
+
+def _workers(job: Job, count: int | None, scheduler: str | None) -> Workers:
+    return LocalWorkers(job, count) if scheduler is None else ClusterWorkers(job, scheduler, count)
+
+
+def _conclude(study: Study, job: Job, held_out: Recording, part: str) -> Frontier:
+    """Only now, with every choice made, is the test part read."""
+    entries = list(study.entries)
+    if not entries:
+        if not study.trials:
+            raise InputError("No worker joined the cluster in time. Start some with `dask worker`.")
+        raise InputError(f"No trial gave a build. The first failed thus: {study.trials[0].error}")
+    scope = next(iter(job.settings.values())).target.scope
+    best = best_of(max(rivals(entries), key=lambda group: group[0].figures.scope == scope))
+    shortlist, scores = dict.fromkeys([best, *fronts_of(entries)]), {}
+    with progress("Testing the front", len(shortlist)) as advance:
+        for entry in shortlist:
+            scores[entry] = _test_score(study, entry, held_out)
+            advance(1)
+    build = _final_build(study, job, best, held_out, part)
+    build.save(study.folder / BEST)
+    frontier = narrative.frontier_of(study, job, best, scores, build)
+    write_frontier(frontier, study.folder)
+    return frontier
+
+
+def _test_score(study: Study, entry: Entry, held_out: Recording) -> float | None:
+    """From the integer executor, whose bits the trial's firmware was seen to give."""
+    model, quantized = study.inputs(chain(study.entries[entry].point, study.space)[-1])
+    inputs = quantized.inputs.to_integers(held_out.inputs, quantized.program.input)
+    outputs = Executor(quantized.program).decode(inputs, held_out.resets).outputs
+    assert held_out.labels is not None
+    labels = scoring.lagged(held_out.labels, model.lag_bins, held_out.resets)
+    decoded = quantized.outputs.to_real(outputs)
+    return plain(scoring.score(decoded, labels, classes=bool(model.classes)))
+
+
+def _final_build(study: Study, job: Job, entry: Entry, held_out: Recording, part: str) -> Build:
+    point = study.entries[entry].point
+    model, quantized = study.inputs(chain(point, study.space)[-1])
+    parts = job.recording.split(job.split)._replace(test=held_out)
+    made_with = (job.settings[point.target], job.options(point), part)
+    return pipeline.assess_parts(model, quantized, parts, *made_with, split=list(job.split))
