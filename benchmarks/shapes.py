@@ -244,7 +244,7 @@ def cmsis_cycles(network: Network, folder: Path) -> float:
         values = ",".join(map(str, matrix.ravel().tolist()))
         tables += [
             f"static const q7_t weights{index}[] __attribute__((aligned(4))) = {{{values}}};",
-            f"static const arm_matrix_instance_q7 m{index} = {{{rows}, {columns}, weights{index}}};",
+            f"const arm_matrix_instance_q7 m{index} = {{{rows}, {columns}, weights{index}}};",
         ]
         places = f"in + {sum(map(len, vectors))}, out + {sum(map(len, results))}"
         calls.append(f"arm_mat_vec_mult_q7(&m{index}, {places});")

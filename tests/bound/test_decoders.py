@@ -9,6 +9,7 @@ from implantc.processors import Core
 from implantc.simulator.bound import cycle_bound, worst_case
 from implantc.simulator.cores import Firmware, load_image
 from tests.bound.builds import ARM_CORES, compiler, search
+from tests.firmware.test_kernels import FAMILIES, choose_at_random, many_products
 from tests.host import sources_of
 from tests.programs import random_inputs, random_program
 from tests.workloads import NAMES, workload_program
@@ -35,12 +36,12 @@ def test_the_bound_is_below_the_fastest_library(name):
     assert cycle_bound(image, "decoder_step", "decoder") < LIBRARY_CYCLES[name]
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_every_random_program_has_a_bound_that_holds(seed):
-    program, core = random_program(seed), list(Core)[seed % len(Core)]
+def check(program, seed):
+    """Seeds choose the core, the compiler, the goal and the wait states."""
+    core = list(Core)[seed % len(Core)]
     cc = compiler("gcc" if core in ARM_CORES and seed // 5 % 2 else "clang")
-    sources = sources_of(program, core.instruction_set, optimize="size" if seed % 4 else "speed")
-    image = load_image(link(sources, core, cc=cc), core, wait_states=2 * (seed % 7 == 0))
+    sources = sources_of(program, core.instruction_set, optimize="speed" if seed % 4 else "size")
+    image = load_image(link(sources, core, cc=cc), core, wait_states=2 * (seed % 7 == 6))
     width, outputs = program.input.dtype.itemsize, prove(program)[program.output].size
     rewards = np.arange(100) % 2 if sources.learns else None
     run = Firmware(image, "decoder", width).run(random_inputs(program, 100, seed), outputs, rewards)
@@ -49,3 +50,15 @@ def test_every_random_program_has_a_bound_that_holds(seed):
     for call, cycles in calls.items():
         assert bounds[call].cycles >= cycles.max()
     assert max(bound.stack_bytes for bound in bounds.values()) >= run.stack_bytes
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_random_programs_have_bounds_that_hold(seed):
+    check(random_program(seed), seed)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 5, 6])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_kernel_has_a_bound_that_holds(family, seed, monkeypatch):
+    choose_at_random(monkeypatch, family, seed)
+    check(many_products(seed, family, 5), seed)

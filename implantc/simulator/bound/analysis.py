@@ -275,7 +275,8 @@ class _Analysis:
                 )
             else:
                 for register in micro.destinations:
-                    state.values.pop(register, None)
+                    assert isinstance(register, int)
+                    state.write(register, None)
             if micro.d == FLAGS:
                 conditions.forget_flags(state)
         state.values.pop(DISCARD, None)

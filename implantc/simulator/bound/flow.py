@@ -170,7 +170,7 @@ def _nest(order: list[int], blocks: dict[int, Block], sources: dict[int, list[in
     for header in order:
         if header not in left:
             continue
-        members, waiting = set(), [header]
+        members, waiting = set[int](), [header]
         while waiting:
             found = left.intersection(sources[waiting.pop()]) - members
             members |= found

@@ -144,8 +144,8 @@ class Induction:
         return pending.pop(self.loop.header, None), pending
 
     def _stepped(self, location: Location, ahead: int) -> Form:
-        iteration = Form.of(self.counter, offset=ahead)
-        return self.first.values[location].plus(iteration, self.steps[location]).wrapped()
+        form, step = self.first.values[location], self.steps[location]
+        return form.plus(Form.of(self.counter, offset=ahead), step).wrapped() if step else form
 
     def _hypothesis(self) -> State:
         values = {location: self._stepped(location, 0) for location in self.steps} | self.erratic

@@ -79,10 +79,12 @@ class Memory:
             return
         table = self.misaligned[width // 4]
         stalls = {max(table[offset], 0) for offset in _offsets(address, 4)}
-        if len(stalls) > 1:
-            origins = [symbol.origin for symbol, _ in address.modulo(width).terms]
-            if origins and all(origin in self.summarized for origin in origins):
-                raise Undecided(origin_of(address.modulo(width)))
+        if (
+            len(stalls) > 1
+            and (origin := origin_of(address.modulo(width)))
+            and origin in self.summarized
+        ):
+            raise Undecided(origin)
         state.charge(max(stalls))
 
     def _may_be_flash(self, state: State, address: Form) -> bool:
@@ -96,7 +98,7 @@ class Memory:
     def _wait_for_flash(self, state: State, address: Form, width: int, is_aligned: bool) -> None:
         if not self._may_be_flash(state, address):
             return
-        offsets = _offsets(address, FLASH_LINE_BYTES)
+        offsets = list(_offsets(address, FLASH_LINE_BYTES))
         if is_aligned or min(self.misaligned[1]) < 0:
             offsets = [offset for offset in offsets if offset % width == 0] or offsets
         distance = state.read(_LAST_FLASH_BYTE).minus(address)

@@ -212,6 +212,8 @@ class _Join:
     def time(self, one: Form, other: Form) -> Form:
         shared, left, right = _split(one, other)
         longest = max(self.first.highest(left), self.second.highest(right))
+        if not (left.terms or right.terms) and (choice := self.choices.get((Form(1), Form(0)))):
+            return self.state.shortened(shared.plus(right).plus(choice, left.offset - right.offset))
         if left.terms or right.terms:
             for (on_left, on_right), choice in self.choices.items():
                 rate = max(rate_of(left, on_left), rate_of(right, on_right), key=abs)
