@@ -114,8 +114,8 @@ class Kernel(ABC):
 
     @property
     def cost(self) -> float:
-        """RAM is several times scarcer than flash."""
-        return self.problem.goal.cost(self.cycles, self.bytes + 4 * self.stack)
+        """RAM is several times scarcer than flash, once past what other stages need anyway."""
+        return self.problem.goal.cost(self.cycles, self.bytes + 4 * max(self.stack - 192, 0))
 
 
 def rounded_up(number: int, multiple: int) -> int:

@@ -17,7 +17,7 @@ from implantc.firmware_gen.kernels.assembly import (
     remark,
 )
 from implantc.firmware_gen.kernels.base import BYTE, Source
-from implantc.firmware_gen.kernels.packing import CORRECTION
+from implantc.firmware_gen.kernels.packing import CORRECTION, Packing
 
 if TYPE_CHECKING:
     from implantc.firmware_gen.kernels.dense import Dense
@@ -181,27 +181,47 @@ def for_dsp(kernel: "Dense") -> list[str]:
     return code.as_function(COPY + 4 * kernel.steps * kernel.copies_sources)
 
 
-def _load_element(source: Source, index: int) -> list[str]:
+def load_element(source: Source, index: int) -> list[str]:
     """r2 = element `index` from r0."""
     if source.dtype == BYTE:
         return [f"ldrb r2, [r0, #{index}]"]
     return [f"ldrh r2, [r0, #{2 * index}]", *["sxth r2, r2"] * source.signed]
 
 
+def multiply_word(packing: Packing, word: str, sums: list[str]) -> list[str]:
+    """Add a word's lanes times r2 to the first few sums. It changes the word and r3."""
+    lines = []
+    for k in range(1, packing.rows):
+        lines += [f"asrs r3, {word}, #{packing.bits * k}", "muls r3, r2", f"add {sums[k]}, r3"]
+    return [*lines, f"muls {word}, r2", f"add {sums[0]}, {word}"]
+
+
+def store_rows(code: Assembly, packing: Packing, sums: list[str]) -> None:
+    """r0 points to where they go, and r4 is the fields' offset times sum(x)."""
+    code.note("Separate the rows, and store them.")
+    separations = packing.separations(len(sums))
+    for row, register in enumerate(sums):
+        code(f"mov r2, {register}")
+        for step in (step for step in separations if step.target == row):
+            assert step.source is not None
+            if step.source == CORRECTION:
+                code("subs r2, r4")
+            else:
+                code(f"mov r3, {sums[step.source]}", f"lsls r3, #{step.bits}", "subs r2, r3")
+        code("stm r0!, {r2}")
+
+
 def _m0_column(code: Assembly, kernel: "Dense", sums: list[str], index: int) -> None:
     packing = kernel.packing
     words = len(sums) // packing.rows
-    code(*_load_element(kernel.problem.sources[0], index))
+    code(*load_element(kernel.problem.sources[0], index))
     for first in range(0, words, 2):
         loaded = ["r4", "r5"][: words - first]
         code(f"ldm r1!, {listed(loaded)}")
         if kernel.skips_zeros and words <= 2:
             code("cmp r2, #0", f"beq {SKIP}f")
         for word, register in enumerate(loaded, first):
-            for k in range(1, packing.rows):
-                code(f"asrs r3, {register}, #{packing.bits * k}", "muls r3, r2")
-                code(f"add {sums[word * packing.rows + k]}, r3")
-            code(f"muls {register}, r2", f"add {sums[word * packing.rows]}, {register}")
+            code(*multiply_word(packing, register, sums[word * packing.rows :]))
     if kernel.skips_zeros:
         code.place(SKIP)
 
@@ -223,18 +243,8 @@ def _m0_group(code: Assembly, kernel: "Dense", height: int, repeats: bool) -> No
         code.repeat_unless_equal(inner)
     for index in range(left):
         _m0_column(code, kernel, sums, index)
-    code.note("Separate the rows, and store them.")
     code(f"ldr r0, [sp, #{SUMS}]", f"ldr r4, [sp, #{TOTAL}]")
-    separations = kernel.packing.separations(height)
-    for row, register in enumerate(sums):
-        code(f"mov r2, {register}")
-        for step in (step for step in separations if step.target == row):
-            assert step.source is not None
-            if step.source == CORRECTION:
-                code("subs r2, r4")
-            else:
-                code(f"mov r3, {sums[step.source]}", f"lsls r3, #{step.bits}", "subs r2, r3")
-        code("stm r0!, {r2}")
+    store_rows(code, kernel.packing, sums)
     code(f"str r0, [sp, #{SUMS}]")
     if repeats:
         code(f"ldr r3, [sp, #{SUMS_END}]", "cmp r0, r3")
@@ -254,10 +264,10 @@ def for_m0(kernel: "Dense") -> list[str]:
     if turns:
         code.place(head := code.label("total"))
         for index in range(kernel.unroll):
-            code(*_load_element(source, index), "adds r4, r2")
+            code(*load_element(source, index), "adds r4, r2")
         code(f"adds r0, #{size * kernel.unroll}", "cmp r0, r5", f"bne {head}")
     for index in range(left):
-        code(*_load_element(source, index), "adds r4, r2")
+        code(*load_element(source, index), "adds r4, r2")
     code(f"lsls r4, #{kernel.packing.bits - 1}", f"str r4, [sp, #{TOTAL}]")
     for height, count in kernel.groups:
         code.note(

@@ -133,7 +133,9 @@ class _Narrow:
     def _list_events(self) -> None:
         code, kernel, sources = self.code, self.kernel, self.kernel.problem.sources
         spikes = f"{ORIGIN} + {INPUT} * {STRIDE}: its column. {COLUMN}: a spike's column, which is"
-        counts = f"{SKIPPED}: the total count. {COLUMN}: a column's offset times 256. That plus a count is"
+        counts = (
+            f"{SKIPPED}: the total count. {COLUMN}: a column's offset << 8, which plus a count is"
+        )
         code.note(
             f"The list starts at sp + 4, and from sp + {self.sums} on lie sums, weights, y and the "
             f"list's end.\nr0 to r5: inputs. {INPUT}: the next input. "
@@ -373,7 +375,7 @@ def wide(kernel: "Events") -> list[str]:
     unroll = 1 if problem.goal.small else min(reachable, key=lambda n: pairs % n, default=1)
     code.note(
         "The stack's words: the next sums, the end of the sums, the next biases, the rows' first "
-        f"weights, and where the loop over the counts ends. First widen the counts to sp + {COUNTS}."
+        f"weights, and where the loop over the counts ends. Widen the counts to sp + {COUNTS}."
     )
     code(f"add r4, sp, #{COUNTS}", *add("r5", "r4", 4 * (pairs - pairs % unroll)))
     code(f"str r5, [sp, #{COUNTS_END}]")

@@ -38,11 +38,12 @@ def words_of(fields: Integers, bits: int) -> np.ndarray:
 @dataclass(frozen=True)
 class Packing:
     bits: int
-    paired: bool
+    paired: bool  # whether SMLAD multiplies two lanes at once
+    halved: bool = False  # whether, with no SMLAD, lanes are still halfwords
 
     @property
     def columns(self) -> int:
-        return 2 if self.paired else 1
+        return 2 if self.paired or self.halved else 1
 
     @property
     def rows(self) -> int:
@@ -55,7 +56,7 @@ class Packing:
 
     @property
     def description(self) -> str:
-        lane = "Each half of a word" if self.paired else "A word"
+        lane = "Each half of a word" if self.columns == 2 else "A word"
         if not self.is_offset:
             return f"{lane} is one column's 16-bit weight."
         return (

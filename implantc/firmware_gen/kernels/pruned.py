@@ -1,13 +1,13 @@
 """Kernels that store only what pruning left: blocks of weights, or single weights."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from implantc.firmware_gen import text
-from implantc.firmware_gen.kernels.assembly import Assembly, add, listed
+from implantc.firmware_gen.kernels import pruned_arm
 from implantc.firmware_gen.kernels.base import (
     HALFWORD,
     Kernel,
@@ -39,11 +39,15 @@ class Blocks(Kernel):
 
     @cached_property
     def packing(self) -> Packing:
-        """A block of nibbles is one word, and is packed in pairs on every core."""
-        bits = self.problem.bits
-        if bits == 4 and Packing(4, paired=True).holds(self.problem.peak):
-            return Packing(4, paired=True)
-        return Packing(max(bits, 8), self.problem.has_dsp)
+        """A block of nibbles is one word, with a column in each half."""
+        packing = Packing(self.problem.bits, self.problem.has_dsp)
+        if not packing.holds(self.problem.peak):
+            return Packing(8, paired=True)
+        return replace(packing, halved=packing.bits == 4 and not packing.paired)
+
+    @property
+    def index_type(self) -> np.dtype:
+        return _index_type(self.problem.columns)
 
     @property
     def padded_rows(self) -> int:
@@ -63,8 +67,7 @@ class Blocks(Kernel):
         if self.problem.has_dsp:
             runs = (groups + blocks / self.run) * self.has_long_groups
             return 35 + 27 * groups + 12 * blocks + 7 * runs
-        block = 75 if self.packing.paired else 52 if self.problem.is_m0 else 46
-        return 35 + 50 * groups + block * blocks
+        return 35 + 50 * groups + (43 if self.problem.is_m0 else 50) * blocks
 
     @property
     def bytes(self) -> float:
@@ -101,10 +104,11 @@ class Blocks(Kernel):
             lines.append("const uint32_t right = (uint32_t)x[column + 1];")
             factors, total = ["left", "right"], "total += left + right;"
         parts = [(f, row) for f in factors for row in range(0, HEIGHT, packing.rows)]
-        for word, (factor, row) in enumerate(parts):
-            lines += packing.accumulate_c(
-                f"weights[{word}]", factor, sums[row : row + packing.rows]
-            )
+        words = [f"weights[{word}]" for word in range(self.words)]
+        if packing.halved:
+            words = ["from_bit(weights[0] << 16, 16)", "from_bit(weights[0], 16)"]
+        for word, (factor, row) in zip(words, parts, strict=True):
+            lines += packing.accumulate_c(word, factor, sums[row : row + packing.rows])
         return [*lines, *[total] * packing.is_offset, f"weights += {self.words};"]
 
     def _portable(self) -> list[str]:
@@ -124,50 +128,6 @@ class Blocks(Kernel):
         ]
         return text.counted("group", len(self.kept), group)
 
-    def _assembly_block(self, code: Assembly, block: int, sums: list[str], index: int) -> None:
-        packing = self.packing
-        for first in range(0, self.words, 2):
-            loaded = ["r5", "r6"][: self.words - first]
-            code(*[f"ldr{'bh'[index - 1]} r4, [r2, #{index * block}]"] * (first == 0))
-            for word, register in enumerate(loaded, first):
-                code(f"ldr {register}, [r1, #{4 * (self.words * block + word)}]")
-            code(*["ldr.w r4, [r3, r4, lsl #1]"] * (first == 0))
-            for word, register in enumerate(loaded, first):
-                lines = packing.accumulate_dsp(sums[word * packing.rows :])
-                code(*(line.format(w=register, x="r4", t="r6") for line in lines))
-        code(*["smlad r12, r4, lr, r12"] * packing.is_offset)
-
-    def _assembly(self) -> list[str]:
-        code, sums = Assembly(), ["r8", "r9", "r10", "r11"]
-        index = _index_type(self.problem.columns).itemsize
-        next_run = f"ldr{'bh'[index - 1]} r7, [r2], #{index}"
-        code.note(
-            "r0: sums. r1: weights. r2: columns. r3: x. r4: a block's two inputs. r5, r6: its "
-            "weights. r7: the blocks in the run. r8 to r11: four rows' sums. r12: sum(x). "
-            "[sp]: the end of the sums."
-        )
-        code(*add("r4", "r0", 4 * self.padded_rows), "str r4, [sp]", "mov lr, #0x00010001")
-        group = code.loop_head("rows")
-        code(next_run, f"ldm r1!, {listed(sums)}", "mov r12, #0")
-        code.note("Jump into the unrolled blocks, so that just those of the run are done.")
-        code.place(run := code.label("run"))
-        code("tbh [pc, r7, lsl #1]")
-        code.place(table := code.label("jumps"))
-        entries = [code.label(f"{left}_to_go") for left in range(self.run + 1)]
-        code(*(f".short ({entry} - {table}) / 2" for entry in entries))
-        for block in reversed(range(self.run)):
-            code.place(entries[block + 1])
-            self._assembly_block(code, block, sums, index)
-        code.place(entries[0])
-        code(f"add r1, r1, r7, lsl #{self.words.bit_length() + 1}")
-        code(f"add r2, r2, r7, lsl #{index - 1}")
-        if self.has_long_groups:
-            code(f"cmp r7, #{self.run}", "itt eq", next_run.replace(" ", "eq ", 1), f"beq {run}")
-        code.note("Separate the rows, and store them.")
-        code(*self.packing.separate_dsp(sums, "r12"), "ldr r4, [sp]", f"stm r0!, {listed(sums)}")
-        code("cmp r0, r4", f"bne {group}", "return")
-        return code.as_function(4)
-
     def routines(self) -> list[Routine]:
         description = (
             f"Pruned: {self.kept.sum()} of {self.kept.size} blocks of {HEIGHT} x {WIDTH} "
@@ -176,7 +136,8 @@ class Blocks(Kernel):
             + f"A count of {self.run} is followed by another. " * self.has_long_groups
             + self.packing.description
         )
-        assembly = self._assembly() if self.problem.has_dsp else None
+        assembly = pruned_arm.for_dsp(self) if self.problem.has_dsp else None
+        assembly = pruned_arm.for_m0(self) if self.problem.is_m0 else assembly
         return [Routine("pruned", description, self._portable(), assembly)]
 
 

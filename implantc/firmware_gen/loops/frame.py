@@ -48,7 +48,7 @@ class Frame:
         return result
 
     def name(self, register: str, value: str) -> None:
-        """Remark on the instruction that made a register's value, which value of the model it is."""
+        """Say, beside the instruction that fills a register, which value of the model it holds."""
         if maker := next((op for op in reversed(self.ops) if op.result == register), None):
             maker.remark = maker.remark or text.quoted(value)[-36:]
 

@@ -143,7 +143,11 @@ class _Writer:
         compares = getattr(instruction, "operator", None) in (Operator.GREATER, Operator.EQUAL)
         named = name in self.unit.program.scales or name in self.unit.places or compares
         short = self.uses[name] == 1 and not named and len(expression) <= INLINE_LENGTH
-        return expression if short or expression.isalnum() else self._declare(name, expression)
+        return (
+            expression
+            if short or re.fullmatch(r"\w+", expression)
+            else self._declare(name, expression)
+        )
 
     def _element(self, instruction: ir.Row | ir.Slice | ir.Gather) -> str:
         if isinstance(instruction, ir.Row):

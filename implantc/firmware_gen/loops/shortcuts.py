@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from implantc.firmware_gen.loops.operands import destination
 from implantc.firmware_gen.schedule import Loop, reads
 from implantc.firmware_gen.unit import Unit
 from implantc.ir import program as ir
@@ -89,7 +90,7 @@ def _without_spike(
             same |= {} if unit.is_register(equal) else {each.output: equal}
             each = Copy(each.output, (equal,), each.layer)
         body.append(each)
-    needed, kept = set(unit.places), []
+    needed, kept = {each.output for each in body if destination(unit, each)}, []
     for each in reversed(body):
         if each.output in needed:
             needed.update(reads(each))
