@@ -6,13 +6,14 @@ import pytest
 from implantc.firmware_gen import link
 from implantc.ir.intervals import prove
 from implantc.processors import Core
+from implantc.quantize import Options, quantize
 from implantc.simulator.bound import cycle_bound, worst_case
 from implantc.simulator.cores import Firmware, load_image
 from tests.bound.builds import ARM_CORES, compiler, search
 from tests.firmware.test_kernels import FAMILIES, choose_at_random, many_products
 from tests.host import sources_of
 from tests.programs import random_inputs, random_program
-from tests.workloads import NAMES, workload_program
+from tests.workloads import NAMES, calibration, workload_model, workload_program
 
 # The mean cycles of the fastest library on the Cortex-M4, as docs/benchmarks.md gives them.
 LIBRARY_CYCLES = {"mlp": 10_448, "gru": 29_279, "lif": 23_817}
@@ -62,3 +63,19 @@ def test_random_programs_have_bounds_that_hold(seed):
 def test_every_kernel_has_a_bound_that_holds(family, seed, monkeypatch):
     choose_at_random(monkeypatch, family, seed)
     check(many_products(seed, family, 5), seed)
+
+
+@pytest.mark.parametrize(
+    ("options", "seeds"),
+    [
+        (Options(sparsity=0.8, fine_tune=False), [0, 5, 1, 2]),
+        (Options(weight_bits=4, fine_tune=False), [5, 6]),
+        (Options(weight_bits=16), [5, 1]),
+    ],
+    ids=["pruned", "4-bit", "16-bit"],
+)
+def test_compressed_decoders_have_bounds_that_hold(options, seeds):
+    train, validation, _ = calibration().split()
+    program = quantize(workload_model("gru"), train, validation, options).program
+    for seed in seeds:
+        check(program, seed)

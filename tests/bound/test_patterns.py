@@ -51,6 +51,16 @@ def test_counts_in_flash_are_read_and_not_guessed(core, cc):
     assert bound_of(image) == slowest(image, [[0]])
 
 
+def test_a_table_of_jumps_inside_a_loop_is_followed():
+    cases = "".join(f"case {n}: out[0] = {n * n}; " for n in range(9))
+    body = f"for (int i = 0; i < 50; i++) switch (entries[i]) {{ {cases} }}"
+    table = "const uint8_t entries[50]"
+    options = {"above": f"extern {table};", "tables": f"{table} = {{8, 3, 0, 7, 200, 1}};"}
+    image = image_of(body, Core.CORTEX_M4, **options)
+    assert b"\xdf\xe8" in image.regions[0].data  # TBB or TBH
+    assert bound_of(image) == slowest(image, [[0]])
+
+
 @every_build
 def test_a_triangle_is_not_charged_as_a_square(core, cc):
     image = image_of("for (int i = 0; i < 40; i++) WORK(i);", core, cc=cc, above=WORK)

@@ -7,19 +7,21 @@ import subprocess
 import numpy as np
 import pytest
 import unicorn
-from unicorn import arm_const, riscv_const
+from unicorn import arm_const
 
 from implantc.firmware_gen import Sources, link
 from implantc.firmware_gen.dropin import dropin_files
-from implantc.processors import Core, InstructionSet
-from implantc.simulator.cores import load_image
+from implantc.processors import Core
+from implantc.simulator.bound import cycle_bound
+from implantc.simulator.cores import Firmware, load_image
 from implantc.simulator.executors import Executor
+from tests.cores import rtl
 from tests.host import SANITIZERS, STRICT, run_checked, sources_of, unscaled
 from tests.needs import tool
 from tests.programs import random_inputs, random_program
 from tests.workloads import workload_inputs, workload_program
 
-LEARNER, FEATURES = 3, 2  # seeds of random programs
+LEARNER, FEATURES, SMALL = 3, 2, 11  # seeds of random programs
 
 
 @functools.cache
@@ -128,7 +130,18 @@ def test_the_top_level_holds_only_the_decoder():
     assert [name for name in files if name.endswith(".c") and "/" not in name] == ["decoder.c"]
 
 
-class Board:
+def self_test_image(files, core):
+    """The linker keeps the self-test under the name of a feedback function."""
+    flat = {name.removeprefix("selftest/"): text for name, text in files.items()}
+    flat = {name: text.replace('"../', '"') for name, text in flat.items() if "/" not in name}
+    alias = '__asm__(".global decoder_feedback; .set decoder_feedback, decoder_selftest");'
+    flat["decoder_selftest.c"] += alias
+    flat["main.c"] = """unsigned __aeabi_uidiv(unsigned a, unsigned b)
+        { volatile unsigned n = 0; for (; a >= b; a -= b) n++; return n; }"""
+    return load_image(link(Sources("decoder", flat, {}, learns=True), core), core)
+
+
+class ArmBoard:
     """Unicorn with the counters' registers, in which each call of the step takes STEP cycles.
 
     As on silicon, a counter runs only once it is switched on. It is about to wrap round.
@@ -139,34 +152,17 @@ class Board:
     SYST_CSR, SYST_RVR, SYST_CVR = 0xE000E010, 0xE000E014, 0xE000E018
     RAM, RESULT, STOP = 0x20000000, 0x20020000, 0x08000000 - 0x1000
 
-    def __init__(self, core, files):
-        self.image = load_image(link(self.sources(files), core), core)
-        self.is_arm = core.instruction_set is not InstructionSet.RV32IMC
-        if self.is_arm:
-            self.cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
-        else:
-            self.cpu = unicorn.Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV32)
+    def __init__(self, image):
+        self.image, self.cpu = image, unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
         self.cpu.mem_map(self.STOP, 1 << 20)
         self.cpu.mem_map(self.RAM, 1 << 18)
-        for region in self.image.regions:
+        for region in image.regions:
             self.cpu.mem_write(region.address, region.data)
         self.cycles = 2**32 - 5 * self.STEP
         self.registers = {self.SYST_CSR: 7, self.SYST_RVR: 15999, self.DEMCR: 0, self.DWT_CTRL: 0}
         self.cpu.mmio_map(0xE0000000, 1 << 16, self.read, None, self.store, None)
-        step = self.image.symbol("decoder_step").address
+        step = image.symbol("decoder_step").address
         self.cpu.hook_add(unicorn.UC_HOOK_CODE, self.tick, begin=step, end=step)
-
-    @staticmethod
-    def sources(files):
-        """The self-test, kept by the linker under the name of a feedback function."""
-        flat = {name.removeprefix("selftest/"): text for name, text in files.items()}
-        flat = {name: text.replace('"../', '"') for name, text in flat.items() if "/" not in name}
-        flat["decoder_selftest.c"] += (
-            '__asm__(".global decoder_feedback; .set decoder_feedback, decoder_selftest");'
-        )
-        flat["main.c"] = """unsigned __aeabi_uidiv(unsigned a, unsigned b)
-            { volatile unsigned n = 0; for (; a >= b; a -= b) n++; return n; }"""
-        return Sources("decoder", flat, {}, learns=True)
 
     def tick(self, *_):
         self.cycles += self.STEP
@@ -185,30 +181,33 @@ class Board:
 
     def run(self):
         """Return the self-test's result: steps, failures, first failure, mean and max cycles."""
-        names = ("R0", "R1", "SP", "LR") if self.is_arm else ("A0", "A1", "SP", "RA")
-        table, stem = (arm_const, "UC_ARM_REG_") if self.is_arm else (riscv_const, "UC_RISCV_REG_")
-        state = self.image.symbol("decoder_instance").address
-        values = state, self.RESULT, self.RAM + (1 << 18), self.STOP | self.is_arm
-        for name, value in zip(names, values, strict=True):
-            self.cpu.reg_write(getattr(table, stem + name), value)
-        self.cpu.emu_start(self.image.symbol("decoder_selftest").address | self.is_arm, self.STOP)
+        self.cpu.reg_write(arm_const.UC_ARM_REG_R0, self.image.symbol("decoder_instance").address)
+        self.cpu.reg_write(arm_const.UC_ARM_REG_R1, self.RESULT)
+        self.cpu.reg_write(arm_const.UC_ARM_REG_SP, self.RAM + (1 << 18))
+        self.cpu.reg_write(arm_const.UC_ARM_REG_LR, self.STOP | 1)
+        self.cpu.emu_start(self.image.symbol("decoder_selftest").address | 1, self.STOP)
         return np.frombuffer(self.cpu.mem_read(self.RESULT, 20), np.uint32).tolist()
 
 
 @pytest.mark.parametrize("core", [Core.CORTEX_M4, Core.CORTEX_M0PLUS])
 def test_arm_counters_are_started_read_across_a_wrap_and_given_back(core):
-    board = Board(core, firmware_files("mlp", core))
-    assert board.run()[1:] == [0, 0, Board.STEP, Board.STEP]
-    assert (board.registers[Board.SYST_CSR], board.registers[Board.SYST_RVR]) == (7, 15999)
+    board = ArmBoard(self_test_image(firmware_files("mlp", core), core))
+    assert board.run()[1:] == [0, 0, board.STEP, board.STEP]
+    assert (board.registers[board.SYST_CSR], board.registers[board.SYST_RVR]) == (7, 15999)
 
 
-def test_risc_v_reads_mcycle():
-    """Unicorn's mcycle is the host's clock, so all that can be said is that it runs."""
-    _, failures, _, mean, most = Board(
-        Core.IBEX_SMALL, firmware_files("mlp", Core.IBEX_SMALL)
-    ).run()
+@pytest.mark.parametrize("core", [Core.IBEX_SMALL, Core.CV32E40P])
+def test_mcycle_of_the_rtl_agrees_with_the_simulator_and_the_bound(core):
+    image, result = self_test_image(firmware_files(SMALL, core), core), 0x50000000
+    entry, state = (image.symbol(f"decoder_{name}").address for name in ("selftest", "instance"))
+    _, read = rtl.run(image, [(entry, state, result)])
+    steps, failures, _, mean, most = np.frombuffer(read(result, 20), np.uint32).tolist()
+    recorded = random_inputs(random_program(SMALL), 256, 0)[: steps - 256]
+    outputs = Executor(random_program(SMALL)).decode(recorded).outputs.shape[1]
+    call = 12  # cycles, at most, of the call and of reading the counter
     assert failures == 0
-    assert 0 < mean <= most
+    assert 0 <= mean - Firmware(image, "decoder").run(recorded, outputs).cycles.mean() <= call
+    assert mean <= most <= cycle_bound(image, "decoder_step", "decoder") + call
 
 
 @pytest.mark.parametrize("which", ["gru", FEATURES])
@@ -216,5 +215,5 @@ def test_the_self_test_fits_beside_a_decoder_on_a_small_part(which):
     core = Core.CORTEX_M0PLUS
     files = firmware_files(which, core)
     alone = Sources("decoder", {n: t for n, t in files.items() if "/" not in n}, {}, learns=False)
-    decoder, both = (load_image(link(each, core), core) for each in (alone, Board.sources(files)))
-    assert 0 < both.flash_bytes - decoder.flash_bytes < 4096
+    decoder = load_image(link(alone, core), core)
+    assert 0 < self_test_image(files, core).flash_bytes - decoder.flash_bytes < 4096
