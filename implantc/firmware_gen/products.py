@@ -171,14 +171,12 @@ class Planner:
                     starts = range(0, span.size, size)
                     yield [[Span(span.name, s, min(size, span.size - s), s)] for s in starts]
 
-    def _choose(
-        self, whole: Problem, spans: list[Span], biases_differ: bool
-    ) -> tuple[list[Part], bool]:
+    def _choose(self, whole: Problem, spans: list[Span]) -> tuple[list[Part], bool]:
         """Return the parts, and whether the bias is left to be added after them."""
         zeros, options = np.zeros_like(whole.bias), []
         for groups in self._partitions(spans):
             rest = [self._best_part(whole, group, zeros) for group in groups[1:]]
-            for outside in (False, True)[biases_differ:] if whole.bias.any() else (False,):
+            for outside in (False, True) if whole.bias.any() else (False,):
                 parts = [self._best_part(whole, groups[0], zeros if outside else whole.bias), *rest]
                 additions = (len(rest) + outside) * self._pass_cost(whole.rows)
                 options.append((sum(part.cost for part in parts) + additions, parts, outside))
@@ -237,11 +235,7 @@ class Planner:
         users, clip = self.users[product.matrix], self.only_clipped.get(name)
         peak = max(self.peaks[each.output] for each in users)
         kept_bits = max(~clip.low, clip.high, 1).bit_length() + 1 if clip else 32
-        parts, outside = self._choose(
-            Problem(weights, bias, (), self.goal, peak, kept_bits),
-            spans,
-            len({each.bias for each in users}) > 1,
-        )
+        parts, outside = self._choose(Problem(weights, bias, (), self.goal, peak, kept_bits), spans)
         if len(parts) == 1 and not outside:
             if isinstance(kernel := parts[0].kernel, events.Events) and kernel.sum_bits < 32:
                 name = self._saturated_output(name, kernel.sum_bits)

@@ -122,6 +122,18 @@ def _split_at_slices(editor: _Editor, whole: Instruction) -> None:
     editor.replacements |= {whole: parts} | dict.fromkeys(slices, ())
 
 
+def _separate_bias(editor: _Editor, product: Instruction) -> None:
+    """A kernel's table holds its bias, so products that share a table add their own after it."""
+    if not (isinstance(product, ir.MatVec) and product.bias and product.matrix in editor.constants):
+        return
+    if len({getattr(each, "bias", None) for each in editor.readers[product.matrix]}) > 1:
+        sums = replace(product, output=editor.names.claim(f"{product.output}_sums"), bias=None)
+        addition = ir.Binary(
+            product.output, (sums.output, product.bias), product.layer, Operator.ADD
+        )
+        editor.replacements[product] = [sums, addition]
+
+
 def _absorb(editor: _Editor, name: Operand, amounts: Integers) -> bool:
     """Add `amounts` to a value that has one reader, through a bias or constant that it has."""
     maker = editor.makers.get(str(name))
@@ -136,7 +148,7 @@ def _absorb(editor: _Editor, name: Operand, amounts: Integers) -> bool:
         case ir.MatVec():
             (product,) = editor.replacements.get(maker, [maker])
             assert isinstance(product, ir.MatVec)
-            if product.bias is None:
+            if product.bias is None or len(editor.readers[product.matrix]) > 1:
                 return False
             bias = editor.constants[product.bias].copy()
             bias[rows] += amounts
@@ -185,6 +197,7 @@ def _fold_constant(editor: _Editor, addition: Instruction) -> None:
 
 
 REWRITES: list[Callable[[_Editor, Instruction], None]] = [
+    _separate_bias,
     _merge_pair,
     _split_at_slices,
     _merge_pair,

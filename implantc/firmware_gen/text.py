@@ -126,21 +126,24 @@ def grouped(expression: str) -> str:
 
 
 def wrapped(line: str) -> list[str]:
-    """Break a long statement after a comma or an equals sign, inside the fewest brackets."""
-    indent = len(line) - len(line.lstrip())
+    """Break a long statement after commas or equals signs, inside the fewest brackets."""
     if (
         len(line) <= WIDTH
         or line.endswith("\\")
         or line.lstrip().startswith(('"', "#", "/*", "* "))
     ):
         return [line]
-    code = line.partition("/*")[0][: WIDTH + 1]
-    breaks = [match.end() for match in re.finditer(r", | = | && |; (?=/\*)|; $", code)]
-    if not breaks:
-        return [line]
-    depths = {
-        at: sum(map(line[:at].count, "([")) - sum(map(line[:at].count, ")]")) for at in breaks
-    }
-    at = min(breaks, key=lambda at: (depths[at], -at))
-    continued = " " * (indent + len(INDENT)) + line[at:]
-    return [line[:at].rstrip(), *wrapped(continued)] if len(continued) < len(line) else [line]
+    margin = line[: len(line) - len(line.lstrip())]
+    rest, opening, note = line.partition(" /*")
+    lines = [f"{margin}/*{note}"] if opening else []
+    while len(rest) > WIDTH:
+        breaks = [match.end() for match in re.finditer(r", | = | && ", rest[: WIDTH + 1])]
+        if not breaks:
+            break
+        depths = [
+            sum(map(rest[:at].count, "([")) - sum(map(rest[:at].count, ")]")) for at in breaks
+        ]
+        at = max(each for each, depth in zip(breaks, depths, strict=True) if depth == min(depths))
+        lines.append(rest[:at].rstrip())
+        rest = margin + INDENT + rest[at:]
+    return [*lines, rest]

@@ -1,7 +1,9 @@
 """The C file as it is being written: its names, tables, functions and the places of values."""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -149,6 +151,27 @@ class Unit:
             self.places[name] = Place(self.table(values, name, self.describe(name)), values.dtype)
         return self.places[name]
 
+    @contextmanager
+    def side_by_side(self, constants: Sequence[str], layer: str) -> Iterator[None]:
+        """For a while, read these vectors from one table for each type, and so one pointer."""
+        before = dict(self.places)
+        by_type = defaultdict(list)
+        for name in constants:
+            by_type[storage_type(self.bounds[name])].append(name)
+        for dtype, names in ((t, names) for t, names in by_type.items() if len(names) > 1):
+            values = np.stack([self.program.constants[name] for name in names]).astype(dtype)
+            listing = "\n".join(
+                f"{k * values.shape[1]}: {self.describe(n)}" for k, n in enumerate(names)
+            )
+            table = self.table(
+                values, f"{layer}.constants", f"From each of these indexes on:\n{listing}"
+            )
+            self.places |= {
+                n: Place(table, dtype, k * values.shape[1]) for k, n in enumerate(names)
+            }
+        yield
+        self.places = before
+
     def element(self, operand: Operand, index: str) -> str:
         return text.literal(operand) if isinstance(operand, int) else self.place(operand).at(index)
 
@@ -203,7 +226,7 @@ class Unit:
         parameters = [f"{pointees[name]} *{name}" for name in arguments]
         for table in self.tables_in(body) if assembly else []:
             name = table.removeprefix(f"{self.prefix}_")
-            while text.mentions([*body, *parameters], name) or name in HELPER_NAMES:
+            while text.mentions([*body, *parameters], name) or name in (*HELPER_NAMES, *POINTERS):
                 name += "_table"
             body = [re.sub(rf"\b{table}\b", name, line) for line in body]
             arguments.append(table)

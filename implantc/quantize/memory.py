@@ -150,7 +150,12 @@ class Memory:
     def _sum_format(self, summand: Fixed, count: int) -> Format:
         """Holds any sum of `count` values. The proof cannot see that, so a clip has to say it."""
         interval = self.arithmetic.interval(summand)
-        return Format(summand.exponent, count * min(interval.low, 0), count * max(interval.high, 0))
+        low, high = count * min(interval.low, 0), count * max(interval.high, 0)
+        # A clip to a whole number of bits is one instruction, where any other is six.
+        reach = 1 << max(~low, high, 1).bit_length()
+        if reach < WIDE_LIMIT:
+            low, high = -reach if low else 0, reach - 1
+        return Format(summand.exponent, low, high)
 
     def delay(self, node: ir.Delay, source: Fixed, peak: float) -> Fixed:
         history = self._history(node, source)

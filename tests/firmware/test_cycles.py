@@ -1,4 +1,4 @@
-"""Cycle counts are deterministic, so speed and size are tested. Weights and inputs are synthetic."""
+"""Cycle counts are deterministic, so speed and size are tested, on synthetic data."""
 
 import numpy as np
 import pytest

@@ -15,6 +15,19 @@ from implantc.ir import program as ir
 SHORT = 4
 # A body of more instructions than this would not fit in registers, and is left to the C compiler.
 LONG = 80
+# More constant vectors than this would take too many registers for their pointers.
+FEW_TABLES = 2
+
+
+def _write_stage(unit: Unit, loop: Loop, layer: str, description: str) -> list[str]:
+    shortcut = None if unit.goal.small else find_shortcut(unit, loop)
+    lines = write_elements(unit, loop, layer, shortcut)
+    parameters = unit.parameters(lines) + unit.tables_in(lines)
+    compiler = dsp if unit.goal.has_dsp else thumb1 if unit.goal.is_m0 else None
+    if len(loop.body) > LONG or any(isinstance(each, ir.SquareRoot) for each in loop.body):
+        compiler = None
+    assembly = compiler and compiler.compile_loop(unit, loop, shortcut, parameters)
+    return unit.stage(layer, "update", description, lines, assembly)
 
 
 def write_loop(unit: Unit, loop: Loop) -> list[str]:
@@ -27,11 +40,8 @@ def write_loop(unit: Unit, loop: Loop) -> list[str]:
     description = f"{layers}: {loop.size} elements."
     if lines := write_by_words(unit, loop, layer):
         return unit.stage(layer, "update", description, lines)
-    shortcut = None if unit.goal.small else find_shortcut(unit, loop)
-    lines = write_elements(unit, loop, layer, shortcut)
-    parameters = unit.parameters(lines) + unit.tables_in(lines)
-    compiler = dsp if unit.goal.has_dsp else thumb1 if unit.goal.is_m0 else None
-    if len(loop.body) > LONG or any(isinstance(each, ir.SquareRoot) for each in loop.body):
-        compiler = None
-    assembly = compiler and compiler.compile_loop(unit, loop, shortcut, parameters)
-    return unit.stage(layer, "update", description, lines, assembly)
+    operands = [each.sources for each in loop.body if isinstance(each, ir.Elementwise)]
+    names = dict.fromkeys(str(source) for sources in operands for source in sources)
+    vectors = [n for n in names if n in unit.program.constants and unit.bounds[n].size == loop.size]
+    with unit.side_by_side(vectors if len(vectors) > FEW_TABLES else [], layer):
+        return _write_stage(unit, loop, layer, description)

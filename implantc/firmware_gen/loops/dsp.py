@@ -54,7 +54,9 @@ def _group(
         branch = Op([f"ands {signs}, {margins}, #0x80008000", f"bne {SPIKE}_{label}"])
     head = frame.take()
     with frame.rarely():
-        _run([selector.copy() for selector in selectors], [shortcut.spike, *shortcut.after])
+        is_known = isinstance(selectors[0], Selector)
+        rest = shortcut.spiking if is_known else [shortcut.spike, *shortcut.after]
+        _run([selector.copy() for selector in selectors], rest)
     spiking = frame.take()
     for each in selectors:
         if isinstance(each, PairSelector):
@@ -149,10 +151,13 @@ def compile_loop(
     options: list[Compiled] = []
     for paired in (False, True) if narrow else (False,):
         for step in (each for each in (1, 2, 4, 8, 16) if paired < each <= loop.size):
-            for hoists in (True, False):
+            found: list[Compiled] = []
+            hoists = len(machine.ALLOCATION_ORDER)
+            # Leaving a constant out of the registers may let more loads pair.
+            while hoists >= 0 and len(found) <= 2:
                 frame = Frame(unit, loop, parameters, hoists)
-                if found := list(_compile(frame, step, paired, shortcut)):
-                    break
+                found += _compile(frame, step, paired, shortcut)
+                hoists -= frame.hoists + 1
             if not found:
                 break
             options += found

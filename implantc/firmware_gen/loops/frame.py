@@ -21,8 +21,9 @@ POINTER_SPAN = 2048
 class Frame:
     """`setup` runs once, and defines the `lasting` registers. Other instructions go to `ops`."""
 
-    def __init__(self, unit: Unit, loop: Loop, parameters: list[str], hoists: bool) -> None:
-        self.unit, self.loop, self.hoists = unit, loop, hoists
+    def __init__(self, unit: Unit, loop: Loop, parameters: list[str], hoists: int) -> None:
+        self.unit, self.loop = unit, loop
+        self.hoists = hoists  # how many more constants may stay in registers
         self.uses = Counter(reads(loop))
         self.setup: list[Op] = []
         self.ops: list[Op] = []
@@ -50,7 +51,7 @@ class Frame:
     def name(self, register: str, value: str) -> None:
         """Say, beside the instruction that fills a register, which value of the model it holds."""
         if maker := next((op for op in reversed(self.ops) if op.result == register), None):
-            maker.remark = maker.remark or text.quoted(value)[-36:]
+            maker.remark = maker.remark or text.quoted(value.rpartition(".")[2])[:40]
 
     def store(self, line: str, element: object) -> None:
         self.ops.append(Op([line], element=element))
@@ -63,7 +64,7 @@ class Frame:
     @contextmanager
     def rarely(self) -> Iterator[None]:
         """Code that seldom runs does not tie up registers with its constants."""
-        hoists, self.hoists = self.hoists, False
+        hoists, self.hoists = self.hoists, 0
         yield
         self.hoists = hoists
 
@@ -80,9 +81,10 @@ class Frame:
         return [f"{LOADS[place.dtype.name]} {{}}, [{{}}]"]
 
     def constant(self, value: int) -> str:
-        if value in self.lasting or self.hoists:
-            return self.lasting.get(value) or self.keep(value, *self.constant_lines(value))
-        return self.emit(*self.constant_lines(value))
+        if value not in self.lasting and self.hoists:
+            self.hoists -= 1
+            self.keep(value, *self.constant_lines(value))
+        return self.lasting.get(value) or self.emit(*self.constant_lines(value))
 
     def base(self, place: Place) -> tuple[str, int]:
         """The parameter that an array lies in, and the bytes from it to the place."""

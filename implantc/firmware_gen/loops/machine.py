@@ -77,7 +77,8 @@ def scheduled(ops: Sequence[Op], room: int) -> list[Op]:
                 op.element is None or op.element not in touched
             ):
                 frees = any(each in live and readers[each] == 1 for each in op.registers)
-                ready += [op] if frees or len(live) < room or op is waiting[0] else []
+                fits = len(live) < room and op.registers != [op.result]  # a constant can wait
+                ready += [op] if frees or fits or op is waiting[0] else []
             unmade.add(op.result)
             touched.add(op.element)
         if order and order[-1].is_load:

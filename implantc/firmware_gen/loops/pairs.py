@@ -207,8 +207,8 @@ class PairSelector:
 
     def _add_paired(self, instruction: ir.Instruction) -> bool:
         name, place = instruction.output, destination(self.unit, instruction)
-        if isinstance(instruction, ir.Store | Piece):
-            assert place is not None
+        is_literal = isinstance(instruction, Copy) and isinstance(instruction.sources[0], int)
+        if place and (is_literal or isinstance(instruction, ir.Store | Piece)):
             return self._store(place, *instruction.sources)
         if isinstance(instruction, ir.Gather) or (place and place.dtype.itemsize > 2):
             return False

@@ -31,6 +31,10 @@ INLINE_LENGTH = 36
 UNROLLED_LENGTH = 40
 
 
+def _compares(instruction: ir.Instruction) -> bool:
+    return getattr(instruction, "operator", None) in (Operator.GREATER, Operator.EQUAL)
+
+
 class _Writer:
     """`setup` runs before the loop, and `lines` are those of the block being written."""
 
@@ -39,6 +43,8 @@ class _Writer:
         self.index = "i" if loop.size > 1 else "0"
         self.names = unit.local_names()
         self.uses = Counter(reads(loop))
+        # Compilers warn of comparing a narrow type with a number outside its range.
+        self.compared = {source for each in loop.body if _compares(each) for source in each.sources}
         self.setup: list[str] = []
         self.lines: list[str] = []
         self.values: dict[str, str] = {}  # C expressions, by the program's names
@@ -48,7 +54,7 @@ class _Writer:
     def _declare(self, name: str, expression: str, *, once: bool = False) -> str:
         variable = self.names.claim(name, self.layer)
         scale = self.unit.program.scales.get(name, 1)
-        note = f" /* x {text.scale_text(scale)} */" if scale != 1 else ""
+        note = f" /* unit {text.scale_text(scale)} */" if scale != 1 else ""
         (self.setup if once else self.lines).append(
             f"const int32_t {variable} = {expression};{note}"
         )
@@ -65,6 +71,14 @@ class _Writer:
         known = self.broadcasts if once else self.values
         if operand not in known:
             element = self.unit.place(operand).at("0" if once else self.index)
+            # Only the state changes during a loop, so other memory can be read where it is used.
+            speaks = text.identifier(operand) in element or element.startswith("scratch")
+            unnamed = (
+                operand not in self.unit.program.scales and speaks and "state->" not in element
+            )
+            if unnamed and self.uses[operand] == 1 and not once and operand not in self.compared:
+                self.copies.add(element)
+                return element
             known[operand] = self._load(operand, element, once=once)
         return known[operand]
 
@@ -140,8 +154,9 @@ class _Writer:
     def _compute(self, instruction: ir.Instruction) -> str:
         """A variable for the result, unless it is short, unnamed in the model and used once."""
         name, expression = instruction.output, self.expression(instruction)
-        compares = getattr(instruction, "operator", None) in (Operator.GREATER, Operator.EQUAL)
-        named = name in self.unit.program.scales or name in self.unit.places or compares
+        named = (
+            name in self.unit.program.scales or name in self.unit.places or _compares(instruction)
+        )
         short = self.uses[name] == 1 and not named and len(expression) <= INLINE_LENGTH
         return (
             expression

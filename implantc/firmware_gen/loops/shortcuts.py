@@ -47,17 +47,13 @@ def with_leaks(unit: Unit, loop: Loop) -> Loop:
 
 @dataclass(frozen=True)
 class Shortcut:
-    """A loop cut at its comparison `spike`. Where that gives 0, `quiet` stands for the rest."""
+    """A loop cut at its comparison `spike`. Given its result, `quiet` or `spiking` is the rest."""
 
     before: Sequence[ir.Instruction]
     spike: ir.Binary
     after: Sequence[ir.Instruction]
     quiet: Sequence[ir.Instruction]
-
-    @property
-    def spiking(self) -> list[ir.Instruction]:
-        """The rest, for one element that is known to spike."""
-        return [Copy(self.spike.output, (1,), self.spike.layer), *self.after]
+    spiking: Sequence[ir.Instruction]
 
 
 def _folded(unit: Unit, instruction: ir.Instruction) -> Operand | None:
@@ -71,18 +67,20 @@ def _folded(unit: Unit, instruction: ir.Instruction) -> Operand | None:
             return source
         case ir.Binary(operator=Operator.SUBTRACT), (source, 0):
             return source
-        case ir.Select(), (0, _, source):
+        case ir.Binary(operator=Operator.SUBTRACT), (1, 1):
+            return 0
+        case ir.Select(), (0, _, source) | (1, source, _):
             return source
         case ir.Clip(low=low, high=high), (source,) if unit.interval(source).within(low, high):
             return source
     return None
 
 
-def _without_spike(
-    unit: Unit, spike: ir.Instruction, after: Sequence[ir.Instruction]
+def _assuming(
+    unit: Unit, spike: ir.Instruction, result: int, after: Sequence[ir.Instruction]
 ) -> list[ir.Instruction]:
-    same: dict[Operand, Operand] = {spike.output: 0}
-    body: list[ir.Instruction] = [Copy(spike.output, (0,), spike.layer)]
+    same: dict[Operand, Operand] = {spike.output: result}
+    body: list[ir.Instruction] = [Copy(spike.output, (result,), spike.layer)]
     for instruction in after:
         each = replace(instruction, sources=tuple(same.get(s, s) for s in instruction.sources))
         if (equal := _folded(unit, each)) is not None:
@@ -108,5 +106,5 @@ def find_shortcut(unit: Unit, loop: Loop) -> Shortcut | None:
         if fires and rates.get(each.output, 1) <= RARE_SPIKES and len(set(each.sources)) == 2:
             assert isinstance(each, ir.Binary)
             before, after = loop.body[:position], loop.body[position + 1 :]
-            return Shortcut(before, each, after, _without_spike(unit, each, after))
+            return Shortcut(before, each, after, *(_assuming(unit, each, n, after) for n in (0, 1)))
     return None

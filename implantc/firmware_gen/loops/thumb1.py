@@ -196,7 +196,7 @@ def compile_loop(
     """Return the body of a naked function, or None where C has to do."""
     if any(getattr(each, "operator", None) is Operator.DIVIDE for each in loop.body):
         return None
-    frame = Thumb1Frame(unit, loop, parameters, hoists=True)
+    frame = Thumb1Frame(unit, loop, parameters, hoists=len(REGISTERS))
     # A conditional branch has to reach past the quiet part.
     blocks = _blocks(frame, shortcut if shortcut and len(shortcut.quiet) <= 5 else None)
     if 2 * sum(len(op.lines) for block in blocks for op in block) > MOST_LINES:

@@ -98,7 +98,7 @@ def write_by_words(unit: Unit, loop: Loop, layer: str) -> list[str]:
     else:
         return []
     stop = loop.size // step * step
-    unrolling = text.unrolling(1 if unit.goal.small else 4)
+    unrolling = text.unrolling(1 if unit.goal.small else max(8 // len(writer.places) * 3, 1))
     lines = [*writer.setup, *unrolling, *text.counted("i", stop, writer.lines, step)]
     lines = [*text.block("", lines), *by_elements(stop)] if stop < loop.size else lines
     if tested:
