@@ -13,6 +13,11 @@ from implantc.simulator.executors import FloatExecutor
 CHUNK_VALUES = 2_000_000  # traced values held at once
 MAX_TRACED_VALUES = 200_000_000  # past this, whole chunks at even intervals stand for the rest
 SAMPLE_ROWS = 4096
+LARGEST = 1e30
+
+
+class Unstable(InputError):
+    """A tensor became NaN or grew without limit."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +74,9 @@ def calibrate(graph: Graph, inputs: np.ndarray, resets: np.ndarray) -> Calibrati
                 highs[name].append(values.max(axis=0))
                 if name in sampled:
                     stride = max(1, int(1 / (sample_share * period)))
-                    samples[name].append(values[::stride].astype(np.float32))
+                    samples[name].append(
+                        values[::stride].clip(-LARGEST, LARGEST).astype(np.float32)
+                    )
 
     if not all(lows[name] for name in tensors):
         raise InputError(
@@ -82,8 +89,8 @@ def calibrate(graph: Graph, inputs: np.ndarray, resets: np.ndarray) -> Calibrati
         {name: np.vstack(parts) for name, parts in samples.items()},
     )
     for node in graph.nodes:
-        if not result.peak(node.output) < 1e30:
-            raise InputError(
+        if not result.peak(node.output) < LARGEST:
+            raise Unstable(
                 f"Layer {node.layer} gives NaN or grows without limit on this recording. Check "
                 "that the model is stable, and that it gets inputs scaled as in its training."
             )

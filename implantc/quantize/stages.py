@@ -12,7 +12,7 @@ from implantc.ir.program import Input
 from implantc.ir.quantized import Quantized, Scaling
 from implantc.optimize import optimize
 from implantc.quantize import interface
-from implantc.quantize.calibration import calibrate
+from implantc.quantize.calibration import Unstable, calibrate
 from implantc.quantize.judge import MAX_JUDGED_BINS, Judge, has_labels, spike_tensors, taught_by
 from implantc.quantize.options import Options
 from implantc.quantize.precision import (
@@ -98,9 +98,11 @@ def _fine_tuned(
 
     judge = rounder.judge
     graph = tune_rounded(rounder.graph, start.graph, train, judge, options)
-    tuned = Rounder(
-        graph, calibrate(graph, train.inputs, train.resets), rounder.port, judge, rounder.optimize
-    )
+    try:
+        calibration = calibrate(graph, train.inputs, train.resets)
+    except Unstable:  # training's short windows can hide a recurrence that slowly diverges
+        return rounder, start
+    tuned = Rounder(graph, calibration, rounder.port, judge, options.goal)
     candidate = tuned.on_grids_of(start)
     if candidate.score <= start.score:
         return rounder, start

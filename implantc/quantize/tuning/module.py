@@ -14,7 +14,7 @@ from implantc.ir.graph import Graph, Grid, Node, State
 from implantc.quantize.calibration import Calibration
 from implantc.quantize.tuning import structure
 from implantc.quantize.tuning.nodes import Temporal, function_of, held, linear, over_time, recalled
-from implantc.quantize.weights import Matrix, matrices
+from implantc.quantize.weights import Matrix, largest_integer, matrices
 
 
 def _tensor(values: np.ndarray) -> Tensor:
@@ -54,7 +54,12 @@ class TrainableMatrix(nn.Module):
         )
 
     def latent(self) -> Tensor:
-        return (self.start + self.unit * self.moved) * self.mask
+        weight = (self.start + self.unit * self.moved) * self.mask
+        if self.grid is None:
+            return weight
+        # Past the grid's ends a weight would drift with no effect on the loss.
+        limit = self.step * largest_integer(self.grid.bits)
+        return weight.clamp(-limit, limit)
 
     def weight(self) -> Tensor:
         if self.grid is None:
