@@ -42,9 +42,12 @@ class RuleWriter(ProgramBuilder):
         return self.learn(name, initial, -limit, limit - 1, scale)
 
     def keep(self, value: str, name: str) -> str:
-        """Store a value of the step, for the feedback to read."""
+        """Store a value of the step, for the feedback to read.
+
+        Even a byte is kept in 16 bits, which the kernels for learned weights take in pairs.
+        """
         bounds = self.interval(value)
-        low, high = min(bounds.low, 0), max(bounds.high, 0)
+        low, high = min(bounds.low, 0), max(bounds.high, 256 if bounds.size > 1 else 0)
         register = self.register(np.zeros(bounds.size), low, high, name)
         self.store(register, value)
         return register
