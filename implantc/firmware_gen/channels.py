@@ -22,7 +22,7 @@ def _propagate(program: Program, instruction: ir.Instruction, used: dict[str, Ma
     sources = [source for source in instruction.sources if isinstance(source, str)]
     match instruction:
         case ir.MatVec(matrix=matrix) if matrix in program.constants:
-            wanted = program.constants[matrix][wanted].any(axis=0)
+            wanted = np.count_nonzero(program.constants[matrix][wanted], axis=0) > 0
         case ir.Join():
             pass
         case ir.Slice(start=start, stop=stop):

@@ -110,7 +110,7 @@ def write_header(unit: Unit, quantized: Quantized, bin_ms: float) -> list[str]:
         "#include <stdint.h>",
         "",
         f"#define {macro}_INPUTS {program.input.size}",
-        f"#define {macro}_OUTPUTS {unit.bounds[program.output].size}",
+        f"#define {macro}_OUTPUTS {unit.bounds[unit.program.output].size}",
         f"#define {macro}_STATE_BYTES {state_bytes(unit)}",
         f"#define {macro}_BIN_US {round(bin_ms * 1000)} /* the time between steps */",
         "",

@@ -38,7 +38,8 @@ def store_output(program: Program, size: int) -> Program:
     layers = (each.layer for each in every_instruction(program) if each.output == program.output)
     store = ir.Store(OUTPUT, (program.output,), next(layers, "output"))
     buffer = ir.Register(OUTPUT, np.zeros(size, np.int64), -(2**15), 2**15 - 1)
-    return replace(program, step=(*program.step, store), registers=(*program.registers, buffer))
+    registers = (*program.registers, buffer)
+    return replace(program, step=(*program.step, store), registers=registers, output=OUTPUT)
 
 
 def remove_dead_code(program: Program) -> Program:

@@ -14,11 +14,11 @@ from implantc.ir import graph as ir
 from implantc.ir.graph import Floats, Graph
 from implantc.simulator.executors import FloatExecutor
 
-DENSE_MAC = 1.25
-EVENT_MAC = 1.1
-PRUNED_MAC = 1.9
-SCAN = 0.9  # finding the non-zero elements, for each element
-EVENT = 12.0  # listing one of them
+DENSE_MAC = 1.2
+EVENT_MAC = 1.3
+PRUNED_MAC = 1.6
+SCAN = 0.8  # finding the non-zero elements, for each element
+EVENT = 16.0  # listing one of them
 ROW = 8.0  # rescaling and storing one result
 HISTORY = 6.0  # passing one element through a delay or a running sum
 

@@ -136,3 +136,10 @@ def test_learned_matrices_saturate_and_multiply(columns):
     program = builder.finish(builder.emit(ir.Join, "all", [scores, back]))
     inputs = random_inputs(program, 80, 0)
     check_everywhere(program, inputs, expected(program, inputs))
+
+
+@pytest.mark.parametrize(("tuned_for", "core"), [CORES[:2], CORES[1::-1], CORES[::-2], CORES[::2]])
+def test_c_that_was_tuned_for_one_core_runs_on_another(tuned_for, core):
+    program = workload_program("lif")
+    image = load_image(link(sources_of(program, tuned_for.instruction_set), core), core)
+    run_exactly(program, image, with_extremes(workload_inputs()))

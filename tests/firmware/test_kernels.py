@@ -93,3 +93,18 @@ def test_portable_path_reads_the_same_tables(family, core, monkeypatch, seed=7):
     inputs = varied_inputs(program, seed)
     outputs = run_on_host(sources_of(program, core.instruction_set), inputs)
     np.testing.assert_array_equal(outputs, expected(program, inputs))
+
+
+@pytest.mark.parametrize(
+    ("shape", "mean"),
+    [((1100, 9), 0.05), ((4100, 6), 0.05), ((9, 4100), 0.01), ((20, 4100), 0.4), ((5, 2500), 9)],
+)
+@pytest.mark.parametrize("core", CORES[:2])
+def test_sizes_past_the_reach_of_immediate_offsets(core, shape, mean):
+    random = np.random.default_rng(0)
+    builder = ProgramBuilder(ir.Input("input", shape[1], 0, 255))
+    builder.densities["input"], builder.means["input"] = 1 - np.exp(-mean), mean
+    sums = builder.matvec(builder.constant(random.integers(-128, 128, shape)), ["input"])
+    program = builder.finish(builder.emit(ir.Join, "all", all_bits(builder, sums)))
+    usual = random.poisson(mean, (6, shape[1])).astype(np.uint8)
+    run_exactly(program, image_of(program, core), np.vstack([usual, random_inputs(program, 6, 0)]))

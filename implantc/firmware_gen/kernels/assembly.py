@@ -19,13 +19,19 @@ def remark(words: str) -> str:
     return f"{REMARK}{words}"
 
 
+def substituted(pattern: str, names: dict[str, str], line: str) -> str:
+    """Replace each match whose first group is one of the names."""
+    return re.sub(pattern, lambda match: names.get(match[1], match[0]), line)
+
+
 def listed(registers: Iterable[str]) -> str:
     return f"{{{', '.join(registers)}}}"
 
 
 def add(target: str, source: str, amount: int) -> list[str]:
     """target = source + amount in Thumb-2, for any amount, with no other register or flag."""
-    mnemonic, rest, lines = "add" if amount >= 0 else "sub", abs(amount), []
+    mnemonic, rest = "add" if amount >= 0 else "sub", abs(amount)
+    lines: list[str] = []
     while rest or (not lines and target != source):
         dropped = rest.bit_length() - 8 if rest > 4095 else 0
         part = rest >> dropped << dropped
@@ -89,7 +95,8 @@ class Assembly:
         start = 0
         while start < len(steps):
             free = [register for register in pool if register not in held.values()]
-            loads, work, spare = [], [], []
+            loads, work = [], []
+            spare: list[str] = []  # registers that are free once the loads are done
             for step in steps[start:]:
                 needs_temporary = any("{t}" in line for line in step.lines) and not spare
                 if len(step.loads) + needs_temporary > len(free):
@@ -99,7 +106,7 @@ class Assembly:
                 loads += [load.format(fresh[key]) for key, load in step.loads.items()]
                 held |= fresh
                 names = held | dict(zip("t", spare, strict=False))
-                work += [re.sub(r"\{(\w)\}", lambda m, n=names: n[m[1]], e) for e in step.lines]
+                work += [substituted(r"\{(\w)\}", names, line) for line in step.lines]
                 spare += [register for key, register in held.items() if key not in step.keeps]
                 held = {key: held[key] for key in step.keeps}
                 start += 1

@@ -88,6 +88,7 @@ class Dense(Kernel):
 
     def _step_cycles(self, height: int) -> float:
         problem, words = self.problem, height // self.packing.rows
+        work: float
         if problem.has_dsp:
             work = words + words * (2 * self.packing.rows - 1) + 1
             # A pointer to x takes a register, and the loads then need more runs.

@@ -180,15 +180,10 @@ class Events(Kernel):
         )
         wide = "The same sums in 32 bits, for a bin that the event-driven routine declined."
         core = events_dsp if self.problem.has_dsp else events_m0 if self.problem.is_m0 else None
+        fast, burst = (core.narrow(self), core.wide(self)) if core else (None, None)
         return [
-            Routine(
-                "events",
-                narrow,
-                events_c.narrow(self),
-                core and core.narrow(self),
-                may_decline=True,
-            ),
-            Routine("burst", wide, events_c.wide(self), core and core.wide(self)),
+            Routine("events", narrow, events_c.narrow(self), fast, may_decline=True),
+            Routine("burst", wide, events_c.wide(self), burst),
         ]
 
 

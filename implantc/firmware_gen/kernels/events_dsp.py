@@ -182,6 +182,9 @@ class _Narrow:
         code(*["add r5, r0"] * (offset is None))
         code(*(f"ldr {w}, [r5, #{(offset or 0) + 4 * k}]" for k, w in enumerate(words)))
         code(*[NEXT_ENTRY] * (not fetches_late))
+        parts: list[
+            tuple[list[str], str, list[str]]
+        ]  # what makes four bytes, where, and their lanes
         for k, word in enumerate(words):
             if self.kernel.bits == 8:
                 parts = [([], word, lanes[2 * k : 2 * k + 2])]

@@ -194,7 +194,7 @@ def candidates(problem: Problem) -> Iterator[Kernel]:
     if problem.columns >= WIDTH and (problem.sources[0].dtype == HALFWORD or not problem.has_dsp):
         shape = rounded_up(problem.rows, HEIGHT), rounded_up(problem.columns, WIDTH)
         blocks = padded(problem.weights != 0, *shape).reshape(-1, HEIGHT, shape[1] // WIDTH, WIDTH)
-        mask = blocks.any(axis=(1, 3))
+        mask = np.count_nonzero(blocks, axis=(1, 3)) > 0
         longest = max(int(mask.sum(axis=1).max()), 1)
         runs = (4, 8, 16, 24) if problem.has_dsp else (longest,)
         yield from (Blocks(problem, mask, run) for run in sorted({min(r, longest) for r in runs}))

@@ -26,7 +26,7 @@ def _write_stage(unit: Unit, loop: Loop, layer: str, description: str) -> list[s
     compiler = dsp if unit.goal.has_dsp else thumb1 if unit.goal.is_m0 else None
     if len(loop.body) > LONG or any(isinstance(each, ir.SquareRoot) for each in loop.body):
         compiler = None
-    assembly = compiler and compiler.compile_loop(unit, loop, shortcut, parameters)
+    assembly = compiler.compile_loop(unit, loop, shortcut, parameters) if compiler else None
     return unit.stage(layer, "update", description, lines, assembly)
 
 

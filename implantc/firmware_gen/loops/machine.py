@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from implantc.firmware_gen.kernels.assembly import remark
+from implantc.firmware_gen.kernels.assembly import remark, substituted
 
 # The registers that cost nothing to use come first.
 ALLOCATION_ORDER = ("r0", "r1", "r2", "r3", "r12", "lr", *(f"r{n}" for n in range(4, 12)))
 WINDOW = 32  # how far an instruction may move up
-VIRTUAL = re.compile(r"\bv\d+\b")
+VIRTUAL = r"\b(v\d+)\b"
 
 
 class OutOfRegisters(Exception):
@@ -28,7 +28,7 @@ class Op:
     registers: list[str] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.registers = list(dict.fromkeys(VIRTUAL.findall(" ".join(self.lines))))
+        self.registers = list(dict.fromkeys(re.findall(VIRTUAL, " ".join(self.lines))))
         self.is_load = self.lines[0].startswith("ldr")
 
 
@@ -67,11 +67,14 @@ def _with_late_loads(ops: Sequence[Op]) -> list[Op]:
 
 def scheduled(ops: Sequence[Op], room: int) -> list[Op]:
     """Gather loads into runs, fetching ahead while fewer than `room` results wait in registers."""
-    waiting, order = _with_late_loads(ops), []
+    waiting = _with_late_loads(ops)
+    order: list[Op] = []
     readers = Counter(each for op in ops for each in op.registers if each != op.result)
     live: set[str | None] = set()
     while waiting:
-        ready, unmade, touched = [], set(), set()
+        ready: list[Op] = []
+        unmade: set[object] = set()
+        touched: set[object] = set()
         for op in waiting[: WINDOW if room else 1]:
             if unmade.isdisjoint(op.registers) and (
                 op.element is None or op.element not in touched
@@ -122,7 +125,7 @@ def allocated(
 def rendered(ops: Iterable[Op], assigned: dict[str, str]) -> list[str]:
     result = []
     for op in ops:
-        lines = [VIRTUAL.sub(lambda match: assigned[match[0]], line) for line in op.lines]
+        lines = [substituted(VIRTUAL, assigned, line) for line in op.lines]
         lines = [
             line for line in lines if not re.fullmatch(r"mov (\w+), \1|add (\w+), \2, #0", line)
         ]

@@ -230,5 +230,6 @@ class PairSelector:
             for half in self.halves:
                 half.add(instruction)
         if isinstance(instruction, ir.Store):
-            for values in (self.pairs, *(half.values for half in self.halves)):
-                values.pop(instruction.output, None)
+            self.pairs.pop(instruction.output, None)
+            for half in self.halves:
+                half.values.pop(instruction.output, None)

@@ -8,7 +8,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Sequence
 
-from implantc.firmware_gen.kernels.assembly import REGISTERS, SKIP, Assembly, constant
+from implantc.firmware_gen.kernels.assembly import REGISTERS, SKIP, Assembly, constant, substituted
 from implantc.firmware_gen.loops import machine
 from implantc.firmware_gen.loops.frame import LOADS, Frame
 from implantc.firmware_gen.loops.machine import Op, OutOfRegisters
@@ -102,7 +102,7 @@ class Thumb1Selector(Selector):
             x = self._rectified(x) if bounds.low < 0 else x
             if bounds.high < 2**bits:
                 return x
-            test = f"lsrs {self.frame.fresh()}, {{}}, #{bits}", f"beq {SKIP}f"
+            test = [f"lsrs {self.frame.fresh()}, {{}}, #{bits}", f"beq {SKIP}f"]
             return self.emit(f"mov {{}}, {x}", *test, *constant("{}", 2**bits - 1), f"{SKIP}:")
         spare, unused = self.frame.fresh(), 32 - bits
         kept = [f"lsls {spare}, {{}}, #{unused}", f"asrs {spare}, #{unused}"]
@@ -137,7 +137,7 @@ def _housed(ops: Sequence[Op], frame: Frame, homes: dict[str, str]) -> list[Op]:
     result = []
     for op in ops:
         copies = {each: frame.fresh() for each in op.registers if each in homes}
-        renamed = [machine.VIRTUAL.sub(lambda m, c=copies: c.get(m[0], m[0]), e) for e in op.lines]
+        renamed = [substituted(machine.VIRTUAL, copies, line) for line in op.lines]
         moves = {
             each: f"{'ldr' if homes[each][0] == '[' else 'mov'} {copy}, {homes[each]}"
             for each, copy in copies.items()
