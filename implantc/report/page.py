@@ -122,4 +122,6 @@ def _for_plotly(value: Any) -> Any:
         return [_for_plotly(item) for item in value]
     if isinstance(value, float):
         return float(f"{value:.{CHART_DIGITS}g}") if np.isfinite(value) else None
-    return html.escape(value, quote=False) if isinstance(value, str) else value
+    if isinstance(value, str):  # Plotly takes whatever lies between dollar signs for TeX
+        return html.escape(value, quote=False).replace("$", "&#36;")
+    return value

@@ -48,7 +48,7 @@ def _report(source: Source) -> Report:
         return source.report if isinstance(source, Build) else source
     for folder in (Path(source), Path(source, "best")):
         if (folder / JSON_NAME).is_file():
-            return load_report(folder)
+            return Report(load_report(folder), None)  # without its page, of some megabytes
     raise InputError(
         f"{source} is not a build: it has no {JSON_NAME}. Give folders that implantc build, "
         "compile, sweep or simulate -o wrote."

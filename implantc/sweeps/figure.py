@@ -33,10 +33,10 @@ STYLE = {
     "pdf.fonttype": 42,  # TrueType, which publishers ask for
     "text.parse_math": False,  # a name may hold dollar signs
 }
-TEST = {"marker": "_", "color": "#16202e", "markersize": 4, "markeredgewidth": 0.7}
+TEST = {"marker": "_", "color": GREY, "markersize": 3.5, "markeredgewidth": 0.7}
 BEST = {"marker": "o", "color": "#16202e", "markersize": 9, "fillstyle": "none", "mew": 0.7}
 OVER = {"marker": "o", "color": RED, "markersize": 6.5, "fillstyle": "none", "mew": 0.5}
-LONGEST_LABEL = 24
+LONGEST_LABEL, LEGEND_LETTERS = 24, 130  # letters in a label, and across the figure
 
 
 def save_figure(frontier: Frontier, paths: Sequence[Path]) -> None:
@@ -59,11 +59,12 @@ def _figure(frontier: Frontier) -> Figure:
         name = wording.panel_name(frontier, panel)
         row[0].set_ylabel(plot.y_title + f"\n({name})" * bool(name))
     keys = _legend(frontier)
+    longest = min(max(len(label) for label, _ in keys), LONGEST_LABEL)
     figure.legend(
         [Line2D([], [], linestyle="", **look) for _, look in keys],
         [_printable(label)[:LONGEST_LABEL] for label, _ in keys],
         loc="outside upper center",
-        ncols=min(len(keys), 8),
+        ncols=min(len(keys), LEGEND_LETTERS // (longest + 5)),
         frameon=False,
         handletextpad=0.1,
         columnspacing=1.2,
@@ -85,8 +86,8 @@ def _printable(text: str) -> str:
 
 def _legend(frontier: Frontier) -> list[tuple[str, dict[str, Any]]]:
     keys: list[tuple[str, dict[str, Any]]] = [
-        (decoder, {"color": colour, "marker": shape, "markersize": 3.5})
-        for decoder, (colour, (_, shape)) in wording.looks(frontier).items()
+        (label, {"color": colour, "marker": shape, "markersize": 3.5})
+        for label, colour, _, shape in dict.fromkeys(wording.looks(frontier).values())
     ]
     keys += [("test score", TEST), ("best", BEST)] * bool(frontier.best)
     return keys + [("over budget", OVER)] * any(e.figures.over_budget for e in frontier.entries)
@@ -97,10 +98,11 @@ def _draw(axes: Any, plot: Plot, frontier: Frontier) -> None:
         x, y = [*map(plot.x, front), plot.x_range[1]], [e.score for e in (*front, front[-1])]
         axes.step(x, y, where="post", color=PALE, linewidth=1, zorder=1)
     for entry, value in plot.tested:
-        axes.plot(plot.x(entry), value, **TEST, zorder=4)
+        axes.vlines(plot.x(entry), entry.score, value, GREY, linewidth=0.3, zorder=1)
+        axes.plot(plot.x(entry), value, **TEST, zorder=2)
     looks = wording.looks(frontier)
     for entry in plot.entries:
-        (colour, (_, shape)), place = looks[entry.decoder], (plot.x(entry), entry.score)
+        (_, colour, _, shape), place = looks[entry], (plot.x(entry), entry.score)
         weight = {"markersize": 4, "zorder": 3} if plot.leads(entry) else {"ms": 3, "alpha": 0.35}
         axes.plot(*place, color=colour, marker=shape, markeredgewidth=0, **weight)
         for look in [OVER] * bool(entry.figures.over_budget) + [BEST] * (entry is frontier.best):
@@ -110,6 +112,6 @@ def _draw(axes: Any, plot: Plot, frontier: Frontier) -> None:
         axes.set_xticks(plot.ticks, [units.number(tick) for tick in plot.ticks])
         axes.minorticks_off()
     else:
-        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     axes.set(xlim=plot.x_range, ylim=plot.y_range, xlabel=plot.x_title, axisbelow=True)
     axes.grid(axis="y", color="#edf0f4", linewidth=0.5)

@@ -189,4 +189,5 @@ class Frontier:
             **figures.model_dump(exclude={"metric", "score", "float_score", "over_budget"}),
             "within_budget": not figures.over_budget,
             **{f"front_{cost.key}": cost in self.front.get(entry, ()) for cost in COSTS},
+            **({"error": None} if self.failures else {}),
         }

@@ -73,7 +73,8 @@ def _notices(best: Entry, report: Report, failures: int) -> list[Notice]:
         advice = (f"{wording.line_name(x)}: {x.advice}" for x in report.budget.lines if x.advice)
         notices.append(Notice(" ".join([lead, *advice]), "bad"))
     if failures:
-        notices.append(Notice(f"{units.counted(failures, 'trial')} failed. The page says why."))
+        failed = f"{units.counted(failures, 'trial')} failed."
+        notices.append(Notice(f"{failed} The page and the CSV give the causes."))
     return notices
 
 

@@ -108,11 +108,14 @@ def _chart(frontier: Frontier, plot: Plot) -> Chart:
     if plot.tested:
         dash = {"symbol": "line-ew-open", "size": 8, "color": GREY, "line": {"width": 1.5}}
         tested, scores = zip(*plot.tested, strict=True)
-        traces.append(marks("test", tested, dash) | {"y": scores, "legendrank": 1001})
+        rises = [entry.score - value for entry, value in plot.tested]
+        stems = {"symmetric": False, "array": rises, "width": 0, "thickness": 0.7, "color": PALE}
+        more = {"y": scores, "error_y": stems, "legendrank": 1001}
+        traces.append(marks("test", tested, dash) | more)
     looks = wording.looks(frontier)
-    for group in grouped(plot.entries, lambda entry: entry.decoder):
+    for group in grouped(plot.entries, looks.get):
         group.sort(key=plot.leads, reverse=True)  # the legend takes the look of the first
-        colour, (shape, _) = looks[group[0].decoder]
+        label, colour, shape, _ = looks[group[0]]
         rims = [RED if entry.figures.over_budget else "#ffffff" for entry in group]
         marker = {
             "color": colour,
@@ -121,7 +124,7 @@ def _chart(frontier: Frontier, plot: Plot) -> Chart:
             "opacity": [1 if plot.leads(entry) else 0.4 for entry in group],
             "line": {"color": rims, "width": [2 if rim == RED else 1 for rim in rims]},
         }
-        traces.append(marks(group[0].decoder, group, marker))
+        traces.append(marks(label, group, marker))
     if frontier.best and frontier.best in plot.entries:
         ring = {"symbol": "circle-open", "size": 20, "color": INK, "line": {"width": 1.5}}
         traces.append(marks("best", [frontier.best], ring) | {"legendrank": 1002})

@@ -57,13 +57,13 @@ class Runner:
         """A sweep that has no build when its time is up goes on until it has one."""
         with progress("Sweeping", 1) as advance:
             shown, slots, changed = 0.0, None, True
-            while not (self._is_late and self.study.entries) and not self._is_full:
+            while not (self._is_late and self.study.entries) and self._trials < self.limits.trials:
                 if (count := self.workers.count()) != slots:
                     note(f"Running on {units.counted(count, 'worker')}." if count else WAITING)
                     slots, changed = count, True
                 if changed:
                     self._start_trials(count)
-                if not self._running and (count or self._is_late):
+                if (count and not self._running) or (not count and self._is_late):
                     break
                 changed = self._collect()
                 share = max(self.clock / self.limits.seconds, self._trials / self.limits.trials)
@@ -78,11 +78,6 @@ class Runner:
     def _is_late(self) -> bool:
         return self.clock >= self.limits.seconds
 
-    @property
-    def _is_full(self) -> bool:
-        hopeless = not self.study.entries and self._trials >= HOPELESS_FAILURES
-        return hopeless or self._trials >= self.limits.trials
-
     def _work_that_fits(self) -> float:
         """In the time that is left, at the pace so far."""
         trials = self.study.entries.values()
@@ -92,6 +87,8 @@ class Runner:
         return (self.limits.seconds - self.clock) * sum(trial.work for trial in trials) / seconds
 
     def _start_trials(self, slots: int) -> None:
+        if not self.study.entries and self._trials >= HOPELESS_FAILURES:
+            return
         while len(self._running) < min(slots, self.limits.trials - self._trials):
             running = [attempt.point for attempt in self._running.values()]
             point = self.search.next_point(running, self._work_that_fits())

@@ -7,7 +7,7 @@ The one that runs is that which should add the most area under the fronts for it
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -140,7 +140,10 @@ class Search:
         for trial in self.study.trials:
             tries.update((trial.decoder, trial.point.target))
             builds.update((trial.decoder, trial.point.target) if trial.figures else ())
-        rate: Callable[[str], float] = lambda key: (builds[key] + 0.2) / (tries[key] + 0.2)  # noqa: E731
+
+        def rate(key: str) -> float:
+            return (builds[key] + 0.2) / (tries[key] + 0.2)
+
         return np.square([rate(point.decoder) * rate(point.target) for point in candidates])
 
     def _gains(

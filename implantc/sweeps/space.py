@@ -57,7 +57,9 @@ class Point:
         """All but the decoder and the target."""
         words = [
             f"{value:g} ms {name[:-3]}" if name.endswith("_ms") else f"{value:g} {name}"
-            for name, value in reversed(self.settings)
+            for name, value in sorted(
+                self.settings, key=lambda s: (s[0] != "units", s[0][-3:] == "_ms")
+            )
         ]
         words += [f"{self.channels} channels", f"{self.weight_bits}-bit"]
         return ", ".join(words + [f"{self.sparsity * 100:g} % pruned"] * bool(self.sparsity))
@@ -74,6 +76,10 @@ class Space:
 
     def usual(self, decoder: str) -> Point:
         return Point.of(decoder, {axis: rungs[0] for axis, rungs in self.ladders(decoder).items()})
+
+    def has(self, decoder: str, choices: Mapping[str, Any]) -> bool:
+        ladders = self.ladders(decoder) if decoder in self.settings else {}
+        return choices.keys() == ladders.keys() and all(choices[k] in ladders[k] for k in ladders)
 
     def neighbours(self, point: Point) -> Iterator[Point]:
         """The points that differ from this one in one choice."""

@@ -140,7 +140,7 @@ def _result(
         return pipeline.train(job.recording, start_from=model, **common)
     train, validation, _ = job.recording.split(job.split)
     if step.kind is Kind.QUANTIZE:
-        if program:
+        if program and program.pruned:
             model, point = replace(model, graph=program.pruned), replace(point, sparsity=0.0)
         return quantize(model, train, validation, job.options(point))
     assert program is not None

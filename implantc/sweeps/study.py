@@ -19,6 +19,7 @@ from implantc.ir.model import Model, load_model
 from implantc.ir.quantized import Quantized
 from implantc.resuming import resumable_folder
 from implantc.sweeps.fronts import Entry, Figures
+from implantc.sweeps.outputs import CSV
 from implantc.sweeps.space import Point, Space
 from implantc.sweeps.steps import Kind, Step, chain
 
@@ -50,25 +51,15 @@ class Study:
         self.trials: list[Trial] = []
         self.entries: dict[Entry, Trial] = {}  # of the trials that gave a build
         self._saved = {path.stem for path in _saved_files(folder)}
-        trials = {path: self._read(path) for path in (folder / TRIALS).glob("[0-9]*.json")}
-        if any(trial.figures for trial in trials.values()):
-            for trial in sorted(trials.values(), key=lambda each: each.number):
-                self._remember(trial)
-        else:  # whatever made them all fail may since have been mended
-            for path in trials:
+        trials = _read_trials(folder)
+        if not any(trial.figures for trial in trials.values()):
+            for path in trials:  # whatever made them all fail may since have been mended
                 path.unlink()
-
-    def _read(self, path: Path) -> Trial:
-        try:
-            trial = Trial.model_validate_json(path.read_bytes())
-            ladders = self.space.ladders(trial.decoder)
-            if trial.choices.keys() != ladders.keys() or any(
-                trial.choices[axis] not in rungs for axis, rungs in ladders.items()
-            ):
-                raise KeyError(trial.choices)
-        except (OSError, ValidationError, KeyError) as error:
-            raise InputError(f"{path} is damaged. Delete it, and run the sweep again.") from error
-        return trial
+            return
+        for path, trial in sorted(trials.items(), key=lambda each: each[1].number):
+            if not space.has(trial.decoder, trial.choices):
+                raise _damaged(path)
+            self._remember(trial)
 
     def _remember(self, trial: Trial) -> None:
         self.trials.append(trial)
@@ -114,9 +105,25 @@ def _saved_files(folder: Path) -> list[Path]:
     return [path for shelf in (MODELS, PROGRAMS) for path in (folder / shelf).glob("*.safetensors")]
 
 
+def _damaged(path: Path) -> InputError:
+    return InputError(f"{path} is damaged. Delete it, and run the sweep again.")
+
+
+def _read_trials(folder: Path) -> dict[Path, Trial]:
+    trials = {}
+    for path in (folder / TRIALS).glob("*.json"):
+        try:
+            if path.stem.isdecimal():
+                trials[path] = Trial.model_validate_json(path.read_bytes())
+        except (OSError, ValidationError) as error:
+            raise _damaged(path) from error
+    return trials
+
+
 @contextmanager
 def open_study(folder: Path, space: Space, options: Mapping[str, Any]) -> Iterator[Study]:
     """Start a study, or take up the one that these same options began."""
     options = {"format_version": FORMAT_VERSION, **options}
-    with resumable_folder(folder, "sweep", options, started=bool(_saved_files(folder))):
+    started = bool(_saved_files(folder)) or (folder / CSV).exists()
+    with resumable_folder(folder, "sweep", options, started=started):
         yield Study(folder, space)

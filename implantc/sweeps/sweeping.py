@@ -68,6 +68,8 @@ def sweep(
     split = split or pipeline.default_split(separate_test=test is not None)
     held_out = _test_part(recording, split, test)
     settings = _by_target(target, budget, name, optimize, cc)
+    if not 0 < effort < math.inf:
+        raise InputError(f"Cannot train with an effort of {effort}. Give an effort above 0.")
     with seeded(seed):  # refuses a seed that is out of range
         Options(max_count=max_count)
     training = (seed, device, effort, lead_ms or None, max_count)

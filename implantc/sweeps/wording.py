@@ -8,7 +8,7 @@ from implantc.report import units
 from implantc.report.charts import BLUE, GREEN, GREY, ORANGE, RED
 from implantc.report.page import Notice
 from implantc.report.wording import METRICS
-from implantc.sweeps.fronts import COSTS, Cost, Entry, Frontier, pareto, rivals
+from implantc.sweeps.fronts import COSTS, Cost, Entry, Frontier, grouped, pareto, rivals
 
 COLOURS = (BLUE, ORANGE, GREEN, "#8a5cd6", RED, GREY, "#8c564b", "#17a2b8", "#b5a400", "#e377c2")
 # Plotly's name and matplotlib's. Shapes tell decoders apart in print, and without colour vision.
@@ -104,11 +104,26 @@ def panel_name(frontier: Frontier, panel: Sequence[Entry]) -> str:
     return SCOPES[figures.scope] if len(frontier.panels) > 1 or figures.scope == "core" else ""
 
 
-def looks(frontier: Frontier) -> dict[str, tuple[str, tuple[str, str]]]:
-    """Each decoder's colour and shape."""
-    decoders = dict.fromkeys(entry.decoder for entry in frontier.entries)
+class Look(NamedTuple):
+    label: str
+    colour: str
+    plotly_shape: str
+    matplotlib_shape: str
+
+
+def looks(frontier: Frontier) -> dict[Entry, Look]:
+    """One for each decoder or, where that would confuse a few compared builds, for each build."""
+    entries = frontier.entries
+    groups = grouped(entries, lambda entry: entry.decoder)
+    by_name = not frontier.best and len(groups) < len(entries) <= len(COLOURS)
     styles = zip(itertools.cycle(COLOURS), itertools.cycle(SHAPES))
-    return dict(zip(decoders, styles, strict=False))
+    return {
+        entry: Look(entry.name if by_name else entry.decoder, colour, *shapes)
+        for group, (colour, shapes) in zip(
+            [[entry] for entry in entries] if by_name else groups, styles, strict=False
+        )
+        for entry in group
+    }
 
 
 class Plot(NamedTuple):
@@ -136,7 +151,7 @@ class Plot(NamedTuple):
         low, high = self.x_range
         for digits in ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,)):
             values = (digit * 10.0**power for power in range(-3, 10) for digit in digits)
-            if len(ticks := [value for value in values if low <= value <= high]) <= 7:
+            if len(ticks := [value for value in values if low <= value <= high]) <= 5:
                 break
         return ticks
 
@@ -149,12 +164,16 @@ def plots(frontier: Frontier, panel: Sequence[Entry]) -> list[Plot]:
     bottom = max(min(scores), 0) if top > 0 else min(scores)
     room = max(0.06 * (top - bottom), (SCORE_SPAN - (top - bottom)) / 2)
     y_title = capitalised(f"{frontier.part} {metric_name(frontier, panel)}".strip())
+    best = [entry for entry in panel if entry is frontier.best]
 
     def plot(cost: Cost) -> Plot:
         fronts = [pareto(group, cost) for group in rivals(panel)]
         tests = ((entry, frontier.test_scores.get(entry)) for front in fronts for entry in front)
         tested = [(entry, value) for entry, value in tests if value is not None]
         values = [cost.of(entry.figures) / cost.per_unit for entry in panel]
+        if frontier.best:  # beaten trials far to the right would squeeze the front into a corner
+            last = max(cost.of(e.figures) / cost.per_unit for e in (*fronts[0], *best))
+            values = [value for value in values if value <= last * max(last / min(values), 1.1)]
         ratio = max(values) / min(values)
         margin = max(ratio**0.06, 1.005)
         ranges = ((min(values) / margin, max(values) * margin), (bottom - room, top + room))

@@ -1,0 +1,27 @@
+import pytest
+
+from tests.command_line import succeeds
+from tests.sweeps import support
+
+HOSTILE = "=1+1 <img src=x> $x^$"
+
+
+@pytest.fixture(scope="session")
+def recording():
+    return support.reaching()
+
+
+@pytest.fixture(scope="session")
+def day_file(recording, tmp_path_factory):
+    return support.saved(recording, tmp_path_factory.mktemp("data") / f"{HOSTILE}.npz")
+
+
+@pytest.fixture(scope="session")
+def swept(day_file, tmp_path_factory):
+    """A sweep by the command, on a chip and a bare core: its folder, and what it printed."""
+    folder = tmp_path_factory.mktemp("swept") / "out"
+    axes = ["--decoder", "GRU, wiener", "--units", "8,4", "--set", "features=6", "--sparsity", 0]
+    axes += ["--channels", "100%,8", "--weight-bits", 16, "--target", "stm32l476,ibex"]
+    options = ["--behavior", "velocity", "--effort", 0.02, "--trials", 10]
+    with support.in_this_process():
+        return folder, succeeds("sweep", day_file, *axes, *options, "-o", folder)
