@@ -71,13 +71,14 @@ def test_a_compiled_decoder_reaches_its_targets(compiled):
     assert report.verified.steps == 20 * round(report.loop.blocks[0].trial_ms, 6) / 10
 
 
-def test_a_learning_build_recovers_from_retuning_and_its_frozen_twin_does_not(calibration):
+def test_a_learning_build_recovers_from_retuning_where_its_frozen_twin_slows_and_fails(calibration):
     folder, page = calibration.parent / "learner", calibration.parent / "page"
     succeeds("learn", calibration, "--repeats", 1, "-o", folder)
     succeeds("loop", folder, "--retune", 0.6, "--trials", 4, "-o", page)
     before, _, later, stopped = json.loads((page / "report.json").read_text())["loop"]["blocks"]
     assert min(before["success_rate"], before["frozen"]["success_rate"]) >= 0.95
-    assert later["success_rate"] > 0.8 > later["frozen"]["success_rate"]
+    assert min(later["success_by_repeat"]) > 0.8 > min(later["frozen"]["success_by_repeat"])
+    assert later["frozen"]["trial_ms"] > 1.3 * later["trial_ms"]
     assert stopped["success_rate"] > 0.8 > 0.2 > stopped["no_input"]["success_rate"]
     assert later["energy_per_trial_uj"] > 0
     seen = open_page(page / "report.html", calibration.parent)
