@@ -50,10 +50,11 @@ def print_frontier(frontier: Frontier, console: Console) -> None:
 
     say(frontier.title, "bold")
     say(frontier.subtitle, "dim")
+    tasks = {entry.task for entry in frontier.entries}
     for group in grouped(frontier.shortlist, lambda e: (e.target, e.task, e.figures.metric)):
         scores = wording.capitalised(wording.metric_name(frontier, group))
         console.print()
-        say(", ".join(filter(None, (f"{scores} on {group[0].target}", group[0].task))))
+        say(f"{scores} on {group[0].target}" + f", for {group[0].task}" * (len(tasks) > 1))
         console.print(_table(frontier, group))
     console.print()
     for notice in wording.notices(frontier):

@@ -80,7 +80,7 @@ def _details(entry: Entry) -> list[str]:
 
 
 def _charts(frontier: Frontier, panel: Sequence[Entry]) -> Section:
-    guide = "Solid marks are on that chart's front, and faint ones are beaten in both respects."
+    guide = "Solid marks are on that chart's front, and faint ones are dominated."
     if frontier.best:
         guide += " Marks are validation scores, and a dash is the same build's test score."
     if any(entry.figures.over_budget for entry in panel):

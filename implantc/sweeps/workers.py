@@ -1,5 +1,6 @@
 """Where steps run: in processes on this machine, or on a Dask cluster."""
 
+import logging
 import os
 import signal
 import threading
@@ -135,4 +136,8 @@ class ClusterWorkers:
             return Outcome(None, error=f"A worker could not start the step: {error!r}")
 
     def close(self) -> None:
+        # A client that is closed while it tries to reconnect logs a traceback.
+        log = logging.getLogger("distributed.client")
+        disabled, log.disabled = log.disabled, True
         self._client.close()
+        log.disabled = disabled
