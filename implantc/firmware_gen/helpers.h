@@ -271,17 +271,12 @@ INLINE void store_word(void *to, uint32_t word)
 /* Four sums of bytes, each saturating at 255. */
 INLINE uint32_t add_bytes(uint32_t a, uint32_t b)
 {
-#if ARM_DSP
-    __asm__("uqadd8 %0, %1, %2" : "=r"(a) : "r"(a), "r"(b));
-    return a;
-#else
     if (RARELY((a | b) & 0x80808080u)) {
         const uint32_t low = (a & 0x7f7f7f7fu) + (b & 0x7f7f7f7fu);
         const uint32_t carries = ((a & b) | ((a | b) & low)) & 0x80808080u;
         return low | ((a | b) & 0x80808080u) | (carries - (carries >> 7));
     }
     return a + b;
-#endif
 }
 
 /* Two neighbouring elements, the first in the low half. */

@@ -97,7 +97,7 @@ def test_portable_path_reads_the_same_tables(family, core, monkeypatch, seed=7):
 
 @pytest.mark.parametrize(
     ("shape", "mean"),
-    [((1100, 9), 0.05), ((4100, 6), 0.05), ((9, 4100), 0.01), ((20, 4100), 0.4), ((5, 2500), 9)],
+    [((1100, 50), 0.02), ((4100, 6), 0.05), ((9, 4100), 0.01), ((20, 4100), 0.4), ((5, 2500), 9)],
 )
 @pytest.mark.parametrize("core", CORES[:2])
 def test_sizes_past_the_reach_of_immediate_offsets(core, shape, mean):

@@ -26,8 +26,13 @@ def _write_stage(unit: Unit, loop: Loop, layer: str, description: str) -> list[s
     compiler = dsp if unit.goal.has_dsp else thumb1 if unit.goal.is_m0 else None
     if len(loop.body) > LONG or any(isinstance(each, ir.SquareRoot) for each in loop.body):
         compiler = None
-    assembly = compiler.compile_loop(unit, loop, shortcut, parameters) if compiler else None
-    return unit.stage(layer, "update", description, lines, assembly)
+    by_words = write_by_words(unit, loop, layer)
+    if compiler is None or (by_words and compiler is thumb1):
+        return unit.stage(layer, "update", description, by_words or lines)
+    assembly = compiler.compile_loop(unit, loop, shortcut, parameters)
+    return unit.stage(
+        layer, "update", description, lines if assembly else by_words or lines, assembly
+    )
 
 
 def write_loop(unit: Unit, loop: Loop) -> list[str]:
@@ -38,8 +43,6 @@ def write_loop(unit: Unit, loop: Loop) -> list[str]:
     if loop.size <= SHORT:
         return [*text.comment(layers), *text.block("", write_elements(unit, loop, layer))]
     description = f"{layers}: {loop.size} elements."
-    if lines := write_by_words(unit, loop, layer):
-        return unit.stage(layer, "update", description, lines)
     operands = [each.sources for each in loop.body if isinstance(each, ir.Elementwise)]
     names = dict.fromkeys(str(source) for sources in operands for source in sources)
     vectors = [n for n in names if n in unit.program.constants and unit.bounds[n].size == loop.size]

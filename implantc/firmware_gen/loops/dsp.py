@@ -14,6 +14,7 @@ from implantc.firmware_gen.loops.machine import Op, OutOfRegisters
 from implantc.firmware_gen.loops.pairs import PairSelector
 from implantc.firmware_gen.loops.selection import Selector
 from implantc.firmware_gen.loops.shortcuts import Shortcut
+from implantc.firmware_gen.loops.words import QuadSelector, is_on_bytes
 from implantc.firmware_gen.schedule import Loop
 from implantc.firmware_gen.unit import Unit
 from implantc.ir import program as ir
@@ -33,7 +34,9 @@ class Group:
     quiet: list[Op]
 
 
-def _run(selectors: Sequence[Selector | PairSelector], body: Sequence[ir.Instruction]) -> None:
+def _run(
+    selectors: Sequence[Selector | PairSelector | QuadSelector], body: Sequence[ir.Instruction]
+) -> None:
     for instruction in body:
         for selector in selectors:
             selector.add(instruction)
@@ -66,11 +69,16 @@ def _group(
 
 
 def _groups(
-    frame: Frame, count: int, paired: bool, shortcut: Shortcut | None, label: int
+    frame: Frame, count: int, lanes: int, shortcut: Shortcut | None, label: int
 ) -> list[Group]:
-    """The work on `count` elements from i on."""
+    """The work on `count` elements from i on, with `lanes` of them to a register."""
+    if lanes == 4:
+        whole = count // 4 * 4
+        for at in (*range(0, whole, 4), *range(whole, count)):
+            _run([QuadSelector(frame, at) if at < whole else Selector(frame, at)], frame.loop.body)
+        return [Group(frame.take(), [], [], [])]
     selectors: list[list[Selector | PairSelector]] = []
-    fours, twos = (count // 4 * 4, count // 2 * 2) if paired else (0, 0)
+    fours, twos = (count // 4 * 4, count // 2 * 2) if lanes == 2 else (0, 0)
     for at in range(0, fours, 4):
         selectors.append([PairSelector(frame, at + half, in_fours=True) for half in (0, 2)])
     selectors += [[PairSelector(frame, at, in_fours=False)] for at in range(fours, twos, 2)]
@@ -117,14 +125,12 @@ def _finish(
     return Compiled(frame.unit.goal.cost(cycles, 3.5 * len(lines)), Assembly(lines))
 
 
-def _compile(
-    frame: Frame, step: int, paired: bool, shortcut: Shortcut | None
-) -> Iterator[Compiled]:
+def _compile(frame: Frame, step: int, lanes: int, shortcut: Shortcut | None) -> Iterator[Compiled]:
     turns, left = divmod(frame.loop.size, step)
-    turn = _groups(frame, step, paired, shortcut, 1)
+    turn = _groups(frame, step, lanes, shortcut, 1)
     if step > 1 and sum(len(each.head) + len(each.quiet) for each in turn) > MOST_OPS:
         return
-    rest = _groups(frame, left, paired, shortcut, 1 + len(turn)) if left else []
+    rest = _groups(frame, left, lanes, shortcut, 1 + len(turn)) if left else []
     ending = [Op([f"add {each}, {each}, #{size * step}"]) for each, size in frame.strides.items()]
     if turns > 1:
         counter = frame.keep(
@@ -149,14 +155,15 @@ def compile_loop(
         unit.interval(source).within(-32768, 32767) for source in shortcut.spike.sources
     )
     options: list[Compiled] = []
-    for paired in (False, True) if narrow else (False,):
-        for step in (each for each in (1, 2, 4, 8, 16) if paired < each <= loop.size):
+    for lanes in (4,) if is_on_bytes(unit, loop) else (1, 2) if narrow else (1,):
+        steps = (lanes * each for each in ((1, 2, 3, 4, 6, 8) if lanes == 4 else (1, 2, 4, 8)))
+        for step in (each for each in steps if each <= loop.size):
             found: list[Compiled] = []
             hoists = len(machine.ALLOCATION_ORDER)
             # Leaving a constant out of the registers may let more loads pair.
             while hoists >= 0 and len(found) <= 2:
                 frame = Frame(unit, loop, parameters, hoists)
-                found += _compile(frame, step, paired, shortcut)
+                found += _compile(frame, step, lanes, shortcut)
                 hoists -= frame.hoists + 1
             if not found:
                 break

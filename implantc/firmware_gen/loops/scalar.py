@@ -45,6 +45,7 @@ class _Writer:
         self.uses = Counter(reads(loop))
         # Compilers warn of comparing a narrow type with a number outside its range.
         self.compared = {source for each in loop.body if _compares(each) for source in each.sources}
+        self.is_branching = False
         self.setup: list[str] = []
         self.lines: list[str] = []
         self.values: dict[str, str] = {}  # C expressions, by the program's names
@@ -93,7 +94,7 @@ class _Writer:
     def _write(self, place: Place, index: str, expression: str) -> None:
         kind, target = text.c_type(place.dtype), place.at(index)
         plain = expression in self.copies or not re.search("[a-z]", expression)
-        if plain and self.loop.size > 1:
+        if plain and self.loop.size > 1 and not self.is_branching:
             # A compiler would turn a plain copy or fill into a call of memcpy or memset.
             target = f"*(volatile {kind} *)&{target}"
         cast = expression if place.dtype == np.int32 else f"({kind}){grouped(expression)}"
@@ -200,7 +201,7 @@ class _Writer:
         head = self.run(shortcut.before)
         condition = self.expression(shortcut.spike)
         head += self.run([])
-        known = dict(self.values)
+        known, self.is_branching = dict(self.values), True
         spiking = self.run(shortcut.spiking)
         self.values = known
         opening = text.block(f"if (RARELY({condition}))", spiking)[:-1]

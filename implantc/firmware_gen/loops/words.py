@@ -3,6 +3,7 @@
 import numpy as np
 
 from implantc.firmware_gen import text
+from implantc.firmware_gen.loops.frame import Frame
 from implantc.firmware_gen.loops.operands import destination, is_broadcast
 from implantc.firmware_gen.loops.scalar import write_elements
 from implantc.firmware_gen.memory import Place
@@ -73,22 +74,67 @@ class _WordWriter:
             self.lines.append(f"store_word({self._address(place, row)}, {word});")
 
 
-def write_by_words(unit: Unit, loop: Loop, layer: str) -> list[str]:
-    """Return the loop, or nothing if it is not of this kind."""
+def _written(unit: Unit, loop: Loop, layer: str) -> tuple[_WordWriter, int]:
+    """The loop's turn, and the elements in a word: 1 if it is not of this kind."""
     writer = _WordWriter(unit, loop, layer)
-
-    def by_elements(start: int) -> list[str]:
-        return write_elements(unit, loop, layer, start=start)
-
     try:
         for instruction in loop.body:
             writer.add(instruction)
     except _Unsuited:
+        return writer, 1
+    dtype, *others = {place.dtype for place in writer.places}
+    return writer, 1 if others or (writer.sums and dtype != np.uint8) else 4 // dtype.itemsize
+
+
+def is_on_bytes(unit: Unit, loop: Loop) -> bool:
+    return _written(unit, loop, "")[1] == 4
+
+
+class QuadSelector:
+    """Chooses Cortex-M4 instructions for four elements of a loop that is on bytes."""
+
+    def __init__(self, frame: Frame, offset: int) -> None:
+        self.frame, self.unit, self.offset = frame, frame.unit, offset
+        self.words: dict[Operand, str] = {}
+
+    def _load(self, place: Place, row: Operand = 0) -> str:
+        address, element = self.frame.address(place, self.offset, row)
+        return self.frame.emit(f"ldr {{}}, {address}", element=element)
+
+    def _word(self, operand: Operand) -> str:
+        if isinstance(operand, int):
+            return self.frame.constant(operand)
+        return self.words.get(operand) or self._load(self.unit.place(operand))
+
+    def add(self, instruction: ir.Instruction) -> None:
+        source, *rest = instruction.sources
+        match instruction:
+            case ir.Row(matrix=matrix):
+                word = self._load(self.unit.place(matrix), source)
+            case ir.Slice(start=start):
+                word = self._load(self.unit.place(str(source)).moved(start))
+            case ir.Binary():
+                word = self.frame.emit(
+                    f"uqadd8 {{}}, {self._word(source)}, {self._word(rest.pop())}"
+                )
+            case _:
+                word = self._word(source)
+        if not isinstance(instruction, ir.Store):
+            self.words[instruction.output] = word
+        if place := destination(self.unit, instruction):
+            address, element = self.frame.address(place, self.offset, *rest)
+            self.frame.store(f"str {word}, {address}", element)
+
+
+def write_by_words(unit: Unit, loop: Loop, layer: str) -> list[str]:
+    """Return the loop in C, or nothing if it is not of this kind."""
+    writer, step = _written(unit, loop, layer)
+    if step == 1:
         return []
-    types = {place.dtype for place in writer.places}
-    step = 4 // min(dtype.itemsize for dtype in types)
-    if len(types) > 1 or step == 1 or (writer.sums and types != {np.dtype(np.uint8)}):
-        return []
+
+    def by_elements(start: int) -> list[str]:
+        return write_elements(unit, loop, layer, start=start)
+
     # Where words must be aligned, the caller's buffers are tested, and ours are known.
     tested = {place.pointer for place in writer.places if not place.word_aligned}
     if unit.goal.has_dsp:
