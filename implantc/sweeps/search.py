@@ -49,10 +49,9 @@ def opening(space: Space) -> list[Point]:
         *quick,
         *(first.changed(channels=count) for count in ladders["channels"][:3]),
         first.changed(weight_bits=narrowest),
-        *slow[:1],
         first.changed(**halved),
         first.changed(**fastest),
-        *slow[1:],
+        *slow,
     ]
     return list(dict.fromkeys(points))
 

@@ -16,7 +16,7 @@ from implantc.quantize import Options
 from implantc.recordings import Recording
 from implantc.training import seeded
 
-OWN_DECODERS = (DEFAULT_DECODER, "lean-max", "gru", "wiener", "kalman")
+USUAL_DECODERS = (DEFAULT_DECODER, "lean-max", "gru", "wiener", "kalman")
 # Each ladder's usual value comes first. These two are multiples of a decoder's own default.
 SIZES = (1, 0.25, 0.5, 0.75, 1.5, 2)
 STEPS = (1, 0.25, 0.5, 2)
@@ -115,8 +115,7 @@ def make_space(
     **settings: Any,
 ) -> Space:
     """Each argument is one value or several, in place of that axis's usual ladder."""
-    own = [name for name in OWN_DECODERS if name in DECODERS]
-    names = map(decoder_name, as_ladder(own if decoder is None else decoder, "decoder"))
+    names = map(decoder_name, as_ladder(USUAL_DECODERS if decoder is None else decoder, "decoder"))
     ladders = {name: _setting_ladders(name, Task.of(recording), settings) for name in names}
     known = dict.fromkeys(setting for each in ladders.values() for setting in each)
     for setting in settings.keys() - known:
