@@ -30,8 +30,11 @@ class SteppedDecoder(Decoder):
         scores = self.steps(self.scaled_sums(inputs))
         return self.output_scaling(held(scores, self.summed, inputs.shape[1]))
 
-    def describe(self, builder: GraphBuilder, source: str) -> str:
+    def describe_sums(self, builder: GraphBuilder, source: str) -> str:
         builder.layer = "binning"
-        sums = self.input_scaling.describe(builder, builder.pool(source, self.summed), self.summed)
+        return self.input_scaling.describe(builder, builder.pool(source, self.summed), self.summed)
+
+    def describe(self, builder: GraphBuilder, source: str) -> str:
+        sums = self.describe_sums(builder, source)
         outputs = self.output_scaling.describe(builder, self.describe_step(builder, sums))
         return builder.hold(outputs, numbers(self.output_scaling.mean))

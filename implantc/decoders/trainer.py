@@ -1,6 +1,6 @@
 """What a decoder learns from, and the magnitude pruning that some recipes include."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from implantc.recordings import Recording
 from implantc.training import Recipe, evaluate, fit
+from implantc.training.windows import Batch
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,9 @@ class Trainer:
             self, description=description, length=self.length * length, rate=self.rate * rate
         )
 
-    def fit(self, module: nn.Module, recipe: Recipe) -> float:
+    def fit(
+        self, module: nn.Module, recipe: Recipe, draw: Callable[[], Batch] | None = None
+    ) -> float:
         recipe = replace(
             recipe,
             batches=max(1, round(recipe.batches * self.length)),
@@ -42,6 +45,7 @@ class Trainer:
             seed=int(torch.randint(2**62, ())),
             device=self.device,
             description=self.description,
+            draw=draw,
         )
 
     def score(self, module: nn.Module, recipe: Recipe, recordings: Sequence[Recording]) -> float:

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from implantc.recordings import Recording
 from implantc.scoring import score
 from implantc.training.recipe import Recipe, bins_in
 from implantc.training.runtime import seeded, threads_for, torch_device
-from implantc.training.windows import Windows
+from implantc.training.windows import Batch, Windows
 
 # error(outputs, targets): the mean loss over the targets that are not NaN.
 Error = Callable[[Tensor, Tensor], Tensor]
@@ -34,6 +35,7 @@ def fit(
     seed: int = 0,
     device: str | torch.device = "cpu",
     description: str = "Training",
+    draw: Callable[[], Batch] | None = None,
 ) -> float:
     """Train the module in place, and return the validation score of the checkpoint it is left at.
 
@@ -41,6 +43,7 @@ def fit(
     the labels' units, or to class scores. One whose loss is more than its outputs' error has a
     method `training_loss(inputs, targets, error)`. It ends on the CPU in evaluation mode, and may
     end as it started. Where validation has nothing to score, it ends at the last batch.
+    `draw` makes each batch for `training_loss`, in place of random windows of `train`.
     """
     device = torch_device(device)
     windows = windows_for(train, recipe)
@@ -51,6 +54,7 @@ def fit(
         )
     error = error_for(windows.targets, bool(train[0].classes), device)
     scored = bins_in(recipe.scored_ms, train[0].bin_ms)
+    draw = draw or partial(windows.draw, recipe.batch_size, scored)
     checks = {-(-recipe.batches * (check + 1) // recipe.checks) for check in range(recipe.checks)}
 
     with seeded(seed, device), threads_for(module), progress(description, recipe.batches) as tick:
@@ -61,7 +65,7 @@ def fit(
             parameters, lr=recipe.learning_rate, weight_decay=recipe.weight_decay
         )
         for batch in range(recipe.batches):
-            inputs, targets = (each.to(device) for each in windows.draw(recipe.batch_size, scored))
+            inputs, targets = (each.to(device) for each in draw())
             optimizer.zero_grad()
             with torch.enable_grad():
                 _loss(module.train(), inputs, targets, error).backward()

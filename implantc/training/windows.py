@@ -45,13 +45,17 @@ class Windows:
         self.warm_up = warm_up
         self.labelled = np.flatnonzero(~np.isnan(self.targets).all(axis=1))
 
-    def draw(self, count: int, scored: int) -> Batch:
-        """Place each window at random around a labelled bin, so that sparse labels waste none."""
+    def draw(self, count: int, scored: int, warp: float = 0.0) -> Batch:
+        """Place each window at random around a labelled bin, so that sparse labels waste none.
+
+        With `warp`, each plays up to that share faster or slower, by skipping or repeating bins.
+        """
         length = min(self.warm_up + scored, self.longest)
         anchors = self.labelled[torch.randint(len(self.labelled), (count,)).numpy()]
         first, stop = self._segments_of(anchors)
         starts = anchors - self.warm_up - torch.randint(scored, (count,)).numpy()
-        return self._cut(np.maximum(np.minimum(starts, stop - length), first), length)
+        paces = torch.empty(count, 1).uniform_(1 - warp, 1 + warp).numpy() if warp else 1
+        return self._cut(np.maximum(np.minimum(starts, stop - length), first), length, paces)
 
     def cover(self, scored: int, most_bins: int = MAX_EVALUATED_BINS) -> Iterator[Batch]:
         """Yield windows in which every bin is scored once."""
@@ -71,10 +75,10 @@ class Windows:
         following = np.searchsorted(self.edges, bins, side="right")
         return self.edges[following - 1], self.edges[following]
 
-    def _cut(self, starts: np.ndarray, length: int) -> Batch:
+    def _cut(self, starts: np.ndarray, length: int, paces: np.ndarray | int = 1) -> Batch:
         first, stop = self._segments_of(starts)
         offsets = np.arange(length)
-        bins = starts[:, None] + offsets
+        bins = starts[:, None] + np.rint(paces * offsets).astype(np.int64)
         warming = (offsets < self.warm_up) & (starts != first)[:, None]
         unscored = warming | (bins >= stop[:, None])
         bins = np.minimum(bins, stop[:, None] - 1)
