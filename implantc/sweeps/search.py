@@ -25,6 +25,7 @@ from implantc.sweeps.surrogate import Prediction, Surrogate
 PROPOSALS = 4  # from Optuna, for each front
 MOST_EVIDENCE = 200  # trials that inform one choice: the front's, and then the latest
 SPARE_CANDIDATES = 50
+QUICK_WORK = 0.2  # a decoder that trains for less is tried at once
 # Added to each trial's work, or the sweep would spend its trials on trifles that cost nothing.
 WORK_OF_ANY_TRIAL = 0.15
 OVER_BUDGET_WEIGHT = 0.2  # of a gain that the budget may not allow, beside one that it does
@@ -35,7 +36,7 @@ def opening(space: Space) -> list[Point]:
     """The first decoder as `implantc build` makes it, and then the ends of the ranges."""
     first, *others = map(space.usual, space.settings)
     ladders, own = space.ladders(first.decoder), dict(first.settings)
-    quick = [each for each in others if TRAINING_WORK.get(each.decoder, 1) < 0.5]
+    quick = [each for each in others if TRAINING_WORK.get(each.decoder, 1) < QUICK_WORK]
     slow = [each for each in others if each not in quick]
     halved = {
         axis: min(ladders[axis], key=lambda size: abs(size - own[axis] / 2))

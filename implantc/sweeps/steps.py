@@ -31,10 +31,17 @@ SELECTION_EFFORT = 0.5
 PRUNED_AT_BITS = 8  # other widths take their pruned weights from this one, if it is swept
 
 # Rough work, where training the GRU is 1. A search that timed its steps could not be repeated.
-TRAINING_WORK = {"kalman": 0.03, "wiener": 0.15, "lean-max": 3.0, "tiny-rsnn": 6, "big-rsnn": 30}
+TRAINING_WORK = {
+    "kalman": 0.03,
+    "wiener": 0.1,
+    "lean": 0.5,
+    "lean-max": 1.5,
+    "tiny-rsnn": 6,
+    "big-rsnn": 30,
+}
 SELECTION_WORK = 0.8  # as a share of the training's
 PRUNING_WORK = 1.4  # times the sparsity
-ROUNDING_WORK = {4: 0.1, 8: 0.02, 16: 0.02}
+ROUNDING_WORK = {4: 0.25, 8: 0.02, 16: 0.02}
 BUILD_WORK = 0.03
 
 _ONE_AT_A_TIME = threading.Lock()  # torch's generator and thread count belong to the whole process

@@ -22,7 +22,7 @@ EXPECTED = {
     "taps": (0.10, 0.40, 0.01, 0.50, 0.01, 0.3),
     "step_ms": (-0.15, -0.45, -0.03, 0.00, 0.69, 0.0),
     "channels": (0.55, 0.20, 0.60, 0.20, 0.00, 0.4),
-    "weight_bits": (0.03, 0.00, 0.00, 0.40, 0.00, 0.2),
+    "weight_bits": (0.03, 0.00, 0.00, 0.25, 0.00, 0.15),
     "sparsity": (-0.10, -0.10, -0.03, -0.25, 0.00, -0.2),  # a halving of the weights that are kept
 }
 # How far along each axis, in doublings, a trial still says much about its neighbours.
