@@ -15,7 +15,7 @@ from tests.host import sources_of
 from tests.programs import random_inputs, random_program
 from tests.workloads import NAMES, calibration, workload_model, workload_program
 
-# The mean cycles of the fastest library on the Cortex-M4, as docs/benchmarks.md gives them.
+# The mean cycles of the fastest library on the Cortex-M4, as docs/firmware.md gives them.
 LIBRARY_CYCLES = {"mlp": 10_448, "gru": 29_279, "lif": 23_817}
 
 

@@ -34,8 +34,10 @@ NUMBERS = (
 )
 PRELUDE = """extern const uint32_t table[32], seen[];
 static __attribute__((noinline)) void delay(void) { for (int i = 0; i < 20000; i++) __asm__(""); }
-#define POINT(n, v) do { \\
-    out[2 * n] = (int16_t)v; out[2 * n + 1] = (int16_t)(v >> 16); if (v == seen[n]) delay(); \\
+#define POINT(n, v, type, order) do { \\
+    out[2 * n] = (int16_t)v; out[2 * n + 1] = (int16_t)(v >> 16); \\
+    if (v == seen[n]) delay(); \\
+    if ((type)v order (type)((const volatile uint32_t *)seen)[n]) delay(); \\
 } while (0)
 """
 
@@ -111,7 +113,8 @@ class Writer:
         for point in range(POINTS):
             statement = self.statement(2)
             changed = [f"v{i}" for i in range(VARIABLES) if f"v{i} " in statement] or ["v0"]
-            lines += [statement, f"POINT({point}, {self.pick(changed)});"]
+            trap = f"{self.pick(['int32_t', 'uint32_t'])}, {self.pick(['<=', '>='])}"
+            lines += [statement, f"POINT({point}, {self.pick(changed)}, {trap});"]
         return "\n".join(lines)
 
 
@@ -136,7 +139,7 @@ def check(seed):
         return image, Firmware(image, "decoder", 1).run(inputs.astype(np.uint8), 2 * POINTS)
 
     image, measured = run(run([12345] * POINTS)[1].outputs.view(np.uint32)[0])
-    assert measured.cycles[0] > POINTS * 20000
+    assert measured.cycles[0] > 2 * POINTS * 20000
     bound = worst_case(image, "decoder_step", "decoder")
     assert bound.cycles >= measured.cycles.max(), body
     assert bound.stack_bytes >= measured.stack_bytes
