@@ -25,6 +25,10 @@
 #define ARM_DSP 1
 #else
 #define ARM_DSP 0
+#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP) \
+    && !defined(__ARM_FEATURE_UNALIGNED) && !defined(IMPLANTC_PORTABLE)
+#pragma message "The Cortex-M4 kernels need -munaligned-access. Using plain C, which is slower."
+#endif
 #endif
 
 INLINE int32_t smaller(int32_t a, int32_t b)

@@ -27,8 +27,7 @@ MACHINES = {
     InstructionSet.RV32IMC: ("riscv32-none-elf", ["-march=rv32imc", "-mabi=ilp32"]),
 }
 COMMON_FLAGS = ["-std=c99", "-ffreestanding", "-ffunction-sections", "-fdata-sections", "-g0"]
-# The generator unrolls what is worth it. Bare-metal clang assumes that unaligned loads trap,
-# and keeps a frame pointer; gcc does neither.
+# The generator unrolls what is worth it. The rest are what gcc does without being told.
 CLANG_FLAGS = ["-fno-unroll-loops", "-fomit-frame-pointer", "-fno-unwind-tables"]
 CLANG_ARM_FLAGS = ["-mfloat-abi=soft", "-munaligned-access"]
 

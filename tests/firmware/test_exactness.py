@@ -59,9 +59,10 @@ def test_every_compiler_and_level_gives_the_same_bits(compiler, level):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_workloads_on_the_host_with_clang_optimizing(name):
+def test_workloads_on_the_host_with_clang_and_junk_in_scratch_memory(name):
     program, inputs = workload_program(name), with_extremes(workload_inputs())
-    outputs = run_on_host(sources_of(program), inputs, cc="clang", flags=["-O3"])
+    flags = ["-O3", "-ftrivial-auto-var-init=pattern"]
+    outputs = run_on_host(sources_of(program), inputs, cc="clang", flags=flags)
     np.testing.assert_array_equal(outputs, expected(program, inputs))
 
 

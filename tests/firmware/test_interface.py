@@ -136,6 +136,7 @@ def test_two_decoders_and_two_instances_run_interleaved_in_one_cpp_program(tmp_p
 def test_the_c_is_clean_under_strict_cross_compilers(instruction_set, tmp_path):
     target, flags = MACHINES[instruction_set]
     compilers = [[tool("clang"), f"--target={target}"]]
+    compilers += [[*compilers[0], "-munaligned-access"]] if "v7" in target else []
     compilers += [[tool("arm-none-eabi-gcc")]] if "thumb" in target else []
     for program in (workload_program("gru"), workload_program("lif"), random_program(6)):
         write_files(sources_of(program, instruction_set).files, tmp_path)
