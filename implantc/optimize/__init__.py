@@ -25,6 +25,7 @@ LOCAL_PASSES: tuple[Callable[[Graph], Graph], ...] = (
 # These weigh cycles and bytes on the calibration data. Each runs once, in this order.
 COSTED_PASSES: tuple[Callable[[Graph, Costs], Graph], ...] = (
     units.remove_dead_units,
+    history.pool_before_gathering,
     history.project_before_summing,
     history.project_before_delaying,
     products.keep_lookups_sparse,

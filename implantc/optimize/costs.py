@@ -21,6 +21,8 @@ SCAN = 0.8  # finding the non-zero elements, for each element
 EVENT = 16.0  # listing one of them
 ROW = 8.0  # rescaling and storing one result
 HISTORY = 6.0  # passing one element through a delay or a running sum
+GATHER = 9.0  # picking one element by its index
+POOL = 1.4  # adding one count to a sum of bytes
 
 SAMPLE_BINS = 4096
 SAMPLE_VALUES = 4_000_000

@@ -11,7 +11,7 @@ from implantc.ir.graph import Floats, Graph, Linear, Node
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.passes import rewrite
 from implantc.optimize.affine import Affine, affine_of
-from implantc.optimize.costs import HISTORY, Costs, Price
+from implantc.optimize.costs import GATHER, HISTORY, POOL, Costs, Price
 from implantc.optimize.products import blocks, from_blocks
 from implantc.optimize.tidy import evaluate, fingerprint
 
@@ -46,6 +46,25 @@ def share_delayed_work(graph: Graph) -> Graph:
             replace(node, output=builder.fresh("newest"), sources=delay.sources)
         )
         return builder.delay(newest, delay.steps, evaluate(node, [delay.initial]))
+
+    return rewrite(graph, rule)
+
+
+def pool_before_gathering(graph: Graph, costs: Costs) -> Graph:
+    """Summing every channel, four to a word, can cost less than picking some out in each bin."""
+
+    def rule(builder: GraphBuilder, node: Node) -> str | None:
+        gather = builder.producers.get(node.sources[0]) if isinstance(node, ir.Pool) else None
+        if not (isinstance(node, ir.Pool) and isinstance(gather, ir.Gather)):
+            return None
+        is_slice, counts = (np.diff(gather.indices) == 1).all(), costs.inputs.dtype == np.uint8
+        if is_slice or not counts or gather.sources != (graph.input,):
+            return None
+        kept = len(gather.indices)
+        moved = Price(POOL * graph.channels + GATHER * kept / node.factor, graph.channels)
+        if not costs.prefers(moved, Price((GATHER + POOL) * kept, kept)):
+            return None
+        return builder.gather(builder.pool(graph.input, node.factor, node.pooling), gather.indices)
 
     return rewrite(graph, rule)
 

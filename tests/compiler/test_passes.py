@@ -70,6 +70,14 @@ def test_scalings_around_a_pooled_product_disappear():
     assert [type(node) for node in result.nodes] == [ir.Pool, ir.Linear, ir.Hold]
 
 
+@pytest.mark.parametrize(("stride", "pooled"), [(2, 96), (16, 6)])
+def test_channels_are_picked_after_pooling_unless_few_are_kept(stride, pooled):
+    layers = Layers(0, 96)
+    kept = layers.builder.gather("input", np.arange(0, 96, stride))
+    result = optimized(layers, layers.linear(layers.builder.pool(kept, 10)))
+    assert result.tensors[of_kind(result, ir.Pool)[0].output].size == pooled
+
+
 def test_a_window_of_sparse_counts_is_projected_before_it_is_summed():
     layers = Layers(0, 96)
     result = optimized(layers, layers.linear(layers.builder.window_sum("input", 50), 16))
