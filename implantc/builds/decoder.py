@@ -22,6 +22,7 @@ from implantc.report import Report, make_report
 from implantc.simulator.budgets import Budget, load_budget
 from implantc.simulator.cores import Image, load_image
 from implantc.simulator.executors import Executor
+from implantc.simulator.targets import Target, load_target
 from implantc.simulator.verification import run_verified
 
 SELF_TEST_BINS = 256  # offered to the self-test, which takes as many as suit the part's flash
@@ -124,14 +125,22 @@ class Build:
         return self.report
 
     def simulate(
-        self, recording: Recording, *, budget: str | Path | Budget | None = None
+        self,
+        recording: Recording,
+        *,
+        target: str | Path | Target | None = None,
+        budget: str | Path | Budget | None = None,
     ) -> Report:
-        """Report on a whole recording, against any budget. The build never changes."""
+        """Report on a whole recording, for any target and budget. The build never changes."""
         build = self
         if budget is not None:
-            build = replace(
-                self, settings=self.settings.model_copy(update={"budget": load_budget(budget)})
-            )
+            settings = self.settings.model_copy(update={"budget": load_budget(budget)})
+            build = replace(self, settings=settings)
+        if target is not None:
+            from implantc.builds.assembly import assemble
+
+            settings = build.settings.model_copy(update={"target": load_target(target), "cc": None})
+            build = assemble(self.quantized, self.model, self.interface, settings)
         if self.program.feedback:
             return simulate_learning(build, recording)
         return build.evaluate(recording, part="whole recording")

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from implantc.cli.options import (
-    BudgetName,
     OutputFolder,
     SplitText,
     argument,
@@ -37,7 +36,10 @@ def simulate(
         Path | None, option("-o --output", "DIR", "Write report.html and report.json here.")
     ] = None,
     as_json: Annotated[bool, option("--json", None, "Print the report as JSON.")] = False,
-    budget: BudgetName = None,
+    target: Annotated[
+        str | None, option("--target", "NAME", "Generate and run code for another target.")
+    ] = None,
+    budget: Annotated[str | None, option("--budget", "NAME", "Judge by another budget.")] = None,
 ) -> None:
     """Run a build's machine code on a recording, bit for bit, and report."""
     from implantc.builds import load_build
@@ -47,7 +49,8 @@ def simulate(
     if report_folder:
         check_output_folder(report_folder, "report")
     destination = outputs and OutputsFile.checked(outputs, build, recording, real_units=real_units)
-    report = build.simulate(read(recording, **build.interface.reading_defaults), budget=budget)
+    data = read(recording, **build.interface.reading_defaults)
+    report = build.simulate(data, target=target, budget=budget)
     if destination:
         destination.write(report.outputs)
     if report_folder:

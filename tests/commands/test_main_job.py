@@ -121,6 +121,13 @@ def test_simulate_writes_the_firmwares_integers_and_leaves_the_build_alone(
     assert contents(built) == before
 
 
+def test_another_target_gives_the_same_outputs_in_other_cycles(built, reaching):
+    build, recording = implantc.load_build(built), reaching.part(0, 200)
+    own, other = build.simulate(recording), build.simulate(recording, target="stm32l053")
+    np.testing.assert_array_equal(other.outputs, own.outputs)
+    assert other.target.core == "cortex-m0plus" and other.cycles.mean > own.cycles.mean
+
+
 def test_help_is_light_and_simulating_never_imports_torch(built, recording_file):
     script = f"""
 import sys, implantc, implantc.cli
