@@ -34,7 +34,7 @@ DECODERS = {
     "wiener": Entry("linear.Wiener", "ridge regression on ten sums of 50 ms"),
     "kalman": Entry("linear.Kalman", "the steady-state Kalman filter on sums of 50 ms"),
 }
-DEFAULT_DECODER = "gru"
+DEFAULT_DECODER = "lean"
 
 
 def decoder_name(typed: str) -> str:

@@ -79,7 +79,7 @@ def test_nothing_is_learned_from_the_test_part(name):
 
 def test_the_gru_steps_every_40_ms_and_holds_its_output():
     recording = reaching(4.0, seconds=20.0)
-    outputs = decode(train(recording, effort=0.002, units=7, features=5), recording)
+    outputs = decode(train(recording, "gru", effort=0.002, units=7, features=5), recording)
     changed = np.flatnonzero(np.diff(outputs[:100, 0])) + 1
     assert changed.tolist() == list(range(9, 100, 10))
 

@@ -48,11 +48,6 @@ class Rehearsal:
         warm_up = bins_in(recipe.warm_up_ms, steps.bin_ms)
         self.scored = bins_in(recipe.scored_ms, steps.bin_ms)
         self.recorded = Windows([steps], 0, warm_up)
-        if not len(self.recorded.labelled):
-            raise InputError(
-                f"The training part of {steps.name} has no label after a whole step of "
-                f"{decoder.summed} bins. Check --behavior, or shorten it with --set step_ms=MS."
-            )
         self.task, self.scaling = decoder.task, decoder.output_scaling
         context = _context(self._behaviour(self.recorded.targets), steps.bin_ms)
         self.behaviour = Windows([replace(steps, inputs=context)], 0, warm_up)
@@ -121,11 +116,17 @@ def stepped(decoder: SteppedDecoder, trainer: Trainer) -> Recording:
     held = ends[:, None] + np.arange(summed)
     labels = bins.targets.take(held, axis=0, mode="clip")
     labels[held >= np.repeat([stop for _, stop in runs], lengths)[:, None]] = np.nan
+    name = trainer.train[-1].name
+    if np.isnan(labels).all():
+        raise InputError(
+            f"The training part of {name} has no label after a whole step of {summed} bins. "
+            "Check --behavior, or shorten the step with --set step_ms=MS."
+        )
     return Recording(
         decoder.input_scaling(torch.from_numpy(sums), summed).numpy(),
         decoder.step_ms,
         labels.reshape(len(ends), summed * labels.shape[2]),
-        name=trainer.train[-1].name,
+        name=name,
         resets=np.setdiff1d(np.cumsum(lengths), [0, len(ends)]),
     )
 
