@@ -148,17 +148,17 @@ def assess_parts(
 def _as_model(
     source: Any, recording: Recording, as_decoder: str | None, import_options: Mapping[str, Any]
 ) -> Model:
-    model = saved_model(source)
-    if model is None and not as_decoder:
-        model = importers.import_model(source, recording, **import_options)
-    elif import_options:
+    saved = saved_model(source)
+    if import_options and (saved or as_decoder):
         raise InputError(
             f"{', '.join(import_options)} cannot be used here: a built-in or saved decoder "
             "already holds its scaling and bin width. Leave that out."
         )
-    elif model is None:
-        model = decoders.load_checkpoint(source, as_decoder, recording)
-    return model
+    if saved:
+        return saved
+    if as_decoder:
+        return decoders.load_checkpoint(source, as_decoder, recording)
+    return importers.import_model(source, recording, **import_options)
 
 
 def _usual_split(model: Model, recording: Recording, test: Recording | None) -> Fractions:

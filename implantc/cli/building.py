@@ -129,7 +129,7 @@ def compile(
     build = pipeline.compile(
         saved or model,
         recording,
-        test=test and read_for(saved or recording, read, test),
+        test=read_for(saved or recording, read, test) if test else None,
         split=fractions(split),
         seed=seed,
         device=device,
@@ -164,7 +164,7 @@ def build(
 
     check_output_folder(output)
     data = _training_data(recordings, read, training)
-    held_out = test and Interface.of(data[-1]).matched(read_for(data[-1], read, test))
+    held_out = Interface.of(data[-1]).matched(read_for(data[-1], read, test)) if test else None
     shares = fractions(split) or pipeline.default_split(separate_test=test is not None)
     pipeline.check_testable(data[-1], shares, held_out)
     common: Keywords = {"seed": seed, "split": shares, "device": device}

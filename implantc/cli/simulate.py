@@ -51,7 +51,7 @@ def simulate(
     destination = outputs and OutputsFile.checked(outputs, build, recording, real_units=real_units)
     data = read(recording, **build.interface.reading_defaults)
     report = build.simulate(data, target=target, budget=budget)
-    if destination:
+    if destination and report.outputs is not None:
         destination.write(report.outputs)
     if report_folder:
         with atomic_folder(report_folder, "report") as fresh:

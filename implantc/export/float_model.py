@@ -75,7 +75,7 @@ class GraphExporter:
             case ir.Binary():
                 return writer.binary(node.operator, *sources)
             case ir.Clip():
-                largest = np.finfo(np.float32).max
+                largest = float(np.finfo(np.float32).max)
                 return writer.op("Clip", *sources, max(node.low, -largest), min(node.high, largest))
             case ir.Function():
                 value = sources[0]

@@ -38,7 +38,8 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
 
 
 def _with_subclasses(kind: type) -> list[type]:
-    return [kind, *(each for child in kind.__subclasses__() for each in _with_subclasses(child))]
+    children: list[type] = kind.__subclasses__()
+    return [kind, *(each for child in children for each in _with_subclasses(child))]
 
 
 def _decode(hint: Any, data: Any, arrays: dict[str, np.ndarray]) -> Any:

@@ -80,10 +80,10 @@ def _simplify_gather(builder: GraphBuilder, node: ir.Gather, before: Node | None
 def fingerprint(value: Any) -> Hashable:
     """Equal for nodes that do the same to their sources, and for equal arrays."""
     if isinstance(value, np.ndarray):
-        return value.shape, hashlib.sha1(np.ascontiguousarray(value)).digest()
+        return value.shape, hashlib.sha1(np.ascontiguousarray(value).data).digest()
     if is_dataclass(value):
         own = (each.name for each in fields(value) if each.name not in Node.__annotations__)
-        return type(value), *(fingerprint(getattr(value, name)) for name in own)
+        return type(value).__name__, *(fingerprint(getattr(value, name)) for name in own)
     return value
 
 

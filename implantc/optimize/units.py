@@ -25,7 +25,7 @@ def _spread(masks: Masks, node: Node) -> None:
     live = masks[node.output]
     match node:
         case ir.Linear():
-            read = _parts(masks, node, node.weight[live].any(axis=0))
+            read = _parts(masks, node, np.count_nonzero(node.weight[live], axis=0) > 0)
             for name, columns in zip(node.sources, read, strict=True):
                 masks[name] |= columns
         case ir.Gather():

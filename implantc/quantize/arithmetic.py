@@ -259,7 +259,8 @@ class Arithmetic:
         ends = to_integers(np.array([low, high]), exponent)
         held = ends.clip(target.low, target.high)
         saturates = bool((np.abs(ends - held) > 1).any())
-        clipped = self.builder.clip(scaled, *map(int, held), self.name, saturates=saturates)
+        least, most = held.tolist()
+        clipped = self.builder.clip(scaled, least, most, self.name, saturates=saturates)
         return Fixed(clipped, exponent, peak)
 
     def reduce(self, reduction: Reduction, value: Fixed, peak: float) -> Fixed:

@@ -32,7 +32,7 @@ def _conditions(body: Sequence[Statement]) -> list[str]:
 
 def fold_rounding_into_biases(program: Program) -> Program:
     """A product's bias can carry the half that rounds its result, at no cost."""
-    readers = defaultdict(list)
+    readers: dict[str, list[Instruction | None]] = defaultdict(list)
     for instruction in instructions(program.step):
         for name in names_read(instruction):
             readers[name].append(instruction)
@@ -46,7 +46,9 @@ def fold_rounding_into_biases(program: Program) -> Program:
                         return addition.output, half
         return None
 
-    constants, removed, biases = dict(program.constants), {}, {}
+    constants = dict(program.constants)
+    removed: dict[str, str] = {}  # each addition that goes, and its source
+    biases: dict[str, str] = {}  # each product's new bias
     names = Names([*constants, *(each.output for each in instructions(program.step))])
     for product in instructions(program.step):
         if not (isinstance(product, ir.MatVec) and product.bias):
@@ -84,7 +86,7 @@ def fold_rounding_into_biases(program: Program) -> Program:
 
 def remove_dead_code(program: Program) -> Program:
     """Drop what neither the output nor a register that it depends on needs."""
-    needs = defaultdict(list)
+    needs: dict[str, list[str]] = defaultdict(list)
     for instruction in instructions(program.step):
         needs[instruction.output] += names_read(instruction)
     live, waiting = {program.input.name}, [program.output, *_conditions(program.step)]

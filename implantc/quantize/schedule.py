@@ -33,7 +33,9 @@ def schedule(graph: Graph) -> list[Block]:
 
 def recurrences(graph: Graph) -> dict[str, list[Node]]:
     """For each state, the nodes on element-wise paths from it back to it."""
-    elementwise = [node for node in graph.nodes if isinstance(node, ir.Binary | ir.Clip)]
+    elementwise: list[Node] = [
+        node for node in graph.nodes if isinstance(node, ir.Binary | ir.Clip)
+    ]
     found = {}
     for state in graph.states:
         after, before = {state.name}, {state.next}

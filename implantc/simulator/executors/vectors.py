@@ -88,7 +88,7 @@ def shared_operation(memory: np.ndarray, tape: np.ndarray, at: int) -> None:
         best = Address(0)
         for i in range(size):
             if memory[a + i] > memory[a + best]:
-                best = i
+                best = Address(i)
         if opcode == ARGMAX:
             memory[out] = best
         else:
