@@ -44,7 +44,7 @@ class InputScaling(nn.Module):
         self.mean.copy_(torch.from_numpy(mean))
         self.gain.copy_(torch.from_numpy(gain))
 
-    def forward(self, inputs: Tensor, summed: int = 1) -> Tensor:
+    def forward(self, inputs: Tensor, summed: int | Tensor = 1) -> Tensor:
         return (inputs - summed * self.mean).mul_(self.gain)
 
     def describe(self, builder: GraphBuilder, source: str, summed: int = 1) -> str:

@@ -48,7 +48,9 @@ FULL_PACE_UNITS = 64
 # Activity is counted in spikes per neuron in two seconds.
 ACTIVITY_MS = 2000.0
 LEAST_SPIKES, SILENCE_PENALTY = 0.001, 100.0
-MOST_SPIKES = 10.0
+# Published for tinyRSNN alone. Without it, bigRSNN can fall into a state in which nearly every
+# neuron fires in every bin, too far above threshold for any gradient to bring it back.
+MOST_SPIKES, EXCESS_PENALTY = 10.0, 0.01
 
 # In percent of each matrix. Pruning stops when it costs more than this share of the training score.
 FIRST_PRUNING, COARSE_STEP, FINE_STEP, MOST_PRUNING = 40, 10, 5, 80
@@ -57,7 +59,6 @@ PRUNING_TOLERANCE = 0.02
 
 class Rsnn(SpikingDecoder):
     heads_ms: ClassVar[tuple[tuple[float, float], ...]]  # the readouts that are averaged
-    activity_penalty: ClassVar[float]
     batches: ClassVar[int]
     batch_size: ClassVar[int]
 
@@ -113,7 +114,7 @@ class Rsnn(SpikingDecoder):
         counts = spikes.sum(1) * (ACTIVITY_MS / self.task.bin_ms / spikes.shape[1])
         silence = (LEAST_SPIKES - counts).relu().square().mean()
         excess = (counts.mean(1) - MOST_SPIKES).relu().square().mean()
-        return error.sqrt() + SILENCE_PENALTY * silence + self.activity_penalty * excess
+        return error.sqrt() + SILENCE_PENALTY * silence + EXCESS_PENALTY * excess
 
     def optimizer(self, parameters: list[Tensor], **options: float) -> Smorms3:
         """Slow the weights that sum over neurons by their number, or every neuron soon fires."""
@@ -184,7 +185,6 @@ class Rsnn(SpikingDecoder):
 class TinyRsnn(Rsnn):
     defaults: ClassVar = {"units": 64}
     heads_ms = ((50.0, 10.0),)
-    activity_penalty = 0.01
     batches, batch_size = 3000, 32
 
     def compress(self, trainer: Trainer) -> None:
@@ -218,5 +218,4 @@ class TinyRsnn(Rsnn):
 class BigRsnn(Rsnn):
     defaults: ClassVar = {"units": 1024}
     heads_ms = ((50.0, 10.0), (20.0, 5.0), (20.0, 20.0), (30.0, 10.0), (100.0, 30.0))
-    activity_penalty = 0.0
     batches, batch_size = 400, 16

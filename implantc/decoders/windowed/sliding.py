@@ -39,25 +39,27 @@ class WindowedDecoder(Decoder):
     def forward(self, inputs: Tensor) -> Tensor:
         batch, bins, _ = inputs.shape
         every_bin = torch.arange(bins, device=inputs.device).expand(batch, bins)
-        scores = self.decode(self.sums(inputs, every_bin))
-        return self.output_scaling(scores).unflatten(0, (batch, bins))
+        totals = functional.pad(self.input_scaling(inputs), (0, 0, 1, 0)).cumsum_(1)
+        sums = rows(totals, self._edges(every_bin).clamp(min=0)).diff(dim=2)
+        return self.output_scaling(self.decode(sums.flatten(0, 1))).unflatten(0, (batch, bins))
 
     def training_loss(self, inputs: Tensor, targets: Tensor, error: Error) -> Tensor:
         """Neighbouring bins say nearly the same, so only a few of each window are decoded."""
         labelled = ~targets.isnan().all(2)
         chosen = torch.multinomial(labelled.float(), SAMPLES_PER_WINDOW, replacement=True)
-        ends = self._edges(chosen)[..., 1:] + self.skipped - 1
+        edges = self._edges(chosen)
+        ends = edges[..., 1:] + self.skipped - 1
         block_targets = rows(targets, ends.clamp(min=0)).masked_fill(ends[..., None] < 0, torch.nan)
-        return self.sample_loss(self.sums(inputs, chosen), block_targets.flatten(0, 1), error)
+        # For so few bins, one product with a 0/1 matrix is far quicker than running totals.
+        bins = torch.arange(inputs.shape[1], device=inputs.device)
+        inside = (bins < edges[..., None]).to(inputs.dtype).diff(dim=2).flatten(1, 2)
+        sums = self.input_scaling(inside @ inputs, inside.sum(2, keepdim=True))
+        samples = sums.view(-1, self.blocks, inputs.shape[2])
+        return self.sample_loss(samples, block_targets.flatten(0, 1), error)
 
     def sample_loss(self, sums: Tensor, block_targets: Tensor, error: Error) -> Tensor:
         """`block_targets` has the label at the end of each block."""
         return error(self.output_scaling(self.decode(sums)), block_targets[:, -1])
-
-    def sums(self, inputs: Tensor, bins: Tensor) -> Tensor:
-        """What the given [windows, samples] bins see, as [all samples, blocks, channels]."""
-        totals = functional.pad(self.input_scaling(inputs), (0, 0, 1, 0)).cumsum_(1)
-        return rows(totals, self._edges(bins).clamp(min=0)).diff(dim=2).flatten(0, 1)
 
     def _edges(self, bins: Tensor) -> Tensor:
         """The first bin of each block, and then the bin that follows the last block."""
