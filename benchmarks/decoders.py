@@ -45,10 +45,10 @@ def costs(report):
     return *(f"{number:,.0f}" for number in numbers), verdict
 
 
-def trained(recording, name, seed, path):
+def trained(recording, name, seed, path, **options):
     if not path.exists():
         start = time.process_time()
-        model = implantc.train(recording, name, seed=seed)
+        model = implantc.train(recording, name, seed=seed, **options)
         seconds = {"training_seconds": time.process_time() - start}
         replace(model, settings=model.settings | seconds).save(path)
     return implantc.load_model(path)

@@ -12,6 +12,7 @@ from numbers import Integral, Real
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from implantc.console import progress
 from implantc.decoders.base import Decoder
@@ -20,8 +21,7 @@ from implantc.errors import InputError
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.model import Model
 from implantc.recordings import Recording
-from implantc.training.loop import error_for, windows_for
-from implantc.training.recipe import bins_in
+from implantc.training.loop import windows_for
 from implantc.training.runtime import threads_for
 
 Indices = NDArray[np.int64]
@@ -98,34 +98,35 @@ def _rounds(start: int, end: int) -> list[int]:
 
 @torch.no_grad()
 def sensitivities(module: Decoder, trainer: Trainer) -> NDArray[np.float64]:
-    """How much the validation loss rises when each channel alone is held at its mean.
+    """How far the output moves on the validation part when each channel alone is held at its mean.
 
-    Zero would also take away the channel's baseline, and so favour whichever fires fastest.
+    That is the squared change of standard scores, or of class probabilities. The rise in the error
+    against labels is this plus a noisy term, and picks worse channels. Masking with zero would also
+    take away the channel's baseline, and so favour whichever fires fastest.
     """
-    task, recipe = module.task, replace(module.recipe(), lag_bins=trainer.lag_bins)
-    windows = windows_for(trainer.validation, recipe)
-    if not len(windows.labelled):
-        windows = windows_for(trainer.train, recipe)
-    error = error_for(windows.targets, task.classifier, trainer.device)
+    task = module.task
+    windows = windows_for(trainer.validation, module.recipe())
     most_bins = max(int(RANKING_VALUES / task.channels**2), task.bins(LEAST_RANKING_MS))
-    batches = list(windows.cover(bins_in(WINDOW_MS, task.bin_ms), most_bins))
+    batches = [inputs for inputs, _ in windows.cover(task.bins(WINDOW_MS), most_bins)]
     means = windows.inputs.mean(axis=0, dtype=np.float64)
-    losses = np.zeros(task.channels)
+    changes = np.zeros(task.channels)
     module.eval().to(trainer.device)
+    unit = module.output_scaling.deviation.clamp(min=1e-30)
+
+    def decoded(inputs: Tensor) -> Tensor:
+        return module(inputs).softmax(2) if task.classifier else module(inputs)
+
     with threads_for(module), progress("Ranking channels", len(batches) * task.channels) as tick:
-        for batch in batches:
-            inputs, targets = (each.to(trainer.device) for each in batch)
-            scored, intact = int((~targets.isnan()).sum()), error(module(inputs), targets)
+        for inputs in (batch.to(trainer.device) for batch in batches):
+            intact = decoded(inputs)
             for channel in range(task.channels):
                 signal = inputs[..., channel].clone()
                 inputs[..., channel] = means[channel]
-                losses[channel] += scored * float(error(module(inputs), targets) - intact)
+                changes[channel] += float(((decoded(inputs) - intact) / unit).square().sum())
                 inputs[..., channel] = signal
                 tick(1)
     module.cpu()
-    losses /= (~np.isnan(windows.targets)).sum()
-    # A channel that never changed in training has nothing to give, even beside a harmful one.
-    return np.where(module.input_scaling.gain.numpy() != 0, losses, -np.inf)
+    return changes
 
 
 def narrowed(module: Decoder, kept: Indices) -> Decoder:

@@ -52,7 +52,7 @@ def fit(
             f"The training part of {train[0].name} has no labelled bins. "
             "Check --behavior, or choose another --split."
         )
-    error = error_for(windows.targets, bool(train[0].classes), device)
+    error = _class_error if train[0].classes else _relative_error(windows.targets, device)
     scored = bins_in(recipe.scored_ms, train[0].bin_ms)
     draw = draw or partial(windows.draw, recipe.batch_size, scored)
     checks = {-(-recipe.batches * (check + 1) // recipe.checks) for check in range(recipe.checks)}
@@ -127,10 +127,6 @@ def _scorer(
 def _loss(module: nn.Module, inputs: Tensor, targets: Tensor, error: Error) -> Tensor:
     own_loss = getattr(module, "training_loss", None)
     return own_loss(inputs, targets, error) if own_loss else error(module(inputs), targets)
-
-
-def error_for(labels: np.ndarray, classes: bool, device: torch.device) -> Error:
-    return _class_error if classes else _relative_error(labels, device)
 
 
 def _class_error(outputs: Tensor, targets: Tensor) -> Tensor:

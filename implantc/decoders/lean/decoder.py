@@ -18,7 +18,7 @@ from implantc.ir.graph_builder import GraphBuilder
 from implantc.training import Error, Recipe
 
 INPUT_DROPOUT = 0.3
-WARM_UP_MS, SCORED_MS = 400.0, 2800.0
+WARM_UP_MS, SCORED_MS = 400.0, 4400.0
 FEWEST_SCORED_STEPS, MOST_SCORED_STEPS = 32, 128
 
 
@@ -99,7 +99,7 @@ class Lean(SteppedDecoder):
         steps = np.clip(SCORED_MS / self.step_ms, FEWEST_SCORED_STEPS, MOST_SCORED_STEPS)
         return Recipe(
             batches=2000,
-            batch_size=32,
+            batch_size=24,
             warm_up_ms=WARM_UP_MS,
             scored_ms=float(steps) * self.step_ms,
             learning_rate=0.02,

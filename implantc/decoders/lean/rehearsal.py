@@ -22,7 +22,7 @@ from implantc.training import Recipe, bins_in
 from implantc.training.windows import Batch, Windows
 
 MADE_UP_SHARE = 0.35
-TIME_WARP = 0.2
+TIME_WARP = 0.3
 MOST_TURNED_COLUMNS = 3  # more labels than this are not one vector in space
 # Steps can start in any bin. This many alignments are used, if they fit in this many sums.
 MOST_PHASES, MOST_SUMS = 5, 20_000_000
