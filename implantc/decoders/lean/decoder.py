@@ -106,7 +106,6 @@ class Lean(SteppedDecoder):
             ramp=0.15,
             weight_decay=0.15,
             optimizer=partial(torch.optim.AdamW, betas=(0.9, 0.99), fused=True),
-            checks=6,
         )
 
 
