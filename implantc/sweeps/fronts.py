@@ -11,6 +11,9 @@ from implantc.builds import Build
 from implantc.report import Report, units
 from implantc.report.page import Notice, Section
 
+# Scores this close differ by luck, so the build that draws less power is the better.
+TIE = 0.001
+
 
 class Cost(NamedTuple):
     key: str  # of Figures
@@ -127,10 +130,11 @@ def fronts_of(entries: Sequence[Entry]) -> dict[Entry, list[Cost]]:
 
 def best_of(entries: Sequence[Entry]) -> Entry:
     """The most accurate of these rivals within the budget or, if none is, the nearest to it."""
-    return min(
-        entries,
-        key=lambda e: (max(e.figures.budget_used, 1), -e.score, e.figures.implant_uw),
-    )
+    nearest = max(min(entry.figures.budget_used for entry in entries), 1)
+    allowed = [entry for entry in entries if entry.figures.budget_used <= nearest]
+    top = max(entry.score for entry in allowed)
+    tied = (entry for entry in allowed if entry.score >= top - TIE)
+    return min(tied, key=lambda entry: (entry.figures.implant_uw, -entry.score))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -25,7 +25,7 @@ def test_a_bare_core_never_pushes_a_chip_off_a_front():
 
 def test_the_best_is_the_most_accurate_within_the_budget_or_else_the_nearest_to_it():
     far, near = entry(0.9, budget_used=3), entry(0.6, budget_used=1.1)
-    good, thriftier = entry(0.8, 9, budget_used=1), entry(0.8, 5)
+    good, thriftier = entry(0.8, 9, budget_used=1), entry(0.7995, 5)
     assert best_of([far, entry(0.5), good, thriftier]) is thriftier
     assert best_of([far, entry(0.5), good]) is good
     assert best_of([far, near]) is near
