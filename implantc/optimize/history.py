@@ -15,6 +15,8 @@ from implantc.optimize.costs import GATHER, HISTORY, POOL, Costs, Price
 from implantc.optimize.products import blocks, from_blocks
 from implantc.optimize.tidy import evaluate, fingerprint
 
+MOST_WIDENING = 1.5
+
 
 def _undelayed(producers: dict[str, Node], name: str) -> tuple[str, int]:
     node = producers.get(name)
@@ -24,12 +26,12 @@ def _undelayed(producers: dict[str, Node], name: str) -> tuple[str, int]:
 def share_delayed_work(graph: Graph) -> Graph:
     """f(x delayed) = f(x) delayed, so a map applied to several ages of x need run only once.
 
-    Only maps that do not widen move, because their results are what the history then holds.
+    Only maps that hardly widen move, because their results are what the history then holds.
     """
 
     def work(node: Node) -> Hashable | None:
-        narrows = isinstance(node, Linear) and len(node.bias) <= node.weight.shape[1]
-        if len(node.sources) != 1 or not (narrows or isinstance(node, ir.Function | ir.Clip)):
+        narrow = isinstance(node, Linear) and len(node.bias) <= MOST_WIDENING * node.weight.shape[1]
+        if len(node.sources) != 1 or not (narrow or isinstance(node, ir.Function | ir.Clip)):
             return None
         return _undelayed(graph.producers, node.sources[0])[0], fingerprint(node)
 
