@@ -32,6 +32,8 @@ _HOMES = {
     "izhikevich": "learning",
     "close_loop": "learning.loop",
     "cursor_recording": "learning.loop",
+    "forecast": "forecasting",
+    "load_forecaster": "forecasting",
     "Build": "builds",
     "load_build": "builds",
     "Report": "report",

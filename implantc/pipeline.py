@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from implantc import decoders, importers
 from implantc.builds import Build, Interface, Settings, assemble, load_build
@@ -18,6 +18,9 @@ from implantc.recordings import DEFAULT_SPLIT, Recording, Split
 from implantc.report.failures import add_failures
 from implantc.simulator.budgets import DEFAULT_BUDGET, Budget
 from implantc.simulator.targets import DEFAULT_TARGET, Target
+
+if TYPE_CHECKING:
+    from implantc.forecasting import Forecaster
 
 Fractions = Sequence[float]
 
@@ -51,13 +54,14 @@ def train(
     seed: int = 0,
     split: Fractions = DEFAULT_SPLIT,
     start_from: Model | Build | str | Path | None = None,
+    teacher: "Forecaster | str | Path | None" = None,
     **options: Any,
 ) -> Model:
     """Train a built-in decoder on the training part, and choose its checkpoint on validation.
 
     With several recordings, the last is the one that the decoder is for. `start_from` fine-tunes
-    an earlier model. `options` are `device`, `effort`, `lead_ms`, `channels` and the decoder's
-    own settings.
+    an earlier model, and `teacher` is a forecaster to distil from. `options` are `device`,
+    `effort`, `lead_ms`, `channels` and the decoder's own settings.
     """
     recordings = [recordings] if isinstance(recordings, Recording) else list(recordings)
     start = start_from and saved_model(start_from)
@@ -65,15 +69,26 @@ def train(
         raise InputError(
             f"{start_from} is not a model that implantc train wrote. Give one that is."
         )
-    model = decoders.train(
-        recordings, decoder, seed=seed, split=split, start_from=start or None, **options
-    )
     # Which bins of which data the model has seen, so that no later test includes them.
     seen = dict(start.settings.get("seen_bins", {})) if start else {}
+    lessons, taught_by = recordings, {}
+    if teacher is not None and recordings:
+        from implantc.forecasting import load_forecaster, taught
+
+        teacher = load_forecaster(teacher)
+        taught_by = {"teacher_sha256": teacher.digest}
+        lead_ms = options.get("lead_ms")
+        if lead_ms is None:
+            lead_ms = max(-start.lag_bins, 0) * start.bin_ms if start else 0.0
+        lessons = taught(recordings, teacher, lead_ms, split)
+        seen |= {key: max(bins, seen.get(key, 0)) for key, bins in teacher.seen_bins.items()}
+    model = decoders.train(
+        lessons, decoder, seed=seed, split=split, start_from=start or None, **options
+    )
     for each in recordings:
         seen[each.digest] = max(seen.get(each.digest, 0), each.bins - each.split(split).test.bins)
     record = {"seed": seed, "split": list(split), "seen_bins": seen}
-    return replace(model, settings=model.settings | record)
+    return replace(model, settings=model.settings | record | taught_by)
 
 
 def compile(

@@ -27,6 +27,7 @@ COMMANDS = [
     ("learn", "learn"),
     ("loop", "loop"),
     ("synthesize", "loop"),
+    ("forecast", "forecast"),
     ("benchmark", "benchmark"),
     ("export", "export"),
     ("profile", "profile"),

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from implantc.report import Report
 
 OVER_BUDGET = 3
+TRAIN_ARGUMENTS = {"recordings", "decoder", "seed", "split", "device", "start_from", "teacher"}
 HARDWARE, QUANTIZING, TRAINING = "Hardware", "Quantization", "Training"
 
 
@@ -43,6 +44,9 @@ TargetName = Annotated[
 ]
 BudgetName = Annotated[
     str | None, option("--budget", "NAME", "A preset or a TOML file. Default: cortical.", HARDWARE)
+]
+Teacher = Annotated[
+    Path | None, option("--teacher", "FORECAST", "Also learn from this forecaster.", TRAINING)
 ]
 
 
@@ -134,6 +138,7 @@ def takes_training(
     lead_ms: Annotated[
         float | None, option("--lead-ms", "MS", "Predict the behaviour this far ahead.", TRAINING)
     ] = None,
+    teacher: Teacher = None,
     channels: Annotated[
         str | None,
         option("--channels", "N", "Keep only the best N channels, or a share as in 25%.", TRAINING),
@@ -141,12 +146,17 @@ def takes_training(
 ) -> dict[str, Any]:
     """Keyword arguments for `train`."""
     own = dict(map(_setting, settings or []))
-    for name in own.keys() & {"recordings", "decoder", "seed", "split", "device", "start_from"}:
+    for name in own.keys() & TRAIN_ARGUMENTS:
         raise InputError(f"{name} is not a setting of a decoder. See --help for its option.")
     if channels is not None:
         own["channels"] = _count_or_share(channels)
     return own | given(
-        decoder=decoder, start_from=start_from, units=units, effort=effort, lead_ms=lead_ms
+        decoder=decoder,
+        start_from=start_from,
+        units=units,
+        effort=effort,
+        lead_ms=lead_ms,
+        teacher=teacher,
     )
 
 

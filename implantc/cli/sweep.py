@@ -16,6 +16,7 @@ from implantc.cli.options import (
     OutputFolder,
     Seed,
     SplitText,
+    Teacher,
     TestFile,
     argument,
     conclude,
@@ -108,6 +109,7 @@ def takes_sweep_options(
     lead_ms: Annotated[
         float | None, option("--lead-ms", "MS", "Every decoder predicts this far ahead.", TRAINING)
     ] = None,
+    teacher: Teacher = None,
 ) -> dict[str, Any]:
     return given(**locals())  # each parameter is named as in implantc.sweep
 

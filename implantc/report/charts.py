@@ -27,7 +27,7 @@ def line(name: str, values: np.ndarray, step: float, color: str, **style: Any) -
     return {"type": "scatter", "mode": "lines", "name": name, "dx": step, "y": values, "line": look}
 
 
-def _named_axis(names: list[str]) -> dict[str, Any]:
+def named_axis(names: list[str]) -> dict[str, Any]:
     """Names at whole numbers. Plotly would merge equal categories, and read some as numbers."""
     short = [name if len(name) <= 32 else f"{name[:31]}…" for name in names]
     return {"tickvals": list(range(len(names))), "ticktext": short, "zeroline": False}
@@ -54,7 +54,7 @@ def decoded(report: Any, series: Series) -> Chart:
     for panel in range(panels):
         number = str(panel + 1) if panel else ""
         axis = {"title": {"text": "class" if classes else names[panel][:24]}, "fixedrange": True}
-        layout[f"yaxis{number}"] = axis | (_named_axis(classes) if 0 < len(classes) <= 16 else {})
+        layout[f"yaxis{number}"] = axis | (named_axis(classes) if 0 < len(classes) <= 16 else {})
         for name, values, color, width in curves:
             if values is not None:
                 shown, shape = values[:bins:stride, panel], "hv" if classes else "linear"
@@ -87,7 +87,7 @@ def confusion(report: Any) -> Chart:
         "xgap": 2,
         "ygap": 2,
     }
-    axis = _named_axis(classes) | {"showgrid": False}
+    axis = named_axis(classes) | {"showgrid": False}
     layout = {
         "xaxis": axis | {"title": {"text": "firmware's class"}},
         "yaxis": axis | {"title": {"text": f"{truth} class"}, "autorange": "reversed"},
@@ -163,7 +163,7 @@ def power_comparison(report: Any) -> Chart:
         "bargap": 0.4,
         "annotations": labels,
         "xaxis": {"title": {"text": "whole implant (µW)"}, "range": [0, reach]},
-        "yaxis": _named_axis(names) | {"autorange": "reversed", "showgrid": False},
+        "yaxis": named_axis(names) | {"autorange": "reversed", "showgrid": False},
     }
     caption = "Streaming leaves the decoding to a receiver outside the body, which is not counted."
     return Chart("Decoding beside streaming", traces, layout, caption, half=True, height=230)
@@ -194,7 +194,7 @@ def layer_errors(report: Any) -> Chart:
         "hovertemplate": "%{z:.2f} % at %{x:.1f} s<extra></extra>",
         "ygap": 2,
     }
-    rows = _named_axis([layer.layer for layer in layers]) | {"autorange": "reversed"}
+    rows = named_axis([layer.layer for layer in layers]) | {"autorange": "reversed"}
     layout = {"xaxis": TIME | {"showgrid": False}, "yaxis": rows | {"showgrid": False}}
     caption = f"Against the pruned float model, over {wording.span(report, bins)}."
     height = max(280, 80 + 16 * len(layers))

@@ -93,6 +93,7 @@ def measure_costs(
         "radio_ms": implant.radio_ms,
     }
     latency["total_ms"] = sum(latency.values())
+    latency["after_lead_ms"] = latency["total_ms"] - figures["accuracy"]["forecast_ms"]
     slowest_ms = target.awake_us(cycles["max"] * slowdown) / 1000
     demand = Demand(chip, implant, worst_cycles, slowest_ms, latency, memory)
     lines = judge(demand, target, budget)

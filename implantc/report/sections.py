@@ -78,6 +78,11 @@ def _accuracy(report: Any, series: Series) -> Iterator[Block]:
         "End to end": latency.total_ms,
     }
     rows = [[name, units.duration(value) if value else "none"] for name, value in parts.items()]
+    if accuracy.forecast_ms:
+        left = latency.after_lead_ms
+        side = "behind" if left > 0 else "ahead of"
+        rows.append(["Lead", units.duration(accuracy.forecast_ms)])
+        rows.append([f"Output arrives {side} the behaviour by", units.duration(abs(left))])
     yield Table("Latency", (), rows, "lr", half=True)
 
 

@@ -19,6 +19,7 @@ from implantc import pipeline
 from implantc.builds import Interface, Settings, assemble
 from implantc.console import console
 from implantc.errors import InputError
+from implantc.forecasting import Forecaster
 from implantc.ir.model import Model
 from implantc.ir.quantized import Quantized
 from implantc.quantize import Options, quantize
@@ -105,6 +106,7 @@ class Job:
     lead_ms: float | None
     max_count: int | None
     version: str
+    teacher: Forecaster | None = None
 
     def options(self, point: Point) -> Options:
         goal = self.settings[point.target].optimize
@@ -139,6 +141,7 @@ def _result(
         raise InputError(f"A worker has implantc {installed}. Install {job.version} on it.")
     point = step.point
     common: dict[str, Any] = {"seed": job.seed, "split": job.split, "device": job.device}
+    common["teacher"] = job.teacher
     if model is None:
         common |= {"effort": job.effort, "lead_ms": job.lead_ms, **dict(point.settings)}
         return pipeline.train(job.recording, point.decoder, **common)

@@ -13,6 +13,8 @@ from implantc.builds import Build, Interface, Settings
 from implantc.console import note, progress
 from implantc.errors import InputError
 from implantc.files import check_output_folder
+from implantc.forecasting import Forecaster, load_forecaster
+from implantc.forecasting.teaching import check_teacher
 from implantc.quantize import Options
 from implantc.recordings import Recording
 from implantc.report import units
@@ -51,6 +53,7 @@ def sweep(
     max_count: int | None = None,
     effort: float = 1.0,
     lead_ms: float | None = None,
+    teacher: Forecaster | str | Path | None = None,
     seed: int = 0,
     device: str = "cpu",
     split: Sequence[float] | None = None,
@@ -73,7 +76,11 @@ def sweep(
     with seeded(seed):  # refuses a seed that is out of range
         Options(max_count=max_count)
     training = (seed, device, effort, lead_ms or None, max_count)
-    job = Job(recording, split, settings, *training, version("implantc"))
+    forecaster = None if teacher is None else load_forecaster(teacher)
+    if forecaster:
+        check_teacher(forecaster, recording, lead_ms or 0.0)
+        pipeline.check_testable(recording, split, test, forecaster.seen_bins)
+    job = Job(recording, split, settings, *training, version("implantc"), forecaster)
     space = make_space(recording, list(settings), **axes)
     ladders = {"decoder": list(space.settings), "size or step": space.settings, **space.shared}
     with open_study(output, space, plain(ladders | _description(job, held_out))) as study:
@@ -136,6 +143,7 @@ def _description(job: Job, held_out: Recording) -> dict[str, Any]:
         "target": [each.target.model_dump() for each in job.settings.values()],
         **first.model_dump(include={"budget", "name", "optimize", "cc"}),
         **{key: getattr(job, key) for key in ("seed", "effort", "lead_ms", "max_count")},
+        **({"teacher": job.teacher.digest} if job.teacher else {}),
     }
 
 

@@ -36,6 +36,7 @@ def fit(
     device: str | torch.device = "cpu",
     description: str = "Training",
     draw: Callable[[], Batch] | None = None,
+    validate: Callable[[], float] | None = None,
 ) -> float:
     """Train the module in place, and return the validation score of the checkpoint it is left at.
 
@@ -43,7 +44,8 @@ def fit(
     the labels' units, or to class scores. One whose loss is more than its outputs' error has a
     method `training_loss(inputs, targets, error)`. It ends on the CPU in evaluation mode, and may
     end as it started. Where validation has nothing to score, it ends at the last batch.
-    `draw` makes each batch for `training_loss`, in place of random windows of `train`.
+    `draw` makes each batch for `training_loss`, in place of random windows of `train`, and
+    `validate` scores the module as it stands, in place of its outputs on `validation`.
     """
     device = torch_device(device)
     windows = windows_for(train, recipe)
@@ -59,7 +61,7 @@ def fit(
 
     with seeded(seed, device), threads_for(module), progress(description, recipe.batches) as tick:
         module.to(device)
-        best = _BestCheckpoint(module, _scorer(module, validation, recipe, device))
+        best = _BestCheckpoint(module, validate or _scorer(module, validation, recipe, device))
         parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         optimizer = recipe.optimizer(
             parameters, lr=recipe.learning_rate, weight_decay=recipe.weight_decay

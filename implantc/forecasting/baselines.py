@@ -1,0 +1,45 @@
+"""What a forecaster has to beat: ridge regression from the same history, and a hold of it."""
+
+import torch
+from torch import Tensor
+
+from implantc.forecasting.steps import Steps
+
+PENALTIES = torch.logspace(0, 6, 13)
+MOST_WINDOWS, MOST_VALUES = 40_000, 60_000_000  # the latter are windows x regressors
+
+
+def _examples(steps: Steps) -> tuple[Tensor, Tensor]:
+    """Flat histories, and the behaviour from the history's last step on."""
+    regressors = steps.history * steps.known.neurons
+    windows = steps.spread(min(MOST_WINDOWS, MOST_VALUES // regressors))
+    behaviour = steps.whole(steps.behaviour, windows)[:, steps.history - 1 :]
+    return steps.past(windows).flatten(1), behaviour
+
+
+class Ridge:
+    """Each horizon has its own weights, and its own penalty, chosen on the validation part.
+
+    All share one covariance of the inputs, and take their moments from the labelled windows.
+    """
+
+    def __init__(self, train: Steps, validation: Steps) -> None:
+        inputs, targets = _examples(train)
+        if len(inputs) >= inputs.shape[1]:
+            strengths, basis = torch.linalg.eigh((inputs.T @ inputs).double())
+        else:
+            _, roots, rows = torch.linalg.svd(inputs, full_matrices=False)
+            strengths, basis = roots**2, rows.T
+        strengths, basis = strengths.float().clamp(min=0), basis.float()
+        labelled = (~targets.isnan()).float().mean(0).clamp(min=1e-9)
+        moments = basis.T @ (inputs.T @ (targets.nan_to_num() / labelled).flatten(1))
+        options = basis @ (moments / (strengths + PENALTIES[:, None])[..., None])
+        options = options.unflatten(2, targets.shape[1:])  # penalty, regressor, horizon, output
+        checked, truth = _examples(validation)
+        errors = (torch.einsum("wr,prho->pwho", checked, options) - truth).square().nansum((1, 3))
+        self.weights = options[errors.argmin(0), :, torch.arange(targets.shape[1])]
+
+    def forecasts(self, past: Tensor) -> dict[str, Tensor]:
+        """The ridge forecast, and the value decoded for the history's last step, held."""
+        outputs = torch.einsum("wr,hro->who", past.flatten(1), self.weights)
+        return {"ridge": outputs[:, 1:], "hold": outputs[:, :1].expand_as(outputs[:, 1:])}

@@ -1,0 +1,199 @@
+"""`implantc.forecast`: train or adapt a forecaster, and score it on the test part."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from implantc.console import note
+from implantc.errors import InputError
+from implantc.forecasting import assessing, fitting
+from implantc.forecasting.forecaster import Forecaster, load_forecaster
+from implantc.forecasting.network import SIZES
+from implantc.forecasting.outputs import Forecast
+from implantc.forecasting.steps import HORIZON_MS, Known, step_ms_of
+from implantc.recordings import DEFAULT_SPLIT, Recording, Split
+from implantc.report.record import plain
+from implantc.simulator.budgets import DEFAULT_BUDGET, Budget, load_budget
+from implantc.simulator.targets import DEFAULT_TARGET, Target, load_target
+from implantc.training import bins_in, seeded, torch_device
+from implantc.training.runtime import threads_for
+
+REPORT_VERSION = 1
+HISTORY_MS, MAX_HISTORY_MS = 500.0, 2000.0
+TRIAL_MS = 3000.0  # where a recording marks no trials
+STEP_TOLERANCE = 0.25  # by how much the steps of one model's recordings may differ
+
+
+def forecast(
+    recordings: Recording | Sequence[Recording],
+    *,
+    start_from: Forecaster | str | Path | None = None,
+    trials: int | None = None,
+    history_ms: float | None = None,
+    size: str | None = None,
+    diffusion: bool | None = None,
+    shuffle: bool = False,
+    effort: float = 1.0,
+    target: str | Path | Target = DEFAULT_TARGET,
+    budget: str | Path | Budget = DEFAULT_BUDGET,
+    split: Sequence[float] = DEFAULT_SPLIT,
+    seed: int = 0,
+    device: str = "cpu",
+) -> Forecast:
+    """Train one forecaster on all the recordings, and score it on each one's test part.
+
+    `start_from` adapts an earlier forecaster to one new recording instead. Its embedding is fitted
+    to the first `trials` trials, or to the whole training part. With 0 trials it is that of the
+    nearest known recording.
+    """
+    recordings = [recordings] if isinstance(recordings, Recording) else list(recordings)
+    if not (recordings and 0 < effort < math.inf):
+        raise InputError("A forecast needs at least one recording and an effort above 0.")
+    hardware = load_target(target), load_budget(budget)
+    torch_device(device)
+    run = fitting.Run(effort, shuffle, seed, device)
+    parts = [_parts(each, split) for each in recordings]
+    adaptation = None
+    with seeded(seed):
+        if start_from is None:
+            if trials is not None:
+                raise InputError("--trials adapts an earlier forecaster. Name one with --from.")
+            blank = _blank(recordings, parts, history_ms, size, diffuses=diffusion is not False)
+            _check_parts(blank, parts)
+            train, validation, _ = zip(*parts, strict=True)
+            forecaster = fitting.train(blank, train, validation, run)
+        else:
+            if len(recordings) > 1 or (history_ms, size, diffusion) != (None, None, None):
+                raise InputError(
+                    "--from adapts to one recording, and keeps the forecaster's history, size "
+                    "and diffusion. Leave out the other recordings and those options."
+                )
+            start = load_forecaster(start_from)
+            forecaster, parts[0], adaptation = _adapted(start, recordings[0], parts[0], trials, run)
+        with threads_for(forecaster.module):
+            results = [assessing.assess(forecaster, *each) for each in enumerate(parts)]
+            cost = assessing.cost(forecaster, *hardware)
+    model = {"size": forecaster.size, "diffusion": forecaster.diffuses, "shuffle": shuffle}
+    report = {
+        "version": REPORT_VERSION,
+        "model": model | {"history_ms": forecaster.history * forecaster.known[-1].step_ms},
+        "horizons": results[-1]["horizons"],
+        "recordings": results,
+        "adaptation": adaptation,
+        "cost": cost,
+        "provenance": {"seed": seed, "effort": effort, "split": split},
+    }
+    return Forecast(forecaster, plain(report))
+
+
+def _parts(recording: Recording, split: Sequence[float]) -> Split:
+    if recording.labels is None or recording.classes:
+        raise InputError(
+            f"{recording.name} has no continuous behaviour to forecast, such as a velocity. "
+            "Name one with --behavior."
+        )
+    parts = recording.split(split)
+    for part, name in zip(parts, ("training", "validation", "test"), strict=True):
+        _check_labels(part, f"The {name} part of {part.name}", "Choose another --split.")
+    return parts
+
+
+def _check_labels(part: Recording, subject: str, remedy: str) -> None:
+    if np.isnan(np.asarray(part.labels)).all(axis=0).any():
+        raise InputError(f"{subject} has no labels for an output. {remedy}")
+
+
+def _check_parts(forecaster: Forecaster, parts: Sequence[Split]) -> None:
+    """Refuse a part that holds no window before training, and not after it."""
+    for index, split in enumerate(parts):
+        for part in split:
+            forecaster.steps(part, index)
+
+
+def _check_step(recording: Recording, step_ms: float) -> None:
+    if not math.isclose(step_ms_of(recording), step_ms, rel_tol=STEP_TOLERANCE):
+        raise InputError(
+            f"The bins of {recording.name} make steps of {step_ms_of(recording):g} ms, but the "
+            f"forecaster's are {step_ms:g} ms. Give all recordings one width with --rebin-ms."
+        )
+
+
+def _blank(
+    recordings: Sequence[Recording],
+    parts: Sequence[Split],
+    history_ms: float | None,
+    size: str | None,
+    *,
+    diffuses: bool,
+) -> Forecaster:
+    history_ms = HISTORY_MS if history_ms is None else history_ms
+    size = (size or "small").strip().lower()
+    if size not in SIZES:
+        raise InputError(f"There is no size {size!r}. Choose {' or '.join(SIZES)}.")
+    if not 0 < history_ms <= MAX_HISTORY_MS:
+        raise InputError(
+            f"Cannot forecast from {history_ms:g} ms of history. Give up to {MAX_HISTORY_MS:,.0f}."
+        )
+    step_ms = step_ms_of(recordings[-1])
+    known, seen = [], {}
+    for recording, split in zip(recordings, parts, strict=True):
+        _check_step(recording, step_ms)
+        known.append(Known.of(split.train, recording.digest))
+        seen[recording.digest] = recording.bins - split.test.bins
+    history, horizon = bins_in(history_ms, step_ms), math.ceil(HORIZON_MS / step_ms - 0.01)
+    return Forecaster(size, history, horizon, diffuses, tuple(known), seen, {})
+
+
+def _adapted(
+    start: Forecaster, recording: Recording, parts: Split, trials: int | None, run: fitting.Run
+) -> tuple[Forecaster, Split, dict[str, Any]]:
+    """The new forecaster, the parts that the baselines get, and what was done."""
+    _check_step(recording, start.known[-1].step_ms)
+    first_tested = recording.bins - parts.test.bins
+    if first_tested < (seen := start.seen_bins.get(recording.digest, 0)):
+        raise InputError(
+            f"The forecaster has seen the first {seen:,} bins of {recording.name}, and the test "
+            f"would start at bin {first_tested:,}. Give the --split that it was trained with."
+        )
+    train = _first_trials(parts.train, trials) if trials else parts.train
+    candidates = [
+        index
+        for index, known in enumerate(start.known)
+        if trials != 0 or known.outputs == recording.outputs
+    ]
+    if not candidates:
+        raise InputError(
+            f"No recording that the forecaster knows has {recording.outputs} outputs, as "
+            f"{recording.name} has. Pick the same --behavior, or fit some --trials."
+        )
+    index = fitting.nearest(start, train, candidates)
+    like = start.known[index]
+    note(f"The nearest known recording is {like.name}.")
+    known = Known.of(train, recording.digest, like if trials == 0 else None)
+    seen_bins = start.seen_bins | {recording.digest: max(seen, train.bins)}
+    forecaster = replace(fitting.borrowed(start, index, known), seen_bins=seen_bins)
+    parts = parts._replace(train=train)
+    _check_parts(forecaster, [parts])
+    if trials != 0:
+        forecaster = fitting.adapt(forecaster, train, run)
+    fitted_ms = 0.0 if trials == 0 else train.bins * train.bin_ms
+    return forecaster, parts, {"nearest": like.name, "trials": trials, "fitted_ms": fitted_ms}
+
+
+def _first_trials(part: Recording, trials: int) -> Recording:
+    starts = part.trial_starts
+    if starts is None or len(starts) < 2:
+        note(f"{part.name} marks no trials, so each {TRIAL_MS / 1000:g} s count as one.")
+        starts = np.arange(0, part.bins, bins_in(TRIAL_MS, part.bin_ms))
+    if not 0 < trials <= len(starts):
+        raise InputError(
+            f"Cannot adapt to {trials} trials. The training part of {part.name} has "
+            f"{len(starts)}, so give 0 to {len(starts)}."
+        )
+    chosen = part.part(0, int([*starts, part.bins][trials]))
+    _check_labels(chosen, f"The start of {part.name}", "Give more --trials.")
+    return chosen
