@@ -17,7 +17,8 @@ KIND = "forecast"
 COLORS = {"forecaster": charts.BLUE, "ridge": charts.ORANGE, "hold": charts.GREY}
 HEADLINE_MS = (100, 250, 500)
 SHOWN_OUTPUTS, SHOWN_SAMPLES = 2, 5
-SHADES = {"colorscale": [[0, "#ffffff"], [1, charts.BLUE]], "zmin": 0, "type": "heatmap"}
+SCALE = [[0, charts.ORANGE], [0.5, "#ffffff"], [1, charts.BLUE]]
+SHADES = {"type": "heatmap", "colorscale": SCALE, "zmid": 0}
 
 
 @dataclass(frozen=True)
