@@ -1,0 +1,40 @@
+"""What an earlier release saved still opens whole. Never regenerate these files: add new ones."""
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import implantc
+from tests.command_line import succeeds
+
+SAVED = Path(__file__).parent / "saved"
+
+
+@pytest.fixture(params=sorted(SAVED.glob("format-*.zip")), ids=lambda path: path.stem)
+def saved(request, tmp_path):
+    """A build of a tiny GRU, the synthetic recording that it came from, and its outputs on that."""
+    with zipfile.ZipFile(request.param) as archive:
+        archive.extractall(tmp_path)
+    return tmp_path
+
+
+def test_a_saved_build_gives_the_outputs_that_it_gave(saved):
+    succeeds("simulate", saved / "build", saved / "recording.npz", "--outputs", saved / "now.npy")
+    np.testing.assert_array_equal(np.load(saved / "now.npy"), np.load(saved / "outputs.npy"))
+
+
+def test_a_saved_model_compiles_to_the_score_that_it_had(saved):
+    before = implantc.load_build(saved / "build").report.accuracy
+    recording = implantc.load_recording(saved / "recording.npz")
+    now = implantc.compile(saved / "build" / "model.safetensors", recording).report.accuracy
+    assert now.float == pytest.approx(before.float, abs=1e-9)
+    assert now.fixed == pytest.approx(before.fixed, abs=0.01)
+
+
+def test_a_saved_model_can_be_fine_tuned(saved):
+    recording = implantc.load_recording(saved / "recording.npz")
+    before = implantc.load_model(saved / "build" / "model.safetensors")
+    tuned = implantc.train(recording, start_from=before, effort=0.02)
+    assert tuned.parameters.keys() == before.parameters.keys()
