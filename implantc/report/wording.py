@@ -100,7 +100,10 @@ def _loss(report: Any) -> str | None:
         return None
     text = f"The firmware scores {accuracy.float - accuracy.fixed:.3g} below the float model."
     if report.diagnosis.firing and accuracy.metric == "agreement":
-        return f"{text} Spiking networks are chaotic, so judge this one by firing rates or labels."
+        return (
+            "In a spiking network one spike out of place can change all that follow, at any "
+            "precision, so agreement with float says little. Judge it by firing rates or labels."
+        )
     if layer is not None:
         return f"{text} The first layer that departs is {layer}: try --weight-bits 16."
     return text + (" No layer departs, so look to the pruning." if report.diagnosis.layers else "")
