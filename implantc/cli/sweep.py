@@ -33,7 +33,9 @@ Values = list[str] | None
 def takes_axes(
     decoder: Annotated[
         Values,
-        option("--decoder", "NAMES", "Default: lean, lean-max, gru, wiener, kalman.", AXES),
+        option(
+            "--decoder", "NAMES", "Default: lean, lean-max, conv-gru, gru, wiener, kalman.", AXES
+        ),
     ] = None,
     units: Annotated[
         Values, option("--units", "N,N", "Default: a quarter to twice the decoder's own.", AXES)

@@ -16,7 +16,8 @@ from implantc.quantize import Options
 from implantc.recordings import Recording
 from implantc.training import seeded
 
-USUAL_DECODERS = (DEFAULT_DECODER, "lean-max", "gru", "wiener", "kalman")
+# conv-gru looks ahead, which on some recordings buys accuracy that no causal decoder reaches.
+USUAL_DECODERS = (DEFAULT_DECODER, "lean-max", "conv-gru", "gru", "wiener", "kalman")
 # Each ladder's usual value comes first. These two are multiples of a decoder's own default.
 SIZES = (1, 0.25, 0.5, 0.75, 1.5, 2)
 STEPS = (1, 0.25, 0.5, 2)
