@@ -152,7 +152,8 @@ def _layout(plot: Plot) -> dict[str, Any]:
         labels = [units.number(tick) for tick in plot.ticks]
         x_axis |= {"type": "log", "range": span, "tickvals": plot.ticks, "ticktext": labels}
     y_axis = {"title": {"text": plot.y_title}, "range": plot.y_range, "zeroline": False}
-    return {"xaxis": x_axis, "yaxis": y_axis, "hovermode": "closest", "showlegend": True}
+    tools = {"modebar": {"orientation": "v"}, "margin": {"r": 32}}  # clear of the legend
+    return {"xaxis": x_axis, "yaxis": y_axis, "hovermode": "closest", "showlegend": True} | tools
 
 
 def _hover(frontier: Frontier, entry: Entry) -> list[str]:
