@@ -14,7 +14,7 @@ SAVED = Path(__file__).parent / "saved"
 
 @pytest.fixture(params=sorted(SAVED.glob("format-*.zip")), ids=lambda path: path.stem)
 def saved(request, tmp_path):
-    """A build of a tiny GRU, the synthetic recording that it came from, and its outputs on that."""
+    """A synthetic recording, a tiny GRU's build and its outputs on it, and a two-trial study."""
     with zipfile.ZipFile(request.param) as archive:
         archive.extractall(tmp_path)
     return tmp_path
@@ -38,3 +38,11 @@ def test_a_saved_model_can_be_fine_tuned(saved):
     before = implantc.load_model(saved / "build" / "model.safetensors")
     tuned = implantc.train(recording, start_from=before, effort=0.02)
     assert tuned.parameters.keys() == before.parameters.keys()
+
+
+def test_a_saved_study_keeps_its_trials_and_gives_its_best_build(saved):
+    trials = {path: path.read_bytes() for path in (saved / "study" / "trials").iterdir()}
+    options = ["--decoder", "kalman", "--trials", 2, "--workers", 1]
+    succeeds("sweep", saved / "recording.npz", *options, "-o", saved / "study")
+    assert len(trials) == 2 and all(path.read_bytes() == data for path, data in trials.items())
+    assert implantc.load_build(saved / "study" / "best").model.name == "kalman"
