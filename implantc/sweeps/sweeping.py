@@ -136,7 +136,6 @@ def _description(job: Job, held_out: Recording) -> dict[str, Any]:
     """With the ladders, all that decides a trial's result. The limits and workers do not."""
     first = next(iter(job.settings.values()))
     return {
-        "version": job.version,
         "recording": job.recording.digest,
         "split": [part.bins for part in job.recording.split(job.split)],
         "test": held_out.digest,
