@@ -9,8 +9,7 @@
 Each name is imported on first use, so that a job loads only the libraries that it needs.
 """
 
-import importlib
-from typing import Any
+from implantc.lazy import lazy_exports
 
 _HOMES = {
     "InputError": "errors",
@@ -41,10 +40,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = lazy_exports(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

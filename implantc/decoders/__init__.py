@@ -1,9 +1,9 @@
 """The built-in decoders. Their table can be read without importing torch."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from implantc.decoders.catalog import DECODERS, DEFAULT_DECODER, decoder_name
+from implantc.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from implantc.decoders.checkpoints import load_checkpoint, to_module
@@ -13,8 +13,4 @@ __all__ = ["DECODERS", "DEFAULT_DECODER", "decoder_name", "load_checkpoint", "to
 
 _NEED_TORCH = {"load_checkpoint": "checkpoints", "to_module": "checkpoints", "train": "pipeline"}
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _NEED_TORCH:
-        raise AttributeError(name)
-    return getattr(importlib.import_module(f"{__name__}.{_NEED_TORCH[name]}"), name)
+__getattr__ = lazy_exports(__name__, _NEED_TORCH)

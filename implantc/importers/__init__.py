@@ -3,8 +3,9 @@
 Names are resolved on first use, so that importing an ONNX file never loads torch.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from implantc.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from implantc.importers.described import append_layer
@@ -15,8 +16,4 @@ __all__ = ["append_layer", "import_model", "import_module"]
 
 _HOMES = {"append_layer": "described", "import_model": "models", "import_module": "torch_modules"}
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(name)
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = lazy_exports(__name__, _HOMES)
