@@ -13,7 +13,7 @@ from implantc.ir import storage
 from implantc.ir.model import Model, load_model
 from implantc.ir.quantized import Quantized
 from implantc.quantize import Options, quantize
-from implantc.quantize.judge import MAX_JUDGED_BINS, Judge, has_labels
+from implantc.quantize.judge import MAX_JUDGED_BINS, Judge
 from implantc.recordings import DEFAULT_SPLIT, Recording, Split
 from implantc.report.failures import add_failures
 from implantc.simulator.budgets import DEFAULT_BUDGET, Budget
@@ -210,7 +210,7 @@ def float_score(model: Model, recording: Recording) -> float:
 
 
 def _check_float_score(model: Model, validation: Recording) -> None:
-    if not has_labels(validation) or (score := float_score(model, validation)) >= 0:
+    if not validation.is_labelled or (score := float_score(model, validation)) >= 0:
         return
     problem = (
         f"The float model scores R2 {score:.2f} on the validation part, worse than a constant."

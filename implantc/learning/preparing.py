@@ -61,7 +61,7 @@ def with_actions(recording: Recording, actions: int | None) -> Recording:
 
 
 def check_labelled(recording: Recording) -> None:
-    if recording.labels is None or np.isnan(recording.labels).all():
+    if not recording.is_labelled:
         raise InputError(
             f"No bin of {recording.name} that would be scored has a label. Check --behavior."
         )

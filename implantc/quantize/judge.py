@@ -23,13 +23,9 @@ def spike_tensors(graph: Graph) -> list[ir.Node]:
     return [node for node in binaries if node.operator is ir.Operator.GREATER]
 
 
-def has_labels(recording: Recording) -> bool:
-    return recording.labels is not None and not np.isnan(recording.labels).all()
-
-
 def taught_by(graph: Graph, recording: Recording, lag_bins: int) -> Recording:
     """The recording with the graph's own outputs for labels, if it has none."""
-    if has_labels(recording):
+    if recording.is_labelled:
         return recording
     outputs = FloatExecutor(graph).decode(recording.inputs, recording.resets).outputs
     labels = scoring.lagged(outputs, -lag_bins, recording.resets)

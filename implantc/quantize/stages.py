@@ -13,7 +13,7 @@ from implantc.ir.quantized import Quantized, Scaling
 from implantc.optimize import optimize
 from implantc.quantize import interface
 from implantc.quantize.calibration import Unstable, calibrate
-from implantc.quantize.judge import MAX_JUDGED_BINS, Judge, has_labels, spike_tensors, taught_by
+from implantc.quantize.judge import MAX_JUDGED_BINS, Judge, spike_tensors, taught_by
 from implantc.quantize.options import Options
 from implantc.quantize.precision import (
     NOTICEABLE_LOSS,
@@ -28,7 +28,7 @@ from implantc.simulator.executors import FloatExecutor
 
 def quantize(model: Model, train: Recording, validation: Recording, options: Options) -> Quantized:
     """Fit and calibrate on `train`, and choose on `validation`. Neither needs labels."""
-    labelled = has_labels(validation)
+    labelled = validation.is_labelled
     source = remove_dead_nodes(expand_cells(model.graph))
     train, validation = (replace(part, classes=model.classes) for part in (train, validation))
     validation = taught_by(source, validation.part(0, MAX_JUDGED_BINS), model.lag_bins)

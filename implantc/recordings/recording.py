@@ -79,6 +79,11 @@ class Recording:
         """Whether the inputs are real-valued features rather than counts."""
         return self.inputs.dtype.kind == "f"
 
+    @property
+    def is_labelled(self) -> bool:
+        """Whether any bin has a label."""
+        return self.labels is not None and not np.isnan(self.labels).all()
+
     @cached_property
     def digest(self) -> str:
         """The SHA-256 of the bin width, inputs, labels and resets, whatever file they came from."""
