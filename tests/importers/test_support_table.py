@@ -10,7 +10,7 @@ import snntorch as snn
 import torch
 from torch import nn
 
-from implantc.importers import import_model, nir_nodes, onnx_nodes
+from implantc.importers import import_model, nir_nodes, onnx_operators
 from tests.importers.styles.base import stepped, windowed
 from tests.importers.support import CHANNELS, assert_same, built, counts, imported
 
@@ -24,7 +24,7 @@ def listed(heading, column=2):
 
 
 def test_the_onnx_and_nir_tables_are_complete():
-    operators = {*onnx_nodes.ARITHMETIC, *onnx_nodes.RESHAPES, *onnx_nodes.MOVES}
+    operators = {*onnx_operators.ARITHMETIC, *onnx_operators.RESHAPES, *onnx_operators.MOVES}
     assert set(listed("Supported operators")) == operators
     assert set(listed("Supported nodes")) == set(nir_nodes.KINDS)
 
