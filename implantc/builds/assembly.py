@@ -29,4 +29,6 @@ def assemble(
     cases = [worst_case(image, f"{settings.name}_{e}", settings.name, input_bytes) for e in entries]
     feedback = cases[1].cycles if sources.learns else None
     bounds = Bounds(cases[0].cycles, feedback, max(case.stack_bytes for case in cases))
-    return Build(model, quantized, interface, settings, sources, elf, bounds)
+    build = Build(model, quantized, interface, settings, sources, elf, bounds)
+    build.image = image  # already decoded for the bound
+    return build

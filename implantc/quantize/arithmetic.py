@@ -75,12 +75,10 @@ class Arithmetic:
         counts = value.exponent == 0 and self.interval(value).low >= 0
         return counts and formats.COUNT_HEADROOM * peak <= formats.BYTE_COUNTS.high
 
-    def remember(self, value: Fixed, target: Format, converted: Fixed) -> None:
-        self._converted[value.name, value.exponent, target] = converted
-
     def convert(self, value: Fixed, target: Format) -> Fixed:
         """Round to a format and saturate. Asking twice computes it once."""
-        known = self._converted.get((value.name, value.exponent, target))
+        key = value.name, value.exponent, target
+        known = self._converted.get(key)
         if known and known.name in self.builder.prover.visible:
             return known
         bits, name = target.exponent - value.exponent, f"{self.stem(value)}_narrow"
@@ -95,7 +93,7 @@ class Arithmetic:
         clipped = self.builder.clip(scaled, target.low, target.high, name, saturates=True)
         result, self.builder.layer = Fixed(clipped, target.exponent, value.peak), reader
         self.builder.scales.setdefault(clipped, 2.0**target.exponent)
-        self.remember(value, target, result)
+        self._converted[key] = result
         return result
 
     def narrow(self, value: Fixed, bits: int = STATE_BITS) -> Fixed:

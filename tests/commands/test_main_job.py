@@ -14,19 +14,10 @@ from implantc.builds import assembly
 from implantc.scoring import score
 from tests.command_line import implantc_command, refusal, succeeds
 from tests.engines import run_onnx
+from tests.report.test_figures import REQUIRED
 from tests.workloads import NAMES, WORKLOADS
 
 UNLABELLED = ["--calibrate", WORKLOADS / "calibration.npy", "--bin-ms", 4]
-PROMISED_KEYS = {
-    "io": "inputs outputs bin_ms input_scale input_offset output_scale output_offset",
-    "accuracy": "metric float fixed lookahead_ms",
-    "memory": "flash_bytes ram_bytes",
-    "ops": "dense macs acs",
-    "cycles": "mean max bound",
-    "power": "average_uw implant_uw",
-    "budget": "passed",
-    "verified": "steps mismatches",
-}
 
 
 def report_of(folder):
@@ -43,7 +34,7 @@ def test_a_build_has_its_files_and_a_sound_report(built):
     for name in ("report.html", "decoder.onnx", "decoder.int.onnx", "firmware/decoder.h"):
         assert (built / name).stat().st_size > 0
     report = report_of(built)
-    for section, keys in PROMISED_KEYS.items():
+    for section, keys in REQUIRED.items():
         assert all(report[section][key] is not None for key in keys.split())
     assert report["accuracy"]["fixed"] > 0.2
     assert report["accuracy"]["fixed"] == pytest.approx(report["accuracy"]["float"], abs=0.005)
