@@ -1,13 +1,19 @@
-"""Messages and progress bars. They go to standard error, so that results can be piped."""
+"""Messages and progress. They go to standard error, so that results can be piped."""
 
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from rich.console import Console
 from rich.markup import escape
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, Task, TaskProgressColumn, TimeRemainingColumn
 
-console = Console(stderr=True, highlight=False)
+# A log or a notebook gets lines in place of bars: none for quick work, and few for long work.
+FIRST_LINE_SECONDS, LONGEST_SILENCE_SECONDS = 5.0, 60.0
+
+console = Console(stderr=True, highlight=False, force_jupyter=False)
+_columns = ("{task.description}", BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
+_work = Progress(*_columns, console=console, transient=True)
 
 
 def note(message: str) -> None:
@@ -16,10 +22,38 @@ def note(message: str) -> None:
 
 
 @contextmanager
-def progress(description: str, total: float) -> Iterator[Callable[[float], None]]:
-    """Show a bar while the block runs, and yield a function that advances it by an amount."""
-    columns = ("{task.description}", BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
-    visible = console.is_terminal or console.is_jupyter
-    with Progress(*columns, console=console, transient=True, disable=not visible) as bar:
-        task = bar.add_task(escape(description), total=total)
-        yield lambda amount: bar.advance(task, amount)
+def progress(description: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
+    """Show that the block is running, and yield a function that advances it towards `total`.
+
+    Blocks may be nested.
+    """
+    with ExitStack() as stack:
+        if not _work.tasks:
+            stack.enter_context(_work if console.is_interactive else _lines())
+        task = _work.add_task(escape(description), total=total)
+        stack.callback(_work.remove_task, task)
+        yield lambda amount: _work.advance(task, amount)
+
+
+@contextmanager
+def _lines() -> Iterator[None]:
+    """Print what is running, at lengthening intervals, until the block ends."""
+    ended = threading.Event()
+
+    def report() -> None:
+        wait = FIRST_LINE_SECONDS
+        while not ended.wait(wait):
+            console.print(": ".join(map(_described, _work.tasks)) + " ...", soft_wrap=True)
+            wait = min(2 * wait, LONGEST_SILENCE_SECONDS)
+
+    thread = threading.Thread(target=report, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
+def _described(task: Task) -> str:
+    return task.description + ("" if task.total is None else f" ({task.percentage:.0f} %)")
