@@ -6,11 +6,15 @@ import inspect
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from platformdirs import user_cache_path
 
+from implantc.console import progress
 from implantc.errors import InputError
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 
 def cache_directory(*parts: str) -> Path:
@@ -24,6 +28,13 @@ def cache_directory(*parts: str) -> Path:
             "Set IMPLANTC_CACHE to a folder that you can write."
         ) from error
     return folder
+
+
+def shared_lock(name: str) -> "BaseFileLock":
+    """A re-entrant lock among all the processes that use this cache."""
+    from filelock import FileLock
+
+    return FileLock(cache_directory("locks") / name, is_singleton=True)
 
 
 @functools.cache
@@ -45,8 +56,19 @@ def jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
         settings: Any = numba.config
         previous, settings.CACHE_DIR = settings.CACHE_DIR, str(cache_directory("numba", digest))
         try:
-            return numba.njit(cache=True, nogil=True, **options)(function)
+            dispatcher: Any = numba.njit(cache=True, nogil=True, **options)(function)
         finally:
             settings.CACHE_DIR = previous
+        dispatcher.compile = functools.partial(_in_turn, digest, dispatcher.compile)
+        return dispatcher
 
     return compile_lazily
+
+
+def _in_turn(digest: str, compile_or_load: Callable[[Any], Any], signature: Any) -> Any:
+    """Two processes that cached different signatures at once could swap their machine code."""
+    lock = shared_lock(digest)
+    if lock.is_locked:
+        return compile_or_load(signature)  # a helper of the function that is being compiled
+    with progress("Preparing an engine, which is slow only once"), lock:
+        return compile_or_load(signature)

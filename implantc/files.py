@@ -1,25 +1,41 @@
-"""Atomic outputs that never replace a file which implantc did not write."""
+"""Outputs that are written whole or not at all, and never replace a file which is not ours."""
 
+import ctypes
 import json
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from implantc.cache import shared_lock
 from implantc.errors import InputError
 
 # Says what kind of output a folder is, and lists the files that implantc wrote into it.
 MANIFEST = ".implantc-files.json"
+STAGING_PREFIX = ".implantc-writing-"
+AT_FDCWD, RENAME_EXCHANGE = -100, 2  # arguments of Linux's renameat2
+
+
+def check_format_version(path: Path, found: object, known: int) -> None:
+    """Refuse what a later release saved."""
+    if type(found) is not int or found < 1:
+        raise InputError(f"{path} is damaged: it has no valid format version. Make it again.")
+    if found > known:
+        raise InputError(
+            f"{path} has format version {found}, and this implantc reads version {known}. "
+            "Upgrade implantc."
+        )
 
 
 @contextmanager
-def _staging(destination: Path) -> Iterator[Path]:
-    """Yield a private folder on the destination's file system, so that renames are atomic."""
+def _staging(destination: Path, place: Path) -> Iterator[Path]:
+    """Yield a private folder in `place`, from which a rename reaches the destination."""
     try:
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".implantc-", dir=destination.parent) as folder:
+        place.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=place) as folder:
             yield Path(folder)
     except OSError as error:
         raise InputError(
@@ -31,14 +47,13 @@ def _staging(destination: Path) -> Iterator[Path]:
 @contextmanager
 def atomic_file(path: Path) -> Iterator[Path]:
     """Yield a path to write, which replaces `path` only if the block succeeds."""
-    with _staging(path) as staging:
+    with _staging(path, path.parent) as staging:
         yield staging / path.name
         (staging / path.name).replace(path)
 
 
-def _files_in(folder: Path) -> set[str]:
-    paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
-    return {path.relative_to(folder).as_posix() for path in paths}
+def _entries(folder: Path) -> list[Path]:
+    return [each for each in folder.iterdir() if not each.name.startswith(STAGING_PREFIX)]
 
 
 def _earlier_output(folder: Path) -> tuple[str | None, set[str]]:
@@ -51,11 +66,17 @@ def _earlier_output(folder: Path) -> tuple[str | None, set[str]]:
 
 
 def check_output_folder(folder: Path, kind: str = "build") -> None:
-    """Refuse a destination that is not new, empty or an earlier output of this kind."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Give the name of a new or empty folder.")
+    """Refuse a destination that is not new, empty or an earlier output of this kind.
+
+    Call it before long work.
+    """
+    nearest = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is a file. Give the name of a new or empty folder.")
+    if not os.access(nearest, os.R_OK | os.W_OK | os.X_OK):
+        raise InputError(f"You may not write in {nearest}. Choose another place.")
     found, _ = _earlier_output(folder)
-    if folder.is_dir() and any(folder.iterdir()) and found != kind:
+    if nearest == folder and _entries(folder) and found != kind:
         content = f"a {found}, not a {kind}" if found else "files that implantc did not write"
         raise InputError(f"{folder} holds {content}. Choose a new or empty folder.")
 
@@ -64,32 +85,66 @@ def check_output_folder(folder: Path, kind: str = "build") -> None:
 def atomic_folder(folder: Path, kind: str = "build") -> Iterator[Path]:
     """Yield a folder to fill, which replaces `folder` only if the block succeeds.
 
-    Files that the user added to an earlier output are carried over.
+    What the user added to an earlier output is carried over.
     """
     check_output_folder(folder, kind)
     folder = folder.resolve()
-    with _staging(folder) as staging:
-        fresh, earlier = staging / "new", staging / "earlier"
+    # A mount point cannot be renamed, and a shell in a renamed folder would see it empty.
+    pinned = os.path.ismount(folder) or Path.cwd() == folder
+    with _staging(folder, folder if pinned else folder.parent) as staging:
+        fresh = staging / "new"
         fresh.mkdir()
         yield fresh
-        written = _files_in(fresh)
-        manifest = json.dumps({"kind": kind, "files": sorted(written)}, indent=1)
-        (fresh / MANIFEST).write_text(manifest, encoding="utf-8")
-        for name in sorted(_files_in(folder) - _earlier_output(folder)[1]):
-            if name in written:
-                raise InputError(
-                    f"{folder / name} was not written by implantc and is in the way. "
-                    "Move it or choose another folder."
-                )
-            (fresh / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(folder / name, fresh / name, follow_symlinks=False)
-        inside = Path.cwd()
-        try:
-            if folder.exists():
-                folder.rename(earlier)
-            fresh.rename(folder)
-        finally:
-            if earlier.exists() and not folder.exists():
-                earlier.rename(folder)
-        if inside.is_relative_to(folder):
-            os.chdir(inside if inside.exists() else folder)
+        written = [path.relative_to(fresh) for path in fresh.rglob("*") if path.is_file()]
+        manifest = {"kind": kind, "files": sorted(path.as_posix() for path in written)}
+        (fresh / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+        with shared_lock("outputs"):  # another job may have the same folder
+            if not folder.exists():
+                fresh.rename(folder)
+                return
+            check_output_folder(folder, kind)
+            _carry_over(folder, fresh, {folder / name for name in _earlier_output(folder)[1]})
+            if pinned or not _exchange(fresh, folder):
+                _exchange_entries(fresh, folder, staging / "earlier")
+
+
+def _carry_over(folder: Path, fresh: Path, ours: set[Path]) -> None:
+    """Copy all that is not `ours`."""
+    for path in set(_entries(folder)) - ours:
+        copy = fresh / path.name
+        if path.is_dir() and not path.is_symlink() and not copy.is_file():
+            copy.mkdir(exist_ok=True)
+            _carry_over(path, copy, ours)
+            if _entries(path) and not _entries(copy):
+                copy.rmdir()  # it held only our files, which the new output lacks
+        elif copy.exists():
+            raise InputError(
+                f"{path} was not written by implantc and is in the way. "
+                "Move it or choose another folder."
+            )
+        else:
+            shutil.copy2(path, copy, follow_symlinks=False)
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two folders in one step, which no kill can interrupt, if the system is able to."""
+    if sys.platform != "linux" or not hasattr(libc := ctypes.CDLL(None), "renameat2"):
+        return False
+    return libc.renameat2(AT_FDCWD, bytes(first), AT_FDCWD, bytes(second), RENAME_EXCHANGE) == 0
+
+
+def _exchange_entries(fresh: Path, folder: Path, earlier: Path) -> None:
+    """Move the old entries out and then the new ones in, so that the two are never mixed."""
+    earlier.mkdir()
+    moves = [(path, earlier / path.name) for path in _entries(folder)]
+    moves += [(path, folder / path.name) for path in _entries(fresh)]
+    with ExitStack() as undo:
+        for source, destination in moves:
+            undo.callback(_move_back, source, destination)
+            source.rename(destination)
+        undo.pop_all()
+
+
+def _move_back(source: Path, destination: Path) -> None:
+    if os.path.lexists(destination):
+        destination.rename(source)

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from implantc.builds.decoder import Bounds, Build
 from implantc.builds.settings import Interface, Settings
 from implantc.errors import InputError
-from implantc.files import atomic_folder
+from implantc.files import atomic_folder, check_format_version
 from implantc.firmware_gen import Sources
 from implantc.ir import storage
 from implantc.ir.model import load_model
@@ -108,11 +108,7 @@ def _read_record(folder: Path) -> BuildRecord:
             "compile or learn wrote."
         )
     fields = json.loads((folder / RECORD).read_bytes())
-    if fields["format_version"] != FORMAT_VERSION:
-        raise InputError(
-            f"{folder} has format version {fields['format_version']}, and this implantc reads "
-            f"version {FORMAT_VERSION}. Upgrade implantc."
-        )
+    check_format_version(folder, fields["format_version"], FORMAT_VERSION)
     record = BuildRecord.model_validate(fields)
     for name in (PROGRAM, ELF, *{MODEL} & record.sha256.keys()):
         if _digest(folder / name) != record.sha256[name]:

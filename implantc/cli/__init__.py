@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 from importlib import import_module
 from typing import Annotated, NoReturn
@@ -73,12 +74,17 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    # A polite kill unwinds as Ctrl-C does, which removes half-written files.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="implantc")
     except InputError as error:
         _fail(f"error: {error}", BAD_INPUT)
     except MemoryError:
         _fail("error: Out of memory. Use a shorter recording or a smaller model.", BAD_INPUT)
+    except OSError as error:  # such as a full disk under the cache or the temporary folder
+        place = f" ({error.filename})" if error.filename else ""
+        _fail(f"error: {error.strerror or error}{place}. Put that right and run again.", BAD_INPUT)
     except InternalError as error:
         _fail(
             f"internal error: {error}\nThis is a fault in implantc. Please report it.",

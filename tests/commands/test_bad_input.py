@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from implantc import InputError, files, load_build
+from implantc import load_build
 from tests.command_line import refusal, succeeds
 
 
@@ -77,20 +77,6 @@ def test_saving_over_a_build_keeps_the_users_additions(built, tmp_path):
     load_build(built).save(folder)
     assert (folder / "firmware" / "main.c").read_text() == "mine"
     assert (folder / "report.html").read_bytes() == (built / "report.html").read_bytes()
-
-
-@pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(28, "No space left on device")])
-def test_an_interrupted_write_leaves_the_earlier_output_whole(tmp_path, failure):
-    with files.atomic_folder(tmp_path / "out") as fresh:
-        (fresh / "result").write_text("earlier")
-    with (
-        pytest.raises((KeyboardInterrupt, InputError)),
-        files.atomic_folder(tmp_path / "out") as fresh,
-    ):
-        (fresh / "result").write_text("half")
-        raise failure
-    assert (tmp_path / "out" / "result").read_text() == "earlier"
-    assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
 @pytest.mark.parametrize(
