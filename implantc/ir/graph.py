@@ -7,10 +7,11 @@ broadcasts in a `Binary` node. Nodes are listed in an order in which they can ru
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -74,6 +75,11 @@ class Tensor:
 def broadcast_size(sizes: Sequence[int]) -> int:
     require(len(set(sizes) - {1}) <= 1, f"sizes {list(sizes)} do not match")
     return max(sizes)
+
+
+def split_by(array: np.ndarray, sizes: Iterable[int]) -> list[np.ndarray]:
+    """Views of consecutive parts of the last axis, such as each source's columns of a matrix."""
+    return [array[..., start:stop] for start, stop in pairwise(accumulate(sizes, initial=0))]
 
 
 @dataclass(frozen=True, eq=False)

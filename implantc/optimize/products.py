@@ -20,8 +20,8 @@ LARGEST_FACTORED = 1024  # rows or columns; past it the decomposition takes seco
 
 def blocks(builder: GraphBuilder, linear: Linear) -> list[tuple[str, Floats]]:
     """Each source with its columns of the matrix."""
-    edges = np.cumsum([builder.size(name) for name in linear.sources])[:-1]
-    return list(zip(linear.sources, np.split(linear.weight, edges, axis=1), strict=True))
+    columns = ir.split_by(linear.weight, map(builder.size, linear.sources))
+    return list(zip(linear.sources, columns, strict=True))
 
 
 def from_blocks(

@@ -19,7 +19,7 @@ STATELESS = (ir.Linear, ir.Binary, ir.Clip, ir.Function, ir.Reduce, ir.Gather, i
 def evaluate(node: Node, values: Sequence[Floats]) -> Floats:
     """The output of a stateless node for these values of its sources."""
     builder = GraphBuilder(sum(map(len, values)))
-    parts = np.split(np.arange(builder.size(builder.input)), np.cumsum([*map(len, values)])[:-1])
+    parts = ir.split_by(np.arange(builder.size(builder.input)), map(len, values))
     sources = tuple(builder.gather(builder.input, part) for part in parts)
     graph = builder.finish(builder.append(replace(node, output="result", sources=sources)))
     return FloatExecutor(graph).run(np.concatenate(values)[None]).outputs[0]

@@ -17,7 +17,7 @@ WORTHWHILE_DEAD_CHANNELS = 0.25
 
 
 def _parts(masks: Masks, node: Node, whole: NDArray[np.bool_]) -> list[NDArray[np.bool_]]:
-    return np.split(whole, np.cumsum([len(masks[name]) for name in node.sources])[:-1])
+    return ir.split_by(whole, (len(masks[name]) for name in node.sources))
 
 
 def _spread(masks: Masks, node: Node) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from implantc.ir.graph import Floats, Linear, Operator
+from implantc.ir.graph import Floats, Linear, Operator, split_by
 from implantc.ir.intervals import Interval, join_intervals, product_interval
 from implantc.ir.program import Integers
 from implantc.quantize.arithmetic import WIDE_LIMIT, Arithmetic, Fixed
@@ -43,7 +43,7 @@ def lower_linear(
     builder, name, step = arithmetic.builder, arithmetic.name, node.grid.step
     peak = calibration.peak(node.output)
     integers = np.rint(node.weight / step[:, None]).astype(np.int64)
-    edges = np.cumsum([arithmetic.interval(source).size for source in sources])[:-1]
+    blocks = split_by(integers, (arithmetic.interval(source).size for source in sources))
 
     # Operands give up bits only if wide weights would otherwise overflow the accumulator.
     for bits in range(STATE_BITS, 1, -1):
@@ -51,9 +51,7 @@ def lower_linear(
         if _sums_peak(arithmetic, integers, operands) <= WIDE_LIMIT // 2:
             break
     by_scale = defaultdict(list)
-    for source, operand, columns in zip(
-        node.sources, operands, np.split(integers, edges, 1), strict=True
-    ):
+    for source, operand, columns in zip(node.sources, operands, blocks, strict=True):
         builder.densities[operand.name] = calibration.density(source)
         builder.means[operand.name] = calibration.magnitude(source) / 2.0**operand.exponent
         by_scale[operand.exponent].append((operand.name, columns))
