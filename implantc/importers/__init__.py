@@ -8,12 +8,16 @@ from typing import TYPE_CHECKING
 from implantc.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from implantc.importers.described import append_layer
+    from implantc.importers.from_torch.described import append_layer
+    from implantc.importers.from_torch.modules import import_module
     from implantc.importers.models import import_model
-    from implantc.importers.torch_modules import import_module
 
 __all__ = ["append_layer", "import_model", "import_module"]
 
-_HOMES = {"append_layer": "described", "import_model": "models", "import_module": "torch_modules"}
+_HOMES = {
+    "append_layer": "from_torch.described",
+    "import_model": "models",
+    "import_module": "from_torch.modules",
+}
 
 __getattr__ = lazy_exports(__name__, _HOMES)

@@ -7,8 +7,8 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from implantc.errors import InputError
-from implantc.importers.forms import Layout, Wanted
 from implantc.importers.framing import Framing, classes_for
+from implantc.importers.tracing.forms import Layout, Wanted
 from implantc.ir.graph import Floats, Graph
 from implantc.ir.model import Model
 from implantc.limits import MAX_MODEL_BYTES, check_limit
@@ -61,11 +61,11 @@ def import_model(
     _refuse_misplaced(kind, "torch or ONNX", window_bins=window_bins, layout=layout)
     settings: dict[str, Any] = {}
     if kind == "ONNX":
-        from implantc.importers.onnx_files import import_onnx
+        from implantc.importers.from_onnx.graphs import import_onnx
 
         graph = import_onnx(Path(source), samples, wanted)
     elif kind == "NIR":
-        from implantc.importers.nir_graphs import import_nir
+        from implantc.importers.from_nir.graphs import import_nir
 
         graph = import_nir(source, name, samples, wanted.output, dt_ms, nir_reset)
     else:
@@ -87,8 +87,8 @@ def import_model(
 def _import_torch(
     source: Any, module: str | None, samples: Floats, wanted: Wanted, initial_state: Any
 ) -> tuple[Graph, str, dict[str, Any]]:
-    from implantc.importers.state_dicts import load_module
-    from implantc.importers.torch_modules import import_module, unwrapped
+    from implantc.importers.from_torch.modules import import_module, unwrapped
+    from implantc.importers.from_torch.state_dicts import load_module
 
     network = unwrapped(source if module is None else load_module(source, module))
     held = [*network.parameters(), *network.buffers()]

@@ -10,7 +10,9 @@ import snntorch as snn
 import torch
 from torch import nn
 
-from implantc.importers import import_model, nir_nodes, onnx_operators
+from implantc.importers import import_model
+from implantc.importers.from_nir import nodes as nir_nodes
+from implantc.importers.from_onnx import operators as onnx_operators
 from tests.importers.styles.base import stepped, windowed
 from tests.importers.support import CHANNELS, assert_same, built, counts, imported
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from implantc.importers import operations
 from implantc.importers.problems import Problem
-from implantc.importers.tape import NEVER, Call, Ids, Tape, fingerprints
+from implantc.importers.tracing.tape import NEVER, Call, Ids, Tape, fingerprints
 from implantc.ir.graph import Operator
 
 UNPAIRED = -1

@@ -11,7 +11,7 @@ import numpy as np
 from implantc.errors import InputError
 from implantc.importers.problems import REPLACE, Problem, Refusal, first_line
 from implantc.importers.replay import probe
-from implantc.importers.tape import Ids, Tape
+from implantc.importers.tracing.tape import Ids, Tape
 
 # Lengths to try. Each divides by the usual strides; the longer ones suit long unpadded kernels.
 TRIAL_BINS = (24, 120, 600)

@@ -12,8 +12,8 @@ import numpy as np
 from torch import nn
 
 from implantc.importers import activations, operations
+from implantc.importers.from_torch.copies import numbers
 from implantc.importers.problems import REPLACE, Problem, Refusal, Unsupported, bidirectional
-from implantc.importers.torch_copies import numbers
 from implantc.ir import cells
 from implantc.ir.graph import Curve, Floats
 from implantc.ir.graph_builder import GraphBuilder

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from implantc.importers import activations, operations
 from implantc.importers.problems import Unsupported
-from implantc.importers.tape import Ids, Operand, Tape, is_ids
+from implantc.importers.tracing.tape import Ids, Operand, Tape, is_ids
 from implantc.ir.graph import Floats, Grid, Operator, Reduction
 
 ARITHMETIC: dict[Operator, np.ufunc] = {

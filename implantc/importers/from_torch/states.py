@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-from implantc.importers.torch_copies import fresh_copy, isolated
+from implantc.importers.from_torch.copies import fresh_copy, isolated
 
 RESET_METHOD = re.compile(
     r"reset|(reset|clear|zero|init|initialize|initialise|initial|get_initial|get_init|begin)_?"

@@ -21,11 +21,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from implantc.importers import algebra
+from implantc.importers.from_torch.copies import numbers
+from implantc.importers.from_torch.operators import ARITHMETIC, INDIFFERENT, MOVES, PRODUCTS, Site
 from implantc.importers.problems import Problem, Unsupported
-from implantc.importers.tape import Ids, Tape
-from implantc.importers.torch_copies import numbers
-from implantc.importers.torch_operators import ARITHMETIC, INDIFFERENT, MOVES, PRODUCTS, Site
+from implantc.importers.tracing import algebra
+from implantc.importers.tracing.tape import Ids, Tape
 from implantc.ir.graph import Grid
 
 UNKNOWN = -1  # in a shadow: a constant that has no id
@@ -35,7 +35,7 @@ DRAWS = (
     "it draws random numbers",
     "Add noise and dropout only when self.training is set, and start states at zero.",
 )
-LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
+LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]))
 
 
 def _tensors(tree: Any) -> list[torch.Tensor]:

@@ -13,10 +13,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from implantc.importers import algebra, operations
+from implantc.importers import operations
+from implantc.importers.from_torch.copies import numbers
+from implantc.importers.from_torch.tracer import Tracer
 from implantc.importers.problems import Problem, Unsupported
-from implantc.importers.torch_copies import numbers
-from implantc.importers.torch_tracer import Tracer
+from implantc.importers.tracing import algebra
 from implantc.ir.cells import LifReset, compact
 from implantc.ir.graph import Floats
 from implantc.ir.graph_builder import GraphBuilder

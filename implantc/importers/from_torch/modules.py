@@ -12,10 +12,21 @@ from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from implantc.errors import InputError
-from implantc.importers import torch_states
-from implantc.importers.capture import capture, explain
-from implantc.importers.described import append_layer, describes_itself
-from implantc.importers.forms import (
+from implantc.importers.from_torch import states
+from implantc.importers.from_torch.copies import (
+    fresh_copy,
+    isolated,
+    numbers,
+    private_copy,
+    widened_copy,
+)
+from implantc.importers.from_torch.described import append_layer, describes_itself
+from implantc.importers.from_torch.snntorch_neurons import keep_neurons_whole, round_even_levels
+from implantc.importers.from_torch.tracer import Escapes, Tracer
+from implantc.importers.problems import Problem, Refusal
+from implantc.importers.replay import check_replay, probe
+from implantc.importers.tracing.capture import capture, explain
+from implantc.importers.tracing.forms import (
     Form,
     Layout,
     Readout,
@@ -24,18 +35,7 @@ from implantc.importers.forms import (
     choose_stream,
     wrong_width,
 )
-from implantc.importers.problems import Problem, Refusal
-from implantc.importers.replay import check_replay, probe
-from implantc.importers.snntorch_neurons import keep_neurons_whole, round_even_levels
-from implantc.importers.tape import Tape
-from implantc.importers.torch_copies import (
-    fresh_copy,
-    isolated,
-    numbers,
-    private_copy,
-    widened_copy,
-)
-from implantc.importers.torch_tracer import Escapes, Tracer
+from implantc.importers.tracing.tape import Tape
 from implantc.ir.graph import Floats, Graph
 from implantc.ir.graph_builder import GraphBuilder
 
@@ -60,7 +60,7 @@ def import_module(
     round_even_levels(twin)
     wanted = wanted or Wanted()
     offered = tree_map_only(torch.Tensor, widened_copy, initial_state)
-    if offered is None and (needed := torch_states.required_settings(twin)):
+    if offered is None and (needed := states.required_settings(twin)):
         reason = f"forward requires {' and '.join(needed)}, and firmware is given only the bins"
         raise Refusal([Problem(name, reason, "Give it a default, or pass it as initial_state.")])
     stream = _find_stream(twin, offered, sample_inputs, wanted, name)
@@ -99,7 +99,7 @@ class Caller:
     batch: int
     start: tuple[Any, ...]  # a value for each of forward's state arguments
     stepped: bool = False
-    threading: torch_states.Threading | None = None
+    threading: states.Threading | None = None
     seed: int = 0
 
     def form(self, bins: int | None = None) -> Form:
@@ -137,9 +137,9 @@ class Caller:
     ) -> list[Any]:
         """What forward returns in each call, read before the next call can overwrite it."""
         results = []
-        names = torch_states.state_names(twin)
-        parameters = [each.name for each in torch_states.forward_parameters(twin)]
-        lengths = list(filter(torch_states.LENGTHS.fullmatch, parameters))
+        names = states.state_names(twin)
+        parameters = [each.name for each in states.forward_parameters(twin)]
+        lengths = list(filter(states.LENGTHS.fullmatch, parameters))
         with ExitStack() as stack:
             stack.enter_context(isolated(twin, self.seed))
             state = tree_map_only(torch.Tensor, torch.clone, self.start)
@@ -200,7 +200,7 @@ def _find_stream(
 ) -> Stream:
     failure = None
     for batch in _batch_sizes(twin):
-        rested, own_start = torch_states.reset(twin, batch)
+        rested, own_start = states.reset(twin, batch)
         start = own_start if offered is None else offered
         try:
             forms = _forms(rested, start, batch, samples, wanted)
@@ -219,7 +219,7 @@ def _find_stream(
 def _check_unambiguous(stream: Stream, samples: np.ndarray, wanted: Wanted, name: str) -> None:
     caller: Any = stream.form.forward
     if any(each is None for each in caller.start) and not stream.remembers and stream.other_outputs:
-        names = " and ".join(torch_states.state_names(caller.twin))
+        names = " and ".join(states.state_names(caller.twin))
         reason = f"forward takes {names}, but nothing that it returns can be passed back there"
         raise Refusal([Problem(name, reason, "Return the prediction and then the next state.")])
     if stream.readout is Readout.WINDOW and not wanted.window_bins:
@@ -233,7 +233,7 @@ def _batch_sizes(twin: nn.Module) -> list[int]:
     stated = [
         value for each in twin.modules() for key, value in vars(each).items() if "batch" in key
     ]
-    held = tree_leaves(list(torch_states.plain_tensors(twin).values())) + list(twin.buffers())
+    held = tree_leaves(list(states.plain_tensors(twin).values())) + list(twin.buffers())
     left = [each.shape[-2] for each in held if isinstance(each, torch.Tensor) and each.ndim > 1]
     sizes = [size for size in [1, *stated, *left] if type(size) is int and size > 0]
     return list(dict.fromkeys(sizes))[:MOST_BATCH_SIZES]
@@ -254,7 +254,7 @@ def _forms(
     twin: nn.Module, start: Any, batch: int, samples: np.ndarray, wanted: Wanted
 ) -> Iterator[Form]:
     inputs = probe(samples, wanted.window_bins or 8)
-    starts = list(torch_states.starts(twin, start, batch))
+    starts = list(states.starts(twin, start, batch))
 
     def started(layout: Layout, stepped: bool) -> Caller:
         callers = [Caller(twin, layout, batch, each, stepped) for each in starts]
@@ -270,7 +270,7 @@ def _forms(
     for layout in STEP_LAYOUTS:
         caller = started(layout, True)
         result = caller.last_result(inputs[:1]) if caller.start else None
-        ways = () if result is None else torch_states.threadings(result, caller.start)
+        ways = () if result is None else states.threadings(result, caller.start)
         threaded = (replace(caller, threading=way) for way in ways)
         yield next(
             (each for each in threaded if each.last_result(inputs[:3]) is not None), caller
@@ -283,12 +283,12 @@ def _without_leftovers(stream: Stream, samples: np.ndarray) -> nn.Module | None:
     """The module with None in place of the state that its last use left, if it runs like that."""
     caller: Any = stream.form.forward
     used = fresh_copy(caller.twin)
-    before = torch_states.plain_tensors(used)
+    before = states.plain_tensors(used)
     if not before:
         return None
     inputs = probe(samples, stream.form.bins or stream.history + 8 * stream.stride)
     caller.results(used, inputs)
-    after = torch_states.plain_tensors(used)
+    after = states.plain_tensors(used)
     rested = fresh_copy(caller.twin)
     rebound = [key for key, value in before.items() if after.get(key) is not value]
     for path, name in rebound:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from implantc.importers import operations
-from implantc.importers.alignment import Alignment
 from implantc.importers.problems import Problem, Refusal
-from implantc.importers.tape import ZERO, Call, Ids, Shape
+from implantc.importers.tracing.alignment import Alignment
+from implantc.importers.tracing.tape import ZERO, Call, Ids, Shape
 from implantc.ir import graph as ir
 from implantc.ir.cells import compact
 from implantc.ir.graph import Floats, Graph, Operator, Pooling, Reduction

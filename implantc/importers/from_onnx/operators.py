@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from implantc.importers import activations, algebra, recurrence
+from implantc.importers import activations
 from implantc.importers.problems import Unsupported, bidirectional
-from implantc.importers.tape import Ids, Tape
+from implantc.importers.tracing import algebra, recurrence
+from implantc.importers.tracing.tape import Ids, Tape
 from implantc.ir.cells import GruVariant
 from implantc.ir.graph import Curve
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from implantc.errors import InputError, import_extra
-from implantc.importers.nir_nodes import RESETS, STATELESS, Stepper, check_node, lag, translate
+from implantc.importers.from_nir.nodes import RESETS, STATELESS, Stepper, check_node, lag, translate
 from implantc.importers.problems import Problem, Refusal, Unsupported, first_line
 from implantc.importers.replay import check_replay
 from implantc.ir.cells import LifReset

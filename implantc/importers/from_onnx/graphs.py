@@ -12,11 +12,11 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from implantc.errors import InputError
-from implantc.importers.capture import capture, explain
-from implantc.importers.forms import Form, Layout, Wanted, choose_stream, wrong_width
-from implantc.importers.onnx_nodes import NodeTracer, unknown_operator
+from implantc.importers.from_onnx.nodes import NodeTracer, unknown_operator
 from implantc.importers.problems import Problem, Refusal, first_line
-from implantc.importers.tape import Tape
+from implantc.importers.tracing.capture import capture, explain
+from implantc.importers.tracing.forms import Form, Layout, Wanted, choose_stream, wrong_width
+from implantc.importers.tracing.tape import Tape
 from implantc.ir.graph import Graph
 from implantc.limits import MAX_NODES, check_limit
 

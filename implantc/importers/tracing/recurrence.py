@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from implantc.importers import activations, algebra, operations
-from implantc.importers.tape import Ids, Tape
+from implantc.importers import activations, operations
+from implantc.importers.tracing import algebra
+from implantc.importers.tracing.tape import Ids, Tape
 from implantc.ir.cells import GruVariant
 from implantc.ir.graph import Curve, Floats
 

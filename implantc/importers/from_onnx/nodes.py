@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from implantc.importers.onnx_operators import (
+from implantc.importers.from_onnx.operators import (
     ARITHMETIC,
     MOVES,
     PRODUCTS,
@@ -18,7 +18,7 @@ from implantc.importers.onnx_operators import (
     Site,
 )
 from implantc.importers.problems import Unsupported
-from implantc.importers.tape import Ids, Tape
+from implantc.importers.tracing.tape import Ids, Tape
 
 
 def unknown_operator(node: onnx.NodeProto) -> Unsupported:

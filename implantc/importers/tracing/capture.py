@@ -6,11 +6,11 @@ import numpy as np
 
 from implantc.console import note
 from implantc.importers import replay
-from implantc.importers.alignment import Alignment
-from implantc.importers.forms import Readout, Stream
 from implantc.importers.problems import Problem, Refusal
-from implantc.importers.rolling import Roller, Unsettled
-from implantc.importers.tape import Tape
+from implantc.importers.tracing.alignment import Alignment
+from implantc.importers.tracing.forms import Readout, Stream
+from implantc.importers.tracing.rolling import Roller, Unsettled
+from implantc.importers.tracing.tape import Tape
 from implantc.ir.cells import Gru, Lif, Lstm
 from implantc.ir.graph import Floats, Graph
 

@@ -1,0 +1,1 @@
+"""NIR graphs. `graphs` is the way in."""

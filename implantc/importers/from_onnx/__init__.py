@@ -1,0 +1,1 @@
+"""ONNX files. `graphs` is the way in, and nothing here loads torch."""
