@@ -1,4 +1,4 @@
-"""Messages and progress. They go to standard error, so that results can be piped."""
+"""Results go to standard output, and messages and progress to standard error."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -11,6 +11,7 @@ from rich.progress import BarColumn, Progress, Task, TaskProgressColumn, TimeRem
 # A log or a notebook gets lines in place of bars: none for quick work, and few for long work.
 FIRST_LINE_SECONDS, LONGEST_SILENCE_SECONDS = 5.0, 60.0
 
+results = Console(highlight=False, markup=False)
 console = Console(stderr=True, highlight=False, force_jupyter=False)
 _columns = ("{task.description}", BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
 _work = Progress(*_columns, console=console, transient=True)

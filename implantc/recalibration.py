@@ -28,7 +28,11 @@ def correction(before: Scaling, now: Scaling, *, shared_units: bool) -> Scaling:
 
 
 def recalibrate(
-    build: Build | str | Path, recording: Recording, *, split: Fractions = DEFAULT_SPLIT
+    build: Build | str | Path,
+    recording: Recording,
+    *,
+    split: Fractions = DEFAULT_SPLIT,
+    cc: str | None = None,
 ) -> Build:
     """Make a new build whose inputs are re-standardised for this recording.
 
@@ -50,6 +54,7 @@ def recalibrate(
     model = replace(build.model, graph=with_input_scaling(graph, change))
     parts = Split(replace(train, labels=None), replace(validation, labels=None), test)
     options = replace(options, sparsity=0.0)
+    settings = build.settings.model_copy(update={"cc": cc or build.settings.cc})
     return compile_parts(
-        model, parts, build.settings, options, "test part", split=list(split), recalibrated=True
+        model, parts, settings, options, "test part", split=list(split), recalibrated=True
     )

@@ -1,8 +1,7 @@
 """A compiled decoder: its firmware, the ways to run it, and its folder. None of it needs torch."""
 
-from implantc.builds.assembly import assemble
-from implantc.builds.decoder import Build
-from implantc.builds.folder import load_build
+from implantc.builds.decoder import Build, assemble
+from implantc.builds.loading import load_build
 from implantc.builds.settings import Interface, Settings
 from implantc.builds.stream import Stream
 

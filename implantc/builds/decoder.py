@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from implantc.builds.feedback import simulate_learning
+from implantc.builds.linking import Bounds, image_on, link_firmware
+from implantc.builds.saving import save_build
 from implantc.builds.settings import Interface, Settings
 from implantc.builds.stream import Stream
 from implantc.errors import InputError, InternalError
@@ -20,20 +22,12 @@ from implantc.ir.quantized import Quantized
 from implantc.recordings import Recording
 from implantc.report import Report, make_report
 from implantc.simulator.budgets import Budget, load_budget
-from implantc.simulator.cores import Image, load_image
+from implantc.simulator.cores import Image
 from implantc.simulator.executors import Executor
 from implantc.simulator.targets import Target, load_target
 from implantc.simulator.verification import run_verified
 
 SELF_TEST_BINS = 256  # offered to the self-test, which takes as many as suit the part's flash
-
-
-class Bounds(NamedTuple):
-    """What no input or state can exceed."""
-
-    step: int  # cycles
-    feedback: int | None
-    stack_bytes: int
 
 
 class TensorTrace(NamedTuple):
@@ -60,8 +54,7 @@ class Build:
 
     @cached_property
     def image(self) -> Image:
-        target = self.settings.target
-        return load_image(self.elf, target.core, target.wait_states, target.cache_bytes)
+        return image_on(self.settings.target, self.elf)
 
     def __repr__(self) -> str:
         name = self.model.name if self.model else "learning decoder"
@@ -137,8 +130,6 @@ class Build:
             settings = self.settings.model_copy(update={"budget": load_budget(budget)})
             build = replace(self, settings=settings)
         if target is not None:
-            from implantc.builds.assembly import assemble
-
             settings = build.settings.model_copy(update={"target": load_target(target), "cc": None})
             build = assemble(self.quantized, self.model, self.interface, settings)
         if self.program.feedback:
@@ -172,6 +163,14 @@ class Build:
 
     def save(self, folder: str | Path) -> None:
         """Write the build folder, whole or not at all."""
-        from implantc.builds.folder import save_build
-
         save_build(self, Path(folder))
+
+
+def assemble(
+    quantized: Quantized, model: Model | None, interface: Interface, settings: Settings
+) -> Build:
+    """The build has no report until `Build.assess` has verified it on a recording."""
+    sources, elf, image, bounds = link_firmware(quantized, interface.bin_ms, settings)
+    build = Build(model, quantized, interface, settings, sources, elf, bounds)
+    build.image = image  # already decoded for the bound
+    return build

@@ -29,6 +29,10 @@ def argument(metavar: str, text: str) -> Any:
 
 
 OutputFolder = Annotated[Path, option("-o --output", "DIR", "The folder to write.")]
+BuildFolder = Annotated[Path, argument("DIR", "A build. It is never altered.")]
+ReportFolder = Annotated[
+    Path | None, option("-o --output", "DIR", "Write report.html and report.json here.")
+]
 Seed = Annotated[int, option("--seed", "N", "Seeds every random choice. Default: 0.")]
 Device = Annotated[str, option("--device", "NAME", "The torch device to train on. Default: cpu.")]
 SplitText = Annotated[
@@ -45,6 +49,23 @@ TargetName = Annotated[
 BudgetName = Annotated[
     str | None, option("--budget", "NAME", "A preset or a TOML file. Default: cortical.", HARDWARE)
 ]
+Prefix = Annotated[
+    str | None, option("--name", "PREFIX", "Prefix of the C names. Default: decoder.", HARDWARE)
+]
+Optimize = Annotated[str | None, option("--optimize", "speed|size", "Default: speed.", HARDWARE)]
+Compiler = Annotated[
+    str | None, option("--cc", "GCC", "Your own cross-compiler, not the bundled one.", HARDWARE)
+]
+MaxCount = Annotated[
+    int | None,
+    option("--max-count", "N", "Promise that no count exceeds this. Default: 255.", QUANTIZING),
+]
+Effort = Annotated[
+    float | None, option("--effort", "FACTOR", "Multiplies the training's length.", TRAINING)
+]
+LeadMs = Annotated[
+    float | None, option("--lead-ms", "MS", "Predict the behaviour this far ahead.", TRAINING)
+]
 Teacher = Annotated[
     Path | None, option("--teacher", "FORECAST", "Also learn from this forecaster.", TRAINING)
 ]
@@ -60,15 +81,9 @@ def fractions(split: str | None) -> tuple[float, float, float] | None:
 def takes_hardware(
     target: TargetName = None,
     budget: BudgetName = None,
-    name: Annotated[
-        str | None, option("--name", "PREFIX", "Prefix of the C names. Default: decoder.", HARDWARE)
-    ] = None,
-    optimize: Annotated[
-        str | None, option("--optimize", "speed|size", "Default: speed.", HARDWARE)
-    ] = None,
-    cc: Annotated[
-        str | None, option("--cc", "GCC", "Your own cross-compiler, not the bundled one.", HARDWARE)
-    ] = None,
+    name: Prefix = None,
+    optimize: Optimize = None,
+    cc: Compiler = None,
 ) -> dict[str, Any]:
     """Keyword arguments for `compile` and for `Settings.checked`, which has accepted them."""
     from implantc.builds import Settings
@@ -101,10 +116,7 @@ def takes_quantizing(
             QUANTIZING,
         ),
     ] = None,
-    max_count: Annotated[
-        int | None,
-        option("--max-count", "N", "Promise that no count exceeds this. Default: 255.", QUANTIZING),
-    ] = None,
+    max_count: MaxCount = None,
 ) -> dict[str, Any]:
     """Keyword arguments for `compile`, checked before any long work."""
     from implantc.quantize import Options, parse_weight_bits
@@ -132,12 +144,8 @@ def takes_training(
     settings: Annotated[
         list[str] | None, option("--set", "NAME=VALUE", "Any setting of the decoder.", TRAINING)
     ] = None,
-    effort: Annotated[
-        float | None, option("--effort", "FACTOR", "Multiplies the training's length.", TRAINING)
-    ] = None,
-    lead_ms: Annotated[
-        float | None, option("--lead-ms", "MS", "Predict the behaviour this far ahead.", TRAINING)
-    ] = None,
+    effort: Effort = None,
+    lead_ms: LeadMs = None,
     teacher: Teacher = None,
     channels: Annotated[
         str | None,

@@ -5,8 +5,12 @@ from typing import Annotated
 
 import typer
 
+from implantc.cli.groups import given
 from implantc.cli.options import (
+    BuildFolder,
+    Compiler,
     OutputFolder,
+    ReportFolder,
     SplitText,
     argument,
     conclude,
@@ -17,8 +21,6 @@ from implantc.cli.options import (
 from implantc.cli.reading import Read, reads_recordings
 from implantc.errors import InputError
 from implantc.files import atomic_folder, check_output_folder
-
-BuildFolder = Annotated[Path, argument("DIR", "A build. It is never altered.")]
 
 
 @reads_recordings
@@ -32,9 +34,7 @@ def simulate(
     real_units: Annotated[
         bool, option("--real-units", None, "Write --outputs in the behaviour's units.")
     ] = False,
-    report_folder: Annotated[
-        Path | None, option("-o --output", "DIR", "Write report.html and report.json here.")
-    ] = None,
+    report_folder: ReportFolder = None,
     as_json: Annotated[bool, option("--json", None, "Print the report as JSON.")] = False,
     target: Annotated[
         str | None, option("--target", "NAME", "Generate and run code for another target.")
@@ -70,15 +70,16 @@ def recalibrate(
     output: OutputFolder,
     read: Read,
     split: SplitText = None,
+    cc: Compiler = None,
 ) -> None:
     """Make a new build whose input scaling suits a later day's recording."""
     from implantc import recalibration
     from implantc.builds import load_build
-    from implantc.recordings import DEFAULT_SPLIT
 
     build = load_build(folder)
     if output.resolve() == folder.resolve():
         raise InputError(f"{output} is the build itself. Choose another folder.")
     check_output_folder(output)
     data = read(recording, **build.interface.reading_defaults)
-    deliver(recalibration.recalibrate(build, data, split=fractions(split) or DEFAULT_SPLIT), output)
+    shares = given(split=fractions(split))
+    deliver(recalibration.recalibrate(build, data, cc=cc, **shares), output)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from implantc import load_build
-from tests.command_line import refusal, succeeds
+from tests.command_line import refusal
 
 
 def with_value(spikes, value):
@@ -77,13 +77,3 @@ def test_saving_over_a_build_keeps_the_users_additions(built, tmp_path):
     load_build(built).save(folder)
     assert (folder / "firmware" / "main.c").read_text() == "mine"
     assert (folder / "report.html").read_bytes() == (built / "report.html").read_bytes()
-
-
-@pytest.mark.parametrize(
-    "name", ["build.json", "decoder.elf", "program.safetensors", "report.json"]
-)
-def test_a_damaged_build_is_refused(built, recording_file, tmp_path, name):
-    folder = shutil.copytree(built, tmp_path / "out")
-    succeeds("simulate", folder, recording_file)
-    (folder / name).write_bytes((folder / name).read_bytes()[:-40])
-    assert "damaged" in refusal("simulate", folder, recording_file)

@@ -1,0 +1,45 @@
+"""From an integer program to machine code: generate the C, link it, and bound its cycles."""
+
+from typing import NamedTuple
+
+from implantc.builds.settings import Settings
+from implantc.console import progress
+from implantc.firmware_gen import Sources, generate, link
+from implantc.ir.quantized import Quantized
+from implantc.simulator.bound import worst_case
+from implantc.simulator.cores import Image, load_image
+from implantc.simulator.targets import Target
+
+
+class Bounds(NamedTuple):
+    """What no input or state can exceed."""
+
+    step: int  # cycles
+    feedback: int | None
+    stack_bytes: int
+
+
+def image_on(target: Target, elf: bytes) -> Image:
+    return load_image(elf, target.core, target.wait_states, target.cache_bytes)
+
+
+def link_firmware(
+    quantized: Quantized, bin_ms: float, settings: Settings
+) -> tuple[Sources, bytes, Image, Bounds]:
+    core, name = settings.target.core, settings.name
+    with progress("Compiling the firmware"):
+        sources = generate(
+            quantized,
+            name=name,
+            instruction_set=core.instruction_set,
+            optimize=settings.optimize,
+            bin_ms=bin_ms,
+        )
+        elf = link(sources, core, cc=settings.cc)
+    with progress("Bounding its cycles"):
+        image, input_bytes = image_on(settings.target, elf), quantized.program.input.dtype.itemsize
+        entries = ("step", "feedback") if sources.learns else ("step",)
+        cases = [worst_case(image, f"{name}_{entry}", name, input_bytes) for entry in entries]
+    feedback = cases[1].cycles if sources.learns else None
+    bounds = Bounds(cases[0].cycles, feedback, max(case.stack_bytes for case in cases))
+    return sources, elf, image, bounds
