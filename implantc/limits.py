@@ -1,5 +1,7 @@
 """Sizes past which input is refused. Each is well above real use; docs/limits.md lists them."""
 
+from pathlib import Path
+
 from implantc.errors import InputError
 
 MAX_CHANNELS = 8_192
@@ -16,3 +18,9 @@ def check_limit(what: str, value: float, limit: int, remedy: str) -> None:
     """Refuse `value` of `what` (a plural noun phrase) above `limit`."""
     if value > limit:
         raise InputError(f"{value:,.0f} {what} are past the limit of {limit:,}. {remedy}")
+
+
+def small_file(path: Path, limit: int = MAX_MODEL_BYTES) -> Path:
+    """The path of a file that is about to be read whole, unless it is too large for that."""
+    check_limit(f"bytes in {path}", path.stat().st_size, limit, "Check that it is the right file.")
+    return path

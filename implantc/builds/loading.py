@@ -25,7 +25,7 @@ from implantc.firmware_gen import Sources
 from implantc.ir import storage
 from implantc.ir.model import load_model
 from implantc.ir.quantized import Quantized
-from implantc.limits import MAX_MODEL_BYTES, check_limit
+from implantc.limits import small_file
 from implantc.report import load_report
 
 
@@ -57,19 +57,14 @@ def load_build(folder: str | Path) -> Build:
     return build
 
 
-def _small(path: Path) -> Path:
-    check_limit(f"bytes in {path}", path.stat().st_size, MAX_MODEL_BYTES, "Compile it again.")
-    return path
-
-
 def _read_record(folder: Path) -> BuildRecord:
-    fields = json.loads(_small(folder / RECORD).read_bytes())
+    fields = json.loads(small_file(folder / RECORD).read_bytes())
     check_format_version(folder, fields["format_version"], FORMAT_VERSION)
     record = BuildRecord.model_validate(fields)
     if RECORD in record.sha256 and record_digest(fields) != record.sha256[RECORD]:
         raise ValueError(f"{RECORD} has changed")
     for name in (PROGRAM, ELF, *{MODEL} & record.sha256.keys()):
-        if file_digest(_small(folder / name)) != record.sha256[name]:
+        if file_digest(small_file(folder / name)) != record.sha256[name]:
             raise ValueError(f"{name} has changed")
     if any(Path(name).name != name for name in record.source_files):
         raise ValueError(f"{RECORD} names a file outside {FIRMWARE}")
@@ -77,7 +72,7 @@ def _read_record(folder: Path) -> BuildRecord:
 
 
 def _read_source(folder: Path, name: str, record: BuildRecord) -> str:
-    path, saved = _small(folder / FIRMWARE / name), record.sha256.get(f"{FIRMWARE}/{name}")
+    path, saved = small_file(folder / FIRMWARE / name), record.sha256.get(f"{FIRMWARE}/{name}")
     if saved and file_digest(path) != saved:
         note(
             f"{path} was edited after {ELF} was linked, so no result here reflects the edit. "

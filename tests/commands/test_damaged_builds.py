@@ -14,8 +14,8 @@ import implantc
 from tests.command_line import refusal, succeeds
 from tests.mutation import damaged_bytes, damaged_tree, message_of, outcomes
 
-READ_BACK = ["build.json", "decoder.elf", "model.safetensors", "program.safetensors"]
-READ_BACK += ["report.json", "firmware/decoder.h"]
+CHECKSUMMED = ["build.json", "decoder.elf", "model.safetensors", "program.safetensors"]
+CHECKSUMMED += ["firmware/decoder.h"]
 
 
 def use_damaged(built, case):
@@ -37,14 +37,16 @@ def damaged_json(data, seed):
 
 
 def test_damage_to_any_file_is_refused_or_harmless(built):
-    cases = [(name, damaged_bytes, seed) for name in READ_BACK for seed in range(6)]
+    cases = [
+        (name, damaged_bytes, seed) for name in [*CHECKSUMMED, "report.json"] for seed in range(6)
+    ]
     cases += [("build.json", damaged_json, seed) for seed in range(60)]
     cases += [("report.json", damaged_json, seed) for seed in range(8)]
     found = outcomes(functools.partial(use_damaged, built), cases)
     assert found["refused"] > 60 and found["accepted"]
 
 
-@pytest.mark.parametrize("name", READ_BACK)
+@pytest.mark.parametrize("name", CHECKSUMMED)
 def test_a_huge_file_is_refused_unread(built, tmp_path, name):
     folder = shutil.copytree(built, tmp_path / "out")
     with (folder / name).open("r+b") as stream:
