@@ -3,6 +3,6 @@
 from implantc.firmware_gen.channels import unused_channels
 from implantc.firmware_gen.generator import generate
 from implantc.firmware_gen.text import check_name
-from implantc.firmware_gen.toolchain import Sources, link
+from implantc.firmware_gen.toolchain import Sources, check_compiler, link
 
-__all__ = ["Sources", "check_name", "generate", "link", "unused_channels"]
+__all__ = ["Sources", "check_compiler", "check_name", "generate", "link", "unused_channels"]

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from implantc.ir import program as ir
+from implantc.ir.graph import split_by
 from implantc.ir.intervals import prove
 from implantc.ir.program import Program
 
@@ -36,8 +37,8 @@ def _propagate(program: Program, instruction: ir.Instruction, used: dict[str, Ma
             for name in names:
                 used[name] |= wanted if aligned and used[name].size == wanted.size else wanted.any()
             return
-    ends = np.cumsum([used[source].size for source in sources])
-    for source, part in zip(sources, np.split(wanted, ends[:-1]), strict=True):
+    parts = split_by(wanted, [used[source].size for source in sources])
+    for source, part in zip(sources, parts, strict=True):
         used[source] |= part
 
 

@@ -12,15 +12,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from implantc.firmware_gen import text
-from implantc.firmware_gen.kernels import dense, events, pruned
-from implantc.firmware_gen.kernels.base import (
-    BYTE,
-    HALFWORD,
-    WORD,
-    Kernel,
-    Problem,
-    Source,
-)
+from implantc.firmware_gen.kernels import KERNELS
+from implantc.firmware_gen.kernels.base import BYTE, HALFWORD, WORD, Kernel, Problem, Source
 from implantc.firmware_gen.memory import Buffer, vector_type
 from implantc.firmware_gen.rewrite import every_instruction, rewritten
 from implantc.firmware_gen.schedule import reads
@@ -59,11 +52,6 @@ class Part:
     kernel: Kernel
     is_joined: bool  # whether the spans are first copied into one buffer
     cost: float
-
-
-def _candidates(problem: Problem) -> Iterator[Kernel]:
-    for family in (dense, events, pruned):
-        yield from family.candidates(problem)
 
 
 class Planner:
@@ -144,13 +132,11 @@ class Planner:
             types = {HALFWORD, vector_type(self._interval(spans))}
             forms += [((self._source(spans, dtype),), True) for dtype in sorted(types, key=str)]
         copying = self._pass_cost(weights.shape[1])
-        parts = (
-            Part(spans, kernel, joined, kernel.cost + joined * copying)
-            for sources, joined in forms
-            for kernel in _candidates(
-                Problem(weights, bias, sources, self.goal, whole.peak, kept_bits)
-            )
-        )
+        parts = []
+        for sources, joined in forms:
+            problem = Problem(weights, bias, sources, self.goal, whole.peak, kept_bits)
+            kernels = (kernel for kind in KERNELS for kernel in kind.candidates(problem))
+            parts += [Part(spans, each, joined, each.cost + joined * copying) for each in kernels]
         return min(parts, key=lambda part: part.cost)
 
     def _partitions(self, spans: list[Span]) -> Iterator[list[list[Span]]]:
@@ -237,8 +223,8 @@ class Planner:
         kept_bits = max(~clip.low, clip.high, 1).bit_length() + 1 if clip else 32
         parts, outside = self._choose(Problem(weights, bias, (), self.goal, peak, kept_bits), spans)
         if len(parts) == 1 and not outside:
-            if isinstance(kernel := parts[0].kernel, events.Events) and kernel.sum_bits < 32:
-                name = self._saturated_output(name, kernel.sum_bits)
+            if (bits := parts[0].kernel.sum_bits) < 32:
+                name = self._saturated_output(name, bits)
             return self._call(product, parts[0], name)
 
         result, terms = [], []

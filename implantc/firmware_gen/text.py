@@ -13,6 +13,7 @@ from implantc.ir.program import INT32_MIN
 WIDTH = 100
 INDENT = "    "
 MAX_NAME_LENGTH = 40
+WORDS_A_LINE = 4
 
 # Keywords of C and C++, and the lower-case macros that compilers and standard headers define.
 RESERVED = re.findall(
@@ -26,6 +27,12 @@ RESERVED = re.findall(
     true try typedef typeid typename typeof typeof_unqual union unix unreachable unsigned using
     virtual void volatile while xor xor_eq""",
 )
+# The firmware's folder goes on the include path, where NAME.h would hide one of these.
+HEADERS = re.findall(
+    r"\w+",
+    """assert complex ctype errno features fenv float inttypes limits locale math memory newlib
+    setjmp signal stdarg stdbool stddef stdint stdio stdlib string strings time wchar""",
+)
 
 
 def check_name(name: str) -> None:
@@ -35,7 +42,7 @@ def check_name(name: str) -> None:
             f"The name {name!r} is no C identifier. Use a letter, then letters, digits or "
             f"underscores, {MAX_NAME_LENGTH} characters at most, such as --name motor_decoder."
         )
-    if name in RESERVED or name.lower() in ("stdint", "stddef"):
+    if name in RESERVED or name.lower() in HEADERS:
         raise InputError(f"The name {name!r} is reserved in C or C++. Choose another --name.")
 
 
@@ -102,8 +109,11 @@ def filled_lines(items: Sequence[str]) -> list[str]:
 
 def initializer(values: np.ndarray) -> list[str]:
     """Packed words are uint32 and are shown in hexadecimal."""
-    show = "0x{:08x}u".format if values.dtype == np.uint32 else literal
-    return filled_lines([show(value) for value in values.ravel().tolist()])
+    if values.dtype != np.uint32:
+        return filled_lines([literal(value) for value in values.ravel().tolist()])
+    words = "0x" + values.astype(">u4").tobytes().hex(" ", 4).replace(" ", "u, 0x") + "u,"
+    length = WORDS_A_LINE * len("0x00000000u, ")
+    return [words[start : start + length - 1] for start in range(0, len(words), length)]
 
 
 def mentions(lines: Iterable[str], name: str) -> bool:

@@ -2,12 +2,14 @@
 
 import importlib.util
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from implantc.console import progress
 from implantc.errors import InputError, InternalError
 from implantc.processors import Core, InstructionSet
 
@@ -31,6 +33,12 @@ COMMON_FLAGS = ["-std=c99", "-ffreestanding", "-ffunction-sections", "-fdata-sec
 CLANG_FLAGS = ["-fno-unroll-loops", "-fomit-frame-pointer", "-fno-unwind-tables"]
 CLANG_ARM_FLAGS = ["-mfloat-abi=soft", "-munaligned-access"]
 
+# These would let a user's shell change the code that a compiler makes.
+IGNORED = ("CPATH", "C_INCLUDE_PATH", "CCC_OVERRIDE_OPTIONS")
+FULL_DISK = re.compile("No space left on device|quota exceeded|File too large|File size limit")
+MOST_QUOTED = 3000  # characters of a compiler's messages
+IMAGE = "image.elf"
+
 # No region has a size, so that a build too large for its target still links and is measured.
 LINKER_SCRIPT = """SECTIONS {
     . = 0x08000000;
@@ -43,15 +51,46 @@ LINKER_SCRIPT = """SECTIONS {
 """
 
 
-def _run(command: list[str], folder: Path, cc: str | None) -> None:
-    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
-    if result.returncode and cc:
-        raise InputError(
-            f"{cc} could not build the firmware. Give --cc a gcc for the target's core, or leave "
-            f"it out to use the bundled compiler. It said:\n{result.stderr.strip()[:2000]}"
+def _no_room(folder: str | Path, reason: object) -> InputError:
+    return InputError(
+        f"Cannot compile the firmware in {folder}: {reason}. Free some space there, or set TMPDIR "
+        "to another folder."
+    )
+
+
+def _failure(cc: str | None, reason: str, said: str = "") -> InputError:
+    if cc is None:
+        return InputError(
+            f"The bundled C compiler {reason}. Run: pip install --force-reinstall ziglang"
         )
-    if result.returncode:
-        raise InternalError(f"The generated firmware does not build:\n{result.stderr[:4000]}")
+    return InputError(
+        f"The compiler {cc} {reason}. Give --cc a gcc for the target's core, or leave it out to "
+        "use the bundled compiler." + f" It said:\n{said}" * bool(said)
+    )
+
+
+def _run(command: list[str], folder: Path, cc: str | None) -> None:
+    environment = {name: value for name, value in os.environ.items() if name not in IGNORED}
+    environment["LC_ALL"] = "C"  # so that a full disk is reported in known words
+    try:
+        result = subprocess.run(
+            command, cwd=folder, env=environment, input="", capture_output=True, errors="replace"
+        )
+    except OSError as error:
+        raise _failure(cc, f"cannot be run ({error.strerror})") from error
+    if result.returncode == 0:
+        return
+    said = result.stderr.strip()[:MOST_QUOTED]
+    if reason := FULL_DISK.search(result.stderr):
+        raise _no_room(folder.parent, reason[0])
+    if result.returncode < 0 or "Killed" in result.stderr:
+        raise InputError(
+            "The C compiler was stopped by a signal. Check that there is free memory, and free "
+            f"space in {folder.parent}."
+        )
+    if cc:
+        raise _failure(cc, "could not build the firmware", said)
+    raise InternalError(f"The generated firmware does not build:\n{said}")
 
 
 def _bundled_commands(
@@ -60,7 +99,7 @@ def _bundled_commands(
     """zig's own clang and lld, called directly: `zig cc` would build and cache runtimes first."""
     spec = importlib.util.find_spec("ziglang")
     if spec is None or spec.origin is None:
-        raise InputError("The bundled C compiler is not installed. Run: pip install ziglang")
+        raise _failure(None, "is not installed")
     home = Path(spec.origin).parent
     zig, headers = str(home / "zig"), str(home / "lib" / "include")
     flags = [f"--target={MACHINES[instruction_set][0]}", *flags, *CLANG_FLAGS]
@@ -69,8 +108,25 @@ def _bundled_commands(
     objects = [str(Path(unit).with_suffix(".o")) for unit in units]
     return [
         [zig, "clang", *flags, "-nostdinc", "-isystem", headers, "-c", *units],
-        [zig, "ld.lld", *linking, *objects, "-o", "image.elf"],
+        [zig, "ld.lld", *linking, *objects, "-o", IMAGE],
     ]
+
+
+def _build(files: dict[str, str], commands: list[list[str]], cc: str | None) -> bytes:
+    """Each build has a folder of its own, whose name no command mentions and no ELF records."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="implantc-") as temporary:
+            folder = Path(temporary)
+            for file, text in files.items():
+                (folder / file).write_text(text, encoding="utf-8")
+            for command in commands:
+                _run(command, folder, cc)
+            elf = (folder / IMAGE).read_bytes() if (folder / IMAGE).is_file() else b""
+    except OSError as error:
+        raise _no_room(tempfile.tempdir or "a temporary folder", error.strerror) from error
+    if not elf.startswith(b"\x7fELF"):
+        raise _failure(cc, "wrote no ELF file")
+    return elf
 
 
 def link(sources: Sources, core: Core, *, cc: str | None = None, level: str = "-O2") -> bytes:
@@ -91,13 +147,20 @@ def link(sources: Sources, core: Core, *, cc: str | None = None, level: str = "-
     elif program := shutil.which(cc):
         passed = f"-Wl,{','.join(linking)}"
         program = os.fspath(Path(program).absolute())
-        commands = [[program, *flags, "-nostdlib", passed, *units, "-o", "image.elf"]]
+        commands = [[program, *flags, "-nostdlib", passed, *units, "-o", IMAGE]]
     else:
-        raise InputError(f"The compiler {cc} was not found. Give --cc its path, or leave it out.")
-    with tempfile.TemporaryDirectory(prefix="implantc-") as temporary:
-        folder = Path(temporary)
-        for file, text in files.items():
-            (folder / file).write_text(text, encoding="utf-8")
-        for command in commands:
-            _run(command, folder, cc)
-        return (folder / "image.elf").read_bytes()
+        raise InputError(
+            f"The compiler {cc} was not found, or is no program. Give --cc its path with no flags, "
+            "or leave it out."
+        )
+    with progress("Compiling the firmware"):
+        return _build(files, commands, cc)
+
+
+def check_compiler(cc: str | None, core: Core) -> None:
+    """Refuse a compiler that cannot build for the core. Call it before long work."""
+    files = {
+        "probe.h": "#include <stdint.h>\ntypedef int32_t probe_state;\n",
+        "probe.c": "void probe_reset(void) {}\nvoid probe_step(void) {}\n",
+    }
+    link(Sources("probe", files, {}, learns=False), core, cc=cc)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -21,6 +22,8 @@ from implantc.processors import InstructionSet
 # Parameters and counters that every function may use.
 POINTERS = ("state", "scratch", "counts", "out", "rewarded")
 FIXED_NAMES = (*POINTERS, "reward", "i")
+
+Choice = TypeVar("Choice")
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,10 @@ class Goal:
     def guard(self) -> str:
         """The macro under which this goal's assembly is used."""
         return "ARM_DSP" if self.has_dsp else "ARM_THUMB1"
+
+    def on_arm(self, cortex_m4: Choice, cortex_m0: Choice) -> Choice | None:
+        """The one that is for this goal's core."""
+        return cortex_m4 if self.has_dsp else cortex_m0 if self.is_m0 else None
 
     def cost(self, cycles: float, flash_bytes: float) -> float:
         """What every choice between equal forms minimizes."""

@@ -12,7 +12,7 @@ from unicorn import arm_const
 from implantc.firmware_gen import Sources, link
 from implantc.firmware_gen.dropin import dropin_files
 from implantc.processors import Core
-from implantc.simulator.bound import cycle_bound
+from implantc.simulator.bound import worst_case
 from implantc.simulator.cores import Firmware, load_image
 from implantc.simulator.executors import Executor
 from tests.cores import rtl
@@ -207,7 +207,7 @@ def test_mcycle_of_the_rtl_agrees_with_the_simulator_and_the_bound(core):
     call = 12  # cycles, at most, of the call and of reading the counter
     assert failures == 0
     assert 0 <= mean - Firmware(image, "decoder").run(recorded, outputs).cycles.mean() <= call
-    assert mean <= most <= cycle_bound(image, "decoder_step", "decoder") + call
+    assert mean <= most <= worst_case(image, "decoder_step", "decoder").cycles + call
 
 
 @pytest.mark.parametrize("which", ["gru", FEATURES])

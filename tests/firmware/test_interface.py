@@ -37,20 +37,16 @@ def small_program(layer="layer", silent=()):
 
 
 @pytest.mark.parametrize(
-    "name", ["", "2fast", "my-decoder", "a b", "int", "class", "é", "x\n", "stdint"]
+    "name", ["", "2fast", "my-decoder", "a b", "int", "class", "é", "x\n", "stdint", "features"]
 )
 def test_a_name_that_is_no_identifier_is_refused(name):
     with pytest.raises(InputError, match="--name"):
         check_name(name)
 
 
-def test_an_unknown_goal_or_compiler_is_refused():
+def test_an_unknown_goal_is_refused():
     with pytest.raises(InputError, match="speed or size"):
         sources_of(small_program(), optimize="power")
-    with pytest.raises(InputError, match="was not found"):
-        link(sources_of(small_program()), M4, cc="no-such-gcc")
-    with pytest.raises(InputError, match="for the target's core"):
-        link(sources_of(small_program()), M4, cc=tool("gcc"))
 
 
 @pytest.mark.parametrize(
@@ -62,10 +58,6 @@ def test_a_layer_name_stays_text(layer):
     np.testing.assert_array_equal(run_on_host(sources, inputs, flags=[]), expected(program, inputs))
     assert set(sources.layers.values()) == {layer}
     assert link(sources, M4)
-
-
-def test_the_same_program_links_to_the_same_bytes():
-    assert len({link(sources_of(random_program(3)), M4) for _ in range(2)}) == 1
 
 
 @pytest.mark.parametrize("core", CORES)

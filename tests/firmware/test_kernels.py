@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from implantc.firmware_gen import products
-from implantc.firmware_gen.kernels import dense, events, pruned
+from implantc.firmware_gen.kernels import KERNELS, Blocks, Events, Singles
 from implantc.firmware_gen.kernels.base import Kernel
 from implantc.ir import program as ir
 from implantc.ir.graph import Operator
@@ -13,17 +12,16 @@ from tests.firmware.running import CORES, all_bits, expected, image_of, run_exac
 from tests.host import run_on_host, sources_of
 from tests.programs import random_inputs
 
-FAMILIES = {"dense": dense, "events": events, "pruned": pruned}
 ROWS = (1, 2, 3, 4, 7, 8, 12, 17, 24, 33, 50)
 COLUMNS = (1, 2, 4, 5, 7, 16, 23, 30, 61, 100, 263)
 
 
 def random_weights(random, shape, family):
-    limit = random.choice([8, 128, 128] if family == "events" else [8, 128, 128, 300])
+    limit = random.choice([8, 128, 128] if family is Events else [8, 128, 128, 300])
     weights = random.integers(-limit, limit, shape)
     if random.random() < 0.3:
         weights[:] = random.choice([-limit, limit - 1], (shape[0], 1))
-    if family == "pruned":
+    if family in (Blocks, Singles):
         kept = np.kron(random.random(shape) < random.choice([0.1, 0.6]), np.ones(ir.PRUNED_BLOCK))
         weights *= kept[: shape[0], : shape[1]].astype(int)
     return weights
@@ -34,7 +32,7 @@ def many_products(seed, family, count):
     random = np.random.default_rng(seed)
     builder = ProgramBuilder(ir.Input("input", max(COLUMNS) + 3, 0, 255))
     kinds = ["input", builder.binary(Operator.GREATER, "input", 0)]
-    if family != "events":
+    if family is not Events:
         kinds += [builder.multiply("input", 128), builder.multiply("input", -128)]
     outputs = []
     while len(outputs) < 2 * count:
@@ -46,7 +44,7 @@ def many_products(seed, family, count):
             builder.densities[sources[-1]] = random.choice([0.02, 0.2, 0.6])
         shape = random.choice(ROWS), sum(builder.interval(name).size for name in sources)
         weights = random_weights(random, shape, family)
-        if np.abs(weights).sum(axis=1).max() * 2**15 >= 2**30 - 2**17 and family != "events":
+        if np.abs(weights).sum(axis=1).max() * 2**15 >= 2**30 - 2**17 and family is not Events:
             continue
         bias = random.integers(-1, 2, shape[0]) * random.choice([0, 100, 30_000, 100_000])
         sums = builder.matvec(builder.constant(weights), sources, builder.constant(bias))
@@ -63,35 +61,37 @@ def varied_inputs(program, seed):
 
 
 def choose_at_random(monkeypatch, family, seed):
-    random, preferred = np.random.default_rng(seed), FAMILIES[family].candidates
-    everything = products._candidates
-    monkeypatch.setattr(products, "_candidates", lambda p: list(preferred(p)) or everything(p))
+    """Return a list that fills with the kernels that are written. Others are the last resort."""
+    random, written, write = np.random.default_rng(seed), [], family.routines
+    monkeypatch.setattr(family, "routines", lambda each: written.append(each) or write(each))
 
     def cost(kernel):
-        foreign = not type(kernel).__module__.endswith(family)
-        return 1e6 * (random.random() + 9 * foreign)
+        return 1e6 * (random.random() + 9 * (type(kernel) is not family))
 
     monkeypatch.setattr(Kernel, "cost", property(cost))
+    return written
 
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("core", CORES)
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", KERNELS)
 def test_machine_code_is_exact(family, core, seed, monkeypatch):
-    choose_at_random(monkeypatch, family, seed)
+    written = choose_at_random(monkeypatch, family, seed)
     program = many_products(seed, family, 10)
     image = image_of(program, core, ("speed", "size")[seed % 2])
+    assert len(written) >= 3
     for misalignment in (0, 1 + seed % 3):
         run_exactly(program, image, varied_inputs(program, seed), misalignment=misalignment)
 
 
 @pytest.mark.parametrize("core", CORES[:2])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", KERNELS)
 def test_portable_path_reads_the_same_tables(family, core, monkeypatch, seed=7):
-    choose_at_random(monkeypatch, family, seed)
+    written = choose_at_random(monkeypatch, family, seed)
     program = many_products(seed, family, 8)
     inputs = varied_inputs(program, seed)
     outputs = run_on_host(sources_of(program, core.instruction_set), inputs)
+    assert len(written) >= 3
     np.testing.assert_array_equal(outputs, expected(program, inputs))
 
 

@@ -1,8 +1,10 @@
 """What every kernel is given, and what it gives back."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -82,6 +84,13 @@ class Kernel(ABC):
     """Costs are estimates for choosing: mean cycles on the goal's core, and flash bytes."""
 
     problem: Problem
+    # The sums saturate to this width: 32, or at most 16 and at least the problem's `kept_bits`.
+    sum_bits: int = field(default=32, kw_only=True)
+
+    @classmethod
+    @abstractmethod
+    def candidates(cls, problem: Problem) -> Iterator[Self]:
+        """Its variants that are exact for this problem, for every input. There may be none."""
 
     @property
     @abstractmethod
@@ -105,7 +114,7 @@ class Kernel(ABC):
 
     @property
     def sums_type(self) -> np.dtype:
-        return WORD
+        return HALFWORD if self.sum_bits <= 16 else WORD
 
     @property
     def stack(self) -> int:

@@ -23,7 +23,7 @@ def _write_stage(unit: Unit, loop: Loop, layer: str, description: str) -> list[s
     shortcut = None if unit.goal.small else find_shortcut(unit, loop)
     lines = write_elements(unit, loop, layer, shortcut)
     parameters = unit.parameters(lines) + unit.tables_in(lines)
-    compiler = dsp if unit.goal.has_dsp else thumb1 if unit.goal.is_m0 else None
+    compiler = unit.goal.on_arm(dsp, thumb1)
     if len(loop.body) > LONG or any(isinstance(each, ir.SquareRoot) for each in loop.body):
         compiler = None
     by_words = write_by_words(unit, loop, layer)

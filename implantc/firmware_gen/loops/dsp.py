@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from implantc.firmware_gen.kernels.assembly import Assembly
+from implantc.firmware_gen.assembly import Assembly
 from implantc.firmware_gen.loops import machine
 from implantc.firmware_gen.loops.frame import Frame
 from implantc.firmware_gen.loops.machine import Op, OutOfRegisters

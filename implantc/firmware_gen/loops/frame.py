@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from implantc.firmware_gen import text
-from implantc.firmware_gen.kernels.assembly import ARGUMENTS, add
+from implantc.firmware_gen.assembly import ARGUMENTS, add
 from implantc.firmware_gen.loops.machine import Op, is_immediate
 from implantc.firmware_gen.memory import Place
 from implantc.firmware_gen.schedule import Loop, reads

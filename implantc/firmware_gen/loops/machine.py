@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from implantc.firmware_gen.kernels.assembly import remark, substituted
+from implantc.firmware_gen.assembly import remark, substituted
 
 # The registers that cost nothing to use come first.
 ALLOCATION_ORDER = ("r0", "r1", "r2", "r3", "r12", "lr", *(f"r{n}" for n in range(4, 12)))

@@ -8,7 +8,7 @@ import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from implantc.firmware_gen.kernels.assembly import add
+from implantc.firmware_gen.assembly import add
 from implantc.firmware_gen.loops.frame import LOADS, STORES, Frame
 from implantc.firmware_gen.loops.machine import is_immediate
 from implantc.firmware_gen.loops.operands import destination, is_broadcast, saturation, table_of

@@ -8,7 +8,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Sequence
 
-from implantc.firmware_gen.kernels.assembly import REGISTERS, SKIP, Assembly, constant, substituted
+from implantc.firmware_gen.assembly import REGISTERS, SKIP, Assembly, constant, substituted
 from implantc.firmware_gen.loops import machine
 from implantc.firmware_gen.loops.frame import LOADS, Frame
 from implantc.firmware_gen.loops.machine import Op, OutOfRegisters

@@ -1,23 +1,20 @@
-"""The dense kernel in assembly, for the Cortex-M4 and the Cortex-M0+.
+"""The dense kernel in assembly, for the Cortex-M4.
 
 Arguments: r0 = sums, r1 = weights, r2 and r3 = sources.
 """
 
 from typing import TYPE_CHECKING
 
-from implantc.firmware_gen.kernels.assembly import (
-    M0_SUMS,
+from implantc.firmware_gen.assembly import (
     REGISTERS,
     SKIP,
     Assembly,
     Step,
     add,
-    constant,
     listed,
     remark,
 )
 from implantc.firmware_gen.kernels.base import BYTE, Source
-from implantc.firmware_gen.kernels.packing import CORRECTION, Packing
 
 if TYPE_CHECKING:
     from implantc.firmware_gen.kernels.dense import Dense
@@ -65,7 +62,7 @@ def _prepare_source(code: Assembly, kernel: "Dense", pointer: str, source: Sourc
         code("movs r4, #0", "strh r4, [r0], #2")
 
 
-class _DspGroup:
+class _Group:
     """The code of one group of rows. r1 walks the table, and r0 walks x if x is not at sp."""
 
     def __init__(self, code: Assembly, kernel: "Dense", height: int) -> None:
@@ -129,7 +126,7 @@ class _DspGroup:
             code(f"add r0, sp, #{COPY}" if kernel.copies_sources else f"ldr.w r0, [sp, #{SOURCE}]")
         if kernel.has_start_values:
             code(*(self._next_word().format(register) for register in self.sums))
-        turns, left = _split(kernel)
+        turns, left = kernel.turns_and_rest
         if turns:
             code(*self._advance())
             inner = code.loop_head("columns")
@@ -149,23 +146,14 @@ class _DspGroup:
         code(*[f"bne {head}"] * repeats)
 
 
-def _split(kernel: "Dense") -> tuple[int, int]:
-    """The turns of the inner loop, and the steps left after it. Half a pair is always left."""
-    if kernel.is_unrolled:
-        return 0, kernel.steps
-    halved = kernel.packing.paired and not kernel.copies_sources and kernel.problem.columns % 2
-    turns = (kernel.steps - halved) // kernel.unroll
-    return turns, kernel.steps - turns * kernel.unroll
-
-
-def for_dsp(kernel: "Dense") -> list[str]:
+def write(kernel: "Dense") -> list[str]:
     code, (height, count) = Assembly(), kernel.groups[0]
     code.note(FRAME_NOTE + f" From sp + {COPY} on: x in pairs." * kernel.copies_sources)
     code(f"str r0, [sp, #{SUMS}]")
     if count > 1:
         code(*add("r0", "r0", 4 * height * count), f"str r0, [sp, #{SUMS_END}]")
     code(f"add r0, sp, #{COPY}" if kernel.copies_sources else f"str r2, [sp, #{SOURCE}]")
-    if turns := _split(kernel)[0]:
+    if turns := kernel.turns_and_rest[0]:
         start = "r0" if kernel.copies_sources else "r2"
         code(*add("r4", start, 4 * turns * kernel.unroll), f"str r4, [sp, #{SOURCE_END}]")
     if kernel.copies_sources or kernel.packing.is_offset:
@@ -176,104 +164,6 @@ def for_dsp(kernel: "Dense") -> list[str]:
             _prepare_source(code, kernel, pointer, source)
         code(f"str lr, [sp, #{TOTAL}]")
     for index, (height, count) in enumerate(kernel.groups):
-        _DspGroup(code, kernel, height).write(count > 1, index + 1 < len(kernel.groups))
+        _Group(code, kernel, height).write(count > 1, index + 1 < len(kernel.groups))
     code("return")
     return code.as_function(COPY + 4 * kernel.steps * kernel.copies_sources)
-
-
-def load_element(source: Source, index: int) -> list[str]:
-    """r2 = element `index` from r0."""
-    if source.dtype == BYTE:
-        return [f"ldrb r2, [r0, #{index}]"]
-    return [f"ldrh r2, [r0, #{2 * index}]", *["sxth r2, r2"] * source.signed]
-
-
-def multiply_word(packing: Packing, word: str, sums: list[str]) -> list[str]:
-    """Add a word's lanes times r2 to the first few sums. It changes the word and r3."""
-    lines = []
-    for k in range(1, packing.rows):
-        lines += [f"asrs r3, {word}, #{packing.bits * k}", "muls r3, r2", f"add {sums[k]}, r3"]
-    return [*lines, f"muls {word}, r2", f"add {sums[0]}, {word}"]
-
-
-def store_rows(code: Assembly, packing: Packing, sums: list[str]) -> None:
-    """r0 points to where they go, and r4 is the fields' offset times sum(x)."""
-    code.note("Separate the rows, and store them.")
-    separations = packing.separations(len(sums))
-    for row, register in enumerate(sums):
-        code(f"mov r2, {register}")
-        for step in (step for step in separations if step.target == row):
-            assert step.source is not None
-            if step.source == CORRECTION:
-                code("subs r2, r4")
-            else:
-                code(f"mov r3, {sums[step.source]}", f"lsls r3, #{step.bits}", "subs r2, r3")
-        code("stm r0!, {r2}")
-
-
-def _m0_column(code: Assembly, kernel: "Dense", sums: list[str], index: int) -> None:
-    packing = kernel.packing
-    words = len(sums) // packing.rows
-    code(*load_element(kernel.problem.sources[0], index))
-    for first in range(0, words, 2):
-        loaded = ["r4", "r5"][: words - first]
-        code(f"ldm r1!, {listed(loaded)}")
-        if kernel.skips_zeros and words <= 2:
-            code("cmp r2, #0", f"beq {SKIP}f")
-        for word, register in enumerate(loaded, first):
-            code(*multiply_word(packing, register, sums[word * packing.rows :]))
-    if kernel.skips_zeros:
-        code.place(SKIP)
-
-
-def _m0_group(code: Assembly, kernel: "Dense", height: int, repeats: bool) -> None:
-    sums, size = M0_SUMS[:height], kernel.problem.sources[0].dtype.itemsize
-    code.place(head := code.label("rows"))
-    code("ldm r1!, {r6, r7}")
-    for first in range(2, height, 4):
-        pairs = list(zip(sums[first:], REGISTERS[2:6], strict=False))
-        code(f"ldm r1!, {listed(low for _, low in pairs)}", *(f"mov {h}, {r}" for h, r in pairs))
-    code(f"ldr r0, [sp, #{SOURCE}]")
-    turns, left = _split(kernel)
-    if turns:
-        code.place(inner := code.label("columns"))
-        for index in range(kernel.unroll):
-            _m0_column(code, kernel, sums, index)
-        code(f"adds r0, #{size * kernel.unroll}", f"ldr r3, [sp, #{SOURCE_END}]", "cmp r0, r3")
-        code.repeat_unless_equal(inner)
-    for index in range(left):
-        _m0_column(code, kernel, sums, index)
-    code(f"ldr r0, [sp, #{SUMS}]", f"ldr r4, [sp, #{TOTAL}]")
-    store_rows(code, kernel.packing, sums)
-    code(f"str r0, [sp, #{SUMS}]")
-    if repeats:
-        code(f"ldr r3, [sp, #{SUMS_END}]", "cmp r0, r3")
-        code.repeat_unless_equal(head)
-
-
-def for_m0(kernel: "Dense") -> list[str]:
-    code, (height, count), (source,) = Assembly(), kernel.groups[0], kernel.problem.sources
-    size, (turns, left) = source.dtype.itemsize, _split(kernel)
-    code.note(FRAME_NOTE)
-    code(f"str r0, [sp, #{SUMS}]", *constant("r4", 4 * height * count), "adds r0, r4")
-    code(f"str r0, [sp, #{SUMS_END}]", f"str r2, [sp, #{SOURCE}]")
-    code(*constant("r5", size * turns * kernel.unroll), "adds r5, r2")
-    code(f"str r5, [sp, #{SOURCE_END}]")
-    code.note("First add up x in r4, and keep it times the weights' offset.")
-    code("movs r0, r2", "movs r4, #0")
-    if turns:
-        code.place(head := code.label("total"))
-        for index in range(kernel.unroll):
-            code(*load_element(source, index), "adds r4, r2")
-        code(f"adds r0, #{size * kernel.unroll}", "cmp r0, r5", f"bne {head}")
-    for index in range(left):
-        code(*load_element(source, index), "adds r4, r2")
-    code(f"lsls r4, #{kernel.packing.bits - 1}", f"str r4, [sp, #{TOTAL}]")
-    for height, count in kernel.groups:
-        code.note(
-            f"{height} rows at a time, in {', '.join(M0_SUMS[:height])}. r0: x. r1: weights. "
-            "r2: an input. r4, r5: its weights."
-        )
-        _m0_group(code, kernel, height, count > 1)
-    code("return")
-    return code.as_function(COPY, thumb2=False)

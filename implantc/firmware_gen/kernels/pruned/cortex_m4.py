@@ -1,12 +1,11 @@
-"""The kernel for pruned blocks in assembly, for the Cortex-M4 and the Cortex-M0+.
+"""The kernel for pruned blocks in assembly, for the Cortex-M4.
 
 Arguments: r0 = sums, r1 = weights, r2 = columns, r3 = x.
 """
 
 from typing import TYPE_CHECKING
 
-from implantc.firmware_gen.kernels.assembly import SKIP, Assembly, add, constant, listed
-from implantc.firmware_gen.kernels.dense_arm import load_element, multiply_word, store_rows
+from implantc.firmware_gen.assembly import Assembly, add, listed
 
 if TYPE_CHECKING:
     from implantc.firmware_gen.kernels.pruned import Blocks
@@ -14,7 +13,7 @@ if TYPE_CHECKING:
 SUMS = ["r8", "r9", "r10", "r11"]
 
 
-def _dsp_block(kernel: "Blocks", code: Assembly, block: int, sums: list[str], index: int) -> None:
+def _block(kernel: "Blocks", code: Assembly, block: int, sums: list[str], index: int) -> None:
     packing = kernel.packing
     for first in range(0, kernel.words, 2):
         loaded = ["r5", "r6"][: kernel.words - first]
@@ -28,7 +27,7 @@ def _dsp_block(kernel: "Blocks", code: Assembly, block: int, sums: list[str], in
     code(*["smlad r12, r4, lr, r12"] * packing.is_offset)
 
 
-def for_dsp(kernel: "Blocks") -> list[str]:
+def write(kernel: "Blocks") -> list[str]:
     code, sums = Assembly(), SUMS
     index = kernel.index_type.itemsize
     next_run = f"ldr{'bh'[index - 1]} r7, [r2], #{index}"
@@ -48,7 +47,7 @@ def for_dsp(kernel: "Blocks") -> list[str]:
     code(*(f".short ({entry} - {table}) / 2" for entry in entries))
     for block in reversed(range(kernel.run)):
         code.place(entries[block + 1])
-        _dsp_block(kernel, code, block, sums, index)
+        _block(kernel, code, block, sums, index)
     code.place(entries[0])
     code(f"add r1, r1, r7, lsl #{kernel.words.bit_length() + 1}")
     code(f"add r2, r2, r7, lsl #{index - 1}")
@@ -58,42 +57,3 @@ def for_dsp(kernel: "Blocks") -> list[str]:
     code(*kernel.packing.separate_dsp(sums, "r12"), "ldr r4, [sp]", f"stm r0!, {listed(sums)}")
     code("cmp r0, r4", f"bne {group}", "return")
     return code.as_function(4)
-
-
-def _m0_block(kernel: "Blocks", code: Assembly) -> None:
-    packing, (source,) = kernel.packing, kernel.problem.sources
-    index = kernel.index_type.itemsize
-    code(f"ldr{'bh'[index - 1]} r0, [r5]", f"adds r5, #{index}")
-    code(*["lsls r0, #1"] * (source.dtype.itemsize - 1), "add r0, r12")
-    for column in (0, 1):
-        code(*load_element(source, column), "adds r6, r2")
-        for row in range(0, len(SUMS), packing.rows):
-            half = [f"ldrh r4, [r1, #{2 * column}]", "sxth r4, r4", *["adds r1, #4"] * column]
-            code(*(half if packing.halved else ["ldm r1!, {r4}"]))
-            code(*multiply_word(packing, "r4", SUMS[row:]))
-
-
-def for_m0(kernel: "Blocks") -> list[str]:
-    code, index = Assembly(), kernel.index_type.itemsize
-    code.note(
-        "r0: a block's inputs. r1: weights. r2: an input. r4: its weights. r5: columns. r6: "
-        "sum(x). r7: where the rows' columns end. r8 to r11: four rows' sums. r12: x. lr: the "
-        "next sums. [sp]: the end of the sums."
-    )
-    code("mov lr, r0", "movs r5, r2", "mov r12, r3", *constant("r2", 4 * kernel.padded_rows))
-    code("adds r2, r0", "str r2, [sp]")
-    code.place(group := code.label("rows"))
-    starts = ["r0", "r2", "r3", "r4"]
-    code(
-        f"ldm r1!, {listed(starts)}", *(f"mov {a}, {b}" for a, b in zip(SUMS, starts, strict=True))
-    )
-    code("movs r6, #0", f"ldr{'bh'[index - 1]} r7, [r5]", f"adds r5, #{index}")
-    code(f"lsls r7, r7, #{index - 1}", f"beq {SKIP}f", "adds r7, r5")
-    code.place(block := code.label("block"))
-    _m0_block(kernel, code)
-    code("cmp r5, r7", f"bne {block}")
-    code.place(SKIP)
-    code("mov r0, lr", f"lsls r4, r6, #{kernel.packing.bits - 1}")
-    store_rows(code, kernel.packing, SUMS)
-    code("mov lr, r0", "ldr r2, [sp]", "cmp r0, r2", f"bne {group}", "return")
-    return code.as_function(4, thumb2=False)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from implantc.firmware_gen.kernels.listing import REMARK, inline_assembly
+from implantc.firmware_gen.assembly.listing import REMARK, inline_assembly
 from implantc.ir.names import Names
 
 REGISTERS = [*(f"r{number}" for number in range(13)), "lr"]

@@ -1,13 +1,13 @@
-"""Kernels that store only what pruning left: blocks of weights, or single weights."""
+"""The kernel for pruned matrices, which stores only the blocks of weights that are not zero."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from implantc.firmware_gen import text
-from implantc.firmware_gen.kernels import pruned_arm
 from implantc.firmware_gen.kernels.base import (
     HALFWORD,
     Kernel,
@@ -17,13 +17,10 @@ from implantc.firmware_gen.kernels.base import (
     rounded_up,
 )
 from implantc.firmware_gen.kernels.packing import Packing
+from implantc.firmware_gen.kernels.pruned import cortex_m0, cortex_m4
 from implantc.ir.program import PRUNED_BLOCK
 
 HEIGHT, WIDTH = PRUNED_BLOCK
-
-
-def _index_type(largest: int) -> np.dtype:
-    return np.min_scalar_type(largest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +34,18 @@ class Blocks(Kernel):
     kept: np.ndarray  # [groups, pairs of columns]: whether the block has a weight
     run: int
 
+    @classmethod
+    def candidates(cls, problem: Problem) -> Iterator[Self]:
+        source, *others = problem.sources
+        if others or problem.columns < WIDTH or (problem.has_dsp and source.dtype != HALFWORD):
+            return
+        shape = rounded_up(problem.rows, HEIGHT), rounded_up(problem.columns, WIDTH)
+        blocks = padded(problem.weights != 0, *shape).reshape(-1, HEIGHT, shape[1] // WIDTH, WIDTH)
+        kept = np.count_nonzero(blocks.any(axis=1), axis=2) > 0
+        longest = max(int(kept.sum(axis=1).max()), 1)
+        runs = (4, 8, 16, 24) if problem.has_dsp else (longest,)
+        yield from (cls(problem, kept, run) for run in sorted({min(r, longest) for r in runs}))
+
     @cached_property
     def packing(self) -> Packing:
         """A block of nibbles is one word, with a column in each half."""
@@ -47,7 +56,7 @@ class Blocks(Kernel):
 
     @property
     def index_type(self) -> np.dtype:
-        return _index_type(self.problem.columns)
+        return np.min_scalar_type(self.problem.columns)
 
     @property
     def padded_rows(self) -> int:
@@ -71,7 +80,7 @@ class Blocks(Kernel):
 
     @property
     def bytes(self) -> float:
-        index = _index_type(self.problem.columns).itemsize
+        index = self.index_type.itemsize
         code = 100 + 42 * self.run if self.problem.has_dsp else 250
         return code + len(self.kept) * (16 + index) + self.kept.sum() * (4 * self.words + index)
 
@@ -91,8 +100,7 @@ class Blocks(Kernel):
             places = np.minimum(WIDTH * np.flatnonzero(kept), problem.columns - WIDTH)
             for start in range(0, len(places) + 1 if self.has_long_groups else 1, self.run):
                 columns += [len(run := places[start : start + self.run]), *run]
-        index = _index_type(problem.columns)
-        return {"weights": np.concatenate(stream), "columns": np.array(columns, index)}
+        return {"weights": np.concatenate(stream), "columns": np.array(columns, self.index_type)}
 
     def _portable_block(self, sums: list[str]) -> list[str]:
         packing, lines = self.packing, ["const int32_t column = (int32_t)*columns++;"]
@@ -136,65 +144,6 @@ class Blocks(Kernel):
             + f"A count of {self.run} is followed by another. " * self.has_long_groups
             + self.packing.description
         )
-        assembly = pruned_arm.for_dsp(self) if self.problem.has_dsp else None
-        assembly = pruned_arm.for_m0(self) if self.problem.is_m0 else assembly
+        core = self.problem.goal.on_arm(cortex_m4, cortex_m0)
+        assembly = core.write(self) if core else None
         return [Routine("pruned", description, self._portable(), assembly)]
-
-
-@dataclass(frozen=True, eq=False)
-class Singles(Kernel):
-    """Compressed rows: `columns` holds a row's number of weights and then their places in x."""
-
-    kept: int
-
-    @property
-    def padded_rows(self) -> int:
-        return self.problem.rows
-
-    @property
-    def cycles(self) -> float:
-        weight = 10 if self.problem.has_dsp else 15
-        return 30 + 16 * self.problem.rows + weight * self.kept
-
-    @property
-    def bytes(self) -> float:
-        index = _index_type(self.problem.columns).itemsize
-        weight = max(self.problem.bits, 8) // 8
-        return 80 + self.problem.rows * (4 + index) + self.kept * (weight + index)
-
-    def tables(self) -> dict[str, np.ndarray]:
-        weights = self.problem.weights
-        rows = [np.flatnonzero(row) for row in weights]
-        columns = np.concatenate([[len(row), *row] for row in rows])
-        return {
-            "weights": weights[weights != 0].astype(np.int16 if self.problem.bits > 8 else np.int8),
-            "columns": columns.astype(_index_type(self.problem.columns)),
-            "bias": self.problem.bias.astype(np.int32),
-        }
-
-    def routines(self) -> list[Routine]:
-        term = "sum += *weights++ * x[*columns++];"
-        row = [
-            "int32_t sum = bias[row];",
-            *text.block("for (uint32_t i = *columns++; i != 0; i--)", [term]),
-            "sums[row] = sum;",
-        ]
-        description = (
-            f"Sparse: {self.kept} weights are not zero.\nFor each row, `columns` holds a count of "
-            "weights and their places in x, and `weights` holds their values."
-        )
-        return [Routine("sparse", description, text.counted("row", self.problem.rows, row))]
-
-
-def candidates(problem: Problem) -> Iterator[Kernel]:
-    if len(problem.sources) > 1:
-        return
-    if kept := int(np.count_nonzero(problem.weights)):
-        yield Singles(problem, kept)
-    if problem.columns >= WIDTH and (problem.sources[0].dtype == HALFWORD or not problem.has_dsp):
-        shape = rounded_up(problem.rows, HEIGHT), rounded_up(problem.columns, WIDTH)
-        blocks = padded(problem.weights != 0, *shape).reshape(-1, HEIGHT, shape[1] // WIDTH, WIDTH)
-        mask = np.count_nonzero(blocks, axis=(1, 3)) > 0
-        longest = max(int(mask.sum(axis=1).max()), 1)
-        runs = (4, 8, 16, 24) if problem.has_dsp else (longest,)
-        yield from (Blocks(problem, mask, run) for run in sorted({min(r, longest) for r in runs}))

@@ -10,13 +10,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-from implantc.firmware_gen.kernels import events_c, events_dsp, events_m0
 from implantc.firmware_gen.kernels.base import (
     BYTE,
-    HALFWORD,
     WORD,
     Kernel,
     Problem,
@@ -25,6 +24,8 @@ from implantc.firmware_gen.kernels.base import (
     rounded_up,
     row_groups,
 )
+from implantc.firmware_gen.kernels.base import HALFWORD as HALFWORD
+from implantc.firmware_gen.kernels.events import cortex_m0, cortex_m4, cortex_m4_burst, portable
 from implantc.firmware_gen.kernels.packing import words_of
 
 LANE_LIMIT = 2**15 - 1
@@ -47,7 +48,20 @@ class Events(Kernel):
     # they are offset to be unsigned, and are multiplied by the count.
     repeats: bool
     unrolled: bool  # whether each chunk of rows has its own code
-    sum_bits: int  # the sums saturate to this width: 32, or at most 16
+
+    @classmethod
+    def candidates(cls, problem: Problem) -> Iterator[Self]:
+        counts = all(source.dtype == BYTE and source.size >= 4 for source in problem.sources)
+        within_reach = problem.rows <= MOST_ROWS and problem.weights.size < MOST_BYTES // 2
+        if not (counts and within_reach and len(problem.sources) <= 2 and problem.bits <= 8):
+            return
+        forms = [(False, False)] if problem.bits == 8 or not problem.has_dsp else []
+        if problem.has_dsp:
+            forms += [(True, False), *[(True, True)] * (problem.rows <= MOST_UNROLLED_ROWS)]
+        widths = sorted({problem.kept_bits, max(problem.kept_bits, 16)})
+        for (repeats, unrolled), bits in itertools.product(forms, widths):
+            if (kernel := cls(problem, repeats, unrolled, sum_bits=bits)).most_counts > 0:
+                yield kernel
 
     @property
     def bits(self) -> int:
@@ -67,10 +81,6 @@ class Events(Kernel):
         """The wide routine always takes eight rows, where there are more than four."""
         rows = self.stride * self.fields
         return rows if rows == 4 else rounded_up(rows, 8)
-
-    @property
-    def sums_type(self) -> np.dtype:
-        return HALFWORD if self.sum_bits <= 16 else WORD
 
     @property
     def lane_shift(self) -> int:
@@ -179,23 +189,11 @@ class Events(Kernel):
             f"lowest first and {fields}."
         )
         wide = "The same sums in 32 bits, for a bin that the event-driven routine declined."
-        core = events_dsp if self.problem.has_dsp else events_m0 if self.problem.is_m0 else None
-        fast, burst = (core.narrow(self), core.wide(self)) if core else (None, None)
+        writers = self.problem.goal.on_arm(
+            (cortex_m4.narrow, cortex_m4_burst.wide), (cortex_m0.narrow, cortex_m0.wide)
+        )
+        fast, burst = (write(self) for write in writers) if writers else (None, None)
         return [
-            Routine("events", narrow, events_c.narrow(self), fast, may_decline=True),
-            Routine("burst", wide, events_c.wide(self), burst),
+            Routine("events", narrow, portable.narrow(self), fast, may_decline=True),
+            Routine("burst", wide, portable.wide(self), burst),
         ]
-
-
-def candidates(problem: Problem) -> Iterator[Events]:
-    counts = all(source.dtype == BYTE and source.size >= 4 for source in problem.sources)
-    within_reach = problem.rows <= MOST_ROWS and problem.weights.size < MOST_BYTES // 2
-    if not (counts and within_reach and len(problem.sources) <= 2 and problem.bits <= 8):
-        return
-    forms = [(False, False)] if problem.bits == 8 or not problem.has_dsp else []
-    if problem.has_dsp:
-        forms += [(True, False), *[(True, True)] * (problem.rows <= MOST_UNROLLED_ROWS)]
-    widths = sorted({problem.kept_bits, max(problem.kept_bits, 16)})
-    for (repeats, unrolled), bits in itertools.product(forms, widths):
-        if (kernel := Events(problem, repeats, unrolled, bits)).most_counts > 0:
-            yield kernel

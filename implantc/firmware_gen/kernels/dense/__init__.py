@@ -7,22 +7,23 @@ column. The kernel can test each column (with SMLAD, each pair of columns) and s
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-from implantc.firmware_gen import text
-from implantc.firmware_gen.kernels import dense_arm
+from implantc.firmware_gen import text as text
 from implantc.firmware_gen.kernels.base import (
     BYTE,
     HALFWORD,
     Kernel,
     Problem,
     Routine,
-    Source,
     padded,
     rounded_up,
     row_groups,
 )
+from implantc.firmware_gen.kernels.base import Source as Source
+from implantc.firmware_gen.kernels.dense import cortex_m0, cortex_m4, portable
 from implantc.firmware_gen.kernels.packing import Packing
 
 # Past this many columns a stack copy of the sources, or fully unrolled code, is too large.
@@ -35,21 +36,33 @@ CROSSING = (
 )
 
 
-def pair_order(source: Source) -> list[int]:
-    """The source's elements in the order that pairs them, with -1 for padding.
-
-    UXTB16 splits four bytes into the pairs (0, 2) and (1, 3).
-    """
-    whole = source.size // 4 * 4 if source.dtype == BYTE else 0
-    swapped = [quad + each for quad in range(0, whole, 4) for each in (0, 2, 1, 3)]
-    return [*swapped, *range(whole, source.size), *[-1] * (source.size % 2)]
-
-
 @dataclass(frozen=True, eq=False)
 class Dense(Kernel):
     packing: Packing
     unroll: int  # steps, each a column or a pair of columns, in one turn of the inner loop
     skips_zeros: bool
+
+    @classmethod
+    def candidates(cls, problem: Problem) -> Iterator[Self]:
+        types = [source.dtype for source in problem.sources]
+        if problem.has_dsp:
+            copyable = len(types) <= 2 and problem.columns <= MOST_COPIED_COLUMNS
+            if types != [HALFWORD] and not copyable:
+                return
+        elif len(types) > 1:
+            return
+        packings = [Packing(bits, problem.has_dsp) for bits in (4, 8, 16) if bits >= problem.bits]
+        packings = [packing for packing in packings if packing.holds(problem.peak)]
+        # A few rows may be stored wider than they need: unpacking them costs more than it saves.
+        for packing in packings if problem.rows <= 4 else packings[:1]:
+            for skips_zeros in (False, True):
+                whole = cls(problem, packing, 1, skips_zeros).steps
+                unrolls = [each for each in (1, 2, 4, 8, 16) if each < whole]
+                if problem.has_dsp:
+                    unrolls += [whole] if whole <= MOST_UNROLLED_PAIRS else []
+                else:
+                    unrolls = [each for each in unrolls if each <= 8] or [1]
+                yield from (cls(problem, packing, each, skips_zeros) for each in unrolls)
 
     @property
     def padded_rows(self) -> int:
@@ -67,6 +80,15 @@ class Dense(Kernel):
     @property
     def is_unrolled(self) -> bool:
         return self.unroll >= self.steps
+
+    @property
+    def turns_and_rest(self) -> tuple[int, int]:
+        """The turns of the inner loop, and the steps left after it. Half a pair is always left."""
+        if self.is_unrolled:
+            return 0, self.steps
+        halved = self.packing.paired and not self.copies_sources and self.problem.columns % 2
+        turns = (self.steps - halved) // self.unroll
+        return turns, self.steps - turns * self.unroll
 
     @property
     def has_start_values(self) -> bool:
@@ -139,7 +161,7 @@ class Dense(Kernel):
             return weights[:, :-1]
         order, start = [], 0
         for source in self.problem.sources:
-            order += [-1 if each < 0 else start + each for each in pair_order(source)]
+            order += [-1 if each < 0 else start + each for each in portable.pair_order(source)]
             start += source.size
         return weights[:, order]
 
@@ -157,79 +179,6 @@ class Dense(Kernel):
             row += height
         return {"weights": np.concatenate(parts)}
 
-    def _gather_pairs(self) -> list[str]:
-        lines, start = [f"uint32_t pairs[{self.steps}];"], 0
-        for name, source in self.problem.named_sources:
-            order = pair_order(source)
-            looped = source.size // 4 * 2 if source.dtype == BYTE else source.size // 2
-            low, high = "2 * i", "2 * i + 1"
-            if source.dtype == BYTE:
-                low, high = "2 * i - i % 2", "2 * i - i % 2 + 2"
-            if looped:
-                step = f"pairs[{text.plus('i', start)}] = pair_of({name}[{low}], {name}[{high}]);"
-                lines += text.counted("i", looped, [step])
-            for index in range(looped, len(order) // 2):
-                both = [f"{name}[{k}]" if k >= 0 else "0" for k in order[2 * index : 2 * index + 2]]
-                lines.append(f"pairs[{start + index}] = pair_of({', '.join(both)});")
-            start += len(order) // 2
-        return lines
-
-    def _crossed_loop(self, sums: list[str]) -> list[str]:
-        words = len(sums) // self.packing.rows
-        step = ["const uint32_t even = (uint32_t)x[i], odd = (uint32_t)x[i + 1];"]
-        for word in range(words):
-            lanes = (self.packing.lanes_c(f"weights[{k}]") for k in (word, word + words))
-            for each, a, b in zip(sums[word * self.packing.rows :], *lanes, strict=False):
-                step.append(f"{each} += ({a} + odd) * ({b} + even); IN_ORDER({each});")
-        return text.counted("i", self.steps // 2 * 2, [*step, f"weights += {2 * words};"], 2)
-
-    def _portable_group(self, height: int) -> list[str]:
-        sums, per_word = [f"sum{row}" for row in range(height)], self.packing.rows
-        words = height // per_word
-        work = [
-            line
-            for k in range(words)
-            for line in self.packing.accumulate_c(
-                f"weights[{k}]", "factor", sums[k * per_word : (k + 1) * per_word]
-            )
-        ]
-        if height > 8:
-            work = [f"{line} IN_ORDER({each});" for line, each in zip(work, sums, strict=True)]
-        factor = "pairs[i]" if self.packing.paired else "(uint32_t)x[i]"
-        step = [
-            f"const uint32_t factor = {factor};",
-            *(text.block("if (factor != 0)", work) if self.skips_zeros else work),
-            f"weights += {words};",
-        ]
-        first = "*weights++" if self.has_start_values else "0"
-        # Compilers reorder a large unrolled body until it runs out of registers.
-        unrolling = text.unrolling(self.unroll if height <= 4 and not self.packing.paired else 1)
-        loop = [*unrolling, *text.counted("i", self.steps, step)]
-        if self.crosses:
-            first += " - crossed"
-            last = text.block("", [f"const int32_t i = {self.steps - 1};", *step])
-            loop = [*self._crossed_loop(sums), *last * (self.steps % 2)]
-        return [
-            *(f"uint32_t {each} = {first};" for each in sums),
-            *loop,
-            *self.packing.separate_c(sums),
-            *(f"*sums++ = to_signed({each});" for each in sums),
-        ]
-
-    def _portable(self) -> list[str]:
-        lines = self._gather_pairs() if self.packing.paired else []
-        if self.packing.is_offset:
-            step = ["const uint32_t factor = (uint32_t)x[i];", "total += factor;"]
-            if self.packing.paired:
-                step = ["total = dual_mac(pairs[i], 0x00010001u, total);"]
-            lines += ["uint32_t total = 0;", *text.counted("i", self.steps, step)]
-        if self.crosses:
-            step = ["const int32_t product = x[i] * x[i + 1];", "crossed += (uint32_t)product;"]
-            lines += ["uint32_t crossed = 0;", *text.counted("i", self.steps // 2 * 2, step, 2)]
-        for height, count in self.groups:
-            lines += text.counted("group", count, self._portable_group(height))
-        return lines
-
     def routines(self) -> list[Routine]:
         starts = "their start values, then " * self.has_start_values
         description = (
@@ -241,28 +190,6 @@ class Dense(Kernel):
             description += " Each four byte inputs are taken in the order 0, 2, 1, 3."
         description += " Zero inputs are skipped." if self.skips_zeros else ""
         description += f" {CROSSING}" if self.crosses else ""
-        assembly = dense_arm.for_dsp(self) if self.problem.has_dsp else None
-        assembly = dense_arm.for_m0(self) if self.problem.is_m0 else assembly
-        return [Routine("dense", description, self._portable(), assembly)]
-
-
-def candidates(problem: Problem) -> Iterator[Dense]:
-    types = [source.dtype for source in problem.sources]
-    if problem.has_dsp:
-        copyable = len(types) <= 2 and problem.columns <= MOST_COPIED_COLUMNS
-        if types != [HALFWORD] and not copyable:
-            return
-    elif len(types) > 1:
-        return
-    packings = [Packing(bits, problem.has_dsp) for bits in (4, 8, 16) if bits >= problem.bits]
-    packings = [packing for packing in packings if packing.holds(problem.peak)]
-    # Only a few rows may be stored wider than they need: unpacking them costs more than it saves.
-    for packing in packings if problem.rows <= 4 else packings[:1]:
-        for skips_zeros in (False, True):
-            whole = Dense(problem, packing, 1, skips_zeros).steps
-            unrolls = [each for each in (1, 2, 4, 8, 16) if each < whole]
-            if problem.has_dsp:
-                unrolls += [whole] if whole <= MOST_UNROLLED_PAIRS else []
-            else:
-                unrolls = [each for each in unrolls if each <= 8] or [1]
-            yield from (Dense(problem, packing, each, skips_zeros) for each in unrolls)
+        core = self.problem.goal.on_arm(cortex_m4, cortex_m0)
+        assembly = core.write(self) if core else None
+        return [Routine("dense", description, portable.write(self), assembly)]

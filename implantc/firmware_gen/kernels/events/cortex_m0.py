@@ -5,7 +5,7 @@ Arguments: r0 = sums, r1 = weights, r2 and r3 = sources.
 
 from typing import TYPE_CHECKING
 
-from implantc.firmware_gen.kernels.assembly import M0_SUMS, SKIP, Assembly, constant, listed
+from implantc.firmware_gen.assembly import M0_SUMS, SKIP, Assembly, constant, listed
 
 if TYPE_CHECKING:
     from implantc.firmware_gen.kernels.events import Events
