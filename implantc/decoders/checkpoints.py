@@ -11,7 +11,7 @@ from implantc.decoders.base import WEIGHTLESS, Decoder, Task
 from implantc.decoders.catalog import DECODERS, decoder_name
 from implantc.errors import InputError
 from implantc.importers import import_module
-from implantc.importers.state_dicts import read_state_dict
+from implantc.importers.from_torch.state_dicts import read_state_dict
 from implantc.ir.graph import Graph, Hold, Reduce, Reduction
 from implantc.ir.graph_builder import floats
 from implantc.ir.model import Model

@@ -13,7 +13,7 @@ from implantc.decoders.layers import append_layers, causal, delayed, while_held
 from implantc.decoders.stepped import SteppedDecoder
 from implantc.decoders.trainer import Trainer
 from implantc.errors import InputError
-from implantc.importers.torch_copies import numbers
+from implantc.importers.from_torch.copies import numbers
 from implantc.ir.graph_builder import GraphBuilder, floats
 from implantc.limits import check_limit
 from implantc.training import Recipe

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from implantc.importers.torch_copies import numbers
+from implantc.importers.from_torch.copies import numbers
 from implantc.ir.graph import Floats
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.recordings import Recording

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from implantc.decoders.base import Decoder, Task
 from implantc.decoders.layers import held, pooled
-from implantc.importers.torch_copies import numbers
+from implantc.importers.from_torch.copies import numbers
 from implantc.ir.graph_builder import GraphBuilder
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from implantc.decoders.lean import kernels
-from implantc.importers.torch_copies import numbers
+from implantc.importers.from_torch.copies import numbers
 from implantc.ir.graph_builder import GraphBuilder
 
 # The gate is learned as the argument of a hard sigmoid, 1/2 + x/4, so it starts half open.

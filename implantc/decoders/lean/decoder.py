@@ -13,7 +13,7 @@ from implantc.decoders.lean.core import Core
 from implantc.decoders.lean.rehearsal import Rehearsal
 from implantc.decoders.stepped import SteppedDecoder
 from implantc.decoders.trainer import Trainer
-from implantc.importers.torch_copies import numbers
+from implantc.importers.from_torch.copies import numbers
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.training import Error, Recipe
 

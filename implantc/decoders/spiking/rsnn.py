@@ -31,7 +31,7 @@ from implantc.decoders.spiking.streaming import (
     describe_neurons,
 )
 from implantc.decoders.trainer import Trainer, prune, zeros_frozen
-from implantc.importers.torch_copies import numbers
+from implantc.importers.from_torch.copies import numbers
 from implantc.ir.cells import LifReset
 from implantc.ir.graph import Floats
 from implantc.ir.graph_builder import GraphBuilder, floats

@@ -20,7 +20,7 @@ from implantc.decoders.spiking.streaming import (
     describe_integrator,
     describe_neurons,
 )
-from implantc.importers.torch_copies import numbers
+from implantc.importers.from_torch.copies import numbers
 from implantc.ir.cells import LifReset
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.training import Recipe

@@ -19,7 +19,7 @@ from implantc.decoders.layers import append_layers, dropout, dropout_mask
 from implantc.decoders.trainer import Trainer, prune, zeros_frozen
 from implantc.decoders.windowed.sliding import WindowedDecoder
 from implantc.importers import operations
-from implantc.importers.torch_copies import numbers
+from implantc.importers.from_torch.copies import numbers
 from implantc.ir.cells import GruVariant
 from implantc.ir.graph import Curve, Function
 from implantc.ir.graph_builder import GraphBuilder, floats

@@ -11,7 +11,7 @@ from implantc.decoders.base import Task
 from implantc.decoders.layers import append_layers, dropout
 from implantc.decoders.windowed.sliding import WindowedDecoder
 from implantc.importers import operations
-from implantc.importers.torch_copies import numbers
+from implantc.importers.from_torch.copies import numbers
 from implantc.ir.cells import LifReset
 from implantc.ir.graph_builder import GraphBuilder, floats
 
