@@ -24,6 +24,8 @@ _HOMES = {
     "import_model": "importers",
     "train": "pipeline",
     "compile": "pipeline",
+    "export_nir": "pipeline",
+    "run_benchmark": "neurobench.primate_reaching",
     "recalibrate": "recalibration",
     "sweep": "sweeps.sweeping",
     "compare": "sweeps.comparing",

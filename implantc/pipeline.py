@@ -160,6 +160,19 @@ def assess_parts(
     return build
 
 
+def export_nir(
+    source: Model | Build | str | Path, file: str | Path, dt_ms: float | None = None
+) -> float:
+    """Write a spiking or linear model as a NIR graph, and return its time step in milliseconds."""
+    from implantc.export.nir import write_nir  # onnx, in the same package, is slow to import
+
+    model = saved_model(source)
+    if model is None:
+        raise InputError(f"{source} is not a saved model or a build. Compile it first.")
+    write_nir(model, file, dt_ms)
+    return dt_ms or model.bin_ms
+
+
 def _as_model(
     source: Any, recording: Recording, as_decoder: str | None, import_options: Mapping[str, Any]
 ) -> Model:

@@ -14,14 +14,19 @@ def lagged(labels: np.ndarray, lag_bins: int, resets: np.ndarray | tuple = ()) -
     return np.where(valid[:, None], labels[described.clip(0, len(labels) - 1)], np.nan)
 
 
+def _r2(decoded: np.ndarray, labels: np.ndarray) -> float:
+    labelled = ~np.isnan(labels)
+    truth = labels[labelled].astype(np.float64)
+    if not truth.size or truth.min() == truth.max():
+        return np.nan
+    error = decoded[labelled] - truth
+    truth -= truth.mean()
+    return 1 - np.square(error).sum() / np.square(truth).sum()
+
+
 def r2_by_output(decoded: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """1 - SSE / SST for each column over its labelled bins; NaN where the labels do not vary."""
-    labelled = ~np.isnan(labels)
-    known = np.where(labelled, labels, 0).astype(np.float64)
-    mean = known.sum(axis=0) / np.maximum(labelled.sum(axis=0), 1)
-    residual = np.square(decoded - known).sum(axis=0, where=labelled)
-    total = np.square(known - mean).sum(axis=0, where=labelled)
-    return 1 - residual / np.where(total > 0, total, np.nan)
+    return np.array([_r2(*columns) for columns in zip(decoded.T, labels.T, strict=True)])
 
 
 def score(decoded: np.ndarray, labels: np.ndarray, *, classes: bool = False) -> float:

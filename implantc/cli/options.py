@@ -19,8 +19,9 @@ HARDWARE, QUANTIZING, TRAINING = "Hardware", "Quantization", "Training"
 
 
 def option(flags: str, metavar: str | None, text: str, panel: str | None = None) -> Any:
+    """An option with no `metavar` is a switch, and its help shows no value."""
     return typer.Option(
-        *flags.split(), metavar=metavar, help=text, rich_help_panel=panel, show_default=False
+        *flags.split(), metavar=metavar or " ", help=text, rich_help_panel=panel, show_default=False
     )
 
 
@@ -153,11 +154,12 @@ def takes_training(
     ] = None,
 ) -> dict[str, Any]:
     """Keyword arguments for `train`."""
-    own = dict(map(_setting, settings or []))
+    own = {name: number(name, text) for name, text in map(setting, settings or [])}
+    own = {name: int(value) if value % 1 == 0 else value for name, value in own.items()}
     for name in own.keys() & TRAIN_ARGUMENTS:
         raise InputError(f"{name} is not a setting of a decoder. See --help for its option.")
     if channels is not None:
-        own["channels"] = _count_or_share(channels)
+        own["channels"] = number("--channels", channels)
     return own | given(
         decoder=decoder,
         start_from=start_from,
@@ -168,25 +170,25 @@ def takes_training(
     )
 
 
-def _count_or_share(text: str) -> float:
-    number = text.strip().removesuffix("%")
+def number(what: str, text: str) -> float:
+    """A whole number as an int, and any other as a float. 25% is 0.25."""
+    digits = text.strip().removesuffix("%")
     try:
         if "%" in text:
-            return float(number) / 100
-        return int(number) if number.isdecimal() else float(number)
+            return float(digits) / 100
+        return int(digits) if digits.isdecimal() else float(digits)
     except ValueError:
         raise InputError(
-            f"Cannot read --channels {text!r}. Give a count such as 24, or a share such as 25%."
+            f"Cannot read {what} {text!r}. Give a number such as 24, or a share such as 25%."
         ) from None
 
 
-def _setting(text: str) -> tuple[str, float]:
-    name, _, value = text.partition("=")
-    try:
-        number = float(value)
-    except ValueError:
-        raise InputError(f"Cannot read --set {text!r}. Write it as in --set units=64.") from None
-    return name.strip().lower().replace("-", "_"), int(number) if number.is_integer() else number
+def setting(text: str) -> tuple[str, str]:
+    """The name and the text of the value in a --set option."""
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"Cannot read --set {text!r}. Write it as in --set units=64.")
+    return name.strip().lower().replace("-", "_"), value
 
 
 def conclude(report: "Report") -> None:

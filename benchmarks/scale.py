@@ -1,0 +1,241 @@
+"""Time every command and its Python call on small, usual and tenfold inputs, with peak memory.
+
+    python benchmarks/scale.py [--only JOB ...] [--sizes SIZE ...] [--data DATA] [--keep FOLDER]
+
+The inputs are synthetic, and options are the defaults unless JOBS says otherwise. Each figure is
+one run in a new process, with warm caches. A command is timed from start to exit. A Python call is
+timed after the imports and after `recording` and `build` are loaded, whose memory counts.
+`download` fetches M1 from DATA/recordings over the loopback interface, and is left out without
+--data. This prints the tables of docs/speed.md. It needs Linux.
+"""
+
+import argparse
+import contextlib
+import functools
+import http.server
+import itertools
+import os
+import pty
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from tables import print_head, print_row
+
+import implantc
+
+ROOT = Path(__file__).resolve().parents[1]
+SIZES = {  # channels, and seconds of 20 ms bins
+    "small": (16, 60),
+    "usual": (96, 3_600),
+    "wide": (1_024, 3_600),
+    "long": (96, 36_000),
+    "both": (1_024, 36_000),  # only when asked for
+}
+
+
+class Job(NamedTuple):
+    command: str
+    call: str = ""
+    needs: tuple[str, ...] = ("day.npz",)
+    sized: bool = True
+
+
+# Each job writes `out`, if anything. What it needs is made beforehand, by the code in INPUTS.
+JOBS = {
+    "--help": Job("--help", needs=(), sized=False),
+    "targets": Job("targets", needs=(), sized=False),
+    "budgets": Job("budgets", needs=(), sized=False),
+    "demo": Job("demo -o out", needs=(), sized=False),
+    "download": Job(
+        "download m1 --mirror {mirror} -o out", "download('m1', 'out', '{mirror}')", (), sized=False
+    ),
+    "inspect": Job("inspect day.npz", "inspect('day.npz')"),
+    "train": Job("train day.npz -o out", "train(recording)"),
+    "compile": Job(
+        "compile lean.model --calibrate day.npz -o out",
+        "compile('lean.model', recording).save('out')",
+        ("day.npz", "lean.model"),
+    ),
+    "build": Job("build day.npz -o out", "compile(train(recording), recording).save('out')"),
+    "simulate": Job(
+        "simulate lean day.npz -o out",
+        "build.simulate(recording).save('out')",
+        ("day.npz", "lean.model", "lean"),
+    ),
+    "recalibrate": Job(
+        "recalibrate lean day.npz -o out",
+        "recalibrate(build, recording).save('out')",
+        ("day.npz", "lean.model", "lean"),
+    ),
+    "profile": Job(
+        "profile lean/decoder.elf -f decoder_step -a zeros:65536 -a zeros:1024 -a zeros:4",
+        "profile('lean/decoder.elf', 'decoder_step', ['zeros:65536', 'zeros:1024', 'zeros:4'])",
+        ("day.npz", "lean.model", "lean"),
+    ),
+    "export": Job(
+        "export snn.model --nir out", "export_nir('snn.model', 'out')", ("day.npz", "snn.model")
+    ),
+    "sweep": Job(
+        "sweep day.npz --trials 4 --workers 1 --effort 0.25 -o out",
+        "sweep(recording, 'out', trials=4, workers=1, effort=0.25)",
+    ),
+    "compare": Job(
+        "compare lean kalman -o out",
+        "compare(['lean', 'kalman'], 'out')",
+        ("day.npz", "lean.model", "lean", "kalman"),
+    ),
+    "learn": Job("learn day.npz -o out", "learn(recording).save('out')"),
+    "synthesize": Job(
+        "synthesize cursor --neurons {channels} --seconds {seconds} --bin-ms 20 -o out.npz",
+        "cursor_recording({channels}, seconds={seconds}, bin_ms=20)",
+        (),
+    ),
+    "loop": Job(
+        "loop learner --repeats {minutes} -o out",
+        "close_loop(load_build('learner'), repeats={minutes}).save('out')",
+        ("learner",),
+    ),
+    "forecast": Job(
+        "forecast day.npz --effort 0.25 -o out", "forecast(recording, effort=0.25).save('out')"
+    ),
+    "benchmark": Job(
+        "benchmark neurobench --data sabes --decoder kalman -o out",
+        "run_benchmark('out', data='sabes', training={{'decoder': 'kalman'}})",
+        ("sabes",),
+    ),
+}
+
+INPUTS = {
+    "day.npz": """
+import numpy
+made = synthetic_reaching(3, {seconds}, {channels}, bin_ms=20)
+numpy.savez('day.npz', spikes=made.inputs, velocity=made.labels, bin_ms=20)""",
+    "lean.model": "train(load_recording('day.npz')).save('lean.model')",
+    "lean": "compile('lean.model', load_recording('day.npz')).save('lean')",
+    "snn.model": """
+from snntorch import Leaky
+from torch.nn import Linear, Sequential
+layers = Linear({channels}, 64), Leaky(0.9, init_hidden=True), Linear(64, 2)
+import_model(Sequential(*layers), load_recording('day.npz')).save('snn.model')""",
+    "kalman": "day = load_recording('day.npz'); compile(train(day, 'kalman'), day).save('kalman')",
+    "learner": "learn(cursor_recording({channels}, bin_ms=20), repeats=1).save('learner')",
+    # Six files in the layout of NeuroBench's, which together last as long as the recording.
+    "sabes": """
+import pathlib
+from implantc.recordings.public import NEUROBENCH_RECORDINGS
+from tests.recordings.writers import sabes
+pathlib.Path('sabes').mkdir()
+for seed, name in enumerate(NEUROBENCH_RECORDINGS):
+    sabes(pathlib.Path('sabes', name + '.mat'), {seconds} / 6, {channels}, 2, seed)""",
+}
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float  # the peak resident size of the largest process
+    silence: float  # the longest time in which a terminal showed no sign of life
+    output: bytes
+
+    def __str__(self):
+        decimals = (self.seconds < 1) + (self.seconds < 10)
+        return f"{self.seconds:.{decimals}f} s, {self.megabytes:,.0f} MB"
+
+
+def measured(arguments, folder):
+    """Run Python on a terminal of its own, so that progress is drawn as a user would see it."""
+    for earlier in folder.glob("out*"):
+        shutil.rmtree(earlier) if earlier.is_dir() else earlier.unlink()
+    screen, terminal = pty.openpty()
+    settings = os.environ | {"TERM": "xterm", "PYTHONPATH": str(ROOT)}
+    moments, output = [time.perf_counter()], b""
+    child = subprocess.Popen(
+        [sys.executable, *arguments], cwd=folder, env=settings, stdout=terminal, stderr=terminal
+    )
+    os.close(terminal)
+    with contextlib.suppress(OSError):  # how a terminal says that its last user has gone
+        while drawn := os.read(screen, 1 << 16):
+            moments.append(time.perf_counter())
+            output = output[-4000:] + drawn
+    os.close(screen)
+    _, status, usage = os.wait4(child.pid, 0)
+    moments.append(time.perf_counter())
+    child.returncode = os.waitstatus_to_exitcode(status)
+    if child.returncode not in (0, 3):  # 3 is over budget
+        sys.exit(f"{arguments} failed in {folder}:\n{output.decode(errors='replace')}")
+    silence = max(later - earlier for earlier, later in itertools.pairwise(moments))
+    return Cost(moments[-1] - moments[0], usage.ru_maxrss / 1000, silence, output)
+
+
+def python(code, folder):
+    """Run code that may use the names of the Python API."""
+    names = set(re.findall(r"(?<![.\w])(\w+)\(", code)) & set(dir(implantc))
+    return measured(["-c", f"from implantc import {', '.join(names)}\n{code}"], folder)
+
+
+def call_cost(call, folder):
+    loads = {"recording": "load_recording('day.npz')", "build": "load_build('lean')"}
+    lines = [f"{name} = {load}" for name, load in loads.items() if re.search(rf"\b{name}\b", call)]
+    lines += ["import time", "start = time.perf_counter()", call]
+    cost = python("\n".join([*lines, "print('took', time.perf_counter() - start)"]), folder)
+    return cost._replace(seconds=float(re.findall(rb"took ([\d.e-]+)", cost.output)[-1]))
+
+
+def run(job, size, scratch, mirror):
+    """The costs of the job's command and of its call."""
+    (channels, seconds), folder = SIZES[size], scratch / size
+    values = {"channels": channels, "seconds": seconds, "minutes": seconds // 60, "mirror": mirror}
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in job.needs:
+        if not (folder / name).exists():
+            python(INPUTS[name].format(**values), folder)
+    command = measured(["-m", "implantc", *job.command.format(**values).split()], folder)
+    return command, job.call and call_cost(job.call.format(**values), folder)
+
+
+def serve(folder):
+    class Quiet(http.server.SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+    server = http.server.HTTPServer(("127.0.0.1", 0), functools.partial(Quiet, directory=folder))
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return f"http://127.0.0.1:{server.server_port}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--only", nargs="+", choices=JOBS, default=list(JOBS), metavar="JOB")
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES)[:-1])
+    parser.add_argument("--data", type=Path)
+    parser.add_argument("--keep", type=Path, help="keep the inputs here, for the next run")
+    options = parser.parse_args()
+    mirror = options.data and serve(options.data / "recordings")
+    calls = {}
+    print_head("Commands", "Command", *options.sizes, "Longest silence")
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = (options.keep or Path(temporary)).resolve()
+        for name in (name for name in options.only if mirror or name != "download"):
+            job = JOBS[name]
+            sizes = options.sizes if job.sized else options.sizes[:1]
+            commands, called = zip(
+                *(run(job, size, scratch, mirror) for size in sizes), strict=True
+            )
+            blanks = [""] * (len(options.sizes) - len(sizes))
+            silence = max(cost.silence for cost in commands)
+            print_row(f"`{name}`", *map(str, commands), *blanks, f"{silence:.1f} s")
+            if job.call:
+                calls[name] = [*map(str, called), *blanks]
+    print_head("Python calls", "Call for", *options.sizes)
+    for name, cells in calls.items():
+        print_row(f"`{name}`", *cells)
+
+
+if __name__ == "__main__":
+    main()
