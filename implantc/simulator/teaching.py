@@ -1,16 +1,42 @@
 """Runs a program that learns against class labels, so that its rewards follow from its choices."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from implantc.console import progress
 from implantc.ir import program as ir
 from implantc.ir.graph import Operator
+from implantc.ir.intervals import prove
 from implantc.ir.program import Program
 from implantc.simulator.executors import Executor
 
 NONE = -1  # as a label: not known. As a reward: no feedback.
-CHUNK_VALUES = 1 << 22
+PIECE_VALUES = 1 << 18
+
+# Told how many more bins are done, for a progress bar.
+Advance = Callable[[float], None]
+
+
+def _pieces(inputs: np.ndarray, advance: Advance | None) -> Iterator[slice]:
+    step = max(1, PIECE_VALUES // inputs.shape[1])
+    for start in range(0, len(inputs), step):
+        yield slice(start, start + step)
+        if advance:
+            advance(min(step, len(inputs) - start))
+
+
+def features_from(front: Program, inputs: np.ndarray) -> np.ndarray:
+    """What a rule sees: the outputs, from reset, of the part of a program that comes before it."""
+    if not front.step:
+        return inputs
+    executor = Executor(front)
+    features = np.empty((len(inputs), prove(front)[front.output].size), np.int16)
+    with progress("Computing features", len(inputs)) as advance:
+        for rows in _pieces(inputs, advance):
+            features[rows] = executor.run(inputs[rows]).outputs
+    return features
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +60,10 @@ class Lessons:
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Lessons":
         return Lessons(self.inputs[rows], self.labels[rows], self.wrong[rows], self.withheld[rows])
+
+    def pieces(self, advance: Advance | None = None) -> Iterator["Lessons"]:
+        """Successive parts, each small enough to copy."""
+        return (self[rows] for rows in _pieces(self.inputs, advance))
 
     @property
     def taught(self) -> np.ndarray:
@@ -92,9 +122,7 @@ class Pupil(Executor):
     def __init__(self, program: Program) -> None:
         super().__init__(with_teacher(program))
 
-    def play(self, lessons: Lessons) -> np.ndarray:
+    def play(self, lessons: Lessons, advance: Advance | None = None) -> np.ndarray:
         """Choose, hear the verdict and learn, bin by bin. Return the choices."""
-        rows = max(1, CHUNK_VALUES // lessons.inputs.shape[1])
-        parts = (lessons[start : start + rows] for start in range(0, len(lessons), rows))
-        tables = (np.column_stack([part.inputs, part.taught, part.wrong]) for part in parts)
+        tables = (np.column_stack([p.inputs, p.taught, p.wrong]) for p in lessons.pieces(advance))
         return np.concatenate([self.run(table).outputs[:, 0] for table in tables])

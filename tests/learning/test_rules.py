@@ -73,7 +73,7 @@ def test_fixed_point_weights_move_as_the_float_ones_do(name):
     np.testing.assert_array_equal(fixed.play(opening)[30:], floating.play(opening)[30:])
     values, state = rule.values(fixed.state), floating.state
     if name == "adaptive":  # in fixed point, scores are relative to the first action's
-        state = {"weights": (state["weights"][1:] - state["weights"][0])[:, :-1]}
+        state = {"readout": (state["readout"][1:] - state["readout"][0])[:, :-1]}
     tolerance = 0.3 if name == "q-learning" else 0.1  # its steps are of one or two last bits
     for key in state.keys() - {"generator"}:
         start = 0 if name == "adaptive" else rule.initial[key]

@@ -44,12 +44,16 @@ UNIT, X_LIMIT = 40, 128  # one mean absolute deviation as an integer, and the in
 LOGIT_BITS, EXPONENT_BITS, P_BITS = 8, 4, 12
 MEMORY_BITS, TRUST_BITS, COUNT_BITS, REWARD_BITS, PACE_BITS, GAIN_BITS = 6, 12, 4, 20, 8, 8
 LEVEL_GAIN = 255 / math.log1p(255 / KNEE)
-LEVELS = np.rint(2**COUNT_BITS * LEVEL_GAIN * np.log1p(np.arange(256) / KNEE))
 EXPONENTIALS = np.rint(2**P_BITS * np.exp(-np.arange(128) / 2**EXPONENT_BITS))
+
+
+def _level(counts: np.ndarray) -> np.ndarray:
+    return LEVEL_GAIN * np.log1p(counts / KNEE)
 
 
 class Adaptive(Rule):
     name = "adaptive"
+    uses_seed = False
 
     @property
     def rate(self) -> float:
@@ -88,7 +92,8 @@ class Adaptive(Rule):
         writer.layer = "normalise"
         if self.problem.counts:
             counts = writer.narrow(port.name, self.count_bits, 8, "counts", signed=False)
-            table, fine = writer.constant(LEVELS, "levels"), COUNT_BITS
+            fine = COUNT_BITS
+            table = writer.constant(np.rint(2**fine * _level(np.arange(256))), "levels")
             levels = writer.emit(ir.Lookup, "level", [counts], table, 0, 0)
         zeros, scale = np.zeros(port.size), 2.0 ** -(fine + HORIZON_BITS)
         limit = 1 << writer.interval(levels).peak.bit_length() + HORIZON_BITS
@@ -103,6 +108,7 @@ class Adaptive(Rule):
         divisor = writer.add(spread, round(self.least_deviation * 2**fine), "divisor")
         ratio = writer.binary(Operator.DIVIDE, scaled, divisor, "ratio")
         features = writer.keep(writer.clip(ratio, -X_LIMIT, X_LIMIT - 1), "features")
+        writer.scaled(features, 1 / UNIT)
 
         # Rates of 1 / samples make both statistics plain means until the horizon is reached. The
         # first sample has no mean to deviate from.
@@ -122,14 +128,14 @@ class Adaptive(Rule):
     def write(self, writer: RuleWriter) -> str:
         actions, size = self.problem.actions, self.problem.port.size
         self.initial |= {
-            "weights": np.zeros((actions, size + 1)),
+            "readout": np.zeros((actions, size + 1)),
             "statistics": np.zeros((2, size)),
             "memory": np.zeros(actions),
             "scalars": np.zeros(5),  # bins seen, trust, age, and the recent and usual rewards
         }
         features, bits = self.write_normalised(writer), self.sum_bits
         writer.layer = "readout"
-        weights = writer.weights("weights", np.zeros((actions - 1, size)), features, UNIT / 2**bits)
+        weights = writer.weights(np.zeros((actions - 1, size)), features, UNIT / 2**bits)
         biases = writer.learn(
             "biases", np.zeros(actions - 1), -(32 << bits), (32 << bits) - 1, 2.0**-bits
         )
@@ -140,11 +146,12 @@ class Adaptive(Rule):
         writer.layer = "choice"
         trust = writer.learn("trust", 0, 0, (LARGEST_TRUST << TRUST_BITS) - 1, 2.0**-TRUST_BITS)
         memory = writer.register(np.zeros(actions), -(2**MEMORY_BITS), 2**MEMORY_BITS, "memory")
+        writer.scaled(memory, 2.0**-MEMORY_BITS)
         faded = writer.shift(writer.multiply(memory, round(4 * FADE)), 2, "faded", leak=True)
         writer.store(memory, faded)
         nudges = writer.shift(writer.multiply(faded, trust), MEMORY_BITS + TRUST_BITS - LOGIT_BITS)
         totals = writer.keep(writer.add(logits, nudges, "nudged"), "last_totals")
-        action = writer.best(totals)
+        action = writer.best(totals, 2.0**-LOGIT_BITS)
         played = writer.keep(action, "last_action")
 
         reward = writer.start_feedback()
@@ -176,10 +183,12 @@ class Adaptive(Rule):
     def play(
         self, state: Arrays, inputs: np.ndarray, taught: np.ndarray, wrong: np.ndarray
     ) -> np.ndarray:
-        learner = (state[name] for name in ("weights", "statistics", "memory", "scalars"))
-        knee = KNEE * 2.0**self.count_bits if self.problem.counts else 0.0
-        settings = knee, float(self.least_deviation), self.sample_bins, self.rate, self.patience
-        return _play(*learner, *settings, inputs, taught, wrong)
+        learner = (state[name] for name in ("readout", "statistics", "memory", "scalars"))
+        settings = float(self.least_deviation), self.sample_bins, self.rate, self.patience
+        levels = inputs.astype(float)
+        if self.problem.counts:
+            levels = _level(np.arange(int(inputs.max()) + 1) / 2**self.count_bits).take(inputs)
+        return _play(*learner, *settings, levels, taught, wrong)
 
     def scores(self, graph: GraphBuilder, features: str, values: Arrays) -> str:
         graph.layer, gain = "normalise", 1.0
@@ -190,7 +199,7 @@ class Adaptive(Rule):
         ratio = graph.multiply(centred, gain / (values["deviation"] + self.least_deviation))
         clipped = graph.clip(ratio, -X_LIMIT / UNIT, X_LIMIT / UNIT)
         graph.layer = "readout"
-        matrix = np.pad(np.column_stack([values["weights"], values["biases"]]), ((1, 0), (0, 0)))
+        matrix = np.pad(np.column_stack([values["readout"], values["biases"]]), ((1, 0), (0, 0)))
         matrix -= matrix.mean(axis=0)  # so that a small weight is one that matters little
         return graph.linear(clipped, matrix[:, :-1], matrix[:, -1], "scores")
 
@@ -259,13 +268,12 @@ def _normalise(weights: np.ndarray) -> None:
         weights[action] /= total
 
 
-@jit()
+@jit(error_model="numpy")  # with no check for zero, the divisions are vectorised
 def _play(
     weights: np.ndarray,
     statistics: np.ndarray,
     memory: np.ndarray,
     scalars: np.ndarray,
-    knee: float,
     least_deviation: float,
     sample_bins: int,
     rate: float,
@@ -274,25 +282,24 @@ def _play(
     taught: np.ndarray,
     wrong: np.ndarray,
 ) -> np.ndarray:
-    """A knee of zero leaves the features uncompressed."""
     actions, chosen = len(weights), np.empty(len(inputs), np.int16)
     features, seen = np.ones(weights.shape[1]), int(scalars[0])
     trust, age, recent, usual = scalars[1:]
     logits, totals = np.empty(actions), np.empty(actions)
     own, prior, posterior = np.empty(actions), np.empty(actions), np.empty(actions)
-    for row in range(len(inputs)):
+    means, spreads = statistics[0], statistics[1]
+    for row, levels in enumerate(inputs):
         samples = (seen + sample_bins - 1) // sample_bins
         pace = (seen % sample_bins == 0) / min(samples + 1, 2**HORIZON_BITS)
         gain = min(max((samples - 2) / (WARM_UP - 2), 0.0), 1.0)
         seen += 1
-        for column in range(inputs.shape[1]):
-            level = float(inputs[row, column])
-            level = LEVEL_GAIN * math.log1p(level / knee) if knee else level
-            error, spread = level - statistics[0, column], statistics[1, column]
-            ratio = gain * error / (spread + least_deviation)
+        for column in range(len(levels)):
+            ratio = gain * (levels[column] - means[column]) / (spreads[column] + least_deviation)
             features[column] = min(max(ratio, -X_LIMIT / UNIT), X_LIMIT / UNIT)
-            statistics[0, column] += pace * error
-            statistics[1, column] += pace * (samples > 0) * (abs(error) - spread)
+        for column in range(len(levels) if pace else 0):
+            error = levels[column] - means[column]
+            means[column] += pace * error
+            spreads[column] += pace * (samples > 0) * (abs(error) - spreads[column])
         floats.multiply(weights, features, logits)
         for action in range(actions):
             memory[action] *= FADE

@@ -19,7 +19,7 @@ from implantc.ir.graph_builder import GraphBuilder
 from implantc.learning.rules import floats
 from implantc.learning.rules.base import Arrays
 from implantc.learning.rules.counting import CountingRule
-from implantc.learning.rules.writer import RuleWriter, draws_below
+from implantc.learning.rules.writer import RuleWriter
 
 RATE, EXPLORATION, INITIAL_REACH = 0.01, 0.01, 0.1
 # A unit within SATURATED of 0 or 1 has its weights moved by EASING x.
@@ -41,13 +41,15 @@ class Agrel(CountingRule):
             self.initial[name] = self.random.uniform(-INITIAL_REACH, INITIAL_REACH, shape)
         writer.layer = "hidden"
         counts = writer.keep(counts, "counts") if self.learns_features else counts
-        first = writer.weights("hidden", self.initial["hidden"], counts, 2.0**-V_BITS)
+        first = writer.weights(self.initial["hidden"], counts, 2.0**-V_BITS)
         sums = writer.matvec(first, [counts])
         hidden = writer.curve(lambda u: 2**H_BITS / (1 + np.exp(-u)), sums, V_BITS, 8, "logistic")
         hidden = writer.keep(hidden, "activity")
         writer.layer = "readout"
-        second = writer.weights("readout", self.initial["readout"], hidden, 2.0**-W_BITS)
-        best = writer.best(writer.matvec(second, [hidden], name="scores"))
+        second = writer.weights(self.initial["readout"], hidden, 2.0**-W_BITS)
+        best = writer.best(
+            writer.matvec(second, [hidden], name="scores"), 2.0 ** -(W_BITS + H_BITS)
+        )
         action = writer.explore(best, actions, EXPLORATION, self.generator_seed)
         played = writer.keep(action, "last_action")
 
@@ -74,7 +76,7 @@ class Agrel(CountingRule):
         self, state: Arrays, inputs: np.ndarray, taught: np.ndarray, wrong: np.ndarray
     ) -> np.ndarray:
         learner = state["hidden"], state["readout"], state["generator"], self.learns_features
-        return _play(*learner, self.gain, draws_below(EXPLORATION), inputs, taught, wrong)
+        return _play(*learner, inputs * self.gain, taught, wrong)
 
     def scores(self, graph: GraphBuilder, features: str, values: Arrays) -> str:
         hidden = graph.function(Curve.SIGMOID, self.first_layer(graph, features, values["hidden"]))
@@ -115,21 +117,18 @@ def _play(
     second: np.ndarray,
     generator: np.ndarray,
     learns_features: bool,
-    gain: float,
-    threshold: int,
     inputs: np.ndarray,
     taught: np.ndarray,
     wrong: np.ndarray,
 ) -> np.ndarray:
     actions, chosen = len(second), np.empty(len(inputs), np.int16)
-    counts, hidden, scores = np.empty(inputs.shape[1]), np.empty(len(first)), np.empty(actions)
-    for row in range(len(inputs)):
-        floats.load(inputs, row, gain, counts)
+    hidden, scores = np.empty(len(first)), np.empty(actions)
+    for row, counts in enumerate(inputs):
         floats.multiply(first, counts, hidden)
         for unit in range(len(hidden)):
             hidden[unit] = 1 / (1 + math.exp(-hidden[unit]))
         floats.multiply(second, hidden, scores)
-        chosen[row] = action = floats.explore(np.argmax(scores), actions, threshold, generator)
+        chosen[row] = action = floats.explore(np.argmax(scores), actions, EXPLORATION, generator)
         if taught[row] < 0:
             continue
         step = RATE * (1 - scores[action] if (action == taught[row]) != wrong[row] else -1.0)

@@ -17,7 +17,7 @@ from implantc.ir.graph_builder import GraphBuilder
 from implantc.learning.rules import floats
 from implantc.learning.rules.base import Arrays
 from implantc.learning.rules.counting import LARGEST_RMS, CountingRule
-from implantc.learning.rules.writer import RuleWriter, draws_below
+from implantc.learning.rules.writer import RuleWriter
 
 EXPLORATION = 1e-4
 LARGEST_IMPORTANCE = 8
@@ -34,9 +34,9 @@ class Banditron(CountingRule):
         actions, features = self.problem.actions, self.write_features(writer)
         writer.layer = "readout"
         features = writer.keep(features, "features")
-        self.initial["weights"] = np.zeros((actions, writer.interval(features).size))
-        weights = writer.weights("weights", self.initial["weights"][1:], features, 1)
-        best = writer.best(writer.with_first_score(writer.matvec(weights, [features])))
+        self.initial["readout"] = np.zeros((actions, writer.interval(features).size))
+        weights = writer.weights(self.initial["readout"][1:], features, 1)
+        best = writer.best(writer.with_first_score(writer.matvec(weights, [features])), 1)
         action = writer.explore(best, actions, EXPLORATION, self.generator_seed)
         best, played = writer.keep(best, "last_best"), writer.keep(action, "last_action")
 
@@ -56,12 +56,12 @@ class Banditron(CountingRule):
     def play(
         self, state: Arrays, inputs: np.ndarray, taught: np.ndarray, wrong: np.ndarray
     ) -> np.ndarray:
-        learner = state["weights"], state["generator"], self.float_projection()
-        return _play(*learner, self.gain, draws_below(EXPLORATION), inputs, taught, wrong)
+        learner = state["readout"], state["generator"], self.float_projection()
+        return _play(*learner, inputs * self.gain, taught, wrong)
 
     def scores(self, graph: GraphBuilder, features: str, values: Arrays) -> str:
         graph.layer = "readout"
-        weights = np.pad(values["weights"], ((1, 0), (0, 0)))
+        weights = np.pad(values["readout"], ((1, 0), (0, 0)))
         return graph.linear(features, weights - weights.mean(axis=0), name="scores")
 
 
@@ -97,24 +97,19 @@ def _play(
     weights: np.ndarray,
     generator: np.ndarray,
     projection: np.ndarray,
-    gain: float,
-    threshold: int,
     inputs: np.ndarray,
     taught: np.ndarray,
     wrong: np.ndarray,
 ) -> np.ndarray:
     """A projection with no rows is none."""
     actions, chosen = len(weights), np.empty(len(inputs), np.int16)
-    counts, scores = np.empty(inputs.shape[1]), np.empty(actions)
-    features = np.empty(len(projection)) if len(projection) else counts
-    for row in range(len(inputs)):
-        floats.load(inputs, row, gain, counts)
-        floats.multiply(projection, counts, features)
-        for unit in range(len(projection)):
-            features[unit] = max(features[unit], 0.0)
+    projected, scores = np.empty(len(projection)), np.empty(actions)
+    for row, counts in enumerate(inputs):
+        floats.rectified(projection, counts, projected)
+        features = projected if len(projected) else counts
         floats.multiply(weights, features, scores)
         best = np.argmax(scores)
-        chosen[row] = action = floats.explore(best, actions, threshold, generator)
+        chosen[row] = action = floats.explore(best, actions, EXPLORATION, generator)
         if taught[row] < 0:
             continue
         floats.add_to_row(weights, best, -1.0, features)

@@ -11,7 +11,7 @@ from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.program import Input
 from implantc.ir.quantized import Scaling
 from implantc.learning.rules.writer import RuleWriter
-from implantc.simulator.teaching import Lessons
+from implantc.simulator.teaching import Advance, Lessons
 
 Arrays = dict[str, np.ndarray]
 
@@ -34,6 +34,7 @@ class Rule(ABC):
 
     name: ClassVar[str]
     default_units: ClassVar[int] = 0  # hidden units; 0 for a rule that has none
+    uses_seed: ClassVar[bool] = True  # for its first weights, or to explore
     # The rule that replays earlier data on the host, before this one takes over its state.
     tutor: ClassVar[type["Rule"] | None] = None
 
@@ -72,11 +73,11 @@ class FloatPupil:
 
     def __init__(self, rule: Rule) -> None:
         self.rule = rule
-        self.reset()
+        self.state = {name: array.copy() for name, array in rule.initial.items()}
 
-    def reset(self) -> None:
-        self.state = {name: array.copy() for name, array in self.rule.initial.items()}
+    def play(self, lessons: Lessons, advance: Advance | None = None) -> np.ndarray:
+        return np.concatenate([self._take(piece) for piece in lessons.pieces(advance)])
 
-    def play(self, lessons: Lessons) -> np.ndarray:
-        inputs = np.array(lessons.inputs, np.int16, order="C")
-        return self.rule.play(self.state, inputs, lessons.taught, lessons.wrong.copy())
+    def _take(self, piece: Lessons) -> np.ndarray:
+        inputs = np.ascontiguousarray(piece.inputs)
+        return self.rule.play(self.state, inputs, piece.taught, piece.wrong)

@@ -18,9 +18,9 @@ def draw(generator: np.ndarray) -> int:
 
 
 @jit()
-def explore(best: int, actions: int, threshold: int, generator: np.ndarray) -> int:
+def explore(best: int, actions: int, probability: float, generator: np.ndarray) -> int:
     chance, pick = draw(generator), draw(generator)
-    return pick * actions >> DRAW_BITS if chance < threshold else best
+    return pick * actions >> DRAW_BITS if chance < round(probability * 2**DRAW_BITS) else best
 
 
 @jit(fastmath=True)
@@ -32,14 +32,15 @@ def multiply(matrix: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
         out[row] = total
 
 
+@jit()
+def rectified(matrix: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
+    multiply(matrix, vector, out)
+    for row in range(len(matrix)):
+        out[row] = max(out[row], 0.0)
+
+
 @jit(fastmath=True)
 def add_to_row(matrix: np.ndarray, row: int, factor: float, vector: np.ndarray) -> None:
     if factor != 0:
         for column in range(matrix.shape[1]):
             matrix[row, column] += factor * vector[column]
-
-
-@jit()
-def load(inputs: np.ndarray, row: int, gain: float, out: np.ndarray) -> None:
-    for column in range(inputs.shape[1]):
-        out[column] = inputs[row, column] * gain

@@ -34,14 +34,14 @@ class Hrl(CountingRule):
         self.initial["readout"] = self.random.normal(size=(self.problem.actions, self.units))
         writer.layer = "hidden"
         counts = writer.keep(counts, "counts")
-        first = writer.weights("hidden", self.initial["hidden"], counts, 2.0**-V_BITS)
+        first = writer.weights(self.initial["hidden"], counts, 2.0**-V_BITS)
         # The tanh is needed only for learning, so the step keeps its argument.
         sums = writer.keep(writer.narrow(writer.matvec(first, [counts]), 0, 16, "drive"), "drives")
         signs = writer.clip(sums, -1, 1, "signs")
         writer.layer = "readout"
-        second = writer.weights("readout", self.initial["readout"], signs, 2.0**-W_BITS)
+        second = writer.weights(self.initial["readout"], signs, 2.0**-W_BITS)
         scores = writer.keep(writer.matvec(second, [signs], name="scores"), "last_scores")
-        action = writer.best(scores)
+        action = writer.best(scores, 2.0**-W_BITS)
 
         reward = writer.start_feedback()
         writer.layer = "update"
@@ -54,7 +54,7 @@ class Hrl(CountingRule):
     def play(
         self, state: Arrays, inputs: np.ndarray, taught: np.ndarray, wrong: np.ndarray
     ) -> np.ndarray:
-        return _play(state["hidden"], state["readout"], self.gain, inputs, taught, wrong)
+        return _play(state["hidden"], state["readout"], inputs * self.gain, taught, wrong)
 
     def scores(self, graph: GraphBuilder, features: str, values: Arrays) -> str:
         positive = graph.greater(self.first_layer(graph, features, values["hidden"]), 0.0)
@@ -82,17 +82,11 @@ def _step(activity: float, rewarded: bool) -> float:
 
 @jit()
 def _play(
-    first: np.ndarray,
-    second: np.ndarray,
-    gain: float,
-    inputs: np.ndarray,
-    taught: np.ndarray,
-    wrong: np.ndarray,
+    first: np.ndarray, second: np.ndarray, inputs: np.ndarray, taught: np.ndarray, wrong: np.ndarray
 ) -> np.ndarray:
-    chosen, counts = np.empty(len(inputs), np.int16), np.empty(inputs.shape[1])
+    chosen = np.empty(len(inputs), np.int16)
     hidden, signs, scores = np.empty(len(first)), np.empty(len(first)), np.empty(len(second))
-    for row in range(len(inputs)):
-        floats.load(inputs, row, gain, counts)
+    for row, counts in enumerate(inputs):
         floats.multiply(first, counts, hidden)
         for unit in range(len(hidden)):
             hidden[unit], signs[unit] = math.tanh(hidden[unit]), np.sign(hidden[unit])

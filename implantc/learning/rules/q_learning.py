@@ -16,7 +16,7 @@ from implantc.ir.graph import Reduction
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.learning.rules import floats
 from implantc.learning.rules.base import Arrays, Rule
-from implantc.learning.rules.writer import RuleWriter, draws_below
+from implantc.learning.rules.writer import RuleWriter
 
 DISCOUNT, EXPLORATION = 0.1, 0.01
 LAYERS = ("first", "second", "readout")
@@ -59,12 +59,12 @@ class QLearning(Rule):
             self.initial[layer] = np.pad(drawn, ((0, 0), (0, 1)))
             extended = writer.join([activity, writer.constant([2**H_BITS], "one")], "extended")
             sources.append(writer.keep(extended, "inputs"))
-            matrices.append(writer.weights(layer, self.initial[layer], sources[-1], 2.0**-W_BITS))
+            matrices.append(writer.weights(self.initial[layer], sources[-1], 2.0**-W_BITS))
             sums = writer.matvec(matrices[-1], sources[-1:])
             if layer != LAYERS[-1]:
                 activity = writer.narrow(sums, W_BITS, H_BITS + 3, "activity", signed=False)
         values = writer.keep(writer.narrow(sums, W_BITS + H_BITS - Q_BITS, 16, "q"), "values")
-        best = writer.best(values)
+        best = writer.best(values, 2.0**-Q_BITS)
         action = writer.explore(best, problem.actions, EXPLORATION, self.generator_seed)
         played = writer.keep(action, "last_action")
         self.write_feedback(writer, matrices, sources, values, played)
@@ -103,8 +103,10 @@ class QLearning(Rule):
         self, state: Arrays, inputs: np.ndarray, taught: np.ndarray, wrong: np.ndarray
     ) -> np.ndarray:
         learner = *(state[layer] for layer in LAYERS), state["generator"]
-        settings = self.problem.statistics.offset, self.gains, 2.0**-self.rate_bits
-        return _play(*learner, *settings, draws_below(EXPLORATION), inputs, taught, wrong)
+        standardised = (inputs - self.problem.statistics.offset) * self.gains
+        clipped = standardised.clip(-LARGEST_INPUT, LARGEST_INPUT)
+        extended = np.pad(clipped, ((0, 0), (0, 1)), constant_values=1)
+        return _play(*learner, 2.0**-self.rate_bits, extended, taught, wrong)
 
     def scores(self, graph: GraphBuilder, features: str, values: Arrays) -> str:
         centred = graph.subtract(features, self.problem.statistics.offset)
@@ -117,38 +119,24 @@ class QLearning(Rule):
 
 
 @jit()
-def _rectified(matrix: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
-    floats.multiply(matrix, vector, out)
-    for unit in range(len(matrix)):
-        out[unit] = max(out[unit], 0.0)
-
-
-@jit()
 def _play(
     first: np.ndarray,
     second: np.ndarray,
     readout: np.ndarray,
     generator: np.ndarray,
-    means: np.ndarray,
-    gains: np.ndarray,
     rate: float,
-    threshold: int,
     inputs: np.ndarray,
     taught: np.ndarray,
     wrong: np.ndarray,
 ) -> np.ndarray:
     units, chosen, values = len(first), np.empty(len(inputs), np.int16), np.empty(len(readout))
-    source, lower, upper = np.ones(len(means) + 1), np.ones(units + 1), np.ones(units + 1)
-    back = np.empty((1, units + 1))
-    for row in range(len(inputs)):
-        for column in range(len(means)):
-            standardised = (inputs[row, column] - means[column]) * gains[column]
-            source[column] = min(max(standardised, -LARGEST_INPUT), LARGEST_INPUT)
-        _rectified(first, source, lower)
-        _rectified(second, lower, upper)
+    lower, upper, back = np.ones(units + 1), np.ones(units + 1), np.empty((1, units + 1))
+    for row, source in enumerate(inputs):
+        floats.rectified(first, source, lower)
+        floats.rectified(second, lower, upper)
         floats.multiply(readout, upper, values)
         best = np.argmax(values)
-        chosen[row] = action = floats.explore(best, len(values), threshold, generator)
+        chosen[row] = action = floats.explore(best, len(values), EXPLORATION, generator)
         if taught[row] < 0:
             continue
         reward = 1.0 if (action == taught[row]) != wrong[row] else -1.0

@@ -15,11 +15,6 @@ DRAW_BITS = 15
 CURVE_BITS, CURVE_ENTRIES = 8, 65  # a curve takes Q8
 
 
-def draws_below(probability: float) -> int:
-    """The threshold under which a random draw falls with this probability."""
-    return round(probability * 2**DRAW_BITS)
-
-
 class RuleWriter(ProgramBuilder):
     def __init__(self, port: ir.Input, taken: Iterable[str]) -> None:
         super().__init__(port)
@@ -31,15 +26,24 @@ class RuleWriter(ProgramBuilder):
         """Declare a register whose content an exported firmware starts from."""
         integers = np.rint(np.divide(initial, scale)).clip(low, high)
         self.learned[name] = register = self.register(integers, low, high, name)
-        self.scales[register] = scale
-        return register
+        return self.scaled(register, scale)
 
-    def weights(self, name: str, initial: ArrayLike, source: str, scale: float) -> str:
-        """A learned matrix, as wide as 16 bits and a 32-bit product with `source` allow."""
+    def scaled(self, value: str, scale: float) -> str:
+        """Say what one unit of a value stands for, which also lets it be traced."""
+        self.scales[value] = scale
+        return value
+
+    def weights(self, initial: ArrayLike, source: str, scale: float) -> str:
+        """The layer's matrix, as wide as 16 bits and a 32-bit product with `source` allow.
+
+        It is listed in `learned` under the layer's name.
+        """
         bounds = self.interval(source)
         reach = int(np.maximum(-bounds.lows, bounds.highs).sum()) + 1
         limit = min(2**15, 2 ** int(math.log2(ir.INT32_MAX / reach)))
-        return self.learn(name, initial, -limit, limit - 1, scale)
+        register = self.learn("weights", initial, -limit, limit - 1, scale)
+        self.learned[self.layer] = self.learned.pop("weights")
+        return register
 
     def keep(self, value: str, name: str) -> str:
         """Store a value of the step, for the feedback to read.
@@ -94,13 +98,15 @@ class RuleWriter(ProgramBuilder):
         others = self.part(changes, 1, self.interval(changes).size, "others")
         return self.subtract(others, self.part(changes, 0, 1, "first"), "relative")
 
-    def best(self, scores: str) -> str:
-        return self.reduce(Reduction.ARGMAX, scores, "best")
+    def best(self, scores: str, scale: float) -> str:
+        return self.reduce(Reduction.ARGMAX, self.scaled(scores, scale), "best")
 
     def explore(self, best: str, actions: int, probability: float, seed: int) -> str:
         """`best`, or with this probability an action drawn uniformly. `floats.explore` agrees."""
         generator = self.learn("generator", seed, ir.INT32_MIN, ir.INT32_MAX)
         chance, pick = (self.emit(ir.Random, name, (), generator, 1) for name in ("chance", "pick"))
-        explores = self.binary(Operator.GREATER, draws_below(probability), chance, "explores")
+        explores = self.binary(
+            Operator.GREATER, round(probability * 2**DRAW_BITS), chance, "explores"
+        )
         drawn = self.shift(self.multiply(pick, actions), DRAW_BITS, "drawn")
         return self.select(explores, drawn, best, "action")
