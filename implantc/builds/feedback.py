@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from implantc.console import progress
 from implantc.ir.intervals import prove
 from implantc.ir.program import Input, Program, When
 from implantc.recordings import Recording
 from implantc.report import Headline, Report, Section, units
-from implantc.simulator.executors import Executor
-from implantc.simulator.teaching import Lessons, Pupil
+from implantc.simulator.teaching import Lessons, Pupil, features_from
 
 if TYPE_CHECKING:
     from implantc.builds.decoder import Build
@@ -33,39 +33,52 @@ def control_highlights(no_input: float, shuffled: float) -> list[Headline]:
 def simulate_learning(build: "Build", recording: Recording) -> Report:
     """Learn from the labels, bin by bin, as one stream. With no labels there is no feedback."""
     recording = replace(build.interface.matched(recording), resets=recording.resets[:0])
-    lessons = Lessons.faultless(build.encode(recording), recording.labels)
-    actions = Pupil(build.program).play(lessons)
-    part = "whole recording, " + ("no feedback" if recording.labels is None else "learning")
-    report = build.evaluate(recording, part=part, rewards=lessons.rewards(actions))
-    report.extend(drift=None)  # a learner follows drift by itself
-    if report["accuracy"]["fixed"] is None:
+    if not recording.is_labelled:
+        report = build.evaluate(recording, part="whole recording, no feedback")
+        report.extend(drift=None)  # a learner follows drift by itself
         return report
 
-    features = build.settings.provenance.get("features", build.program.input.name)
-    trace = Executor(build.program).decode(lessons.inputs, traces=[features])
-    seen, rule = replace(lessons, inputs=trace.tensors[features]), _after(build.program, features)
-    order = np.random.default_rng(0).permutation(len(seen))
-    controls = {"no_input": seen.without_input(), "shuffled": seen[order]}
-    scores = {name: each.accuracy(Pupil(rule).play(each)) for name, each in controls.items()}
-    scores["no_feedback"] = lessons.accuracy(trace.outputs[:, 0])
+    rewards, scores = _play_with_controls(build, recording)
+    report = build.evaluate(recording, part="whole recording, learning", rewards=rewards)
+    protocol = (
+        "The firmware started from its exported weights, and was told after each labelled bin "
+        "whether it had been right."
+    )
     unaided = units.score(scores["no_feedback"], "accuracy")
-    text = "The firmware started from its exported weights, and was told after each labelled bin "
     report.extend(
-        sections=[Section("Learning", [text + "whether it had been right.", CONTROL_NOTE])],
+        sections=[Section("Learning", [protocol, CONTROL_NOTE])],
         highlights=[
             *control_highlights(scores["no_input"], scores["shuffled"]),
             Headline("No feedback", unaided, "the weights as exported"),
         ],
         learning={name: {"fixed": score} for name, score in scores.items()},
+        drift=None,
     )
     return report
 
 
-def _after(program: Program, features: str) -> Program:
-    """The rule alone: what follows the value `features`, which becomes its input."""
+def _play_with_controls(
+    build: "Build", recording: Recording
+) -> tuple[np.ndarray, dict[str, float]]:
+    """The rewards that the build earns, and its accuracy under each control."""
+    front, rule = _cut(build.program, build.settings.provenance["features"])
+    lessons = Lessons.faultless(features_from(front, build.encode(recording)), recording.labels)
+    controls = {
+        "no_input": lessons.without_input(),
+        "shuffled": lessons[np.random.default_rng(0).permutation(len(lessons))],
+        "no_feedback": replace(lessons, withheld=np.ones(len(lessons), bool)),
+    }
+    with progress("Learning", (1 + len(controls)) * len(lessons)) as advance:
+        rewards = lessons.rewards(Pupil(rule).play(lessons, advance))
+        scores = {k: each.accuracy(Pupil(rule).play(each, advance)) for k, each in controls.items()}
+    return rewards, scores
+
+
+def _cut(program: Program, features: str) -> tuple[Program, Program]:
+    """What computes the value `features`, and the rule, which takes that value as its input."""
     results = [None if isinstance(each, When) else each.output for each in program.step]
-    if features not in results:
-        return program
+    edge = results.index(features) + 1 if features in results else 0
+    front = replace(program, step=program.step[:edge], output=features, feedback=())
     bounds = prove(program)[features]
     port = Input(features, bounds.size, bounds.low, bounds.high)
-    return replace(program, input=port, step=program.step[results.index(features) + 1 :])
+    return front, replace(program, input=port, step=program.step[edge:])

@@ -57,7 +57,9 @@ def learn(
         option("--actions", "N", "Default: the classes, or 8 directions of a 2-D behaviour."),
     ] = None,
     shuffle: Annotated[bool, option("--shuffle", None, "Learn the bins in random order.")] = False,
-    repeats: Annotated[int, option("--repeats", "N", "Runs to average. Default: 20.")] = 20,
+    repeats: Annotated[
+        int | None, option("--repeats", "N", "Runs to average. Default: 20, or fewer if long.")
+    ] = None,
     units: Annotated[int | None, option("--units", "N", "The rule's hidden units.")] = None,
     smooth_ms: Annotated[
         float | None,
@@ -74,6 +76,9 @@ def learn(
             "What agrel-batch and agrel-transfer replay. Default: the first half.",
         ),
     ] = None,
+    untrained: Annotated[
+        bool, option("--untrained", None, "Export the learner as it began, with nothing learned.")
+    ] = False,
     freeze: Annotated[
         bool, option("--freeze", None, "Drop the learning, and compile an ordinary classifier.")
     ] = False,
@@ -101,6 +106,7 @@ def learn(
         smooth_ms=smooth_ms,
         on=base,
         replay=read(replay, **defaults) if replay else None,
+        untrained=untrained,
         freeze=freeze,
         split=fractions(split),
         **faults,

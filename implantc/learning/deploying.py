@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from implantc.builds import Build, Interface, Settings, assemble
+from implantc.console import progress
 from implantc.ir import program as ir
 from implantc.ir.graph import Graph, Reduction
 from implantc.ir.passes import remove_dead_nodes
 from implantc.ir.program import Program, instructions
-from implantc.learning.study import IN_ORDER, SHUFFLED, Repeat, Session
+from implantc.learning.study import IN_ORDER, SHUFFLED, Repeat, Session, Study
 from implantc.simulator.teaching import Pupil
 
 CHECKED_BINS = 256  # on which the exported firmware is verified, beyond the learner's own run
@@ -33,25 +34,23 @@ def starting_from(program: Program, state: Mapping[str, np.ndarray]) -> Program:
 
 
 def learning_build(
-    session: Session, repeat: Repeat, order: str, interface: Interface, settings: Settings
+    study: Study, interface: Interface, settings: Settings, *, untrained: bool
 ) -> Build:
-    """The build starts from what was learned. Its report follows the learning from the start.
+    """The build starts from what was learned, unless it is to be `untrained`.
 
-    The two firmwares differ only in what their resets load.
+    Either way its report follows the learning from the start. The two firmwares differ only in
+    what their resets load.
     """
-    front, recording = session.front, session.recording
+    repeat, order, front = study.first, study.conditions.order, study.sessions[-1].front
 
-    def firmware(*, finished: bool) -> Build:
-        pupil, rule = repeat.pupil("fixed", order), repeat.rule
-        if finished:
-            pupil.play(repeat.lessons(order))
-        state = {
-            name: array for name, array in pupil.state.items() if name in rule.learned.values()
-        }
-        program = starting_from(rule.program, state)
+    def firmware(state: Mapping[str, np.ndarray]) -> Build:
+        learned = {name: state[name] for name in repeat.rule.learned.values()}
+        program = starting_from(repeat.rule.program, learned)
         return assemble(front.followed_by(program), None, interface, settings)
 
-    beginner, exported = firmware(finished=False), firmware(finished=True)
+    beginner = firmware(repeat.pupil("fixed", order).state)
+    exported = beginner if untrained else firmware(repeat.outcome("fixed", order).state)
+    recording = study.sessions[-1].recording
     if not front.is_empty:
         order = IN_ORDER  # a filter or a network would make nothing of shuffled bins
     if order == SHUFFLED:
@@ -59,18 +58,17 @@ def learning_build(
         rows = repeat.shuffled_rows
         inputs, labels = recording.inputs[rows], recording.labels[rows]
         recording = replace(recording, inputs=inputs, labels=labels, trial_starts=None)
-    floating = repeat.pupil("float", order).play(repeat.lessons(order))[:, None]
-    lessons = replace(repeat.lessons(order), inputs=front.encode(recording))
 
-    opening = lessons[:CHECKED_BINS]
-    exported.assess(
-        recording.part(0, CHECKED_BINS),
-        part="start",
-        rewards=opening.rewards(Pupil(exported.program).play(opening)),
-    )
-    rewards = lessons.rewards(Pupil(beginner.program).play(lessons))
+    lessons, start = repeat.lessons(order), recording.part(0, CHECKED_BINS)
+    opening = replace(lessons[:CHECKED_BINS], inputs=exported.encode(start))
+    rewards = opening.rewards(Pupil(exported.program).play(opening))
+    exported.assess(start, part="start", rewards=rewards)
     exported.report = beginner.evaluate(
-        recording, part=order, rewards=rewards, float_outputs=floating, sized_as=exported.image
+        recording,
+        part=order,
+        rewards=lessons.rewards(repeat.outcome("fixed", order).actions),
+        float_outputs=repeat.outcome("float", order).actions[:, None],
+        sized_as=exported.image,
     )
     exported.report.extend(drift=None)  # a learner follows drift by itself
     return exported
@@ -84,9 +82,10 @@ def frozen_graph(session: Session, repeat: Repeat, order: str) -> Graph:
     """
     pupil, lessons = repeat.pupil("fixed", order), repeat.lessons(order)
     snapshots: list[dict[str, np.ndarray]] = []
-    for rows in np.array_split(np.arange(len(lessons)), min(3 * SNAPSHOTS, len(lessons))):
-        pupil.play(lessons[rows])
-        snapshots = [*snapshots, repeat.rule.values(pupil.state)][-SNAPSHOTS:]
+    with progress("Freezing", len(lessons)) as advance:
+        for rows in np.array_split(np.arange(len(lessons)), min(3 * SNAPSHOTS, len(lessons))):
+            pupil.play(lessons[rows], advance)
+            snapshots = [*snapshots, repeat.rule.values(pupil.state)][-SNAPSHOTS:]
     values = {key: np.mean([each[key] for each in snapshots], axis=0) for key in snapshots[0]}
     graph, features = session.front.describe()
     scores = repeat.rule.scores(graph, features, values)

@@ -19,6 +19,7 @@ from implantc.quantize.interface import channel_statistics, input_format
 from implantc.quantize.polish import remove_dead_code
 from implantc.recordings import Recording
 from implantc.simulator.executors import Executor
+from implantc.simulator.teaching import features_from
 
 SMOOTHED_BITS = 13  # of an int16, for the largest value seen
 SAMPLE_BINS = 1 << 14  # that set the smoothed values' formats
@@ -52,12 +53,9 @@ class Front:
         bounds = prove(self.program)[self.program.output]
         return Input(self.program.output, bounds.size, bounds.low, bounds.high)
 
-    def encode(self, recording: Recording) -> np.ndarray:
-        return self.frozen.inputs.to_integers(recording.inputs, self.program.input)
-
     def features(self, recording: Recording) -> np.ndarray:
-        inputs = self.encode(recording)
-        return inputs if self.is_empty else Executor(self.program).decode(inputs).outputs
+        inputs = self.frozen.inputs.to_integers(recording.inputs, self.program.input)
+        return features_from(self.program, inputs)
 
     def followed_by(self, rule: Program) -> Quantized:
         front = self.program
@@ -102,10 +100,8 @@ def direct(recording: Recording, max_count: int | None) -> Quantized:
     builder = GraphBuilder(recording.channels)
     graph = builder.finish(builder.input)
     port, scaling = input_format(graph, recording, max_count)
-    program, statistics = (
-        ProgramBuilder(port).finish(port.name),
-        channel_statistics(recording.inputs),
-    )
+    program = ProgramBuilder(port).finish(port.name)
+    statistics = channel_statistics(recording.inputs)
     return Quantized(program, scaling, scaling, reference=graph, input_statistics=statistics)
 
 

@@ -1,17 +1,19 @@
 """The `learn` job: study a rule on recordings, and build firmware from the last of them."""
 
 from collections.abc import Mapping, Sequence
+from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
-from implantc.builds import Build, Settings, load_build
+from implantc.builds import Build, Interface, Settings, load_build
 from implantc.errors import InputError
 from implantc.ir.model import Model
 from implantc.learning import preparing
 from implantc.learning.deploying import frozen_graph, learning_build
 from implantc.learning.reporting import add_study
-from implantc.learning.study import Conditions, Repeat, run_study
+from implantc.learning.study import Conditions, Study, run_study, usual_repeats
 from implantc.quantize import Options
-from implantc.recordings import DEFAULT_SPLIT, Recording
+from implantc.recordings import DEFAULT_SPLIT, Recording, Split
 from implantc.simulator.budgets import DEFAULT_BUDGET, Budget
 from implantc.simulator.targets import DEFAULT_TARGET, Target
 
@@ -24,12 +26,13 @@ def learn(
     feedback_error: float = 0.0,
     feedback_missing: float = 0.0,
     shuffle: bool = False,
-    repeats: int = 20,
+    repeats: int | None = None,
     seed: int = 0,
     units: int | None = None,
     smooth_ms: float | None = None,
     on: Build | str | Path | None = None,
     replay: Recording | None = None,
+    untrained: bool = False,
     freeze: bool = False,
     split: Sequence[float] | None = None,
     weight_bits: int | Mapping[str, int] | None = None,
@@ -45,11 +48,14 @@ def learn(
     """Learn each recording afresh from right-or-wrong feedback, and build the last one's learner.
 
     The report gives the mean over recordings and repeats, beside its controls. The firmware starts
-    from what the first repeat learned. `on` puts the rule on that build's last hidden layer.
-    `freeze` keeps the last recording's test part back, and compiles an ordinary classifier, to
-    which `split`, `weight_bits`, `sparsity` and `fine_tune` apply.
+    from what the first repeat learned, or if `untrained` from where that repeat began. `on` puts
+    the rule on that build's last hidden layer. `freeze` keeps the last recording's test part back,
+    and compiles an ordinary classifier, to which `split`, `weight_bits`, `sparsity` and `fine_tune`
+    apply.
     """
-    kind = preparing.rule_named(decoder, units)
+    kind, given = preparing.rule_named(decoder, units), preparing.as_recordings(recordings)
+    if repeats is None:
+        repeats = usual_repeats(max(each.bins for each in given))
     conditions = Conditions(feedback_error, feedback_missing, shuffle, repeats, seed)
     settings = Settings.checked(target, budget, name, optimize, cc)
     options = Options(weight_bits, sparsity, fine_tune, settings.optimize, max_count, seed)
@@ -58,51 +64,59 @@ def learn(
             "--split, --weight-bits, --sparsity and --fine-tune are for a frozen classifier: "
             "weights that learn stay dense and 16 bits wide. Add --freeze, or leave them out."
         )
-    given = [recordings] if isinstance(recordings, Recording) else list(recordings)
-    if not given:
-        raise InputError("There is nothing to learn from. Give at least one recording.")
+    if freeze and untrained:
+        raise InputError("A frozen, untrained decoder would never know anything. Choose one.")
     base = load_build(on) if isinstance(on, str | Path) else on
     classed = [preparing.on_channels_of(base, preparing.with_actions(r, actions)) for r in given]
-    last, shares = classed[-1], split or DEFAULT_SPLIT
+    interface, shares = preparing.interface_of(given[-1], classed[-1]), list(split or DEFAULT_SPLIT)
     if freeze:
-        parts = last.split(shares)
-        if not parts.test.bins:
-            raise InputError(
-                "This split leaves nothing to test the frozen classifier on. Change it."
-            )
-        preparing.check_labelled(parts.test)
-        classed[-1] = last.part(0, last.bins - parts.test.bins)
-        preparing.check_labelled(classed[-1])
-    earlier = replay and preparing.with_actions(replay, len(last.classes))
+        parts, classed[-1] = preparing.without_test_part(classed[-1], shares)
+    earlier = None if replay is None else preparing.with_actions(replay, len(interface.classes))
     sessions = [
         preparing.make_session(
             kind, each, base=base, replay=earlier, smooth_ms=smooth_ms, max_count=max_count
         )
         for each in classed
     ]
-
     study = run_study(kind, units, sessions, conditions)
-    session, interface = sessions[-1], preparing.interface_of(given[-1], last)
-    first = Repeat(kind, units, session, conditions, 0)
-    title = kind.name + (f" after {base.report['decoder']['name']}" if base else "")
-    if freeze:
-        from implantc.pipeline import compile_parts
 
-        model = Model(
-            frozen_graph(session, first, conditions.order),
-            last.bin_ms,
-            f"frozen {title}",
-            channel_names=interface.channel_names,
-            output_names=interface.output_names,
-            classes=interface.classes,
-            settings={"split": list(shares), "seen_bins": {given[-1].digest: classed[-1].bins}},
-        )
-        build = compile_parts(model, parts, settings, options, "test part", split=list(shares))
+    title = kind.name + (f" after {base.report['decoder']['name']}" if base else "")
+    chosen = {"actions": actions, "units": units, "smooth_ms": smooth_ms, "max_count": max_count}
+    made_with = {
+        "options": {**vars(conditions), **chosen, "untrained": untrained},
+        "recordings_sha256": [each.digest for each in given],
+        "replay_sha256": replay and replay.digest,
+        "on_elf_sha256": base and sha256(base.elf).hexdigest(),
+    }
+    if freeze:
+        made_with |= {"split": shares, "seen_bins": {given[-1].digest: classed[-1].bins}}
+        model = _frozen_model(study, f"frozen {title}", interface, made_with)
+        build = _compiled(model, parts, settings, options)
     else:
-        provenance = {"decoder": title, "seed": seed, "features": session.front.program.output}
-        settings = settings.model_copy(update={"provenance": provenance})
-        build = learning_build(session, first, conditions.order, interface, settings)
+        made_with |= {"decoder": title, "seed": seed, "split": None, "cc": settings.cc}
+        made_with["features"] = sessions[-1].front.program.output
+        settings = settings.model_copy(update={"provenance": made_with})
+        build = learning_build(study, interface, settings, untrained=untrained)
     trained_on = base.model.settings.get("seen_bins", {}) if base and base.model else {}
     familiar = [each.name for each in given if each.digest in trained_on]
-    add_study(build.report, kind.name, study, frozen=freeze, familiar=familiar)
+    add_study(build.report, study, frozen=freeze, untrained=untrained, familiar=familiar)
     return build
+
+
+def _frozen_model(study: Study, name: str, interface: Interface, settings: dict[str, Any]) -> Model:
+    return Model(
+        frozen_graph(study.sessions[-1], study.first, study.conditions.order),
+        interface.bin_ms,
+        name,
+        channel_names=interface.channel_names,
+        output_names=interface.output_names,
+        classes=interface.classes,
+        settings=settings,
+    )
+
+
+def _compiled(model: Model, parts: Split, settings: Settings, options: Options) -> Build:
+    from implantc.pipeline import compile_parts  # slow to import, and only --freeze needs it
+
+    split = model.settings["split"]
+    return compile_parts(model, parts, settings, options, "test part", split=split)

@@ -1,6 +1,8 @@
 """From recordings and the user's choices to the sessions of a study."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from implantc.learning.features import direct, make_front, smoothing_bits_for
 from implantc.learning.rules import RULES, Rule
 from implantc.learning.study import Session
 from implantc.limits import check_limit
-from implantc.recordings import Recording, from_arrays
+from implantc.recordings import Recording, Split, from_arrays
 from implantc.recordings.arrays import is_whole
 from implantc.recordings.directions import as_directions
 from implantc.recordings.recording import listed
@@ -29,6 +31,19 @@ def rule_named(typed: str, units: int | None = None) -> type[Rule]:
         raise InputError(f"--units is {units}. Give at least 1.")
     check_limit("hidden units", units or 0, MAX_UNITS, "Use fewer.")
     return RULES[name]
+
+
+def as_recordings(recordings: Recording | Sequence[Recording]) -> list[Recording]:
+    given: list[Any] = list(recordings) if isinstance(recordings, list | tuple) else [recordings]
+    if not given:
+        raise InputError("There is nothing to learn from. Give at least one recording.")
+    for each in given:
+        if not isinstance(each, Recording):
+            raise InputError(
+                f"Expected a Recording, not a {type(each).__name__}. Make one with "
+                "implantc.load_recording, implantc.from_arrays or implantc.izhikevich."
+            )
+    return given
 
 
 def with_actions(recording: Recording, actions: int | None) -> Recording:
@@ -65,6 +80,17 @@ def check_labelled(recording: Recording) -> None:
         raise InputError(
             f"No bin of {recording.name} that would be scored has a label. Check --behavior."
         )
+
+
+def without_test_part(recording: Recording, shares: Sequence[float]) -> tuple[Split, Recording]:
+    """The parts for compiling a frozen classifier, and the bins that it may learn from."""
+    parts = recording.split(shares)
+    if not parts.test.bins:
+        raise InputError("This split leaves nothing to test the frozen classifier on. Change it.")
+    earlier = recording.part(0, recording.bins - parts.test.bins)
+    check_labelled(parts.test)
+    check_labelled(earlier)
+    return parts, earlier
 
 
 def interface_of(given: Recording, classed: Recording) -> Interface:
@@ -106,7 +132,6 @@ def make_session(
     frozen = base.quantized if base else direct(widest, max_count)
     front = make_front(frozen, recording, smoothing_bits_for(recording, smooth_ms))
     if kind.tutor and replay is None:
-        replay, later, _ = recording.split((0.5, 0.5, 0))
-        recording = later
+        replay, recording, _ = recording.split((0.5, 0.5, 0))
         check_labelled(recording)
     return Session(recording, front, replay)

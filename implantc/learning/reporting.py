@@ -14,7 +14,7 @@ COLORS = {IN_ORDER: charts.BLUE, SHUFFLED: charts.GREEN, NO_INPUT: charts.PALE}
 
 
 def add_study(
-    report: Report, rule: str, study: Study, *, frozen: bool, familiar: Sequence[str]
+    report: Report, study: Study, *, frozen: bool, untrained: bool, familiar: Sequence[str]
 ) -> None:
     """A learning build's accuracy becomes the study's mean. A frozen one keeps its test score.
 
@@ -22,7 +22,7 @@ def add_study(
     """
     order, session = study.conditions.order, study.sessions[-1]
     figures = study.figures() | {
-        "rule": rule,
+        "rule": study.first.rule.name,
         "actions": len(session.recording.classes),
         "features": session.problem.port.size,
         "smoothing_ms": _smoothing_ms(study),
@@ -41,7 +41,7 @@ def add_study(
     if frozen or order == SHUFFLED:
         in_order = units.score(scores[IN_ORDER], "accuracy")
         highlights.insert(0, Headline("In order", in_order, "while learning"))
-    blocks: list[Block] = [_protocol(study, frozen=frozen), CONTROL_NOTE]
+    blocks: list[Block] = [_protocol(study, frozen=frozen, untrained=untrained), CONTROL_NOTE]
     if familiar:
         seen = f"The frozen network was trained on {listed(familiar)}, so these scores flatter it."
         blocks.append(Notice(f"{seen} Learn on another recording to judge it."))
@@ -54,7 +54,7 @@ def _smoothing_ms(study: Study) -> float:
     return 2**front.smoothing_bits * bin_ms * any(each.smoothed for each in front.sources)
 
 
-def _protocol(study: Study, *, frozen: bool) -> str:
+def _protocol(study: Study, *, frozen: bool, untrained: bool) -> str:
     asked, last = study.conditions, study.sessions[-1]
     text = (
         f"A fresh learner chose among {len(last.recording.classes)} actions in each of "
@@ -72,10 +72,11 @@ def _protocol(study: Study, *, frozen: bool) -> str:
             f"The build is the first repeat on {last.recording.name}, frozen. The accuracy at the "
             "top is its score on the test part, which no learner saw."
         )
+    start = "where the first repeat began" if untrained else "what the first repeat learned there"
     return text + (
         "The accuracy at the top is the mean, with the mistakes made while learning included. The "
         f"other sections show one run of the machine code, on {last.recording.name}. The exported "
-        "firmware starts from what the first repeat learned there."
+        f"firmware starts from {start}."
     )
 
 

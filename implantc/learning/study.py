@@ -7,7 +7,8 @@ and updates, and every bin is scored, those at the start included.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,12 +19,14 @@ from implantc.learning.rules import FloatPupil, Problem, Rule
 from implantc.limits import check_limit
 from implantc.quantize.interface import channel_statistics
 from implantc.recordings import Recording
-from implantc.simulator.teaching import NONE, Lessons, Pupil
+from implantc.simulator.teaching import NONE, Advance, Lessons, Pupil
 
 IN_ORDER, SHUFFLED, NO_INPUT = "in_order", "shuffled", "no_input"
 PRECISIONS = ("float", "fixed")
 REPLAYS = 10  # the paper finds no gain from more
 MAX_REPEATS = 1_000
+# A long recording averages out chance by itself, so by default repeats stop at this many bins.
+USUAL_REPEATS, FEWEST_REPEATS, ENOUGH_BINS = 20, 2, 400_000
 CURVE_POINTS = 60
 
 
@@ -32,7 +35,7 @@ class Conditions:
     feedback_error: float = 0.0
     feedback_missing: float = 0.0
     shuffle: bool = False
-    repeats: int = 20
+    repeats: int = USUAL_REPEATS
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -44,6 +47,10 @@ class Conditions:
     @property
     def order(self) -> str:
         return SHUFFLED if self.shuffle else IN_ORDER
+
+
+def usual_repeats(bins: int) -> int:
+    return min(max(ENOUGH_BINS // bins, FEWEST_REPEATS), USUAL_REPEATS)
 
 
 def check_shares(**shares: float) -> None:
@@ -85,6 +92,11 @@ class Session:
         )
 
 
+class Outcome(NamedTuple):
+    actions: np.ndarray
+    state: dict[str, np.ndarray]  # after the last bin
+
+
 class Repeat:
     """One seed's learner, order of bins and faults in the feedback."""
 
@@ -97,7 +109,7 @@ class Repeat:
         seed = int(random.integers(2**31))
         self.rule = kind(session.problem, seed, units)
         self._tutor = kind.tutor(session.problem, seed, units) if kind.tutor else None
-        self._order = asked.order
+        self._asked = asked
 
         def with_faults(lessons: Lessons) -> Lessons:
             wrong, withheld = random.random((2, len(lessons)))
@@ -111,30 +123,57 @@ class Repeat:
         self.shuffled_rows = random.permutation(len(self._lessons))
         self._earlier = session.earlier_lessons and with_faults(session.earlier_lessons)
         self._replay_seed = seed
+        self._replayed: dict[tuple[str, bool], dict[str, np.ndarray]] = {}
+        self._outcomes: dict[tuple[str, str], Outcome] = {}
+
+    def labels(self, variant: str) -> np.ndarray:
+        shuffled = self._is_shuffled(variant)
+        return self._lessons.labels[self.shuffled_rows if shuffled else slice(None)]
+
+    def _is_shuffled(self, variant: str) -> bool:
+        return (self._asked.order if variant == NO_INPUT else variant) == SHUFFLED
 
     def lessons(self, variant: str) -> Lessons:
         if variant == NO_INPUT:
-            return self.lessons(self._order).without_input()
+            return self.lessons(self._asked.order).without_input()
         return self._lessons[self.shuffled_rows] if variant == SHUFFLED else self._lessons
 
-    @cached_property
-    def _pupils(self) -> dict[str, Pupil | FloatPupil]:
-        return {"float": FloatPupil(self.rule), "fixed": Pupil(self.rule.program)}
+    def is_random(self, variant: str) -> bool:
+        """Whether another repeat could give other choices."""
+        faulty = self._asked.feedback_error + self._asked.feedback_missing > 0
+        return self._is_shuffled(variant) or self.rule.uses_seed or faulty
 
     def pupil(self, precision: str, variant: str) -> Pupil | FloatPupil:
         """The learner as it stands before the first scored bin."""
-        pupil = self._pupils[precision]
-        pupil.reset()
+        pupil, key = _beginner(self.rule, precision), (precision, variant == NO_INPUT)
         if self._tutor and self._earlier:
-            fixed, tutor = precision == "fixed", self._tutor
-            replayed = Pupil(tutor.program) if fixed else FloatPupil(tutor)
-            earlier = self._earlier.without_input() if variant == NO_INPUT else self._earlier
-            random = np.random.default_rng(self._replay_seed)
-            for _ in range(REPLAYS):
-                replayed.play(earlier[random.permutation(len(earlier))])
-            state, names = replayed.state, self.rule.learned
-            pupil.state = {names[k]: state[tutor.learned[k]] for k in names} if fixed else state
+            if key not in self._replayed:
+                earlier = self._earlier.without_input() if variant == NO_INPUT else self._earlier
+                self._replayed[key] = self._replay(self._tutor, precision, earlier)
+            pupil.state |= {name: array.copy() for name, array in self._replayed[key].items()}
         return pupil
+
+    def _replay(self, tutor: Rule, precision: str, earlier: Lessons) -> dict[str, np.ndarray]:
+        """What the tutor learns from the earlier bins, under this rule's names."""
+        pupil, random = _beginner(tutor, precision), np.random.default_rng(self._replay_seed)
+        for _ in range(REPLAYS):
+            pupil.play(earlier[random.permutation(len(earlier))])
+        state = pupil.state
+        if precision == "float":
+            return state
+        return {name: state[tutor.learned[key]] for key, name in self.rule.learned.items()}
+
+    def outcome(self, precision: str, variant: str, advance: Advance | None = None) -> Outcome:
+        """The whole run, which is played only the first time that it is asked for."""
+        if (precision, variant) not in self._outcomes:
+            pupil = self.pupil(precision, variant)
+            actions = pupil.play(self.lessons(variant), advance)
+            self._outcomes[precision, variant] = Outcome(actions, pupil.state)
+        return self._outcomes[precision, variant]
+
+
+def _beginner(rule: Rule, precision: str) -> Pupil | FloatPupil:
+    return FloatPupil(rule) if precision == "float" else Pupil(rule.program)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,6 +183,7 @@ class Study:
     scores: dict[str, np.ndarray]  # for each variant, accuracies [precision, recording, repeat]
     curves: dict[str, np.ndarray]  # for each variant, [precision, point]
     curve_bins: int  # between points
+    first: Repeat  # on the last recording: the one that is built
 
     def mean(self, variant: str, precision: str = "fixed") -> float:
         return float(self.scores[variant][PRECISIONS.index(precision)].mean())
@@ -156,7 +196,7 @@ class Study:
                 variant: {
                     key + suffix: statistic(by_repeat)
                     for key, by_repeat in zip(PRECISIONS, scores[:, rows].mean(axis=1), strict=True)
-                    for suffix, statistic in (("", np.mean), ("_spread", np.std))
+                    for suffix, statistic in (("", np.mean), ("_spread", _spread))
                 }
                 for variant, scores in self.scores.items()
             }
@@ -169,6 +209,11 @@ class Study:
         curves = {k: dict(zip(PRECISIONS, v, strict=True)) for k, v in self.curves.items()}
         curve = {"bins_per_point": self.curve_bins, **curves}
         return {**vars(self.conditions), **summary(slice(None)), "recordings": each, "curve": curve}
+
+
+def _spread(scores: np.ndarray) -> float:
+    """The standard deviation, which for equal scores is exactly zero."""
+    return float(np.std(scores - scores[0]))
 
 
 def run_study(
@@ -184,18 +229,23 @@ def run_study(
     width = -(-longest // CURVE_POINTS)
     points = -(-longest // width)
     tallies = {variant: np.zeros((2, len(PRECISIONS), points)) for variant in variants}
-    total = sum(each.recording.bins for each in sessions) * conditions.repeats
+    runs = list(product(variants, range(len(PRECISIONS))))
+    total = sum(each.recording.bins for each in sessions) * conditions.repeats * len(runs)
     with progress(f"Learning with {kind.name}", total) as advance:
         for number, index in np.ndindex(shape[1:]):
             repeat = Repeat(kind, units, sessions[number], conditions, index)
-            for variant in variants:
-                lessons = repeat.lessons(variant)
-                point = np.arange(len(lessons)) // width
-                for place, precision in enumerate(PRECISIONS):
-                    actions = repeat.pupil(precision, variant).play(lessons)
-                    scores[variant][place, number, index] = lessons.accuracy(actions)
-                    events = actions == lessons.labels, lessons.labels != NONE
-                    tallies[variant][:, place] += [np.bincount(point, e, points) for e in events]
-            advance(sessions[number].recording.bins)
+            if index == 0:
+                first = repeat
+            for variant, place in runs:
+                player, labels = repeat, repeat.labels(variant)
+                if index and not repeat.is_random(variant):
+                    player = first
+                    advance(len(labels))
+                actions = player.outcome(PRECISIONS[place], variant, advance).actions
+                point = np.arange(len(labels)) // width
+                right = np.bincount(point, actions == labels, points)
+                scored = np.bincount(point, labels != NONE, points)
+                scores[variant][place, number, index] = right.sum() / scored.sum()
+                tallies[variant][:, place] += right, scored
     curves = {k: right / np.where(of > 0, of, np.nan) for k, (right, of) in tallies.items()}
-    return Study(sessions, conditions, scores, curves, width)
+    return Study(sessions, conditions, scores, curves, width, first)
