@@ -14,7 +14,9 @@ def _importing(flag: str, metavar: str, text: str) -> Any:
 def takes_import_options(
     module: Annotated[
         str | None,
-        _importing("--module", "FILE.py:NAME", "Run this class or function to load a state dict."),
+        _importing(
+            "--module", "FILE.py:NAME", "The code for a state dict: 'model.py:Net(96, 48)'."
+        ),
     ] = None,
     input_mean: Annotated[
         str | None,

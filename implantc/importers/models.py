@@ -41,7 +41,8 @@ def import_model(
 
     The result takes the recording's raw bins and gives its labels' units, or a class.
 
-    module: "file.py:NAME", the class or function that builds the module for a state dict.
+    module: what builds the module for a state dict: "model.py", "model.py:Net" or
+        "model.py:Net(96, 48)". Only the statements of the file that this needs are run.
     input_mean, input_std: the model was trained on (bins - mean) / std. Each is one number, one
         for each channel, or a file of them.
     output_mean, output_std: likewise, it was trained to give (labels - mean) / std.
@@ -87,8 +88,8 @@ def import_model(
 def _import_torch(
     source: Any, module: str | None, samples: Floats, wanted: Wanted, initial_state: Any
 ) -> tuple[Graph, str, dict[str, Any]]:
+    from implantc.importers.from_torch.loading import load_module
     from implantc.importers.from_torch.modules import import_module, unwrapped
-    from implantc.importers.from_torch.state_dicts import load_module
 
     network = unwrapped(source if module is None else load_module(source, module))
     held = [*network.parameters(), *network.buffers()]
@@ -135,16 +136,21 @@ def _identify(source: Any, module: str | None) -> tuple[str, str]:
     if kind := {".onnx": "ONNX", ".nir": "NIR"}.get(suffix):
         _refuse_misplaced(kind, "torch", module=module)
         return kind, path.stem
+    if suffix in (".py", ".ipynb"):
+        raise InputError(
+            f"{path.name} is code, and holds no trained weights. Give the file of weights, such "
+            f"as net.pt, as the model, and add --module {path}."
+        )
     if module is not None:
         return "torch", path.stem
     if suffix in STATE_DICT_SUFFIXES:
         raise InputError(
-            f"{path.name} may hold weights, but not the code that uses them. Name that with "
-            "--module file.py:NAME, or name a built-in decoder with --as."
+            f"{path.name} may hold weights, but not the code that uses them. Name the file that "
+            "defines the model, as in --module model.py, or a built-in decoder with --as."
         )
     raise InputError(
         f"{path.name} is not a model that implantc reads. Give a saved implantc model, an .onnx "
-        "or .nir file, or a torch state dict with --module."
+        "or .nir file, or a torch state dict with --module. Export any other model as ONNX."
     )
 
 

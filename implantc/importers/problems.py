@@ -22,6 +22,9 @@ class Unsupported(Exception):
         super().__init__(reason)
         self.reason, self.remedy = reason, remedy
 
+    def of(self, layer: str) -> Problem:
+        return Problem(layer, self.reason, self.remedy)
+
 
 class Refusal(InputError):
     """A model that cannot be imported faithfully."""

@@ -1,6 +1,7 @@
 """State dicts load into the module that the user names, and nothing else is ever executed."""
 
 import argparse
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +61,11 @@ def assert_loads(path, name, module):
         lambda state: state,
         lambda state: {"model_state_dict": state, "r2": np.float64(0.7), "mean": np.zeros(3)},
         lambda state: {"decoder": state, "args": argparse.Namespace(units=5)},
+        lambda state: {"model": state, "folder": Path("runs"), "classes": np.array(["up"])},
+        lambda state: {"run": {"best": state}, "scores": defaultdict(list, r2=[0.7])},
+        lambda state: (state, {"state": {0: {"step": torch.ones(1)}}}, 12),
+        lambda state: network(),
+        lambda state: {"model": network(), "epoch": 3},
         lambda state: {"state_dict": {f"module.net.{k}": v for k, v in state.items()}},
     ],
 )
@@ -87,26 +93,37 @@ def test_a_checkpoint_of_another_reset_mechanism_is_refused(tmp_path, script):
         imported(tmp_path / "net.pt", module=f"{script}:spiking")
 
 
-def test_a_pickled_object_is_refused_without_being_run(tmp_path, script):
+def test_nothing_that_a_pickle_names_is_run(tmp_path, script):
     class Marker:
         def __reduce__(self):
-            return Path.touch, (tmp_path / "ran",)
+            return open, (str(tmp_path / "ran"), "w")
 
-    for content in (network(), Marker()):
-        torch.save(content, tmp_path / "whole.pt")
-        with pytest.raises(InputError, match="never unpickles"):
-            imported(tmp_path / "whole.pt", module=f"{script}:Net")
+    torch.save(Marker(), tmp_path / "net.pt")
+    with pytest.raises(InputError, match="holds no state dict"):
+        imported(tmp_path / "net.pt", module=f"{script}:Net")
+    torch.save({"model": network(), "other": Marker()}, tmp_path / "net.pt")
+    assert_loads(tmp_path / "net.pt", f"{script}:Net", network())
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_torchscript_is_refused_by_name(tmp_path, script):
+    torch.jit.script(network()).save(tmp_path / "net.pt")
+    with pytest.raises(InputError, match="is a TorchScript"):
+        imported(tmp_path / "net.pt", module=f"{script}:Net")
 
 
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        (None, "--module file.py:NAME"),
-        ("{}", "Give it as file.py:NAME"),
+        (None, "--module model.py"),
+        ("{}", "defines Net, Sized. Name the class"),
+        ("Net", "Give it as model.py"),
+        ("{}:Net(5", "Give it as model.py"),
+        ("{}:Sized(5, 6)", "takes 2 positional arguments"),
         ("absent.py:Net", "There is no file"),
         ("{}:Other", "does not define Other. It has Net, Sized, wide"),
-        ("{}:Sized", "cannot be built without arguments"),
+        ("{}:Sized", r"takes \(units\).*0\.weight \[5, 7\], 2\.weight \[2, 5\]"),
         ("{}:CHANNELS", "gives int"),
         ("{}:wide", r"size mismatch for 0\.weight"),
     ],

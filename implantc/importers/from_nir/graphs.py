@@ -125,7 +125,7 @@ class Network:
             try:
                 check_node(node, dt)
             except Unsupported as problem:
-                problems.append(Problem(key, problem.reason, problem.remedy))
+                problems.append(problem.of(key))
         if problems:
             raise Refusal(problems)
         sources, late = _wiring(nodes, edges, inputs[0], dt)

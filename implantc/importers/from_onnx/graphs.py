@@ -1,24 +1,21 @@
 """Imports an ONNX file, with onnxruntime as the authority on what it computes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
-import onnx.inliner
-import onnxruntime
-from onnx import helper, numpy_helper
 
 from implantc.errors import InputError
-from implantc.importers.from_onnx.nodes import NodeTracer, unknown_operator
+from implantc.importers.from_onnx.files import all_nodes, dtype_of, read_onnx, shape_of
+from implantc.importers.from_onnx.nodes import LOOPS, NodeTracer, unknown_operator
+from implantc.importers.from_onnx.runtime import OnnxRuntimeError, Runtime, runtime
 from implantc.importers.problems import Problem, Refusal, first_line
 from implantc.importers.tracing.capture import capture, explain
 from implantc.importers.tracing.forms import Form, Layout, Wanted, choose_stream, wrong_width
 from implantc.importers.tracing.tape import Tape
 from implantc.ir.graph import Graph
-from implantc.limits import MAX_NODES, check_limit
 
 LAYOUTS_BY_RANK = {
     1: [Layout.C],
@@ -28,7 +25,12 @@ LAYOUTS_BY_RANK = {
 
 
 def import_onnx(path: Path, samples: np.ndarray, wanted: Wanted) -> Graph:
-    source = OnnxSource(path)
+    with runtime(path.name) as runner:
+        return _imported(OnnxSource(path, runner), samples, wanted)
+
+
+def _imported(source: "OnnxSource", samples: np.ndarray, wanted: Wanted) -> Graph:
+    path = source.path
     forms = list(source.forms(samples.shape[1], wanted.window_bins))
     if not forms and len(source.shape) == 2 and source.shape[1]:
         raise wrong_width(path.name, source.shape[1], samples.shape[1])
@@ -57,75 +59,55 @@ def import_onnx(path: Path, samples: np.ndarray, wanted: Wanted) -> Graph:
     return graph
 
 
-def _shape(value: onnx.ValueInfoProto) -> list[int | None]:
-    return [axis.dim_value or None for axis in value.type.tensor_type.shape.dim]
-
-
-def _dtype(value: onnx.ValueInfoProto) -> np.dtype:
-    return helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-
-
-def _load(path: Path) -> onnx.ModelProto:
-    try:
-        model = onnx.load(path, format="protobuf")
-        model = onnx.inliner.inline_local_functions(model) if model.functions else model
-    except Exception as error:  # protobuf, onnx and the file system each have their own
-        raise InputError(
-            f"Cannot read {path} as ONNX ({first_line(error)}). Export it again, and keep any "
-            ".data file beside it."
-        ) from error
-    check_limit("ONNX nodes", len(model.graph.node), 5 * MAX_NODES, "Export one time step.")
-    return model
-
-
 class OnnxSource:
     """The inputs after the first are state, paired in order with the outputs after the first."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.model = path, _load(path)
+    def __init__(self, path: Path, runner: Runtime) -> None:
+        self.path, self.runner = path, runner
+        self.model, self.stored = read_onnx(path)
         graph = self.model.graph
-        self.stored = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
         self.outputs = [each.name for each in graph.output]
         free = [each for each in graph.input if each.name not in self.stored]
         if not free or not self.outputs:
             raise InputError(f"{path} has no input or no output. Export it again.")
         self.input, *self.states = free
-        self.shape = _shape(self.input)
-        if _dtype(self.input).kind != "f":
+        self.shape = shape_of(self.input)
+        if dtype_of(self.input) not in (np.float32, np.float64):
             raise InputError(
-                f"{path.name} takes {_dtype(self.input)} input. Export the float model: implantc "
-                "does the quantizing."
+                f"{path.name} takes {dtype_of(self.input)} input. Export the float32 model: "
+                "implantc does the quantizing."
             )
         self.tracer = NodeTracer(self.model, self.stored)
-        self.session = self._open(self.model)
+        if loops := self._unknown(lambda node: node.op_type in LOOPS):  # they may never end
+            raise Refusal(loops)
+        self.session = self._open("plain", self.model)
 
-    def _open(self, model: onnx.ModelProto) -> onnxruntime.InferenceSession:
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
+    def _unknown(self, matches: Callable[[onnx.NodeProto], bool]) -> list[Problem]:
+        return [
+            unknown_operator(each).of(layer)
+            for node, layer in self.tracer.nodes
+            for each in filter(matches, all_nodes([node]))
+        ]
+
+    def _open(self, session: str, model: onnx.ModelProto) -> str:
         try:
-            return onnxruntime.InferenceSession(
-                model.SerializeToString(), options, ["CPUExecutionProvider"]
-            )
-        except Exception as error:  # onnxruntime's errors share no base class
+            self.runner.call("open", session, model.SerializeToString())
+        except OnnxRuntimeError as error:
             reason = f"onnxruntime cannot run it ({first_line(error)})"
-            problems = [Problem(self.path.name, reason, "Export it with standard operators.")]
-            for node, layer in self.tracer.nodes:
-                if not onnx.defs.has(node.op_type, node.domain):
-                    unknown = unknown_operator(node)
-                    problems.append(Problem(layer, unknown.reason, unknown.remedy))
-            raise Refusal(problems) from error
+            whole = Problem(self.path.name, reason, "Export it again, with standard operators.")
+            custom = self._unknown(lambda node: not onnx.defs.has(node.op_type, node.domain))
+            raise Refusal([whole, *custom]) from error
+        return session
 
     @cached_property
-    def revealing_session(self) -> onnxruntime.InferenceSession:
+    def revealing_session(self) -> str:
         """A session whose outputs are all the graph's tensors."""
         model = onnx.ModelProto()
         model.CopyFrom(self.model)
-        hidden = [name for node in model.graph.node for name in node.output if name]
-        model.graph.output.extend(
-            onnx.ValueInfoProto(name=n) for n in hidden if n not in self.outputs
-        )
-        return self._open(model)
+        shown = {"", *self.outputs}
+        hidden = [name for node in model.graph.node for name in node.output if name not in shown]
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in hidden)
+        return self._open("revealing", model)
 
     def stateful_layers(self) -> list[str]:
         """The recurrent nodes, and snntorch neurons, which leave their thresholds as weights."""
@@ -168,12 +150,11 @@ class OnnxSource:
         )
         following = dict(zip(states, self._next_states(), strict=True))
         session = self.revealing_session if tape else self.session
-        names = [each.name for each in session.get_outputs()]
         calls = []
         for chunk in rows[:, None] if bins_a_call else [rows]:
             x = layout.arrange(chunk, batch)
-            feed = {self.input.name: (tape.values(x) if tape else x).astype(_dtype(self.input))}
-            shown: dict[str, Any] = dict(zip(names, session.run(None, feed | states), strict=True))
+            feed = {self.input.name: (tape.values(x) if tape else x).astype(dtype_of(self.input))}
+            shown = self.runner.call("run", session, feed | states)
             values = feed | states | shown
             states = {
                 name: values[source].reshape(states[name].shape)
@@ -205,4 +186,4 @@ class OnnxSource:
         return following[: len(self.states)]
 
     def _initial(self, state: onnx.ValueInfoProto, batch: int) -> np.ndarray:
-        return np.zeros([size or batch for size in _shape(state)], _dtype(state))
+        return np.zeros([size or batch for size in shape_of(state)], dtype_of(state))

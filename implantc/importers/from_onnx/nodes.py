@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from implantc.importers.from_onnx.files import all_nodes
 from implantc.importers.from_onnx.operators import (
     ARITHMETIC,
     MOVES,
@@ -20,9 +21,11 @@ from implantc.importers.from_onnx.operators import (
 from implantc.importers.problems import Unsupported
 from implantc.importers.tracing.tape import Ids, Tape
 
+LOOPS = ("Loop", "Scan")
+
 
 def unknown_operator(node: onnx.NodeProto) -> Unsupported:
-    if node.op_type in ("Loop", "Scan", "If"):
+    if node.op_type in (*LOOPS, "If"):
         return Unsupported(f"it is a {node.op_type} node", "Export one time step by tracing.")
     return Unsupported(f"the operator {node.op_type} is not supported")
 
@@ -132,5 +135,4 @@ def _only_reshapes(node: onnx.NodeProto) -> bool:
 
 def _reads(node: onnx.NodeProto) -> list[str]:
     """A node's inputs, and those of any graphs inside it."""
-    inner = (child for attribute in node.attribute for child in attribute.g.node)
-    return [*node.input, *(name for child in inner for name in _reads(child))]
+    return [name for each in all_nodes([node]) for name in each.input]

@@ -126,7 +126,7 @@ def _is_narrow(argument: Any) -> bool:
 
 
 @contextmanager
-def _swapped(owner: object, attribute: str, value: object) -> Iterator[None]:
+def swapped(owner: object, attribute: str, value: object) -> Iterator[None]:
     original = getattr(owner, attribute)
     setattr(owner, attribute, value)
     try:
@@ -144,8 +144,8 @@ def isolated(twin: nn.Module, seed: int = 0) -> Iterator[None]:
         if snntorch := sys.modules.get("snntorch"):
             # snntorch resets the neurons on one process-wide list, so show it only the copy's.
             neurons = [each for each in twin.modules() if isinstance(each, snntorch.SpikingNeuron)]
-            stack.enter_context(_swapped(snntorch.SpikingNeuron, "instances", neurons))
-        stack.enter_context(_swapped(torch.distributions.Distribution, "_validate_args", False))
+            stack.enter_context(swapped(snntorch.SpikingNeuron, "instances", neurons))
+        stack.enter_context(swapped(torch.distributions.Distribution, "_validate_args", False))
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(torch.random.fork_rng(devices=[]))
         torch.default_generator.manual_seed(seed)

@@ -13,7 +13,7 @@ from torch import nn
 
 from implantc.importers import activations, operations
 from implantc.importers.from_torch.copies import numbers
-from implantc.importers.problems import REPLACE, Problem, Refusal, Unsupported, bidirectional
+from implantc.importers.problems import REPLACE, Refusal, Unsupported, bidirectional
 from implantc.ir import cells
 from implantc.ir.graph import Curve, Floats
 from implantc.ir.graph_builder import GraphBuilder
@@ -49,7 +49,7 @@ def append_layer(builder: GraphBuilder, layer: nn.Module, source: str, name: str
     try:
         return _translate(builder, layer, source)
     except Unsupported as problem:
-        raise Refusal([Problem(name, problem.reason, problem.remedy)]) from None
+        raise Refusal([problem.of(name)]) from None
     finally:
         builder.layer = outer
 

@@ -198,7 +198,7 @@ class Tape:
         self, problem: Unsupported, operand: Ids, shapes: Sequence[Sequence[int]]
     ) -> list[Ids]:
         """Note a problem, and stand in for the results so that later layers are examined too."""
-        self.untranslated.append(Problem(self.layer, problem.reason, problem.remedy))
+        self.untranslated.append(problem.of(self.layer))
         results = []
         for shape in map(tuple, shapes):
             if 0 in shape:
