@@ -296,6 +296,15 @@ class Graph:
     def linears(self) -> list[Linear]:
         return [node for node in self.nodes if isinstance(node, Linear)]
 
+    @property
+    def delay_lines(self) -> list[list[Delay]]:
+        """The delays, in groups that have one source and one initial value."""
+        lines = defaultdict(list)
+        for node in self.nodes:
+            if isinstance(node, Delay):
+                lines[node.sources, node.initial.tobytes()].append(node)
+        return list(lines.values())
+
 
 def infer(node: Node, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     """Return the tensors that a node adds to those known, or say why it does not fit them."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from implantc.ir.cells import Cell
-from implantc.ir.graph import Graph, Node
+from implantc.ir.graph import Delay, Graph, Join, Node
 from implantc.ir.graph_builder import GraphBuilder
 
 # Given a builder holding the nodes so far and the next node, add a replacement and return the
@@ -51,6 +51,25 @@ def expand_cells(graph: Graph) -> Graph:
     while any(isinstance(node, Cell) for node in graph.nodes):
         graph = rewrite(graph, lambda b, node: node.expand(b) if isinstance(node, Cell) else None)
     return graph
+
+
+def chain_delays(graph: Graph) -> Graph:
+    """Let each delay of a tensor go on from the next shorter one, so that they share one history.
+
+    A window of n taps then holds n values, where separate histories would hold n squared / 2.
+    """
+    waiting = {line[0]: sorted(line, key=lambda each: each.steps) for line in graph.delay_lines}
+    nodes: list[Node] = []
+    for node in graph.nodes:
+        if not isinstance(node, Delay):
+            nodes.append(node)
+            continue
+        sources, age = node.sources, 0
+        for delay in waiting.get(node, ()):
+            longer = replace(delay, sources=sources, steps=delay.steps - age)
+            nodes.append(longer if longer.steps else Join(delay.output, sources, delay.layer))
+            sources, age = delay.outputs, delay.steps
+    return replace(graph, nodes=tuple(nodes)) if waiting else graph
 
 
 def ancestors(graph: Graph, names: list[str]) -> set[str]:

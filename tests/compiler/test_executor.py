@@ -11,10 +11,11 @@ from implantc.errors import InputError
 from implantc.ir import program as ir
 from implantc.ir import storage
 from implantc.ir.graph import MalformedGraph, Operator
+from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.intervals import prove
 from implantc.ir.program import INT32_MAX, INT32_MIN, Program
 from implantc.ir.program_builder import ProgramBuilder
-from implantc.simulator.executors import Executor
+from implantc.simulator.executors import Executor, FloatExecutor
 from tests.engines import assert_engines_agree
 from tests.programs import random_inputs, random_program
 
@@ -110,6 +111,28 @@ def test_a_run_in_pieces_and_from_saved_state_gives_the_same_bits():
     tail = second.run(inputs[37:], rewards=rewards[37:]).outputs
     np.testing.assert_array_equal(np.vstack([head, tail]), whole)
     np.testing.assert_array_equal(second.decode(inputs, rewards=rewards).outputs, whole)
+
+
+def test_single_steps_and_pieces_with_resets_give_the_bits_of_one_run():
+    program = random_program(4)
+    inputs, resets = random_inputs(program, 5000, 0), np.array([7, 30, 4500])
+    whole, executor = Executor(program).decode(inputs, resets).outputs, Executor(program)
+    steps = [executor.step(row) for row in inputs[:5]]
+    pieces = [
+        executor.run(inputs[a:b], resets=resets - a).outputs for a, b in [(5, 30), (30, 5000)]
+    ]
+    np.testing.assert_array_equal(np.vstack([*steps, *pieces]), whole)
+    np.testing.assert_array_equal(Executor(program).run(inputs[4500:]).outputs, whole[4500:])
+
+
+def test_the_taps_of_a_long_window_share_one_history():
+    builder, ages = GraphBuilder(1), [*range(300, 0, -1), 300]
+    executor = FloatExecutor(
+        builder.finish(builder.join([builder.delay("input", a) for a in ages]))
+    )
+    ramp = np.arange(400)[:, None]
+    np.testing.assert_array_equal(executor.run(ramp).outputs, np.maximum(ramp - ages, 0))
+    assert sum(values.size for values in executor.state.values()) < 3 * len(ages)
 
 
 def test_state_and_inputs_outside_the_proof_are_refused():

@@ -9,9 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from implantc.errors import InputError
+from implantc.ir.graph import split_by
 
 TAPE_COLUMNS = 9  # an opcode, an output address, a size and six operands
 ALIGNMENT = 16  # elements: vectors start on a cache line, which SIMD loads like
+# The loops take this many inputs at a time, which bounds their copies and lets Ctrl-C through.
+CHUNK_VALUES, CHUNK_BINS = 1 << 18, 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,12 +71,8 @@ class Assembler:
         skip = -(spare.ctypes.data // spare.itemsize) % ALIGNMENT
         memory = spare[skip : skip + self._end]
         for place, array in self._contents:
-            memory[place.span] = array.ravel()
+            memory[place.span].reshape(place.shape)[...] = array
         return memory
-
-
-def _rewards(given: ArrayLike | None) -> np.ndarray:
-    return np.ascontiguousarray(() if given is None else given, np.int64)
 
 
 class Engine:
@@ -114,19 +113,29 @@ class Engine:
         rewards: ArrayLike | None = None,
     ) -> Trace:
         """Run [bins, channels] inputs from reset, and reset again at each of these bins."""
-        records, watched = self._prepare(inputs, traces)
-        for start, stop in pairwise([0, *np.ravel(resets).astype(int), len(inputs)]):
-            self.reset()
-            bins = slice(start, stop)
-            self._advance(inputs[bins], watched, records[bins], _rewards(rewards)[bins])
-        return self._collect(records, traces)
+        self.reset()
+        return self.run(inputs, traces, rewards, resets)
 
     def run(
-        self, inputs: np.ndarray, traces: Sequence[str] = (), rewards: ArrayLike | None = None
+        self,
+        inputs: np.ndarray,
+        traces: Sequence[str] = (),
+        rewards: ArrayLike | None = None,
+        resets: ArrayLike = (),
     ) -> Trace:
-        """Go on from the current state. Each step whose reward is not negative gets feedback."""
+        """Go on from the current state. Each step whose reward is not negative gets feedback.
+
+        Resets outside these bins are ignored, so a piece from `start` takes `resets - start`.
+        """
         records, watched = self._prepare(inputs, traces)
-        self._advance(inputs, watched, records, _rewards(rewards))
+        feedback = np.ascontiguousarray(() if rewards is None else rewards, np.int64)
+        resets = np.ravel(resets).astype(int)
+        fresh = set(resets[(resets >= 0) & (resets < len(inputs))].tolist())
+        chunk = min(CHUNK_BINS, 1 + CHUNK_VALUES // self._input.size)
+        for start, stop in pairwise(sorted({*range(0, len(inputs), chunk), *fresh, len(inputs)})):
+            if start in fresh:
+                self.reset()
+            self._advance(inputs[start:stop], watched, records[start:stop], feedback[start:stop])
         return self._collect(records, traces)
 
     def _prepare(self, inputs: np.ndarray, traces: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -139,11 +148,9 @@ class Engine:
         return np.empty((len(inputs), int(watched[:, 1].sum())), self._memory.dtype), watched
 
     def _collect(self, records: np.ndarray, traces: Sequence[str]) -> Trace:
-        tensors, start = {}, self._output.size
-        for name in traces:
-            tensors[name] = records[:, start : start + self._places[name].size]
-            start += self._places[name].size
-        return Trace(records[:, : self._output.size], tensors)
+        sizes = [self._output.size, *(self._places[name].size for name in traces)]
+        outputs, *tensors = split_by(records, sizes)
+        return Trace(outputs, dict(zip(traces, tensors, strict=True)))
 
     def _advance(
         self, inputs: np.ndarray, watched: np.ndarray, records: np.ndarray, rewards: np.ndarray

@@ -4,7 +4,7 @@ import numpy as np
 
 from implantc.ir import graph as ir
 from implantc.ir.graph import Curve, Graph
-from implantc.ir.passes import expand_cells
+from implantc.ir.passes import chain_delays, expand_cells
 from implantc.simulator.executors import floating_loop as loop
 from implantc.simulator.executors import vectors
 from implantc.simulator.executors.assembly import VectorAssembler
@@ -12,7 +12,6 @@ from implantc.simulator.executors.engine import Engine
 
 # Spaces keep these apart from the names of tensors.
 CLOCK, OUTPUT = "bins since reset", "the output"
-CHUNK_VALUES = 1 << 18  # inputs are converted to double this many at a time
 
 
 class GraphAssembler(VectorAssembler):
@@ -81,7 +80,7 @@ class GraphAssembler(VectorAssembler):
         out = self.keep(node.initial if isinstance(node, ir.Hold) else np.zeros(size), node.output)
         match node:
             case ir.Delay(steps=steps):
-                ring = self.keep(np.tile(node.initial, (steps, 1)), history)
+                ring = self.keep(np.broadcast_to(node.initial, (steps, size)), history)
                 self.write(loop.DELAY, out, size, source, ring, steps)
             case ir.WindowSum(length=length):
                 ring = self.keep(np.zeros((length, size)), history)
@@ -101,15 +100,12 @@ class FloatExecutor(Engine):
     """Runs a Graph. Its state is the graph's states, and the histories of its temporal nodes."""
 
     def __init__(self, graph: Graph) -> None:
-        assembler = GraphAssembler(expand_cells(graph))
+        assembler = GraphAssembler(chain_delays(expand_cells(graph)))
         super().__init__(assembler, graph.input, OUTPUT, assembler.kept)
         self._layout = (self._input.address, self._places[CLOCK].address)
 
     def _advance(
         self, inputs: np.ndarray, watched: np.ndarray, records: np.ndarray, rewards: np.ndarray
     ) -> None:
-        chunk = max(1, CHUNK_VALUES // inputs.shape[1])
-        for start in range(0, len(inputs), chunk):
-            rows = slice(start, start + chunk)
-            values = np.array(inputs[rows], np.float64, order="C")
-            loop.run_bins(self._memory, self._tape, self._layout, values, watched, records[rows])
+        values = np.array(inputs, np.float64, order="C")
+        loop.run_bins(self._memory, self._tape, self._layout, values, watched, records)

@@ -127,6 +127,13 @@ class Executor(Engine):
         self._clips = np.zeros(len(self._tape), np.int64)
         reward = self._places[ir.REWARD].address
         self._layout = (self._input.address, reward, assembler.feedback_start)
+        self._input_span, self._output_span = self._input.span, self._output.span
+
+    def step(self, inputs: np.ndarray) -> np.ndarray:
+        """One bin, with no checks: the caller knows that the inputs lie within the port's range."""
+        self._memory[self._input_span] = inputs
+        loop.run_entry(self._memory, self._tape, 0, self._layout[2], self._clips)
+        return self._memory[self._output_span].astype(np.int16)
 
     def feedback(self, reward: int) -> None:
         _, reward_address, start = self._layout
