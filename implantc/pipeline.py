@@ -1,11 +1,14 @@
 """The main job: train a decoder, and compile a model into a verified build."""
 
+import difflib
+import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from implantc import decoders, importers
+from implantc.arguments import verb
 from implantc.builds import Build, Interface, Settings, assemble, load_build
 from implantc.console import note
 from implantc.errors import InputError
@@ -47,6 +50,7 @@ def saved_model(source: Any) -> Model | None:
     return source if isinstance(source, Model) else None
 
 
+@verb
 def train(
     recordings: Recording | Sequence[Recording],
     decoder: str | None = None,
@@ -91,6 +95,7 @@ def train(
     return replace(model, settings=model.settings | record | taught_by)
 
 
+@verb
 def compile(
     model: Any,
     recording: Recording,
@@ -160,6 +165,7 @@ def assess_parts(
     return build
 
 
+@verb
 def export_nir(
     source: Model | Build | str | Path, file: str | Path, dt_ms: float | None = None
 ) -> float:
@@ -176,6 +182,10 @@ def export_nir(
 def _as_model(
     source: Any, recording: Recording, as_decoder: str | None, import_options: Mapping[str, Any]
 ) -> Model:
+    own = inspect.signature(compile).parameters
+    for name in import_options:
+        for similar in difflib.get_close_matches(name, own, n=1, cutoff=0.85):
+            raise InputError(f"compile has no option {name}. Did you mean {similar}?")
     saved = saved_model(source)
     if import_options and (saved or as_decoder):
         raise InputError(

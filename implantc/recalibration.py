@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from implantc.arguments import verb
 from implantc.builds import Build, load_build
 from implantc.errors import InputError
 from implantc.ir.quantized import Scaling
@@ -27,6 +28,7 @@ def correction(before: Scaling, now: Scaling, *, shared_units: bool) -> Scaling:
     return Scaling(gain, before.offset - gain * now.offset)
 
 
+@verb
 def recalibrate(
     build: Build | str | Path,
     recording: Recording,

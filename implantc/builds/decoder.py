@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from implantc.arguments import verb
 from implantc.builds.feedback import simulate_learning
 from implantc.builds.linking import Bounds, image_on, link_firmware
 from implantc.builds.saving import save_build
@@ -60,6 +61,7 @@ class Build:
         name = self.model.name if self.model else "learning decoder"
         return f"<Build of {name} for {self.settings.target.label}>"
 
+    @verb
     def encode(self, recording: Recording) -> np.ndarray:
         """The recording's inputs as the firmware takes them."""
         inputs = self.interface.matched(recording).inputs
@@ -117,6 +119,7 @@ class Build:
         self.self_test_inputs = self.encode(recording.part(0, SELF_TEST_BINS)).copy()
         return self.report
 
+    @verb
     def simulate(
         self,
         recording: Recording,
@@ -125,6 +128,8 @@ class Build:
         budget: str | Path | Budget | None = None,
     ) -> Report:
         """Report on a whole recording, for any target and budget. The build never changes."""
+        if not recording.bins:
+            raise InputError(f"{recording.name} has no bins. Give a longer part.")
         build = self
         if budget is not None:
             settings = self.settings.model_copy(update={"budget": load_budget(budget)})
@@ -144,6 +149,7 @@ class Build:
         """The names that `trace` takes, each with the program's own name for that value."""
         return {name: name for name in self.program.scales} | self.quantized.taps
 
+    @verb
     def trace(
         self, recording: Recording, names: str | Sequence[str], rewards: np.ndarray | None = None
     ) -> dict[str, TensorTrace]:
@@ -161,6 +167,7 @@ class Build:
             for name, value in zip(wanted, values, strict=True)
         }
 
+    @verb
     def save(self, folder: str | Path) -> None:
         """Write the build folder, whole or not at all."""
         save_build(self, Path(folder))

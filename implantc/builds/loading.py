@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import ValidationError
 
+from implantc.arguments import verb
 from implantc.builds.decoder import Build
 from implantc.builds.record import (
     ELF,
@@ -29,6 +30,7 @@ from implantc.limits import small_file
 from implantc.report import load_report
 
 
+@verb
 def load_build(folder: str | Path) -> Build:
     """Read a folder that `Build.save` or a command wrote."""
     folder = Path(folder)

@@ -45,11 +45,6 @@ class Interface(BaseModel):
 
     def matched(self, recording: Recording) -> Recording:
         """The recording in this decoder's order of channels and outputs, or a refusal."""
-        if not isinstance(recording, Recording):
-            raise InputError(
-                f"Expected a Recording, not a {type(recording).__name__}. Make one with "
-                "implantc.load_recording or implantc.from_arrays."
-            )
         if self.gives_directions and recording.labels is not None and not recording.classes:
             ordered = recording.matched_to(self.bin_ms, self.channels, None, self.output_names)
             recording = as_directions(ordered, len(self.classes))

@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import implantc
-from implantc.builds import assembly
+from implantc.builds import linking
 from implantc.scoring import score
 from tests.command_line import implantc_command, refusal, succeeds
 from tests.engines import run_onnx
@@ -153,7 +153,7 @@ def test_a_build_over_budget_is_written_and_exits_3(tmp_path):
 
 
 def test_firmware_that_differs_from_its_program_fails_the_build(monkeypatch, tmp_path):
-    generate = assembly.generate
+    generate = linking.generate
 
     def with_other_weights(quantized, **options):
         constants = quantized.program.constants
@@ -161,7 +161,7 @@ def test_firmware_that_differs_from_its_program_fails_the_build(monkeypatch, tmp
         program = replace(quantized.program, constants=changed)
         return generate(replace(quantized, program=program), **options)
 
-    monkeypatch.setattr(assembly, "generate", with_other_weights)
+    monkeypatch.setattr(linking, "generate", with_other_weights)
     result = implantc_command(
         "compile", WORKLOADS / "mlp.onnx", *UNLABELLED, "-o", tmp_path / "out"
     )
