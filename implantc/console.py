@@ -1,5 +1,6 @@
 """Results go to standard output, and messages and progress to standard error."""
 
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -30,7 +31,7 @@ def progress(description: str, total: float | None = None) -> Iterator[Callable[
     """
     with ExitStack() as stack:
         if not _work.tasks:
-            stack.enter_context(_work if console.is_interactive else _lines())
+            stack.enter_context(_work if sys.stderr.isatty() else _lines())
         task = _work.add_task(escape(description), total=total)
         stack.callback(_work.remove_task, task)
         yield lambda amount: _work.advance(task, amount)

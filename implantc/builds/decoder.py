@@ -1,13 +1,12 @@
 """The Build, and what can be done with one."""
 
-import difflib
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from implantc.arguments import verb
 from implantc.builds.feedback import simulate_learning
@@ -15,6 +14,7 @@ from implantc.builds.linking import Bounds, image_on, link_firmware
 from implantc.builds.saving import save_build
 from implantc.builds.settings import Interface, Settings
 from implantc.builds.stream import Stream
+from implantc.builds.traces import TensorTrace, tensor_names, trace_build
 from implantc.errors import InputError, InternalError
 from implantc.firmware_gen import Sources
 from implantc.ir.model import Model
@@ -24,16 +24,10 @@ from implantc.recordings import Recording
 from implantc.report import Report, make_report
 from implantc.simulator.budgets import Budget, load_budget
 from implantc.simulator.cores import Image
-from implantc.simulator.executors import Executor
 from implantc.simulator.targets import Target, load_target
 from implantc.simulator.verification import run_verified
 
 SELF_TEST_BINS = 256  # offered to the self-test, which takes as many as suit the part's flash
-
-
-class TensorTrace(NamedTuple):
-    integers: np.ndarray  # [bins, size], as at the end of each bin
-    scale: float | None  # real value = integer * scale, if the integers stand for one
 
 
 @dataclass(eq=False, repr=False)
@@ -58,7 +52,7 @@ class Build:
         return image_on(self.settings.target, self.elf)
 
     def __repr__(self) -> str:
-        name = self.model.name if self.model else "learning decoder"
+        name = self.model.name if self.model else self.settings.provenance.get("decoder", "decoder")
         return f"<Build of {name} for {self.settings.target.label}>"
 
     @verb
@@ -147,25 +141,24 @@ class Build:
     @property
     def tensors(self) -> dict[str, str]:
         """The names that `trace` takes, each with the program's own name for that value."""
-        return {name: name for name in self.program.scales} | self.quantized.taps
+        return tensor_names(self.quantized)
 
     @verb
     def trace(
-        self, recording: Recording, names: str | Sequence[str], rewards: np.ndarray | None = None
+        self,
+        recording: Recording,
+        names: str | Iterable[str] | None = None,
+        rewards: "ArrayLike | None" = None,
+        *,
+        firmware: bool = False,
     ) -> dict[str, TensorTrace]:
-        """The integers that the named tensors hold in each bin of a recording."""
-        known, wanted = self.tensors, [names] if isinstance(names, str) else list(names)
-        for name in set(wanted) - set(known):
-            similar = difflib.get_close_matches(name, known, n=4, cutoff=0.3)
-            hint = f"Did you mean {', '.join(similar)}? " if similar else ""
-            raise InputError(f"This build has no tensor {name}. {hint}`build.tensors` lists them.")
-        inputs, executor = self.encode(recording), Executor(self.program)
-        values = [known[name] for name in wanted]
-        trace = executor.decode(inputs, recording.resets, values, rewards)
-        return {
-            name: TensorTrace(trace.tensors[value], self.program.scales.get(value))
-            for name, value in zip(wanted, values, strict=True)
-        }
+        """The integers that the named tensors, or all of them, hold in each bin of a recording.
+
+        A build that learns gets its feedback from the labels, as in `simulate`, or else from
+        `rewards`: for each bin 1, 0, or -1 for none. `firmware` runs the machine code in place of
+        the executor, and reads the output and the state from the simulated chip's memory.
+        """
+        return trace_build(self, recording, names, rewards, firmware=firmware)
 
     @verb
     def save(self, folder: str | Path) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, PositiveFloat
 
 from implantc.errors import InputError
-from implantc.firmware_gen import check_name
+from implantc.firmware_gen import check_compiler, check_name
 from implantc.ir.model import Model
 from implantc.optimize import Goal
 from implantc.recordings import Recording
@@ -94,8 +94,11 @@ class Settings(BaseModel):
         check_name(name)
         if optimize.lower() not in list(Goal):
             raise InputError(f"Cannot optimize for {optimize!r}. Choose {' or '.join(Goal)}.")
+        target = load_target(target)
+        if cc:
+            check_compiler(cc, target.core)
         return cls(
-            target=load_target(target),
+            target=target,
             budget=load_budget(budget),
             name=name,
             optimize=Goal(optimize.lower()),
