@@ -16,6 +16,7 @@ _HOMES = {
     "InternalError": "errors",
     "Recording": "recordings",
     "load_recording": "recordings",
+    "inspect": "recordings",
     "from_arrays": "recordings",
     "synthetic_reaching": "recordings",
     "download": "recordings",

@@ -1,23 +1,28 @@
 """Open a recording file of any supported format."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from implantc.console import note
+import numpy as np
+
+from implantc.console import note, progress
 from implantc.errors import InputError
+from implantc.recordings import isolation
 from implantc.recordings.arrays import spelled
-from implantc.recordings.binned import read_binned
-from implantc.recordings.formats import open_file
+from implantc.recordings.assembling import with_notes
+from implantc.recordings.formats import format_of
+from implantc.recordings.interpreting.binned import read_binned
+from implantc.recordings.interpreting.sessions import choose_session
+from implantc.recordings.interpreting.spike_times import find_trains
+from implantc.recordings.interpreting.timed import read_timed
 from implantc.recordings.public import credit_for
 from implantc.recordings.reading import Options, Reading
 from implantc.recordings.recording import Recording
 from implantc.recordings.resampling import rebin
-from implantc.recordings.sessions import choose_session
-from implantc.recordings.spike_times import find_trains
-from implantc.recordings.timed import read_timed
 from implantc.recordings.variables import TEXT, Variable, named
 
 MOST_NOTES = 10  # a longer `notes` is a column of the data
@@ -32,23 +37,33 @@ def load_recording(
     **options: Any,
 ) -> Recording:
     """Read a recording. The keyword arguments are the fields of `reading.Options`."""
-    reading = Reading(Options(bin_ms=bin_ms, spikes=spikes, behavior=behavior, **options))
-    path = Path(path).expanduser()
+    reading = Reading(Options.of(bin_ms=bin_ms, spikes=spikes, behavior=behavior, **options))
+    path = as_path(path)
     recording = read_file(path, reading)
     for warning in reading.warnings:
         note(f"{path.name}: {warning}")
     return recording
 
 
+def as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(
+            f"A recording is read from a file's path, not from a {type(path).__name__}. "
+            "For arrays, use implantc.from_arrays."
+        )
+    return Path(path).expanduser()
+
+
 def read_file(path: Path, reading: Reading) -> Recording:
     """Read a recording, and leave in `reading` what was found on the way."""
-    options = reading.options
-    with _about(path), reading.open_files:
-        content = open_file(path, reading)
-        recording = content if isinstance(content, Recording) else _interpret(reading, content)
-        recording = replace(recording, notes=(*reading.notes, *recording.notes))
-        if options.rebin_ms is not None and not reading.questions:
-            recording = rebin(recording, options.rebin_ms)
+    paths = [path, *_second_file(reading)]
+    fragile = [one for one in paths if _may_crash(one)]
+    with _about(path):
+        if fragile and isolation.IS_AVAILABLE:
+            recording = _read_isolated(path, reading, sum(one.stat().st_size for one in paths))
+        else:
+            with progress(f"Reading {path.name}"):
+                recording = _read(path, reading)
     return replace(recording, name=path.stem, credit=credit_for(path))
 
 
@@ -62,6 +77,46 @@ def _about(path: Path) -> Iterator[None]:
         yield
     except InputError as error:
         raise type(error)(f"{path.name}: {error}") from error
+    except MemoryError as error:
+        raise InputError(
+            f"{path.name} needs more memory than there is, or than a file of its size should. "
+            "If it is not damaged, use a part of it or wider bins."
+        ) from error
+
+
+def _second_file(reading: Reading) -> list[Path]:
+    name = reading.options.behavior_file
+    return [] if name is None else [Path(name).expanduser()]
+
+
+def _may_crash(path: Path) -> bool:
+    with _about(path):
+        return getattr(format_of(path), "MAY_CRASH", False)
+
+
+def _read_isolated(path: Path, reading: Reading, file_bytes: int) -> Recording:
+    def attempt() -> tuple[Recording | InputError, Reading]:
+        reading.isolated = True
+        try:
+            return _read(path, reading), reading
+        except InputError as refusal:
+            return refusal, reading
+
+    outcome, findings = isolation.isolated(f"Reading {path.name}", attempt, file_bytes)
+    vars(reading).update(vars(findings), isolated=False)
+    if isinstance(outcome, InputError):
+        raise outcome
+    return outcome
+
+
+def _read(path: Path, reading: Reading) -> Recording:
+    # Values that overflow, or are no numbers, are refused where it matters.
+    with reading.open_files, np.errstate(all="ignore"):
+        content = format_of(path).read(path, reading)
+        recording = content if isinstance(content, Recording) else _interpret(reading, content)
+    if reading.options.rebin_ms is not None and not reading.questions:
+        recording = rebin(recording, reading.options.rebin_ms)
+    return with_notes(recording, reading)
 
 
 def _interpret(reading: Reading, variables: list[Variable]) -> Recording:
@@ -81,12 +136,12 @@ def _interpret(reading: Reading, variables: list[Variable]) -> Recording:
 
 
 def _behavior_file(reading: Reading) -> list[Variable]:
-    if reading.options.behavior_file is None:
-        return []
-    path, second = Path(reading.options.behavior_file), Reading(open_files=reading.open_files)
-    with _about(path):
-        content = open_file(path, second)
-        if isinstance(content, Recording) or not content:
-            raise InputError("This is no file of behaviour arrays. Leave --behavior-file out.")
-    reading.list_contents(content)
-    return content
+    for path in _second_file(reading):
+        with _about(path):
+            second = Reading(isolated=reading.isolated, open_files=reading.open_files)
+            content = format_of(path).read(path, second)
+            if isinstance(content, Recording) or not content:
+                raise InputError("This is no file of behaviour arrays. Leave --behavior-file out.")
+        reading.list_contents(content)
+        return content
+    return []

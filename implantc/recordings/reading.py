@@ -1,12 +1,15 @@
 """What a reader is asked for, and what it finds on the way."""
 
+import difflib
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field, fields
+from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from implantc import console
 from implantc.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,6 +23,8 @@ PROTOCOLS = {
 
 
 def check_bin_width(bin_ms: float) -> None:
+    if not isinstance(bin_ms, Real):
+        raise InputError(f"A bin width is a number of milliseconds, not {bin_ms!r}.")
     if not 0 < bin_ms < math.inf:
         raise InputError(f"A bin cannot be {bin_ms:g} ms wide. Give a positive width.")
 
@@ -55,7 +60,25 @@ class Options:
     default_channels: int | None = None
     default_outputs: Sequence[str] | None = None
 
+    @classmethod
+    def of(cls, **options: Any) -> "Options":
+        """Take the keywords of a Python call, and name a misspelled one."""
+        known = [option.name for option in fields(cls)]
+        for name in options.keys() - known:
+            nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
+            raise InputError(f"There is no option {name} for a recording. Did you mean {nearest}?")
+        return cls(**options)
+
     def __post_init__(self) -> None:
+        for names, kind, example in (
+            (("spikes", "behavior", "keep_results", "align_event"), str, 'text, such as "a,b"'),
+            (("time_unit", "protocol"), str, "text"),
+            (("before_ms", "after_ms"), Real, "a number"),
+            (("behavior_file",), (str, Path), "a path"),
+        ):
+            for name in names:
+                if (given := getattr(self, name)) is not None and not isinstance(given, kind):
+                    raise InputError(f"{name} takes {example}, not a {type(given).__name__}.")
         for width in (self.bin_ms, self.rebin_ms):
             if width is not None:
                 check_bin_width(width)
@@ -79,10 +102,12 @@ class Reading:
 
     options: Options = field(default_factory=Options)
     surveying: bool = False  # go on past open questions, to tell as much as can be told
+    isolated: bool = False  # in a process of its own, which prints nothing
     contents: dict[str, str] = field(default_factory=dict)  # what the file holds, by name
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # the notes that a user has to see
     questions: list[str] = field(default_factory=list)
+    behaviors: list[str] = field(default_factory=list)  # those that the user has yet to choose from
     sessions: dict[str, int] = field(default_factory=dict)  # rows, by the options that choose them
     open_files: ExitStack = field(default_factory=ExitStack)  # closed when the attempt ends
 
@@ -90,6 +115,9 @@ class Reading:
         for variable in variables:
             extent = variable.extent() if self.surveying else ""
             self.contents[variable.name] = variable.description + extent
+
+    def progress(self, what: str, total: float) -> AbstractContextManager[Callable[[float], None]]:
+        return nullcontext(lambda _: None) if self.isolated else console.progress(what, total)
 
     def note(self, text: str) -> None:
         self.notes.append(text)
@@ -110,15 +138,16 @@ def parsing() -> Iterator[None]:
     """Wrap a call into a format's library, which may raise nearly anything on a damaged file."""
     try:
         yield
-    except InputError:
+    except (InputError, MemoryError):
         raise
-    except MemoryError as error:
-        raise InputError("The data does not fit in memory. Use a part of it.") from error
     except PermissionError as error:
         raise InputError("There is no permission to read the file. Ask its owner.") from error
     except Exception as error:
-        reason = " ".join(str(error).split())[:200] or type(error).__name__
-        raise InputError(
-            f"The file is truncated, damaged or not what its ending says ({reason}). "
-            "Copy or export it again."
-        ) from error
+        raise damaged(" ".join(str(error).split())[:200] or type(error).__name__) from error
+
+
+def damaged(reason: str) -> InputError:
+    return InputError(
+        f"The file is truncated, damaged or not what its ending says ({reason}). "
+        "Copy or export it again."
+    )

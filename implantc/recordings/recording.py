@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -40,26 +41,33 @@ def listed(names: Iterable[object], most: int = 8) -> str:
     return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if texts[most:] else "")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Recording:
     """Neural inputs in bins of one width. `from_arrays` builds one and checks it."""
 
     # [bins, channels], C-contiguous: the narrowest unsigned type for counts, float32 for features.
-    inputs: np.ndarray = field(repr=False)
+    inputs: np.ndarray
     bin_ms: float
     # [bins, outputs] float32, NaN where missing. With classes, [bins, 1] indices into them.
-    labels: np.ndarray | None = field(default=None, repr=False)
+    labels: np.ndarray | None = None
     classes: tuple[str, ...] = ()
     name: str = "recording"
-    channel_names: tuple[str, ...] | None = field(default=None, repr=False)
+    channel_names: tuple[str, ...] | None = None
     output_names: tuple[str, ...] = ()  # one for each column of the labels
-    trial_starts: np.ndarray | None = field(default=None, repr=False)
+    trial_starts: np.ndarray | None = None
     # Bins that do not follow on from the bin before, where a decoder's state is reset. Never 0.
-    resets: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64), repr=False)
-    notes: tuple[str, ...] = field(default=(), repr=False)  # what was chosen or dropped, and why
+    resets: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    notes: tuple[str, ...] = ()  # what was chosen or dropped, and why
     protocol: str | None = None
-    credit: str | None = field(default=None, repr=False)
+    credit: str | None = None
     first_bin: int = 0  # where this part starts in the whole recording
+
+    def __repr__(self) -> str:
+        labels = f"{self.outputs} classes" if self.classes else listed(self.output_names, 4)
+        return (
+            f'<Recording "{self.name}": {self.bins:,} bins of {self.bin_ms:g} ms, '
+            f"{self.channels:,} channels, {'unlabelled' if self.labels is None else labels}>"
+        )
 
     @property
     def bins(self) -> int:
@@ -234,6 +242,8 @@ class Split(NamedTuple):
 
 
 def _checked_fractions(shares: Sequence[float]) -> tuple[float, float, float]:
+    if not (np.iterable(shares) and all(isinstance(share, Real) for share in shares)):
+        raise InputError(f"Cannot split by {shares!r}. Give three numbers, as in (50, 25, 25).")
     total = sum(shares)
     whole = math.isclose(total, 1, rel_tol=0.011) or math.isclose(total, 100, rel_tol=0.011)
     if len(shares) != 3 or not whole or min(shares[:2]) <= 0 or shares[2] < 0:

@@ -13,8 +13,8 @@ from implantc.recordings.recording import Recording, same_bin_width
 def rebin(recording: Recording, bin_ms: float) -> Recording:
     """Join whole numbers of adjacent bins: counts are summed, features and labels averaged.
 
-    A wide bin takes the class of its last narrow one. None spans a reset, so the bins left over
-    before a reset or the end are dropped.
+    A wide bin takes the last known class, or the mean of the known labels. None spans a reset, so
+    the bins left over before a reset or the end are dropped.
     """
     check_bin_width(bin_ms)
     ratio = round(bin_ms / recording.bin_ms)
@@ -31,7 +31,7 @@ def rebin(recording: Recording, bin_ms: float) -> Recording:
         raise InputError(f"No run of adjacent bins lasts {bin_ms:g} ms. Give a narrower width.")
     labels, starts = recording.labels, recording.trial_starts
     if labels is not None:
-        labels = labels[firsts + ratio - 1] if recording.classes else _join(labels, firsts, ratio)
+        labels = (_last_known if recording.classes else _join)(labels, firsts, ratio)
     if starts is not None:
         starts = np.unique(np.searchsorted(firsts, starts))
         starts = starts[starts < len(firsts)]
@@ -55,8 +55,23 @@ def _join(values: np.ndarray, firsts: np.ndarray, ratio: int) -> np.ndarray:
     joined = np.empty((len(firsts), values.shape[1]), dtype)
     for rows in row_blocks(len(firsts), ratio * values.shape[1]):
         groups = values.take(firsts[rows, None] + np.arange(ratio), axis=0)
-        joined[rows] = groups.mean(1, np.float64) if is_real else groups.sum(1, dtype)
+        joined[rows] = _mean_of_known(groups) if is_real else groups.sum(1, dtype)
     return joined if is_real else narrowed(joined)
+
+
+def _mean_of_known(groups: np.ndarray) -> np.ndarray:
+    """Average [groups, rows, columns] over the rows that are not NaN."""
+    means = groups.mean(1, np.float64)
+    if np.isnan(means).any():
+        known = (~np.isnan(groups)).sum(1)
+        means = np.where(known, np.nansum(groups, 1, np.float64) / np.maximum(known, 1), np.nan)
+    return means
+
+
+def _last_known(classes: np.ndarray, firsts: np.ndarray, ratio: int) -> np.ndarray:
+    rows = np.where(np.isnan(classes[:, 0]), 0, np.arange(len(classes)))
+    latest = np.maximum.accumulate(rows)[firsts + ratio - 1]
+    return classes[np.maximum(latest, firsts)]  # whose first bin is NaN if all are
 
 
 def sample_step(times: np.ndarray) -> float:

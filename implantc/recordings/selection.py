@@ -94,10 +94,8 @@ def select_trials(
             "No bin is both observed and selected. Choose other units, results or events."
         )
     kept = keep_bins(recording, keep)
-    reading.warn(
-        f"Kept {kept.bins:,} of {recording.bins:,} bins. A decoder is reset at each of the "
-        f"{len(kept.resets):,} breaks."
-    )
+    runs = f", in {len(kept.resets) + 1:,} runs that each start from reset" * bool(kept.resets.size)
+    reading.warn(f"Kept {kept.bins:,} of {recording.bins:,} bins{runs}.")
     return kept
 
 

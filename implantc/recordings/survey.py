@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from implantc.errors import InputError
-from implantc.recordings.loading import read_file
+from implantc.recordings.loading import as_path, read_file
 from implantc.recordings.reading import AmbiguityError, Options, Reading
 from implantc.recordings.recording import Recording
+from implantc.recordings.summary import Summary
 
 FORMAT_VERSION = 1
 
@@ -22,24 +23,35 @@ class Survey:
     recording: Recording | None  # None if the spikes could not be read; its bin width may be NaN
     fault: InputError | None  # what is wrong with the file, as opposed to undecided
 
-    def summary(self) -> dict[str, Any]:
-        """Return the findings as plain data. What is not known is None."""
-        reading = self.reading
-        return {
-            "format_version": FORMAT_VERSION,
-            "file": str(self.path),
-            **dict.fromkeys(("channels", "bins", "bin_ms", "outputs")),
-            **({} if self.recording is None else _figures(self.recording)),
-            "contents": reading.contents,
-            "sessions": reading.sessions,
-            "notes": reading.notes if self.recording is None else list(self.recording.notes),
-            "questions": reading.questions,
-        }
+    def summary(self) -> Summary:
+        reading, recording = self.reading, self.recording
+        summary = Summary(format_version=FORMAT_VERSION, file=str(self.path))
+        summary |= dict.fromkeys(("channels", "bins", "bin_ms", "outputs"))
+        if recording is not None:
+            summary |= _figures(recording)
+        if reading.behaviors:  # none has been chosen yet, which is not to say that there is none
+            summary |= dict.fromkeys(("outputs", "unlabelled_bins", "sha256"))
+        summary.update(
+            behaviors=reading.behaviors,
+            contents=reading.contents,
+            sessions=reading.sessions,
+            notes=reading.notes if recording is None else list(recording.notes),
+            questions=reading.questions,
+        )
+        return summary
+
+
+def inspect(path: str | Path, **options: Any) -> Summary:
+    """Say what a file holds and how `load_recording` would read it with these options."""
+    found = survey(as_path(path), **options)
+    if found.fault:
+        raise found.fault
+    return found.summary()
 
 
 def survey(path: Path, **options: Any) -> Survey:
     """Read a file as `load_recording` would, but collect its questions instead of stopping."""
-    reading = Reading(Options(**options), surveying=True)
+    reading = Reading(Options.of(**options), surveying=True)
     try:
         return Survey(path, reading, read_file(path, reading), None)
     except AmbiguityError as question:
@@ -69,9 +81,9 @@ def _figures(recording: Recording) -> dict[str, Any]:
         "non_zero_share": int(np.count_nonzero(inputs)) / inputs.size,
         "mean_rate_hz": float(inputs.mean()) * 1000 / recording.bin_ms if has_rate else None,
         "constant_channels": np.flatnonzero(lowest == highest).tolist(),
-        "channel_names": recording.channel_names,
-        "output_names": recording.output_names,
-        "classes": recording.classes,
+        "channel_names": recording.channel_names and list(recording.channel_names),
+        "output_names": list(recording.output_names),
+        "classes": list(recording.classes),
         "unlabelled_bins": len(inputs) if labels is None else int(np.isnan(labels).any(1).sum()),
         "trials": None if starts is None else len(starts),
         "resets": len(recording.resets),

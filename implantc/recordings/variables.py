@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from implantc.errors import InputError
-from implantc.recordings.arrays import check_size
+from implantc.recordings.arrays import check_size, spelled
 from implantc.recordings.reading import parsing
 from implantc.recordings.recording import listed
 
@@ -20,6 +20,7 @@ QUICK_VALUES = 5_000_000
 # Kinds of variable that are not arrays of numbers.
 TEXT = "text"
 VECTORS = "vectors"  # a list of vectors of any lengths, such as each unit's spike times
+INTERVALS = "lists of intervals"  # an array of (start, stop) rows for each unit
 CELLS = "cells"  # any other MATLAB cell array
 
 
@@ -39,6 +40,8 @@ class Variable:
     columns: tuple[str, ...] | None = None  # a table's column names
     time_first: bool = False  # the format says that time runs down the rows
     times: Callable[[], np.ndarray] | None = None  # gives each sample's time in seconds
+    rate_hz: float | None = None  # the mean of such a series, known without reading its times
+    is_neural: bool = False  # the format says that it comes from electrodes
 
     @classmethod
     def of(cls, name: str, values: np.ndarray, **details: Any) -> "Variable":
@@ -54,7 +57,7 @@ class Variable:
 
     @property
     def is_numeric(self) -> bool:
-        return self.sides is not None and self.kind not in (TEXT, VECTORS)
+        return self.sides is not None and self.kind not in (TEXT, VECTORS, INTERVALS)
 
     @property
     def length(self) -> int:
@@ -182,12 +185,30 @@ def lookup(term: str, variables: Sequence[Variable]) -> list[Pick]:
     if match := re.fullmatch(r"(.*?)\s*\[(.*)\]", term):
         only = [pick for _, pick in whole] if len(variables) == 1 else []
         targets = lookup(match[1], variables) if match[1] else only
-        return [Pick(pick.variable, match[2]) for pick in targets if pick.index is None]
+        return [_part(pick.variable, match[2], variables) for pick in targets if pick.index is None]
     # "vel" also stands for series named vel_x and vel_y, or for all those in a container "vel".
     for pattern in (term, f"*/{term}", f"{term}_[xyz]", f"*/{term}_[xyz]", f"{term}/*"):
         if picks := [pick for variable in variables for pick in _matching(pattern, variable)]:
             return picks
     return []
+
+
+def _part(variable: Variable, index: str, variables: Sequence[Variable]) -> Pick:
+    """Pick by position, or by a column that describes the units, as in units[quality=good,mua]."""
+    if "=" not in index:
+        return Pick(variable, index)
+    key, _, wanted = index.partition("=")
+    columns = [
+        v for v in variables if v.name.startswith(f"{variable.name}/") and v.kind != INTERVALS
+    ]
+    chosen = [column for column in columns if plain(column.name) == plain(key)]
+    if not chosen:
+        raise InputError(f"{variable.name} has no column {key}. Choose from {described(columns)}.")
+    values = [spelled(value) for value in chosen[0].matrix.ravel()]
+    asked = {word.strip().casefold() for word in wanted.split(",")}
+    if positions := [i for i, value in enumerate(values) if value.casefold() in asked]:
+        return Pick.of(variable, positions)
+    raise InputError(f"No {chosen[0].name} is {wanted}. Choose from {listed(sorted(set(values)))}.")
 
 
 def _matching(pattern: str, variable: Variable) -> list[Pick]:

@@ -1,11 +1,14 @@
+import json
 import zipfile
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 from scipy import io, sparse
 
-from implantc.recordings import load_recording
+from implantc.recordings import formats, load_recording
+from implantc.recordings.formats import h5
 from tests.needs import shared
 from tests.recordings.writers import cells, matlab_73, refusal, sample, spike_trains
 
@@ -73,6 +76,36 @@ def test_sparse_matrices_are_read(tmp_path):
         )
     assert_is_sample(load_recording(tmp_path / "5.mat"))
     assert_is_sample(load_recording(tmp_path / "7.mat"))
+
+
+@pytest.mark.parametrize("chunks", [None, (7, 5), (400, 1), (1, 24)])
+@pytest.mark.parametrize("flip", [False, True])
+def test_hdf5_is_read_in_blocks_whatever_its_chunks(tmp_path, monkeypatch, chunks, flip):
+    monkeypatch.setattr(h5, "BLOCK_VALUES", 500)
+    counts = np.tile(COUNTS, 3) * np.where(np.arange(400) > 300, 300.0, 1)[:, None]
+    order = slice(None, None, -1 if flip else 1)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset(
+            "spikes", data=counts.T if flip else counts, chunks=chunks and chunks[order]
+        )
+    np.testing.assert_array_equal(load_recording(tmp_path / "a.h5", bin_ms=4).inputs, counts)
+
+
+def test_matlab_4_is_read(tmp_path):
+    io.savemat(tmp_path / "4.mat", {"spikes": COUNTS, "vel": VELOCITY, "fs": 50.0}, format="4")
+    assert_is_sample(load_recording(tmp_path / "4.mat"))
+
+
+def test_a_new_format_is_the_one_module_that_the_manual_shows(tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs/recordings.md").read_text(encoding="utf-8")
+    source = manual.partition("## Adding a format")[2].partition("```python")[2].partition("```")[0]
+    (tmp_path / "json.py").write_text(source, encoding="utf-8")
+    monkeypatch.setattr(formats, "__path__", [*formats.__path__, str(tmp_path)])
+    content = {"spikes": COUNTS.tolist(), "vel": VELOCITY.tolist(), "bin_ms": 20}
+    (tmp_path / "day.json").write_text(json.dumps(content), encoding="utf-8")
+    assert_is_sample(load_recording(tmp_path / "day.json"))
+    (tmp_path / "day.json").write_text("[1", encoding="utf-8")
+    assert "truncated" in refusal(tmp_path / "day.json")
 
 
 def test_columns_are_picked_by_index(npz):
@@ -170,6 +203,8 @@ def test_features_load_and_keep_their_sign(npz):
         ({"spikes": COUNTS, "t": TIMES * 1000}, {"bin_ms": None}, "pass --bin-ms 20"),
         ({"spikes": COUNTS}, {"bin_ms": None}, "--bin-ms"),
         ({"spikes": COUNTS}, {"bin_ms": -4}, "positive width"),
+        ({"spikes": COUNTS}, {"behaviour": "vel"}, "Did you mean behavior?"),
+        ({"spikes": COUNTS}, {"behavior": ["a", "b"]}, "behavior takes text"),
         ({"spikes": COUNTS}, {"session": "2"}, "no session column"),
         ({"spikes": COUNTS}, {"protocol": "counts"}, "only to the O'Doherty/Sabes"),
         ({"spikes": COUNTS}, {"keep_results": "R"}, "no column of trial results"),
@@ -184,9 +219,10 @@ def test_what_is_no_recording_is_refused(tmp_path):
     (tmp_path / "empty.mat").touch()
     (tmp_path / "book.xlsx").write_bytes(b"PK")
     assert "does not exist" in refusal(tmp_path / "missing.mat")
+    assert "use implantc.from_arrays" in refusal(COUNTS)
     assert "not a file" in refusal(tmp_path)
     assert "is empty" in refusal(tmp_path / "empty.mat")
-    assert ".nwb .parquet .csv" in refusal(tmp_path / "book.xlsx")
+    assert ".npz .nwb .parquet" in refusal(tmp_path / "book.xlsx")
 
 
 @pytest.mark.parametrize("ending", [*WRITERS, "npy"])

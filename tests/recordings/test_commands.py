@@ -11,6 +11,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from implantc import recordings
 from implantc.cli.download import download as download_command
 from implantc.cli.inspect import inspect
 from implantc.errors import InputError
@@ -47,7 +48,9 @@ def test_inspect_reports_the_recording_as_json(ambiguous):
 
 def test_inspect_tells_all_it_can_and_asks_every_question_at_once(ambiguous):
     found = json.loads(run(inspect, ambiguous, "--json"))
-    assert [found[key] for key in ("channels", "bins", "bin_ms", "outputs")] == [8, 400, None, 0]
+    assert [found[key] for key in ("channels", "bins", "bin_ms", "outputs")] == [8, 400, None, None]
+    assert found["behaviors"] == ["vel", "pos"]
+    assert json.loads(run(inspect, ambiguous, "--json", "--behavior", "none"))["outputs"] == 0
     text = run(inspect, ambiguous)
     for expected in (
         f"spikes  8 x 400 uint8, 0 to {COUNTS.max()}",
@@ -56,6 +59,12 @@ def test_inspect_tells_all_it_can_and_asks_every_question_at_once(ambiguous):
         "--bin-ms",
     ):
         assert expected in text
+
+
+def test_the_python_call_gives_the_json_and_prints_as_the_command_does(ambiguous):
+    found = recordings.inspect(str(ambiguous), bin_ms=20.0)
+    assert found == json.loads(run(inspect, ambiguous, "--json", "--bin-ms", 20))
+    assert f"{found}\n" == run(inspect, ambiguous, "--bin-ms", 20)
 
 
 def test_inspect_lists_sessions_and_still_refuses_a_faulty_file(tmp_path):

@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -106,3 +108,10 @@ def test_other_parquet_files_need_a_clock_or_a_bin_width(parquet):
     assert load_recording(dated).bin_ms == 25
     dated.write_bytes(dated.read_bytes()[:-100])
     assert "truncated" in refusal(dated)
+
+
+def test_parquet_s_decimals_are_numbers_and_its_lists_are_refused(parquet):
+    frame = table(COUNTS, VELOCITY).assign(grip=[Decimal(n) / 4 for n in range(400)])
+    grip = load_recording(parquet(frame), behavior="grip")
+    np.testing.assert_array_equal(grip.labels[:, 0], np.arange(400) / 4)
+    assert "holds several values" in refusal(parquet(frame.assign(trial_id=[[1, 2]] * 400)))

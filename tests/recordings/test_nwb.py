@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -59,7 +62,7 @@ def test_series_are_chosen_by_name_or_container_and_converted(path):
         "behavior/cue": {"data": ["go", "stop"] * 40, "rate": 10.0, "starting_time": 100.0},
     }
     nwb(path, TRAINS, series, unit_columns={"id": range(10, 90, 10)})
-    assert "could be cue, finger_vel/index, finger_vel/thumb" in refusal(path)
+    assert "could be cue, finger_vel. Choose" in refusal(path)
     for names in ("finger_vel", "index,thumb"):
         np.testing.assert_array_equal(load_recording(path, behavior=names).labels, VELOCITY)
     cued = load_recording(path, behavior="cue", spikes="units[1:3]", bin_ms=20)
@@ -114,3 +117,111 @@ def test_unsorted_times_raw_signals_and_truncation_are_refused(path):
     assert "raw signal" in refusal(nwb(path, series={"ecephys/raw": {"data": COUNTS, "rate": 3e4}}))
     path.write_bytes(path.read_bytes()[:-2000])
     assert "truncated" in refusal(path)
+
+
+def test_nwb_is_read_without_pynwb(path):
+    script = (
+        "import sys; sys.modules['pynwb'] = sys.modules['hdmf'] = None;"
+        "import implantc; print(implantc.load_recording(sys.argv[1]))"
+    )
+    command = [sys.executable, "-c", script, nwb(path, TRAINS, AT_50_HZ)]
+    printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    assert "400 bins of 20 ms, 8 channels, hand_vel[0], hand_vel[1]" in printed
+
+
+def test_falcon_s_mask_trial_numbers_and_step_in_place_of_a_rate(path):
+    mask, clock = np.arange(400) % 100 >= 30, {"rate": 0.02}
+    series = {
+        "acquisition/OpenLoopKinematicsVelocity": {"data": VELOCITY, **clock},
+        "acquisition/TrialNum": {"data": np.arange(400) // 100 + 1.0, **clock},
+        "acquisition/eval_mask": {"data": mask, **clock},
+    }
+    recording = load_recording(nwb(path, spike_trains(COUNTS, 0, 0.02), series))
+    np.testing.assert_array_equal(recording.inputs, COUNTS)
+    np.testing.assert_array_equal(recording.labels, np.where(mask[:, None], VELOCITY, np.nan))
+    assert recording.trial_starts.tolist() == [0, 100, 200, 300]
+
+
+def test_a_series_that_really_is_slow_keeps_its_rate(path):
+    stages = {"behavior/stage": {"data": ["wake", "sleep"], "rate": 0.25, "starting_time": 100.0}}
+    recording = load_recording(nwb(path, TRAINS, stages), bin_ms=20)
+    assert recording.labels[:, 0].tolist() == [1] * 200 + [0] * 200
+
+
+def test_a_mask_or_a_neural_signal_is_never_taken_for_behaviour(path):
+    series = {
+        "acquisition/eval_mask": {"data": TIMES > 101, "timestamps": TIMES},
+        "ecephys/lfp": {"data": VELOCITY, "timestamps": TIMES, "channel_conversion": [1.0, 1.0]},
+    }
+    assert load_recording(nwb(path, TRAINS, series)).labels is None
+
+
+@pytest.mark.parametrize(
+    ("names", "question"),
+    [
+        (["behavior/vel_x", "behavior/vel_y"], None),
+        (["acquisition/emg/biceps", "acquisition/emg/triceps"], None),
+        (["behavior/BehavioralTimeSeries/pupil", "behavior/BehavioralTimeSeries/speed"], "/pupil,"),
+        (["acquisition/vel", "behavior/vel"], "could be acquisition/vel, behavior/vel"),
+    ],
+)
+def test_a_series_for_each_axis_or_muscle_is_one_behaviour(path, names, question):
+    columns = zip(names, VELOCITY.T, strict=True)
+    nwb(path, TRAINS, {name: {"data": data, "timestamps": TIMES} for name, data in columns})
+    if question:
+        assert question in refusal(path)
+    else:
+        np.testing.assert_array_equal(load_recording(path).labels, VELOCITY)
+
+
+def test_units_are_picked_by_their_columns(path, capsys):
+    columns = {"heldout": np.arange(8) > 5, "quality": ["good", "mua", "noise", "good"] * 2}
+    assert load_recording(nwb(path, TRAINS, AT_50_HZ, columns)).channels == 8
+    assert "--spikes 'units[heldout=False]'" in capsys.readouterr().err
+    for spikes, kept in (("heldout=false", range(6)), ("quality=good,mua", [0, 1, 3, 4, 5, 7])):
+        recording = load_recording(path, spikes=f"units[{spikes}]")
+        np.testing.assert_array_equal(recording.inputs, COUNTS[:, kept])
+    assert "Choose from good, mua, noise" in refusal(path, spikes="units[quality=fine]")
+    assert "has no column depth" in refusal(path, spikes="units[depth=3]")
+
+
+def test_a_unit_that_costs_the_others_their_time_is_named(path, capsys):
+    intervals = [[[100.0, 105.0], [103.0, 108.0]]] * 8  # overlapping
+    intervals[2] = [[106.0, 108.0]]
+    assert load_recording(nwb(path, TRAINS, AT_50_HZ, {"obs_intervals": intervals})).bins == 100
+    assert "--spikes 'units[0:2,3:8]'" in capsys.readouterr().err
+    assert load_recording(path, spikes="units[0:2,3:8]").bins == 400
+
+
+def test_binned_crossings_are_preferred_to_a_raw_signal_and_blank_bins_are_a_gap(path):
+    wide = np.c_[COUNTS, COUNTS]
+    blank = (np.arange(400) // 50 == 2)[:, None]
+    series = {
+        "acquisition/broadband": {"data": np.tile(COUNTS, (9, 1)), "rate": 3e4},
+        "ecephys/crossings": {"data": np.where(blank, np.nan, wide), "timestamps": TIMES},
+    }
+    recording = load_recording(nwb(path, series=series | AT_50_HZ), behavior="hand_vel")
+    np.testing.assert_array_equal(recording.inputs[:, :8], COUNTS[~blank[:, 0]])
+    assert recording.resets.tolist() == [100]
+
+
+def test_conversions_are_pynwb_s_own(path):
+    import pynwb
+
+    stored = {"data": COUNTS.astype("i2") - 1, "timestamps": TIMES}
+    scales = {"conversion": 0.25, "offset": 3.5, "channel_conversion": np.arange(1, 9) / 3}
+    recording = load_recording(nwb(path, series={"ecephys/power": stored | scales}))
+    with pynwb.NWBHDF5IO(path) as reader:
+        expected = reader.read().processing["ecephys"]["power"].get_data_in_units()
+    np.testing.assert_allclose(recording.inputs, expected, rtol=1e-6)
+
+
+def test_a_numbered_cue_is_a_class_and_a_window_ends_with_its_trial(path):
+    trials = [
+        {"start_time": s, "stop_time": s + 1, "go_time": s + 0.5, "cue": cue}
+        for s, cue in zip((100.0, 102.0, 104.0, 106.0), (3, 1, 2, 1), strict=True)
+    ]
+    nwb(path, TRAINS, AT_50_HZ, trials=trials)
+    cued = load_recording(path, behavior="trials/cue", align_event="go_time", bin_ms=20)
+    assert cued.classes == ("1", "2", "3")
+    assert cued.labels[:, 0].tolist() == np.repeat([2, 0, 1, 0], 25).tolist()

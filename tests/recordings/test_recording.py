@@ -54,6 +54,8 @@ def test_whole_negative_features_load_when_declared():
         ({"labels": np.where(VELOCITY > 0.99, np.inf, VELOCITY)}, "infinite in bin"),
         ({"labels": VELOCITY, "classes": True}, "one column"),
         ({"labels": np.arange(400) % 3, "classes": ["a", "b"]}, "not among the classes"),
+        ({"labels": [[1, 2], [3]]}, "must be one array"),
+        ({"bin_ms": "4"}, "number of milliseconds"),
         ({"bin_ms": 0}, "positive width"),
         ({"bin_ms": float("nan")}, "positive width"),
         ({"channel_names": ["a"] * 8}, "More than one channel"),
@@ -80,6 +82,8 @@ def test_missing_labels_stay_and_constant_columns_go(capsys):
     ("labels", "classes", "indices"),
     [
         (["Left", "right", "", " left"], ("Left", "right"), [0, 1, np.nan, 0]),
+        (["up.", '"Up"', "up!", "down;"], ("down", "up"), [1, 1, 1, 0]),
+        (["CS+", "CS-", "CS", "."], (".", "CS", "CS+", "CS-"), [2, 3, 1, 0]),
         ([0, 3, np.nan, 1], ("0", "1", "2", "3"), [0, 3, np.nan, 1]),
         ([10, 2, 2, 1], ("1", "2", "10"), [2, 1, 1, 0]),
     ],
@@ -171,6 +175,13 @@ def test_rebinning_sums_adjacent_bins_and_never_spans_a_reset(ratio, resets):
     np.testing.assert_array_equal(wide.inputs, [COUNTS[group].sum(0) * 50 for group in flat])
     np.testing.assert_allclose(wide.labels, [VELOCITY[group].mean(0) for group in flat], atol=1e-6)
     assert [stop - start for start, stop in wide.segments()] == [len(run) for run in groups if run]
+
+
+def test_rebinning_keeps_the_labels_that_are_known():
+    labels = [1, np.nan, 2, np.nan, np.nan, np.nan, 0, 1, np.nan]
+    for classes, expected in ((False, [1.5, np.nan, 0.5]), (True, [2, np.nan, 1])):
+        wide = rebin(from_arrays(COUNTS[:9], labels, bin_ms=10, classes=classes), 30)
+        np.testing.assert_array_equal(wide.labels[:, 0], expected)
 
 
 def test_rebinning_needs_a_multiple():

@@ -2,7 +2,7 @@ import h5py
 import numpy as np
 import pytest
 
-from implantc.recordings import load_recording
+from implantc.recordings import isolation, load_recording
 from tests.recordings.writers import cells, matlab_73, refusal, sabes
 
 
@@ -71,11 +71,9 @@ def test_faulty_times_are_refused(small):
 
 
 def test_waveforms_are_never_read(tmp_path, monkeypatch):
-    path, read = (
-        sabes(tmp_path / "day.mat", seconds=2, channels=4, units=3),
-        h5py.Dataset.__getitem__,
-    )
-    shapes = []
+    path, shapes = sabes(tmp_path / "day.mat", seconds=2, channels=4, units=3), []
+    read = h5py.Dataset.__getitem__
+    monkeypatch.setattr(isolation, "IS_AVAILABLE", False)  # so that the reads happen here
     monkeypatch.setattr(
         h5py.Dataset, "__getitem__", lambda self, key: shapes.append(self.shape) or read(self, key)
     )

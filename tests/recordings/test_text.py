@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from implantc.recordings import load_recording
-from implantc.recordings.formats import text
+from implantc.recordings.formats import csv
 from tests.recordings.writers import refusal, sample, spike_trains, table
 
 COUNTS, VELOCITY = sample(bins=300)
@@ -60,7 +60,7 @@ SAME = {
 
 @pytest.mark.parametrize("variant", SAME)
 def test_a_table_as_people_save_it_gives_the_clean_result(saved, monkeypatch, variant):
-    monkeypatch.setattr(text, "BATCH_CHARACTERS", 700)
+    monkeypatch.setattr(csv, "BATCH_CHARACTERS", 700)
     recording = load_recording(saved(SAME[variant]))
     np.testing.assert_array_equal(recording.inputs, COUNTS)
     np.testing.assert_array_equal(recording.labels, VELOCITY)

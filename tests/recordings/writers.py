@@ -40,25 +40,34 @@ def table(counts, velocity, **columns):
     return pd.DataFrame({**neurons, **behavior, **columns})
 
 
-def nwb(path, trains=(), series=None, unit_columns=None, trials=(), invalid=()):
-    """`series` maps "module/name" to the keyword arguments of a TimeSeries."""
+def nwb(path, trains=(), series=None, unit_columns=None, trials=(), invalid=(), cache_spec=True):
+    """`series` maps "module/name" or "acquisition/name" to the arguments of a TimeSeries."""
     import pynwb
 
     file = pynwb.NWBFile("synthetic", "test", datetime(2020, 1, 1, tzinfo=UTC))
+    for name in sorted({*(unit_columns or ())} - {"id", "obs_intervals"}):
+        file.add_unit_column(name, name)
     for index, train in enumerate(trains):
         extra = {name: values[index] for name, values in (unit_columns or {}).items()}
         file.add_unit(spike_times=train, **extra)
     for place, arguments in (series or {}).items():
         module, *containers, name = place.split("/")
-        if module not in file.processing:
-            file.create_processing_module(module, module)
-        one, parent = pynwb.TimeSeries(name=name, unit="a.u.", **arguments), file.processing[module]
-        if not containers:
-            parent.add(one)
-        elif containers[0] in parent.data_interfaces:
-            parent[containers[0]].add_timeseries(one)
+        if module == "acquisition":
+            add, held = file.add_acquisition, file.acquisition
         else:
-            parent.add(pynwb.behavior.BehavioralTimeSeries(one, name=containers[0]))
+            parent = file.processing.get(module) or file.create_processing_module(module, module)
+            add, held = parent.add, parent.data_interfaces
+        if "channel_conversion" in arguments:
+            electrodes = _electrodes(file, len(arguments["channel_conversion"]))
+            one = pynwb.ecephys.ElectricalSeries(name=name, electrodes=electrodes, **arguments)
+        else:
+            one = pynwb.TimeSeries(name=name, unit="a.u.", **arguments)
+        if not containers:
+            add(one)
+        elif containers[0] in held:
+            held[containers[0]].add_timeseries(one)
+        else:
+            add(pynwb.behavior.BehavioralTimeSeries(one, name=containers[0]))
     for name in sorted({name for trial in trials for name in trial} - {"start_time", "stop_time"}):
         file.add_trial_column(name, name)
     for trial in trials:
@@ -66,8 +75,16 @@ def nwb(path, trains=(), series=None, unit_columns=None, trials=(), invalid=()):
     for start, stop in invalid:
         file.add_invalid_time_interval(start, stop)
     with pynwb.NWBHDF5IO(path, "w") as writer:
-        writer.write(file)
+        writer.write(file, cache_spec=cache_spec)
     return path
+
+
+def _electrodes(file, count):
+    if file.electrodes is None:
+        group = file.create_electrode_group("array", "array", "M1", file.create_device("array"))
+        for _ in range(count):
+            file.add_electrode(group=group, location="M1")
+    return file.create_electrode_table_region(list(range(count)), "all")
 
 
 def neurotask_nwb(path, frame, rate):

@@ -1,125 +1,227 @@
-"""Neurodata Without Borders, through pynwb: units tables, time series and NeuroTask's layout."""
+"""Neurodata Without Borders 2, read as the HDF5 that it is: units, time series and intervals.
+
+Objects are known by the fields that the schema requires of them, so extensions are read too.
+"""
 
 import functools
-import warnings
+import math
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
-from implantc.errors import import_extra
-from implantc.recordings import tables
-from implantc.recordings.arrays import check_size
-from implantc.recordings.formats.hdf5 import read_dataset
+from implantc.errors import InputError
+from implantc.recordings.arrays import check_size, row_blocks, spelled
+from implantc.recordings.formats.h5 import open_hdf5, read_dataset, walk
+from implantc.recordings.formats.layouts import tables
+from implantc.recordings.interpreting.spike_times import check_spike_count
 from implantc.recordings.reading import Reading, parsing
-from implantc.recordings.spike_times import check_spike_count
-from implantc.recordings.variables import VECTORS, Variable, kind_of
+from implantc.recordings.variables import INTERVALS, VECTORS, Variable, kind_of
+
+MAY_CRASH = True
+NEUROTASK_COUNTS = "/processing/spikes/spikes_counts"
+
+
+@dataclass(frozen=True, eq=False)
+class _Series:
+    """A TimeSeries: samples down the rows of `data`, with a rate or with timestamps."""
+
+    group: h5py.Group
+    data: h5py.Dataset
+    rate: float | None  # Hz; None with timestamps
+
+    @classmethod
+    def of(cls, group: h5py.Group) -> "_Series":
+        rate = None if "timestamps" in group else float(group["starting_time"].attrs["rate"])
+        return cls(group, group["data"], rate)
+
+    def values(self, rows: slice = slice(None)) -> np.ndarray:
+        """value = stored * conversion * channel_conversion + offset"""
+        stored, attributes = read_dataset(self.data, rows), self.data.attrs
+        scale: Any = np.float64(attributes.get("conversion", 1))
+        if "channel_conversion" in self.group:
+            scale = scale * read_dataset(self.group["channel_conversion"])
+        offset = float(attributes.get("offset", 0))
+        if stored.dtype.kind not in "biuf" or (np.all(scale == 1) and offset == 0):
+            return stored
+        values = np.empty(stored.shape, np.float32)
+        for block in row_blocks(len(stored), stored[:1].size):
+            values[block] = stored[block] * scale + offset
+        return values
+
+    def times(self, rows: slice = slice(None)) -> np.ndarray:
+        if self.rate is None:
+            return read_dataset(self.group["timestamps"], rows)
+        samples = np.arange(*rows.indices(len(self.data)))
+        return self.group["starting_time"][()] + samples / self.rate
+
+    def mean_rate(self) -> float | None:
+        if self.rate is not None or len(self.group["timestamps"]) < 2:
+            return self.rate
+        stamps = self.group["timestamps"]
+        return float((len(stamps) - 1) / np.float64(stamps[-1] - stamps[0]))
 
 
 def read(path: Path, reading: Reading) -> list[Variable]:
-    pynwb = import_extra("pynwb", "nwb")
-    # pynwb warns about departures from best practice, which only the file's author can mend.
-    with parsing(), warnings.catch_warnings(action="ignore"):
-        file = reading.open_files.enter_context(pynwb.NWBHDF5IO(path, "r")).read()
-        objects = list(file.objects.values())
-        series = sorted((o for o in objects if isinstance(o, pynwb.TimeSeries)), key=_path)
-        counts = [one for one in series if _path(one) == "spikes/spikes_counts"]
-        if counts and "indices" in file.processing:
+    with parsing():
+        file = open_hdf5(path, reading)
+        groups = [item for item in walk(file, _is_leaf) if isinstance(item, h5py.Group)]
+        units = [group for group in groups if _is_units(group)]
+        series = [_Series.of(group) for group in groups if _is_series(group)]
+        if not units and not series:
+            raise InputError("There is no units table or time series of NWB 2. Export it again.")
+        counts = [one for one in series if one.group.name == NEUROTASK_COUNTS]
+        if counts and "processing/indices" in file:
             return _neurotask(reading, counts[0], series)
-        units = [o for o in objects if isinstance(o, pynwb.misc.Units) and "spike_times" in o]
-        uses = Counter(one.name for one in series)
+        series = _with_steps_as_rates(reading, series, units)
         return [
             *(variable for table in units for variable in _units(table)),
-            *(_series(one, short=uses[one.name] == 1) for one in series),
-            *_intervals(file.trials),
-            *_intervals(file.invalid_times),
+            *map(_variable, _series_names(series), series),
+            *_columns(file.get("intervals/trials"), "trials"),
+            *_columns(file.get("intervals/invalid_times"), "invalid_times"),
         ]
 
 
-def _path(item: Any) -> str:
-    return item.name if item.parent.parent is None else f"{_path(item.parent)}/{item.name}"
+def _is_leaf(group: h5py.Group) -> bool:
+    return group.name in ("/general", "/specifications") or _is_units(group) or _is_series(group)
 
 
-def _values(series: Any, rows: slice = slice(None)) -> np.ndarray:
-    stored = read_dataset(series.data, rows)
-    is_final = (series.conversion, series.offset) == (1, 0) or stored.dtype == object
-    return stored if is_final else stored * series.conversion + series.offset
+def _is_units(group: h5py.Group) -> bool:
+    return "spike_times" in group and "spike_times_index" in group
 
 
-def _series(series: Any, short: bool) -> Variable:
-    # The processing module says little, but the container inside it may be what users know.
-    name = _path(series)
+def _is_series(group: h5py.Group) -> bool:
+    has_clock = "timestamps" in group or "starting_time" in group
+    return has_clock and isinstance(group.get("data"), h5py.Dataset)  # not a link to a lost file
+
+
+def _path(group: h5py.Group) -> str:
+    """Drop the folders that every file has, such as "acquisition" and "processing"."""
+    _, folder, *rest = group.name.split("/")
+    return "/".join(rest[folder == "stimulus" :]) or folder
+
+
+def _series_names(series: Sequence[_Series]) -> list[str]:
+    """The processing module says little, so a name has it only to tell two series apart."""
+    spellings = []
+    for one in series:
+        full, path = one.group.name.strip("/"), _path(one.group)
+        spellings.append(
+            (path.partition("/")[2] if full.startswith("processing/") else path, path, full)
+        )
+    uses = Counter(name for names in spellings for name in set(names))
+    return [next((name for name in names if uses[name] == 1), names[-1]) for names in spellings]
+
+
+def _variable(name: str, series: _Series) -> Variable:
     return Variable(
-        name.partition("/")[2] if short and series.get_ancestor("ProcessingModule") else name,
+        name,
         series.data.shape,
         kind_of(series.data.dtype),
-        partial(_values, series),
+        series.values,
         time_first=True,
-        times=partial(_times, series),
+        times=series.times,
+        rate_hz=series.mean_rate(),
+        is_neural="electrodes" in series.group,
     )
 
 
-def _times(series: Any, rows: slice = slice(None)) -> np.ndarray:
-    if series.timestamps is not None:
-        return series.timestamps[rows]
-    return series.starting_time + np.arange(*rows.indices(len(series.data))) / series.rate
+def _with_steps_as_rates(
+    reading: Reading, series: list[_Series], units: list[h5py.Group]
+) -> list[_Series]:
+    """Some files, FALCON's H1 among them, hold the step in seconds where the rate belongs.
+
+    That is taken to be so only if the series then lasts as long as the spikes, within a tenth.
+    """
+    slow = [one for one in series if one.rate is not None and 0 < one.rate < 0.5]
+    if not slow or not units:
+        return series
+    times = read_dataset(units[0]["spike_times"])
+    duration = np.ptp(times) if times.size else 0
+    mended = {
+        one: replace(one, rate=float(f"{1 / one.rate:.6g}"))
+        for one in slow
+        if one.rate and abs(len(one.data) * one.rate - duration) < 0.1 * duration
+    }
+    for rate in {one.rate for one in mended}:
+        reading.warn(
+            f"A rate of {rate:g} is read as seconds per sample: only that fits the spikes."
+        )
+    return [mended.get(one, one) for one in series]
 
 
-def _ragged(column: Any) -> list[np.ndarray]:
-    check_spike_count(len(column.target.data))
-    return np.split(column.target.data[:], column.data[:-1].astype(np.int64))
+def _ragged(table: h5py.Group, column: str) -> list[np.ndarray]:
+    """Split a column at the ends that its index lists, one for each row of the table."""
+    check_spike_count(len(table[column]))
+    values, ends = read_dataset(table[column]), read_dataset(table[f"{column}_index"])
+    edges = np.r_[0, ends.astype(np.int64)]
+    if len(ends) != len(table["id"]) or (np.diff(edges) < 0).any() or edges[-1] != len(values):
+        raise ValueError(f"{column}_index does not fit {column}")
+    return np.split(values, edges[1:-1])
 
 
-def _units(table: Any) -> Iterator[Variable]:
-    name, ids = _path(table), tuple(map(str, table.id.data[:]))
-    yield Variable(name, (len(ids),), VECTORS, partial(_ragged, table["spike_times"]), columns=ids)
+def _units(table: h5py.Group) -> Iterator[Variable]:
+    check_size(1, len(table["id"]))
+    name, ids = _path(table), tuple(map(spelled, read_dataset(table["id"])))
+    yield Variable(name, (len(ids),), VECTORS, partial(_ragged, table, "spike_times"), columns=ids)
     if "obs_intervals" in table:
-        spans = partial(_ragged, table["obs_intervals"])
-        yield Variable(f"{name}/obs_intervals", (len(ids),), "lists of intervals", spans)
+
+        def spans() -> list[np.ndarray]:
+            return [one.reshape(-1, 2).astype(float) for one in _ragged(table, "obs_intervals")]
+
+        yield Variable(f"{name}/obs_intervals", (len(ids),), INTERVALS, spans)
+    yield from _columns(table, name)
 
 
-def _intervals(table: Any) -> Iterator[Variable]:
-    for column in () if table is None else table.columns:
-        data = column.data
-        if getattr(data, "shape", None) == (len(table),) and data.dtype.kind != "V":
-            name = f"{table.name}/{column.name}"
-            yield Variable(name, data.shape, kind_of(data.dtype), partial(read_dataset, data))
+def _columns(table: h5py.Group | None, name: str) -> Iterator[Variable]:
+    """Yield a table's columns that hold one number or text for each row."""
+    if table is None:
+        return
+    for key in map(spelled, table.attrs["colnames"]):
+        column = table[key]
+        is_plain = isinstance(column, h5py.Dataset) and not h5py.check_ref_dtype(column.dtype)
+        is_single = is_plain and column.shape == table["id"].shape and f"{key}_index" not in table
+        if is_single and column.dtype.kind != "V":
+            load = partial(read_dataset, column)
+            yield Variable(f"{name}/{key}", column.shape, kind_of(column.dtype), load)
 
 
-def _neurotask(reading: Reading, counts: Any, series: list[Any]) -> list[Variable]:
+def _neurotask(reading: Reading, counts: _Series, series: list[_Series]) -> list[Variable]:
     """Read the layout in which every series has one entry for each row of one long table."""
-    rows = len(counts.data)
+    rows, counts_name = len(counts.data), NEUROTASK_COUNTS.rpartition("/")[2]
 
     @functools.lru_cache(maxsize=1)
-    def block(one: Any, start: int, stop: int) -> np.ndarray:
-        check_size(stop - start, one.data[:1].size)
-        return _values(one, slice(start, stop)).reshape(stop - start, -1)
+    def block(one: _Series, start: int, stop: int) -> np.ndarray:
+        check_size(stop - start, math.prod(one.data.shape[1:]))
+        return one.values(slice(start, stop)).reshape(stop - start, -1)
 
-    def values(one: Any, position: int, start: int, stop: int) -> np.ndarray:
+    def values(one: _Series, position: int, start: int, stop: int) -> np.ndarray:
         return block(one, start, stop)[:, position]
 
     def clock(start: int, stop: int) -> np.ndarray:
-        return _times(counts, slice(start, stop))
+        return counts.times(slice(start, stop))
 
     columns: list[tables.Column] = []
     for one in series:
-        if len(one.data) == rows:
-            width, kind = one.data[:1].size, kind_of(one.data.dtype)
-            names = [f"{one.name}[{i}]" if width > 1 else one.name for i in range(width)]
-            columns += [
-                tables.Column(n, kind, partial(values, one, i)) for i, n in enumerate(names)
-            ]
+        if one.data.shape[:1] == (rows,):
+            name, width = one.group.name.rpartition("/")[2], math.prod(one.data.shape[1:])
+            check_size(1, width)
+            for position in range(width):
+                title = f"{name}[{position}]" if width > 1 else name
+                read = partial(values, one, position)
+                columns.append(tables.Column(title, kind_of(one.data.dtype), read))
     if counts.rate is None:
         columns.append(tables.Column("time_s", "float64", clock))
     variables = [
         # The file does not name its neurons, so they are matched to a model's by position.
-        replace(variable, columns=None) if variable.name == counts.name else variable
+        replace(variable, columns=None) if variable.name == counts_name else variable
         for variable in tables.variables(reading, columns, rows)
     ]
     if counts.rate:
-        variables.append(Variable.of(f"{counts.name}/bin_ms", np.array(1000 / counts.rate)))
+        variables.append(Variable.of(f"{counts_name}/bin_ms", np.array(1000 / counts.rate)))
     return variables

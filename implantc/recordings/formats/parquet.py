@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from implantc.errors import import_extra
-from implantc.recordings import tables
+from implantc.errors import InputError, import_extra
+from implantc.recordings.arrays import check_expansion
+from implantc.recordings.formats.layouts import tables
 from implantc.recordings.reading import Reading, parsing
 from implantc.recordings.variables import TEXT, Variable
 
@@ -30,6 +31,7 @@ def read(path: Path, reading: Reading) -> list[Variable]:
             tables.Column(field.name, _kind(field.type), partial(_column, file, groups, field.name))
             for field in file.schema_arrow
         ]
+    check_expansion("The table", sum(sizes) * len(columns), path.stat().st_size)  # a byte a cell
     variables = tables.variables(reading, columns, sum(sizes))
     if match := re.fullmatch(NEUROTASK_NAME, path.stem):
         variables.append(Variable.of("the file name/bin_ms", np.array(float(match[1]))))
@@ -49,21 +51,27 @@ def _column(
     position, parts = groups[wanted[0]][0], []
     for batch in file.iter_batches(BATCH_ROWS, wanted, [name], use_threads=False):
         if position + len(batch) > start:
-            parts.append(_numpy(batch.column(0)[max(start - position, 0) : stop - position]))
+            parts.append(_numpy(name, batch.column(0)[max(start - position, 0) : stop - position]))
         position += len(batch)
         if position >= stop:
             break
     return np.concatenate(parts)
 
 
-def _numpy(array: Any) -> np.ndarray:
+def _numpy(name: str, array: Any) -> np.ndarray:
+    if array.type.num_fields:
+        raise InputError(
+            f"Each cell of {name} holds several values. Give each a column of its own."
+        )
     if _kind(array.type) == TEXT:
         # Rows share one string for each distinct value.
         encoded = array.dictionary_encode()
         texts = np.array([*encoded.dictionary.cast("string").to_pylist(), ""], object)
         return texts[encoded.indices.fill_null(-1).to_numpy()]
     kind = str(array.type)
-    if kind == "null" or (kind == "bool" and array.null_count):
+    if kind.startswith("decimal"):
+        array = array.cast("float64")
+    elif kind == "null" or (kind == "bool" and array.null_count):
         array = array.cast("float32")
     values = array.to_numpy(zero_copy_only=False)
     return tables.seconds(values) if values.dtype.kind in "mM" else values

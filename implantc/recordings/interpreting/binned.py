@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from implantc.errors import InputError
-from implantc.recordings import choice, timing
-from implantc.recordings.arrays import assemble, check_equal_lengths, is_whole, row_blocks
+from implantc.recordings.arrays import check_equal_lengths, is_whole, row_blocks
+from implantc.recordings.assembling import assemble
+from implantc.recordings.interpreting import choice, timing
 from implantc.recordings.reading import AmbiguityError, Reading
 from implantc.recordings.recording import Recording, listed
 from implantc.recordings.selection import select_trials

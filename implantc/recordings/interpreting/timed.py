@@ -1,7 +1,6 @@
 """Make a Recording from spike times, or from series that each have their own clock."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -9,17 +8,21 @@ from typing import NamedTuple
 import numpy as np
 
 from implantc.errors import InputError
-from implantc.recordings import choice, spike_times, timing
-from implantc.recordings.arrays import assemble, check_equal_lengths, check_size
+from implantc.recordings.arrays import changes, check_equal_lengths
+from implantc.recordings.assembling import assemble
+from implantc.recordings.interpreting import choice, intervals, spike_times, timing
+from implantc.recordings.interpreting.spike_times import Span, SpikeTrains
 from implantc.recordings.reading import Reading, parsing
 from implantc.recordings.recording import Recording
 from implantc.recordings.resampling import labels_in_bins, sample_step
-from implantc.recordings.selection import covered, select_trials
-from implantc.recordings.spike_times import Span, SpikeTrains
+from implantc.recordings.selection import select_trials
 from implantc.recordings.variables import TEXT, Pick, Variable, find, gather, lookup, named, plain
 
 # Spike times are binned at the behaviour's own step, unless that is finer than decoders run.
 FINEST_DEFAULT_MS, DEFAULT_MS = 4.0, 20.0
+# Patterns for the plain names of series that mark time, and are no behaviour unless asked for.
+MASK = r"evalmask"
+TRIAL_NUMBER = r"trial(s|id|idx|index|num|number|no)?"
 
 
 class Series(NamedTuple):
@@ -49,12 +52,15 @@ def read_timed(
         inputs, names = gather(source, len(bin_starts))[0], None
         covering = (bin_starts[0], bin_starts[-1])
         spike_times.check_overlap(covering, span or covering)
-    middles, held = bin_starts + bin_ms / 2000, {v.name: v for v in variables}
-    per_bin = list(_trial_columns(held, bin_starts, bin_ms / 1000))
+    bins = intervals.Bins(bin_starts, bin_ms / 1000, {v.name: v for v in variables})
     if by_trial:
-        labels, output_names = gather(find(asked, per_bin, "--behavior"), len(bin_starts))
+        columns = find(asked, intervals.trial_values(bins), "--behavior")
+        labels, output_names = gather(columns, len(bin_starts))
     else:
-        labels, output_names = _resampled(reading, series, bin_starts, bin_ms / 1000)
+        labels, output_names = _resampled(reading, series, bin_starts, bins.width)
+    observed = intervals.observed(reading, bins, source[0])
+    if not spikes:
+        inputs, observed = _without_blank_bins(reading, inputs, observed)
     recording = assemble(
         reading,
         inputs,
@@ -62,10 +68,57 @@ def read_timed(
         bin_ms,
         channel_names=names,
         output_names=output_names,
-        trial_starts=_trial_starts(reading, held, middles),
+        trial_starts=_trial_starts(reading, bins),
         resets=gaps,
     )
-    return select_trials(reading, recording, per_bin, _observed(reading, held, source[0], middles))
+    recording = _masked(reading, recording, bins)
+    return select_trials(reading, recording, intervals.results_and_events(bins), observed)
+
+
+def _without_blank_bins(
+    reading: Reading, inputs: np.ndarray, observed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A series at a fixed rate can mark a pause only as NaN in every channel."""
+    if inputs.dtype.kind != "f":
+        return inputs, observed
+    blank = np.isnan(np.fmax.reduce(inputs, axis=1))
+    if blank.any():
+        reading.warn(f"{blank.sum():,} bins have NaN in every channel.")
+        inputs[blank] = 0
+    return inputs, observed & ~blank
+
+
+def _marker(bins: intervals.Bins, pattern: str) -> tuple[str, np.ndarray] | None:
+    """Return the name of a series that marks time, and its value in each bin or NaN."""
+    for variable in named(bins.variables.values(), pattern):
+        if variable.times and variable.is_numeric and variable.width == 1 < variable.length:
+            times, values, _ = _series(Pick(variable))
+            return variable.name, labels_in_bins(times, values, bins.starts, bins.width, True)[:, 0]
+    return None
+
+
+def _masked(reading: Reading, recording: Recording, bins: intervals.Bins) -> Recording:
+    """FALCON's mask is true where the behaviour counts. The spikes are sound throughout."""
+    if recording.labels is None or not (marker := _marker(bins, MASK)):
+        return recording
+    name, mask = marker
+    if not (mask == 0).any():
+        return recording
+    reading.warn(f"Labels are kept only where {name} is true.")
+    return replace(recording, labels=np.where(mask[:, None] == 0, np.nan, recording.labels))
+
+
+def _trial_starts(reading: Reading, bins: intervals.Bins) -> np.ndarray | None:
+    if "trials/start_time" in bins.variables:
+        source, starts = "the trials table", intervals.trial_starts(bins)
+    elif marker := _marker(bins, TRIAL_NUMBER):
+        source, numbers = marker
+        known = np.flatnonzero(~np.isnan(numbers))
+        starts = known[changes(numbers[known])] if known.size else known
+    else:
+        return None
+    reading.note(f"Trials: {len(starts):,}, from {source}.")
+    return starts
 
 
 def _shared_span(series: list[Series]) -> Span | None:
@@ -88,15 +141,22 @@ def _binned_series(reading: Reading, variables: Sequence[Variable]) -> list[Pick
     series = [variable for variable in variables if variable.times]
     if reading.options.spikes:
         return find(reading.options.spikes, series, "--spikes")
+    # A raw signal is the largest matrix by far, but it is the inputs only for want of any other.
+    raw = [v for v in series if (v.rate_hz or 0) * timing.RAW_SIGNAL_MS > 1000]
+    series = [v for v in series if v not in raw and not named([v], f"{MASK}|{TRIAL_NUMBER}")]
+    neural = [v for v in series if v.is_neural or v.width > choice.KINEMATIC_COLUMNS]
+    if raw and not (neural or named(series, choice.SPIKES)):
+        return [Pick(raw[0])]
     behavior = lookup(reading.options.behavior or "", series)
     return [Pick(choice.guess_spikes(reading, series, behavior))]
 
 
 def _times(variable: Variable) -> np.ndarray:
     assert variable.times is not None
+    samples = len(variable.along(variable.length))  # which checks the size before any clock is made
     with parsing():
         times = np.asarray(variable.times(), np.float64)
-    check_equal_lengths(f"The clock of {variable.name}", len(times), variable.length)
+    check_equal_lengths(f"The clock of {variable.name}", len(times), samples)
     timing.check_sorted(times, f"The clock of {variable.name}")
     if len(times) < 2:
         raise InputError(f"{variable.name} has a single sample. Choose another series.")
@@ -105,15 +165,19 @@ def _times(variable: Variable) -> np.ndarray:
 
 def _own_bins(reading: Reading, spikes: Variable) -> tuple[np.ndarray, float, np.ndarray]:
     """Return the start times, width and gaps of a series that is binned already."""
-    check_size(spikes.length, spikes.width)
+    _check_not_raw(spikes, spikes.rate_hz or 0)  # before reading a clock of such a length
     times, source = _times(spikes), f"the clock of {spikes.name}"
     step, gaps = timing.step_and_gaps(times, source)
-    if step * 1000 < timing.RAW_SIGNAL_MS:
+    _check_not_raw(spikes, 1 / step)
+    return times, timing.settle_bin_width(reading, float(f"{step * 1000:.6g}"), source), gaps
+
+
+def _check_not_raw(spikes: Variable, rate_hz: float) -> None:
+    if rate_hz * timing.RAW_SIGNAL_MS > 1000:
         raise InputError(
-            f"{spikes.name} is sampled at {1 / step:,.0f} Hz: a raw signal. Extract spikes "
+            f"{spikes.name} is sampled at {rate_hz:,.0f} Hz: a raw signal. Extract spikes "
             "or binned features from it first, or choose another series with --spikes."
         )
-    return times, timing.settle_bin_width(reading, float(f"{step * 1000:.6g}"), source), gaps
 
 
 def _with_clocks(
@@ -122,7 +186,8 @@ def _with_clocks(
     """Return the variables with sample times: their own, or a time vector of their length."""
     if any(variable.times for variable in variables):
         return [variable for variable in variables if variable.times and variable is not spikes]
-    variables = [v for v in variables if not v.name.startswith(("trials/", "invalid_times/"))]
+    tables = ("trials/", "invalid_times/", f"{spikes.name}/")
+    variables = [v for v in variables if not v.name.startswith(tables)]
     vectors = [v for v in variables if v.width == 1 < v.length and v.kind != TEXT]
     clocks = named(vectors, rf"{timing.TIME}|.*time(s|stamps)?{timing.UNIT}")
     # What has a value for each spike, such as its amplitude, is not behaviour.
@@ -151,10 +216,20 @@ def _behavior(reading: Reading, variables: Sequence[Variable], spikes: Variable)
             "Behaviour needs its own sample times to be lined up with the spikes. Give it a time "
             "vector in seconds, in this file or in a --behavior-file, or pass --behavior none."
         )
-    narrow = [variable for variable in timed if 0 < variable.width <= choice.WIDEST_BEHAVIOR]
+    markers = named(timed, f"{MASK}|{TRIAL_NUMBER}")
+    narrow = [v for v in timed if 0 < v.width <= choice.WIDEST_BEHAVIOR]
+    narrow = [v for v in narrow if not v.is_neural and v not in markers]
     picks = choice.asked_behavior(reading, timed) or choice.only_behavior(reading, narrow)
-    taken = [pick.take(pick.variable.length) for pick in picks]
-    return [Series(_times(pick.variable), *found) for pick, found in zip(picks, taken, strict=True)]
+    return [_series(pick) for pick in picks]
+
+
+def _series(pick: Pick) -> Series:
+    values, names = pick.take(pick.variable.length)
+    if values.dtype.kind not in "biufOSU":
+        raise InputError(
+            f"{pick.variable.name} must hold real numbers or text, not {values.dtype}."
+        )
+    return Series(_times(pick.variable), values, names)
 
 
 def _bin_width(reading: Reading, series: list[Series]) -> float:
@@ -166,69 +241,3 @@ def _bin_width(reading: Reading, series: list[Series]) -> float:
         bin_ms = step_ms if step_ms >= FINEST_DEFAULT_MS else DEFAULT_MS
         reading.warn(f"Spikes are counted in {bin_ms:g} ms bins. --bin-ms chooses another width.")
     return bin_ms
-
-
-def _trial_starts(
-    reading: Reading, held: dict[str, Variable], middles: np.ndarray
-) -> np.ndarray | None:
-    if "trials/start_time" not in held:
-        return None
-    starts = np.unique(np.searchsorted(middles, held["trials/start_time"].matrix.ravel()))
-    starts = starts[starts < len(middles)]
-    reading.note(f"Trials: {len(starts):,}, from the trials table.")
-    return starts
-
-
-def _within(held: dict[str, Variable], table: str) -> np.ndarray:
-    return np.hstack([held[f"{table}/{end}_time"].matrix for end in ("start", "stop")])
-
-
-def _trial_columns(
-    held: dict[str, Variable], bin_starts: np.ndarray, bin_s: float
-) -> Iterator[Variable]:
-    """Spread the trials table over the bins: times become event flags, the rest trial values."""
-
-    def flags(column: Variable) -> np.ndarray:
-        times = column.matrix.ravel() + 1e-6 * bin_s
-        times = times[(times >= bin_starts[0]) & (times < bin_starts[-1] + bin_s)]
-        return np.bincount(
-            np.searchsorted(bin_starts, times, "right") - 1, minlength=len(bin_starts)
-        )
-
-    def values(column: Variable) -> np.ndarray:
-        spread = np.full(len(bin_starts), "", object)
-        spans = np.searchsorted(bin_starts + bin_s / 2, _within(held, "trials"))
-        for (start, stop), value in zip(spans, column.matrix.ravel().tolist(), strict=True):
-            spread[start:stop] = value
-        return spread
-
-    for name, column in held.items():
-        if name.startswith("trials/"):
-            is_time = re.search("time|onset|cue", plain(name)) and column.kind != TEXT
-            load = partial(flags if is_time else values, column)
-            yield Variable(name, bin_starts.shape, column.kind, load)
-
-
-def _observed(
-    reading: Reading, held: dict[str, Variable], spikes: Pick, middles: np.ndarray
-) -> np.ndarray:
-    """Return the bins in which every chosen unit was observed and no time is marked invalid."""
-
-    def inside(spans: np.ndarray) -> np.ndarray:
-        starts, stops = np.searchsorted(middles, spans.reshape(-1, 2).T)
-        return covered(starts, np.maximum(starts, stops), len(middles))
-
-    observed, causes = np.ones(len(middles), bool), []
-    if intervals := held.get(f"{spikes.variable.name}/obs_intervals"):
-        with parsing():
-            units = intervals.load()
-        chosen = [units[position] for position in spikes.positions(len(units))]
-        for spans in {spans.tobytes(): spans for spans in chosen if spans.size}.values():
-            observed &= inside(spans)
-        causes.append("outside a unit's obs_intervals")
-    if "invalid_times/start_time" in held:
-        observed &= ~inside(_within(held, "invalid_times"))
-        causes.append("in invalid_times")
-    if not observed.all():
-        reading.warn(f"{int((~observed).sum()):,} bins lie {' or '.join(causes)}.")
-    return observed

@@ -1,15 +1,16 @@
 """Decide which variables are the spikes and the behaviour. Between equals, the user decides."""
 
 import math
+import re
 from collections.abc import Sequence
 
 from implantc.errors import InputError
-from implantc.recordings import timing
 from implantc.recordings.arrays import is_whole
+from implantc.recordings.interpreting import timing
+from implantc.recordings.interpreting.sessions import INDICES
 from implantc.recordings.reading import AmbiguityError, Reading
 from implantc.recordings.recording import listed
 from implantc.recordings.selection import EVENT, RESULT
-from implantc.recordings.sessions import INDICES
 from implantc.recordings.variables import (
     TEXT,
     Pick,
@@ -57,17 +58,36 @@ def asked_behavior(reading: Reading, variables: Sequence[Variable]) -> list[Pick
 
 def only_behavior(reading: Reading, candidates: Sequence[Variable]) -> list[Pick]:
     """Return the one variable that could be the behaviour, or ask which of several it is."""
-    if len(candidates) == 1:
-        reading.warn(f"Behaviour: {candidates[0].name}, the only candidate.")
-        return [Pick(candidates[0])]
-    if candidates:
+    groups = _by_quantity(candidates)
+    if len(groups) == 1:
+        reading.warn(f"Behaviour: {listed(groups)}, the only candidate.")
+        return [Pick(variable) for variable in candidates]
+    if groups:
+        reading.behaviors = list(groups)
         reading.ask(
-            f"The behaviour could be {listed((v.name for v in candidates), 12)}. Choose with "
-            "--behavior NAME, or pass --behavior none."
+            f"The behaviour could be {listed(groups, 12)}. Choose with --behavior NAME, join "
+            "several as in --behavior A,B, or pass --behavior none."
         )
     else:
         reading.note("No behaviour was found, so the recording has no labels.")
     return []
+
+
+def _by_quantity(variables: Sequence[Variable]) -> list[str]:
+    """Name the variables, with one name for vel_x and vel_y, or for emg/biceps and emg/triceps."""
+    names = {variable.name for variable in variables}
+    groups: dict[str, list[Variable]] = {}
+    for variable in variables:
+        # A container with a default name, such as BehavioralTimeSeries, may hold anything.
+        stem = re.fullmatch(r"(.+)_[xyz]|(?!behavio[^/]*/[^/]+$)(.+)/[^/]+", variable.name, re.I)
+        groups.setdefault((stem[1] or stem[2]) if stem else variable.name, []).append(variable)
+    quantities = []
+    for stem_name, group in groups.items():
+        alike = {(variable.length, variable.width) for variable in group} == {(group[0].length, 1)}
+        inside = sum(name.startswith(f"{stem_name}/") for name in names)
+        is_one = alike and len(group) > 1 and stem_name not in names and inside in (0, len(group))
+        quantities += [stem_name] if is_one else [variable.name for variable in group]
+    return quantities
 
 
 def guess_spikes(reading: Reading, variables: Sequence[Variable], behavior: list[Pick]) -> Variable:

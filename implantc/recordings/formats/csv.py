@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 
 from implantc import limits
-from implantc.console import progress
 from implantc.errors import InputError
-from implantc.recordings import tables, timing
 from implantc.recordings.arrays import compact
-from implantc.recordings.formats.text_layout import MISSING, Layout, cells, find_layout
+from implantc.recordings.formats.layouts import tables
+from implantc.recordings.formats.layouts.text import MISSING, Layout, cells, find_layout
+from implantc.recordings.interpreting import timing
 from implantc.recordings.reading import MS_PER_UNIT, Reading, parsing
 from implantc.recordings.variables import Variable, kind_of, plain
 
@@ -36,7 +36,11 @@ Batch = tuple[np.ndarray, str]  # the line number of each row, and the rows
 def read(path: Path, reading: Reading) -> list[Variable]:
     size = path.stat().st_size
     limits.check_limit("bytes of text", size, MAX_TEXT_BYTES, "Save it as Parquet, NWB or .npz.")
-    with parsing(), path.open(encoding="utf-8-sig") as stream, progress(path.name, size) as advance:
+    with (
+        parsing(),
+        path.open(encoding="utf-8-sig") as stream,
+        reading.progress("rows", size) as advance,
+    ):
         marks: dict[str, str] = {}
         line_numbers, batches = [], []
         try:

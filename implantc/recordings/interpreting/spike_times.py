@@ -8,11 +8,11 @@ import numpy as np
 
 from implantc import limits
 from implantc.errors import InputError
-from implantc.recordings import choice, timing
 from implantc.recordings.arrays import changes, check_size, compact, spelled
+from implantc.recordings.interpreting import choice, timing
 from implantc.recordings.reading import MS_PER_UNIT, AmbiguityError, Reading, parsing
 from implantc.recordings.recording import listed, natural
-from implantc.recordings.variables import VECTORS, Pick, Variable, find, named
+from implantc.recordings.variables import TEXT, VECTORS, Pick, Variable, find, named
 
 MAX_SPIKES = 1_000_000_000
 # Patterns for plain names.
@@ -20,6 +20,7 @@ SPIKE_TIME = rf"(spike|spk)?{timing.TIME}"
 ELECTRODE = r"(spike)?(ch|chan|channel|electrode)s?(id|ids|idx|index|name|number|no)?"
 UNIT = r"(spike)?(unit|neuron|cluster|cell)s?(id|ids|idx|index|name|number|no)?"
 COUNT = r"(n|num)?(spike)?(counts?|spikes)"
+GRADE = r"heldout|(unit|cluster)?quality|kslabel"
 # A silence at either end, in which this many spikes were due, means that nothing was recorded.
 SPIKES_DUE_IN_A_SILENCE = 50
 
@@ -43,7 +44,7 @@ def check_spike_count(count: int) -> None:
 
 
 def checked_train(times: np.ndarray, owner: str) -> np.ndarray:
-    if times.dtype.kind not in "iuf" or not np.isfinite(times).all():
+    if times.ndim != 1 or times.dtype.kind not in "iuf" or not np.isfinite(times).all():
         raise InputError(f"A spike time of {owner} is missing or is no number. Remove it.")
     if (falls := times[1:] < times[:-1]).any():
         at = falls.argmax()
@@ -113,9 +114,23 @@ def _by_channel(reading: Reading, variables: Sequence[Variable], pick: Pick) -> 
     positions = pick.positions(len(vectors))
     trains = [checked_train(vectors[i], f"{variable.name}[{i}]") for i in positions]
     names = choice.channel_names(variables, pick, len(vectors))
+    if pick.index is None:
+        _note_grades(reading, variables, variable.name)
     if variable.columns and _unless_positions(list(variable.columns)):
         names = [variable.columns[position] for position in positions]
     return SpikeTrains(_in_seconds(reading, variable.name, trains), names, pick)
+
+
+def _note_grades(reading: Reading, variables: Sequence[Variable], units: str) -> None:
+    """Say so if the units that are read include those that the file sets apart."""
+    for column in named((v for v in variables if v.name.startswith(f"{units}/")), GRADE):
+        grades = sorted(set(map(spelled, column.matrix.ravel())))
+        if len(grades) > 1 and column.kind in (TEXT, "bool"):
+            key, usual = column.name.rpartition("/")[2], "good" if "good" in grades else grades[0]
+            reading.warn(
+                f"Every unit is read, whatever its {key} ({listed(grades)}). "
+                f"--spikes '{units}[{key}={usual}]' picks some."
+            )
 
 
 def _from_list(
@@ -188,8 +203,9 @@ def bin_grid(
     # No array is this quiet for this long, and no channel fires this fast.
     if duration > 1000 + 5 * max(sizes) or max(sizes) > 100 + 5000 * duration:
         raise InputError(
-            f"The busiest channel fires {max(sizes):,} times in {duration:.6g} s, so the spike "
-            "times are probably in another unit. Pass it with --time-unit s, ms or us."
+            f"The busiest channel fires {max(sizes):,} times from {first:.6g} to {last:.6g} s, so "
+            "the spike times are probably in another unit. Pass it with --time-unit s, ms or us, "
+            "or remove a stray time."
         )
     silence = max(1.0, SPIKES_DUE_IN_A_SILENCE * duration / sum(sizes))
     origin, end = behavior or (min(0, math.floor(first / bin_s)) * bin_s, last + bin_s)

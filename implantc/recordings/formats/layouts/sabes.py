@@ -10,14 +10,20 @@ from dataclasses import replace
 import numpy as np
 
 from implantc.errors import InputError
-from implantc.recordings import choice, timing
-from implantc.recordings.arrays import assemble, check_equal_lengths, check_size
+from implantc.recordings.arrays import check_equal_lengths, check_size
+from implantc.recordings.assembling import assemble
+from implantc.recordings.interpreting import choice, timing
+from implantc.recordings.interpreting.sessions import choose_session
+from implantc.recordings.interpreting.spike_times import (
+    Span,
+    add_counts,
+    check_overlap,
+    checked_train,
+)
 from implantc.recordings.reading import MS_PER_UNIT, PROTOCOLS, Reading, parsing
 from implantc.recordings.recording import Recording, same_bin_width
 from implantc.recordings.resampling import rebin
 from implantc.recordings.selection import select_trials
-from implantc.recordings.sessions import choose_session
-from implantc.recordings.spike_times import Span, add_counts, check_overlap, checked_train
 from implantc.recordings.variables import CELLS, Pick, Variable, find, gather
 
 STEP_S = 0.004
@@ -59,7 +65,10 @@ def read(reading: Reading, variables: Sequence[Variable]) -> Recording:
 
 def _samples(variable: Variable) -> np.ndarray:
     """Read through a copy, which unlike the variable itself does not keep the doubles in memory."""
-    return replace(variable).along(variable.length)
+    samples = replace(variable).along(variable.length)
+    if samples.dtype.kind not in "iuf":
+        raise InputError(f"{variable.name} must hold real numbers, not {samples.dtype}.")
+    return samples
 
 
 def _read_clock(clock: Variable) -> Span:

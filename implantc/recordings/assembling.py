@@ -1,0 +1,265 @@
+"""The checks that turn plain arrays into a Recording. Every reader ends here."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from implantc import limits
+from implantc.console import note
+from implantc.errors import InputError
+from implantc.recordings.arrays import (
+    changes,
+    check_equal_lengths,
+    check_size,
+    is_whole,
+    narrowed,
+    spelled,
+)
+from implantc.recordings.reading import Options, Reading, check_bin_width
+from implantc.recordings.recording import Recording, folded, listed, natural
+
+# What typing or an export leaves around a word. The signs in "CS+", "-1" and "left?" have meaning.
+STRAY_BEFORE, STRAY_AFTER = '" ', '".,;:! '
+
+
+def from_arrays(
+    inputs: ArrayLike,
+    labels: ArrayLike | None = None,
+    *,
+    bin_ms: float,
+    classes: bool | Sequence[str] = False,
+    features: bool = False,
+    name: str = "recording",
+    channel_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+    trial_starts: ArrayLike | None = None,
+    resets: ArrayLike | None = None,
+) -> Recording:
+    """Build a Recording from [bins, channels] inputs and [bins, outputs] labels.
+
+    Whole-numbered inputs are counts unless `features` is set. `classes` is True to read the labels
+    as classes, or the names of the classes that the labels index.
+    """
+    reading = Reading(Options(classes=classes is True, features=features, bin_ms=bin_ms))
+    recording = assemble(
+        reading,
+        _as_array(inputs, "The inputs"),
+        None if labels is None else _as_array(labels, "The labels"),
+        bin_ms,
+        class_names=() if isinstance(classes, bool) else classes,
+        channel_names=channel_names,
+        output_names=output_names,
+        trial_starts=trial_starts,
+        resets=resets,
+    )
+    for warning in reading.warnings:
+        note(warning)
+    return with_notes(replace(recording, name=name), reading)
+
+
+def with_notes(recording: Recording, reading: Reading) -> Recording:
+    """Give a finished recording the notes of its reading, and a count of its missing labels."""
+    notes = [*reading.notes, *recording.notes]
+    if recording.labels is not None and (missing := np.isnan(recording.labels).any(axis=1).sum()):
+        notes.append(f"{missing:,} bins lack a label. They are left out of loss and score.")
+    return replace(recording, notes=tuple(notes))
+
+
+def assemble(
+    reading: Reading,
+    inputs: np.ndarray,
+    labels: np.ndarray | None,
+    bin_ms: float,
+    *,
+    class_names: Sequence[str] = (),
+    channel_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+    trial_starts: ArrayLike | None = None,
+    resets: ArrayLike | None = None,
+) -> Recording:
+    """Check time-first arrays and convert them to a Recording's types."""
+    if not (reading.questions and math.isnan(bin_ms)):
+        check_bin_width(bin_ms)
+    inputs = _checked_inputs(reading, inputs, channel_names)
+    bins, channels = inputs.shape
+    classes: tuple[str, ...] = tuple(map(str, class_names))
+    names: tuple[str, ...] = ()
+    if labels is not None:
+        labels, names = _label_columns(labels, bins, output_names)
+        if classes or reading.options.classes or labels.dtype.kind not in "biuf":
+            labels, classes = _class_labels(labels, names, classes)
+            if not class_names:
+                reading.warn(f"Classes of {names[0]}: {listed(classes, 12)}.")
+        else:
+            labels, names = _regression_labels(reading, labels, names)
+    if reading.options.ignore_channel_names:
+        channel_names = None
+    breaks = _bin_indices([] if resets is None else resets, bins, "Resets")
+    return Recording(
+        inputs,
+        float(bin_ms),
+        labels,
+        classes,
+        channel_names=None if channel_names is None else _names(channel_names, channels, "channel"),
+        output_names=names,
+        trial_starts=None if trial_starts is None else _bin_indices(trial_starts, bins, "Trials"),
+        resets=breaks[breaks > 0],
+    )
+
+
+def _as_array(values: ArrayLike, what: str) -> np.ndarray:
+    try:
+        return np.asarray(values)
+    except (ValueError, TypeError, RuntimeError) as error:  # ragged rows; a tensor with a gradient
+        raise InputError(f"{what} must be one array, with a row for each bin: {error}") from error
+
+
+def _checked_inputs(
+    reading: Reading, inputs: np.ndarray, names: Sequence[str] | None
+) -> np.ndarray:
+    if inputs.ndim != 2 or inputs.size == 0 or inputs.dtype.kind not in "biuf":
+        raise InputError(
+            "The inputs must be a [bins, channels] matrix of real numbers, "
+            f"not {inputs.dtype} of shape {inputs.shape}."
+        )
+    check_size(*inputs.shape)
+
+    def first(faulty: np.ndarray) -> str:
+        row, column = divmod(int(faulty.argmax()), faulty.shape[1])
+        channel = names[column] if names is not None and column < len(names) else column
+        return f"{inputs[row, column]:g} in bin {row} of channel {channel}"
+
+    lowest, highest = float(inputs.min()), float(inputs.max())
+    largest = float(np.finfo(np.float32).max)
+    if not -largest <= lowest <= highest <= largest:
+        raise InputError(
+            f"The inputs hold NaN or infinite values, first {first(~(np.abs(inputs) <= largest))}. "
+            "A decoder needs a value in every bin: fill or remove those bins or channels."
+        )
+    if reading.options.features or highest >= 2**32 or not is_whole(inputs):
+        if not reading.options.features:
+            reading.warn(
+                "The inputs are not whole counts, so they are read as continuous features."
+            )
+        return np.ascontiguousarray(inputs, np.float32)
+    if lowest < 0:
+        raise InputError(
+            f"The spike counts hold negative values, first {first(inputs < 0)}. Correct them, or "
+            "pass --features if these are continuous features rather than counts."
+        )
+    return narrowed(inputs)
+
+
+def _names(names: Sequence[str], count: int, what: str) -> tuple[str, ...]:
+    texts = tuple(map(str, names))
+    if len(texts) != count:
+        raise InputError(f"There are {len(texts)} {what} names for {count} {what}s.")
+    uses = Counter(map(folded, texts))
+    if repeated := dict.fromkeys(text for text in texts if uses[folded(text)] > 1):
+        remedy = "Rename them, or pass --ignore-channel-names" if what == "channel" else "Drop one"
+        raise InputError(f"More than one {what} is named {listed(repeated)}. {remedy}.")
+    return texts
+
+
+def _label_columns(
+    labels: np.ndarray, bins: int, names: Sequence[str] | None
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    labels = labels[:, None] if labels.ndim == 1 else labels
+    if labels.ndim != 2 or labels.size == 0 or labels.dtype.kind not in "biufOSU":
+        raise InputError(
+            "The behaviour must be a [bins, outputs] matrix of real numbers or text, "
+            f"not {labels.dtype} of shape {labels.shape}."
+        )
+    check_equal_lengths("The behaviour", len(labels), bins)
+    columns = labels.shape[1]
+    limits.check_limit("outputs", columns, limits.MAX_OUTPUTS, "Pick fewer with --behavior.")
+    return labels, _names(
+        [f"output{index}" for index in range(columns)] if names is None else names,
+        columns,
+        "output",
+    )
+
+
+def _regression_labels(
+    reading: Reading, labels: np.ndarray, names: tuple[str, ...]
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    with np.errstate(over="ignore"):
+        labels = labels.astype(np.float32, order="C")
+    if np.isinf(labels).any():
+        row, column = np.argwhere(np.isinf(labels))[0]
+        raise InputError(f"{names[column]} is infinite in bin {row}. Mark missing labels with NaN.")
+    labels[np.isnan(labels)] = np.nan  # one bit pattern, so that equal data has one digest
+    # R2 is undefined for a column that never changes. One that the model predicts has to stay.
+    expected = reading.options.default_outputs or ()
+    keep = [
+        name in expected or bool(np.fmax.reduce(column) > np.fmin.reduce(column))
+        for name, column in zip(names, labels.T, strict=True)
+    ]
+    dropped = listed(name for name, kept in zip(names, keep, strict=True) if not kept)
+    if not any(keep):
+        raise InputError(
+            f"The behaviour ({dropped}) is constant or missing throughout, so there is nothing to "
+            "decode. Choose another with --behavior, or pass --behavior none."
+        )
+    if dropped:
+        reading.warn(f"Dropped the behaviour column {dropped}, which is constant.")
+        labels = labels.compress(keep, axis=1)
+    return labels, tuple(np.compress(keep, names).tolist())
+
+
+def _class_labels(
+    labels: np.ndarray, names: tuple[str, ...], classes: tuple[str, ...]
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    if labels.shape[1] != 1:
+        raise InputError(
+            f"Class labels are one column, but the behaviour has {len(names)} ({listed(names)}). "
+            "Pick one with --behavior."
+        )
+    is_text = labels.dtype.kind not in "biuf"
+    column = _class_texts(labels[:, 0]) if is_text else labels[:, 0].astype(float)
+    known = column != "" if is_text else ~np.isnan(column)
+    values, positions = np.unique(column[known], return_inverse=True)
+    if not known.any():
+        raise InputError(f"{names[0]} holds no label. Choose another with --behavior.")
+    limits.check_limit(
+        f"classes in {names[0]}", len(values), limits.MAX_OUTPUTS, "Is it a column of classes?"
+    )
+    found = [spelled(value) for value in values]
+    # Classes numbered from 0 keep their numbers even if this file lacks one of them.
+    numbering = [str(index) for index in range(len(classes) or 2 * len(found))]
+    if not is_text and set(found) <= set(numbering) and (classes or found[0] == "0"):
+        order, classes = numbering, classes or tuple(numbering[: int(values[-1]) + 1])
+    else:
+        classes = classes or tuple(sorted(found, key=natural) if is_text else found)
+        order = list(classes)
+    if unknown := [name for name in found if name not in order]:
+        raise InputError(
+            f"The labels {listed(unknown)} are not among the classes {listed(classes)}."
+        )
+    indices = np.full(labels.shape, np.nan, np.float32)
+    indices[known, 0] = np.array([order.index(name) for name in found])[positions]
+    return indices, classes
+
+
+def _class_texts(column: np.ndarray) -> np.ndarray:
+    """Spell each class one way: " Left" and "left." are the same, and the first spelling stands."""
+    starts, spellings = changes(column), dict[str, str]()
+    # A class that is nothing but a mark, as in handwriting, stays as it is.
+    bare = (
+        text.lstrip(STRAY_BEFORE).rstrip(STRAY_AFTER) or text
+        for text in map(spelled, column[starts])
+    )
+    texts = [spellings.setdefault(folded(text), text) for text in bare]
+    return np.repeat(texts, np.diff(starts, append=len(column)))
+
+
+def _bin_indices(indices: Any, bins: int, what: str) -> np.ndarray:
+    values = np.asarray(indices).reshape(-1, 1)
+    if values.size and not (is_whole(values) and values.min() >= 0 and values.max() < bins):
+        raise InputError(f"{what} must start at whole bin numbers from 0 to {bins - 1}.")
+    return np.unique(values).astype(np.int64)

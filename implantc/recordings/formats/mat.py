@@ -1,0 +1,94 @@
+"""MATLAB files up to version 7, through scipy. Version 7.3 is HDF5."""
+
+import math
+import struct
+import zlib
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import h5py
+import numpy as np
+from scipy import io
+
+from implantc.recordings.arrays import check_expansion
+from implantc.recordings.formats import h5
+from implantc.recordings.reading import Reading, parsing
+from implantc.recordings.recording import Recording
+from implantc.recordings.variables import CELLS, VECTORS, Variable, kind_of
+
+MAY_CRASH = True
+CONTAINERS = {"struct", "cell", "char"}
+NOT_DATA = {"object", "function", "opaque", "unknown"}
+HEADER_BYTES, COMPRESSED = 128, 15  # of version 5, and the type in the tag of a packed variable
+
+
+def read(path: Path, reading: Reading) -> list[Variable] | Recording:
+    with parsing():
+        if not h5py.is_hdf5(path):
+            return list(_variables(path))
+    return h5.read(path, reading)
+
+
+def _variables(path: Path) -> Iterator[Variable]:
+    file_bytes = path.stat().st_size
+
+    def load(name: str, array_bytes: int) -> Any:
+        check_expansion(name, array_bytes, file_bytes)
+        return io.loadmat(path, variable_names=[name])[name]
+
+    def load_array(name: str, array_bytes: int) -> np.ndarray:
+        return _dense(name, load(name, array_bytes), file_bytes)
+
+    with path.open("rb") as stream:
+        directory = io.whosmat(stream)
+        # scipy skips from header to header, and stops quietly if that leads past the end.
+        if stream.tell() > file_bytes:
+            raise EOFError("it ends inside a variable")
+        is_version_4 = io.matlab.matfile_version(stream)[0] == 0  # which packs nothing
+        sizes = [0] * len(directory) if is_version_4 else list(_unpacked_sizes(stream))
+    for (name, shape, kind), size in zip(directory, sizes, strict=True):
+        if kind in CONTAINERS:
+            yield from _unpack(name, load(name, size), file_bytes)
+        elif kind not in NOT_DATA:
+            yield Variable(name, shape, kind, partial(load_array, name, size))
+
+
+def _unpacked_sizes(stream: BinaryIO) -> Iterator[int]:
+    """Yield the bytes in each variable's tag, which scipy allocates but does not tell."""
+    stream.seek(HEADER_BYTES - 2)
+    tag = struct.Struct("<II" if stream.read(2) == b"IM" else ">II")
+    while head := stream.read(tag.size):
+        kind, size = tag.unpack(head)
+        end = stream.tell() + size
+        if kind == COMPRESSED:
+            _, size = tag.unpack(zlib.decompressobj().decompress(stream.read(4096), tag.size))
+        yield size
+        stream.seek(end)
+
+
+def _dense(name: str, value: Any, file_bytes: int) -> np.ndarray:
+    if isinstance(value, np.ndarray):
+        return value
+    check_expansion(name, math.prod(value.shape), file_bytes)
+    columns = value.tocsc()
+    return h5.dense(value.shape, columns.data, columns.indices, columns.indptr)
+
+
+def _unpack(name: str, value: Any, file_bytes: int) -> Iterator[Variable]:
+    """List what a value holds. The fields of a struct are named "struct.field"."""
+    if value.dtype.names:
+        for field in value.dtype.names if value.size == 1 else ():
+            yield from _unpack(f"{name}.{field}", value[field].item(), file_bytes)
+    elif value.dtype != object:
+        yield Variable(
+            name, value.shape, kind_of(value.dtype), partial(_dense, name, value, file_bytes)
+        )
+    elif all(cell.dtype.kind == "U" and cell.size <= 1 for cell in value.flat):
+        texts = np.array(["".join(cell.flat) for cell in value.flat])
+        yield Variable.of(name, texts.reshape(value.shape))
+    elif all(min(array.shape) <= 1 for array in (value, *value.flat)):
+        yield Variable(name, (value.size,), VECTORS, lambda: [cell.ravel() for cell in value.flat])
+    else:
+        yield Variable(name, value.shape, CELLS, lambda: value)
