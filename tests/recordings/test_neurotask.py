@@ -114,4 +114,5 @@ def test_parquet_s_decimals_are_numbers_and_its_lists_are_refused(parquet):
     frame = table(COUNTS, VELOCITY).assign(grip=[Decimal(n) / 4 for n in range(400)])
     grip = load_recording(parquet(frame), behavior="grip")
     np.testing.assert_array_equal(grip.labels[:, 0], np.arange(400) / 4)
-    assert "holds several values" in refusal(parquet(frame.assign(trial_id=[[1, 2]] * 400)))
+    nested = parquet(frame.assign(trial_id=[[1, 2]] * 400))
+    assert "holds several values" in refusal(nested, behavior="grip")
