@@ -1,22 +1,23 @@
 """Composite nodes. Each is spelt out in simple nodes by its `expand`, and nowhere else."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
 import numpy as np
 
-from implantc.ir.graph import Curve, Floats, Node, Operator, Reduction, require
+from implantc.ir.graph import Curve, Floats, Node, Operator, Reduction, finite, require
 from implantc.ir.graph_builder import GraphBuilder
 
 
 @dataclass(frozen=True, eq=False)
-class Cell(Node):
+class Cell(Node, ABC):
     """A cell's state is passed in through `sources`; one with several results extends `outputs`."""
 
+    @abstractmethod
     def expand(self, builder: GraphBuilder) -> tuple[str, ...]:
         """Add the simple nodes that compute this cell, and return a name for each of `outputs`."""
-        raise NotImplementedError
 
 
 def scaled(builder: GraphBuilder, source: str, factor: Floats, name: str = "scaled") -> str:
@@ -58,8 +59,10 @@ class Gru(Cell):
     def size(self, source_sizes: Sequence[int]) -> int:
         require(len(source_sizes) == 2, "it takes an input and a hidden state")
         inputs, units = source_sizes
-        shapes = (self.input_weight.shape, self.hidden_weight.shape)
-        require(shapes == ((3 * units, inputs), (3 * units, units)), "its weights do not fit")
+        rows, shapes = 3 * units, [array.shape for array in self.arrays]
+        require(
+            shapes == [(rows, inputs), (rows,), (rows, units), (rows,)], "its weights do not fit"
+        )
         return units
 
     def expand(self, builder: GraphBuilder) -> tuple[str, ...]:
@@ -113,8 +116,8 @@ class Lstm(Cell):
     def size(self, source_sizes: Sequence[int]) -> int:
         require(len(source_sizes) == 3, "it takes an input, a hidden state and a memory")
         inputs, hidden, units = source_sizes
-        shapes = (self.input_weight.shape, self.hidden_weight.shape)
-        require(shapes == ((4 * units, inputs), (4 * units, hidden)), "its weights do not fit")
+        rows, shapes = 4 * units, [array.shape for array in self.arrays]
+        require(shapes == [(rows, inputs), (rows, hidden), (rows,)], "its weights do not fit")
         return units
 
     def expand(self, builder: GraphBuilder) -> tuple[str, ...]:
@@ -170,15 +173,14 @@ class Lif(Cell):
 
     @property
     def outputs(self) -> tuple[str, ...]:
-        return (self.output, self.membrane, *([self.synapse] if self.synapse else []))
+        return (self.output, self.membrane, *([] if self.synapse is None else [self.synapse]))
 
     def size(self, source_sizes: Sequence[int]) -> int:
         require((self.synapse is None) == (self.synapse_decay is None), "its synapse is partial")
         require(len(source_sizes) == len(self.outputs), "it takes an input and each of its states")
         require(len(set(source_sizes)) == 1, "its input and its states differ in size")
-        for constant in (self.decay, self.threshold, self.synapse_decay):
-            fits = constant is None or constant.shape in ((1,), (source_sizes[0],))
-            require(fits, "its constants do not fit its neurons")
+        fits = all(constant.shape in ((1,), (source_sizes[0],)) for constant in self.arrays)
+        require(fits, "its constants do not fit its neurons")
         return source_sizes[0]
 
     def expand(self, builder: GraphBuilder) -> tuple[str, ...]:
@@ -235,6 +237,7 @@ class LayerNorm(Cell):
     def size(self, source_sizes: Sequence[int]) -> int:
         size = super().size(source_sizes)
         require(self.gain.shape == self.offset.shape == (size,), "its gain or offset does not fit")
+        require(self.epsilon >= 0 and finite(self.epsilon), "its epsilon is out of range")
         return size
 
     def expand(self, builder: GraphBuilder) -> tuple[str, ...]:

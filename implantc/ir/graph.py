@@ -8,7 +8,7 @@ broadcasts in a `Binary` node. Nodes are listed in an order in which they can ru
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from enum import StrEnum
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -22,6 +22,10 @@ from implantc.limits import MAX_NODES, MAX_TENSOR_SIZE, MAX_WEIGHTS, check_limit
 Floats = NDArray[np.float64]
 
 TIMELESS = 0  # the period of a constant
+MAX_PERIOD = 1_000_000  # bins
+LARGEST = float(np.finfo(np.float32).max)  # float ONNX and fine-tuning use single precision
+MOST_CURVES = 16  # in one Function
+MAX_VALUES = 20_000_000  # in all of a graph's tensors together
 
 
 class MalformedGraph(InputError):
@@ -31,6 +35,10 @@ class MalformedGraph(InputError):
 def require(condition: object, problem: str) -> None:
     if not condition:
         raise MalformedGraph(problem)
+
+
+def finite(values: np.ndarray | float) -> bool:
+    return bool(np.all(np.abs(values) <= LARGEST))
 
 
 class Operator(StrEnum):
@@ -92,6 +100,15 @@ class Node:
     def outputs(self) -> tuple[str, ...]:
         return (self.output,)
 
+    @property
+    def arrays(self) -> list[np.ndarray]:
+        values = (getattr(self, each.name) for each in fields(self))
+        return [value for value in values if isinstance(value, np.ndarray)]
+
+    @cached_property
+    def is_finite(self) -> bool:
+        return all(map(finite, self.arrays))
+
     def size(self, source_sizes: Sequence[int]) -> int:
         """Check the sources against the node's own fields, and return the size of its outputs."""
         require(len(source_sizes) == 1, "it takes one source")
@@ -107,7 +124,6 @@ class Constant(Node):
 
     def size(self, source_sizes: Sequence[int]) -> int:
         require(self.value.ndim == 1 and not source_sizes, "a constant is one vector")
-        require(np.isfinite(self.value).all(), "a constant is NaN or infinite")
         return len(self.value)
 
 
@@ -128,10 +144,12 @@ class Linear(Node):
     grid: Grid | None = None
 
     def size(self, source_sizes: Sequence[int]) -> int:
-        expected = (*self.bias.shape, sum(source_sizes))
+        require(source_sizes and self.bias.ndim == 1, "it takes sources, and a vector for its bias")
+        expected = (len(self.bias), sum(source_sizes))
         require(self.weight.shape == expected, f"weights are {self.weight.shape}, not {expected}")
-        finite = np.isfinite(self.weight).all() and np.isfinite(self.bias).all()
-        require(finite, "its weights hold NaN or infinity")
+        if grid := self.grid:
+            fits = 0 < grid.bits <= 64 and grid.step.shape == self.bias.shape
+            require(fits and finite(grid.step) and (grid.step > 0).all(), "its grid is malformed")
         return len(self.bias)
 
 
@@ -151,6 +169,10 @@ class Clip(Node):
     low: float
     high: float
 
+    def size(self, source_sizes: Sequence[int]) -> int:
+        require(max(self.low, -LARGEST) <= min(self.high, LARGEST), "its bounds hold no number")
+        return super().size(source_sizes)
+
 
 @dataclass(frozen=True, eq=False)
 class Function(Node):
@@ -158,6 +180,11 @@ class Function(Node):
 
     curves: tuple[Curve, ...]
     offset: float = 0.0
+
+    def size(self, source_sizes: Sequence[int]) -> int:
+        require(0 < len(self.curves) <= MOST_CURVES, f"it takes 1 to {MOST_CURVES} curves")
+        require(finite(self.offset), "its offset is NaN or infinite")
+        return super().size(source_sizes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,7 +223,7 @@ class Delay(Node):
 
     def size(self, source_sizes: Sequence[int]) -> int:
         require(self.initial.shape == (super().size(source_sizes),), "initial has another size")
-        require(0 < self.steps * len(self.initial) <= MAX_WEIGHTS, "its history is out of range")
+        require(self.steps > 0, "it must delay by at least one step")
         return len(self.initial)
 
 
@@ -207,9 +234,8 @@ class WindowSum(Node):
     length: int
 
     def size(self, source_sizes: Sequence[int]) -> int:
-        size = super().size(source_sizes)
-        require(0 < self.length * size <= MAX_WEIGHTS, "its history is out of range")
-        return size
+        require(self.length > 0, "its window is empty")
+        return super().size(source_sizes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -220,7 +246,8 @@ class Pool(Node):
     pooling: Pooling
 
     def period(self, source_period: int) -> int:
-        require(0 < self.factor <= MAX_TENSOR_SIZE, "its factor is out of range")
+        in_range = 0 < self.factor * max(source_period, 1) <= MAX_PERIOD
+        require(in_range, f"it must step once in 1 to {MAX_PERIOD:,} bins")
         return source_period * self.factor
 
 
@@ -261,20 +288,39 @@ class Graph:
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
         """The size and period of every tensor. Reading it verifies the graph."""
-        check_limit("graph nodes", len(self.nodes), MAX_NODES, "Use a smaller model.")
+        nodes = len(self.nodes) + len(self.states)
+        check_limit("graph nodes", nodes, MAX_NODES, "Use a smaller model.")
+        weights = sum(array.size for node in self.nodes for array in node.arrays)
+        check_limit("weights", weights, MAX_WEIGHTS, "Use a smaller model.")
+        require(0 < self.channels <= MAX_TENSOR_SIZE, "The number of channels is out of range.")
         tensors = {self.input: Tensor(self.channels, 1)}
         for state in self.states:
-            well_formed = state.initial.ndim == 1 and state.period > 0
+            well_formed = state.initial.ndim == 1 and 0 < state.initial.size <= MAX_TENSOR_SIZE
+            well_formed &= 0 < state.period <= MAX_PERIOD
             require(well_formed and state.name not in tensors, f"State {state.name} is malformed.")
             tensors[state.name] = Tensor(len(state.initial), state.period)
         for node in self.nodes:
             tensors |= infer(node, tensors)
+        self._check_memory(tensors)
         for state in self.states:
+            require(finite(state.initial), f"State {state.name} is NaN or infinite.")
             same = tensors.get(state.next) == tensors[state.name]
             require(same, f"State {state.name} and its next value differ in size or period.")
         output = tensors.get(self.output)
         require(output and output.period == 1, "The output must follow the input in every bin.")
         return tensors
+
+    def verify(self) -> None:
+        """Raise InputError unless the parts fit together, within the limits."""
+        self.tensors  # noqa: B018
+
+    def _check_memory(self, tensors: dict[str, Tensor]) -> None:
+        values = sum(tensor.size for tensor in tensors.values())
+        check_limit("values in a graph's tensors", values, MAX_VALUES, "Use a smaller model.")
+        past = sum(max(d.steps * d.initial.size for d in line) for line in self.delay_lines)
+        windows = (node for node in self.nodes if isinstance(node, WindowSum))
+        past += sum(node.length * tensors[node.output].size for node in windows)
+        check_limit("values of history", past, MAX_WEIGHTS, "Use shorter windows and delays.")
 
     @cached_property
     def producers(self) -> dict[str, Node]:
@@ -309,8 +355,11 @@ class Graph:
 def infer(node: Node, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     """Return the tensors that a node adds to those known, or say why it does not fit them."""
     try:
+        require(type(node) is not Node, "it is no kind of node")
         require(all(name in tensors for name in node.sources), "a source is not defined yet")
-        require(not any(name in tensors for name in node.outputs), "its output is defined twice")
+        new_names = {name for name in node.outputs if name not in tensors}
+        require(len(new_names) == len(node.outputs), "its output is defined twice")
+        require(node.is_finite, "a weight or constant is NaN or infinite")
         sources = [tensors[name] for name in node.sources]
         periods = {source.period for source in sources} - {TIMELESS}
         require(len(periods) <= 1, "its sources update at different rates")

@@ -82,7 +82,7 @@ class GraphBuilder:
     def finish(self, output: str) -> Graph:
         channels = self.size(self.input)
         graph = Graph(self.input, channels, tuple(self.states.values()), tuple(self.nodes), output)
-        graph.tensors  # noqa: B018 - reading it verifies the graph
+        graph.verify()
         return graph
 
     def constant(self, value: ArrayLike, name: str = "constant") -> str:

@@ -5,8 +5,10 @@ so the bounds hold by induction over calls. The same walk checks shapes and indi
 what lets the engines run without checks of their own.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,9 +16,18 @@ from numpy.typing import ArrayLike
 from implantc.ir import program as ir
 from implantc.ir.graph import MalformedGraph, Operator, Reduction, broadcast_size, require
 from implantc.ir.program import INT32_MAX, INT32_MIN, Integers, Operand, Program
-from implantc.limits import MAX_TENSOR_SIZE
+from implantc.limits import MAX_TENSOR_SIZE, MAX_WEIGHTS, check_limit
 
 STORAGE_TYPES = (np.uint8, np.int8, np.int16, np.int32)
+CHUNK_WEIGHTS = 1 << 16  # a product's bounds are summed this many terms at a time
+MAX_NESTING = 16
+# What a whole program may hold. A matrix or a table counts as weights at each use.
+LIMITS = {
+    "instructions": ir.MAX_INSTRUCTIONS,
+    "constants and state values": 2 * MAX_WEIGHTS,
+    "weights": MAX_WEIGHTS,
+    "intermediate values": MAX_WEIGHTS,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +50,11 @@ class Interval:
     def size(self) -> int:
         return self.lows.size
 
-    @property
+    @cached_property
     def low(self) -> int:
         return int(self.lows.min())
 
-    @property
+    @cached_property
     def high(self) -> int:
         return int(self.highs.max())
 
@@ -85,14 +96,18 @@ def binary_interval(operator: Operator, left: Interval, right: Interval) -> Inte
 
 def product_interval(matrix: Interval, vector: Interval, bias: Integers | int = 0) -> Interval:
     """Bounds on matrix @ vector + bias that also hold for a sum of any subset of its terms."""
-    ends = (vector.lows, vector.highs)
-    terms = np.array([weights * end for weights in (matrix.lows, matrix.highs) for end in ends])
-    lows = np.minimum(terms.min(axis=0), 0).sum(axis=1)
-    highs = np.maximum(terms.max(axis=0), 0).sum(axis=1)
+    below, above = np.minimum(vector.lows, 0), np.maximum(vector.highs, 0)
+    lows, highs = np.empty((2, matrix.shape[0]), np.int64)
+    count = 1 + CHUNK_WEIGHTS // vector.size
+    for rows in (slice(start, start + count) for start in range(0, len(lows), count)):
+        negative, positive = np.minimum(matrix.lows[rows], 0), np.maximum(matrix.highs[rows], 0)
+        lows[rows] = np.minimum(positive * below, negative * above).sum(axis=1)
+        highs[rows] = np.maximum(positive * above, negative * below).sum(axis=1)
     return Interval(lows + np.minimum(bias, 0), highs + np.maximum(bias, 0))
 
 
 def join_intervals(parts: Sequence[Interval]) -> Interval:
+    require(sum(part.size for part in parts) <= MAX_TENSOR_SIZE, "a vector is too long")
     return Interval(np.hstack([p.lows for p in parts]), np.hstack([p.highs for p in parts]))
 
 
@@ -104,9 +119,17 @@ class Prover:
         self.constants: dict[str, Integers] = {}
         self.registers: dict[str, ir.Register] = {}
         self.visible: set[str] = set()
+        self._totals: Counter[str] = Counter()
+
+    def _count(self, what: str, amount: int) -> None:
+        self._totals[what] += amount
+        check_limit(
+            f"{what} in a program", self._totals[what], LIMITS[what], "Use a smaller model."
+        )
 
     def define(self, name: str, interval: Interval) -> None:
         require(name not in self.intervals, f"{name} is defined twice")
+        require(interval.shape[-1] <= MAX_TENSOR_SIZE, f"{name} is too long")
         require(interval.size and (interval.lows <= interval.highs).all(), f"{name} is empty")
         require(interval.within(INT32_MIN, INT32_MAX), f"{name} could overflow 32 bits")
         self.intervals[name] = interval
@@ -119,12 +142,14 @@ class Prover:
 
     def add_constant(self, name: str, values: Integers) -> None:
         require(values.ndim in (1, 2), f"{name} is neither a vector nor a matrix")
+        self._count("constants and state values", values.size)
         self.define(name, Interval(values, values))
         self.constants[name] = values
 
     def add_register(self, register: ir.Register) -> None:
         initial = register.initial
         require(initial.ndim in (1, 2), f"{register.name} is neither a vector nor a matrix")
+        self._count("constants and state values", initial.size)
         self.define(register.name, Interval.of(register.low, register.high, initial.shape))
         self.registers[register.name] = register
         self._check_write(register.name, Interval(initial, initial))
@@ -154,26 +179,35 @@ class Prover:
         return rows
 
     def add(self, instruction: ir.Instruction) -> None:
+        self._count("instructions", 1)
         try:
             sources = [self.vector(operand) for operand in instruction.sources]
             if isinstance(instruction, ir.Store | ir.OuterUpdate):
                 self._check_update(instruction, sources)
-            elif isinstance(instruction, ir.Elementwise):
-                self.define(instruction.output, self._elementwise(instruction, sources))
+                size = self.intervals[instruction.output].shape[-1]
             else:
-                self.define(instruction.output, self._structured(instruction, sources))
+                is_elementwise = isinstance(instruction, ir.Elementwise)
+                bounds = self._elementwise if is_elementwise else self._structured
+                self.define(instruction.output, bounds(instruction, sources))
+                size = self.intervals[instruction.output].size
+            self._count("intermediate values", size)
         except MalformedGraph as error:
             raise MalformedGraph(f"Layer {instruction.layer} is not safe: {error}.") from None
 
-    def add_body(self, body: Sequence[ir.Statement]) -> None:
+    def add_body(self, body: Sequence[ir.Statement], depth: int = 0) -> None:
+        require(depth <= MAX_NESTING, "conditions are nested too deeply")
         for statement in body:
             if isinstance(statement, ir.When):
                 require(self.vector(statement.condition).size == 1, "a condition is a vector")
-                outside = set(self.visible)
-                self.add_body(statement.body)
-                self.visible = outside
+                self._count("instructions", 1)
+                self.add_body(statement.body, depth + 1)
+                self.hide(statement.body)
             else:
                 self.add(statement)
+
+    def hide(self, body: Sequence[ir.Statement]) -> None:
+        """End a conditional body, whose results cannot be read after it."""
+        self.visible -= {e.output for e in ir.instructions(body) if e.output not in self.registers}
 
     def start_feedback(self) -> None:
         self.visible = {*self.constants, *self.registers}
@@ -186,6 +220,7 @@ class Prover:
             case ir.OuterUpdate(bits=bits), [left, right] if 0 <= bits <= 30:
                 matrix = self._read(name, dimensions=2)
                 require(matrix.shape == (left.size, right.size), "its sizes do not match")
+                self._count("weights", matrix.size)
                 product = left.peak * right.peak + (1 << bits >> 1)
                 largest = max(product, matrix.peak + (product >> bits) + 1)
                 require(largest <= INT32_MAX, "an update could overflow 32 bits")
@@ -216,6 +251,7 @@ class Prover:
                 return Interval.of(np.floor(source.lows**0.5), np.floor(source.highs**0.5))
             case ir.Lookup(first=first, fraction_bits=bits), [source] if 0 <= bits < 16:
                 table = self._constant(instruction.table)
+                self._count("weights", len(table))
                 last = first + ((len(table) - (bits > 0)) << bits) - 1
                 inside = first >= INT32_MIN and last - first <= INT32_MAX
                 require(inside and source.within(first, last), "a look-up could miss its table")
@@ -245,6 +281,9 @@ class Prover:
                 return join_intervals(sources)
             case ir.Row(matrix=matrix), [index]:
                 rows = self._check_row(matrix, index)
+                if matrix in self.registers:
+                    return Interval(rows.lows[0], rows.highs[0])
+                self._count("weights", rows.size)
                 return Interval(rows.lows.min(axis=0), rows.highs.max(axis=0))
             case ir.Random(generator=generator, size=size), [] if 0 < size <= MAX_TENSOR_SIZE:
                 require(generator in self.registers, f"{generator} is not a register")
@@ -255,6 +294,7 @@ class Prover:
 
     def _product(self, instruction: ir.MatVec, vector: Interval) -> Interval:
         matrix = self._read(instruction.matrix, dimensions=2)
+        self._count("weights", matrix.size)
         if instruction.transposed:
             require(instruction.matrix in self.registers, "only a register is transposed")
             matrix = Interval(matrix.lows.T, matrix.highs.T)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from implantc.ir import storage
-from implantc.ir.graph import Graph
+from implantc.ir.graph import Graph, require
+from implantc.limits import MAX_BINS
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +33,20 @@ class Model:
     def outputs(self) -> int:
         return self.graph.tensors[self.graph.output].size
 
+    def verify(self) -> None:
+        """Raise InputError unless the graph is sound and the rest fits it."""
+        self.graph.verify()
+        require(0 < self.bin_ms < np.inf, "Its bin width is not a positive number.")
+        require(abs(self.lag_bins) <= MAX_BINS, "Its lag is out of range.")
+        named = len(self.channel_names or ())
+        require(named in (0, self.graph.channels), "Its channel names do not fit its input.")
+        columns = 1 if self.classes else len(self.output_names or ())
+        require(columns in (0, self.outputs), "Its classes or output names do not fit its output.")
+
     def save(self, path: str | Path) -> None:
         storage.save(self, Path(path))
 
 
 def load_model(path: str | Path) -> Model:
     """Read a model that `Model.save` or `implantc train` wrote."""
-    model = storage.load(Model, Path(path))
-    model.graph.tensors  # noqa: B018 - reading it verifies the graph
-    return model
+    return storage.load(Model, Path(path))

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from implantc.ir.graph import Operator, Reduction
+from implantc.limits import MAX_NODES
 
 Integers = NDArray[np.int64]
 
@@ -21,6 +22,7 @@ Integers = NDArray[np.int64]
 Operand = str | int
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
+MAX_INSTRUCTIONS = 10 * MAX_NODES
 
 # The feedback entry point's one input: 1 for right, 0 for wrong.
 REWARD = "reward"

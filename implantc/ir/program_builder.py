@@ -47,7 +47,6 @@ class ProgramBuilder:
         if key not in self._constant_names:
             self._constant_names[key] = self.fresh(name)
             self.prover.add_constant(self._constant_names[key], array)
-        self.prover.visible.add(self._constant_names[key])
         return self._constant_names[key]
 
     def operand(self, values: ArrayLike, name: str = "constant") -> Operand:
@@ -73,11 +72,11 @@ class ProgramBuilder:
 
     @contextmanager
     def when(self, condition: str) -> Iterator[None]:
-        outer_body, outer_names, self._body = self._body, set(self.prover.visible), []
+        outer_body, self._body = self._body, []
         yield
         outer_body.append(ir.When(condition, tuple(self._body)))
+        self.prover.hide(self._body)
         self._body = outer_body
-        self.prover.visible = outer_names | {*self.prover.constants, *self.prover.registers}
 
     def start_feedback(self) -> str:
         """End the step. Later instructions go to the feedback entry, whose input is returned."""

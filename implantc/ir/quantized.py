@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from implantc.errors import InputError
-from implantc.ir.graph import Floats, Graph
+from implantc.ir.graph import Floats, Graph, finite, require
+from implantc.ir.intervals import Interval, prove
 from implantc.ir.program import Input, Program
+
+CHUNK_VALUES = 1 << 18  # features are converted to double this many at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +27,10 @@ class Scaling:
     def is_identity(self) -> bool:
         return bool((self.scale == 1).all() and (self.offset == 0).all())
 
+    def fits(self, size: int) -> bool:
+        shaped = self.scale.shape == self.offset.shape == (size,)
+        return shaped and finite(self.scale) and finite(self.offset)
+
     def to_real(self, integers: np.ndarray) -> np.ndarray:
         return integers * self.scale + self.offset
 
@@ -35,8 +42,7 @@ class Scaling:
         if values.shape[1] != port.size:
             raise InputError(f"This build takes {port.size} channels, not {values.shape[1]}.")
         if not self.is_identity:
-            rounded = np.floor((values - self.offset) / self.scale + 0.5)
-            return rounded.clip(port.low, port.high).astype(port.dtype)
+            return self._rounded(values, port)
         fractional = values.dtype.kind == "f" and (values != np.floor(values)).any()
         if fractional or values.min(initial=0) < 0:
             raise InputError(
@@ -49,6 +55,13 @@ class Scaling:
                 f"{port.high}. Compile again with this recording, or with a higher --max-count."
             )
         return np.ascontiguousarray(values, dtype=port.dtype)
+
+    def _rounded(self, values: np.ndarray, port: Input) -> np.ndarray:
+        integers, rows = np.empty(values.shape, port.dtype), 1 + CHUNK_VALUES // port.size
+        for start in range(0, len(values), rows):
+            rounded = np.floor((values[start : start + rows] - self.offset) / self.scale + 0.5)
+            integers[start : start + rows] = rounded.clip(port.low, port.high)
+        return integers
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,3 +80,28 @@ class Quantized:
     weight_bits: dict[str, int] = field(default_factory=dict)
     # Each channel's mean and standard deviation in the calibration data, in the recording's units.
     input_statistics: Scaling | None = None
+
+    def verify(self) -> None:
+        """Raise InputError unless the program is safe and the rest fits it."""
+        program, values = self.program, prove(self.program)
+        channels, outputs = program.input.size, values[program.output].size
+        for scaling, size in ((self.inputs, channels), (self.outputs, outputs)):
+            require(scaling.fits(size) and scaling.scale.all(), "Its scales are malformed.")
+        statistics = self.input_statistics
+        require(statistics is None or statistics.fits(channels), "Its statistics are malformed.")
+        for graph in filter(None, (self.pruned, self.reference)):
+            graph.verify()
+            require(graph.channels == channels, "Its float graph takes another input.")
+        self._check_hints(values)
+
+    def _check_hints(self, values: dict[str, Interval]) -> None:
+        program, tensors = self.program, self.reference.tensors if self.reference else {}
+        scaled = all(name in values and 0 < s < np.inf for name, s in program.scales.items())
+        shares = all(0 <= share <= 1 for share in program.densities.values())
+        means = all(0 <= mean < np.inf for mean in program.means.values())
+        require(scaled and shares and means, "Its measurements are out of range.")
+        for tensor, value in self.taps.items():
+            alike = tensor in tensors and value in values
+            require(
+                alike and tensors[tensor].size == values[value].size, f"{tensor} is mismatched."
+            )

@@ -1,6 +1,12 @@
-"""Saves the IR's frozen dataclasses as safetensors files: arrays, and their structure as JSON."""
+"""Saves the IR's frozen dataclasses as safetensors files: arrays, and their structure as JSON.
+
+Loading checks the file's checksum, then each field against its annotated type, and then calls the
+value's own `verify`, if it has one. A file can name no class outside those types.
+"""
 
 import dataclasses
+import functools
+import hashlib
 import json
 from enum import Enum
 from pathlib import Path
@@ -12,76 +18,61 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save as serialize
 
 from implantc.errors import InputError
-from implantc.files import atomic_file
+from implantc.files import atomic_file, check_format_version
 from implantc.ir import cells  # noqa: F401 - its nodes must be known as subclasses of Node
-from implantc.limits import MAX_MODEL_BYTES, check_limit
+from implantc.ir.graph import MalformedGraph
+from implantc.ir.program import MAX_INSTRUCTIONS
+from implantc.limits import MAX_MODEL_BYTES, check_limit, small_file
 
 FORMAT_VERSION = 1
 METADATA_KEY = "implantc"
+MAX_STRUCTURE_BYTES = 50_000_000  # of JSON, which takes up to 30 times that once it is parsed
+LARGEST_INTEGER = 2**53
 
+Arrays = dict[str, np.ndarray]
 Saved = TypeVar("Saved")
 
-
-def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
-    if isinstance(value, np.ndarray):
-        key = str(len(arrays))
-        arrays[key] = np.asarray(value, order="C")
-        return key
-    if dataclasses.is_dataclass(value):
-        fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
-        return {"type": type(value).__name__, **_encode(fields, arrays)}
-    if isinstance(value, dict):
-        return {key: _encode(item, arrays) for key, item in value.items()}
-    if isinstance(value, tuple | list):
-        return [_encode(item, arrays) for item in value]
-    return value.item() if isinstance(value, np.generic) else value
+# What reading a file raises if its bytes or its structure are wrong.
+DAMAGE = (OSError, SafetensorError, LookupError, ValueError, TypeError, RecursionError)
 
 
-def _with_subclasses(kind: type) -> list[type]:
-    children: list[type] = kind.__subclasses__()
-    return [kind, *(each for child in children for each in _with_subclasses(child))]
+def save(value: Any, path: Path) -> None:
+    check_destination(path)
+    arrays: Arrays = {}
+    content = _encode(value, arrays)
+    header = {"version": FORMAT_VERSION, "sha256": _checksum(content, arrays), "content": content}
+    structure = json.dumps(header)
+    check_limit("bytes of structure", len(structure), MAX_STRUCTURE_BYTES, "Use a smaller model.")
+    data = serialize(arrays, {METADATA_KEY: structure})
+    check_limit(f"bytes in {path.name}", len(data), MAX_MODEL_BYTES, "Use a smaller model.")
+    with atomic_file(path) as temporary:
+        temporary.write_bytes(data)
 
 
-def _decode(hint: Any, data: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """Rebuild a value of the annotated type. A file can name no class outside those types."""
-    kind, arguments = get_origin(hint) or hint, get_args(hint)
-    if hint is Any:
-        return data
-    if kind is np.ndarray:
-        array = arrays[data]
-        if arguments and array.dtype != get_args(arguments[1])[0]:
-            raise TypeError(f"an array is {array.dtype}")
-        return array
-    if kind is tuple:
-        return tuple(_decode(arguments[0], item, arrays) for item in data)
-    if kind is dict:
-        return {key: _decode(arguments[1], item, arrays) for key, item in data.items()}
-    options = arguments if kind is UnionType else (kind,)
-    if isinstance(data, dict):
-        classes = (each for option in options for each in _with_subclasses(option))
-        chosen = {each.__name__: each for each in classes if dataclasses.is_dataclass(each)}
-        hints = get_type_hints(chosen[data["type"]])
-        fields = {key: _decode(hints[key], data[key], arrays) for key in data.keys() - {"type"}}
-        return chosen[data["type"]](**fields)
-    if type(data) in options:
-        return data
-    if kind is UnionType:
-        return _decode(options[0], data, arrays)
-    if issubclass(kind, Enum) or (kind is float and type(data) is int):
-        return kind(data)
-    raise TypeError(f"{data!r} is not of type {kind.__name__}")
-
-
-def _header(path: Path) -> dict[str, Any]:
-    with safe_open(path, "numpy") as stream:
-        return json.loads((stream.metadata() or {})[METADATA_KEY])
+def load(kind: type[Saved], path: Path) -> Saved:
+    what = kind.__name__.lower()
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Give the path of a saved {what}.")
+    try:
+        value = _read(kind, small_file(path))
+    except (*DAMAGE, AttributeError) as error:  # numpy lacks the attribute for an exotic type
+        raise InputError(
+            f"{path} is damaged or is not a saved implantc {what} ({error}). Save it again."
+        ) from error
+    try:
+        if hasattr(value, "verify"):
+            value.verify()
+    except MalformedGraph as error:
+        raise InputError(f"{path} is damaged ({str(error).rstrip('.')}). Save it again.") from error
+    return value
 
 
 def is_saved(path: Path) -> bool:
     """Whether `save` wrote this file."""
     try:
-        return "version" in _header(path)
-    except (OSError, SafetensorError, KeyError, ValueError, TypeError):
+        with safe_open(path, "numpy") as stream:
+            return METADATA_KEY in (stream.metadata() or {})
+    except (OSError, SafetensorError):
         return False
 
 
@@ -91,30 +82,91 @@ def check_destination(path: Path) -> None:
         raise InputError(f"{path} exists and is not a saved implantc model. Choose another name.")
 
 
-def save(value: Any, path: Path) -> None:
-    check_destination(path)
-    arrays: dict[str, np.ndarray] = {}
-    header = {"version": FORMAT_VERSION, "content": _encode(value, arrays)}
-    with atomic_file(path) as temporary:
-        temporary.write_bytes(serialize(arrays, {METADATA_KEY: json.dumps(header)}))
+def _read(kind: type[Saved], path: Path) -> Saved:
+    with safe_open(path, "numpy") as stream:
+        structure = (stream.metadata() or {})[METADATA_KEY]
+        remedy = "Check that it is the right file."
+        check_limit(f"bytes of structure in {path}", len(structure), MAX_STRUCTURE_BYTES, remedy)
+        header = _expect(dict, json.loads(structure))
+        check_format_version(path, header.get("version"), FORMAT_VERSION)
+        arrays = {key: stream.get_tensor(key) for key in stream.keys()}  # noqa: SIM118
+    content = header["content"]
+    # The first files of this version had no checksum.
+    if header.keys() != {"version", "content"} and header["sha256"] != _checksum(content, arrays):
+        raise ValueError("its checksum does not match")
+    return _decode(kind, content, arrays)
 
 
-def load(kind: type[Saved], path: Path) -> Saved:
-    what = kind.__name__.lower()
-    if not path.is_file():
-        raise InputError(f"There is no file {path}. Give the path of a saved {what}.")
-    check_limit(f"bytes in {path}", path.stat().st_size, MAX_MODEL_BYTES, "Use a smaller model.")
-    try:
-        header = _header(path)
-        if header["version"] != FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {header['version']}, and this implantc reads "
-                f"version {FORMAT_VERSION}. Upgrade implantc."
-            )
-        with safe_open(path, "numpy") as stream:
-            arrays = {key: stream.get_tensor(key) for key in stream.keys()}  # noqa: SIM118
-        return _decode(kind, header["content"], arrays)
-    except (OSError, SafetensorError, LookupError, ValueError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"{path} is damaged or is not a saved implantc {what} ({error}). Save it again."
-        ) from error
+def _checksum(content: Any, arrays: Arrays) -> str:
+    digest = hashlib.sha256(json.dumps(content).encode())
+    for key, array in sorted(arrays.items()):
+        digest.update(f"{key} {array.dtype.str} {array.shape}".encode())
+        digest.update(array.reshape(-1).data)
+    return digest.hexdigest()
+
+
+def _encode(value: Any, arrays: Arrays) -> Any:
+    """Plain data for JSON, in which each array is its key in `arrays`."""
+    if isinstance(value, np.ndarray):
+        key = str(len(arrays))
+        arrays[key] = np.asarray(value, order="C")
+        return key
+    if dataclasses.is_dataclass(value):
+        fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+        return {"type": type(value).__name__, **_encode(fields, arrays)}
+    if isinstance(value, dict):
+        return {str(key): _encode(item, arrays) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [_encode(item, arrays) for item in value]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _decode(hint: Any, data: Any, arrays: Arrays) -> Any:
+    """Rebuild a value of the annotated type."""
+    kind, arguments = get_origin(hint) or hint, get_args(hint)
+    if hint is Any:
+        return data
+    if kind is np.ndarray:
+        array = arrays[data]
+        if arguments and array.dtype != get_args(arguments[1])[0]:
+            raise TypeError(f"an array is {array.dtype}")
+        return array
+    if kind is tuple:
+        items = _expect(list, data)
+        check_limit("entries of one list", len(items), MAX_INSTRUCTIONS, "Use a smaller model.")
+        return tuple(_decode(arguments[0], item, arrays) for item in items)
+    if kind is dict:
+        return {key: _decode(arguments[1], data[key], arrays) for key in _expect(dict, data)}
+    options = arguments if kind is UnionType else (kind,)
+    if isinstance(data, dict):
+        chosen = _class_named(data["type"], options)
+        hints = _field_types(chosen)
+        return chosen(**{k: _decode(hints[k], data[k], arrays) for k in data if k != "type"})
+    if type(data) is int and abs(data) > LARGEST_INTEGER:
+        raise ValueError("a whole number is far too large")
+    if type(data) in options:
+        return data
+    if kind is UnionType:
+        return _decode(options[0], data, arrays)
+    if issubclass(kind, Enum) or (kind is float and type(data) is int):
+        return kind(data)
+    return _expect(kind, data)
+
+
+def _expect(kind: type, data: Any) -> Any:
+    if type(data) is not kind:
+        raise TypeError(f"found {type(data).__name__} in place of {kind.__name__}")
+    return data
+
+
+def _class_named(name: str, bases: tuple[Any, ...]) -> type:
+    known: list[Any] = [base for base in bases if dataclasses.is_dataclass(base)]
+    for each in known:
+        known += each.__subclasses__()
+    # Of a class that was defined twice, as in a notebook, the later one counts.
+    if matches := [each for each in known if each.__name__ == name]:
+        return matches[-1]
+    raise TypeError(f"it holds a {name!s:.40}, which is not known here")
+
+
+_field_types = functools.cache(get_type_hints)

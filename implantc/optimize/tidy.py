@@ -56,7 +56,8 @@ def simplify_routing(graph: Graph) -> Graph:
                 return builder.delay(before.sources[0], node.steps + before.steps, node.initial)
             case ir.Function(), ir.Function(offset=0) if len(graph.readers[before.output]) == 1:
                 curves = before.curves + node.curves
-                if not {Curve.ROUND, Curve.SQRT} & set(curves):  # those two are not tables
+                is_table = not {Curve.ROUND, Curve.SQRT} & set(curves)
+                if is_table and len(curves) <= ir.MOST_CURVES:
                     return builder.emit(ir.Function, "curve", before.sources, curves, node.offset)
         return None
 

@@ -130,6 +130,7 @@ def noticeable_loss(judge: Judge, *, labelled: bool) -> float:
     if labelled or judge.recording.classes or outputs is None:
         return NOTICEABLE_LOSS
     # 1 - R2 is the squared error over the variance, not over the mean square.
+    outputs = outputs.astype(np.float64)
     variance = np.nanvar(outputs, axis=0).sum() or 1.0
     return min(
         NOTICEABLE_LOSS, NOTICEABLE_ERROR**2 * np.nanmean(outputs**2, axis=0).sum() / variance

@@ -13,9 +13,13 @@ from implantc.ir.graph import Graph, Node, State
 
 def class_scores(graph: Graph) -> str:
     """The tensor whose argmax a classifier outputs."""
-    node = graph.producers[graph.output]
-    while not isinstance(node, ir.Reduce):
-        node = graph.producers[node.sources[0]]
+    node = graph.producers.get(graph.output)
+    while node and node.sources and not isinstance(node, ir.Reduce):
+        node = graph.producers.get(node.sources[0])
+    if not isinstance(node, ir.Reduce):
+        raise InputError(
+            "This classifier has no scores to fine-tune. Compile it with --no-fine-tune."
+        )
     return node.sources[0]
 
 
