@@ -30,6 +30,7 @@ _HOMES = {
     "recalibrate": "recalibration",
     "sweep": "sweeps.sweeping",
     "compare": "sweeps.comparing",
+    "load_frontier": "sweeps.frontier",
     "learn": "learning",
     "izhikevich": "learning",
     "close_loop": "learning.loop",

@@ -1,7 +1,7 @@
 """The output folder of a long job, which the same command can take up again after a kill."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,19 +9,27 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from implantc.errors import InputError
-from implantc.files import atomic_file, atomic_folder, check_output_folder
+from implantc.files import atomic_file, atomic_folder, check_format_version, check_output_folder
+from implantc.limits import small_file
 
 OPTIONS_NAME, LOCK_NAME = "options.json", ".implantc-lock"
+MAX_OPTIONS_BYTES = 10_000_000
 
 
 @contextmanager
 def resumable_folder(
-    folder: Path, kind: str, options: Mapping[str, Any], *, started: bool
+    folder: Path,
+    kind: str,
+    options: Mapping[str, Any],
+    *,
+    started: bool,
+    ignoring: Collection[str] = (),
 ) -> Iterator[None]:
     """Hold the folder for one run, whose `options` are all that decides its results.
 
     They are plain JSON, with a `format_version`. If the folder has results, it is `started`, and
-    other options are refused, so that two jobs are never mixed.
+    other options are refused, so that two jobs are never mixed. Keys named in `ignoring` may
+    differ, at any depth.
     """
     check_output_folder(folder, kind)
     if not (folder.is_dir() and any(folder.iterdir())):
@@ -37,25 +45,28 @@ def resumable_folder(
         raise InputError(f"Cannot write {folder}: {error.strerror or error}.") from error
     with lock:
         if started:
-            _check_same(folder / OPTIONS_NAME, options)
+            _check_same(folder / OPTIONS_NAME, options, ignoring)
         else:
             with atomic_file(folder / OPTIONS_NAME) as temporary:
                 temporary.write_text(json.dumps(options, indent=1), encoding="utf-8")
         yield
 
 
-def _check_same(path: Path, wanted: Mapping[str, Any]) -> None:
+def _check_same(path: Path, options: Mapping[str, Any], ignoring: Collection[str]) -> None:
+    def settled(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        """An option that a later release added, and that is not set, changes nothing."""
+        return {key: value for key, value in pairs if value is not None and key not in ignoring}
+
+    wanted = json.loads(json.dumps(options), object_pairs_hook=settled)
     try:
-        earlier = dict(json.loads(path.read_text(encoding="utf-8")))
-        found = earlier["format_version"]
-    except (OSError, ValueError, TypeError, KeyError) as error:
-        raise InputError(f"{path} is damaged ({error}). Choose another folder.") from error
-    if found != wanted["format_version"]:
+        text = small_file(path, MAX_OPTIONS_BYTES).read_bytes()
+        earlier = dict(json.loads(text, object_pairs_hook=settled))
+    except (OSError, ValueError, TypeError, RecursionError) as error:
         raise InputError(
-            f"{path} has format version {found}, and this implantc reads version "
-            f"{wanted['format_version']}. Upgrade implantc, or choose another folder."
-        )
-    if changed := [key for key in {**wanted, **earlier} if earlier.get(key) != wanted.get(key)]:
+            f"{path} is missing or damaged ({error}). Restore it, or choose another folder."
+        ) from error
+    check_format_version(path, earlier.get("format_version"), wanted["format_version"])
+    if changed := [key for key in wanted | earlier if earlier.get(key) != wanted.get(key)]:
         raise InputError(
             f"{path.parent} holds a run with another {' and '.join(changed)}. Give the same "
             "options to resume it, or choose another folder."

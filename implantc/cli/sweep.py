@@ -9,11 +9,15 @@ import typer
 from implantc.cli.building import read_for
 from implantc.cli.groups import given, option_group
 from implantc.cli.options import (
-    HARDWARE,
-    TRAINING,
     BudgetName,
+    Compiler,
     Device,
+    Effort,
+    LeadMs,
+    MaxCount,
+    Optimize,
     OutputFolder,
+    Prefix,
     Seed,
     SplitText,
     Teacher,
@@ -21,7 +25,9 @@ from implantc.cli.options import (
     argument,
     conclude,
     fractions,
+    number,
     option,
+    setting,
 )
 from implantc.cli.reading import Read, reads_recordings
 from implantc.errors import InputError
@@ -56,8 +62,8 @@ def takes_axes(
     """A list of values for each axis that the user named."""
     typed = given(units=units, channels=channels, weight_bits=weight_bits, sparsity=sparsity)
     for text in settings or ():
-        name, _, values = text.partition("=")
-        typed.setdefault(name.strip().lower().replace("-", "_"), []).append(values)
+        name, values = setting(text)
+        typed.setdefault(name, []).append(values)
     axes: dict[str, Any] = {name: _numbers(name, texts) for name, texts in typed.items()}
     return axes | given(decoder=decoder and _words(decoder), target=target and _words(target))
 
@@ -69,18 +75,8 @@ def _words(texts: list[str]) -> list[str]:
 
 
 def _numbers(name: str, texts: list[str]) -> list[float]:
-    def number(word: str) -> float:
-        if word.endswith("%"):
-            return float(word[:-1]) / 100
-        return int(word) if word.isdecimal() else float(word)
-
-    text = ",".join(texts)
-    try:
-        return [number(word) for word in re.findall(r"[^,;\s]+", re.sub(r"\s+%", "%", text))]
-    except ValueError:
-        raise InputError(
-            f"Cannot read {text!r} as values of {name}. Give numbers with commas between them."
-        ) from None
+    words = re.findall(r"[^,;\s]+", re.sub(r"\s+%", "%", ",".join(texts)))
+    return [number(name, word) for word in words]
 
 
 @option_group("options")
@@ -99,18 +95,12 @@ def takes_sweep_options(
         str | None, option("--scheduler", "ADDRESS", "Run on this Dask cluster.", RUNNING)
     ] = None,
     budget: BudgetName = None,
-    name: Annotated[str | None, option("--name", "PREFIX", "As for build.", HARDWARE)] = None,
-    optimize: Annotated[
-        str | None, option("--optimize", "speed|size", "As for build.", HARDWARE)
-    ] = None,
-    cc: Annotated[str | None, option("--cc", "GCC", "As for build.", HARDWARE)] = None,
-    max_count: Annotated[int | None, option("--max-count", "N", "As for build.", HARDWARE)] = None,
-    effort: Annotated[
-        float | None, option("--effort", "FACTOR", "Multiplies each training's length.", TRAINING)
-    ] = None,
-    lead_ms: Annotated[
-        float | None, option("--lead-ms", "MS", "Every decoder predicts this far ahead.", TRAINING)
-    ] = None,
+    name: Prefix = None,
+    optimize: Optimize = None,
+    cc: Compiler = None,
+    max_count: MaxCount = None,
+    effort: Effort = None,
+    lead_ms: LeadMs = None,
     teacher: Teacher = None,
 ) -> dict[str, Any]:
     return given(**locals())  # each parameter is named as in implantc.sweep
@@ -131,10 +121,10 @@ def sweep(
     device: Device = "cpu",
 ) -> None:
     """Search for the best trade of accuracy against power. Run it again to resume."""
-    from rich.console import Console
-
     from implantc.files import check_output_folder
-    from implantc.sweeps import outputs, sweeping
+    from implantc.sweeps import sweeping
+    from implantc.sweeps.frontier import BEST, where_to_look
+    from implantc.sweeps.presenting import terminal
 
     check_output_folder(output, "sweep")
     for name in axes.keys() & sweeping.sweep.__annotations__.keys() - {"target"}:
@@ -142,7 +132,7 @@ def sweep(
     data = read(recording)
     common = given(split=fractions(split), test=test and read_for(data, read, test))
     frontier = sweeping.sweep(data, output, seed=seed, device=device, **common, **axes, **options)
-    outputs.print_frontier(frontier, Console(highlight=False))
-    typer.echo(f"That build is in {output / sweeping.BEST}. Open {output / outputs.PAGE}.")
+    terminal.print_findings(frontier)
+    typer.echo(f"That build is in {output / BEST}. {where_to_look(output)}")
     assert frontier.build is not None
     conclude(frontier.build.report)

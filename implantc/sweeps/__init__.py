@@ -1,6 +1,8 @@
 """Energy against accuracy: `sweeping.sweep` makes builds, and `comparing.compare` reads them.
 
-Both end in a `fronts.Frontier`, which `outputs` writes. Only the sweep needs torch and Optuna.
+    sweeping -> searching/ -+
+                            +-> findings (builds, ranked by fronts) -> presenting/ -> frontier
+    comparing --------------+
 
-    space -> steps -> search (with its surrogate) -> running (on workers) -> study
+Only `searching` needs torch and Optuna.
 """

@@ -2,22 +2,39 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-
-from pydantic import ValidationError
+from typing import Any, NamedTuple
 
 from implantc.builds import Build
+from implantc.console import progress
 from implantc.errors import InputError
-from implantc.files import atomic_folder
+from implantc.files import atomic_folder, check_output_folder
 from implantc.report import Report, load_report, units
 from implantc.report.page import Notice
-from implantc.report.record import JSON_NAME
-from implantc.sweeps.fronts import Entry, Figures, Frontier
-from implantc.sweeps.outputs import write_frontier
+from implantc.report.record import JSON_NAME as REPORT_NAME
+from implantc.sweeps.findings import JSON_NAME, Findings, read_findings
+from implantc.sweeps.frontier import BEST, Frontier, writing
+from implantc.sweeps.fronts import COSTS, Entry, Figures
+from implantc.sweeps.provenance import Basis, Fact, listed_options
 
-Source = str | Path | Build | Report
+Source = str | Path | Build | Report | Findings
 KIND = "comparison"
+SWEPT = (
+    "A sweep's builds were chosen on its validation part. They have their test scores here, and "
+    "the costs of their validation runs."
+)
+
+
+class Contender(NamedTuple):
+    """One build, or the finalists of one sweep."""
+
+    name: str
+    basis: Basis
+    entries: list[Entry]
+    method: Sequence[Fact]  # what its basis does not say
+    is_sweep: bool
 
 
 def compare(
@@ -25,97 +42,163 @@ def compare(
 ) -> Frontier:
     """Set builds side by side, by their own reports, and write the result if `output` is given.
 
-    Each is a Build, a Report, or the folder of either or of a sweep. A mapping names them.
+    Each is a Build, a Report, a sweep's Frontier, or the folder of one. A mapping names them.
     """
-    if not isinstance(builds, Mapping):
-        sources = [builds] if isinstance(builds, Source) else list(builds)
-        builds = dict(zip(_names(sources), sources, strict=True))
-    if not builds:
+    named = _named(builds)
+    if not named:
         raise InputError("There is nothing to compare. Give the folders of some builds.")
-    reports = {str(name): _report(source) for name, source in builds.items()}
-    try:
-        frontier = _frontier(reports)
-    except (AttributeError, TypeError, ValueError, ValidationError) as error:
-        raise InputError(f"A {JSON_NAME} is damaged ({error}). Compile it again.") from error
     if output is not None:
-        with atomic_folder(Path(output), KIND) as fresh:
-            write_frontier(frontier, fresh)
+        check_output_folder(Path(output), KIND)
+    contenders = []
+    with progress("Reading the builds", len(named)) as advance:
+        for name, source in named.items():
+            contenders.append(_contender(name, source))
+            advance(1)
+    frontier = _frontier(contenders)
+    if output is not None:
+        with atomic_folder(Path(output), KIND) as fresh, writing(frontier, fresh):
+            pass
     return frontier
 
 
-def _report(source: Source) -> Report:
-    if isinstance(source, Build | Report):
-        return source.report if isinstance(source, Build) else source
-    for folder in (Path(source), Path(source, "best")):
-        if (folder / JSON_NAME).is_file():
-            return Report(load_report(folder), None)  # without its page, of some megabytes
+def _named(builds: Any) -> dict[str, Source]:
+    """A folder goes by as much of its path as the others do not share."""
+    if isinstance(builds, Source) or not isinstance(builds, Iterable):  # a Report is a mapping too
+        builds = [builds]
+    if isinstance(builds, Mapping):
+        return {str(name): source for name, source in builds.items()}
+    sources = list(builds)
+    paths = {each: Path(each).resolve() for each in sources if isinstance(each, str | Path)}
+    shared = os.path.commonpath([path.parent for path in paths.values()]) if paths else ""
+
+    def name(number: int, source: Source) -> str:
+        if isinstance(source, str | Path):
+            return paths[source].relative_to(shared).as_posix()
+        return f"{'sweep' if isinstance(source, Findings) else 'build'} {number}"
+
+    return {name(number, source): source for number, source in enumerate(sources, 1)}
+
+
+def _contender(name: str, source: Source) -> Contender:
+    if isinstance(source, str | Path):
+        source = _read(Path(source))
+    if isinstance(source, Findings):
+        return _of_sweep(name, source)
+    report = source.report if isinstance(source, Build) else source
+    if not isinstance(report, Report):
+        raise InputError(
+            f"Cannot compare {name}, which is a {type(source).__name__}. Give builds, reports, "
+            "sweeps or their folders: implantc.compile makes a build of a model."
+        )
+    return _of_report(name, report)
+
+
+def _read(folder: Path) -> Report | Findings:
+    if (folder / JSON_NAME).is_file():
+        return read_findings(folder)
+    if (folder / REPORT_NAME).is_file():
+        return load_report(folder)
+    if (folder / BEST).is_dir():
+        raise InputError(
+            f"{folder} has no {JSON_NAME}. Run its sweep again, which writes that from the trials "
+            f"that it has, or give {folder / BEST} for its best build alone."
+        )
     raise InputError(
-        f"{source} is not a build: it has no {JSON_NAME}. Give folders that implantc build, "
+        f"{folder} is not a build: it has no {REPORT_NAME}. Give folders that implantc build, "
         "compile, sweep or simulate -o wrote."
     )
 
 
-def _names(sources: Sequence[Source]) -> list[str]:
-    """A folder goes by as much of its path as the others do not share."""
-    paths = [Path(each).resolve() for each in sources if isinstance(each, str | Path)]
-    shared = os.path.commonpath([path.parent for path in paths]) if paths else ""
-    return [
-        Path(each).resolve().relative_to(shared).as_posix()
-        if isinstance(each, str | Path)
-        else f"build {number}"
-        for number, each in enumerate(sources, 1)
+def _of_report(name: str, report: Report) -> Contender:
+    try:
+        basis, figures = Basis.model_validate(report), Figures.of(report)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"The {REPORT_NAME} of {name} is damaged. Compile it again.") from error
+    description = f"{figures.inputs_in_use} of {units.counted(basis.inputs, 'input')}"
+    entry = Entry(
+        name, basis.decoder_name, description, basis.target_label, figures, basis.bin_ms, name
+    )
+    split = basis.split and "/".join(f"{share * 100:.3g}" for share in basis.split)
+    options = listed_options(
+        {"decoder": basis.decoder_name, **(basis.options or {}), "split": split}
+    )
+    return Contender(name, basis, [entry], [Fact("Build", f"{options}.")], is_sweep=False)
+
+
+def _of_sweep(name: str, sweep: Findings) -> Contender:
+    """Its finalists at their test scores, each for the fronts that it was chosen for."""
+    if not sweep.best:
+        raise InputError(f"{name} is a comparison. Give the builds that it compared.")
+    featured = {cost.key: set(sweep.featured(cost)) for cost in COSTS}
+    entries = [
+        replace(
+            entry,
+            name=f"{name} {entry.name}",
+            figures=entry.figures.model_copy(update={"score": score, "float_score": None}),
+            test_score=None,
+            passed_over=tuple(key for key, chosen in featured.items() if entry not in chosen),
+        )
+        for entry, score in sweep.test_scores.items()
     ]
+    (basis, *_) = sweep.bases
+    own = [fact for fact in sweep.method if fact not in basis.facts()]
+    return Contender(name, basis, entries, own, is_sweep=True)
 
 
-def _tasks(reports: Sequence[Report]) -> list[str]:
+def _tasks(bases: Sequence[Basis]) -> list[str]:
     """Say what each was scored on, in words that are equal only for the same bins and lead."""
     named: dict[tuple[str, float], str] = {}
     uses: Counter[str] = Counter()
-    keys = [(each.provenance.data.sha256, each.accuracy.forecast_ms) for each in reports]
-    for key, report in zip(keys, reports, strict=True):
-        if key not in named:
-            data, part, lead = report.provenance.data, report.provenance.get("part"), key[1]
-            words = [data.name + " (synthetic data)" * data.synthetic, part]
-            text = ", ".join(filter(None, [*words, lead and f"{lead:g} ms ahead"]))
+    for basis in bases:
+        if (key := (basis.sha256, basis.lead_ms)) not in named:
+            text = basis.task
             uses[text] += 1
             named[key] = text if uses[text] == 1 else f"{text} (other bins, {uses[text]})"
-    return [named[key] for key in keys]
+    return [named[basis.sha256, basis.lead_ms] for basis in bases]
 
 
-def _frontier(named: Mapping[str, Report]) -> Frontier:
-    reports = list(named.values())
-    tasks = _tasks(reports)
-    entries = [_entry(*each) for each in zip(named, reports, tasks, strict=True)]
-    credits = dict.fromkeys(report.provenance.data.credit for report in reports)
+def _frontier(contenders: Sequence[Contender]) -> Frontier:
+    bases = [each.basis for each in contenders]
+    tasks, sweeps = _tasks(bases), sum(each.is_sweep for each in contenders)
+    entries = [
+        replace(
+            entry,
+            task=task,
+            series=each.name if sweeps > 1 else entry.series,
+            columns={**entry.columns, "scored_on": task, "budget": each.basis.budget_name},
+        )
+        for each, task in zip(contenders, tasks, strict=True)
+        for entry in each.entries
+    ]
+    method = [
+        Fact(f"{topic} ({each.name})", text) for each in contenders for topic, text in each.method
+    ]
+    method += dict.fromkeys(fact for basis in bases for fact in basis.facts())
     data = tasks[0] if len(set(tasks)) == 1 else f"{len(set(tasks))} different sets of data"
     return Frontier(
         title=f"Comparison of {units.counted(len(entries), 'build')}",
         subtitle=f"Scored on {data}",
         entries=entries,
-        part="",
-        credit="; ".join(filter(None, credits)),
-        notices=[Notice(text) for text in _cautions(named, tasks)],
+        bases=bases,
+        method=method,
+        notices=list(_cautions(contenders, tasks)),
+        best_name=None,
+        failures=[],
     )
 
 
-def _entry(name: str, report: Report, task: str) -> Entry:
-    figures, target = Figures.of(report), report.target
-    description = f"{figures.inputs_in_use} of {units.counted(report.io.inputs, 'input')}"
-    label = f"{target.name} at {target.clock_mhz:g} MHz"
-    columns = {"scored_on": task, "budget": report.budget.name}
-    return Entry(name, report.decoder.name, description, label, figures, task, columns)
-
-
-def _cautions(named: Mapping[str, Report], tasks: Sequence[str]) -> Iterator[str]:
+def _cautions(contenders: Sequence[Contender], tasks: Sequence[str]) -> Iterator[Notice]:
     if len(set(tasks)) > 1:
-        yield (
+        yield Notice(
             "These builds were not all scored on the same bins with the same lead, so each set has "
             "its own fronts. To rank them all, run implantc simulate BUILD RECORDING -o REPORT for "
             "each on one held-out recording, and compare those reports."
         )
-    if len({str((each.budget.name, each.budget.figures)) for each in named.values()}) > 1:
-        yield "Their budgets differ, and a budget sets the front end's and the radio's power."
-    if imported := [
-        name for name, each in named.items() if each.accuracy.may_include_training_data
-    ]:
-        yield f"Imported, so perhaps scored on training data: {', '.join(imported)}."
+    if len({(each.basis.budget_name, each.basis.budget_figures) for each in contenders}) > 1:
+        yield Notice(
+            "Their budgets differ, and a budget sets the front end's and the radio's power."
+        )
+    if imported := [each.name for each in contenders if each.basis.may_include_training_data]:
+        yield Notice(f"Imported, so perhaps scored on training data: {', '.join(imported)}.")
+    if any(each.is_sweep for each in contenders):
+        yield Notice(SWEPT, "plain")

@@ -2,24 +2,28 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, PositiveFloat, PositiveInt
+from pydantic import BaseModel, Field
 
-from implantc.builds import Build
+from implantc.errors import InputError
 from implantc.report import Report, units
-from implantc.report.page import Notice, Section
 
 # Scores this close differ by luck, so the build that draws less power is the better.
 TIE = 0.001
 
+# Far wider than any real figure. They keep a damaged file's numbers out of logarithms and axes.
+Score = Annotated[float, Field(ge=-1e60, le=1)]
+Amount = Annotated[float, Field(ge=1e-9, le=1e15)]
+Count = Annotated[int, Field(ge=0, le=10**15)]
+Cell = int | float | str | None
+
 
 class Cost(NamedTuple):
     key: str  # of Figures
+    word: str  # that a user asks for it by. Its initial stands for its front.
     name: str
-    letter: str  # for its front, in a table
-    unit: str  # on a chart's axis
+    unit: str  # on a chart's axis and in a paper's table
     per_unit: float
     show: Callable[[float], str]
 
@@ -28,29 +32,39 @@ class Cost(NamedTuple):
 
 
 COSTS = (
-    Cost("average_uw", "decoder power", "P", "µW", 1, units.power),
-    Cost("implant_uw", "implant power", "I", "µW", 1, units.power),
-    Cost("flash_bytes", "flash", "F", "kB", 1024, units.size),
-    Cost("latency_ms", "latency", "L", "ms", 1, units.duration),
+    Cost("average_uw", "power", "decoder power", "µW", 1, units.power),
+    Cost("implant_uw", "implant", "implant power", "µW", 1, units.power),
+    Cost("flash_bytes", "flash", "flash", "kB", 1024, units.size),
+    Cost("latency_ms", "latency", "latency", "ms", 1, units.duration),
 )
+# The decoder's power times the bin width. Rivals share that width, so its front is the power's.
+ENERGY = COSTS[0]._replace(word="energy", name="energy per bin", unit="µJ", per_unit=1000)
+
+
+def cost_named(word: object) -> Cost:
+    for cost in (ENERGY, *COSTS):
+        if str(word).lower() in (cost.word, cost.name):
+            return cost
+    words = ", ".join(cost.word for cost in (ENERGY, *COSTS))
+    raise InputError(f"There is no cost named {word!r}. Choose from {words}.")
 
 
 class Figures(BaseModel, frozen=True):
     """What is kept of a report."""
 
     metric: Literal["r2", "accuracy", "agreement"]
-    score: float | None  # the firmware's
+    score: Score | None  # the firmware's
     float_score: float | None
-    average_uw: PositiveFloat
-    implant_uw: PositiveFloat
-    flash_bytes: PositiveInt
-    latency_ms: PositiveFloat
-    ram_bytes: int
-    cycles: float
-    cycle_bound: int | None
-    inputs_in_use: int
+    average_uw: Amount
+    implant_uw: Amount
+    flash_bytes: Annotated[Count, Field(ge=1)]
+    latency_ms: Amount
+    ram_bytes: Count
+    cycles: Amount
+    cycle_bound: Count | None
+    inputs_in_use: Count
     scope: Literal["chip", "core"]
-    budget_used: float  # the share that its fullest line takes
+    budget_used: Amount  # the share that its fullest line takes
     over_budget: tuple[str, ...]  # the lines that fail
 
     @classmethod
@@ -83,13 +97,22 @@ class Entry:
     description: str  # what else sets it apart
     target: str
     figures: Figures
-    task: str = ""  # what it was scored on, where that is not the same for all
-    columns: Mapping[str, Any] = field(default_factory=dict)  # more for the CSV
+    bin_ms: Amount
+    series: str  # builds of one series share a mark in the charts
+    columns: Mapping[str, Cell] = field(default_factory=dict)  # more for the CSV
+    test_score: Score | None = None  # in a sweep, whose figures are those of the validation part
+    task: str = ""  # in a comparison, what it was scored on
+    # In a comparison, the keys of the costs for which its own sweep found better on validation.
+    passed_over: tuple[str, ...] = ()
 
     @property
     def score(self) -> float:
         """Lowest of all if it is undefined."""
         return -float("inf") if self.figures.score is None else self.figures.score
+
+    def cost(self, cost: Cost) -> float:
+        """In that cost's unit."""
+        return cost.of(self.figures) * (self.bin_ms if cost is ENERGY else 1) / cost.per_unit
 
 
 def grouped(entries: Iterable[Entry], key: Callable[[Entry], Any]) -> list[list[Entry]]:
@@ -112,7 +135,7 @@ def pareto(entries: Iterable[Entry], cost: Cost) -> list[Entry]:
         return cost.of(entry.figures), -entry.score
 
     front: list[Entry] = []
-    for entry in sorted(entries, key=place):
+    for entry in sorted((each for each in entries if cost.key not in each.passed_over), key=place):
         if not front or entry.score > front[-1].score or place(entry) == place(front[-1]):
             front.append(entry)
     return front
@@ -137,61 +160,10 @@ def best_of(entries: Sequence[Entry]) -> Entry:
     return min(tied, key=lambda entry: (entry.figures.implant_uw, -entry.score))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Frontier:
-    """What a sweep or a comparison found."""
-
-    title: str
-    subtitle: str
-    entries: Sequence[Entry]
-    part: str  # the data behind the entries' figures: "validation", or "" where it varies
-    credit: str
-    best: Entry | None = None
-    build: Build | None = None  # of the best
-    # A sweep scores only its front and its best build on the test part.
-    test_scores: Mapping[Entry, float | None] = field(default_factory=dict)
-    notices: Sequence[Notice] = ()
-    sections: Sequence[Section] = ()  # more for the page
-    failures: Sequence[Mapping[str, Any]] = ()  # more rows for the CSV
-
-    def __repr__(self) -> str:
-        return f"<{self.title}: {len(self.entries)} builds, {len(self.front)} on the front>"
-
-    @cached_property
-    def front(self) -> dict[Entry, list[Cost]]:
-        return fronts_of(self.entries)
-
-    @property
-    def shortlist(self) -> list[Entry]:
-        """A sweep's front and best build, or all of a comparison, with the most accurate first."""
-        shown = [each for each in self.entries if each in self.test_scores or not self.best]
-        ranked = [*rivals(shown), [each for each in shown if each.figures.score is None]]
-        return [entry for group in ranked for entry in sorted(group, key=lambda e: -e.score)]
-
-    @property
-    def panels(self) -> list[list[Entry]]:
-        """The groups of builds that may share a chart."""
-        scored = (entry for group in rivals(self.entries) for entry in group)
-        return grouped(scored, lambda entry: (entry.figures.scope, entry.figures.metric))
-
-    def rows(self) -> list[dict[str, Any]]:
-        """The CSV's rows."""
-        return [*map(self._row, self.entries), *map(dict, self.failures)]
-
-    def _row(self, entry: Entry) -> dict[str, Any]:
-        figures, prefix = entry.figures, f"{self.part}_" if self.part else ""
-        chosen = {"test_score": self.test_scores.get(entry), "best": entry is self.best}
-        return {
-            "name": entry.name,
-            "decoder": entry.decoder,
-            **entry.columns,
-            "target": entry.target,
-            "metric": figures.metric,
-            f"{prefix}score": figures.score,
-            f"{prefix}float_score": figures.float_score,
-            **(chosen if self.best else {}),
-            **figures.model_dump(exclude={"metric", "score", "float_score", "over_budget"}),
-            "within_budget": not figures.over_budget,
-            **{f"front_{cost.key}": cost in self.front.get(entry, ()) for cost in COSTS},
-            **({"error": None} if self.failures else {}),
-        }
+def finalists(entries: Sequence[Entry], costs: Sequence[Cost] = COSTS) -> list[Entry]:
+    """The fronts of these costs, the best build, and each decoder's best, which is its baseline."""
+    chosen = set()
+    for group in rivals(entries):
+        chosen |= {entry for cost in costs for entry in pareto(group, cost)}
+        chosen |= set(map(best_of, [group, *grouped(group, lambda entry: entry.decoder)]))
+    return [entry for entry in entries if entry in chosen]

@@ -8,9 +8,9 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
-from implantc import pipeline, scoring
-from implantc.builds import Build, Interface, Settings
-from implantc.console import note, progress
+from implantc import pipeline
+from implantc.builds import Interface, Settings
+from implantc.console import note
 from implantc.errors import InputError
 from implantc.files import check_output_folder
 from implantc.forecasting import Forecaster, load_forecaster
@@ -20,21 +20,18 @@ from implantc.recordings import Recording
 from implantc.report import units
 from implantc.report.record import plain
 from implantc.simulator.budgets import DEFAULT_BUDGET, Budget
-from implantc.simulator.executors import Executor
 from implantc.simulator.targets import DEFAULT_TARGET
-from implantc.sweeps import narrative
-from implantc.sweeps.fronts import Entry, Frontier, best_of, fronts_of, rivals
-from implantc.sweeps.outputs import write_frontier
-from implantc.sweeps.running import Limits, Runner
-from implantc.sweeps.search import Search
-from implantc.sweeps.space import as_ladder, make_space
-from implantc.sweeps.steps import Job, chain
-from implantc.sweeps.study import Study, open_study
-from implantc.sweeps.workers import ClusterWorkers, LocalWorkers, Workers
+from implantc.sweeps.frontier import BEST, Frontier, writing
+from implantc.sweeps.searching.choosing import Search
+from implantc.sweeps.searching.concluding import conclude
+from implantc.sweeps.searching.running import Limits, Runner
+from implantc.sweeps.searching.space import Space, as_ladder, make_space
+from implantc.sweeps.searching.steps import Job
+from implantc.sweeps.searching.study import Study, open_study
+from implantc.sweeps.searching.workers import ClusterWorkers, LocalWorkers, Workers
 from implantc.training import seeded
 
 DEFAULT_MINUTES = 20
-BEST = "best"
 
 
 def sweep(
@@ -71,31 +68,37 @@ def sweep(
     split = split or pipeline.default_split(separate_test=test is not None)
     held_out = _test_part(recording, split, test)
     settings = _by_target(target, budget, name, optimize, cc)
-    if not 0 < effort < math.inf:
+    if not (isinstance(effort, Real) and 0 < effort < math.inf):
         raise InputError(f"Cannot train with an effort of {effort}. Give an effort above 0.")
     with seeded(seed):  # refuses a seed that is out of range
         Options(max_count=max_count)
-    training = (seed, device, effort, lead_ms or None, max_count)
     forecaster = None if teacher is None else load_forecaster(teacher)
     if forecaster:
         check_teacher(forecaster, recording, lead_ms or 0.0)
         pipeline.check_testable(recording, split, test, forecaster.seen_bins)
-    job = Job(recording, split, settings, *training, version("implantc"), forecaster)
+    job = Job(
+        recording=recording,
+        split=split,
+        settings=settings,
+        seed=seed,
+        device=device,
+        effort=effort,
+        lead_ms=lead_ms or None,
+        max_count=max_count,
+        version=version("implantc"),
+        teacher=forecaster,
+    )
     space = make_space(recording, list(settings), **axes)
-    ladders = {"decoder": list(space.settings), "size or step": space.settings, **space.shared}
-    with open_study(output, space, plain(ladders | _description(job, held_out))) as study:
+    with open_study(output, space, plain(_description(job, space, held_out))) as study:
         check_output_folder(output / BEST)
         if study.trials:
             note(f"Resuming after {units.counted(len(study.trials), 'trial')}.")
-        scopes = {label: each.target.scope for label, each in settings.items()}
-        with closing(_workers(job, workers, scheduler)) as pool:
-            try:
-                Runner(Search(study, scopes, seed, effort), pool, limits).run()
-            except KeyboardInterrupt:
-                if not study.entries:
-                    raise
-                note("Stopped. Writing what was found; the same command goes on from here.")
-        return _conclude(study, job, held_out, "test recording" if test else "test part")
+        _search(study, job, _workers(job, workers, scheduler), limits)
+        frontier = conclude(study, job, held_out, "test recording" if test else "test part")
+        assert frontier.build is not None
+        with writing(frontier, output):
+            frontier.build.save(output / BEST)
+        return frontier
 
 
 def _limits(minutes: float | None, trials: int | None, workers: int | None) -> Limits:
@@ -113,6 +116,8 @@ def _test_part(recording: Recording, split: Sequence[float], test: Recording | N
             "A sweep trains decoders, so it needs one recording with behaviour in it. Name that "
             "with --behavior, or read it with implantc.load_recording."
         )
+    if not isinstance(test, Recording | None):
+        raise InputError(f"Cannot test on {test!r}. Read it with implantc.load_recording first.")
     test = test and Interface.of(recording).matched(test)
     if test is not None and test.labels is None:
         raise InputError(f"{test.name} has no behaviour to test on. Name it with --behavior.")
@@ -132,59 +137,31 @@ def _by_target(targets: Any, *rest: Any) -> dict[str, Settings]:
     return found
 
 
-def _description(job: Job, held_out: Recording) -> dict[str, Any]:
-    """With the ladders, all that decides a trial's result. The limits and workers do not."""
-    first = next(iter(job.settings.values()))
+def _description(job: Job, space: Space, held_out: Recording) -> dict[str, Any]:
+    """All that decides a trial's result. The limits and workers do not."""
     return {
+        "decoder": list(space.settings),
+        "size or step": space.settings,
+        **space.shared,
         "recording": job.recording.digest,
         "split": [part.bins for part in job.recording.split(job.split)],
         "test": held_out.digest,
         "target": [each.target.model_dump() for each in job.settings.values()],
-        **first.model_dump(include={"budget", "name", "optimize", "cc"}),
-        **{key: getattr(job, key) for key in ("seed", "effort", "lead_ms", "max_count")},
-        **({"teacher": job.teacher.digest} if job.teacher else {}),
+        "budget": job.first_settings.budget.model_dump(),
+        **job.choices,
     }
+
+
+def _search(study: Study, job: Job, pool: Workers, limits: Limits) -> None:
+    scopes = {label: each.target.scope for label, each in job.settings.items()}
+    with closing(pool):
+        try:
+            Runner(Search(study, scopes, job.seed, job.effort), pool, limits).run()
+        except KeyboardInterrupt:
+            if not study.entries:
+                raise
+            note("Stopped. Writing what was found; the same command goes on from here.")
 
 
 def _workers(job: Job, count: int | None, scheduler: str | None) -> Workers:
     return LocalWorkers(job, count) if scheduler is None else ClusterWorkers(job, scheduler, count)
-
-
-def _conclude(study: Study, job: Job, held_out: Recording, part: str) -> Frontier:
-    """Only now, with every choice made, is the test part read."""
-    entries = list(study.entries)
-    if not entries:
-        if not study.trials:
-            raise InputError("No worker joined the cluster in time. Start some with `dask worker`.")
-        raise InputError(f"No trial gave a build. The first failed thus: {study.trials[0].error}")
-    scope = next(iter(job.settings.values())).target.scope
-    best = best_of(max(rivals(entries), key=lambda group: group[0].figures.scope == scope))
-    shortlist, scores = dict.fromkeys([best, *fronts_of(entries)]), {}
-    with progress("Testing the front", len(shortlist)) as advance:
-        for entry in shortlist:
-            scores[entry] = _test_score(study, entry, held_out)
-            advance(1)
-    build = _final_build(study, job, best, held_out, part)
-    build.save(study.folder / BEST)
-    frontier = narrative.frontier_of(study, job, best, scores, build)
-    write_frontier(frontier, study.folder)
-    return frontier
-
-
-def _test_score(study: Study, entry: Entry, held_out: Recording) -> float | None:
-    """From the integer executor, whose bits the trial's firmware was seen to give."""
-    model, quantized = study.inputs(chain(study.entries[entry].point, study.space)[-1])
-    inputs = quantized.inputs.to_integers(held_out.inputs, quantized.program.input)
-    outputs = Executor(quantized.program).decode(inputs, held_out.resets).outputs
-    assert held_out.labels is not None
-    labels = scoring.lagged(held_out.labels, model.lag_bins, held_out.resets)
-    decoded = quantized.outputs.to_real(outputs)
-    return plain(scoring.score(decoded, labels, classes=bool(model.classes)))
-
-
-def _final_build(study: Study, job: Job, entry: Entry, held_out: Recording, part: str) -> Build:
-    point = study.entries[entry].point
-    model, quantized = study.inputs(chain(point, study.space)[-1])
-    parts = job.recording.split(job.split)._replace(test=held_out)
-    made_with = (job.settings[point.target], job.options(point), part)
-    return pipeline.assess_parts(model, quantized, parts, *made_with, split=list(job.split))

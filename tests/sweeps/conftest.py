@@ -1,9 +1,13 @@
+from dataclasses import replace
+
 import pytest
 
+import implantc
 from tests.command_line import succeeds
 from tests.sweeps import support
 
 HOSTILE = "=1+1 <img src=x> $x^$"
+NAMES = ("=SUM(A1)", "<b>$k^$", "@core")
 
 
 @pytest.fixture(scope="session")
@@ -25,3 +29,22 @@ def swept(day_file, tmp_path_factory):
     options = ["--behavior", "velocity", "--effort", 0.02, "--trials", 10]
     with support.in_this_process():
         return folder, succeeds("sweep", day_file, *axes, *options, "-o", folder)
+
+
+@pytest.fixture(scope="session")
+def builds(recording, tmp_path_factory):
+    """Wiener and Kalman filters on a chip, and the Kalman filter on a bare core."""
+    data, root = replace(recording, name=HOSTILE), tmp_path_factory.mktemp("builds")
+    wiener, kalman = (implantc.train(data, name) for name in ("wiener", "kalman"))
+    wanted = [(wiener, "stm32l476"), (replace(kalman, name="$k^$"), "stm32l476"), (kalman, "ibex")]
+    made = [implantc.compile(each, data, target=target, weight_bits=16) for each, target in wanted]
+    for name, build in zip(NAMES, made, strict=True):
+        build.save(root / name)
+    return {root / name: build for name, build in zip(NAMES, made, strict=True)}
+
+
+@pytest.fixture(scope="session")
+def compared(builds, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("compared") / "out"
+    succeeds("compare", *builds, "-o", folder)
+    return folder

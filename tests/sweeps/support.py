@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 
 import implantc
-from implantc.sweeps import outputs, sweeping
+from implantc.sweeps import frontier, sweeping
 from implantc.sweeps.fronts import Entry, Figures
 
 # The filters train in closed form, and 16 bits need no fine-tuning, so such trials are quick.
@@ -50,7 +50,7 @@ def in_this_process(kind=InThisProcess):
 
 
 def without_figure():
-    return mock.patch.object(outputs, "save_figure")
+    return mock.patch.object(frontier, "_figures", return_value={})
 
 
 @contextmanager
@@ -61,6 +61,10 @@ def quickly(kind=InThisProcess):
 
 def trials_in(folder):
     return [json.loads(path.read_text()) for path in sorted(folder.glob("trials/*.json"))]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def rows_in(folder):
@@ -88,5 +92,5 @@ def figures(score, cost=1.0, **changes):
     return Figures(**usual | changes)
 
 
-def entry(score, cost=1.0, **changes):
-    return Entry("name", "decoder", "", "target", figures(score, cost, **changes))
+def entry(score, cost=1.0, decoder="decoder", **changes):
+    return Entry("name", decoder, "", "target", figures(score, cost, **changes), 10, "series")

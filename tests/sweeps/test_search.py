@@ -8,9 +8,9 @@ import pytest
 
 import implantc
 from implantc.sweeps.fronts import COSTS
-from implantc.sweeps.search import Search, opening
-from implantc.sweeps.space import make_space
-from implantc.sweeps.study import Study, Trial
+from implantc.sweeps.searching.choosing import Search, opening
+from implantc.sweeps.searching.space import make_space
+from implantc.sweeps.searching.study import Study, Trial
 from tests.sweeps.support import figures
 
 TARGET = "chip"

@@ -13,7 +13,7 @@ import implantc
 from implantc import pipeline
 from implantc.quantize.tuning import retraining
 from implantc.resuming import resumable_folder
-from implantc.sweeps import running
+from implantc.sweeps.searching import running
 from tests.command_line import implantc_command, refusal
 from tests.sweeps.support import FILTER_OPTIONS, FILTERS, InThisProcess, quickly, rows_in, trials_in
 
@@ -38,11 +38,18 @@ def test_the_best_build_is_named_and_ready_to_use(swept, recording):
     assert (folder / "best" / "firmware" / "decoder.c").is_file()
 
 
-def test_test_scores_are_given_for_the_front_alone(swept):
+def test_test_scores_are_given_for_the_front_and_each_decoders_best_alone(swept):
     rows = rows_in(swept[0])
-    on_front = [any(row[f"front_{key}"] == "True" for key in FRONTS) for row in rows]
-    assert [bool(row["test_score"]) for row in rows] == on_front
-    assert len(rows) == 10 and not all(on_front)
+    tested = [row for row in rows if row["test_score"]]
+    assert len(tested) < len(rows) == 10
+    assert {row["decoder"] for row in tested} == {"gru", "wiener"}
+    for row in rows:
+        kind = (row["decoder"], row["scope"])
+        top = max(float(r["validation_score"]) for r in rows if (r["decoder"], r["scope"]) == kind)
+        if any(row[f"front_{key}"] == "True" for key in FRONTS):
+            assert row in tested
+        elif float(row["validation_score"]) < top - 0.001:
+            assert row not in tested
 
 
 def test_a_step_runs_once_however_many_trials_need_it(swept):
@@ -192,7 +199,7 @@ def test_a_classifier_with_a_lead_is_tested_on_another_recording(recording, tmp_
         (["--weight-bits", "8,5"], "cannot have 5 bits"),
         (["--sparsity", "0,50"], "sparsity of 50"),
         (["--channels", "17"], "Cannot keep 17"),
-        (["--units", "many"], "Cannot read 'many'"),
+        (["--units", "many"], "Cannot read units 'many'"),
         (["--units", "8,0"], "units cannot be 0"),
         (["--set", "unit=8"], "setting named 'unit'"),
         (["--set", "seed=8"], "not a setting"),

@@ -1,18 +1,20 @@
 """Real worker processes, local and under Dask, and what a kill does to them."""
 
 import json
+import signal
 import socket
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 import implantc
-from implantc.sweeps import workers
+from implantc.sweeps.searching import workers
 from tests.command_line import succeeds
 from tests.sweeps.support import FILTER_OPTIONS, FILTERS, quickly, trials_in, without_figure
 
@@ -70,6 +72,28 @@ def test_killing_a_worker_and_then_the_sweep_loses_no_trial(day_file, tmp_path):
     assert after[:-2] == before and all(trial["figures"] for trial in after)
     steps = [step for trial in after for step in trial["steps"]]
     assert len(steps) == len(set(steps))
+
+
+class Counted:
+    """A job that counts the times that it is sent."""
+
+    sent = 0
+
+    def __init__(self):
+        self.recording = SimpleNamespace(inputs=SimpleNamespace(size=0))
+
+    def __reduce__(self):
+        Counted.sent += 1
+        return str, ("the job",)
+
+
+def test_a_worker_is_sent_the_recording_once_and_ignores_ctrl_c_from_its_start():
+    def state(job):
+        return job, signal.getsignal(signal.SIGINT), "torch" in sys.modules
+
+    with closing(workers.LocalWorkers(Counted(), 1)) as pool:
+        states = [pool.outcome(pool.submit(state)) for _ in range(3)]
+    assert states == [("the job", signal.SIG_IGN, False)] * 3 and Counted.sent == 1
 
 
 def test_a_dask_cluster_finishes_a_sweep_though_a_worker_is_killed(recording, tmp_path):

@@ -1,24 +1,30 @@
 """The sweep's loop: keep each worker on a step, save each result, and stop at the limits."""
 
+import errno
 import math
+import os
 import queue
 import time
 from dataclasses import dataclass, field
 from functools import partial
+from importlib.metadata import version
 from typing import Any
 
 from implantc.console import note, progress
+from implantc.errors import InputError
 from implantc.report import units, wording
 from implantc.sweeps.fronts import Figures, fronts_of
-from implantc.sweeps.search import Search
-from implantc.sweeps.space import Point
-from implantc.sweeps.steps import Outcome, Step, run_step
-from implantc.sweeps.study import Trial
-from implantc.sweeps.workers import Workers
+from implantc.sweeps.searching.choosing import Search
+from implantc.sweeps.searching.space import Point
+from implantc.sweeps.searching.steps import Outcome, Step, run_step
+from implantc.sweeps.searching.study import Trial
+from implantc.sweeps.searching.workers import Workers
 
 MOST_DEATHS = 3  # of workers on one trial, before that trial is taken to be the cause
 HOPELESS_FAILURES = 6  # with no build at all
 POLL_SECONDS = 1.0
+# As the system says it, and as the bundled C compiler does.
+DISK_FULL = (*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), "NoSpaceLeft")
 WAITING = "Waiting for a worker to join the cluster."
 
 
@@ -123,6 +129,11 @@ class Runner:
                 self._continue(attempt)
                 return
             outcome = Outcome(None, error=f"{MOST_DEATHS} workers died on it. Is memory short?")
+        if outcome.error and any(words in outcome.error for words in DISK_FULL):
+            raise InputError(  # it is no fault of the trial's, which must not be recorded as failed
+                f"A worker ran out of disk space ({outcome.error.splitlines()[0]}). The finished "
+                "trials are saved: free some space, and run the same command to resume."
+            )
         attempt.cpu_seconds += outcome.seconds
         if outcome.result is None or isinstance(outcome.result, Figures):
             self._finish(attempt, outcome.result, outcome.error)
@@ -143,6 +154,8 @@ class Runner:
             cpu_seconds=attempt.cpu_seconds,
             started_s=attempt.started_s,
             finished_s=self.clock,
+            version=version("implantc"),
+            sha256=self.study.digests(attempt.steps[-1]) if figures else {},
         )
         self.study.record(trial)
         note(self._summary(trial))

@@ -7,22 +7,19 @@ The one that runs is that which should add the most area under the fronts for it
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 from scipy.special import ndtr
 
-from implantc.sweeps.fronts import COSTS, Cost, best_of, fronts_of, rivals
-from implantc.sweeps.space import SHARED_AXES, SIZE_SETTINGS, Point, Space
-from implantc.sweeps.steps import TRAINING_WORK, Step, chain
-from implantc.sweeps.study import Study, Trial
-from implantc.sweeps.surrogate import Prediction, Surrogate
+from implantc.sweeps.fronts import COSTS, best_of, fronts_of, rivals
+from implantc.sweeps.searching.proposals import propose
+from implantc.sweeps.searching.space import SHARED_AXES, SIZE_SETTINGS, Point, Space
+from implantc.sweeps.searching.steps import TRAINING_WORK, Step, chain
+from implantc.sweeps.searching.study import Study, Trial
+from implantc.sweeps.searching.surrogate import Prediction, Surrogate
 
-PROPOSALS = 4  # from Optuna, for each front
 MOST_EVIDENCE = 200  # trials that inform one choice: the front's, and then the latest
 SPARE_CANDIDATES = 50
 QUICK_WORK = 0.2  # a decoder that trains for less is tried at once
@@ -104,12 +101,11 @@ class Search:
 
     def _candidates(self, evidence: Sequence[Trial], running: int) -> list[Point]:
         seeds = np.random.SeedSequence([self.seed, len(self.study.trials), running])
-        with _quiet_optuna():
-            proposed = [
-                point
-                for cost, seed in zip(COSTS, seeds.generate_state(len(COSTS)), strict=True)
-                for point in self._proposals(evidence, cost, int(seed))
-            ]
+        scopes, proposed = sorted(set(self.scopes.values())), []
+        for cost, seed in zip(COSTS, seeds.generate_state(len(COSTS)).tolist(), strict=True):
+            scope = scopes[seed % len(scopes)]  # one, so that no bare core is ranked against a chip
+            alike = [trial for trial in evidence if self.scopes[trial.point.target] == scope]
+            proposed += propose(self.space, alike, cost, seed)
         near = (point for trial in self._leaders() for point in self.space.neighbours(trial.point))
         # Any model that is already trained is worth a look at other widths and on other targets.
         cheap = (
@@ -119,19 +115,6 @@ class Search:
             for value in self.space.shared[axis]
         )
         return list(dict.fromkeys(itertools.chain(proposed, near, cheap)))
-
-    def _proposals(self, evidence: Sequence[Trial], cost: Cost, seed: int) -> Iterator[Point]:
-        """Each call keeps to one scope, so that Optuna never ranks a bare core against a chip."""
-        scopes = sorted(set(self.scopes.values()))
-        scope = scopes[seed % len(scopes)]
-        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=6)
-        study = optuna.create_study(directions=["maximize", "minimize"], sampler=sampler)
-        for trial in evidence:
-            if (figures := trial.figures) and figures.scope == scope:
-                values = [max(figures.score or 0.0, 0.0), np.log(cost.of(figures))]
-                study.add_trial(_for_optuna(self.space, trial.point, values))
-        for _ in range(PROPOSALS):
-            yield _suggested(self.space, study.ask())
 
     def _chances(self, candidates: Sequence[Point]) -> np.ndarray:
         """Of giving a build at all, going by the record of each decoder and each target."""
@@ -162,10 +145,8 @@ class Search:
         gains = np.zeros(len(own_scopes))
         for scope, column in itertools.product(dict.fromkeys(own_scopes), range(len(COSTS))):
             merits, costs, budget = known[scopes == scope][:, [0, 1 + column, -1]].T
-            end = (
-                costs[merits.argmax()] if len(costs) else known[:, 1 + column].max()
-            ) + PAST_THE_FRONT
-            area = (guess, guess.costs[:, column], surrogate.least_merit, end)
+            last = costs[merits.argmax()] if len(costs) else known[:, 1 + column].max()
+            area = (guess, guess.costs[:, column], surrogate.least_merit, last + PAST_THE_FRONT)
             gain = OVER_BUDGET_WEIGHT * _added_area(*area, merits, costs)
             gain += allowed * _added_area(*area, merits[budget <= 0], costs[budget <= 0])
             gains += gain * (own_scopes == scope)
@@ -186,42 +167,3 @@ def _added_area(
         z * ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
     )
     return (np.diff(edges, axis=1) * improvement).sum(axis=1)
-
-
-def _parameters(space: Space, decoder: str) -> Iterator[tuple[str, str, list[Any]]]:
-    """Each axis, with its name in Optuna and its rungs in order. Optuna chooses their indices."""
-    for axis, rungs in space.ladders(decoder).items():
-        yield axis, axis if axis in SHARED_AXES else f"{decoder}.{axis}", sorted(rungs)
-
-
-def _suggested(space: Space, trial: optuna.Trial) -> Point:
-    decoder = trial.suggest_categorical("decoder", list(space.settings))
-    choices = {
-        axis: trial.suggest_categorical(name, rungs)
-        if axis == "target"
-        else rungs[trial.suggest_int(name, 0, len(rungs) - 1)]
-        for axis, name, rungs in _parameters(space, decoder)
-    }
-    return Point.of(decoder, choices)
-
-
-def _for_optuna(space: Space, point: Point, values: list[float]) -> optuna.trial.FrozenTrial:
-    chosen: dict[str, Any] = {"decoder": point.decoder}
-    kinds: dict[str, BaseDistribution] = {"decoder": CategoricalDistribution(list(space.settings))}
-    for axis, name, rungs in _parameters(space, point.decoder):
-        value, named = point.choices[axis], axis == "target"
-        chosen[name] = value if named else rungs.index(value)
-        kinds[name] = (
-            CategoricalDistribution(rungs) if named else IntDistribution(0, len(rungs) - 1)
-        )
-    return optuna.trial.create_trial(params=chosen, distributions=kinds, values=values)
-
-
-@contextmanager
-def _quiet_optuna() -> Iterator[None]:
-    level = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        yield
-    finally:
-        optuna.logging.set_verbosity(level)

@@ -1,4 +1,4 @@
-"""A frontier's page, in the style of a build's report."""
+"""Findings as a page, in the style of a build's report."""
 
 import math
 from collections.abc import Sequence
@@ -7,47 +7,55 @@ from typing import Any
 from implantc.report import units
 from implantc.report.charts import GREY, PALE, RED
 from implantc.report.page import Badge, Chart, Headline, Section, Table, render_page
-from implantc.sweeps import wording
-from implantc.sweeps.fronts import COSTS, Entry, Frontier, grouped, rivals
-from implantc.sweeps.wording import Plot, capitalised
+from implantc.sweeps.findings import Findings
+from implantc.sweeps.fronts import COSTS, ENERGY, Entry, grouped, rivals
+from implantc.sweeps.presenting import wording
+from implantc.sweeps.presenting.plots import INK, Plot, looks, plots
+from implantc.sweeps.presenting.wording import capitalised
 
-INK = "#16202e"
+REBUILD = (
+    "The best build is in the folder best. To make any other, take the model that the CSV names "
+    "for it, and run: implantc compile MODEL --calibrate RECORDING --weight-bits BITS --sparsity "
+    "SHARE --target TARGET -o DIR, with this sweep's seed and other options."
+)
 HOVER = "<b>%{customdata[0]}</b><br>" + "<br>".join(f"%{{customdata[{n}]}}" for n in range(1, 5))
 
 
-def frontier_page(frontier: Frontier) -> str:
-    sections = [_charts(frontier, panel) for panel in frontier.panels]
-    tables = [_table(frontier, frontier.shortlist, "")]
-    if frontier.best:
-        title = f"All {units.counted(len(frontier.entries), 'build')}"
-        tables.append(_table(frontier, frontier.entries, title))
-    listing = Section("Builds on the front" if frontier.best else "Side by side", tables)
+def frontier_page(findings: Findings) -> str:
+    sections = [_charts(findings, panel) for panel in findings.panels]
+    tables = [_table(findings, findings.shortlist, "")]
+    if findings.best:
+        title = f"All {units.counted(len(findings.entries), 'build')}"
+        tables.append(_table(findings, findings.entries, title))
+    listing = Section(
+        "The fronts, and each decoder's best" if findings.best else "Side by side", tables
+    )
     return render_page(
-        frontier.title,
-        frontier.subtitle,
-        [*sections, listing, *frontier.sections],
-        verdict=_verdict(frontier),
-        headlines=_headlines(frontier),
-        notices=wording.notices(frontier),
-        footer=frontier.credit and f"Data: {frontier.credit}",
+        findings.title,
+        findings.subtitle,
+        [*sections, listing, *_failures(findings), _method(findings)],
+        verdict=_verdict(findings),
+        headlines=_headlines(findings),
+        notices=wording.notices(findings),
+        footer=wording.credit(findings),
     )
 
 
-def _verdict(frontier: Frontier) -> Badge:
-    if best := frontier.best:
+def _verdict(findings: Findings) -> Badge:
+    if best := findings.best:
         if best.figures.over_budget:
             return Badge("No build is within the budget", "bad")
         return Badge(f"Best within the budget: trial {best.name}", "good")
-    within = sum(not entry.figures.over_budget for entry in frontier.entries)
-    tone: Any = "good" if within == len(frontier.entries) else "warn" if within else "bad"
-    return Badge(f"{within} of {len(frontier.entries)} within budget", tone)
+    within = sum(not entry.figures.over_budget for entry in findings.entries)
+    tone: Any = "good" if within == len(findings.entries) else "warn" if within else "bad"
+    return Badge(f"{within} of {len(findings.entries)} within budget", tone)
 
 
-def _headlines(frontier: Frontier) -> list[Headline]:
+def _headlines(findings: Findings) -> list[Headline]:
     """A sweep's best build, or the leader in each respect if all can be ranked."""
-    metric = wording.metric_name(frontier)
-    if best := frontier.best:
-        test, validation = wording.test_score(frontier, best), wording.score(best)
+    metric = wording.metric_name(findings.entries)
+    if best := findings.best:
+        test, validation = wording.test_score(findings, best), wording.score(best)
         return [
             Headline("Decoder", best.decoder, best.description),
             Headline(f"Test {metric}", test, f"validation {validation}"),
@@ -56,7 +64,7 @@ def _headlines(frontier: Frontier) -> list[Headline]:
                 for cost, detail in zip(COSTS, _details(best), strict=True)
             ),
         ]
-    groups = rivals(frontier.entries)
+    groups = rivals(findings.entries)
     if len(groups) != 1:
         return []
     leader = max(groups[0], key=lambda entry: entry.score)
@@ -72,50 +80,50 @@ def _details(entry: Entry) -> list[str]:
     """Something to say beside each cost."""
     figures = entry.figures
     return [
-        entry.target,
+        f"{units.energy(entry.cost(ENERGY))} a bin, estimated for {entry.target}",
         f"{units.counted(figures.inputs_in_use, 'input')} in use",
         f"RAM {units.size(figures.ram_bytes)}",
         f"{figures.cycles:,.0f} cycles a bin",
     ]
 
 
-def _charts(frontier: Frontier, panel: Sequence[Entry]) -> Section:
+def _charts(findings: Findings, panel: Sequence[Entry]) -> Section:
     guide = "Solid marks are on that chart's front, and faint ones are dominated."
-    if frontier.best:
+    if findings.best:
         guide += " Marks are validation scores, and a dash is the same build's test score."
     if any(entry.figures.over_budget for entry in panel):
         guide += " A red rim is over budget."
     guide += " Point at a mark for its figures, drag to zoom, and click the legend to filter."
-    charts = [_chart(frontier, plot) for plot in wording.plots(frontier, panel)]
-    name = wording.panel_name(frontier, panel)
+    charts = [_chart(findings, plot) for plot in plots(findings, panel, COSTS, every_trial=True)]
+    name = wording.panel_name(findings, panel)
     return Section(f"Fronts of {name}" if name else "Fronts", [guide, *charts])
 
 
-def _chart(frontier: Frontier, plot: Plot) -> Chart:
+def _chart(findings: Findings, plot: Plot) -> Chart:
     def marks(name: str, entries: Sequence[Entry], marker: dict[str, Any]) -> dict[str, Any]:
+        x, y = plot.places(entries)
         return {
             "type": "scatter",
             "mode": "markers",
             "name": name,
-            "x": [plot.x(entry) for entry in entries],
-            "y": [entry.score for entry in entries],
+            "x": x,
+            "y": y,
             "marker": marker,
-            "customdata": [_hover(frontier, entry) for entry in entries],
+            "customdata": [_hover(findings, entry) for entry in entries],
             "hovertemplate": f"{HOVER}<extra></extra>",
         }
 
     traces = [_staircase(plot, front) for front in plot.fronts]
     if plot.tested:
         dash = {"symbol": "line-ew-open", "size": 8, "color": GREY, "line": {"width": 1.5}}
-        tested, scores = zip(*plot.tested, strict=True)
-        rises = [entry.score - value for entry, value in plot.tested]
+        rises = [entry.score - value for entry, value in plot.tested.items()]
         stems = {"symmetric": False, "array": rises, "width": 0, "thickness": 0.7, "color": PALE}
-        more = {"y": scores, "error_y": stems, "legendrank": 1001}
-        traces.append(marks("test", tested, dash) | more)
-    looks = wording.looks(frontier)
-    for group in grouped(plot.entries, looks.get):
+        more = {"y": list(plot.tested.values()), "error_y": stems, "legendrank": 1001}
+        traces.append(marks("test", list(plot.tested), dash) | more)
+    look_of = looks(findings)
+    for group in grouped(plot.scores, look_of.get):
         group.sort(key=plot.leads, reverse=True)  # the legend takes the look of the first
-        label, colour, shape, _ = looks[group[0]]
+        label, colour, shape, _ = look_of[group[0]]
         rims = [RED if entry.figures.over_budget else "#ffffff" for entry in group]
         marker = {
             "color": colour,
@@ -125,20 +133,20 @@ def _chart(frontier: Frontier, plot: Plot) -> Chart:
             "line": {"color": rims, "width": [2 if rim == RED else 1 for rim in rims]},
         }
         traces.append(marks(label, group, marker))
-    if frontier.best and frontier.best in plot.entries:
+    if findings.best and findings.best in plot.scores:
         ring = {"symbol": "circle-open", "size": 20, "color": INK, "line": {"width": 1.5}}
-        traces.append(marks("best", [frontier.best], ring) | {"legendrank": 1002})
-    title = f"{capitalised(wording.metric_name(frontier, plot.entries))} against {plot.cost.name}"
+        traces.append(marks("best", [findings.best], ring) | {"legendrank": 1002})
+    title = f"{capitalised(wording.metric_name(list(plot.scores)))} against {plot.cost.name}"
     return Chart(title, traces, _layout(plot), half=True, height=340)
 
 
 def _staircase(plot: Plot, front: Sequence[Entry]) -> dict[str, Any]:
-    """The best score that each cost can buy."""
+    x, y = plot.staircase(front)
     return {
         "type": "scatter",
         "mode": "lines",
-        "x": [*map(plot.x, front), plot.x_range[1]],
-        "y": [entry.score for entry in (*front, front[-1])],
+        "x": x,
+        "y": y,
         "line": {"color": PALE, "width": 2, "shape": "hv"},
         "hoverinfo": "skip",
         "showlegend": False,
@@ -156,35 +164,48 @@ def _layout(plot: Plot) -> dict[str, Any]:
     return {"xaxis": x_axis, "yaxis": y_axis, "hovermode": "closest", "showlegend": True} | tools
 
 
-def _hover(frontier: Frontier, entry: Entry) -> list[str]:
-    test, figures = wording.test_score(frontier, entry), entry.figures
-    scores = f"{frontier.part} {wording.score(entry)}" + f", test {test}" * bool(test)
+def _hover(findings: Findings, entry: Entry) -> list[str]:
+    test, figures = wording.test_score(findings, entry), entry.figures
+    scores = (
+        "validation " * bool(findings.best) + wording.score(entry) + f", test {test}" * bool(test)
+    )
     return [
-        f"{'Trial ' * bool(frontier.best)}{entry.name}: {entry.decoder}",
+        f"{'Trial ' * bool(findings.best)}{entry.name}: {entry.decoder}",
         entry.description,
         ", ".join(filter(None, (entry.target, entry.task))),
-        f"{wording.metric_name(frontier, [entry])}: {scores.strip()}",
+        f"{wording.metric_name([entry])}: {scores}",
         ", ".join(cost.show(cost.of(figures)) for cost in COSTS)
         + f"; over on {', '.join(figures.over_budget)}" * bool(figures.over_budget),
     ]
 
 
-def _table(frontier: Frontier, entries: Sequence[Entry], folded_title: str) -> Table:
+def _table(findings: Findings, entries: Sequence[Entry], folded_title: str) -> Table:
     def standing(entry: Entry) -> str | Badge:
         if over := entry.figures.over_budget:
             return Badge(f"over: {', '.join(over)}", "bad")
-        return Badge("best", "good") if entry is frontier.best else "within"
+        return Badge("best", "good") if entry is findings.best else "within"
 
     def fronts(entry: Entry) -> str:
-        return " ".join(cost.letter for cost in frontier.front.get(entry, ()))
+        return " ".join(cost.word[0].upper() for cost in findings.front.get(entry, ()))
 
-    columns = wording.columns(frontier)
-    caption = "Fronts: " + ", ".join(f"{cost.letter} {cost.name}" for cost in COSTS) + "."
+    columns = wording.columns(findings)
+    caption = "Fronts: " + ", ".join(f"{cost.word[0].upper()} {cost.name}" for cost in COSTS) + "."
     return Table(
         folded_title,
         [*(column.heading for column in columns), "Fronts", "Budget"],
         [[*(c.cell(entry) for c in columns), fronts(entry), standing(entry)] for entry in entries],
         align="".join("r" if column.numeric else "l" for column in columns) + "rl",
-        caption=f"{caption} Power is the decoder's chip, and Implant adds the front end and radio.",
+        caption=f"{caption} Energy a bin and Power are estimates for the decoder's chip, and "
+        "Implant adds the front end and radio.",
         folded=bool(folded_title),
     )
+
+
+def _failures(findings: Findings) -> list[Section]:
+    rows = [(f.name, f.decoder, f.description, f.target, f.error) for f in findings.failures]
+    table = Table("", ("Trial", "Decoder", "Choices", "Target", "Cause"), rows)
+    return [Section("Failed trials", [table])] if rows else []
+
+
+def _method(findings: Findings) -> Section:
+    return Section("Method", [Table("", (), findings.method), *[REBUILD] * bool(findings.best)])

@@ -25,7 +25,7 @@ from implantc.ir.quantized import Quantized
 from implantc.quantize import Options, quantize
 from implantc.recordings import Recording
 from implantc.sweeps.fronts import Figures
-from implantc.sweeps.space import Point, Space
+from implantc.sweeps.searching.space import Point, Space
 
 # Halving the channels fine-tunes three times, so each fine-tuning is made shorter.
 SELECTION_EFFORT = 0.5
@@ -107,6 +107,20 @@ class Job:
     max_count: int | None
     version: str
     teacher: Forecaster | None = None
+
+    @property
+    def first_settings(self) -> Settings:
+        """All but their target is the same for the others."""
+        return next(iter(self.settings.values()))
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        """The plain options that hold for every trial."""
+        return {
+            **self.first_settings.model_dump(include={"name", "optimize", "cc"}),
+            **{key: getattr(self, key) for key in ("seed", "effort", "lead_ms", "max_count")},
+            **({"teacher": self.teacher.digest} if self.teacher else {}),
+        }
 
     def options(self, point: Point) -> Options:
         goal = self.settings[point.target].optimize

@@ -44,7 +44,8 @@ class Point:
     @classmethod
     def of(cls, decoder: str, choices: Mapping[str, Any]) -> "Point":
         own = tuple(sorted(item for item in choices.items() if item[0] not in SHARED_AXES))
-        return cls(decoder, own, *(choices[axis] for axis in SHARED_AXES))
+        channels, bits, sparsity, target = (choices[axis] for axis in SHARED_AXES)
+        return cls(decoder, own, int(channels), int(bits), float(sparsity), target)
 
     @property
     def choices(self) -> dict[str, Any]:
@@ -56,11 +57,11 @@ class Point:
     @property
     def description(self) -> str:
         """All but the decoder and the target."""
-        words = [
-            f"{value:g} ms {name[:-3]}" if name.endswith("_ms") else f"{value:g} {name}"
-            for name, value in sorted(
-                self.settings, key=lambda s: (s[0] != "units", s[0][-3:] == "_ms")
-            )
+        own = dict(self.settings)
+        sizes = [name for name in own if not name.endswith("_ms")]
+        words = [f"{own[name]:g} {name}" for name in sorted(sizes, key=lambda n: n != "units")]
+        words += [
+            f"{own[name]:g} ms {name.removesuffix('_ms')}" for name in own if name not in sizes
         ]
         words += [f"{self.channels} channels", f"{self.weight_bits}-bit"]
         return ", ".join(words + [f"{self.sparsity * 100:g} % pruned"] * bool(self.sparsity))
@@ -71,6 +72,7 @@ class Space:
     settings: dict[str, Ladders]  # by decoder
     shared: Ladders
     all_channels: int
+    bin_ms: float
 
     def ladders(self, decoder: str) -> Ladders:
         return self.settings[decoder] | self.shared
@@ -79,7 +81,9 @@ class Space:
         return Point.of(decoder, {axis: rungs[0] for axis, rungs in self.ladders(decoder).items()})
 
     def has(self, decoder: str, choices: Mapping[str, Any]) -> bool:
-        ladders = self.ladders(decoder) if decoder in self.settings else {}
+        if decoder not in self.settings:
+            return False
+        ladders = self.ladders(decoder)
         return choices.keys() == ladders.keys() and all(choices[k] in ladders[k] for k in ladders)
 
     def neighbours(self, point: Point) -> Iterator[Point]:
@@ -132,7 +136,7 @@ def make_space(
         "sparsity": _distinct(map(float, shares)),
         "target": tuple(targets),
     }
-    return Space(ladders, shared, recording.channels)
+    return Space(ladders, shared, recording.channels, recording.bin_ms)
 
 
 def _distinct(values: Iterable[Any]) -> tuple[Any, ...]:

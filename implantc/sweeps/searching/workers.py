@@ -2,9 +2,6 @@
 
 import logging
 import os
-import signal
-import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from typing import Any, Protocol
@@ -13,7 +10,8 @@ import loky
 import psutil
 
 from implantc.errors import InputError, import_extra
-from implantc.sweeps.steps import Job, Outcome
+from implantc.sweeps.searching import serving
+from implantc.sweeps.searching.steps import Job, Outcome
 
 # A worker's libraries, and the copies that training makes of each input value.
 WORKER_BYTES, BYTES_PER_VALUE = 1_000_000_000, 8
@@ -53,9 +51,9 @@ class LocalWorkers:
         return self._count
 
     def submit(self, call: Call) -> Any:
-        pool = self._idle.pop() if self._idle else _new_pool()
+        pool, job = (self._idle.pop(), None) if self._idle else (_new_pool(), self._job)
         try:
-            future = pool.submit(call, self._job)
+            future = pool.submit(serving.run, call, job)
         except loky.BrokenProcessPool:  # it died while it was idle
             return self.submit(call)
         self._busy[future] = pool
@@ -74,19 +72,9 @@ class LocalWorkers:
 
 
 def _new_pool() -> Any:
-    return loky.ProcessPoolExecutor(1, env=ONE_THREAD, initializer=_serve, initargs=(os.getpid(),))
-
-
-def _serve(sweep_pid: int) -> None:
-    """Leave Ctrl-C to the sweep, and never outlive it."""
-
-    def watch() -> None:
-        while os.getppid() == sweep_pid:
-            time.sleep(0.2)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
+    return loky.ProcessPoolExecutor(
+        max_workers=1, env=ONE_THREAD, initializer=serving.serve, initargs=(os.getpid(),)
+    )
 
 
 class ClusterWorkers:

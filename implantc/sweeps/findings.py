@@ -1,0 +1,112 @@
+"""All that a sweep or a comparison found, as plain data, and the file that keeps it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from implantc.errors import InputError
+from implantc.files import check_format_version
+from implantc.limits import small_file
+from implantc.report.page import Notice
+from implantc.sweeps.fronts import Cell, Cost, Entry, finalists, fronts_of, grouped, rivals
+from implantc.sweeps.provenance import Basis, Fact
+
+FORMAT_VERSION = 1
+JSON_NAME = "frontier.json"
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A trial that gave no build."""
+
+    name: str
+    decoder: str
+    description: str
+    target: str
+    columns: Mapping[str, Cell]
+    error: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Findings:
+    title: str
+    subtitle: str
+    entries: Sequence[Entry]
+    bases: Sequence[Basis]  # of each report that was read: for a sweep, its best build's
+    method: Sequence[Fact]
+    notices: Sequence[Notice]
+    best_name: str | None  # only a sweep names one
+    failures: Sequence[Failure]
+
+    def __post_init__(self) -> None:
+        if not (self.entries and self.bases):
+            raise ValueError("it has no builds")
+        if self.best_name is not None and not (self.best and self.best.figures.score is not None):
+            raise ValueError("it lacks its best build")
+
+    def __repr__(self) -> str:
+        return f"<{self.title}: {len(self.entries)} builds, {len(self.front)} on the front>"
+
+    @cached_property
+    def best(self) -> Entry | None:
+        return next((entry for entry in self.entries if entry.name == self.best_name), None)
+
+    @cached_property
+    def front(self) -> dict[Entry, list[Cost]]:
+        return fronts_of(self.entries)
+
+    @cached_property
+    def test_scores(self) -> dict[Entry, float | None]:
+        """A sweep scores only its finalists on the test part."""
+        return {entry: entry.test_score for entry in finalists(self.entries)} if self.best else {}
+
+    @property
+    def credit(self) -> str:
+        return "; ".join(dict.fromkeys(basis.credit for basis in self.bases if basis.credit))
+
+    @property
+    def shortlist(self) -> list[Entry]:
+        """A sweep's finalists, or all of a comparison."""
+        return _ranked(list(self.test_scores or self.entries))
+
+    def featured(self, cost: Cost) -> list[Entry]:
+        """What a paper shows against one cost. No test score has a say in it."""
+        if self.best:
+            return _ranked(finalists(self.entries, [cost]))
+        return _ranked([entry for entry in self.entries if cost.key not in entry.passed_over])
+
+    @property
+    def panels(self) -> list[list[Entry]]:
+        """The groups of builds that may share a chart."""
+        scored = (entry for group in rivals(self.entries) for entry in group)
+        return grouped(scored, lambda entry: (entry.figures.scope, entry.figures.metric))
+
+
+def _ranked(entries: Sequence[Entry]) -> list[Entry]:
+    """Rivals together, with the most accurate first."""
+    groups = [*rivals(entries), [entry for entry in entries if entry.figures.score is None]]
+    return [entry for group in groups for entry in sorted(group, key=lambda each: -each.score)]
+
+
+_SCHEMA = TypeAdapter(Findings)
+
+
+def to_json(findings: Findings) -> str:
+    return json.dumps({"format_version": FORMAT_VERSION, **_SCHEMA.dump_python(findings)}, indent=1)
+
+
+def read_findings(folder: Path) -> Findings:
+    path = folder / JSON_NAME
+    try:
+        saved = dict(json.loads(small_file(path).read_bytes()))
+        check_format_version(path, saved.get("format_version"), FORMAT_VERSION)
+        return _SCHEMA.validate_python(saved)
+    except (OSError, ValueError, TypeError, RecursionError) as error:
+        raise InputError(
+            f"{path} is missing or damaged. Run the sweep or the comparison again: a sweep writes "
+            "it from the trials that it has."
+        ) from error

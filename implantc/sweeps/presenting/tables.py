@@ -1,0 +1,168 @@
+"""Findings as a CSV of every build, and as a paper's table in Markdown or LaTeX."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from implantc.errors import InputError
+from implantc.report.summary import safe_text
+from implantc.sweeps.findings import Findings
+from implantc.sweeps.fronts import COSTS, ENERGY, Cost, Entry
+from implantc.sweeps.presenting import wording
+from implantc.sweeps.presenting.wording import Column
+
+# A spreadsheet runs a cell that starts with one of these, even after blanks.
+FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|$&~]|(?<![^\W_])_|_(?![^\W_])")  # not a word's own _
+LATEX_TEXT = str.maketrans(
+    {sign: f"\\{sign}" for sign in "&%$#_{}"}
+    | {sign: f"{{{sign}}}" for sign in "[]*"}  # which would be options of the \\ before a row
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    | {"µ": r"$\mu$", "²": "$^2$"}
+)
+LINE_LETTERS = 108  # that fit across a page 7 inches wide, in a table's small type
+NARROWEST_WRAP = 16  # letters
+
+
+def rows(findings: Findings) -> list[dict[str, Any]]:
+    failed = [
+        {"name": each.name, "decoder": each.decoder, **each.columns, "error": each.error}
+        for each in findings.failures
+    ]
+    return [*(_row(findings, entry) for entry in findings.entries), *failed]
+
+
+def _row(findings: Findings, entry: Entry) -> dict[str, Any]:
+    figures, prefix = entry.figures, "validation_" if findings.best else ""
+    chosen = {"test_score": entry.test_score, "best": entry is findings.best}
+    return {
+        "name": entry.name,
+        "decoder": entry.decoder,
+        **entry.columns,
+        "target": entry.target,
+        "metric": figures.metric,
+        f"{prefix}score": figures.score,
+        f"{prefix}float_score": figures.float_score,
+        **(chosen if findings.best else {}),
+        "energy_per_bin_uj": entry.cost(ENERGY),
+        **figures.model_dump(exclude={"metric", "score", "float_score", "over_budget"}),
+        "within_budget": not figures.over_budget,
+        **{f"front_{cost.key}": cost in findings.front.get(entry, ()) for cost in COSTS},
+        **({"error": None} if findings.failures else {}),
+    }
+
+
+def to_csv(records: Sequence[dict[str, Any]]) -> str:
+    """Quoting all text keeps it in one cell, whichever separator the spreadsheet expects."""
+    keys: list[str] = []
+    for row in records:  # a column that only some rows have goes beside its neighbour there
+        for before, key in zip([None, *row], row, strict=False):
+            if key not in keys:
+                keys.insert(keys.index(before) + 1 if before else 0, key)
+    stream = io.StringIO()
+    writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(map(_inert, keys))
+    writer.writerows([_inert(row.get(key)) for key in keys] for row in records)
+    return stream.getvalue()
+
+
+def _inert(value: Any) -> Any:
+    is_formula = isinstance(value, str) and value.lstrip().startswith(FORMULA_STARTS)
+    return f"'{value}" if is_formula else value
+
+
+def _digits(value: float) -> str:
+    """Three significant ones, with their trailing zeros."""
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def _paper_columns(findings: Findings, entries: Sequence[Entry]) -> list[Column]:
+    """Each has one unit, which is on its heading's second line."""
+
+    def cost_column(cost: Cost) -> Column:
+        heading = f"{wording.capitalised(cost.word)}\n({cost.unit})"
+        return Column(heading, lambda entry: _digits(entry.cost(cost)))
+
+    def score(entry: Entry) -> str:
+        return wording.test_score(findings, entry) if findings.best else wording.score(entry)
+
+    budget = Column("Budget", lambda e: "over" if e.figures.over_budget else "within", False)
+    return [
+        *wording.naming_columns(findings),
+        Column(wording.score_title(findings, entries, on_test=True).replace(" ", "\n"), score),
+        *map(cost_column, (ENERGY, *COSTS)),
+        Column("RAM\n(kB)", lambda entry: _digits(entry.figures.ram_bytes / 1024)),
+        *[budget] * any(entry.figures.over_budget for entry in entries),
+    ]
+
+
+def paper_table(findings: Findings, markup: str, cost: Cost) -> str:
+    write = {"markdown": _markdown_table, "latex": _latex_table}.get(str(markup).lower())
+    if write is None:
+        raise InputError(f"Cannot write a table as {markup!r}. Choose markdown or latex.")
+    entries = findings.featured(cost)
+    columns = _paper_columns(findings, entries)
+    cells = [[column.cell(entry) for column in columns] for entry in entries]
+    return write(columns, cells, wording.table_caption(findings, cost))
+
+
+def _markdown(text: str) -> str:
+    return MARKDOWN_SYNTAX.sub(r"\\\g<0>", safe_text(text).plain)
+
+
+def _markdown_table(columns: Sequence[Column], cells: Sequence[list[str]], caption: str) -> str:
+    lines = [
+        [_markdown(column.heading) for column in columns],
+        ["--:" if column.numeric else "---" for column in columns],
+        *(map(_markdown, row) for row in cells),
+    ]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{_markdown(caption)}\n"
+
+
+def _latex(text: str) -> str:
+    return safe_text(text).plain.translate(LATEX_TEXT)
+
+
+def _latex_table(columns: Sequence[Column], cells: Sequence[list[str]], caption: str) -> str:
+    """It spans both columns of a page, and needs no package."""
+
+    names, _, units = zip(*(column.heading.partition("\n") for column in columns), strict=True)
+    wrapped = names.index("Choices")  # it takes what room the others leave
+    widths = [max(map(len, texts)) + 1 for texts in zip(names, units, *cells, strict=True)]
+    room = max(LINE_LETTERS - sum(widths) + widths[wrapped], NARROWEST_WRAP)
+    layout = ["r" if column.numeric else "l" for column in columns]
+    layout[wrapped] = rf"p{{{min(room, widths[wrapped]) / LINE_LETTERS:.2f}\linewidth}}"
+
+    def line(row: Sequence[str]) -> str:
+        texts = list(map(_latex, row))
+        texts[wrapped] = rf"\raggedright {texts[wrapped]}"
+        return " & ".join(texts) + r" \\"
+
+    lines = [
+        r"\begin{table*}",
+        rf"\caption{{{_latex(caption)}}}",
+        r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
+        rf"\begin{{tabular}}{{{''.join(layout)}}}",
+        *(r"\hline", line(names), line(units), r"\hline", *map(line, cells), r"\hline"),
+        r"\end{tabular}",
+        r"\end{table*}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def write_up(findings: Findings, cost: Cost, image: str) -> str:
+    """In Markdown: that cost's figure and table, with their captions, and the method."""
+    parts = [
+        f"# {_markdown(findings.title)}",
+        f"![Accuracy against {cost.name}]({image})",
+        _markdown(wording.figure_caption(findings, [cost])),
+        paper_table(findings, "markdown", cost).rstrip(),
+        "## Method",
+        "\n".join(
+            f"- **{_markdown(topic)}.** {_markdown(text)}" for topic, text in findings.method
+        ),
+    ]
+    return "\n\n".join(parts) + "\n"

@@ -1,0 +1,50 @@
+"""Findings in a terminal."""
+
+from typing import Any
+
+from rich.table import Table
+
+from implantc.console import results
+from implantc.report.summary import STYLES, safe_text
+from implantc.sweeps.findings import Findings
+from implantc.sweeps.fronts import Entry, grouped
+from implantc.sweeps.presenting import wording
+
+WIDE = 160  # characters that leave room for every column
+
+
+def print_findings(findings: Findings) -> None:
+    def say(text: str, style: str = "") -> None:
+        results.print(safe_text(text, style), soft_wrap=True)
+
+    say(findings.title, "bold")
+    say(findings.subtitle, "dim")
+    tasks = {entry.task for entry in findings.entries}
+    for group in grouped(findings.shortlist, lambda e: (e.target, e.task, e.figures.metric)):
+        heading = f"{wording.capitalised(wording.metric_name(group))} and estimated costs"
+        results.print()
+        say(f"{heading} on {group[0].target}" + f", for {group[0].task}" * (len(tasks) > 1))
+        results.print(_table(findings, group))
+    results.print()
+    for notice in wording.notices(findings):
+        say(notice.text, STYLES[notice.tone])
+    if findings.best:
+        say(wording.best_sentence(findings, findings.best), "bold")
+
+
+def _table(findings: Findings, entries: list[Entry]) -> Table:
+    columns = [
+        each for each in wording.columns(findings) if each.essential or results.width >= WIDE
+    ]
+    table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim")
+    for column in columns:
+        justify: Any = "right" if column.numeric else "left"
+        table.add_column(column.heading, justify=justify, no_wrap=column.numeric, overflow="fold")
+    marked = any(entry.figures.over_budget for entry in entries)
+    if marked:
+        table.add_column("Budget", no_wrap=True)
+    for entry in entries:
+        style = "bold" if entry is findings.best else ""
+        verdict = safe_text("over", STYLES["bad"]) if entry.figures.over_budget else ""
+        table.add_row(*(safe_text(c.cell(entry), style) for c in columns), *[verdict] * marked)
+    return table

@@ -1,0 +1,153 @@
+"""Ends a sweep. Only here, with every choice made, is the test part read."""
+
+from collections import Counter
+from dataclasses import replace
+
+from implantc import pipeline, scoring
+from implantc.builds import Build
+from implantc.console import progress
+from implantc.errors import InputError
+from implantc.recordings import Recording
+from implantc.report import Report, units, wording
+from implantc.report.costs import timing_note
+from implantc.report.page import Notice
+from implantc.report.record import plain
+from implantc.simulator.executors import Executor
+from implantc.sweeps.findings import Failure
+from implantc.sweeps.frontier import Frontier
+from implantc.sweeps.fronts import Entry, best_of, finalists, rivals
+from implantc.sweeps.provenance import Assumption, Basis, Fact, listed_options, target_fact
+from implantc.sweeps.searching.space import Ladders, Point
+from implantc.sweeps.searching.steps import Job, chain
+from implantc.sweeps.searching.study import Study
+
+SELECTION = Fact(
+    "Selection",
+    "Each trial is one training run, built into firmware whose machine code ran on the validation "
+    "part. Its score and costs there made every choice. The best of many validation scores is a "
+    "little optimistic, so quote the test scores, which were computed afterwards, and only for the "
+    "fronts and the best build of each decoder.",
+)
+
+
+def conclude(study: Study, job: Job, held_out: Recording, part: str) -> Frontier:
+    entries = list(study.entries)
+    if not entries:
+        if not study.trials:
+            raise InputError("No worker joined the cluster in time. Start some with `dask worker`.")
+        raise InputError(f"No trial gave a build. The first failed thus: {study.trials[0].error}")
+    scope = job.first_settings.target.scope
+    best = best_of(max(rivals(entries), key=lambda group: group[0].figures.scope == scope))
+    shortlist, scores = finalists(entries), {}
+    with progress("Testing the finalists", len(shortlist)) as advance:
+        for entry in shortlist:
+            scores[entry] = _test_score(study, study.entries[entry].point, held_out)
+            advance(1)
+    with progress("Making the best build"):
+        build = _final_build(study, job, study.entries[best].point, held_out, part)
+    basis, failures = Basis.model_validate(build.report), _failures(study)
+    return Frontier(
+        title=f"Sweep of {job.recording.name}{' (synthetic data)' * basis.synthetic}",
+        subtitle=_subtitle(study, job, basis),
+        entries=[replace(entry, test_score=scores.get(entry)) for entry in entries],
+        bases=[basis],
+        method=_method(study, job, basis),
+        notices=_notices(best, build.report, len(failures)),
+        best_name=best.name,
+        failures=failures,
+        build=build,
+    )
+
+
+def _test_score(study: Study, point: Point, held_out: Recording) -> float | None:
+    """From the integer executor, whose bits the trial's firmware was seen to give."""
+    model, quantized = study.inputs(chain(point, study.space)[-1])
+    inputs = quantized.inputs.to_integers(held_out.inputs, quantized.program.input)
+    outputs = Executor(quantized.program).decode(inputs, held_out.resets).outputs
+    assert held_out.labels is not None
+    labels = scoring.lagged(held_out.labels, model.lag_bins, held_out.resets)
+    decoded = quantized.outputs.to_real(outputs)
+    return plain(scoring.score(decoded, labels, classes=bool(model.classes)))
+
+
+def _final_build(study: Study, job: Job, point: Point, held_out: Recording, part: str) -> Build:
+    model, quantized = study.inputs(chain(point, study.space)[-1])
+    parts = job.recording.split(job.split)._replace(test=held_out)
+    made_with = (job.settings[point.target], job.options(point), part)
+    return pipeline.assess_parts(model, quantized, parts, *made_with, split=list(job.split))
+
+
+def _failures(study: Study) -> list[Failure]:
+    return [
+        Failure(str(t.number), t.decoder, t.point.description, t.point.target, t.choices, t.error)
+        for t in study.trials
+        if t.error is not None
+    ]
+
+
+def _subtitle(study: Study, job: Job, basis: Basis) -> str:
+    facts = [
+        f"{units.counted(len(study.trials), 'trial')} in {units.duration(study.seconds * 1000)}",
+        f"{units.counted(basis.inputs, 'channel')} in {basis.bin_ms:g} ms bins",
+        *[f"predicting {basis.lead_ms:g} ms ahead"] * bool(job.lead_ms),
+        f"{basis.budget_name} budget",
+    ]
+    return " · ".join(facts)
+
+
+def _notices(best: Entry, report: Report, failures: int) -> list[Notice]:
+    notices = []
+    if not report.budget.passed:
+        lead = f"Trial {best.name} kept to the budget on the validation part, but not on the test."
+        if best.figures.over_budget:
+            lead = f"No build is within the budget. Trial {best.name} comes nearest."
+        advice = (f"{wording.line_name(x)}: {x.advice}" for x in report.budget.lines if x.advice)
+        notices.append(Notice(" ".join([lead, *advice]), "bad"))
+    if failures:
+        failed = f"{units.counted(failures, 'trial')} failed."
+        notices.append(Notice(f"{failed} The page and the CSV give the causes."))
+    return notices
+
+
+def _method(study: Study, job: Job, basis: Basis) -> list[Fact]:
+    facts = [*_data_facts(job), *_search_facts(study, job), SELECTION, *basis.facts()]
+    for label, settings in job.settings.items():
+        figures = [Assumption(**each) for each in settings.target.figures()]
+        facts.append(target_fact(label, figures, timing_note(settings.target)))
+    if others := {trial.version for trial in study.trials} - {job.version, None}:
+        releases = ", ".join(sorted(map(str, others)))
+        facts.append(Fact("Earlier runs", f"Some trials were made by implantc {releases}."))
+    return list(dict.fromkeys(facts))
+
+
+def _data_facts(job: Job) -> list[Fact]:
+    recording = job.recording
+    train, validation, test = (part.bins for part in recording.split(job.split))
+    summary = (
+        f"{recording.name}: {units.counted(recording.channels, 'channel')} and "
+        f"{units.counted(recording.bins, 'bin')} of {recording.bin_ms:g} ms, decoded to "
+        f"{', '.join(recording.output_names)}. Its bins have SHA-256 {recording.digest}."
+    )
+    split = (
+        f"In time order: {train:,} bins to train, {validation:,} to validate, {test:,} held out."
+    )
+    return [Fact("Recording", " ".join([summary, *recording.notes])), Fact("Split", split)]
+
+
+def _search_facts(study: Study, job: Job) -> list[Fact]:
+    def listed(ladders: Ladders) -> str:
+        return "; ".join(
+            f"{axis} {', '.join(r if isinstance(r, str) else f'{r:g}' for r in sorted(rungs))}"
+            for axis, rungs in ladders.items()
+        )
+
+    tried, space = Counter(trial.decoder for trial in study.trials), study.space
+    search = (
+        f"{units.counted(len(study.trials), 'trial')}, with {listed_options(job.choices)}. "
+        f"Every decoder could take {listed(space.shared)}."
+    )
+    own = [
+        f"{decoder} ({units.counted(tried[decoder], 'trial')}): {listed(ladders) or 'no settings'}."
+        for decoder, ladders in space.settings.items()
+    ]
+    return [Fact("Search", search), Fact("Decoders", " ".join(own))]

@@ -1,0 +1,195 @@
+"""A sweep's folder: its options, a JSON file for each trial, and what trials can reuse.
+
+Every file is written whole or not at all, and never changed, so a kill at any moment loses only
+the steps that were running.
+"""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, Field, ValidationError, model_validator
+
+from implantc.errors import InputError
+from implantc.files import atomic_file
+from implantc.ir import storage
+from implantc.ir.model import Model, load_model
+from implantc.ir.quantized import Quantized
+from implantc.limits import small_file
+from implantc.recordings.recording import listed
+from implantc.resuming import resumable_folder
+from implantc.sweeps.fronts import Entry, Figures
+from implantc.sweeps.searching.space import Point, Space
+from implantc.sweeps.searching.steps import Kind, Step, chain
+
+FORMAT_VERSION = 1
+TRIALS, MODELS, PROGRAMS = "trials", "models", "programs"
+MAX_TRIAL_BYTES = 10_000_000
+# The words of a target or a budget decide nothing, and a later release may reword a preset.
+PROSE = ("description", "sources")
+
+NotNegative = Annotated[float, Field(ge=0, le=1e12)]
+
+
+class Trial(BaseModel, frozen=True):
+    number: int  # in the order of finishing, from 1
+    decoder: str
+    choices: dict[str, int | float | str]
+    figures: Figures | None  # on the validation part
+    error: str | None
+    failed_step: str | None
+    steps: list[str]  # those that this trial ran; it reused the rest
+    work: NotNegative  # that the search expected of them
+    cpu_seconds: NotNegative
+    started_s: NotNegative  # on the sweep's clock, which stands still between runs
+    finished_s: NotNegative
+    version: str | None = None  # of implantc
+    sha256: dict[str, str] = {}  # of the model and the program that were built, by their steps
+
+    @model_validator(mode="after")
+    def _has_one_outcome(self) -> Self:
+        failed = self.figures is None
+        if failed == (self.error is None) or (self.figures and self.figures.score is None):
+            raise ValueError("a trial has either a score or an error")
+        return self
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.number:04}.json"
+
+    @cached_property
+    def point(self) -> Point:
+        return Point.of(self.decoder, self.choices)
+
+
+class Study:
+    def __init__(self, folder: Path, space: Space) -> None:
+        self.folder, self.space = folder, space
+        self.trials: list[Trial] = []
+        self.entries: dict[Entry, Trial] = {}  # of the trials that gave a build
+        self._saved = {path.stem for path in _saved_files(folder)}
+        trials = _read_trials(folder)
+        if not any(trial.figures for trial in trials.values()):
+            for path in trials:  # whatever made them all fail may since have been mended
+                path.unlink()
+            return
+        for path, trial in sorted(trials.items(), key=lambda each: each[1].number):
+            if not space.has(trial.decoder, trial.choices):
+                raise _damaged(path)
+            self._remember(trial)
+
+    def _remember(self, trial: Trial) -> None:
+        self.trials.append(trial)
+        if trial.figures:
+            point, model = trial.point, chain(trial.point, self.space)[-1].model
+            assert model is not None
+            entry = Entry(
+                name=str(trial.number),
+                decoder=point.decoder,
+                description=point.description,
+                target=point.target,
+                figures=trial.figures,
+                bin_ms=self.space.bin_ms,
+                series=point.decoder,
+                columns=point.choices | {"model": f"{MODELS}/{self.path(model).name}"},
+            )
+            self.entries[entry] = trial
+
+    @property
+    def next_number(self) -> int:
+        return self.trials[-1].number + 1 if self.trials else 1
+
+    @property
+    def seconds(self) -> float:
+        return max((trial.finished_s for trial in self.trials), default=0.0)
+
+    def record(self, trial: Trial) -> None:
+        with atomic_file(self.folder / TRIALS / trial.file_name) as temporary:
+            temporary.write_text(trial.model_dump_json(indent=1), encoding="utf-8")
+        self._remember(trial)
+
+    def path(self, step: Step) -> Path:
+        shelf = PROGRAMS if step.kind is Kind.QUANTIZE else MODELS
+        return self.folder / shelf / f"{step.name}.safetensors"
+
+    def missing(self, point: Point) -> list[Step]:
+        """The steps that a trial of this point has still to run."""
+        return [step for step in chain(point, self.space) if step.name not in self._saved]
+
+    def save(self, step: Step, result: Model | Quantized) -> None:
+        storage.save(result, self.path(step))
+        self._saved.add(step.name)
+
+    def inputs(self, step: Step) -> tuple[Any, Any]:
+        """The model and the program that a step takes, or None for either."""
+        return step.model and self._load(step.model), step.program and self._load(step.program)
+
+    def digests(self, step: Step) -> dict[str, str]:
+        """Of the files that a step takes."""
+        return {each.name: _digest(self.path(each)) for each in (step.model, step.program) if each}
+
+    def _load(self, step: Step) -> Model | Quantized:
+        """Refuse any file but the one that the trials were scored with."""
+        path = self.path(step)
+        try:
+            found = _digest(path)
+            if all(trial.sha256.get(step.name, found) == found for trial in self.trials):
+                return (
+                    storage.load(Quantized, path)
+                    if step.kind is Kind.QUANTIZE
+                    else load_model(path)
+                )
+        except (OSError, InputError) as error:
+            raise self._lost(step) from error
+        raise self._lost(step)
+
+    def _lost(self, step: Step) -> InputError:
+        users = [
+            trial.file_name
+            for trial in self.entries.values()
+            if step.name in trial.sha256 or step in chain(trial.point, self.space)
+        ]
+        with_them = f", with {listed(users, len(users))} in {self.folder / TRIALS}" * bool(users)
+        return InputError(
+            f"{self.path(step)} is missing or damaged. Restore it, or delete it{with_them}. Then "
+            "run the sweep again."
+        )
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(small_file(path).read_bytes()).hexdigest()
+
+
+def _saved_files(folder: Path) -> list[Path]:
+    return [path for shelf in (MODELS, PROGRAMS) for path in (folder / shelf).glob("*.safetensors")]
+
+
+def _damaged(path: Path) -> InputError:
+    return InputError(f"{path} is damaged. Delete it, and run the sweep again.")
+
+
+def _read_trials(folder: Path) -> dict[Path, Trial]:
+    paths = (path for path in (folder / TRIALS).glob("*.json") if path.stem.isdecimal())
+    return {path: _read_trial(path) for path in paths}
+
+
+def _read_trial(path: Path) -> Trial:
+    try:
+        trial = Trial.model_validate_json(small_file(path, MAX_TRIAL_BYTES).read_bytes())
+    except (OSError, ValidationError) as error:
+        raise _damaged(path) from error
+    if trial.file_name != path.name:  # or a later trial could take its file
+        raise _damaged(path)
+    return trial
+
+
+@contextmanager
+def open_study(folder: Path, space: Space, options: Mapping[str, Any]) -> Iterator[Study]:
+    """Start a study, or take up the one that these same options began."""
+    options = {"format_version": FORMAT_VERSION, **options}
+    started = any(_saved_files(folder)) or any(t.figures for t in _read_trials(folder).values())
+    with resumable_folder(folder, "sweep", options, started=started, ignoring=PROSE):
+        yield Study(folder, space)

@@ -1,0 +1,159 @@
+"""The page, figures, tables and method that sweep and compare share."""
+
+import re
+import subprocess
+
+import matplotlib
+import pytest
+from markdown_it import MarkdownIt
+from matplotlib.image import imread
+
+import implantc
+from tests import needs
+from tests.report.browser import open_page
+from tests.sweeps.conftest import HOSTILE, NAMES
+from tests.sweeps.support import rows_in
+
+POWERS = ("Decoder power (µW, estimated)", "Implant power (µW, estimated)")
+SYNTAX = r"[1] a|b *c* _d_ `e` <f> \\g{h} 5% #6 & ~^ $i$"
+
+
+@pytest.fixture(scope="module")
+def sweep(swept):
+    return implantc.load_frontier(swept[0])
+
+
+def seen(folder, scratch):
+    page = open_page(folder / "frontier.html", scratch)
+    assert (page.console, page.requests, page.overflows) == ([], [], False)
+    assert HOSTILE in page.text and "img" not in page.tags
+    assert "Fronts of whole chips" in page.text and "Fronts of bare cores" in page.text
+    titles = [*POWERS, "Flash (kB)", "Latency (ms)"] * 2
+    for chart, title in zip(page.charts, titles, strict=True):
+        numbers = [text for text in chart["text"] if text.replace(",", "")[-1:].isdigit()]
+        assert chart["marks"] >= 2 and title in chart["text"] and len(numbers) >= 4
+    return page
+
+
+def test_the_page_of_a_sweep_works_offline(swept, tmp_path):
+    page = seen(swept[0], tmp_path)
+    assert "Best within the budget: trial" in page.text
+    assert {"gru", "wiener", "test", "best", "Validation R²"} <= set(page.charts[0]["text"])
+
+
+def test_the_page_of_a_comparison_works_offline(compared, tmp_path):
+    page = seen(compared, tmp_path)
+    assert all(name in page.text for name in NAMES) and NAMES[1] in page.charts[0]["text"]
+
+
+def test_the_csv_gives_each_report_and_keeps_formulas_as_text(compared, builds):
+    rows = rows_in(compared)
+    assert [row["name"] for row in rows] == ["'=SUM(A1)", "<b>$k^$", "'@core"]
+    for row, build in zip(rows, builds.values(), strict=True):
+        assert row["scored_on"].startswith(f"'{HOSTILE}")
+        assert float(row["score"]) == build.report.accuracy.fixed
+        assert float(row["implant_uw"]) == build.report.power.implant_uw
+        energy = pytest.approx(build.report.power.energy_per_bin_uj)
+        assert float(row["energy_per_bin_uj"]) == energy
+    # The core has the chip's score for less power, and both stay on a front.
+    assert float(rows[2]["average_uw"]) < float(rows[1]["average_uw"])
+    assert rows[1]["front_average_uw"] == rows[2]["front_average_uw"] == "True"
+
+
+def test_both_commands_draw_figures_for_one_column_and_for_two(swept, compared):
+    for folder in (swept[0], compared):
+        for stem, pixels in (("frontier", 2130), ("frontier-energy", 1020)):
+            picture, pdf = imread(folder / f"{stem}.png"), (folder / f"{stem}.pdf").read_bytes()
+            assert picture.shape[1] == pixels and 0.01 < (picture[..., :3] < 0.8).mean() < 0.2
+            assert b"/CIDFontType2" in pdf and b"/Type3" not in pdf
+
+
+def test_the_papers_figure_and_table_give_the_same_builds_at_their_test_scores(sweep, swept):
+    rows = {row["name"]: row for row in rows_in(swept[0])}
+    lines = [line.strip("| ").split(" | ") for line in sweep.table().splitlines() if "|" in line]
+    table = [dict(zip(lines[0], cells, strict=True)) for cells in lines[2:]]
+    listed = [rows[each["Trial"]] for each in table]
+    assert all(row in listed for row in rows.values() if row["front_average_uw"] == "True")
+    places = [(float(row["energy_per_bin_uj"]), float(row["test_score"])) for row in listed]
+    for each, (energy, score) in zip(table, places, strict=True):
+        assert float(each["Energy (µJ)"]) == pytest.approx(energy, rel=0.005)
+        assert float(each["Test R²"]) == pytest.approx(score, abs=5e-5)
+    charts = sweep.figure().axes
+    marks = [
+        line for axes in charts for line in axes.lines if line.get_label() in ("gru", "wiener")
+    ]
+    assert sorted(tuple(xy) for line in marks for xy in line.get_xydata()) == sorted(places)
+    assert charts[0].get_xlabel() == "Energy per bin (µJ, estimated)"
+    assert charts[0].get_ylabel().startswith("Test R²")
+
+
+def test_a_restyled_figure_keeps_its_style_and_changes_no_global_one(sweep, tmp_path):
+    before = dict(matplotlib.rcParams)
+    style = {"font.family": "serif", "font.size": 9}
+    figure = sweep.figure("flash", size=(3, 4), colours={"gru": "red"}, style=style)
+    figure.savefig(tmp_path / "figure.svg")
+    svg = (tmp_path / "figure.svg").read_text()
+    assert 'width="216pt" height="288pt"' in svg and "fill: #ff0000" in svg
+    assert re.search(r"<text[^>]*9px[^>]*serif[^>]*>Flash \(kB\)<", svg)
+    assert dict(matplotlib.rcParams) == before
+
+
+@pytest.mark.parametrize(
+    ("slip", "cause"),
+    [
+        (lambda sweep: sweep.figure("joules"), "no cost named 'joules'"),
+        (lambda sweep: sweep.figure(size=3.4), "width and height in inches"),
+        (lambda sweep: sweep.figure(size=(900, 600)), "width and height in inches"),
+        (lambda sweep: sweep.figure(colours={"lstm": "red"}), "keys among gru, wiener"),
+        (lambda sweep: sweep.figure(style={"fontsize": 9}), "fontsize"),
+        (lambda sweep: sweep.table("word"), "markdown or latex"),
+    ],
+)
+def test_slips_in_restyling_are_named(sweep, slip, cause):
+    with pytest.raises(implantc.InputError, match=cause):
+        slip(sweep)
+
+
+def test_the_method_says_what_a_paper_needs(sweep, swept, day_file):
+    recording = implantc.load_recording(day_file, behavior="velocity")
+    text = (swept[0] / "frontier.md").read_text(encoding="utf-8")
+    train, _, test = recording.split()
+    versions = sweep.build.report.provenance.versions
+    wanted = [
+        recording.digest,
+        test.digest,
+        f"{train.bins:,} bins to train",
+        "seed 0",
+        "effort 0.02",
+    ]
+    wanted += [f"{name} {number}" for name, number in versions.items()]
+    wanted += ["**Target.** stm32l476", "**Target.** ibex", "nothing was measured on silicon"]
+    assert [each for each in wanted if each not in text] == []
+
+
+def test_a_saved_frontier_gives_what_was_written(sweep, swept):
+    assert sweep.table("latex") == (swept[0] / "frontier.tex").read_text(encoding="utf-8")
+    assert [str(row["average_uw"]) for row in sweep.rows()] == [
+        row["average_uw"] for row in rows_in(swept[0])
+    ]
+    assert sweep.build.model.name == sweep.best.decoder
+
+
+def test_names_stay_text_in_markdown(builds):
+    table = implantc.compare({SYNTAX: next(iter(builds))}).table()
+    tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(table)
+    cells = [token.children for token in tokens if token.type == "inline"]
+    assert {child.type for cell in cells for child in cell} == {"text"}
+    assert SYNTAX in [cell[0].content for cell in cells]
+
+
+def test_the_latex_table_fits_a_page_and_keeps_names_as_text(sweep, builds, tmp_path):
+    hostile = implantc.compare(dict(zip((SYNTAX, r"\undefined", "*"), builds, strict=True)))
+    page = r"\documentclass[twocolumn]{article}\setlength{\textwidth}{7in}\begin{document}"
+    tables = sweep.table("latex") + hostile.table("latex")
+    (tmp_path / "paper.tex").write_text(rf"{page}{tables}\end{{document}}", encoding="utf-8")
+    command = [needs.tool("latex"), "-halt-on-error", "-no-shell-escape", "paper.tex"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, input="")
+    assert run.returncode == 0, run.stdout
+    overfull = re.findall(r"Overfull.* at lines (\d+)", run.stdout)
+    assert all(int(line) > len(sweep.table("latex").splitlines()) for line in overfull)
