@@ -7,8 +7,7 @@ import typer
 
 from implantc.cli.groups import given
 from implantc.cli.learn import takes_faults
-from implantc.cli.options import Seed, argument, conclude, option
-from implantc.cli.simulate import BuildFolder
+from implantc.cli.options import BuildFolder, ReportFolder, Seed, argument, conclude, option
 from implantc.errors import InputError
 from implantc.files import atomic_folder, check_output_folder
 
@@ -28,9 +27,7 @@ def loop(
     ] = 0.0,
     lose: Annotated[float, option("--lose", "SHARE", "Fall silent.", CHANGES)] = 0.0,
     drift: Annotated[float, option("--drift", "SHARE", "Get lower peak rates.", CHANGES)] = 0.0,
-    report_folder: Annotated[
-        Path | None, option("-o --output", "DIR", "Write report.html and report.json here.")
-    ] = None,
+    report_folder: ReportFolder = None,
     seed: Seed = 0,
 ) -> None:
     """Let a build's machine code steer a cursor, driven by simulated neurons."""

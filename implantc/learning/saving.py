@@ -1,30 +1,35 @@
 """Writes a synthetic recording as an .npz file that every command reads with no options."""
 
+import os
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
+from zipfile import ZipFile
 
 import numpy as np
 
+from implantc.console import progress
 from implantc.errors import InputError
 from implantc.files import atomic_file
 from implantc.recordings import Recording
 
-SIGNATURE = "Written by implantc synthesize, format 1."
+# The archive's comment, which ends the file. A copy that the user edits and saves loses it.
+SIGNATURE = b"Written by implantc synthesize, format 1."
 
 
 def check_destination(path: Path) -> None:
     if path.suffix.lower() != ".npz":
         raise InputError(f"Cannot write a recording as {path.name}. End the name in .npz.")
-    try:
-        with np.load(path) as archive:
-            ours = SIGNATURE in archive["notes"]
-    except FileNotFoundError:
-        return
-    except (OSError, ValueError, KeyError, EOFError, TypeError, BadZipFile):
-        ours = False
-    if not ours:
+    if path.exists() and not _is_ours(path):
         raise InputError(f"{path} exists and implantc did not write it. Choose another name.")
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        with path.open("rb") as stream:
+            stream.seek(-len(SIGNATURE), os.SEEK_END)
+            return stream.read() == SIGNATURE
+    except OSError:  # a folder, or a file that is too short or unreadable
+        return False
 
 
 def save_synthetic(recording: Recording, path: Path) -> None:
@@ -35,7 +40,7 @@ def save_synthetic(recording: Recording, path: Path) -> None:
         "bin_ms": np.array(recording.bin_ms),
         "time_ms": np.arange(recording.bins) * recording.bin_ms,  # shows that trials are adjacent
         "trial": np.searchsorted(recording.trial_starts, np.arange(recording.bins), "right"),
-        "notes": np.array([*recording.notes, SIGNATURE]),
+        "notes": np.array(recording.notes),
     }
     if recording.classes:
         arrays["labels"] = np.array(recording.classes)[recording.labels[:, 0].astype(int)]
@@ -43,5 +48,8 @@ def save_synthetic(recording: Recording, path: Path) -> None:
         arrays["velocity"] = recording.labels
     if recording.channel_names:
         arrays["channel_names"] = np.array(recording.channel_names)
-    with atomic_file(path) as temporary, temporary.open("wb") as stream:
-        np.savez_compressed(stream, **arrays)
+    with atomic_file(path) as temporary, progress(f"Writing {path.name}"):
+        with temporary.open("wb") as stream:
+            np.savez_compressed(stream, **arrays)
+        with ZipFile(temporary, "a") as archive:
+            archive.comment = SIGNATURE

@@ -8,8 +8,11 @@ cannot make a resting neuron fire, so the currents are those of the authors' cod
 
 import numpy as np
 
+from implantc.arguments import verb
 from implantc.cache import jit
+from implantc.console import progress
 from implantc.errors import InputError
+from implantc.learning.study import check_shares
 from implantc.recordings import Recording
 from implantc.recordings.arrays import check_size
 from implantc.recordings.directions import direction_names
@@ -21,6 +24,7 @@ BIN_MS, WINDOW_BINS = 100, 5
 HOLD_BINS = (20, 60)  # how long a direction is intended
 
 
+@verb
 def izhikevich(
     directions: int = 4, noise: float = 0.0, *, seconds: float = 300.0, seed: int = 0
 ) -> Recording:
@@ -31,15 +35,21 @@ def izhikevich(
     """
     if directions not in ENSEMBLE_SIZES:
         raise InputError(f"The Izhikevich recordings have 4 or 8 directions, not {directions}.")
-    if not (0 <= noise <= 1 and seconds >= 1 and seed >= 0):
-        raise InputError("Give a noise share from 0 to 1, a second or more, and a seed from 0 up.")
+    check_shares(noise=noise)
+    if not seconds >= 1:
+        raise InputError(f"--seconds is {seconds:g}. Give at least 1.")
     ensembles = np.repeat(np.arange(directions + 1), ENSEMBLE_SIZES[directions])
     check_size(seconds * 1000 / BIN_MS, len(ensembles))
     bins, random = round(seconds * 1000 / BIN_MS), np.random.default_rng(seed)
     holds = random.integers(*HOLD_BINS, bins // HOLD_BINS[0] + 1)
     intended = np.cumsum(random.integers(1, directions, len(holds))) % directions
     labels, starts = np.repeat(intended, holds)[:bins], np.cumsum(holds) - holds
-    counts = _simulate(ensembles, directions, labels, noise, random)
+    counts = np.empty((bins, len(ensembles)), np.uint8)
+    with progress("Simulating neurons", len(ensembles)) as advance:
+        for neuron, ensemble in enumerate(ensembles):
+            untuned = ensemble == directions
+            counts[:, neuron] = _neuron(labels == ensemble, untuned, float(noise), random)
+            advance(1)
     return Recording(
         counts,
         float(BIN_MS),
@@ -53,28 +63,23 @@ def izhikevich(
 
 
 @jit()
-def _simulate(
-    ensembles: np.ndarray,
-    directions: int,
-    labels: np.ndarray,
-    noise: float,
-    random: np.random.Generator,
+def _neuron(
+    driven: np.ndarray, untuned: bool, noise: float, random: np.random.Generator
 ) -> np.ndarray:
-    counts = np.zeros((len(labels), len(ensembles)), np.uint8)
-    for neuron, ensemble in enumerate(ensembles):
-        burstiness = random.random() ** 2
-        reset_mv, kick = RESTING_MV + 15 * burstiness, 8 - 6 * burstiness
-        v, u = RESTING_MV, RECOVERY_GAIN * RESTING_MV
-        for row, label in enumerate(labels):
-            current = CURRENT * (random.normal() if random.random() < noise else ensemble == label)
-            for _ in range(BIN_MS):  # Izhikevich's own scheme: 1 ms, with two half-steps for v
-                if ensemble == directions:
-                    current = CURRENT * random.normal()
-                if v >= PEAK_MV:
-                    v, u = reset_mv, u + kick
-                    for later in range(row, min(row + WINDOW_BINS, len(labels))):
-                        counts[later, neuron] += 1
-                v += 0.5 * (0.04 * v * v + 5 * v + 140 - u + current)
-                v += 0.5 * (0.04 * v * v + 5 * v + 140 - u + current)
-                u += RECOVERY_RATE * (RECOVERY_GAIN * v - u)
+    """One neuron's counts. `driven` marks the bins in which its direction is intended."""
+    counts, burstiness = np.zeros(len(driven), np.uint8), random.random() ** 2
+    reset_mv, kick = RESTING_MV + 15 * burstiness, 8 - 6 * burstiness
+    v, u = RESTING_MV, RECOVERY_GAIN * RESTING_MV
+    for row in range(len(driven)):
+        current = CURRENT * (random.normal() if random.random() < noise else driven[row])
+        for _ in range(BIN_MS):  # Izhikevich's own scheme: 1 ms, with two half-steps for v
+            if untuned:
+                current = CURRENT * random.normal()
+            if v >= PEAK_MV:
+                v, u = reset_mv, u + kick
+                for later in range(row, min(row + WINDOW_BINS, len(driven))):
+                    counts[later] += 1
+            v += 0.5 * (0.04 * v * v + 5 * v + 140 - u + current)
+            v += 0.5 * (0.04 * v * v + 5 * v + 140 - u + current)
+            u += RECOVERY_RATE * (RECOVERY_GAIN * v - u)
     return counts

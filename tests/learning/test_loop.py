@@ -66,6 +66,7 @@ def compiled(calibration):
 def test_a_compiled_decoder_reaches_its_targets(compiled):
     report = implantc.close_loop(implantc.load_build(compiled), repeats=2)
     assert not report.loop.matched
+    assert (report.provenance.loop.repeats, report.provenance.loop.seed) == (2, 0)
     assert report.loop.success_rate >= 0.95
     assert 275 < report.loop.time_to_target_ms < 1000  # 275 ms is flat out
     assert report.verified.steps == 20 * round(report.loop.blocks[0].trial_ms, 6) / 10
@@ -111,7 +112,7 @@ def test_synthetic_files_read_back_and_replace_only_their_own_kind(tmp_path):
     read, made = implantc.load_recording(path), implantc.izhikevich(4, 0.2, seconds=60)
     read = read.matched_to(100, 60, None, made.classes)
     assert read.digest == made.digest
-    np.savez(path, spikes=made.inputs)
+    np.savez(path, **dict(np.load(path)), mine=1)  # a copy that the user added to
     assert "did not write it" in refusal("synthesize", "cursor", "-o", path)
     assert "--noise is for izhikevich" in refusal("synthesize", "cursor", "--noise", 0, "-o", path)
 

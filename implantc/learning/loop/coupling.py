@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from implantc.builds import Build
+from implantc.console import progress
 from implantc.errors import InputError
 from implantc.learning.loop.neurons import Population, unit_vectors
 from implantc.learning.loop.task import TOP_SPEED
@@ -43,16 +44,24 @@ class Coupling:
         are_angles = np.allclose(np.sort(degrees % 360), even + degrees.min() % 360, atol=0.01)
         return unit_vectors(np.radians(degrees if are_angles else even))
 
+    @cached_property
+    def takes_counts(self) -> bool:
+        return self.build.quantized.inputs.is_identity
+
     def inputs(self, counts: np.ndarray) -> np.ndarray:
         """[bins, channels] counts in the units of the build's recordings."""
         quantized, bin_s = self.build.quantized, self.build.interface.bin_ms / 1000
-        if quantized.inputs.is_identity:
-            return np.minimum(counts, quantized.program.input.high)
+        if self.takes_counts:
+            port = quantized.program.input
+            return np.minimum(counts, port.high).astype(port.dtype)
         assert quantized.input_statistics is not None
         scores = (counts - FEATURE_HZ * bin_s) / np.sqrt(FEATURE_HZ * bin_s)
         return quantized.input_statistics.to_real(scores).astype(np.float32)
 
     def integers(self, inputs: np.ndarray) -> np.ndarray:
+        """What `inputs` returned, as the firmware takes it."""
+        if self.takes_counts:
+            return inputs
         return self.build.quantized.inputs.to_integers(inputs, self.build.program.input)
 
     def velocities(self, outputs: np.ndarray) -> np.ndarray:
@@ -81,7 +90,8 @@ def couple(build: Build, seed: int) -> Coupling:
     # Excite random halves of the channels, and correlate each channel with the response.
     excited = random.random((PROBES, interface.channels)) < 0.5
     rates = np.where(excited, 2 - LOWEST, LOWEST) * mean_hz
-    responses = _respond(coupling, rates, random)
+    with progress("Tuning neurons to the build"):
+        responses = _respond(coupling, rates, random)
     pushes = (excited - excited.mean(axis=0)).T @ responses
     tuned = replace(untuned, preferred=unit_vectors(np.arctan2(pushes[:, 1], pushes[:, 0])))
     coupling = replace(coupling, population=tuned)

@@ -5,6 +5,7 @@ from itertools import chain, product
 
 import numpy as np
 
+from implantc.arguments import verb
 from implantc.builds import Build
 from implantc.console import note, progress
 from implantc.errors import InputError, InternalError
@@ -23,6 +24,7 @@ MAX_TRIALS = 5_000
 BLIND_REPEATS = 2  # the no-input control is slow, and no change in the neurons can affect it
 
 
+@verb
 def close_loop(
     build: Build,
     *,
@@ -45,8 +47,8 @@ def close_loop(
     changes = {"retune": retune, "lose": lose, "drift": drift}
     faults = {"feedback_error": feedback_error, "feedback_missing": feedback_missing}
     check_shares(**changes, **faults)
-    if min(trials, repeats) < 1 or seed < 0:
-        raise InputError("--trials and --repeats must be at least 1, and --seed at least 0.")
+    if min(trials, repeats) < 1:
+        raise InputError("--trials and --repeats must be at least 1.")
     check_limit("trials a block, over all repeats,", trials * repeats, MAX_TRIALS, "Run fewer.")
     learns = bool(build.program.feedback)
     if any(faults.values()) and not learns:
@@ -75,8 +77,15 @@ def close_loop(
                 advance(1)
     by_repeat = [[*chain(*each)] for each in zip(*runs[BUILD].values(), strict=True)]
     report = _verified(build, by_repeat)
-    asked = {"trials": trials, "repeats": repeats, "seed": seed, "matched": coupling.matched}
-    reporting.add_loop(report, runs, asked | changes | faults)
+    asked: dict[str, float] = {
+        "trials": trials,
+        "repeats": repeats,
+        "seed": seed,
+        "matched": coupling.matched,
+    }
+    asked |= changes | faults
+    report.extend(provenance=report["provenance"] | {"loop": asked})
+    reporting.add_loop(report, runs, asked)
     return report
 
 

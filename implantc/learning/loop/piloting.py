@@ -45,8 +45,8 @@ class Pilot:
         self._seeds = np.random.default_rng([*seed, 2])
         statistics, self._constant = build.quantized.input_statistics, None
         if blind and statistics:
-            counts = build.quantized.inputs.is_identity
-            self._constant = (np.ceil(statistics.offset) if counts else statistics.offset)[None]
+            means = statistics.offset[None]
+            self._constant = coupling.inputs(np.ceil(means)) if coupling.takes_counts else means
 
     def trial(self, *, feedback: bool) -> Trial:
         """A choice is right if no other points nearer to the target. Inside it, none is judged."""

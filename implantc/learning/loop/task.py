@@ -1,5 +1,6 @@
 """The centre-out cursor task of NeuroBench's closed-loop benchmark, as a Gymnasium environment."""
 
+import cmath
 import math
 from typing import Any
 
@@ -7,13 +8,47 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from implantc.learning.loop.neurons import Population, unit_vectors
+from implantc.learning.loop.neurons import Population
 from implantc.recordings.reading import check_bin_width
 
 TARGET_DISTANCE, TARGET_RADIUS = 8.0, 2.5
 TOP_SPEED = 20.0  # that the user intends, in units a second
 HOLD_MS, TIMEOUT_MS = 500, 3000
 SPEED_LIMIT = 10 * TOP_SPEED  # of the action space, on each axis
+
+
+def vectors(points: complex | list[complex]) -> np.ndarray:
+    """x + iy as [x, y], along a new last axis."""
+    return np.array(points, complex)[..., None].view(float)
+
+
+class Reach:
+    """One trial's cursor and its user, without the neurons.
+
+    Points and velocities are complex numbers, which cost a bin far less than arrays do.
+    """
+
+    def __init__(self, bin_ms: float, random: np.random.Generator) -> None:
+        self.target = cmath.rect(TARGET_DISTANCE, random.uniform(0, 2 * math.pi))
+        self.position, self.succeeded, self.timed_out = 0j, False, False
+        self._bin_ms, self._bins, self._bins_inside = bin_ms, 0, 0
+        self._intend(0j)
+
+    def move(self, velocity: complex) -> None:
+        self.position += velocity * (self._bin_ms / 1000)
+        self._intend(velocity)
+        self._bins += 1
+        self._bins_inside = self._bins_inside + 1 if self.inside else 0
+        self.succeeded = self._bins_inside * self._bin_ms >= HOLD_MS
+        self.timed_out = not self.succeeded and self._bins * self._bin_ms >= TIMEOUT_MS
+
+    def _intend(self, velocity: complex) -> None:
+        """The user slows down near the target, and the effort is what the cursor lacks."""
+        gap = self.target - self.position
+        distance = abs(gap)
+        speed = TOP_SPEED * min(1, math.sqrt(distance / (2 * TARGET_RADIUS)))
+        self.intended = gap * (speed / distance if distance else 0)
+        self.effort, self.inside = (self.intended - velocity) / TOP_SPEED, distance < TARGET_RADIUS
 
 
 class CursorTask(gymnasium.Env):
@@ -36,31 +71,23 @@ class CursorTask(gymnasium.Env):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        self._target = TARGET_DISTANCE * unit_vectors(self.np_random.uniform(0, 2 * np.pi, ()))
-        self._position = np.zeros(2)
-        self._bins = self._bins_inside = 0
-        return self._observe(np.zeros(2))
+        self._reach = Reach(self.bin_ms, self.np_random)
+        return self._observe()
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        velocity = np.minimum(np.maximum(action, -SPEED_LIMIT), SPEED_LIMIT)
-        self._position = self._position + velocity * (self.bin_ms / 1000)
-        counts, info = self._observe(velocity)
-        self._bins += 1
-        self._bins_inside = self._bins_inside + 1 if info["inside"] else 0
-        succeeded = self._bins_inside * self.bin_ms >= HOLD_MS
-        timed_out = not succeeded and self._bins * self.bin_ms >= TIMEOUT_MS
-        return counts, float(succeeded), succeeded, timed_out, info
+        reach = self._reach
+        reach.move(complex(*np.minimum(np.maximum(action, -SPEED_LIMIT), SPEED_LIMIT)))
+        counts, info = self._observe()
+        return counts, float(reach.succeeded), reach.succeeded, reach.timed_out, info
 
-    def _observe(self, velocity: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
-        """The user slows down near the target, and the neurons encode what the cursor lacks."""
-        gap = self._target - self._position
-        distance = math.hypot(*gap)
-        speed = TOP_SPEED * min(1, math.sqrt(distance / (2 * TARGET_RADIUS)))
-        intended = gap * (speed / distance if distance else 0)
-        effort = (intended - velocity) / TOP_SPEED
-        return self.population.counts(effort, self.bin_ms, self.np_random), {
-            "position": self._position,
-            "target": self._target.copy(),
+    def _observe(self) -> tuple[np.ndarray, dict[str, Any]]:
+        reach = self._reach
+        points = vectors([reach.effort, reach.position, reach.target, reach.intended])
+        effort, position, target, intended = points
+        info = {
+            "position": position,
+            "target": target,
             "intended": intended,
-            "inside": distance < TARGET_RADIUS,
+            "inside": reach.inside,
         }
+        return self.population.counts(effort, self.bin_ms, self.np_random), info
