@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 CONTROL_NOTE = (
     "Where labels last for many bins, a learner scores well just by switching when it is told that "
     "it is wrong. The no-input control, whose every channel is held at its mean, shows how well. "
-    "Shuffling the bins takes that strategy away, so the shuffled score is the one that measures "
-    "decoding."
+    "Shuffling the bins takes that strategy away. But where neighbouring bins share spikes, as "
+    "they do after smoothing, a learner partly remembers them. So the strictest measure of "
+    "decoding is the score on bins that came later and got no feedback."
 )
 
 

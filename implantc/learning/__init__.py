@@ -1,7 +1,10 @@
 """Decoders that learn on the implant from right-or-wrong feedback. None of this needs torch.
 
-`rules` holds the learners, `features` what comes before them, `study` the scoring protocol and
-`deploying` the way to firmware. `loop` closes the loop, and needs Gymnasium.
+    preparing -> features, smoothing -> rules -> study -> deploying -> reporting
+    (classes)    (what a rule sees)              (scores)  (firmware)
+
+`pipeline` runs these in order. `synthetic` and `saving` make recordings to try them on. `loop`
+closes the loop, and needs Gymnasium.
 """
 
 from implantc.learning.pipeline import learn

@@ -1,6 +1,5 @@
 """What a rule sees: the inputs, or a frozen network's last hidden layer, smoothed where sparse."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,23 +14,24 @@ from implantc.ir.names import Names
 from implantc.ir.program import Input, Program, instructions, names_read
 from implantc.ir.program_builder import ProgramBuilder
 from implantc.ir.quantized import Quantized, Scaling
+from implantc.learning import smoothing
 from implantc.quantize.interface import channel_statistics, input_format
 from implantc.quantize.polish import remove_dead_code
 from implantc.recordings import Recording
 from implantc.simulator.executors import Executor
 from implantc.simulator.teaching import features_from
 
-SMOOTHED_BITS = 13  # of an int16, for the largest value seen
-SAMPLE_BINS = 1 << 14  # that set the smoothed values' formats
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Source:
-    """A value of the frozen program, which becomes features 2**gain_bits times its integers."""
+    """A value of the frozen program. If smoothed, it becomes features `gains` times as large."""
 
     name: str
-    smoothed: bool
-    gain_bits: int = 0
+    gains: np.ndarray | None = None
+
+    @property
+    def smoothed(self) -> bool:
+        return self.gains is not None
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +86,8 @@ class Front:
         for source in self.sources:
             tensor, scale = _tensor_of(self.frozen, source.name)
             tensor = integers if tensor == reference.input else tensor
-            value = graph.multiply(graph.hold(tensor), 2.0**source.gain_bits / scale, "scaled")
+            gains = 1.0 if source.gains is None else source.gains
+            value = graph.multiply(graph.hold(tensor), gains / scale, "scaled")
             if source.smoothed:
                 level, rate = graph.state(np.zeros(graph.size(value))), 2.0**-self.smoothing_bits
                 value = graph.add(graph.multiply(level, 1 - rate), graph.multiply(value, rate))
@@ -110,27 +111,17 @@ def make_front(frozen: Quantized, recording: Recording, smoothing_bits: int) -> 
     program, bounds = frozen.program, prove(frozen.program)
     products = _last_products(program)
     names = [name for each in products for name in map(str, each.sources)] or [program.input.name]
-    inputs = frozen.inputs.to_integers(recording.inputs[:SAMPLE_BINS], program.input)
+    inputs = frozen.inputs.to_integers(smoothing.sample_of(recording.inputs), program.input)
     seen, sources = Executor(program).decode(inputs, traces=names).tensors, []
     for name in dict.fromkeys(names):
-        sparse = name == program.input.name or bounds[name].within(0, 255)
-        smoothed = sparse and smoothing_bits > 0
-        room = SMOOTHED_BITS - max(int(np.abs(seen[name]).max()), 1).bit_length()
-        sources.append(Source(name, smoothed, max(room, 0) if smoothed else 0))
+        if smoothing_bits and (name == program.input.name or bounds[name].within(0, 255)):
+            gains = smoothing.gains_for(seen[name], bounds[name].peak, smoothing_bits)
+            sources.append(Source(name, gains))
+        else:
+            sources.append(Source(name))
     if products or smoothing_bits:
         program = _feature_program(program, products, sources, smoothing_bits)
     return Front(frozen, tuple(sources), smoothing_bits, program)
-
-
-def smoothing_bits_for(recording: Recording, smooth_ms: float | None) -> int:
-    """By default 100 ms, or a fifth of the time for which a label usually lasts if that is less."""
-    if smooth_ms is None:
-        assert recording.labels is not None
-        known = recording.labels[~np.isnan(recording.labels)]
-        changes = np.count_nonzero(np.diff(known)) + 1
-        smooth_ms = min(100, len(known) / changes * recording.bin_ms / 5)
-    bins = smooth_ms / recording.bin_ms
-    return min(round(math.log2(bins)), 10) if bins >= 2 else 0
 
 
 def names_in(program: Program) -> frozenset[str]:
@@ -183,22 +174,12 @@ def _feature_program(
             builder.append(statement)
 
     copy(program.step)
-    parts = [_smoothed(builder, held.get(s.name, s.name), s, smoothing_bits) for s in sources]
+    parts = []
+    for source in sources:
+        parts.append(held.get(source.name, source.name))
+        if source.gains is not None:
+            parts[-1] = smoothing.write(builder, parts[-1], source.gains, smoothing_bits)
     return remove_dead_code(builder.finish(builder.emit(ir.Join, "all", parts)))
-
-
-def _smoothed(builder: ProgramBuilder, value: str, source: Source, bits: int) -> str:
-    """level += (value - level) / 2**bits, with a leak that ends at exactly zero."""
-    if not source.smoothed:
-        return value
-    bounds = builder.interval(value)
-    low, high = (-(2**15) if bounds.low < 0 else 0), 2**15 - 1
-    level = builder.register(np.zeros(bounds.size), low, high, "level")
-    kept = builder.multiply(level, 2**bits - 1, "kept")
-    total = builder.add(kept, builder.multiply(value, 2**source.gain_bits, "scaled"), "total")
-    smoothed = builder.clip(builder.shift(total, bits, leak=low < 0), low, high, "smoothed")
-    builder.store(level, smoothed)
-    return smoothed
 
 
 def _tensor_of(frozen: Quantized, name: str) -> tuple[str, float]:

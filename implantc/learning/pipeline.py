@@ -5,6 +5,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from implantc.arguments import verb
 from implantc.builds import Build, Interface, Settings, load_build
 from implantc.errors import InputError
 from implantc.ir.model import Model
@@ -18,6 +19,7 @@ from implantc.simulator.budgets import DEFAULT_BUDGET, Budget
 from implantc.simulator.targets import DEFAULT_TARGET, Target
 
 
+@verb
 def learn(
     recordings: Recording | Sequence[Recording],
     decoder: str = "adaptive",
@@ -53,7 +55,10 @@ def learn(
     and compiles an ordinary classifier, to which `split`, `weight_bits`, `sparsity` and `fine_tune`
     apply.
     """
-    kind, given = preparing.rule_named(decoder, units), preparing.as_recordings(recordings)
+    kind = preparing.rule_named(decoder, units)
+    given = [recordings] if isinstance(recordings, Recording) else list(recordings)
+    if not given:
+        raise InputError("There is nothing to learn from. Give at least one recording.")
     if repeats is None:
         repeats = usual_repeats(max(each.bins for each in given))
     conditions = Conditions(feedback_error, feedback_missing, shuffle, repeats, seed)

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from implantc.builds import Build, Interface
 from implantc.errors import InputError
-from implantc.learning.features import direct, make_front, smoothing_bits_for
+from implantc.learning import smoothing
+from implantc.learning.features import direct, make_front
 from implantc.learning.rules import RULES, Rule
 from implantc.learning.study import Session
 from implantc.limits import check_limit
@@ -33,22 +33,9 @@ def rule_named(typed: str, units: int | None = None) -> type[Rule]:
     return RULES[name]
 
 
-def as_recordings(recordings: Recording | Sequence[Recording]) -> list[Recording]:
-    given: list[Any] = list(recordings) if isinstance(recordings, list | tuple) else [recordings]
-    if not given:
-        raise InputError("There is nothing to learn from. Give at least one recording.")
-    for each in given:
-        if not isinstance(each, Recording):
-            raise InputError(
-                f"Expected a Recording, not a {type(each).__name__}. Make one with "
-                "implantc.load_recording, implantc.from_arrays or implantc.izhikevich."
-            )
-    return given
-
-
 def with_actions(recording: Recording, actions: int | None) -> Recording:
     """The recording with one class for each action, as one stream: a reset would erase learning."""
-    if not isinstance(recording, Recording) or recording.labels is None:
+    if recording.labels is None:
         raise InputError(
             "Learning needs a recording with labels, to say which choices are right. Name them "
             "with --behavior, or pass them to implantc.from_arrays."
@@ -130,7 +117,7 @@ def make_session(
         replay = replay.matched_to(recording.bin_ms, recording.channels, *names)
         widest = max(recording, replay, key=lambda each: each.inputs.itemsize)
     frozen = base.quantized if base else direct(widest, max_count)
-    front = make_front(frozen, recording, smoothing_bits_for(recording, smooth_ms))
+    front = make_front(frozen, recording, smoothing.bits_for(recording, smooth_ms))
     if kind.tutor and replay is None:
         replay, recording, _ = recording.split((0.5, 0.5, 0))
         check_labelled(recording)

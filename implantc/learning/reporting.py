@@ -4,13 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from implantc.builds.feedback import CONTROL_NOTE, control_highlights
-from implantc.learning.study import IN_ORDER, NO_INPUT, REPLAYS, SHUFFLED, Study
+from implantc.learning.study import HELD_OUT, IN_ORDER, NO_INPUT, REPLAYS, SHUFFLED, Study
 from implantc.recordings.recording import listed
 from implantc.report import Chart, Headline, Report, Section, Table, charts, units
 from implantc.report.page import Block, Notice
 
-VARIANTS = {IN_ORDER: "In order", SHUFFLED: "Shuffled", NO_INPUT: "No input"}
-COLORS = {IN_ORDER: charts.BLUE, SHUFFLED: charts.GREEN, NO_INPUT: charts.PALE}
+VARIANTS = {IN_ORDER: "In order", SHUFFLED: "Shuffled", HELD_OUT: "Held out", NO_INPUT: "No input"}
+COLORS = {
+    IN_ORDER: charts.BLUE,
+    SHUFFLED: charts.GREEN,
+    HELD_OUT: charts.RED,
+    NO_INPUT: charts.PALE,
+}
 
 
 def add_study(
@@ -36,8 +41,11 @@ def add_study(
         part = f"{VARIANTS[order].lower()} (accuracy: the mean of {runs}{others})"
         provenance = report["provenance"] | {"part": part}
         report.extend(accuracy=report["accuracy"] | figures[order], provenance=provenance)
-    scores = {variant: study.mean(variant) for variant in (IN_ORDER, SHUFFLED, NO_INPUT)}
+    scores = {variant: study.mean(variant) for variant in VARIANTS}
     highlights = control_highlights(scores[NO_INPUT], scores[SHUFFLED])
+    if not frozen:
+        held_out = units.score(scores[HELD_OUT], "accuracy")
+        highlights.append(Headline("Held out", held_out, "the last quarter, with no feedback"))
     if frozen or order == SHUFFLED:
         in_order = units.score(scores[IN_ORDER], "accuracy")
         highlights.insert(0, Headline("In order", in_order, "while learning"))
@@ -90,7 +98,10 @@ def _scores(figures: dict[str, Any]) -> Table:
         for variant, label in VARIANTS.items()
     ]
     rows[-1][0] += ", shuffled" if figures["shuffle"] else ", in order"
-    caption = "Mean and standard deviation over the repeats."
+    caption = (
+        "Mean and standard deviation over the repeats. A held-out run has feedback for the first "
+        "three quarters of the labelled bins, and is scored on the rest."
+    )
     return Table("Accuracy, %", ["Bins", "Fixed point", "Float"], rows, "lrr", caption)
 
 
@@ -118,4 +129,4 @@ def _by_recording(figures: dict[str, Any]) -> Table:
         for each in figures["recordings"]
     ]
     columns = ["Recording", "Bins", *VARIANTS.values()]
-    return Table("Fixed-point accuracy by recording, %", columns, rows, "lrrrr", folded=True)
+    return Table("Fixed-point accuracy by recording, %", columns, rows, "lrrrrr", folded=True)

@@ -21,7 +21,8 @@ from implantc.quantize.interface import channel_statistics
 from implantc.recordings import Recording
 from implantc.simulator.teaching import NONE, Advance, Lessons, Pupil
 
-IN_ORDER, SHUFFLED, NO_INPUT = "in_order", "shuffled", "no_input"
+VARIANTS = IN_ORDER, SHUFFLED, HELD_OUT, NO_INPUT = "in_order", "shuffled", "held_out", "no_input"
+HELD_OUT_SHARE = 0.25  # of the labelled bins: the last ones, which that variant scores unaided
 PRECISIONS = ("float", "fixed")
 REPLAYS = 10  # the paper finds no gain from more
 MAX_REPEATS = 1_000
@@ -40,8 +41,8 @@ class Conditions:
 
     def __post_init__(self) -> None:
         check_shares(feedback_error=self.feedback_error, feedback_missing=self.feedback_missing)
-        if self.repeats < 1 or self.seed < 0:
-            raise InputError("--repeats must be at least 1, and --seed at least 0.")
+        if self.repeats < 1:
+            raise InputError(f"--repeats is {self.repeats}. Give at least 1.")
         check_limit("repeats", self.repeats, MAX_REPEATS, "The spread is known well by 100.")
 
     @property
@@ -50,7 +51,7 @@ class Conditions:
 
 
 def usual_repeats(bins: int) -> int:
-    return min(max(ENOUGH_BINS // bins, FEWEST_REPEATS), USUAL_REPEATS)
+    return min(max(ENOUGH_BINS // max(bins, 1), FEWEST_REPEATS), USUAL_REPEATS)
 
 
 def check_shares(**shares: float) -> None:
@@ -77,6 +78,11 @@ class Session:
         if self.earlier is None:
             return None
         return Lessons.faultless(self.front.features(self.earlier), self.earlier.labels)
+
+    @cached_property
+    def first_held_out(self) -> int:
+        labelled = np.flatnonzero(self.lessons.labels != NONE)
+        return int(labelled[int(len(labelled) * (1 - HELD_OUT_SHARE))])
 
     @cached_property
     def problem(self) -> Problem:
@@ -109,7 +115,7 @@ class Repeat:
         seed = int(random.integers(2**31))
         self.rule = kind(session.problem, seed, units)
         self._tutor = kind.tutor(session.problem, seed, units) if kind.tutor else None
-        self._asked = asked
+        self._asked, self._first_held_out = asked, session.first_held_out
 
         def with_faults(lessons: Lessons) -> Lessons:
             wrong, withheld = random.random((2, len(lessons)))
@@ -126,17 +132,27 @@ class Repeat:
         self._replayed: dict[tuple[str, bool], dict[str, np.ndarray]] = {}
         self._outcomes: dict[tuple[str, str], Outcome] = {}
 
-    def labels(self, variant: str) -> np.ndarray:
-        shuffled = self._is_shuffled(variant)
-        return self._lessons.labels[self.shuffled_rows if shuffled else slice(None)]
-
     def _is_shuffled(self, variant: str) -> bool:
-        return (self._asked.order if variant == NO_INPUT else variant) == SHUFFLED
+        """The controls follow the headline's order."""
+        return variant == SHUFFLED or (variant != IN_ORDER and self._asked.shuffle)
+
+    def _rows(self, variant: str) -> np.ndarray | slice:
+        rows, edge = self.shuffled_rows, self._first_held_out
+        if not self._is_shuffled(variant):
+            return slice(None)
+        return np.r_[rows[rows < edge], edge : len(rows)] if variant == HELD_OUT else rows
 
     def lessons(self, variant: str) -> Lessons:
-        if variant == NO_INPUT:
-            return self.lessons(self._asked.order).without_input()
-        return self._lessons[self.shuffled_rows] if variant == SHUFFLED else self._lessons
+        lessons = self._lessons[self._rows(variant)]
+        if variant == HELD_OUT:
+            late = np.arange(len(lessons)) >= self._first_held_out
+            return replace(lessons, withheld=lessons.withheld | late)
+        return lessons.without_input() if variant == NO_INPUT else lessons
+
+    def scored_labels(self, variant: str) -> np.ndarray:
+        labels = self._lessons.labels[self._rows(variant)].copy()
+        labels[: self._first_held_out if variant == HELD_OUT else 0] = NONE
+        return labels
 
     def is_random(self, variant: str) -> bool:
         """Whether another repeat could give other choices."""
@@ -221,7 +237,7 @@ def run_study(
     units: int | None,
     sessions: Sequence[Session],
     conditions: Conditions,
-    variants: Sequence[str] = (IN_ORDER, SHUFFLED, NO_INPUT),
+    variants: Sequence[str] = VARIANTS,
 ) -> Study:
     shape = len(PRECISIONS), len(sessions), conditions.repeats
     scores = {variant: np.empty(shape) for variant in variants}
@@ -237,7 +253,7 @@ def run_study(
             if index == 0:
                 first = repeat
             for variant, place in runs:
-                player, labels = repeat, repeat.labels(variant)
+                player, labels = repeat, repeat.scored_labels(variant)
                 if index and not repeat.is_random(variant):
                     player = first
                     advance(len(labels))

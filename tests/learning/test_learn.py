@@ -18,6 +18,7 @@ from implantc.recordings.directions import as_directions
 from implantc.simulator.executors import FloatExecutor
 from tests.command_line import refusal, succeeds
 from tests.learning.lessons import tuned
+from tests.mutation import message_of
 from tests.report.browser import open_page
 from tests.workloads import calibration, workload_quantized
 
@@ -47,6 +48,8 @@ def test_the_report_gives_the_controls_beside_the_mean_accuracy(learned, tmp_pat
     assert study["in_order"]["fixed"] > study["no_input"]["fixed"] > 0.7
     assert study["shuffled"]["fixed"] > 0.9
     assert study["shuffled"]["fixed_spread"] > 0
+    assert study["held_out"]["fixed"] > 0.9
+    assert study["in_order"]["fixed_spread"] == 0
     curve = study["curve"]["shuffled"]["fixed"]
     assert curve[0] < 0.8 < curve[-1]
     assert report["cycles"]["step"]["mean"] > 0 < report["cycles"]["feedback"]["mean"]
@@ -55,8 +58,19 @@ def test_the_report_gives_the_controls_beside_the_mean_accuracy(learned, tmp_pat
     assert (learned / "decoder.feedback.onnx").is_file()
     seen = open_page(learned / "report.html", tmp_path)
     assert not seen.console
-    for words in ("Learning curve", "No input", "Shuffled", "Predicting and learning"):
+    for words in ("Learning curve", "No input", "Shuffled", "Held out", "Predicting and learning"):
         assert words in seen.text
+
+
+def test_the_report_says_how_to_make_the_same_firmware_again(learned, day, tmp_path):
+    made = json.loads((learned / "report.json").read_text())["provenance"]
+    recordings = [implantc.load_recording(path) for path in (day.with_name("other.mat"), day)]
+    assert made["recordings_sha256"] == [each.digest for each in recordings]
+    assert (made["seed"], made["split"], made["options"]["repeats"]) == (0, None, 3)
+    assert "implantc" in made["versions"]
+    implantc.learn(recordings, made["decoder"], **made["options"]).save(tmp_path / "again")
+    for name in ("decoder.elf", "firmware/decoder.c", "firmware/decoder_tables.h"):
+        assert (tmp_path / "again" / name).read_bytes() == (learned / name).read_bytes()
 
 
 def test_the_firmware_starts_from_what_was_learned(learned, day):
@@ -192,6 +206,7 @@ def test_the_help_lists_every_rule():
         (["--repeats", 0], "at least 1"),
         (["--units", 8], "no hidden units"),
         (["--sparsity", 0.5], "Add --freeze"),
+        (["--freeze", "--untrained"], "Choose one"),
         (["--smooth-ms", -1], "time constant"),
         (["--behavior", "none"], "needs a recording with labels"),
     ],
@@ -199,6 +214,23 @@ def test_the_help_lists_every_rule():
 def test_bad_options_are_refused(day, tmp_path, options, words):
     assert words in refusal("learn", day, "-o", tmp_path / "out", *options)
     assert not (tmp_path / "out").exists()
+
+
+def oversized(case):
+    recording = tuned(bins=50)
+    if case == "classes":
+        implantc.learn(implantc.from_arrays(np.ones((999, 2)), np.arange(999), bin_ms=100))
+    elif case == "seconds":
+        implantc.izhikevich(seconds=1e12)
+    elif case == "neurons":
+        implantc.cursor_recording(8_000, seconds=1e5)
+    else:
+        implantc.learn(recording, "q-learning", **{case: 10**12})
+
+
+@pytest.mark.parametrize("case", ["actions", "classes", "units", "repeats", "seconds", "neurons"])
+def test_input_past_a_limit_is_refused_at_once(case):
+    assert "past the limit" in message_of(oversized, case)
 
 
 def test_a_learner_is_no_base_and_a_scored_file_is_no_replay(learned, day, tmp_path):

@@ -34,6 +34,7 @@ TRUST_RATE, LARGEST_TRUST, FADE = 1 / 8, 4, 3 / 4
 # The rate halves after PATIENCE rewards for each action, and ends at 1 / (1 + OLDEST). It starts
 # again when the mean of the last 2**RECENT_BITS rewards is FALL below that of 2**USUAL_BITS.
 PATIENCE, OLDEST, RECENT_BITS, USUAL_BITS, FALL = 125, 4, 6, 9, 0.2
+LARGEST_BIAS = 32
 KNEE = 4  # counts become log(1 + count / KNEE)
 # The running statistics take a sample this often, and forget over 2**HORIZON_BITS samples. Until
 # they have WARM_UP samples, x is faded in.
@@ -75,11 +76,14 @@ class Adaptive(Rule):
         return max(1, round(SAMPLE_MS / self.problem.bin_ms))
 
     @property
-    def count_bits(self) -> int:
-        """How many bits large counts lose, to index the table of levels."""
-        statistics = self.problem.statistics
-        usual = (statistics.offset + 2 * statistics.scale).max()
-        return math.ceil(math.log2(max(usual / 255, 1)))
+    def count_units(self) -> np.ndarray:
+        """The power of two that each channel's counts are divided by, to index the table of levels.
+
+        The deviation counts for no more than the mean, since one artefact can make it any size.
+        """
+        mean, deviation = self.problem.statistics.offset, self.problem.statistics.scale
+        usual = mean + 2 * np.minimum(deviation, mean)
+        return 2 ** np.ceil(np.log2(np.maximum(usual / 255, 1)))
 
     @property
     def least_deviation(self) -> float:
@@ -91,7 +95,9 @@ class Adaptive(Rule):
         port, levels, fine = self.problem.port, self.problem.port.name, 0
         writer.layer = "normalise"
         if self.problem.counts:
-            counts = writer.narrow(port.name, self.count_bits, 8, "counts", signed=False)
+            largest = self.count_units.max()
+            alike = writer.multiply(port.name, writer.operand(largest / self.count_units, "gains"))
+            counts = writer.narrow(alike, int(math.log2(largest)), 8, "counts", signed=False)
             fine = COUNT_BITS
             table = writer.constant(np.rint(2**fine * _level(np.arange(256))), "levels")
             levels = writer.emit(ir.Lookup, "level", [counts], table, 0, 0)
@@ -135,10 +141,9 @@ class Adaptive(Rule):
         }
         features, bits = self.write_normalised(writer), self.sum_bits
         writer.layer = "readout"
-        weights = writer.weights(np.zeros((actions - 1, size)), features, UNIT / 2**bits)
-        biases = writer.learn(
-            "biases", np.zeros(actions - 1), -(32 << bits), (32 << bits) - 1, 2.0**-bits
-        )
+        largest = LARGEST_BIAS << bits
+        weights = writer.weights(np.zeros((actions - 1, size)), features, UNIT / 2**bits, largest)
+        biases = writer.learn("biases", np.zeros(actions - 1), -largest, largest - 1, 2.0**-bits)
         sums = writer.add(writer.matvec(weights, [features]), biases, "biased")
         others = writer.narrow(sums, bits - LOGIT_BITS, 15, "logits")
         logits = writer.keep(writer.with_first_score(others), "last_logits")
@@ -185,15 +190,13 @@ class Adaptive(Rule):
     ) -> np.ndarray:
         learner = (state[name] for name in ("readout", "statistics", "memory", "scalars"))
         settings = float(self.least_deviation), self.sample_bins, self.rate, self.patience
-        levels = inputs.astype(float)
-        if self.problem.counts:
-            levels = _level(np.arange(int(inputs.max()) + 1) / 2**self.count_bits).take(inputs)
+        levels = _level(inputs / self.count_units) if self.problem.counts else inputs.astype(float)
         return _play(*learner, *settings, levels, taught, wrong)
 
     def scores(self, graph: GraphBuilder, features: str, values: Arrays) -> str:
         graph.layer, gain = "normalise", 1.0
         if self.problem.counts:
-            ratio = graph.multiply(features, 1 / (KNEE << self.count_bits))
+            ratio = graph.multiply(features, 1 / (KNEE * self.count_units))
             features, gain = graph.function(Curve.LOG, graph.add(ratio, 1.0), "level"), LEVEL_GAIN
         centred = graph.subtract(features, values["mean"] / gain, "error")
         ratio = graph.multiply(centred, gain / (values["deviation"] + self.least_deviation))

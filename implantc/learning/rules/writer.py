@@ -33,14 +33,14 @@ class RuleWriter(ProgramBuilder):
         self.scales[value] = scale
         return value
 
-    def weights(self, initial: ArrayLike, source: str, scale: float) -> str:
+    def weights(self, initial: ArrayLike, source: str, scale: float, bias: int = 0) -> str:
         """The layer's matrix, as wide as 16 bits and a 32-bit product with `source` allow.
 
-        It is listed in `learned` under the layer's name.
+        The product leaves room for `bias`. `learned` lists the matrix under the layer's name.
         """
         bounds = self.interval(source)
         reach = int(np.maximum(-bounds.lows, bounds.highs).sum()) + 1
-        limit = min(2**15, 2 ** int(math.log2(ir.INT32_MAX / reach)))
+        limit = min(2**15, 2 ** int(math.log2((ir.INT32_MAX - bias) / reach)))
         register = self.learn("weights", initial, -limit, limit - 1, scale)
         self.learned[self.layer] = self.learned.pop("weights")
         return register
