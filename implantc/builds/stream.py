@@ -1,8 +1,11 @@
 """Runs a build one bin at a time, for a user's own loop."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from numpy.typing import ArrayLike
 
+from implantc.errors import InputError
 from implantc.ir.quantized import Quantized
 from implantc.simulator.executors import Executor
 
@@ -11,22 +14,51 @@ class Stream:
     """One instance of a decoder, giving the firmware's bits. It starts from reset."""
 
     def __init__(self, quantized: Quantized) -> None:
-        self._quantized = quantized
+        self._quantized, self._port = quantized, quantized.program.input
         self._executor = Executor(quantized.program)
+        self._takes_counts = quantized.inputs.is_identity
+        self._takes_any_byte = self._takes_counts and self._port.high >= 255
+
+    def __repr__(self) -> str:
+        learns = ", learning" if self._quantized.program.feedback else ""
+        return f"<Stream of {self._port.size} channels{learns}>"
 
     def step_integers(self, inputs: ArrayLike) -> np.ndarray:
         """Take one bin of counts or features, and return what `decoder_step` would write."""
-        port = self._quantized.program.input
-        row = self._quantized.inputs.to_integers(np.reshape(inputs, (1, -1)), port)
-        return self._executor.run(row).outputs[0]
+        return self._executor.step(self._encoded(np.asarray(inputs)))
 
     def step(self, inputs: ArrayLike) -> np.ndarray:
         """The same in the behaviour's own units."""
         return self._quantized.outputs.to_real(self.step_integers(inputs))
 
+    def _encoded(self, row: np.ndarray) -> np.ndarray:
+        """Checking a bin can take longer than decoding it, so counts that fit return early."""
+        if row.size != self._port.size:
+            raise InputError(
+                f"A step takes one bin of {self._port.size} channels, not an array of shape "
+                f"{row.shape}. To run many bins, use build.simulate or build.trace."
+            )
+        row = row.ravel()
+        if self._takes_any_byte and row.dtype == np.uint8:
+            return row
+        whole = self._takes_counts and row.dtype.kind in "iu"
+        if whole and row.min() >= 0 and row.max() <= self._port.high:
+            return row
+        if row.dtype.kind not in "biuf" or not np.isfinite(row).all():
+            raise InputError("A step takes finite numbers. Replace or skip what is missing.")
+        return self._quantized.inputs.to_integers(row[None], self._port)[0]
+
     def feedback(self, rewarded: bool) -> None:
         """Tell a decoder that learns whether its last output was right."""
-        self._executor.feedback(int(rewarded))
+        if not self._quantized.program.feedback:
+            raise InputError("This build does not learn. Make one that does with implantc.learn.")
+        verdict = np.ravel(rewarded).tolist()
+        if verdict not in ([0], [1]):
+            raise InputError(
+                f"Feedback is True for right or False for wrong, not {rewarded!r}. Leave the call "
+                "out when that is not known."
+            )
+        self._executor.feedback(verdict[0])
 
     def reset(self) -> None:
         self._executor.reset()
@@ -38,4 +70,6 @@ class Stream:
 
     @state.setter
     def state(self, values: dict[str, np.ndarray]) -> None:
+        if not isinstance(values, Mapping):
+            raise InputError("Assign the state that a stream of this build gave you.")
         self._executor.state = values

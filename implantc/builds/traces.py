@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     from implantc.builds.decoder import Build
 
 MAX_TRACE_VALUES = 500_000_000  # 2 GB
-STATE_MEMBER = re.compile(r"^ +(u?int\d+)_t \w+\[(\d+)\];\s+/\* ([^\s,;]+)", re.MULTILINE)
+# A line of the header such as: int16_t readout_weights[180]; /* readout.weights, in units of ...
+STATE_MEMBER = re.compile(r"\n +(u?int(?:8|16|32))_t \w+(?:\[(\d{1,8})\])?;\s+/\* ([^\s,;]+)")
 
 
 class TensorTrace(NamedTuple):
@@ -42,9 +43,8 @@ class TensorTrace(NamedTuple):
         return self.integers if self.scale is None else self.integers * self.scale
 
     def __repr__(self) -> str:
-        bins, *shape = self.integers.shape
         scale = "" if self.scale is None else f", in units of {self.scale:.3g}"
-        return f"<TensorTrace of {bins:,} bins of {' x '.join(map(str, shape))} integers{scale}>"
+        return f"<TensorTrace of shape {self.integers.shape}{scale}>"
 
 
 def tensor_names(quantized: Quantized) -> dict[str, str]:
@@ -70,6 +70,8 @@ def trace_build(
 ) -> dict[str, TensorTrace]:
     """See `Build.trace`."""
     program, recording = build.program, build.interface.matched(recording)
+    if not recording.bins:
+        raise InputError(f"This part of {recording.name} has no bins. Choose another.")
     wanted, bounds = _wanted(build, names, firmware=firmware), prove(program)
     shapes = {value: bounds[value].shape for value in wanted.values() if value != REWARD}
     size = recording.bins * sum(map(math.prod, shapes.values()))
@@ -92,7 +94,7 @@ def _wanted(build: "Build", names: str | Sequence[str] | None, *, firmware: bool
         readable = {name: value for name, value in known.items() if value in kept}
     if names is None:
         return readable
-    asked = [str(name) for name in np.ravel(list(names) if isinstance(names, dict) else names)]
+    asked = [names] if isinstance(names, str) else list(names)
     for name in asked:
         if name not in known:
             similar = [each for each in known if name.casefold() in each.casefold()]
@@ -160,5 +162,13 @@ def _from_firmware(
 
 def _state_type(build: "Build") -> np.dtype:
     """The state struct that the build's own header declares, under the program's names."""
-    members = STATE_MEMBER.findall(build.sources.files[f"{build.settings.name}.h"])
-    return np.dtype([(name, kind, (int(length),)) for kind, length, name in members])
+    prefix, fields, offset = build.settings.name, {}, 0
+    for kind, length, name in STATE_MEMBER.findall(build.sources.files[f"{prefix}.h"]):
+        fields[name] = np.dtype((kind, (int(length or 1),))), offset
+        offset += fields[name][0].itemsize
+    if offset != build.image.symbol(f"{prefix}_instance").size:
+        raise InputError(
+            f"{prefix}.h no longer declares the state that the firmware was linked with. Undo the "
+            "edit, or compile again."
+        )
+    return np.dtype(fields)
