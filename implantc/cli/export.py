@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Annotated
 
 from implantc.cli.options import argument, option
-from implantc.errors import InputError
 
 
 def export(
@@ -16,11 +15,6 @@ def export(
 ) -> None:
     """Write a spiking or linear model as a NIR graph."""
     from implantc.console import note
-    from implantc.export.nir import write_nir
-    from implantc.pipeline import saved_model
+    from implantc.pipeline import export_nir
 
-    model = saved_model(source)
-    if model is None:
-        raise InputError(f"{source} is not a saved model or a build. Compile it first.")
-    write_nir(model, nir, dt_ms)
-    note(f"Wrote {nir}, with a time step of {dt_ms or model.bin_ms:g} ms.")
+    note(f"Wrote {nir}, with a time step of {export_nir(source, nir, dt_ms):g} ms.")

@@ -41,7 +41,7 @@ def takes_import_options(
     ] = None,
     layout: Annotated[
         str | None,
-        _importing("--layout", "btc|tbc|bct|tc|bc|c", "Its input's batch, time and channel axes."),
+        _importing("--layout", "AXES", "Its input's batch, time and channel axes, as in tbc."),
     ] = None,
     model_output: Annotated[
         str | None,

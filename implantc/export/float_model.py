@@ -8,7 +8,7 @@ import onnx
 from implantc.export.onnx_writer import OnnxWriter
 from implantc.ir import graph as ir
 from implantc.ir.graph import Floats, Graph
-from implantc.ir.passes import expand_cells, remove_dead_nodes
+from implantc.ir.passes import chain_delays, expand_cells, remove_dead_nodes
 
 DESCRIPTION = (
     "One bin of a decoder. Feed each output after the first back into the input at the same "
@@ -117,5 +117,5 @@ class GraphExporter:
 
 
 def float_onnx(graph: Graph, metadata: Mapping[str, str] | None = None) -> onnx.ModelProto:
-    writer = GraphExporter(remove_dead_nodes(expand_cells(graph))).run()
+    writer = GraphExporter(chain_delays(remove_dead_nodes(expand_cells(graph)))).run()
     return writer.finish("step", DESCRIPTION, metadata or {})

@@ -7,26 +7,28 @@ threshold is written as an integrator, a Threshold and a loop.
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from implantc.arguments import verb
 from implantc.errors import InputError, import_extra
 from implantc.files import atomic_file
 from implantc.ir import graph as ir
 from implantc.ir.cells import Lif, LifReset
-from implantc.ir.graph import Floats, Graph, Operator
+from implantc.ir.graph import Floats, Graph, Operator, split_by
 from implantc.ir.graph_builder import floats
 from implantc.ir.model import Model
 from implantc.ir.names import Names
 
 PRODUCER = "implantc"
 SLOWEST_LEAK = 1e-12  # a step, for a neuron with no leak in a layer where others have one
-TO_ZERO = (
-    LifReset.ZERO,
-    LifReset.ZERO_DELAYED,
-)  # these differ in their membranes, not their spikes
+# These differ in their membranes, and not in their spikes.
+TO_ZERO = (LifReset.ZERO, LifReset.ZERO_DELAYED)
+# With these, an integrator's output in NIR is the cell's membrane.
+MEMBRANE_SHOWN = (LifReset.NONE, LifReset.SUBTRACT_DELAYED)
 
 
 class Inexpressible(Exception):
@@ -59,6 +61,12 @@ class Affine:
         column = floats(factors, size)[:, None]
         terms = {key: column * each for key, each in self.terms.items()}
         return Affine(terms, column[:, 0] * self.offset)
+
+
+def _product(matrix: Floats, sources: list[Affine], offset: Floats) -> Affine:
+    """The matrix times the sources side by side, plus the offset."""
+    blocks = split_by(matrix, [len(source.offset) for source in sources])
+    return reduce(Affine.plus, map(Affine.times, sources, blocks), Affine({}, offset))
 
 
 def _is_diagonal(matrix: Floats) -> bool:
@@ -110,14 +118,13 @@ class _Writer:
         match node:
             case ir.Constant():
                 return Affine({}, node.value)
-            case ir.Linear() | ir.Join() | ir.Gather():
-                widths = [len(source.offset) for source in sources]
-                identity = np.eye(sum(widths))[getattr(node, "indices", slice(None))]
-                blocks = np.hsplit(getattr(node, "weight", identity), np.cumsum(widths)[:-1])
-                form = Affine({}, getattr(node, "bias", np.zeros(size)))
-                for source, block in zip(sources, blocks, strict=True):
-                    form = form.plus(source.times(block))
-                return form
+            case ir.Linear():
+                return _product(node.weight, sources, node.bias)
+            case ir.Join():
+                return _product(np.eye(size), sources, np.zeros(size))
+            case ir.Gather():
+                chosen = node.indices[:, None] == np.arange(len(sources[0].offset))
+                return _product(chosen.astype(float), sources, np.zeros(size))
             case ir.Delay() if not node.initial.any():
                 delay = self.nir.Delay(np.full(size, node.steps * self.dt))
                 return self._emit(node.output, f"{node.layer}_delay", delay, sources[0])
@@ -133,17 +140,12 @@ class _Writer:
             case Operator.ADD | Operator.SUBTRACT:
                 return left.plus(right.scaled(1 if node.operator is Operator.ADD else -1, size))
             case Operator.MULTIPLY if not (left.terms and right.terms):
-                return (
-                    left.scaled(right.offset, size)
-                    if left.terms
-                    else right.scaled(left.offset, size)
-                )
+                signal, factor = (left, right) if left.terms else (right, left)
+                return signal.scaled(factor.offset, size)
             case Operator.GREATER:
                 margin = left.plus(right.scaled(-1, size))
-                threshold, drive = (
-                    self.nir.Threshold(-margin.offset),
-                    Affine(margin.terms, np.zeros(size)),
-                )
+                threshold = self.nir.Threshold(-margin.offset)
+                drive = Affine(margin.terms, np.zeros(size))
                 return self._emit(node.output, f"{node.layer}_spikes", threshold, drive)
         raise Inexpressible(f"NIR cannot {node.operator} two signals")
 
@@ -167,10 +169,7 @@ class _Writer:
             raise Inexpressible(f"NIR has no {cell.reset} reset")
         for held, output in zip(cell.sources[1:], cell.outputs[1:], strict=True):
             state = self.states.get(held)
-            shown = output == cell.membrane and cell.reset in (
-                LifReset.NONE,
-                LifReset.SUBTRACT_DELAYED,
-            )
+            shown = output == cell.membrane and cell.reset in MEMBRANE_SHOWN
             read = len(self.graph.readers[held]) > 1 or len(self.graph.readers[output]) > 1
             if not state or state.next != output or state.initial.any() or (read and not shown):
                 raise Inexpressible("its inner state is read or set from outside, which NIR hides")
@@ -224,9 +223,8 @@ class _Writer:
 
     def _connect(self, form: Affine, target: str, loop: str | None) -> None:
         offset = form.offset
-        for signal, matrix in (
-            form.terms or {self.graph.input: np.zeros((len(offset), self.graph.channels))}
-        ).items():
+        terms = form.terms or {self.graph.input: np.zeros((len(offset), self.graph.channels))}
+        for signal, matrix in terms.items():
             source = self._source(signal, loop)
             if offset.any():
                 weights, offset = self.nir.Affine(matrix, offset), 0 * offset
@@ -241,6 +239,7 @@ class _Writer:
             self.edges += [(source, between), (between, target)]
 
 
+@verb
 def to_nir(model: Model, dt_ms: float | None = None) -> Any:
     """Return a nir.NIRGraph in which a bin lasts `dt_ms`, by default the model's own bin width.
 

@@ -65,6 +65,18 @@ def log_one_plus(builder: GraphBuilder, x: str) -> str:
     return builder.function(Curve.LOG, builder.add(x, 1.0))
 
 
+def logarithm(builder: GraphBuilder, x: str, base: float) -> str:
+    return _times(builder, builder.function(Curve.LOG, x), 1 / math.log(base))
+
+
+def exp_minus_one(builder: GraphBuilder, x: str) -> str:
+    return builder.subtract(builder.function(Curve.EXP, x), 1.0)
+
+
+def hard_shrink(builder: GraphBuilder, x: str, bound: float) -> str:
+    return builder.multiply(x, builder.greater(absolute(builder, x), bound), "hard_shrink")
+
+
 def silu(builder: GraphBuilder, x: str) -> str:
     return builder.multiply(x, builder.function(Curve.SIGMOID, x), "silu")
 
@@ -100,6 +112,11 @@ def softsign(builder: GraphBuilder, x: str) -> str:
 def floor(builder: GraphBuilder, x: str) -> str:
     nearest = builder.function(Curve.ROUND, x)
     return builder.subtract(nearest, builder.greater(nearest, x, "rounded_up"), "floor")
+
+
+def ceiling(builder: GraphBuilder, x: str) -> str:
+    nearest = builder.function(Curve.ROUND, x)
+    return builder.add(nearest, builder.greater(x, nearest, "rounded_down"), "ceiling")
 
 
 def power(builder: GraphBuilder, x: str, exponent: float) -> str:

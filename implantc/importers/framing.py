@@ -81,9 +81,7 @@ class Framing:
 
     def around(self, core: Graph, output_mean: Any, output_std: Any, classes: int) -> Graph:
         """Return a graph from raw bins to labels, with the model's own graph inside it."""
-        builder = GraphBuilder(core.channels, core.input)
-        for name in core.tensors:
-            builder.names.claim(name)
+        builder = GraphBuilder(core.channels, core.input, taken=core.tensors)
         seen = builder.pool(builder.input, self.factor)
         if self.mean.any():
             seen = builder.subtract(seen, compact(self.mean), "centred")

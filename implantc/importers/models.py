@@ -6,20 +6,22 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from implantc.arguments import verb
+from implantc.console import progress
 from implantc.errors import InputError
 from implantc.importers.framing import Framing, classes_for
-from implantc.importers.tracing.forms import Layout, Wanted
+from implantc.importers.tracing.forms import MAX_WINDOW_BINS, Layout, Wanted
 from implantc.ir.graph import Floats, Graph
 from implantc.ir.model import Model
-from implantc.limits import MAX_MODEL_BYTES, check_limit
+from implantc.limits import check_limit, small_file
 from implantc.recordings import Recording
 
 Numbers = ArrayLike | str | Path | None
 
-MAX_WINDOW_BINS = 5_000
 STATE_DICT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".tar", ".bin", ".pkl")
 
 
+@verb
 def import_model(
     source: Any,
     recording: Recording,
@@ -48,7 +50,7 @@ def import_model(
     output_mean, output_std: likewise, it was trained to give (labels - mean) / std.
     model_bin_ms: the bin width that it was trained on, if that is wider than the recording's.
     window_bins: it is run from reset on a window of this many of its bins.
-    layout: the axes of its input, such as "btc" for [batch, bins, channels].
+    layout: the axes of its input, such as "btc" for [batch, bins, channels] or "b1ct".
     model_output: the position or name of the prediction among what it returns.
     initial_state: what a module's forward takes after its input, in the first bin.
     dt_ms, nir_reset: the time that a NIR graph advances in a bin, and its neurons' reset.
@@ -56,21 +58,23 @@ def import_model(
     framing = Framing.checked(recording, input_mean, input_std, model_bin_ms)
     wanted = _wanted(recording, window_bins, layout, model_output)
     samples = framing.samples(recording)
+    source = Path(source).expanduser() if isinstance(source, str | Path) else source
     kind, name = _identify(source, module)
     _refuse_misplaced(kind, "torch", initial_state=initial_state)
     _refuse_misplaced(kind, "NIR", dt_ms=dt_ms, nir_reset=nir_reset)
     _refuse_misplaced(kind, "torch or ONNX", window_bins=window_bins, layout=layout)
     settings: dict[str, Any] = {}
-    if kind == "ONNX":
-        from implantc.importers.from_onnx.graphs import import_onnx
+    with progress(f"Importing {name}"):
+        if kind == "ONNX":
+            from implantc.importers.from_onnx.graphs import import_onnx
 
-        graph = import_onnx(Path(source), samples, wanted)
-    elif kind == "NIR":
-        from implantc.importers.from_nir.graphs import import_nir
+            graph = import_onnx(source, samples, wanted)
+        elif kind == "NIR":
+            from implantc.importers.from_nir.graphs import import_nir
 
-        graph = import_nir(source, name, samples, wanted.output, dt_ms, nir_reset)
-    else:
-        graph, name, settings = _import_torch(source, module, samples, wanted, initial_state)
+            graph = import_nir(source, name, samples, wanted.output, dt_ms, nir_reset)
+        else:
+            graph, name, settings = _import_torch(source, module, samples, wanted, initial_state)
     classes = classes_for(graph, recording, name)
     graph = framing.around(graph, output_mean, output_std, len(classes))
     return Model(
@@ -101,7 +105,7 @@ def _wanted(
     recording: Recording, window_bins: int | None, layout: str | None, output: str | int | None
 ) -> Wanted:
     if window_bins is not None:
-        if window_bins < 1 or window_bins != int(window_bins):
+        if window_bins < 1:
             raise InputError(f"A window of {window_bins} bins is not possible. Give 1 or more.")
         check_limit("bins in a window", window_bins, MAX_WINDOW_BINS, "Use a recurrent model.")
     if layout is not None and layout.lower() not in list(Layout):
@@ -111,7 +115,7 @@ def _wanted(
         recording.outputs,
         None if output is None else str(output),
         None if layout is None else Layout(layout.lower()),
-        window_bins and int(window_bins),
+        window_bins,
     )
 
 
@@ -122,27 +126,29 @@ def _identify(source: Any, module: str | None) -> tuple[str, str]:
         return "torch", type(source).__name__
     if nir and isinstance(source, nir.NIRGraph) and module is None:
         return "NIR", "NIRGraph"
-    if not isinstance(source, str | Path):
+    if not isinstance(source, Path):
         what = f"the class {source.__name__}" if isinstance(source, type) else type(source).__name__
         raise InputError(
             f"Cannot import {what}{' with a module file' if module else ''}. Give a torch module "
             "with its weights loaded, or the path of an ONNX file, a NIR file or a state dict."
         )
-    path = Path(source)
+    return _kind_of_file(source, module), source.stem
+
+
+def _kind_of_file(path: Path, module: str | None) -> str:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Give the path of a trained model.")
-    check_limit(f"bytes in {path}", path.stat().st_size, MAX_MODEL_BYTES, "Use a smaller model.")
-    suffix = path.suffix.lower()
+    suffix = small_file(path).suffix.lower()
     if kind := {".onnx": "ONNX", ".nir": "NIR"}.get(suffix):
         _refuse_misplaced(kind, "torch", module=module)
-        return kind, path.stem
+        return kind
     if suffix in (".py", ".ipynb"):
         raise InputError(
             f"{path.name} is code, and holds no trained weights. Give the file of weights, such "
             f"as net.pt, as the model, and add --module {path}."
         )
     if module is not None:
-        return "torch", path.stem
+        return "torch"
     if suffix in STATE_DICT_SUFFIXES:
         raise InputError(
             f"{path.name} may hold weights, but not the code that uses them. Name the file that "

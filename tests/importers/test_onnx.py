@@ -36,7 +36,7 @@ WORKLOADS = Path(__file__).parents[2] / "benchmarks" / "workloads"
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-def saved(folder, node_list, inputs, outputs, **weights):
+def saved(folder, node_list, inputs, outputs, opset=17, **weights):
     def ports(shapes):
         return [
             helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, s) for n, s in shapes.items()
@@ -44,7 +44,8 @@ def saved(folder, node_list, inputs, outputs, **weights):
 
     stored = [numpy_helper.from_array(np.float32(value), name) for name, value in weights.items()]
     graph = helper.make_graph(node_list, "test", ports(inputs), ports(outputs), stored)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("ai.onnx.ml", 1)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
     onnx.save(model, folder / "model.onnx")
     return folder / "model.onnx"
 
@@ -148,6 +149,10 @@ FREE_LENGTH = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch", 1: "bins
         ("SpyTorch", [(1, 14, CHANNELS)], False, {}),
         ("PositionFromVelocity", [(1, 6, CHANNELS)], False, {}),
         ("SnntorchTutorial", [(6, 1, CHANNELS)], False, {}),
+        ("ImageShapedInput", [(1, 1, CHANNELS, 8)], False, {}),
+        ("MixtureOfExperts", [(1, 5, CHANNELS)], False, {}),
+        ("AttentionPooling", [(1, 5, CHANNELS)], False, {}),
+        ("LeakyParallel", [(6, 1, CHANNELS)], False, {}),
         ("WienerFilter", [(1, 10, CHANNELS)], False, {}),
         ("WindowedConvolutions", [(1, 8, CHANNELS)], False, {}),
     ],
@@ -193,6 +198,33 @@ def test_our_own_export_at_several_rates_points_to_its_build(tmp_path):
     onnx.save(float_onnx(graph), tmp_path / "decoder.onnx")
     with pytest.raises(InputError, match="several rates"):
         imported(tmp_path / "decoder.onnx")
+
+
+def test_a_scikit_learn_pipeline_matches_onnxruntime(tmp_path):
+    random, domain = np.random.default_rng(0), "ai.onnx.ml"
+    scaling = {"offset": random.random(CHANNELS), "scale": random.random(CHANNELS)}
+    ridge = {"coefficients": random.normal(size=2 * CHANNELS), "intercepts": [1.0, -2.0]}
+    pipeline = [
+        helper.make_node("Scaler", ["x"], ["z"], domain=domain, **scaling),
+        helper.make_node("LinearRegressor", ["z"], ["y"], domain=domain, targets=2, **ridge),
+    ]
+    path = saved(tmp_path, pipeline, {"x": [None, CHANNELS]}, {"y": [None, 2]})
+    assert_same(imported(path), counts(), run_onnx(onnx.load(path), counts()))
+
+
+def test_normalization_and_rounding_up_match_onnxruntime(tmp_path):
+    norm = helper.make_node("RMSNormalization", ["x", "gain"], ["z"], epsilon=0.1)
+    layers, ports = [norm, helper.make_node("Ceil", ["z"], ["y"])], [1, CHANNELS]
+    path = saved(tmp_path, layers, {"x": ports}, {"y": ports}, 23, gain=np.arange(CHANNELS) - 2.5)
+    assert_same(imported(path, outputs=0), counts(), run_onnx(onnx.load(path), counts()))
+
+
+def test_an_argument_that_became_an_input_is_named(tmp_path):
+    module = built(STYLES["SessionEmbedding"])
+    with pytest.raises(InputError, match="input day is taken as state"):
+        imported(
+            exported(tmp_path, module, torch.ones(1, CHANNELS), False, input_names=["x", "day"])
+        )
 
 
 def test_every_unsupported_node_is_listed(tmp_path):

@@ -67,13 +67,19 @@ def test_every_problem_is_listed_at_once():
         (lambda h, _: torch.fft.fft(h).real, "complex numbers"),
         (lambda h, _: h + torch.zeros(100, 1)[: h.size(1)], "fails on 256 bins"),
         (lambda h, _: h.sort(-1).values, "sort"),
-        (lambda h, _: F.instance_norm(h.mT).mT, "statistics"),
+        (lambda h, _: F.instance_norm(h.mT).mT, "have not arrived"),
+        (lambda h, _: F.batch_norm(h.mT, None, None, training=True).mT, "statistics"),
         (lambda h, _: h.log(), "NaN or infinite"),
         (lambda h, _: torch.zeros_like(h), "does not depend on its input"),
     ],
 )
 def test_what_cannot_stream_is_refused_with_its_reason(between, reason):
     assert reason in " ".join(problems(built(lambda: Custom(between))).values())
+
+
+def test_the_layer_that_looks_ahead_is_named_and_not_the_recurrent_one_before_it():
+    module = Custom(lambda h, layers: layers["norm"](h.mT).mT, norm=nn.InstanceNorm1d(UNITS))
+    assert list(problems(module)) == ["extra.norm"]
 
 
 def test_a_mismatch_names_the_layer():

@@ -49,6 +49,8 @@ WINDOW_ARGUMENTS = {
     **dict.fromkeys(["Conv1d", "QuantConv1d"], (SIZE, 3, 2)),
     **dict.fromkeys(["AvgPool1d", "MaxPool1d", "AvgPool2d", "MaxPool2d"], (2,)),
     **dict.fromkeys(["AdaptiveAvgPool1d", "AdaptiveMaxPool1d", "BatchNorm2d"], (1,)),
+    **dict.fromkeys(["AdaptiveAvgPool2d", "AdaptiveMaxPool2d"], (2,)),
+    "InstanceNorm1d": (SIZE, 0.1),
     "Conv2d": (1, 2, 3),
 }
 NEURON_SETTINGS = {
@@ -106,7 +108,7 @@ def around(name):
 
 
 # torch's TorchScript exporter has no rule for these, or no float operators for them.
-NOT_EXPORTED = ("RMSNorm", "RReLU", "Threshold", "GroupNorm", "Quant")
+NOT_EXPORTED = ("RMSNorm", "RReLU", "Threshold", "Quant")
 
 
 @pytest.mark.parametrize("name", listed("Supported layers"))

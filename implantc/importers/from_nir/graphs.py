@@ -4,15 +4,27 @@ import graphlib
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from implantc.errors import InputError, import_extra
-from implantc.importers.from_nir.nodes import RESETS, STATELESS, Stepper, check_node, lag, translate
-from implantc.importers.problems import Problem, Refusal, Unsupported, first_line
+from implantc.errors import InputError
+from implantc.export.nir import PRODUCER
+from implantc.importers.from_nir.files import read_nir
+from implantc.importers.from_nir.nodes import (
+    RESETS,
+    STATELESS,
+    Stepper,
+    check_node,
+    kind_of,
+    lag,
+    misfitting,
+    translate,
+)
+from implantc.importers.problems import Problem, Refusal, Unsupported, wrong_width
 from implantc.importers.replay import check_replay
 from implantc.ir.cells import LifReset
 from implantc.ir.graph import Floats, Graph
@@ -21,6 +33,8 @@ from implantc.ir.passes import remove_dead_nodes
 from implantc.limits import MAX_NODES, check_limit
 
 Edge = tuple[str, str]
+
+MAX_EDGES = 5 * MAX_NODES
 
 
 def import_nir(
@@ -32,10 +46,10 @@ def import_nir(
     reset: str | None,
 ) -> Graph:
     """`source` is a NIRGraph or a file of one, and advances by `dt_ms` in each bin."""
-    graph = _read(Path(source)) if isinstance(source, str | Path) else source
-    if dt_ms is None and graph.metadata.get("producer") == "implantc":
+    graph = read_nir(Path(source)) if isinstance(source, str | Path) else source
+    if dt_ms is None and str(graph.metadata.get("producer")) == PRODUCER:
         dt_ms = graph.metadata.get("dt_ms")
-    if dt_ms is None or not 0 < dt_ms < math.inf:
+    if not isinstance(dt_ms, Real) or not 0.0 < dt_ms < math.inf:
         raise InputError(
             f"{name} is in continuous time, so give the time step that it was trained with as "
             "dt_ms (--dt-ms). snntorch's exporter assumes 0.1, and a tool that counts steps 1000."
@@ -48,32 +62,22 @@ def import_nir(
     return imported
 
 
-def _read(path: Path) -> Any:
-    nir = import_extra("nir", "nir")
-    try:
-        graph = nir.read(path, type_check=False)
-    except Exception as error:  # h5py and nir each have their own
-        raise InputError(
-            f"Cannot read {path} as NIR ({first_line(error)}). Export it again."
-        ) from error
-    if not isinstance(graph, nir.NIRGraph):
-        raise InputError(f"{path} holds one NIR node. Export a whole NIRGraph.")
-    return graph
-
-
-def _kind(node: Any) -> str:
-    return type(node).__name__
-
-
 def _flatten(graph: Any, prefix: str = "") -> tuple[dict[str, Any], list[Edge]]:
     """Open nested graphs. An edge that names one ends at its Input or starts at its Output."""
 
+    @cache
     def ports(name: str, kind: str) -> list[str]:
         node = graph.nodes.get(name)
-        if _kind(node) != "NIRGraph":
+        if kind_of(node) != "NIRGraph":
             return [prefix + name]
-        return [f"{prefix}{name}.{key}" for key, each in node.nodes.items() if _kind(each) == kind]
+        return [
+            f"{prefix}{name}.{key}" for key, each in node.nodes.items() if kind_of(each) == kind
+        ]
 
+    count = sum(
+        len(ports(start, "Output")) * len(ports(end, "Input")) for start, end in graph.edges
+    )
+    check_limit("NIR edges", count, MAX_EDGES, "Use a smaller model.")
     nodes: dict[str, Any] = {}
     edges = [
         (a, b)
@@ -82,7 +86,7 @@ def _flatten(graph: Any, prefix: str = "") -> tuple[dict[str, Any], list[Edge]]:
         for b in ports(end, "Input")
     ]
     for name, node in graph.nodes.items():
-        inner = _flatten(node, f"{prefix}{name}.") if _kind(node) == "NIRGraph" else None
+        inner = _flatten(node, f"{prefix}{name}.") if kind_of(node) == "NIRGraph" else None
         nodes |= inner[0] if inner else {prefix + name: node}
         edges += inner[1] if inner else []
     return nodes, edges
@@ -107,14 +111,19 @@ class Network:
     ) -> "Network":
         nodes, edges = _flatten(graph)
         check_limit("NIR nodes", len(nodes), MAX_NODES, "Use a smaller model.")
-        inputs = [key for key, node in graph.nodes.items() if _kind(node) == "Input"]
-        outputs = [key for key, node in graph.nodes.items() if _kind(node) == "Output"]
+        inputs = [key for key, node in graph.nodes.items() if kind_of(node) == "Input"]
+        outputs = [key for key, node in graph.nodes.items() if kind_of(node) == "Output"]
         outputs = [key for key in outputs if output in (None, key)]
         problems = [
             Problem(end, "an edge names it, but it is not a node", "Export the graph again.")
             for edge in edges
             for end in edge
             if end not in nodes
+        ]
+        problems += [
+            Problem(end, "it is the input, but an edge leads into it", "Export the graph again.")
+            for _, end in edges
+            if end in inputs
         ]
         if len(inputs) != 1 or len(outputs) != 1:
             reason = f"it has {len(inputs)} inputs and {len(outputs)} outputs"
@@ -145,20 +154,20 @@ class Network:
             key: len(node.weight) for key, node in self.nodes.items() if hasattr(node, "weight")
         }
         sizes[self.input] = channels
-        while unknown := [key for key in self.nodes if key not in sizes]:
-            for key in unknown:
-                if known := [sizes[each] for each in self.sources[key] if each in sizes]:
-                    sizes[key] = known[0]
+        for key, sources in self.sources.items():  # each was reached from its first source
+            if key not in sizes:
+                sizes[key] = sizes[sources[0]]
         return sizes
 
+    def _terms(self, key: str, earlier: dict[str, Any], now: dict[str, Any]) -> list[Any]:
+        """What a node's edges carry, given every node's output in the last step and in this."""
+        return [(earlier if (each, key) in self.late else now)[each] for each in self.sources[key]]
+
     def graph(self, channels: int) -> Graph:
-        declared = np.prod(self.nodes[self.input].input_type["input"][-1:])
-        first = [node for key, node in self.nodes.items() if self.input in self.sources[key]]
-        if any(np.shape(getattr(node, "weight", [0] * channels))[-1] != channels for node in first):
-            raise InputError(
-                f"{self.name} takes {declared} inputs, but the recording has {channels} channels. "
-                "Use a recording from the same array, or pick its columns with --spikes."
-            )
+        for key, node in self.nodes.items():
+            reads_input = hasattr(node, "weight") and self.input in self.sources[key]
+            if reads_input and (width := np.shape(node.weight)[1]) != channels:
+                raise wrong_width(self.name, width, channels)
         builder, sizes = GraphBuilder(channels), self._sizes(channels)
         earlier, now = {}, {self.input: builder.input}
         for key in sorted({start for start, _ in self.late}):
@@ -167,17 +176,11 @@ class Network:
         for key, node in self.nodes.items():
             if key != self.input:
                 builder.layer = key
-                terms = [
-                    (earlier if (each, key) in self.late else now)[each]
-                    for each in self.sources[key]
-                ]
-                try:
-                    now[key] = translate(
-                        builder, node, reduce(builder.add, terms), self.dt, self.reset
-                    )
-                except ValueError as error:
-                    reason = f"its parameters do not fit its input ({first_line(error)})"
-                    raise Refusal([Problem(key, reason, "Export the graph again.")]) from error
+                total = reduce(builder.add, self._terms(key, earlier, now))
+                if misfits := misfitting(node, builder.size(total)):
+                    reason = f"its {misfits[0]} does not fit its {builder.size(total)} inputs"
+                    raise Refusal([Problem(key, reason, "Export the graph again.")])
+                now[key] = translate(builder, node, total, self.dt, self.reset)
         for key, state in earlier.items():
             builder.set_next(state, now[key])
         return remove_dead_nodes(builder.finish(now[self.output]))
@@ -191,11 +194,7 @@ class Network:
             earlier, now = now, {self.input: row}
             for key, step in steppers.items():
                 if key != self.input:
-                    terms = (
-                        (earlier if (each, key) in self.late else now)[each]
-                        for each in self.sources[key]
-                    )
-                    now[key] = step(sum(terms))
+                    now[key] = step(sum(self._terms(key, earlier, now)))
             outputs.append(now[self.output])
         return np.array(outputs)
 
@@ -209,8 +208,8 @@ def _wiring(
     neurons that the loop returns to.
     """
     targets = defaultdict(list)
-    for start, end in dict.fromkeys(edges):
-        targets[start].append(end)
+    for source, target in dict.fromkeys(edges):
+        targets[source].append(target)
     late = {edge for edge in edges if lag(nodes[edge[1]], dt)}
     sources: dict[str, list[str]] = {entry: []}
     closing, roots = [], [entry]
@@ -218,7 +217,7 @@ def _wiring(
         path = {(root := roots.pop()): iter(targets[root])}
         while path:
             start = next(reversed(path))
-            if not (end := next(path[start], "")):
+            if (end := next(path[start], None)) is None:
                 del path[start]
                 continue
             if (start, end) in late:
@@ -229,7 +228,9 @@ def _wiring(
                 path[end] = iter(targets[end])
             sources.setdefault(end, []).append(start)
     for start, end in closing:
-        while _kind(nodes[start]) in STATELESS and len(sources[start]) == len(targets[start]) == 1:
+        while (
+            kind_of(nodes[start]) in STATELESS and len(sources[start]) == len(targets[start]) == 1
+        ):
             start, end = sources[start][0], start
         late.add((start, end))
     return sources, late

@@ -10,14 +10,37 @@ from implantc.importers.problems import Unsupported
 from implantc.ir.cells import LifReset, compact, scaled, shifted
 from implantc.ir.graph import Floats
 from implantc.ir.graph_builder import GraphBuilder, floats
+from implantc.limits import check_limit
 
 WIRES = ("Input", "Output", "Flatten", "Identity")
 STATELESS = (*WIRES, "Affine", "Linear", "Scale")
 NEURONS = ("I", "IF", "LI", "LIF", "CubaLI", "CubaLIF")
 KINDS = (*STATELESS, *NEURONS, "Threshold", "Delay")
+TIMES = ("tau", "tau_mem", "tau_syn")
+PARAMETERS = (
+    *("weight", "bias", "scale", "threshold", "delay"),
+    *("r", "w_in", "v_leak", "v_threshold", "v_reset", *TIMES),
+)
 # NIR defines the first. The others are for graphs whose exporter dropped the neurons' own rule.
 RESETS = (LifReset.ZERO, LifReset.SUBTRACT, LifReset.SUBTRACT_DELAYED)
+MAX_DELAY_STEPS = 100_000
 ROUNDING = 1e-4  # allowed in a ratio of two times, which files hold in float32
+
+
+def kind_of(node: Any) -> str:
+    return type(node).__name__
+
+
+def _parameters(node: Any) -> dict[str, np.ndarray]:
+    return {name: np.asarray(getattr(node, name)) for name in PARAMETERS if hasattr(node, name)}
+
+
+def misfitting(node: Any, inputs: int) -> list[str]:
+    """The parameters whose sizes do not suit this many inputs."""
+    given = _parameters(node)
+    outputs, width = given.pop("weight").shape if "weight" in given else (inputs, inputs)
+    vectors = [name for name, values in given.items() if values.size not in (1, outputs)]
+    return ["weight"] * (width != inputs) + vectors
 
 
 def _field(node: Any, *names: str) -> Floats | None:
@@ -30,22 +53,27 @@ def _delay_steps(node: Any, dt: float) -> np.ndarray:
 
 def lag(node: Any, dt: float) -> int:
     """1 for a Delay of at least a step, whose first step is taken by the edges into it."""
-    return int(type(node).__name__ == "Delay" and _delay_steps(node, dt).min() > 0)
+    return int(kind_of(node) == "Delay" and _delay_steps(node, dt).min() > 0)
 
 
 def check_node(node: Any, dt: float) -> None:
-    kind = type(node).__name__
+    kind = kind_of(node)
     if kind not in KINDS or np.ndim(getattr(node, "weight", [[]])) != 2:
         raise Unsupported(
             f"a NIR {kind} like this is not supported", "Use an Affine node of one matrix."
         )
+    for name, values in _parameters(node).items():
+        if values.dtype.kind not in "fiub" or not values.size or np.isnan(values).any():
+            raise Unsupported(f"its {name} is not numbers", "Export the graph again.")
     remedy = "Check dt_ms (--dt-ms). Times in NIR are in seconds."
-    for name in ("tau", "tau_mem", "tau_syn"):
+    for name in TIMES:
         if (tau := _field(node, name)) is not None and not (tau >= dt * (1 - ROUNDING)).all():
             raise Unsupported(
                 f"its {name}, {tau.min() * 1000:g} ms, is below the time step", remedy
             )
     if kind == "Delay":
+        longest = float(np.abs(floats(node.delay)).max()) / dt
+        check_limit("steps of delay", longest, MAX_DELAY_STEPS, remedy)
         steps = _delay_steps(node, dt)
         if steps.min() < 0 or not np.allclose(steps, floats(node.delay) / dt, ROUNDING, ROUNDING):
             raise Unsupported("its delay is not a whole number of time steps", remedy)
@@ -62,7 +90,7 @@ def _rates(tau: Floats | None, gain: Any, dt: float) -> tuple[Floats, Floats]:
 
 
 def translate(builder: GraphBuilder, node: Any, source: str, dt: float, reset: LifReset) -> str:
-    kind = type(node).__name__
+    kind = kind_of(node)
     if kind in ("Affine", "Linear"):
         return builder.linear(source, node.weight, getattr(node, "bias", None))
     if kind == "Scale":
@@ -117,7 +145,7 @@ class Stepper:
     """One node, stepped by NIR's own equations from rest."""
 
     def __init__(self, node: Any, dt: float, reset: LifReset) -> None:
-        self.node, self.kind, self.dt, self.reset = node, type(node).__name__, dt, reset
+        self.node, self.kind, self.dt, self.reset = node, kind_of(node), dt, reset
         self.potential = self.rest = floats(getattr(node, "v_leak", 0.0))
         self.current = floats(0.0)
         self.spikes: Any = 0.0

@@ -7,20 +7,24 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from implantc.console import note
 from implantc.errors import InputError
 from implantc.importers.from_onnx.files import all_nodes, dtype_of, read_onnx, shape_of
 from implantc.importers.from_onnx.nodes import LOOPS, NodeTracer, unknown_operator
 from implantc.importers.from_onnx.runtime import OnnxRuntimeError, Runtime, runtime
-from implantc.importers.problems import Problem, Refusal, first_line
+from implantc.importers.problems import Problem, Refusal, first_line, wrong_width
 from implantc.importers.tracing.capture import capture, explain
-from implantc.importers.tracing.forms import Form, Layout, Wanted, choose_stream, wrong_width
+from implantc.importers.tracing.forms import Form, Layout, Wanted, choose_stream
 from implantc.importers.tracing.tape import Tape
 from implantc.ir.graph import Graph
+
+Arrays = dict[str, np.ndarray]
 
 LAYOUTS_BY_RANK = {
     1: [Layout.C],
     2: [Layout.BC, Layout.TC],
     3: [Layout.BTC, Layout.TBC, Layout.BCT],
+    4: [Layout.B1CT, Layout.B1TC],
 }
 
 
@@ -33,7 +37,7 @@ def _imported(source: "OnnxSource", samples: np.ndarray, wanted: Wanted) -> Grap
     path = source.path
     forms = list(source.forms(samples.shape[1], wanted.window_bins))
     if not forms and len(source.shape) == 2 and source.shape[1]:
-        raise wrong_width(path.name, source.shape[1], samples.shape[1])
+        raise wrong_width(path.name, source.shape[1], samples.shape[1], may_be_window=True)
     if not forms:
         shape = ", ".join("any" if size is None else str(size) for size in source.shape)
         raise InputError(
@@ -41,9 +45,8 @@ def _imported(source: "OnnxSource", samples: np.ndarray, wanted: Wanted) -> Grap
             f"{samples.shape[1]} channels. Export it with at most a batch, a time and a channel "
             "axis, and use a recording from the same array."
         )
-    if source.model.producer_name == "implantc" and any(
-        s.name.startswith("phase") for s in source.states
-    ):
+    has_phases = any(state.name.startswith("phase") for state in source.states)
+    if has_phases and source.model.producer_name == "implantc":
         raise InputError(
             f"{path.name} updates at several rates. Compile its build's folder instead."
         )
@@ -55,6 +58,11 @@ def _imported(source: "OnnxSource", samples: np.ndarray, wanted: Wanted) -> Grap
             "Export it with its state as inputs and outputs, or compile the torch module itself."
         )
         raise Refusal(Problem(layer, reason, remedy) for layer in layers)
+    if not stream.remembers:
+        note(
+            f"{path.name} carries nothing from bin to bin. If the model kept state in attributes, "
+            "the export lost it: compile the torch module itself."
+        )
     explain(stream, graph, path.name)
     return graph
 
@@ -71,6 +79,12 @@ class OnnxSource:
         if not free or not self.outputs:
             raise InputError(f"{path} has no input or no output. Export it again.")
         self.input, *self.states = free
+        if len(self.outputs) < len(self.states):
+            raise InputError(
+                f"{path.name} has {len(self.states)} inputs after the first, which are taken as "
+                f"state, but only {len(self.outputs)} outputs. Export it with the prediction "
+                "first and then the next value of each state, in the order of the inputs."
+            )
         self.shape = shape_of(self.input)
         if dtype_of(self.input) not in (np.float32, np.float64):
             raise InputError(
@@ -126,7 +140,7 @@ class OnnxSource:
             batch, bins, width = sizes.get("b") or 1, sizes.get("t", 1), sizes["c"] or channels
             if "t" not in layout and window_bins and width == window_bins * channels:
                 bins = window_bins
-            elif width != channels:
+            elif width != channels or sizes.get("1") not in (None, 1):
                 continue
             if window_bins and bins not in (None, 1, window_bins):
                 raise InputError(f"{self.path.name} takes {bins} bins. Give that as window_bins.")
@@ -148,7 +162,6 @@ class OnnxSource:
         traced = (
             {name: tape.ids(value.astype(float)) for name, value in states.items()} if tape else {}
         )
-        following = dict(zip(states, self._next_states(), strict=True))
         session = self.revealing_session if tape else self.session
         calls = []
         for chunk in rows[:, None] if bins_a_call else [rows]:
@@ -156,34 +169,33 @@ class OnnxSource:
             feed = {self.input.name: (tape.values(x) if tape else x).astype(dtype_of(self.input))}
             shown = self.runner.call("run", session, feed | states)
             values = feed | states | shown
-            states = {
-                name: values[source].reshape(states[name].shape)
-                for name, source in following.items()
-            }
+            states = self._following(states, values)
             if tape:
-                ids = self.tracer.trace(tape, values, traced | {self.input.name: x})
+                ids = self.tracer.trace(
+                    tape, values, traced | {self.input.name: x}, len(chunk) * batch
+                )
                 shown = {
                     n: ids[n] if n in ids else tape.ids(values[n].astype(float))
                     for n in self.outputs
                 }
-                traced = {
-                    name: shown[source].reshape(states[name].shape)
-                    for name, source in following.items()
-                }
+                traced = self._following(states, shown)
             calls.append({n: shown[n] if tape else shown[n].astype(float) for n in self.outputs})
         if not bins_a_call:
             return calls[0]
         return {name: np.stack([call[name] for call in calls]) for name in self.outputs}
 
-    def _next_states(self) -> list[str]:
-        following = self.outputs[1:] if len(self.outputs) > len(self.states) else self.outputs
-        if len(following) < len(self.states):
-            raise InputError(
-                f"{self.path.name} has {len(self.states)} inputs after the first, which are taken "
-                f"as state, but only {len(self.outputs)} outputs. Export it with the prediction "
-                "first and then the next value of each state, in the order of the inputs."
-            )
-        return following[: len(self.states)]
+    def _following(self, states: Arrays, results: Arrays) -> Arrays:
+        """The states for the next call. If no output is left over, the first is a state too."""
+        sources = self.outputs[len(self.outputs) > len(states) :]
+        following = {}
+        for (name, state), source in zip(states.items(), sources, strict=False):
+            if results[source].size != state.size:
+                raise ValueError(
+                    f"its input {name} is taken as state, but the output {source} that pairs with "
+                    "it has another size. Make settings constants before exporting"
+                )
+            following[name] = results[source].reshape(state.shape)
+        return following
 
     def _initial(self, state: onnx.ValueInfoProto, batch: int) -> np.ndarray:
         return np.zeros([size or batch for size in shape_of(state)], dtype_of(state))

@@ -19,8 +19,11 @@ from implantc.importers.from_onnx.operators import (
     Site,
 )
 from implantc.importers.problems import Unsupported
-from implantc.importers.tracing.tape import Ids, Tape
+from implantc.importers.tracing.tape import Ids, Tape, check_elements
+from implantc.limits import MAX_TENSOR_SIZE, check_limit
 
+SUPPORTED = {*ARITHMETIC, *RESHAPES, *MOVES}
+DOMAINS = ("", "ai.onnx", "ai.onnx.ml")  # the last is scikit-learn's
 LOOPS = ("Loop", "Scan")
 
 
@@ -65,8 +68,13 @@ class NodeTracer:
         self.nodes = list(zip(model.graph.node, layer_names(model.graph, stored), strict=True))
         self.evaluators: dict[str, Any] = {}
 
-    def trace(self, tape: Tape, values: dict[str, Any], ids: dict[str, Ids]) -> dict[str, Ids]:
-        """Add the ids of all that follows from `ids`. The rest is constant, and is in `values`."""
+    def trace(
+        self, tape: Tape, values: dict[str, Any], ids: dict[str, Ids], bins: int
+    ) -> dict[str, Ids]:
+        """Add the ids of all that follows from `ids`. The rest is constant, and is in `values`.
+
+        `bins` counts those of every member of the batch.
+        """
         values = {**self.stored, **values}
         for node, layer in self.nodes:
             traced = [ids[name] for name in _reads(node) if name in ids]
@@ -74,6 +82,11 @@ class NodeTracer:
                 continue
             tape.layer = layer
             results: list[Any] = [values.get(name) for name in node.output]
+            size = sum(getattr(each, "size", 0) for each in results)
+            check_limit(
+                f"values a bin in {layer}", size / bins, MAX_TENSOR_SIZE, "Make it smaller."
+            )
+            check_elements(size)
             try:
                 made = self._trace_node(tape, node, values, ids)
             except Unsupported as problem:
@@ -93,10 +106,7 @@ class NodeTracer:
             traced = {name for name in _reads(node) if name in ids}
             if len(traced) == len(node.output) == 1 and node.input[0] not in traced:
                 return [ids[traced.pop()]]
-        if node.op_type not in (*ARITHMETIC, *RESHAPES, *MOVES) or node.domain not in (
-            "",
-            "ai.onnx",
-        ):
+        if node.op_type not in SUPPORTED or node.domain not in DOMAINS:
             raise unknown_operator(node)
         inputs = [values.get(name) for name in node.input]
         operands: list[Any] = [

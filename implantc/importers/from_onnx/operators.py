@@ -1,7 +1,7 @@
 """What each supported ONNX operator does, in terms of a tape."""
 
 import math
-import re
+import string
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -54,12 +54,8 @@ def _variadic(function: Callable[..., Ids], site: Site) -> Ids:
 def _gemm(site: Site) -> Ids:
     left = site.x.T if site.get("transA") else site.x
     right = site.operands[1].T if site.get("transB") else site.operands[1]
-    tape, addend, alpha, beta = (
-        site.tape,
-        site.operand(2),
-        site.get("alpha", 1),
-        site.get("beta", 1),
-    )
+    tape, addend = site.tape, site.operand(2)
+    alpha, beta = site.get("alpha", 1), site.get("beta", 1)
     is_bias = addend is None or (addend.dtype.kind == "f" and addend.size == right.shape[1])
     if is_bias and not tape.varies(right):
         bias = None if addend is None else beta * addend.ravel()
@@ -70,17 +66,30 @@ def _gemm(site: Site) -> Ids:
     return algebra.add(tape, product, algebra.multiply(tape, addend, float(beta)))
 
 
+def _subscripts(equation: str, *ranks: int) -> list[str]:
+    """One character for each axis of the operands and the result. Digits stand for an ellipsis."""
+    given, arrow, result = equation.replace(" ", "").partition("->")
+    if not arrow:
+        result = "..." + "".join(sorted(a for a in given if a.isalpha() and given.count(a) == 1))
+    terms = given.split(",")
+    spans = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
+    pairs = zip([*terms, result], [*spans, max(spans)], strict=True)
+    return [term.replace("...", string.digits[:span][::-1]) for term, span in pairs]
+
+
 def _einsum(site: Site) -> Ids:
     """A product of two operands, as matrices whose shared letters are a batch or are summed."""
-    left, right, result = (re.split(",|->", site.get("equation").replace(" ", "")) + [""] * 2)[:3]
+    if len(site.operands) != 2:
+        raise Unsupported("its equation is not a product of two operands", "Use matmul.")
+    left, right, result = _subscripts(site.get("equation"), site.x.ndim, site.operands[1].ndim)
     batch, summed = (
         [each for each in left if each in right and (each in result) == kept]
         for kept in (True, False)
     )
     rows, columns = [a for a in left if a not in right], [a for a in right if a not in left]
     made = batch + rows + columns
-    if len(site.operands) != 2 or sorted(made) != sorted(result) or "." in left + right:
-        raise Unsupported("its equation is not a product of two operands", "Use matmul.")
+    if sorted(made) != sorted(result):
+        raise Unsupported("its equation sums an axis of one operand alone", "Use matmul and sum.")
     sizes = dict(zip(left + right, site.x.shape + site.operands[1].shape, strict=True))
 
     def matrices(operand: np.ndarray, letters: str, *groups: list[str]) -> np.ndarray:
@@ -99,6 +108,22 @@ def _running_total(site: Site) -> Ids:
     if site.get("exclusive") or site.get("reverse"):
         raise Unsupported("it is an exclusive or reversed sum", "Use a plain cumulative sum.")
     return algebra.running_total(site.tape, site.x, int(site.setting(1, "axis").item()))
+
+
+def _scaler(site: Site) -> Ids:
+    centred = algebra.subtract(site.tape, site.x, np.array(site.get("offset", 0.0)))
+    return algebra.multiply(site.tape, centred, np.array(site.get("scale", 1.0)))
+
+
+def _regressor(site: Site) -> Ids:
+    if site.get("post_transform", "NONE") != "NONE":
+        raise Unsupported("it transforms its outputs", "Export it with no post_transform.")
+    weight = np.reshape(site.get("coefficients"), (site.get("targets", 1), -1))
+    return algebra.linear(site.tape, site.x, weight, np.array(site.get("intercepts", 0.0)))
+
+
+def _normalized_axes(site: Site) -> int:
+    return site.x.ndim - site.get("axis", -1) % site.x.ndim
 
 
 def _cast(site: Site) -> Ids:
@@ -190,6 +215,8 @@ ARITHMETIC: dict[str, Callable[[Site], Any]] = {
     "Gemm": _gemm,
     "MatMul": lambda site: algebra.matmul(site.tape, *site.operands),
     "Einsum": _einsum,
+    "LinearRegressor": _regressor,
+    "Scaler": _scaler,
     "CumSum": _running_total,
     "Conv": _convolution,
     "GRU": _gru,
@@ -233,6 +260,7 @@ ARITHMETIC: dict[str, Callable[[Site], Any]] = {
     "Abs": lambda site: site.each(activations.absolute),
     "Sign": lambda site: site.each(activations.sign),
     "Floor": lambda site: site.each(activations.floor),
+    "Ceil": lambda site: site.each(activations.ceiling),
     "Sigmoid": _curve(Curve.SIGMOID),
     "Tanh": _curve(Curve.TANH),
     "Softplus": _curve(Curve.SOFTPLUS),
@@ -257,10 +285,16 @@ ARITHMETIC: dict[str, Callable[[Site], Any]] = {
     "BatchNormalization": lambda s: algebra.batch_norm(
         s.tape, s.x, s.operands[1:], s.get("epsilon", 1e-5)
     ),
+    "InstanceNormalization": lambda s: algebra.group_norm(
+        s.tape, s.x, s.x.shape[1], s.operands[1], s.operands[2], s.get("epsilon", 1e-5)
+    ),
+    "RMSNormalization": lambda s: algebra.rms_norm(
+        s.tape, s.x, _normalized_axes(s), s.operands[1], s.get("epsilon", 1e-5)
+    ),
     "LayerNormalization": lambda site: algebra.layer_norm(
         site.tape,
         site.x,
-        site.x.ndim - site.get("axis", -1) % site.x.ndim,
+        _normalized_axes(site),
         site.operand(1),
         site.operand(2),
         site.get("epsilon", 1e-5),
@@ -285,4 +319,4 @@ MOVES: dict[str, tuple[int, ...]] = {
     "Transpose": (0,),
 }
 SHAPE_QUERIES = ("Shape", "Size")
-PRODUCTS = ("Gemm", "MatMul", "Einsum", "Conv", "GRU", "LSTM", "RNN")
+PRODUCTS = ("Gemm", "LinearRegressor", "MatMul", "Einsum", "Conv", "GRU", "LSTM", "RNN")

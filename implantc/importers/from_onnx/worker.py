@@ -51,7 +51,7 @@ def serve(most_bytes: int, most_seconds: int) -> None:
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # so that nothing printed becomes a reply
     sessions = Sessions(most_bytes)
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         method, arguments = pickle.load(sys.stdin.buffer)
         faulthandler.dump_traceback_later(most_seconds, exit=True)
         try:

@@ -23,27 +23,27 @@ from implantc.importers.from_torch.copies import (
 from implantc.importers.from_torch.described import append_layer, describes_itself
 from implantc.importers.from_torch.snntorch_neurons import keep_neurons_whole, round_even_levels
 from implantc.importers.from_torch.tracer import Escapes, Tracer
-from implantc.importers.problems import Problem, Refusal
+from implantc.importers.problems import Problem, Refusal, wrong_width
 from implantc.importers.replay import check_replay, probe
 from implantc.importers.tracing.capture import capture, explain
 from implantc.importers.tracing.forms import (
+    MAX_WINDOW_BINS,
     Form,
     Layout,
     Readout,
     Stream,
     Wanted,
     choose_stream,
-    wrong_width,
 )
 from implantc.importers.tracing.tape import Tape
 from implantc.ir.graph import Floats, Graph
 from implantc.ir.graph_builder import GraphBuilder
 
 SEQUENCE_LAYOUTS = (Layout.BTC, Layout.TBC, Layout.BCT)
+IMAGE_LAYOUTS = (Layout.B1CT, Layout.B1TC)
 STEP_LAYOUTS = (Layout.BC, Layout.BTC, Layout.C)
 MOST_BATCH_SIZES = 4
 MOST_OUTPUTS = 7  # a longer list of like tensors is taken for a record over time
-LONGEST_HINT = 5_000  # of a whole-number attribute that might be a fixed length in bins
 
 
 def import_module(
@@ -190,9 +190,8 @@ def _named_tensors(result: Any, bins: int, name: str = "") -> Iterator[tuple[str
 def _is_record(items: list[Any], bins: int) -> bool:
     """Whether a list holds one tensor for each bin, rather than a few different things."""
     shapes = {item.shape if isinstance(item, torch.Tensor) else None for item in items}
-    return (len(items) == bins or len(items) > MOST_OUTPUTS) and len(shapes - {None}) == len(
-        shapes
-    ) == 1
+    are_alike = len(shapes) == 1 and None not in shapes
+    return are_alike and (len(items) == bins or len(items) > MOST_OUTPUTS)
 
 
 def _find_stream(
@@ -225,7 +224,7 @@ def _check_unambiguous(stream: Stream, samples: np.ndarray, wanted: Wanted, name
     if stream.readout is Readout.WINDOW and not wanted.window_bins:
         window = probe(samples, stream.history + 1)
         if replace(caller, layout=Layout.BC).last_result(window) is not None:
-            raise wrong_width(name, window.size, samples.shape[1])
+            raise wrong_width(name, window.size, samples.shape[1], may_be_window=True)
 
 
 def _batch_sizes(twin: nn.Module) -> list[int]:
@@ -247,7 +246,9 @@ def _length_hints(twin: nn.Module, channels: int) -> list[int]:
     attributes = [item for each in own for item in vars(each).items()]
     stated = [value for key, value in attributes if type(value) is int and "batch" not in key]
     sizes = [size for each in twin.parameters() for size in each.shape]
-    return [bins for bins in dict.fromkeys(flattened + stated + sizes) if 1 < bins <= LONGEST_HINT]
+    return [
+        bins for bins in dict.fromkeys(flattened + stated + sizes) if 1 < bins <= MAX_WINDOW_BINS
+    ]
 
 
 def _forms(
@@ -263,7 +264,8 @@ def _forms(
         rows = inputs[:1] if stepped else inputs
         return next((each for each in callers if each.last_result(rows) is not None), callers[0])
 
-    for layout in SEQUENCE_LAYOUTS:
+    takes_images = wanted.layout or any(isinstance(each, nn.Conv2d) for each in twin.modules())
+    for layout in SEQUENCE_LAYOUTS + (IMAGE_LAYOUTS if takes_images else ()):
         yield started(layout, False).form()
     if wanted.window_bins:
         yield started(Layout.BC, False).form()

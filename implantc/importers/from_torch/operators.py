@@ -134,22 +134,21 @@ def _batch_norm(site: Site) -> Ids:
     return algebra.batch_norm(site.tape, site.x, statistics, site.eps)
 
 
-def _group_norm(site: Site) -> Ids:
-    groups = site.x.reshape(len(site.x), site.num_groups, -1)
-    result = algebra.layer_norm(site.tape, groups, 1, None, None, site.eps).reshape(site.x.shape)
-    return algebra.batch_norm(
-        site.tape, result, (site.weight, site.bias, np.zeros(1), np.ones(1)), 0
-    )
+def _instance_norm(site: Site) -> Ids:
+    if not site.use_input_stats:
+        return _batch_norm(site)
+    return algebra.group_norm(site.tape, site.x, site.x.shape[1], site.weight, site.bias, site.eps)
 
 
 def _rms_norm(site: Site) -> Ids:
-    tape, axes = site.tape, range(-len(site.normalized_shape), 0)
-    energy = algebra.along(
-        algebra.multiply(tape, site.x, site.x), axes, partial(algebra.mean, tape)
-    )
     eps = float(np.finfo(np.float32).eps) if site.eps is None else site.eps
-    normal = algebra.divide(tape, site.x, algebra.power(tape, algebra.add(tape, energy, eps), 0.5))
-    return normal if site.weight is None else algebra.multiply(tape, normal, site.weight)
+    return algebra.rms_norm(site.tape, site.x, len(site.normalized_shape), site.weight, eps)
+
+
+def _fake_quantize(site: Site) -> Ids:
+    step, zero = (site.tape.fixed(each, "steps") for each in (site.scale, site.zero_point))
+    low, high = site.quant_min - zero, site.quant_max - zero
+    return algebra.rounded_to_levels(site.tape, site.x, step, low, high)
 
 
 def _taps(site: Site, kernel: Any, strides: Any, fill: float = 0.0) -> Ids:
@@ -176,9 +175,13 @@ def _pool(rank: int, function: Callable[..., Ids], site: Site) -> Ids:
 
 
 def _adaptive_pool(function: Callable[..., Ids], site: Site) -> Ids:
-    size, (count,) = site.x.shape[-1], site.output_size
-    spans = (slice(i * size // count, -(-(i + 1) * size // count)) for i in range(count))
-    return np.stack([function(site.tape, site.x[..., span]) for span in spans], axis=-1)
+    """Pool one axis after another, which gives the same for a mean as for a maximum."""
+    x = site.x
+    for axis, count in enumerate(site.output_size, -len(site.output_size)):
+        x, size = np.moveaxis(x, axis, -1), x.shape[axis]
+        spans = (slice(i * size // count, -(-(i + 1) * size // count)) for i in range(count))
+        x = np.stack([function(site.tape, x[..., span]) for span in spans], axis)
+    return x
 
 
 def _weights(tape: Tape, given: list[Any], has_biases: bool) -> recurrence.Weights:
@@ -290,11 +293,14 @@ ARITHMETIC: dict[str, Handler] = {
     "softshrink": lambda s: algebra.subtract(
         s.tape, s.x, algebra.clamp(s.tape, s.x, -s.lambd, s.lambd)
     ),
+    "hardshrink": lambda site: site.each(activations.hard_shrink, site.lambd),
     "glu": _gated,
     "abs": lambda site: site.each(activations.absolute),
     "sign": lambda site: site.each(activations.sign),
     "floor": lambda site: site.each(activations.floor),
+    "ceil": lambda site: site.each(activations.ceiling),
     "round": _round,
+    "fake_quantize_per_tensor_affine": _fake_quantize,
     "sigmoid": _curve(Curve.SIGMOID),
     "tanh": _curve(Curve.TANH),
     "erf": _curve(Curve.ERF),
@@ -302,6 +308,9 @@ ARITHMETIC: dict[str, Handler] = {
     "log": _curve(Curve.LOG),
     "sqrt": _curve(Curve.SQRT),
     "log1p": lambda site: site.each(activations.log_one_plus),
+    "log2": lambda site: site.each(activations.logarithm, 2),
+    "log10": lambda site: site.each(activations.logarithm, 10),
+    "expm1": lambda site: site.each(activations.exp_minus_one),
     "_softmax": lambda site: algebra.softmax(site.tape, site.x, site.dim, False),
     "_log_softmax": lambda site: algebra.softmax(site.tape, site.x, site.dim, True),
     "sum": lambda site: site.reduced(algebra.total),
@@ -317,7 +326,8 @@ ARITHMETIC: dict[str, Handler] = {
     "linalg_vector_norm": _norm,
     "cumsum": lambda site: algebra.running_total(site.tape, site.x, site.dim),
     "batch_norm": _batch_norm,
-    "group_norm": _group_norm,
+    "instance_norm": _instance_norm,
+    "group_norm": lambda s: algebra.group_norm(s.tape, s.x, s.num_groups, s.weight, s.bias, s.eps),
     "rms_norm": _rms_norm,
     "layer_norm": lambda s: algebra.layer_norm(
         s.tape, s.x, len(s.normalized_shape), s.weight, s.bias, s.eps
@@ -327,7 +337,9 @@ ARITHMETIC: dict[str, Handler] = {
     "max_pool1d": partial(_pool, 1, algebra.largest),
     "max_pool2d": partial(_pool, 2, algebra.largest),
     "adaptive_avg_pool1d": partial(_adaptive_pool, algebra.mean),
+    "adaptive_avg_pool2d": partial(_adaptive_pool, algebra.mean),
     "adaptive_max_pool1d": partial(_adaptive_pool, algebra.largest),
+    "adaptive_max_pool2d": partial(_adaptive_pool, algebra.largest),
 }
 
 # Operators that only move elements about, with the arguments that hold those elements.

@@ -20,6 +20,7 @@ from implantc.errors import InputError
 from implantc.importers.from_torch.copies import swapped
 from implantc.importers.from_torch.statements import needed_statements
 from implantc.importers.problems import first_line
+from implantc.limits import small_file
 from implantc.recordings.recording import listed
 
 FORMS = 'Give it as model.py, model.py:Net or "model.py:Net(96, 48, beta=0.9)".'
@@ -136,10 +137,12 @@ def _parsed(path: Path) -> ast.Module:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Give the file that defines the model.")
     try:
+        text = small_file(path).read_bytes()
         if path.suffix.lower() == ".py":
-            return ast.parse(path.read_bytes(), path)
-        cells = [c for c in json.loads(path.read_bytes())["cells"] if c["cell_type"] == "code"]
-        texts = [text for cell in cells if not (text := "".join(cell["source"])).startswith("%%b")]
+            return ast.parse(text, path)
+        cells = [c for c in json.loads(text)["cells"] if c["cell_type"] == "code"]
+        texts = ["".join(cell["source"]) for cell in cells]
+        texts = [each for each in texts if not each.startswith("%%bash")]
         # IPython's own lines, such as !pip install and %matplotlib, are not Python.
         return ast.parse(re.sub(r"(?m)^([ \t]*)[!%]+[a-z].*", r"\1pass", "\n".join(texts)), path)
     except (OSError, SyntaxError, ValueError, KeyError, TypeError) as error:

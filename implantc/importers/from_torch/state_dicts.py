@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 
 from implantc.errors import InputError
-from implantc.limits import MAX_MODEL_BYTES, MAX_NODES, MAX_WEIGHTS, check_limit
+from implantc.limits import MAX_MODEL_BYTES, MAX_NODES, MAX_WEIGHTS, check_limit, small_file
 from implantc.recordings.recording import listed
 
 StateDict = dict[str, torch.Tensor]
@@ -50,7 +50,7 @@ def read_state_dict(path: Path) -> StateDict:
     """The tensors of a torch or safetensors file, wherever a checkpoint has nested them."""
     if not path.is_file():
         raise InputError(f"There is no file {path}. Give the path of a state dict.")
-    check_limit(f"bytes in {path}", path.stat().st_size, MAX_MODEL_BYTES, "Use a smaller model.")
+    small_file(path)
     try:
         is_plain = path.suffix.lower() == ".safetensors"
         found = _state_dicts(safetensors.torch.load_file(path) if is_plain else _unpickled(path))

@@ -11,8 +11,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from implantc.importers import activations, operations
 from implantc.importers.problems import Unsupported
-from implantc.importers.tracing.tape import Ids, Operand, Tape, is_ids
-from implantc.ir.graph import Floats, Grid, Operator, Reduction
+from implantc.importers.tracing.tape import Ids, Operand, Tape, check_elements, is_ids
+from implantc.ir.graph import Curve, Floats, Grid, Operator, Reduction
 
 ARITHMETIC: dict[Operator, np.ufunc] = {
     Operator.ADD: np.add,
@@ -170,10 +170,14 @@ def attention() -> Unsupported:
 
 
 def matmul(tape: Tape, left: np.ndarray, right: np.ndarray) -> Ids:
-    if tape.varies(left) and tape.varies(right):
-        raise attention()
-    shape = np.matmul(np.zeros_like(left, np.int8), np.zeros_like(right, np.int8)).shape
+    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    shape = batch + left.shape[-2:-1] + right.shape[-1:] * (right.ndim > 1)
     left, right = np.atleast_2d(left), right[:, None] if right.ndim == 1 else right
+    if tape.varies(left) and tape.varies(right):
+        if 1 not in (left.shape[-2], right.shape[-1]):  # one vector is only a weighted sum
+            raise attention()
+        terms = multiply(tape, left[..., None, :], right.mT[..., None, :, :])
+        return total(tape, terms).reshape(shape)
     # At reset neither varies, and the state is the one that is a single vector.
     if tape.varies(right) or (not tape.varies(left) and right.shape[-1] == 1 < left.shape[-2]):
         return _times_matrices(tape, right.mT, left).mT.reshape(shape)
@@ -264,12 +268,28 @@ def layer_norm(
     return result.reshape(x.shape)
 
 
-def batch_norm(
-    tape: Tape,
-    x: np.ndarray,
-    statistics: Sequence[Any],
-    eps: float,
+def group_norm(
+    tape: Tape, x: np.ndarray, groups: int, gain: Operand | None, offset: Operand | None, eps: float
 ) -> Ids:
+    """Normalize [batch, channels, ...] within groups of channels, and then scale each channel."""
+    normal = layer_norm(tape, x.reshape(len(x), groups, -1), 1, None, None, eps)
+    return batch_norm(tape, normal.reshape(x.shape), (gain, offset, np.zeros(1), np.ones(1)), 0)
+
+
+def rms_norm(tape: Tape, x: np.ndarray, axes: int, gain: Operand | None, eps: float) -> Ids:
+    """Divide by the root mean square over the last `axes` axes."""
+    energy = along(multiply(tape, x, x), range(-axes, 0), lambda squares: mean(tape, squares))
+    normal = divide(tape, x, power(tape, add(tape, energy, eps), 0.5))
+    return normal if gain is None else multiply(tape, normal, gain)
+
+
+def rounded_to_levels(tape: Tape, x: np.ndarray, step: Floats, low: Floats, high: Floats) -> Ids:
+    """The nearest multiple of `step` from `low` to `high` steps, as fake quantization gives."""
+    levels = tape.elementwise(activations.curve, [divide(tape, x, step)], Curve.ROUND)
+    return multiply(tape, clamp(tape, levels, low, high), step)
+
+
+def batch_norm(tape: Tape, x: np.ndarray, statistics: Sequence[Any], eps: float) -> Ids:
     """Scale axis 1 by a gain and an offset, either of which may be None, a mean and a variance."""
     gain, offset, average, variance = statistics
     gains = (1.0 if gain is None else tape.fixed(gain)) / np.sqrt(tape.fixed(variance) + eps)
@@ -290,11 +310,13 @@ def taps(
     """What a kernel covers at each position on the last axes: [..., positions..., taps]."""
     axes = range(-len(kernel), 0)
     widths = [(0, 0)] * (x.ndim - len(kernel)) + list(padding)
+    check_elements(math.prod(n + sum(pair) for n, pair in zip(x.shape, widths, strict=True)))
     padded = np.pad(tape.ids(x), widths, constant_values=tape.ids(fill))
     spans = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
     tape.reach = max(tape.reach, spans[-1])
     windows: Any = sliding_window_view(padded, spans, tuple(axes))
     windows = windows[..., *(slice(None, None, step) for step in (*strides, *dilations))]
+    check_elements(windows.size)
     return windows.reshape(*windows.shape[: x.ndim], -1)
 
 

@@ -173,11 +173,12 @@ class Alignment:
         ]
 
     def _first_to_mix(self) -> str | None:
-        """The first layer that puts the last bin into an element which the first step needs."""
-        newest, last = self.tape.elements["newest"], self.tape.inputs[-1, 0]
+        """The first layer that joins the first step's values with the last bin's, for that step."""
+        newest = self.tape.elements["newest"]
+        last = newest[self.tape.inputs[-1, 0]]
         for call in self.calls:
-            results = call.results[:, 0]
-            spans = newest[results] > self.tape.elements["oldest"][results]
-            if (spans & (newest[results] == newest[last]) & (self.deadline[results] == 0)).any():
+            results, bins = call.results[:, 0], newest[np.hstack(call.operands)]
+            reads_first = ((bins >= 0) & (bins < self.stride)).any(axis=1)
+            if (reads_first & (newest[results] == last) & (self.deadline[results] == 0)).any():
                 return call.layer
         return None

@@ -16,6 +16,7 @@ from implantc.importers.tracing.tape import Ids, Tape
 # Lengths to try. Each divides by the usual strides; the longer ones suit long unpadded kernels.
 TRIAL_BINS = (24, 120, 600)
 STEPPED_TRIAL_BINS = 12
+MAX_WINDOW_BINS = 5_000
 
 
 class Layout(StrEnum):
@@ -27,18 +28,23 @@ class Layout(StrEnum):
     BC = "bc"  # one bin a call, or a window flattened bin by bin
     TC = "tc"
     C = "c"
+    B1CT = "b1ct"  # an image of one colour, as EEGNet and other 2-D convolutions take
+    B1TC = "b1tc"
 
     @property
     def shape(self) -> str:
-        names = {"b": "batch", "t": "bins", "c": "channels"}
+        names = {"b": "batch", "t": "bins", "c": "channels", "1": "1"}
         return f"[{', '.join(names[axis] for axis in self)}]"
 
     def arrange(self, rows: np.ndarray, batch: int = 1) -> np.ndarray:
         """Lay out [bins, channels], repeated for each member of a batch."""
         if "t" not in self:
             return np.tile(rows.ravel(), (batch, 1)) if "b" in self else rows.ravel()
-        axes = ["btc".index(axis) for axis in self]
-        return np.tile(rows, (batch, 1, 1)).transpose(axes) if "b" in self else rows
+        if "b" not in self:
+            return rows
+        order = "b1tc" if "1" in self else "btc"
+        copies = np.tile(rows, (batch,) + (1,) * (len(order) - 1))
+        return copies.transpose([order.index(axis) for axis in self])
 
 
 # Runs a model from reset on [bins, channels] and returns each of its outputs by name. Given a tape
@@ -105,7 +111,12 @@ class Stream:
     def outputs(self, rows: np.ndarray, tape: Tape | None, steps: Sequence[int]) -> np.ndarray:
         """Return [steps, size] for inputs that begin with the history."""
         if self.readout is Readout.EVERY_BIN:
-            return self._by_time(rows, tape)[steps]
+            by_time = self._by_time(rows, tape)
+            if max(steps) >= len(by_time):
+                reason = f"it gives {len(by_time)} outputs for {len(rows)} bins"
+                remedy = "Give one output in each bin, or one in every so many."
+                raise Refusal([Problem("output", reason, remedy)])
+            return by_time[steps]
         sliding = self.readout is Readout.WINDOW
         spans = (rows[step if sliding else 0 : step + self.history + 1] for step in steps)
         return np.stack([self._by_time(span, tape)[-1] for span in spans])
@@ -182,15 +193,6 @@ def _rounds(
     for bins in hints:
         yield ((replace(form, bins=bins), bins) for form in free)
     yield ((form, longer[1]) for form in free)
-
-
-def wrong_width(name: str, width: int, channels: int) -> InputError:
-    """A row of several times the channels may be a window or another array: the user must say."""
-    window = f" If that is a window of bins, give window_bins (--window-bins {width // channels})."
-    return InputError(
-        f"{name} takes {width} inputs, but the recording has {channels} channels. Use a recording "
-        f"from the same array, or pick its columns with --spikes.{window * (width % channels == 0)}"
-    )
 
 
 def _runs(form: Form, inputs: np.ndarray) -> bool:
@@ -314,7 +316,10 @@ def _time_axis(tape: Tape, ids: Ids, windowed: bool) -> int | None:
     for axis in axes:
         rises = np.diff(np.moveaxis(newest, axis, 0).reshape(ids.shape[axis], -1).max(axis=1))
         is_full = ids.shape[axis] == len(tape.inputs)
-        if rises.any() and (is_full or (rises.min() >= 0 and not (windowed and is_one_vector))):
+        if windowed and is_one_vector:  # it may just happen to have as many outputs as bins
+            if is_full and (rises == 1).all():
+                return axis
+        elif rises.any() and (is_full or rises.min() >= 0):
             return axis
     full = [axis for axis in axes if ids.shape[axis] == len(tape.inputs) and not is_one_vector]
     return next(iter(full), None)

@@ -12,7 +12,7 @@ from implantc.importers.tracing.alignment import Alignment
 from implantc.importers.tracing.tape import ZERO, Call, Ids, Shape
 from implantc.ir import graph as ir
 from implantc.ir.cells import compact
-from implantc.ir.graph import Floats, Graph, Operator, Pooling, Reduction
+from implantc.ir.graph import Floats, Graph, Operator, Pooling, Reduction, split_by
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.passes import remove_dead_nodes
 
@@ -97,10 +97,9 @@ class Roller:
             return []
         if call.shape is not Shape.VECTORS:
             return [(call, rows, [self._own(results[rows, 0], call.layer)])]
-        edges = np.cumsum(call.widths)[:-1]
         return [
-            (call, row, [self._own(ids, call.layer) for ids in np.split(results[row[0]], edges)])
-            for row in rows[:, None]
+            (call, row, [self._own(ids, call.layer) for ids in split_by(result, call.widths)])
+            for row, result in zip(rows[:, None], results[rows], strict=True)
         ]
 
     def _own(self, ids: Ids, layer: str) -> Vector:

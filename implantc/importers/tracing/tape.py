@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from implantc.importers.problems import Problem, Unsupported
-from implantc.ir.graph import Floats, Grid
+from implantc.ir.graph import Floats, Grid, split_by
 from implantc.limits import check_limit
 
 Ids = NDArray[np.int64]
@@ -23,6 +23,7 @@ Ids = NDArray[np.int64]
 Operand = Ids | Floats | float
 
 MAX_ELEMENTS = 30_000_000
+BLOCK_ELEMENTS = 50_000  # are worked on at once, so that temporaries stay in the cache
 ZERO = 0  # the id of the constant 0, so that padding ids with zeros pads with zeros
 NEVER = 1 << 30  # a bin beyond any trace
 
@@ -98,6 +99,12 @@ def fingerprints(signature: int, operands: np.ndarray, width: int) -> NDArray[np
     return _mixed(by_row + np.arange(width, dtype=np.uint64))
 
 
+def check_elements(count: int) -> None:
+    """Refuse a trace, or the operands of one operation, before they fill the memory."""
+    remedy = "Use a smaller model or a shorter window."
+    check_limit("numbers computed in a few bins", count, MAX_ELEMENTS, remedy)
+
+
 def is_ids(operand: Operand) -> bool:
     return isinstance(operand, np.ndarray | np.generic) and operand.dtype == np.int64
 
@@ -127,10 +134,9 @@ class Tape:
 
     def _allocate(self, count: int) -> int:
         start, self._count = self._count, self._count + count
-        remedy = "Use a smaller model or a shorter window."
-        check_limit("numbers computed in a few bins", self._count, MAX_ELEMENTS, remedy)
+        check_elements(self._count)
         if self._count > len(self._store):
-            grown = np.zeros(self._count * 3 // 2, ELEMENT)
+            grown = np.zeros(min(self._count * 3 // 2, MAX_ELEMENTS), ELEMENT)
             grown[:start] = self._store[:start]
             self._store = grown
         self._store[start : self._count] = (np.nan, 0, NEVER, -NEVER, -1)
@@ -169,6 +175,7 @@ class Tape:
         self, operation: Callable[..., str] | None, operands: Sequence[Operand], *parameters: Any
     ) -> Ids:
         spread = np.broadcast_arrays(*map(self.ids, operands))
+        check_elements(spread[0].size)
         columns = [ids.reshape(-1, 1) for ids in spread]
         results = self._record(Shape.ELEMENTWISE, operation, parameters, columns, (1,))
         return results.reshape(spread[0].shape)
@@ -186,7 +193,7 @@ class Tape:
         spread = [np.broadcast_to(ids, (*leading, ids.shape[-1])) for ids in arrays]
         rows = [ids.reshape(-1, ids.shape[-1]) for ids in spread]
         results = self._record(Shape.VECTORS, operation, parameters, rows, tuple(widths))
-        return np.split(results.reshape(*leading, -1), np.cumsum(widths)[:-1], axis=-1)
+        return split_by(results.reshape(*leading, -1), widths)
 
     def fold(self, operand: Operand, *parameters: Any) -> Ids:
         """Combine the elements along the last axis. The parameter is a Reduction."""
@@ -224,15 +231,17 @@ class Tape:
         signature = _signature([shape, operation, sizes, widths, *parameters])
         parameters = self._parameters.setdefault(signature, parameters)  # one copy of the weights
         read = np.hstack(operands)
-        elements = self._store[read]
 
         start = self._allocate(len(read) * sum(widths))
         made = self._store[start : self._count].reshape(len(read), sum(widths))
-        made["fingerprint"] = fingerprints(signature, elements, sum(widths))
-        made["oldest"] = elements["oldest"].min(axis=1, keepdims=True)
-        made["newest"] = elements["newest"].max(axis=1, keepdims=True)
+        block = max(1, BLOCK_ELEMENTS // max(1, read.shape[1] + sum(widths)))
+        for rows in (slice(first, first + block) for first in range(0, len(read), block)):
+            elements = self._store[read[rows]]
+            made["fingerprint"][rows] = fingerprints(signature, elements, sum(widths))
+            made["oldest"][rows] = elements["oldest"].min(axis=1, keepdims=True)
+            made["newest"][rows] = elements["newest"].max(axis=1, keepdims=True)
         made["call"] = len(self.calls)
-        columns = tuple(np.split(read, np.cumsum(sizes)[:-1], axis=1))
+        columns = tuple(split_by(read, sizes))
         call = Call(shape, operation, parameters, signature, self.layer, columns, start, widths)
         self.calls.append(call)
         return call.results

@@ -17,7 +17,8 @@ class Style(nn.Module):
     options: ClassVar = {}  # for import_model
 
     def __init_subclass__(cls):
-        STYLES[cls.__name__] = cls
+        if cls.forward is not nn.Module.forward:
+            STYLES[cls.__name__] = cls
 
     def __init__(self, **layers):
         super().__init__()
