@@ -89,9 +89,8 @@ class Layers:
         size = self.builder.size(source)
         level = self.state(source, size)
         kept = self.builder.multiply(level, self.random.uniform(0.3, 0.9, size))
-        self.builder.set_next(
-            level, output := self.builder.add(kept, self.builder.multiply(source, 0.4))
-        )
+        output = self.builder.add(kept, self.builder.multiply(source, 0.4))
+        self.builder.set_next(level, output)
         return self.pick([output, level])
 
     def lif(self, source):

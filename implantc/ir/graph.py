@@ -162,6 +162,11 @@ class Binary(Node):
         return broadcast_size(source_sizes)
 
 
+def applies(node: object, *operators: Operator) -> bool:
+    """Whether something is a Binary node with one of these operators."""
+    return isinstance(node, Binary) and node.operator in operators
+
+
 @dataclass(frozen=True, eq=False)
 class Clip(Node):
     """Either bound may be infinite: ReLU is Clip(0, inf)."""
@@ -341,6 +346,10 @@ class Graph:
     @property
     def linears(self) -> list[Linear]:
         return [node for node in self.nodes if isinstance(node, Linear)]
+
+    @property
+    def slowest_period(self) -> int:
+        return max(tensor.period for tensor in self.tensors.values())
 
     @property
     def delay_lines(self) -> list[list[Delay]]:

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from implantc.arguments import verb
+from implantc.errors import InputError
 from implantc.ir import storage
 from implantc.ir.graph import Graph, require
 from implantc.limits import MAX_BINS
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """The graph takes raw counts (or features) in bins of `bin_ms`, and gives the labels' units."""
 
@@ -33,6 +35,10 @@ class Model:
     def outputs(self) -> int:
         return self.graph.tensors[self.graph.output].size
 
+    def __repr__(self) -> str:
+        gives = f"{len(self.classes)} classes" if self.classes else f"{self.outputs} outputs"
+        return f"<Model {self.name}: {self.graph.channels} channels, {self.bin_ms:g} ms, {gives}>"
+
     def verify(self) -> None:
         """Raise InputError unless the graph is sound and the rest fits it."""
         self.graph.verify()
@@ -43,10 +49,14 @@ class Model:
         columns = 1 if self.classes else len(self.output_names or ())
         require(columns in (0, self.outputs), "Its classes or output names do not fit its output.")
 
+    @verb
     def save(self, path: str | Path) -> None:
         storage.save(self, Path(path))
 
 
+@verb
 def load_model(path: str | Path) -> Model:
     """Read a model that `Model.save` or `implantc train` wrote."""
+    if Path(path).is_dir():
+        raise InputError(f"{path} is a folder. For a build's model, use load_build(...).model.")
     return storage.load(Model, Path(path))

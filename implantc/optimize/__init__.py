@@ -6,7 +6,7 @@ import numpy as np
 
 from implantc.ir.graph import Graph
 from implantc.ir.passes import expand_cells, remove_dead_nodes
-from implantc.optimize import affine, history, products, tidy, units
+from implantc.optimize import affine, history, products, sums, tidy, units
 from implantc.optimize.costs import Costs, Goal
 
 MAX_ROUNDS = 16  # each round of the local rules moves a scaling or a slice past one more node
@@ -15,6 +15,7 @@ MAX_ROUNDS = 16  # each round of the local rules moves a scaling or a slice past
 LOCAL_PASSES: tuple[Callable[[Graph], Graph], ...] = (
     tidy.fold_constants,
     tidy.simplify_routing,
+    sums.collect_terms,
     affine.move_scalings,
     affine.fold_scalings,
     products.absorb_routing,
@@ -30,12 +31,13 @@ COSTED_PASSES: tuple[Callable[[Graph, Costs], Graph], ...] = (
     history.project_before_delaying,
     products.keep_lookups_sparse,
     products.fold_linear_maps,
+    history.widen_before_delaying,
     products.factor_linear_maps,
     products.group_sources,
 )
 
 
-def simplify(graph: Graph) -> Graph:
+def _simplified(graph: Graph) -> Graph:
     for _ in range(MAX_ROUNDS):
         before = graph.nodes
         for local_pass in LOCAL_PASSES:
@@ -47,14 +49,14 @@ def simplify(graph: Graph) -> Graph:
 
 def optimize(graph: Graph, inputs: np.ndarray, goal: Goal = Goal.SPEED) -> Graph:
     """Run every pass. `inputs` are [bins, channels] of typical data."""
-    graph = simplify(remove_dead_nodes(expand_cells(graph)))
+    graph = _simplified(remove_dead_nodes(expand_cells(graph)))
     costs = Costs(graph, inputs, goal)
     for costed_pass in COSTED_PASSES:
         changed = costed_pass(graph, costs)
         if changed.nodes != graph.nodes:
-            graph = simplify(remove_dead_nodes(changed))
+            graph = _simplified(remove_dead_nodes(changed))
             costs = Costs(graph, inputs, goal)
     return graph
 
 
-__all__ = ["Goal", "optimize", "simplify"]
+__all__ = ["Goal", "optimize"]

@@ -115,7 +115,7 @@ def fold_scalings(graph: Graph) -> Graph:
                 slow = Affine(before.sources[0], step.scale, step.offset).emit(builder)
                 return builder.hold(slow, step.scale * before.initial + step.offset)
         chain = _extend(builder, step)
-        divides = isinstance(node, ir.Binary) and node.operator is Operator.DIVIDE
+        divides = ir.applies(node, Operator.DIVIDE)
         return chain.emit(builder) if divides or chain.nodes > chain.nodes_needed else None
 
     return rewrite(graph, rule)

@@ -1,7 +1,7 @@
 """Passes that move work across delays and window sums, which are linear and time-invariant."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,33 +23,55 @@ def _undelayed(producers: dict[str, Node], name: str) -> tuple[str, int]:
     return (node.sources[0], node.steps) if isinstance(node, ir.Delay) else (name, 0)
 
 
-def share_delayed_work(graph: Graph) -> Graph:
-    """f(x delayed) = f(x) delayed, so a map applied to several ages of x need run only once.
+def _repeated_work(graph: Graph) -> list[list[Node]]:
+    """The groups of nodes that apply one map to several ages of one tensor."""
+    groups = defaultdict(list)
+    for node in graph.nodes:
+        if len(node.sources) == 1 and isinstance(node, Linear | ir.Function | ir.Clip):
+            groups[_undelayed(graph.producers, node.sources[0])[0], fingerprint(node)].append(node)
+    return [nodes for nodes in groups.values() if len(nodes) > 1]
 
-    Only maps that hardly widen move, because their results are what the history then holds.
-    """
 
-    def work(node: Node) -> Hashable | None:
-        narrow = isinstance(node, Linear) and len(node.bias) <= MOST_WIDENING * node.weight.shape[1]
-        if len(node.sources) != 1 or not (narrow or isinstance(node, ir.Function | ir.Clip)):
-            return None
-        return _undelayed(graph.producers, node.sources[0])[0], fingerprint(node)
-
-    users = defaultdict(list)
-    for each in graph.nodes:
-        users[work(each)].append(each.output)
-    shared = {name for key, names in users.items() if key and len(names) > 1 for name in names}
+def _before_delays(graph: Graph, groups: Iterable[list[Node]]) -> Graph:
+    """f(x delayed) = f(x) delayed. Merging duplicates then leaves one f for each group."""
+    moved = {node.output for nodes in groups for node in nodes}
 
     def rule(builder: GraphBuilder, node: Node) -> str | None:
-        delay = builder.producers.get(node.sources[0]) if node.output in shared else None
+        delay = builder.producers.get(node.sources[0]) if node.output in moved else None
         if not isinstance(delay, ir.Delay):
             return None
-        newest = builder.append(
-            replace(node, output=builder.fresh("newest"), sources=delay.sources)
-        )
-        return builder.delay(newest, delay.steps, evaluate(node, [delay.initial]))
+        newest = replace(node, output=builder.fresh("newest"), sources=delay.sources)
+        return builder.delay(builder.append(newest), delay.steps, evaluate(node, [delay.initial]))
 
     return rewrite(graph, rule)
+
+
+def share_delayed_work(graph: Graph) -> Graph:
+    """Run a map of several ages of x once, if it hardly widens what the history has to hold."""
+
+    def is_narrow(nodes: list[Node]) -> bool:
+        before, after = graph.tensors[nodes[0].sources[0]], graph.tensors[nodes[0].output]
+        return after.size <= MOST_WIDENING * before.size
+
+    return _before_delays(graph, filter(is_narrow, _repeated_work(graph)))
+
+
+def widen_before_delaying(graph: Graph, costs: Costs) -> Graph:
+    """The same for a product that does widen, where the repeats cost more than the history."""
+
+    def pays(nodes: list[Node]) -> bool:
+        if not isinstance(first := nodes[0], Linear):
+            return False
+        (rows, columns), product = first.weight.shape, costs.linear(first.weight, first.sources)
+        oldest = max(_undelayed(graph.producers, node.sources[0])[1] for node in nodes)
+
+        def price(products: int, width: int) -> Price:
+            history = Price(HISTORY / 3 * width * len(nodes), 2 * oldest * width)
+            return Price(products * product.cycles, product.bytes) + history
+
+        return costs.prefers(price(1, rows), price(len(nodes), columns))
+
+    return _before_delays(graph, filter(pays, _repeated_work(graph)))
 
 
 def pool_before_gathering(graph: Graph, costs: Costs) -> Graph:

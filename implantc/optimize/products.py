@@ -116,12 +116,12 @@ def factor_linear_maps(graph: Graph, costs: Costs) -> Graph:
     def rule(builder: GraphBuilder, node: Node) -> str | None:
         if not isinstance(node, Linear) or node.grid or min(node.weight.shape) > LARGEST_FACTORED:
             return None
-        left, values, right = np.linalg.svd(node.weight, full_matrices=False)
-        kept = values > RANK_TOLERANCE * values[0]
-        if kept.all() or not kept.any():
+        rank = np.linalg.matrix_rank(node.weight, rtol=RANK_TOLERANCE)
+        if rank in (0, min(node.weight.shape)):
             return None
-        root = np.sqrt(values[kept])
-        first, second = root[:, None] * right[kept], left[:, kept] * root
+        left, values, right = np.linalg.svd(node.weight, full_matrices=False)
+        root = np.sqrt(values[:rank])
+        first, second = root[:, None] * right[:rank], left[:, :rank] * root
         factored = costs.linear(first, node.sources) + costs.product(second)
         if not costs.prefers(factored, costs.linear(node.weight, node.sources)):
             return None
@@ -145,11 +145,13 @@ def group_sources(graph: Graph, _: Costs) -> Graph:
         return None
 
     def addends(builder: GraphBuilder, node: Node) -> list[str]:
-        found = []
-        for name in node.sources:
-            inner = builder.producers.get(name)
-            opens = inner is not None and _adds(inner) and len(graph.readers[name]) == 1
-            found += addends(builder, inner) if inner and opens else [name]
+        found, waiting = [], list(reversed(node.sources))
+        while waiting:
+            inner = builder.producers.get(name := waiting.pop())
+            if inner and ir.applies(inner, Operator.ADD) and len(graph.readers[name]) == 1:
+                waiting += reversed(inner.sources)
+            else:
+                found.append(name)
         return found
 
     def merge(builder: GraphBuilder, node: Node) -> str | None:
@@ -178,10 +180,6 @@ def group_sources(graph: Graph, _: Costs) -> Graph:
     def rule(builder: GraphBuilder, node: Node) -> str | None:
         if isinstance(node, Linear):
             return split(builder, node)
-        return merge(builder, node) if _adds(node) else None
+        return merge(builder, node) if ir.applies(node, Operator.ADD) else None
 
     return rewrite(graph, rule)
-
-
-def _adds(node: Node) -> bool:
-    return isinstance(node, ir.Binary) and node.operator is Operator.ADD

@@ -1,18 +1,20 @@
 """Measures each tensor of a float graph on long, ordered data."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
+from implantc.console import progress
 from implantc.errors import InputError
 from implantc.ir.graph import Floats, Graph, Linear
-from implantc.simulator.executors import FloatExecutor
+from implantc.simulator.executors import CLOCK, FloatExecutor
 
 CHUNK_VALUES = 2_000_000  # traced values held at once
 MAX_TRACED_VALUES = 200_000_000  # past this, whole chunks at even intervals stand for the rest
-SAMPLE_ROWS = 4096
+# About this many bins are kept as samples, or fewer if they would hold more values than this.
+SAMPLE_ROWS, SAMPLE_VALUES = 4096, 16_000_000
 LARGEST = 1e30
 
 
@@ -27,6 +29,9 @@ class Calibration:
     # For the sources of linear maps: [rows, size] values from bins spread over the data.
     samples: dict[str, np.ndarray]
 
+    def span(self, name: str) -> tuple[float, float]:
+        return float(self.lows[name].min()), float(self.highs[name].max())
+
     def peaks(self, name: str) -> Floats:
         return np.maximum(-self.lows[name], self.highs[name])
 
@@ -40,58 +45,70 @@ class Calibration:
         return float(np.mean(np.abs(self.samples[name])))
 
     def operands(self, linear: Linear) -> Floats:
-        return np.hstack([self.samples[name] for name in linear.sources], dtype=np.float64)
+        """[rows, columns] samples of what the matrix multiplies."""
+        parts = [self.samples[name] for name in linear.sources]
+        rows = min(map(len, parts))  # a constant has more than a slow source beside it
+        return np.hstack([part[:rows] for part in parts], dtype=np.float64)
 
 
 def calibrate(graph: Graph, inputs: np.ndarray, resets: np.ndarray) -> Calibration:
-    """Run all of `inputs` in order, so that slowly growing state shows its true range."""
-    tensors, executor = graph.tensors, FloatExecutor(graph)
-    slowest = max(tensor.period for tensor in tensors.values())
-    width = sum(tensor.size for tensor in tensors.values())
-    chunk = slowest * max(1, CHUNK_VALUES // width // slowest)
-    chunk_stride = -(-len(inputs) * width // MAX_TRACED_VALUES)
-    sample_share = SAMPLE_ROWS * chunk_stride / len(inputs)
+    """Run `inputs` in order, so that slowly growing state shows its true range."""
+    tensors = graph.tensors
+    spacing = -(-len(inputs) * _width(graph) // MAX_TRACED_VALUES)
     sampled = {name for linear in graph.linears for name in linear.sources}
-    lows, highs, samples = defaultdict(list), defaultdict(list), defaultdict(list)
-    for state in graph.states:
-        lows[state.name].append(state.initial)
-        highs[state.name].append(state.initial)
-
-    pieces = (
-        (start == first, inputs[start : min(start + chunk, last)])
-        for first, last in pairwise([0, *resets, len(inputs)])
-        for start in range(first, last, chunk)
-    )
-    for index, (is_first, piece) in enumerate(pieces):
-        if is_first:
-            executor.reset()
-        trace = executor.run(piece, () if index % chunk_stride else list(tensors))
-        for name, held in trace.tensors.items():
-            period = max(1, tensors[name].period)
-            values = held[period - 1 :: period]
-            if len(values):
-                lows[name].append(values.min(axis=0))
-                highs[name].append(values.max(axis=0))
+    rows = min(SAMPLE_ROWS, SAMPLE_VALUES / (1 + sum(tensors[name].size for name in sampled)))
+    bins_per_sample = len(inputs) / (rows * spacing)
+    lows = {state.name: state.initial for state in graph.states}
+    highs, samples = dict(lows), defaultdict(list)
+    with progress("Calibrating", len(inputs)) as advance:
+        for bins, traced in _chunks(graph, inputs, np.asarray(resets), spacing):
+            for name, values in traced.items():
+                lows[name] = np.minimum(values.min(axis=0), lows.get(name, np.inf))
+                highs[name] = np.maximum(values.max(axis=0), highs.get(name, -np.inf))
                 if name in sampled:
-                    stride = max(1, int(1 / (sample_share * period)))
-                    samples[name].append(
-                        values[::stride].clip(-LARGEST, LARGEST).astype(np.float32)
-                    )
-
-    if not all(lows[name] for name in tensors):
+                    kept = values[:: max(1, int(bins_per_sample / max(1, tensors[name].period)))]
+                    samples[name].append(kept.clip(-LARGEST, LARGEST).astype(np.float32))
+            advance(bins)
+    if lows.keys() != tensors.keys() or samples.keys() != sampled:
         raise InputError(
-            f"The recording is too short to calibrate a model that steps once in {slowest} bins. "
-            "Give a longer one."
+            "The recording is too short to calibrate a model that steps once in "
+            f"{graph.slowest_period} bins. Give a longer one."
         )
-    result = Calibration(
-        {name: np.min(lows[name], axis=0) for name in tensors},
-        {name: np.max(highs[name], axis=0) for name in tensors},
-        {name: np.vstack(parts) for name, parts in samples.items()},
-    )
-    for node in graph.nodes:
-        if not result.peak(node.output) < LARGEST:
-            raise Unstable(
-                f"Layer {node.layer} gives NaN or grows without limit on this recording. Check "
-                "that the model is stable, and that it gets inputs scaled as in its training."
-            )
+    result = Calibration(lows, highs, {name: np.vstack(parts) for name, parts in samples.items()})
+    _check_stable(graph, result)
     return result
+
+
+def _width(graph: Graph) -> int:
+    return sum(tensor.size for tensor in graph.tensors.values())
+
+
+def _chunks(
+    graph: Graph, inputs: np.ndarray, resets: np.ndarray, spacing: int
+) -> Iterator[tuple[int, dict[str, Floats]]]:
+    """Each chunk's length and, in one chunk of every `spacing`, the values computed in it."""
+    executor, tensors, slowest = FloatExecutor(graph), graph.tensors, graph.slowest_period
+    length = slowest * max(1, CHUNK_VALUES // _width(graph) // slowest)
+    periods = {tensor.period for tensor in tensors.values() if tensor.period > 1}
+    for index, start in enumerate(range(0, len(inputs), length)):
+        piece, inside = inputs[start : start + length], resets - start
+        if index % spacing:
+            if graph.states:  # nothing else can build up over the bins between traced chunks
+                executor.run(piece, resets=inside)
+            yield len(piece), {}
+            continue
+        trace = executor.run(piece, [CLOCK, *tensors], resets=inside).tensors
+        due = {period: np.flatnonzero(trace[CLOCK] % period == 0) for period in periods}
+        fresh = {name: trace[name][due.get(t.period, slice(None))] for name, t in tensors.items()}
+        yield len(piece), {name: values for name, values in fresh.items() if len(values)}
+
+
+def _check_stable(graph: Graph, calibration: Calibration) -> None:
+    layers = {node.output: node.layer for node in graph.nodes}
+    for name in (*layers, *(state.name for state in graph.states)):
+        if not calibration.peak(name) < LARGEST:
+            raise Unstable(
+                f"Layer {layers.get(name, name)} gives NaN or grows without limit on this "
+                "recording. Check that the model is stable, and that it gets inputs scaled as in "
+                "its training."
+            )

@@ -5,12 +5,12 @@ import numpy as np
 from implantc.ir.graph import Graph
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.program import Input
-from implantc.ir.quantized import Scaling
+from implantc.ir.quantized import CHUNK_VALUES, Scaling
+from implantc.quantize.calibration import Calibration
 from implantc.quantize.formats import BYTE_COUNTS, HEADROOM
 from implantc.recordings import Recording
 
 INT16 = np.iinfo(np.int16)
-STATISTICS_ROWS = 1 << 15  # rows converted to double at a time
 # Outputs get scales of their own once their ranges differ by more than this factor.
 OUTPUT_SPREAD = 4.0
 
@@ -33,8 +33,8 @@ def input_format(
 def channel_statistics(inputs: np.ndarray) -> Scaling:
     """Each channel's standard deviation and mean."""
     mean = inputs.mean(axis=0, dtype=np.float64)
-    starts = range(0, len(inputs), STATISTICS_ROWS)
-    squares = sum(np.square(inputs[at : at + STATISTICS_ROWS] - mean).sum(axis=0) for at in starts)
+    parts = np.array_split(inputs, 1 + inputs.size // CHUNK_VALUES)
+    squares = sum(np.einsum("ij,ij->j", gaps, gaps) for gaps in (part - mean for part in parts))
     return Scaling(np.sqrt(squares / len(inputs)), mean)
 
 
@@ -47,9 +47,11 @@ def with_input_scaling(graph: Graph, scaling: Scaling) -> Graph:
     return builder.finish(builder.include(graph, real))
 
 
-def output_format(outputs: np.ndarray) -> Scaling:
+def output_format(graph: Graph, calibration: Calibration, *, classifies: bool) -> Scaling:
     """Take out offsets, and ratios of ranges as powers of two, that would waste output bits."""
-    low, high = outputs.min(axis=0), outputs.max(axis=0)
+    low, high = calibration.lows[graph.output], calibration.highs[graph.output]
+    if classifies:
+        return Scaling.identity(len(low))
     far_from_zero = np.minimum(np.abs(low), np.abs(high)) > high - low
     offset = np.where(far_from_zero, (low + high) / 2, 0.0)
     reach = np.maximum(high - offset, offset - low)
@@ -60,8 +62,6 @@ def output_format(outputs: np.ndarray) -> Scaling:
 
 def with_output_scaling(graph: Graph, scaling: Scaling) -> Graph:
     """The graph whose output y' has y' * scale + offset equal to this one's."""
-    if scaling.is_identity:
-        return graph
     builder = GraphBuilder(graph.channels, graph.input, taken=graph.tensors)
     builder.layer = "output"
     centred = builder.subtract(builder.include(graph, graph.input), scaling.offset, "centred")

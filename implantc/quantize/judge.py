@@ -13,23 +13,22 @@ from implantc.recordings import Recording
 from implantc.simulator.executors import Executor, FloatExecutor
 
 MAX_JUDGED_BINS = 60_000  # four minutes of 4 ms bins
+MAX_TAUGHT_BINS = 250_000
 SPIKE_CHECK_VALUES = 4_000_000
 # A layer with fewer spikes than this in float may have none in fixed point by chance.
 FEWEST_SPIKES = 20
 
 
 def spike_tensors(graph: Graph) -> list[ir.Node]:
-    binaries = (node for node in graph.nodes if isinstance(node, ir.Binary))
-    return [node for node in binaries if node.operator is ir.Operator.GREATER]
+    return [node for node in graph.nodes if ir.applies(node, ir.Operator.GREATER)]
 
 
 def taught_by(graph: Graph, recording: Recording, lag_bins: int) -> Recording:
-    """The recording with the graph's own outputs for labels, if it has none."""
+    """The recording or, if it has no labels, its start with the graph's own outputs for them."""
     if recording.is_labelled:
         return recording
-    outputs = FloatExecutor(graph).decode(recording.inputs, recording.resets).outputs
-    labels = scoring.lagged(outputs, -lag_bins, recording.resets)
-    return replace(recording, labels=labels.astype(np.float32))
+    judge = Judge(recording.part(0, MAX_TAUGHT_BINS), lag_bins)
+    return judge.taught(judge.outputs(graph)).recording
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +37,13 @@ class Judge:
 
     recording: Recording
     lag_bins: int
+
+    def taught(self, outputs: np.ndarray) -> "Judge":
+        """If the recording has no labels, a float model's outputs on it stand in for them."""
+        if self.recording.is_labelled:
+            return self
+        labels = scoring.lagged(outputs, -self.lag_bins, self.recording.resets)
+        return replace(self, recording=replace(self.recording, labels=labels.astype(np.float32)))
 
     def score(self, outputs: np.ndarray) -> float:
         assert self.recording.labels is not None

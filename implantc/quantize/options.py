@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from implantc.errors import InputError
-from implantc.ir.graph import Node
+from implantc.ir.graph import Graph, Node
 from implantc.optimize import Goal
 
 WEIGHT_WIDTHS = (4, 8, 16)
@@ -46,6 +46,16 @@ class Options:
 def covers(wanted: str, node: Node) -> bool:
     """Whether a name is that of the node's output, its layer, or a module around that layer."""
     return wanted in (EVERY_LAYER, node.output) or f"{node.layer}.".startswith(f"{wanted}.")
+
+
+def check_layer_names(graph: Graph, widths: Mapping[str, int]) -> None:
+    for name in widths:
+        if name != EVERY_LAYER and not any(covers(name, node) for node in graph.linears):
+            layers = ", ".join(dict.fromkeys(node.layer for node in graph.linears))
+            raise InputError(
+                f"--weight-bits names {name}, which has no weights of its own after linear maps "
+                f"are folded. The layers with weights are: {layers}."
+            )
 
 
 def parse_weight_bits(text: str) -> int | dict[str, int]:

@@ -1,11 +1,11 @@
 """Chooses each matrix's precision: the cheapest that keeps the model's accuracy."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
-from implantc.errors import InputError
 from implantc.ir.graph import Floats, Graph, Grid
 from implantc.ir.program import Input
 from implantc.optimize import Goal
@@ -13,7 +13,7 @@ from implantc.quantize.calibration import Calibration
 from implantc.quantize.judge import Judge
 from implantc.quantize.lowering import Lowered, lower
 from implantc.quantize.options import EVERY_LAYER, covers
-from implantc.quantize.weights import Matrix, Precision, matrices, snap, with_weights
+from implantc.quantize.weights import Matrix, Precision, matrices, with_weights
 
 DEFAULT_BITS, WIDEST = 8, Precision(16)
 # Losses in R2, or in the share of right classes, on the validation part.
@@ -25,6 +25,8 @@ NOTICEABLE_ERROR = 0.013
 # Whatever the score, a product gets row multipliers if one shift leaves it this much error and
 # they remove a good part of it.
 ALLOWED_PRODUCT_ERROR, WORTHWHILE_RATIO = 0.02, 0.85
+# Each trial runs the whole model, so only this many matrices get trials of their own.
+SINGLE_TRIALS = 8
 
 Plan = dict[Matrix, Precision]
 
@@ -45,8 +47,12 @@ class Rounder:
     calibration: Calibration
     port: Input
     judge: Judge
-    optimize: Goal = Goal.SPEED
+    goal: Goal = Goal.SPEED
     _rounded: dict[tuple[Matrix, Precision], tuple[Grid, Floats]] = field(default_factory=dict)
+
+    @cached_property
+    def float_outputs(self) -> np.ndarray:
+        return self.judge.outputs(self.graph)
 
     def rounded(self, matrix: Matrix, precision: Precision) -> tuple[Grid, Floats]:
         if (matrix, precision) not in self._rounded:
@@ -62,7 +68,7 @@ class Rounder:
 
     def candidate(self, plan: Plan) -> Candidate:
         graph = self.apply(plan)
-        lowered = lower(graph, self.calibration, self.port, self.optimize)
+        lowered = lower(graph, self.calibration, self.port, self.goal)
         return Candidate(plan, graph, lowered, self.judge.of_program(lowered))
 
     def on_grids_of(self, earlier: Candidate) -> Candidate:
@@ -72,10 +78,7 @@ class Rounder:
         plan = {each: precisions[each.name] for each in matrices(self.graph, self.calibration)}
         for matrix, precision in plan.items():
             grid = grids[matrix.name]
-            self._rounded[matrix, precision] = (
-                grid,
-                snap(matrix.weight, grid.step[:, None], grid.bits),
-            )
+            self._rounded[matrix, precision] = grid, matrix.snapped(grid)
         return self.candidate(plan)
 
     def first_choice(self, widths: Mapping[str, int], enough: float | None) -> Candidate:
@@ -95,33 +98,45 @@ class Rounder:
         coarse = [matrix for matrix in plan if errors[matrix] > ALLOWED_PRODUCT_ERROR]
         best = latest = self.candidate(plan | by_rows(coarse))
         # A multiplier costs cycles for each row, so the most error for each row goes first.
-        for matrix in sorted(plan, key=lambda each: -(errors[each] ** 2) / len(each.weight)):
+        ranked = sorted(plan, key=lambda each: -(errors[each] ** 2) / len(each.weight))
+        for batch in _batches([matrix for matrix in ranked if matrix not in coarse]):
             if enough is None or best.score >= enough:
                 break
-            if matrix not in coarse and (finer := by_rows([matrix])):
+            if finer := by_rows(batch):
                 latest = self.candidate(latest.plan | finer)
                 best = max(best, latest, key=lambda each: each.score)
         return best
 
-    def widened(self, start: Candidate, widths: Mapping[str, int], goal: float) -> Candidate:
+    def widened(self, start: Candidate, widths: Mapping[str, int], wanted: float) -> Candidate:
         """Widen as many as needed of the matrices with no width asked for, worst first."""
         free = [matrix for matrix in start.plan if asked_width(matrix, widths) is None]
-        if not free or goal - start.score <= ALLOWED_LOSS:
+        if not free or wanted - start.score <= ALLOWED_LOSS:
             return start
         widest = self.candidate(start.plan | dict.fromkeys(free, WIDEST))
         # What the widest weights still lose is not theirs to win back.
-        enough = min(goal - ALLOWED_LOSS, widest.score - NOTICEABLE_LOSS)
-        exact = self.judge.outputs(self.graph)
+        enough = min(wanted - ALLOWED_LOSS, widest.score - NOTICEABLE_LOSS)
 
         def harm(matrix: Matrix) -> float:
             outputs = self.judge.outputs(self.apply({matrix: start.plan[matrix]}))
-            return float(np.mean(np.square(outputs - exact)))
+            return float(np.mean(np.square(outputs - self.float_outputs)))
 
+        # A product's own error picks the suspects, and their harm to the outputs orders them.
+        free.sort(key=lambda matrix: self.error(matrix, start.plan[matrix]), reverse=True)
+        free[: 2 * SINGLE_TRIALS] = sorted(free[: 2 * SINGLE_TRIALS], key=harm, reverse=True)
         best = start
-        for matrix in sorted(free, key=harm, reverse=True):
+        for batch in _batches(free):
             if best.score < enough:
-                best = self.candidate(best.plan | {matrix: WIDEST})
+                best = self.candidate(best.plan | dict.fromkeys(batch, WIDEST))
         return best
+
+
+def _batches(ranked: list[Matrix]) -> Iterator[list[Matrix]]:
+    """One matrix at a time, and after SINGLE_TRIALS twice as many each time."""
+    start = 0
+    while start < len(ranked):
+        count = max(1, start + 2 - SINGLE_TRIALS)
+        yield ranked[start : start + count]
+        start += count
 
 
 def noticeable_loss(judge: Judge, *, labelled: bool) -> float:
@@ -141,13 +156,3 @@ def asked_width(matrix: Matrix, widths: Mapping[str, int]) -> int | None:
     """The width given to the most specific name that covers this matrix."""
     names = [name for name in widths if any(covers(name, node) for node in matrix.nodes)]
     return widths[max(names, key=lambda name: (name != EVERY_LAYER, len(name)))] if names else None
-
-
-def check_layer_names(graph: Graph, widths: Mapping[str, int]) -> None:
-    for name in widths:
-        if name != EVERY_LAYER and not any(covers(name, node) for node in graph.linears):
-            layers = ", ".join(dict.fromkeys(node.layer for node in graph.linears))
-            raise InputError(
-                f"--weight-bits names {name}, which has no weights of its own after linear maps "
-                f"are folded. The layers with weights are: {layers}."
-            )

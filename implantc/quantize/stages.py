@@ -4,54 +4,78 @@ from dataclasses import replace
 
 import numpy as np
 
-from implantc.console import note
+from implantc.console import note, progress
 from implantc.ir.graph import Graph
 from implantc.ir.model import Model
 from implantc.ir.passes import expand_cells, remove_dead_nodes
-from implantc.ir.program import Input
 from implantc.ir.quantized import Quantized, Scaling
 from implantc.optimize import optimize
 from implantc.quantize import interface
-from implantc.quantize.calibration import Unstable, calibrate
+from implantc.quantize.calibration import Calibration, Unstable, calibrate
 from implantc.quantize.judge import MAX_JUDGED_BINS, Judge, spike_tensors, taught_by
-from implantc.quantize.options import Options
-from implantc.quantize.precision import (
-    NOTICEABLE_LOSS,
-    Candidate,
-    Rounder,
-    check_layer_names,
-    noticeable_loss,
-)
+from implantc.quantize.options import Options, check_layer_names
+from implantc.quantize.precision import NOTICEABLE_LOSS, Candidate, Rounder, noticeable_loss
 from implantc.recordings import Recording
-from implantc.simulator.executors import FloatExecutor
 
 
 def quantize(model: Model, train: Recording, validation: Recording, options: Options) -> Quantized:
     """Fit and calibrate on `train`, and choose on `validation`. Neither needs labels."""
-    labelled = validation.is_labelled
-    source = remove_dead_nodes(expand_cells(model.graph))
-    train, validation = (replace(part, classes=model.classes) for part in (train, validation))
-    validation = taught_by(source, validation.part(0, MAX_JUDGED_BINS), model.lag_bins)
-    if options.sparsity:
-        from implantc.quantize.tuning import prune  # imports torch
+    labelled, validation = validation.is_labelled, validation.part(0, MAX_JUDGED_BINS)
+    parts = [replace(part, classes=model.classes) for part in (train, validation)]
+    with progress("Quantizing"):
+        source = remove_dead_nodes(expand_cells(model.graph))
+        if options.sparsity:
+            from implantc.quantize.tuning import prune  # imports torch
 
-        source = prune(source, train, Judge(validation, model.lag_bins), options)
+            parts[1] = taught_by(source, parts[1], model.lag_bins)
+            source = prune(source, parts[0], Judge(parts[1], model.lag_bins), options)
 
-    statistics = interface.channel_statistics(train.inputs)
-    port, inputs = interface.input_format(source, train, options.max_count)
-    outputs = _output_format(model, source, train)
-    graph = interface.with_output_scaling(interface.with_input_scaling(source, inputs), outputs)
-    train, validation = (_in_units(part, port, inputs, outputs) for part in (train, validation))
+        port, inputs = interface.input_format(source, train, options.max_count)
+        parts = [replace(part, inputs=inputs.to_integers(part.inputs, port)) for part in parts]
+        scaled = interface.with_input_scaling(source, inputs)
+        graph, calibration = _calibrated(scaled, parts[0], options)
+        outputs = interface.output_format(graph, calibration, classifies=bool(model.classes))
+        if not outputs.is_identity:
+            scaled = interface.with_output_scaling(scaled, outputs)
+            graph, calibration = _calibrated(scaled, parts[0], options)
+            parts = [_in_units(part, outputs) for part in parts]
+
+        rounder = Rounder(graph, calibration, port, Judge(parts[1], model.lag_bins), options.goal)
+        rounder, best = _chosen(rounder, model, parts[0], options, labelled=labelled)
+        return Quantized(
+            program=best.lowered.program,
+            inputs=inputs,
+            outputs=Scaling(outputs.scale * best.lowered.output_scale, outputs.offset),
+            pruned=source,
+            reference=rounder.graph,
+            taps=best.lowered.taps,
+            weight_bits={node.output: node.grid.bits for node in best.graph.linears if node.grid},
+            input_statistics=interface.channel_statistics(train.inputs),
+        )
+
+
+def _calibrated(graph: Graph, train: Recording, options: Options) -> tuple[Graph, Calibration]:
     graph = optimize(graph, train.inputs, options.goal)
     check_layer_names(graph, options.widths)
+    return graph, calibrate(graph, train.inputs, train.resets)
 
-    judge = Judge(validation, model.lag_bins)
-    rounder = Rounder(
-        graph, calibrate(graph, train.inputs, train.resets), port, judge, options.goal
-    )
+
+def _in_units(recording: Recording, outputs: Scaling) -> Recording:
+    if recording.labels is None:
+        return recording
+    labels = (recording.labels - outputs.offset) / outputs.scale
+    return replace(recording, labels=labels.astype(np.float32))
+
+
+def _chosen(
+    rounder: Rounder, model: Model, train: Recording, options: Options, *, labelled: bool
+) -> tuple[Rounder, Candidate]:
+    """Round the weights, and fine-tune or widen them if accuracy fell."""
+    rounder.judge = judge = rounder.judge.taught(rounder.float_outputs)
     # Spiking networks are chaotic: they stray from their float traces at any precision, so only
     # real labels can tell whether accuracy was lost.
-    goal = judge.of_graph(graph) if labelled or not spike_tensors(graph) else None
+    measurable = labelled or not spike_tensors(rounder.graph)
+    goal = judge.score(rounder.float_outputs) if measurable else None
     noticeable = noticeable_loss(judge, labelled=labelled)
     best = rounder.first_choice(options.widths, None if goal is None else goal - noticeable)
     lost = goal is not None and goal - best.score > NOTICEABLE_LOSS
@@ -62,32 +86,7 @@ def quantize(model: Model, train: Recording, validation: Recording, options: Opt
     if goal is not None:
         best = _widened(rounder, best, options, goal)
     judge.check_still_firing(rounder.graph, best.lowered)
-
-    return Quantized(
-        program=best.lowered.program,
-        inputs=inputs,
-        outputs=Scaling(outputs.scale * best.lowered.output_scale, outputs.offset),
-        pruned=source,
-        reference=rounder.graph,
-        taps=best.lowered.taps,
-        weight_bits={node.output: node.grid.bits for node in best.graph.linears if node.grid},
-        input_statistics=statistics,
-    )
-
-
-def _output_format(model: Model, graph: Graph, train: Recording) -> Scaling:
-    if model.classes:
-        return Scaling.identity(model.outputs)
-    part = train.part(0, MAX_JUDGED_BINS)
-    outputs = FloatExecutor(graph).decode(part.inputs, part.resets).outputs
-    return interface.output_format(np.nan_to_num(outputs, posinf=0, neginf=0))
-
-
-def _in_units(recording: Recording, port: Input, inputs: Scaling, outputs: Scaling) -> Recording:
-    labels = recording.labels
-    if labels is not None:
-        labels = ((labels - outputs.offset) / outputs.scale).astype(np.float32)
-    return replace(recording, inputs=inputs.to_integers(recording.inputs, port), labels=labels)
+    return rounder, best
 
 
 def _fine_tuned(
@@ -97,7 +96,7 @@ def _fine_tuned(
     from implantc.quantize.tuning import tune_rounded  # imports torch
 
     judge = rounder.judge
-    graph = tune_rounded(rounder.graph, start.graph, train, judge, options)
+    graph = tune_rounded(rounder.graph, rounder.calibration, start.graph, train, judge, options)
     try:
         calibration = calibrate(graph, train.inputs, train.resets)
     except Unstable:  # training's short windows can hide a recurrence that slowly diverges

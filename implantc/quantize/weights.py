@@ -66,10 +66,13 @@ class Matrix:
         variance = np.mean(self.centred**2, axis=0)
         return variance + LEAST_IMPORTANCE * (variance.mean() or 1.0)
 
+    @cached_property
+    def _output_norm(self) -> float:
+        return float(np.linalg.norm(self.centred @ self.weight.T)) or 1.0
+
     def relative_error(self, rounded: Floats) -> float:
         """The RMS error that these weights put on the output, over the output's own RMS."""
-        error = np.square(self.centred @ (rounded - self.weight).T).sum()
-        return float(np.sqrt(error / (np.square(self.centred @ self.weight.T).sum() or 1.0)))
+        return float(np.linalg.norm(self.centred @ (rounded - self.weight).T)) / self._output_norm
 
     def grid(self, precision: Precision) -> Grid:
         """The grid that gives the least error, which may clip a few outliers."""
@@ -84,12 +87,8 @@ class Matrix:
             exponents = exponent_above(unclipped.max() or 1.0) - np.arange(6 if bits < 16 else 1)
             steps = [step for step in 2.0**exponents if step >= safe.max()]
             trials = np.outer(steps, np.ones(len(magnitude)))
-        errors = np.array(
-            [
-                np.square(snap(magnitude, s[:, None], bits) - magnitude) @ self.importance
-                for s in trials
-            ]
-        )
+        misses = (snap(magnitude, step[:, None], bits) - magnitude for step in trials)
+        errors = np.array([np.square(miss) @ self.importance for miss in misses])
         best = errors.argmin(axis=0) if precision.per_row else errors.sum(axis=1).argmin()
         return Grid(bits, trials[best, np.arange(len(magnitude))])
 
@@ -101,13 +100,16 @@ class Matrix:
         damping = DAMPING + len(covariance) / len(self.centred)
         return np.linalg.cholesky(np.linalg.inv(covariance + np.diag(damping * self.importance))).T
 
+    def snapped(self, grid: Grid) -> Floats:
+        return snap(self.weight, grid.step[:, None], grid.bits)
+
     def rounded(self, grid: Grid) -> Floats:
         """Round column by column, moving each one's error onto correlated columns not yet rounded.
 
         This is the update of Frantar et al.'s GPTQ. Weights that are zero stay zero.
         """
         if grid.bits > 8 or self.weight.shape[1] > MOST_COMPENSATED_COLUMNS:
-            return snap(self.weight, grid.step[:, None], grid.bits)
+            return self.snapped(grid)
         result, errors = np.zeros(self.weight.T.shape), np.zeros(self.weight.T.shape)
         for column, weights in enumerate(self.weight.T):
             wanted = weights - self._compensation[:column, column] @ errors[:column]

@@ -7,7 +7,7 @@ import torch
 from implantc.export import float_onnx, integer_onnx
 from implantc.ir import program
 from implantc.ir.cells import Lif, LifReset
-from implantc.ir.graph import Curve
+from implantc.ir.graph import Curve, Operator, Reduction
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.passes import expand_cells
 from implantc.processors import Core
@@ -132,6 +132,46 @@ def test_a_leak_decays_to_exactly_zero_from_both_sides(decay):
     outputs = Executor(result.program).decode(inputs).outputs
     assert outputs[0, 2] > 0 > outputs[0, 3]
     assert not outputs[-1].any()
+
+
+EULER_STEPS = {
+    "v + c (x - v)": lambda b, v, x, c: b.add(v, b.multiply(b.subtract(x, v), c)),
+    "v - c v + c x": lambda b, v, x, c: b.add(b.subtract(v, b.multiply(c, v)), b.multiply(x, c)),
+    "v + (x - (v - 0)) / tau": lambda b, v, x, c: b.add(
+        v, b.binary(Operator.DIVIDE, b.subtract(x, b.subtract(v, 0.0)), 1 / c)
+    ),
+}
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.002])
+@pytest.mark.parametrize("spelling", EULER_STEPS)
+def test_a_leak_written_as_an_euler_step_decays_to_exactly_zero_too(spelling, rate):
+    builder, inputs = GraphBuilder(1), np.zeros((12_000, 1), np.uint8)
+    inputs[:1000] = 3
+    level, drive = builder.state([0, 0]), builder.linear("input", [[0.25], [-0.25]])
+    builder.set_next(level, following := EULER_STEPS[spelling](builder, level, drive, rate))
+    graph = builder.finish(following)
+    outputs = fixed_outputs(quantized(graph, inputs), inputs)
+    assert relative_error(outputs, float_outputs(graph, inputs)) < 0.01
+    assert not outputs[-1].any()
+
+
+@pytest.mark.parametrize("operator", list(Operator))
+def test_one_number_broadcasts_against_a_vector_of_equal_constants(operator):
+    builder = GraphBuilder(5)
+    total = builder.reduce(Reduction.SUM, "input")
+    graph = builder.finish(builder.binary(operator, total, np.full(3, 2.0)))
+    inputs = random_counts(5, 100)
+    result = quantized(graph, inputs)
+    assert Executor(result.program).run(inputs).outputs.shape == (100, 3)
+    np.testing.assert_allclose(fixed_outputs(result, inputs), float_outputs(graph, inputs))
+
+
+def test_calibration_sees_a_slow_tensor_only_when_it_is_due_after_each_reset():
+    builder = GraphBuilder(1)
+    pooled = builder.pool("input", 4)
+    graph = builder.finish(builder.hold(pooled))
+    assert calibrate(graph, np.ones((50, 1)), np.array([3, 9, 30])).span(pooled) == (4, 4)
 
 
 def test_a_neuron_with_no_leak_integrates_exactly():

@@ -1,5 +1,7 @@
 """Each float pass keeps a graph's outputs, and makes the change that it is there for."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
 
@@ -98,6 +100,24 @@ def test_a_convolution_on_standardised_counts_reads_the_counts_once():
 def test_a_map_shared_by_several_ages_runs_once():
     layers = Layers(0, 30)
     assert shapes(optimized(layers, layers.shared_over_ages("input"))) == [(3, 30)]
+
+
+@pytest.mark.parametrize(
+    ("spacing", "goal", "products"), [(2, Goal.SPEED, 1), (50, Goal.SPEED, 3), (2, Goal.SIZE, 3)]
+)
+def test_a_widening_map_of_several_ages_runs_once_if_its_history_is_short(spacing, goal, products):
+    layers = Layers(0, 32)
+    weight, builder = layers.weights(96, 32), layers.builder
+    dense = builder.function(Curve.SIGMOID, "input")
+    ages = [builder.linear(builder.delay(dense, spacing * age), weight) for age in range(3)]
+    inputs = np.random.default_rng(0).poisson(3.0, (300, 32))
+    assert len(optimized(layers, builder.join(ages), inputs, goal).linears) == products
+
+
+def test_a_sum_of_very_many_terms_needs_no_deep_recursion():
+    layers = Layers(0, 2)
+    terms = [layers.builder.delay("input", age) for age in range(1, 1100)]
+    assert len(optimized(layers, reduce(layers.builder.add, terms)).nodes) == 2 * len(terms) - 1
 
 
 def test_a_look_up_of_sparse_counts_stays_sparse():

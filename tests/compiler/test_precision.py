@@ -10,7 +10,8 @@ from implantc.ir import graph as ir
 from implantc.ir import program
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.model import Model
-from implantc.quantize import Options, parse_weight_bits, quantize
+from implantc.quantize import Options, parse_weight_bits, quantize, stages
+from implantc.quantize.precision import SINGLE_TRIALS, Rounder
 from implantc.quantize.tuning import retraining
 from implantc.recordings import from_arrays
 from implantc.scoring import score
@@ -84,6 +85,19 @@ def test_by_default_only_the_layer_that_loses_accuracy_is_widened():
     result = quantized(graph, inputs)
     assert result.weight_bits == {"delicate.output": 16, "robust.output": 8}
     assert agreement(result, graph, inputs) > 0.995
+
+
+def test_many_matrices_are_tried_in_batches(monkeypatch):
+    trials, candidate = [], Rounder.candidate
+    monkeypatch.setattr(Rounder, "candidate", lambda *a: trials.append(a) or candidate(*a))
+    monkeypatch.setattr(stages, "noticeable_loss", lambda *_, **__: -1)  # no trial is good enough
+    layers = Layers(0, 8)
+    graph = layers.builder.finish(
+        layers.builder.join([layers.linear("input", 8) for _ in range(30)])
+    )
+    quantized(graph, random_counts(8, 300))
+    assert SINGLE_TRIALS < len(trials) < 16
+    assert sum(each.per_row for each in trials[-1][1].values()) > 25
 
 
 def test_a_width_that_was_asked_for_is_kept():

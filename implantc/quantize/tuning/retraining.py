@@ -9,8 +9,8 @@ import torch
 from implantc.errors import InputError
 from implantc.ir.graph import Floats, Graph, Grid
 from implantc.ir.program import PRUNED_BLOCK
-from implantc.quantize.calibration import calibrate
-from implantc.quantize.judge import Judge, taught_by
+from implantc.quantize.calibration import Calibration, calibrate
+from implantc.quantize.judge import MAX_JUDGED_BINS, Judge, taught_by
 from implantc.quantize.options import Options
 from implantc.quantize.tuning.module import GraphModule
 from implantc.quantize.tuning.structure import reach_bins
@@ -36,24 +36,22 @@ class Retrainer:
     def __init__(
         self,
         graph: Graph,
+        calibration: Calibration,
         grids: Mapping[str, Grid],
         train: Recording,
         judge: Judge,
         options: Options,
     ) -> None:
-        self.train, self.judge, self.options = (
-            taught_by(graph, train, judge.lag_bins),
-            judge,
-            options,
-        )
+        self.judge, self.options = judge, options
+        self.train = taught_by(graph, train, judge.lag_bins)
         self.module = GraphModule(
             graph,
-            calibrate(graph, train.inputs, train.resets),
+            calibration,
             grids,
             classifies=bool(train.classes),
-            input_dropout=INPUT_DROPOUT if self.train is train else 0.0,
+            input_dropout=INPUT_DROPOUT if train.is_labelled else 0.0,
         )
-        step_ms = train.bin_ms * max(tensor.period for tensor in graph.tensors.values())
+        step_ms = train.bin_ms * graph.slowest_period
         settling_ms = max(WARM_UP_STEPS * step_ms, SHORTEST_WARM_UP_MS)
         self.warm_up_ms = train.bin_ms * reach_bins(graph) + settling_ms
         self.scored_ms = max(SCORED_STEPS * step_ms, self.warm_up_ms)
@@ -101,7 +99,9 @@ def prune(graph: Graph, train: Recording, judge: Judge, options: Options) -> Gra
             "This model has no float weights to prune: weights trained on a grid are shipped as "
             "they are. Prune it in its own training, or leave out --sparsity."
         )
-    retrainer = Retrainer(graph, {}, train, judge, options)
+    sample = train.part(0, MAX_JUDGED_BINS)  # training needs typical values, and no ranges
+    calibration = calibrate(graph, sample.inputs, sample.resets)
+    retrainer = Retrainer(graph, calibration, {}, train, judge, options)
     module, retrains = retrainer.module, options.fine_tune is not False
     rounds = int(np.ceil(PRUNING_ROUNDS * options.sparsity)) if retrains else 1
     largest = max(source.weight.size for source in module.sources)
@@ -121,10 +121,15 @@ def prune(graph: Graph, train: Recording, judge: Judge, options: Options) -> Gra
 
 
 def tune_rounded(
-    graph: Graph, rounded: Graph, train: Recording, judge: Judge, options: Options
+    graph: Graph,
+    calibration: Calibration,
+    rounded: Graph,
+    train: Recording,
+    judge: Judge,
+    options: Options,
 ) -> Graph:
     """Train `graph` with its weights rounded, by Brevitas, to the grids that `rounded` has."""
     grids = {node.output: node.grid for node in rounded.linears if node.grid}
-    retrainer = Retrainer(graph, grids, train, judge, options)
+    retrainer = Retrainer(graph, calibration, grids, train, judge, options)
     retrainer.fit(WITH_ROUNDING, "Fine-tuning")
     return retrainer.module.tuned_graph()

@@ -10,7 +10,7 @@ from implantc.simulator.executors import vectors
 from implantc.simulator.executors.assembly import VectorAssembler
 from implantc.simulator.executors.engine import Engine
 
-# Spaces keep these apart from the names of tensors.
+# Spaces keep these apart from the names of tensors. The clock can be traced like one.
 CLOCK, OUTPUT = "bins since reset", "the output"
 
 

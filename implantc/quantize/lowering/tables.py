@@ -1,12 +1,14 @@
 """Lowers curves such as sigmoid and tanh to interpolated look-up tables."""
 
+import functools
+
 import numpy as np
 
 from implantc.ir import program as ir
 from implantc.ir.graph import Curve, Floats, Function
 from implantc.optimize.tidy import evaluate
-from implantc.quantize.arithmetic import Arithmetic, Fixed
 from implantc.quantize.formats import HEADROOM, exponent_above, to_integers
+from implantc.quantize.lowering.arithmetic import Arithmetic, Fixed
 
 # Beyond plus or minus this, each curve is within 0.0007 of its limit.
 FLAT_BEYOND = {Curve.SIGMOID: 8.0, Curve.TANH: 4.0, Curve.ERF: 4.0}
@@ -18,49 +20,62 @@ FRACTION_BITS = 8
 GATE_SPACING, FEWEST_GATES = -5, 16
 VALUE_BITS = 14  # 1.0 is then exact, and a gate times a 17-bit difference still fits 32 bits
 
+Span = tuple[float, float]
+
 
 def _sample(node: Function, points: Floats, limit: float) -> Floats:
     # Only a logarithm gives NaN, below zero, where its limit is the right value.
     return np.nan_to_num(evaluate(node, [points]), nan=-limit).clip(-limit, limit)
 
 
-def lower_function(
-    arithmetic: Arithmetic, node: Function, source: Fixed, seen: tuple[float, float], peak: float
-) -> Fixed:
-    """`seen` is the source's calibrated range, and `peak` the output's."""
-    builder = arithmetic.builder
-    flat = FLAT_BEYOND.get(node.curves[0])
-    if flat:
-        seen = low, high = -flat, flat
-        limit = np.inf if len(node.curves) == 1 else HEADROOM * peak or 1.0
-    else:
-        margin = (HEADROOM - 1) * max(seen[1] - seen[0], source.peak / 8) or 1.0
-        interval, unit = arithmetic.interval(source), 2.0**source.exponent
-        low = max(seen[0] - margin, interval.low * unit)
-        high = max(min(seen[1] + margin, interval.high * unit), low + unit)
-        limit = HEADROOM * peak or 1.0
+def _add_table(arithmetic: Arithmetic, values: Floats, name: str) -> tuple[str, int]:
+    """The table's name and the exponent of its entries."""
+    exponent = exponent_above(np.abs(values).max()) - VALUE_BITS
+    return arithmetic.builder.constant(to_integers(values, exponent), name), exponent
 
-    # Halve the spacing, 2**width, until the curve is followed well or every input has an entry.
+
+@functools.lru_cache(maxsize=256)  # a graph is lowered once for each choice of weights
+def _fitted(
+    curves: tuple[Curve, ...], offset: float, seen: Span, covered: Span, limit: float, finest: int
+) -> tuple[int, int, Floats]:
+    """Halve the spacing until the curve is followed well or every input has an entry.
+
+    Returns `width`, `first` and the curve's values at (first, first + 1, ...) * 2**width.
+    """
+    node, (low, high) = Function("curve", (), "table", curves, offset), covered
     probes = np.linspace(*seen, 4 * MOST_SEGMENTS + 1)
     truth = _sample(node, probes, limit)
-    width = max(source.exponent, exponent_above((high - low) / FEWEST_SEGMENTS))
+    width = max(finest, exponent_above((high - low) / FEWEST_SEGMENTS))
     while True:
         first, last = int(np.floor(low / 2.0**width)), int(np.ceil(high / 2.0**width))
         knots = np.ldexp(np.arange(first, last + 1.0), width)
         values = _sample(node, knots, limit)
         error = np.abs(np.interp(probes, knots, values) - truth).max()
-        finest = width == source.exponent or 2 * (last - first) > MOST_SEGMENTS
-        if finest or error <= TOLERANCE * np.abs(values).max():
-            break
+        is_full = width == finest or 2 * (last - first) > MOST_SEGMENTS
+        if is_full or error <= TOLERANCE * np.abs(values).max():
+            return width, first, values
         width -= 1
 
-    bits = min(FRACTION_BITS, width - source.exponent)
-    exponent = exponent_above(np.abs(values).max()) - VALUE_BITS
-    table = builder.constant(to_integers(values, exponent), f"{'_'.join(node.curves)}_table")
-    name = arithmetic.name
+
+def lower_function(
+    arithmetic: Arithmetic, node: Function, source: Fixed, seen: Span, peak: float
+) -> Fixed:
+    """`seen` is the source's calibrated range, and `peak` the output's."""
+    builder, name, limit = arithmetic.builder, arithmetic.name, HEADROOM * peak or 1.0
+    if flat := FLAT_BEYOND.get(node.curves[0]):
+        seen = covered = -flat, flat
+        limit = np.inf if len(node.curves) == 1 else limit
+    else:
+        margin = (HEADROOM - 1) * max(seen[1] - seen[0], source.peak / 8) or 1.0
+        interval, unit = arithmetic.interval(source), 2.0**source.exponent
+        low = max(seen[0] - margin, interval.low * unit)
+        covered = low, max(min(seen[1] + margin, interval.high * unit), low + unit)
+    width, first, values = _fitted(node.curves, node.offset, seen, covered, limit, source.exponent)
+    table, exponent = _add_table(arithmetic, values, f"{'_'.join(node.curves)}_table")
     # A position has 8 bits below the table's spacing, so dropping the rest needs no rounding.
+    bits = min(FRACTION_BITS, width - source.exponent)
     position = builder.shift(source.name, min(31, width - bits - source.exponent), f"{name}_scaled")
-    ends = first << bits, (last << bits) - (bits > 0)
+    ends = first << bits, ((first + len(values) - 1) << bits) - (bits > 0)
     position = builder.clip(position, *ends, f"{name}_position", saturates=not flat)
     return Fixed(builder.emit(ir.Lookup, name, [position], table, ends[0], bits), exponent, peak)
 
@@ -72,8 +87,7 @@ def lower_gate(arithmetic: Arithmetic, node: Function, source: Fixed, peak: floa
         return lower_function(arithmetic, node, source, (-flat, flat), peak)
     cells = int(flat) << -GATE_SPACING
     values = _sample(node, np.ldexp(np.arange(-cells, cells) + 0.5, GATE_SPACING), np.inf)
-    exponent = exponent_above(np.abs(values).max()) - VALUE_BITS
-    table = builder.constant(to_integers(values, exponent), "gate_table")
+    table, exponent = _add_table(arithmetic, values, "gate_table")
     position = builder.shift(source.name, min(31, GATE_SPACING - source.exponent), f"{name}_scaled")
     position = builder.clip(position, -cells, cells - 1, f"{name}_position")
     return Fixed(builder.emit(ir.Lookup, name, [position], table, -cells, 0), exponent, peak)

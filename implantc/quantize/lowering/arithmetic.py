@@ -179,9 +179,7 @@ class Arithmetic:
         largest = max(1, int(np.abs(integers).max()))
         if self.interval(value).peak * largest > WIDE_LIMIT:
             value = self.narrow(value, (WIDE_LIMIT // largest).bit_length())
-        name = f"{self.name}_factor"
-        broadcasts = len(integers) > self.interval(value).size
-        factor = (self.builder.constant if broadcasts else self.builder.operand)(integers, name)
+        factor = self.builder.operand(integers, f"{self.name}_factor")
         product = self.builder.multiply(value.name, factor, self.name)
         return Fixed(product, value.exponent + exponent, peak)
 
@@ -277,6 +275,12 @@ class Arithmetic:
             order = self.builder.constant(indices, f"{self.name}_indices")
             name = self.builder.emit(ir.Gather, self.name, [value.name], order)
         return Fixed(name, value.exponent, peak)
+
+    def spread(self, value: Fixed, size: int) -> Fixed:
+        """One number that met a vector of equal constants, which became a literal, is still one."""
+        if self.interval(value).size == size:
+            return value
+        return self.gather(value, np.zeros(size, np.int64), value.peak)
 
     def join(self, values: Sequence[Value], peak: float) -> Fixed:
         operands, exponent = self.align(values, peak)

@@ -1,4 +1,4 @@
-"""Lowers a float graph of simple nodes, with rounded weights, to an integer program."""
+"""Walks a graph in the order of its schedule, and hands each node to what lowers it."""
 
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -11,14 +11,15 @@ from implantc.ir.graph import Curve, Graph, Node, Operator
 from implantc.ir.program import Input, Program
 from implantc.ir.program_builder import ProgramBuilder
 from implantc.optimize import Goal
-from implantc.quantize.arithmetic import Arithmetic, Fixed, Value, peak_of
 from implantc.quantize.calibration import Calibration
-from implantc.quantize.formats import SLOW_STATE_BITS, STATE_BITS, Format, is_slow_leak
-from implantc.quantize.memory import Memory
+from implantc.quantize.formats import SLOW_STATE_BITS, STATE_BITS, Format
+from implantc.quantize.lowering.arithmetic import Arithmetic, Fixed, Value, peak_of
+from implantc.quantize.lowering.memory import Memory
+from implantc.quantize.lowering.products import lower_linear
+from implantc.quantize.lowering.recurrences import recurrence
+from implantc.quantize.lowering.schedule import Block, schedule
+from implantc.quantize.lowering.tables import lower_function, lower_gate
 from implantc.quantize.polish import polish
-from implantc.quantize.products import lower_linear
-from implantc.quantize.schedule import Block, is_sum, leak_factors, leaks, recurrences, schedule
-from implantc.quantize.tables import lower_function, lower_gate
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,21 +35,10 @@ class Lowering:
         self.builder = ProgramBuilder(port)
         self.arithmetic = Arithmetic(self.builder)
         self.memory = Memory(graph, calibration, self.arithmetic, self.fixed)
-        found = leaks(graph)
-        self.leaks = {node.output for nodes in found.values() for node in nodes}
-        self.slow_states = {
-            state
-            for state, nodes in found.items()
-            if any(is_slow_leak(leak_factors(graph, node)) for node in nodes)
-        }
-        # What is added to a leaky 16-bit state saturates in the state's format at each step, so
-        # that firmware can update two neurons with one instruction.
-        self.sums = {
-            state: [node for node in nodes if is_sum(node)]
-            for state, nodes in recurrences(graph).items()
-            if found[state] and state not in self.slow_states
-        }
-        self.integrated = {node.output: state for state, sums in self.sums.items() for node in sums}
+        self.recurrences = {state.name: recurrence(graph, state) for state in graph.states}
+        found = self.recurrences.items()
+        self.leaks = {node.output for _, each in found for node in each.leaks}
+        self.integrated = {node.output: state for state, each in found for node in each.sums}
         self.values: dict[str, Value] = {
             node.output: node.value for node in graph.nodes if isinstance(node, ir.Constant)
         }
@@ -71,30 +61,34 @@ class Lowering:
 
     def is_gate(self, node: ir.Function) -> bool:
         """Whether it is a sigmoid that only scales other values, so that small errors stay so."""
-        operators = {getattr(each, "operator", None) for each in self.graph.readers[node.output]}
-        return node.curves == (Curve.SIGMOID,) and operators == {Operator.MULTIPLY}
+        scales = all(ir.applies(r, Operator.MULTIPLY) for r in self.graph.readers[node.output])
+        return node.curves == (Curve.SIGMOID,) and scales
 
     def enter(self, tensor: str, layer: str) -> None:
         self.builder.layer = layer
         self.arithmetic.name = tensor.rpartition(".")[2]
 
+    def declare(self, state: ir.State) -> None:
+        """A state's format also spans the sums that saturate in it, and their operands."""
+        self.enter(state.name, state.name.rpartition(".")[0] or state.name)
+        loop = self.recurrences[state.name]
+        held = [state.name, *(name for node in loop.sums for name in (node.output, *node.sources))]
+        bits = SLOW_STATE_BITS if loop.is_slow else STATE_BITS
+        self.define(state.name, self.memory.state(state, bits, max(map(self.peak, held))))
+
     def run(self) -> Lowered:
         for state in self.graph.states:
-            self.enter(state.name, state.name.rpartition(".")[0] or state.name)
-            bits = SLOW_STATE_BITS if state.name in self.slow_states else STATE_BITS
-            sums = self.sums.get(state.name, [])
-            held = [state.name, *(name for node in sums for name in (node.output, *node.sources))]
-            peak = max(self.peak(name) for name in held)
-            self.define(state.name, self.memory.state(state, bits, peak))
+            self.declare(state)
         blocks = schedule(self.graph)
         due = {period: self.clock(period) for period in sorted({b.period for b in blocks} - {1})}
-        for index, block in enumerate(blocks):
+        last = {block.period: block for block in blocks}
+        for block in blocks:
             with self.builder.when(due[block.period]) if block.period > 1 else nullcontext():
                 for node in block.nodes:
                     self.enter(node.output, node.layer)
                     self.define(node.output, self.lower(node, self.calibration.peak(node.output)))
                 if block.period > 1:
-                    self.close(block, all(b.period != block.period for b in blocks[index + 1 :]))
+                    self.close(block, block is last[block.period])
         output = self.arithmetic.narrow(self.fixed(self.graph.output))
         if not isinstance(self.graph.producers.get(self.graph.output), ir.Hold):
             output = self.memory.snapshot(output)
@@ -114,32 +108,32 @@ class Lowering:
         if is_last:
             self.memory.write_back(block.period)
             return
+        inside = set(block.nodes)
         for node in block.nodes:
             value = self.fixed(node.output)
             needed_later = any(
-                reader not in block.nodes or isinstance(reader, ir.Delay)
+                reader not in inside or isinstance(reader, ir.Delay)
                 for reader in self.graph.readers[node.output]
             )
             if needed_later and value.name not in self.builder.prover.registers:
                 self.define(node.output, self.memory.carry(value))
 
     def taps(self, program: Program) -> dict[str, str]:
-        # A register that stands for a pool or a delay has moved on by the end of the bin.
         registers = {register.name for register in program.registers}
-        return {
-            tensor: value.name
-            for tensor, value in self.values.items()
-            if isinstance(value, Fixed)
-            and program.scales.get(value.name) == 2.0**value.exponent
-            and not (
-                value.name in registers
-                and not isinstance(self.graph.producers.get(tensor), ir.Hold | None)
-            )
-        }
+
+        def is_kept(tensor: str, value: Fixed) -> bool:
+            # A register that stands for a pool or a delay has moved on by the end of the bin.
+            is_held = isinstance(self.graph.producers.get(tensor), ir.Hold | None)
+            lasts = is_held or value.name not in registers
+            return lasts and program.scales.get(value.name) == 2.0**value.exponent
+
+        values = self.values.items()
+        return {t: v.name for t, v in values if isinstance(v, Fixed) and is_kept(t, v)}
 
     def lower(self, node: Node, peak: float) -> Fixed:
         if isinstance(node, ir.Binary):
-            return self.binary(node, peak)
+            size = self.graph.tensors[node.output].size
+            return self.arithmetic.spread(self.binary(node, peak), size)
         if isinstance(node, ir.Join):
             return self.arithmetic.join([self.values[name] for name in node.sources], peak)
         sources = [self.fixed(name) for name in node.sources]
@@ -157,9 +151,8 @@ class Lowering:
             case ir.Function() if self.goal is Goal.SPEED and self.is_gate(node):
                 return lower_gate(self.arithmetic, node, source, peak)
             case ir.Function():
-                return lower_function(
-                    self.arithmetic, node, source, self.seen(node.sources[0]), peak
-                )
+                seen = self.calibration.span(node.sources[0])
+                return lower_function(self.arithmetic, node, source, seen, peak)
             case ir.Reduce():
                 return self.arithmetic.reduce(node.reduction, source, peak)
             case ir.Gather():
@@ -173,11 +166,6 @@ class Lowering:
             case ir.Hold():
                 return self.memory.hold(node, source, peak)
         raise AssertionError(f"{type(node).__name__} should have been expanded")
-
-    def seen(self, tensor: str) -> tuple[float, float]:
-        return float(self.calibration.lows[tensor].min()), float(
-            self.calibration.highs[tensor].max()
-        )
 
     def binary(self, node: ir.Binary, peak: float) -> Fixed:
         left, right = (self.values[name] for name in node.sources)
@@ -193,7 +181,7 @@ class Lowering:
                     return self.arithmetic.leak(variable, other, peak)
                 return self.arithmetic.multiply(variable, other, peak)
             case Operator.DIVIDE:
-                least = self.seen(node.sources[1])[0]
+                least = self.calibration.span(node.sources[1])[0]
                 if least <= 0:
                     raise InputError(
                         f"Layer {node.layer} divides by a value that is not always positive, "

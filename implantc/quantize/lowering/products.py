@@ -9,7 +9,6 @@ import numpy as np
 from implantc.ir.graph import Floats, Linear, Operator, split_by
 from implantc.ir.intervals import Interval, join_intervals, product_interval
 from implantc.ir.program import Integers
-from implantc.quantize.arithmetic import WIDE_LIMIT, Arithmetic, Fixed
 from implantc.quantize.calibration import Calibration
 from implantc.quantize.formats import (
     BYTE_COUNTS,
@@ -19,6 +18,7 @@ from implantc.quantize.formats import (
     exponent_above,
     to_integers,
 )
+from implantc.quantize.lowering.arithmetic import WIDE_LIMIT, Arithmetic, Fixed
 
 # A bias joins the accumulator if rounding it to that scale costs less than this share of the
 # output's peak. Otherwise it is added afterwards, more finely.
@@ -31,9 +31,29 @@ def as_operand(arithmetic: Arithmetic, value: Fixed, bits: int) -> Fixed:
     return arithmetic.narrow(value, bits)
 
 
-def _sums_peak(arithmetic: Arithmetic, matrix: Integers, operands: Sequence[Fixed]) -> int:
-    vector = join_intervals([arithmetic.interval(operand) for operand in operands])
-    return product_interval(Interval(matrix, matrix), vector).peak
+def _operands(arithmetic: Arithmetic, matrix: Integers, sources: Sequence[Fixed]) -> list[Fixed]:
+    """Operands give up bits only if wide weights would otherwise overflow the accumulator."""
+    for bits in range(STATE_BITS, 1, -1):
+        operands = [as_operand(arithmetic, source, bits) for source in sources]
+        vector = join_intervals([arithmetic.interval(operand) for operand in operands])
+        if product_interval(Interval(matrix, matrix), vector).peak <= WIDE_LIMIT // 2:
+            break
+    return operands
+
+
+def _by_exponent(
+    arithmetic: Arithmetic, node: Linear, step: Floats, sources: Sequence[Fixed], seen: Calibration
+) -> dict[int, list[tuple[str, Integers]]]:
+    """Each operand with its integer columns. Operands of one scale can share a product."""
+    integers = np.rint(node.weight / step[:, None]).astype(np.int64)
+    operands = _operands(arithmetic, integers, sources)
+    blocks = split_by(integers, (arithmetic.interval(source).size for source in sources))
+    groups = defaultdict(list)
+    for tensor, operand, columns in zip(node.sources, operands, blocks, strict=True):
+        arithmetic.builder.densities[operand.name] = seen.density(tensor)
+        arithmetic.builder.means[operand.name] = seen.magnitude(tensor) / 2.0**operand.exponent
+        groups[operand.exponent].append((operand.name, columns))
+    return groups
 
 
 def lower_linear(
@@ -42,20 +62,7 @@ def lower_linear(
     assert node.grid is not None, "weights are rounded before lowering"
     builder, name, step = arithmetic.builder, arithmetic.name, node.grid.step
     peak = calibration.peak(node.output)
-    integers = np.rint(node.weight / step[:, None]).astype(np.int64)
-    blocks = split_by(integers, (arithmetic.interval(source).size for source in sources))
-
-    # Operands give up bits only if wide weights would otherwise overflow the accumulator.
-    for bits in range(STATE_BITS, 1, -1):
-        operands = [as_operand(arithmetic, source, bits) for source in sources]
-        if _sums_peak(arithmetic, integers, operands) <= WIDE_LIMIT // 2:
-            break
-    by_scale = defaultdict(list)
-    for source, operand, columns in zip(node.sources, operands, blocks, strict=True):
-        builder.densities[operand.name] = calibration.density(source)
-        builder.means[operand.name] = calibration.magnitude(source) / 2.0**operand.exponent
-        by_scale[operand.exponent].append((operand.name, columns))
-
+    by_scale = _by_exponent(arithmetic, node, step, sources, calibration)
     # When every row has the same power-of-two step, the sums need no multiplier.
     shift_only = bool((step == 2.0 ** exponent_above(step[0])).all())
     step_exponent = exponent_above(step[0]) if shift_only else 0

@@ -12,10 +12,10 @@ from implantc.ir.graph import Floats, Graph, Operator
 from implantc.optimize.costs import whole_valued
 from implantc.optimize.tidy import fingerprint
 from implantc.quantize import formats
-from implantc.quantize.arithmetic import WIDE_LIMIT, Arithmetic, Fixed
 from implantc.quantize.calibration import Calibration
 from implantc.quantize.formats import BYTE_COUNTS, HEADROOM, STATE_BITS, Format
-from implantc.quantize.products import as_operand
+from implantc.quantize.lowering.arithmetic import WIDE_LIMIT, Arithmetic, Fixed
+from implantc.quantize.lowering.products import as_operand
 
 
 @dataclass(frozen=True)
@@ -97,8 +97,7 @@ class Memory:
         producer = self.graph.producers.get(state.next)
         while isinstance(producer, ir.Delay | ir.Gather):
             producer = self.graph.producers.get(producer.sources[0])
-        spikes = isinstance(producer, ir.Binary) and producer.operator is Operator.GREATER
-        if spikes and set(state.initial) <= {0, 1}:
+        if ir.applies(producer, Operator.GREATER) and set(state.initial) <= {0, 1}:
             return Format(0, 0, 1)
         if state.next == self.graph.input and state.initial.min() >= 0:
             port = self.builder.port
