@@ -13,7 +13,7 @@ from implantc.firmware_gen import link
 from implantc.ir.program import PRUNED_BLOCK, Input, Program
 from implantc.ir.program_builder import ProgramBuilder
 from implantc.processors import Core
-from implantc.simulator.bound import cycle_bound
+from implantc.simulator.bound import worst_case
 from implantc.simulator.cores import Firmware, Image, load_image
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))  # for the tests' workloads and search
@@ -31,7 +31,7 @@ def analyzed(program: Program, core: Core) -> tuple[Image, int, float]:
     """The image, its bound and the CPU seconds that the bound took."""
     image = load_image(link(sources_of(program, core.instruction_set), core), core)
     start = time.process_time()
-    bound = cycle_bound(image, "decoder_step", "decoder", program.input.dtype.itemsize)
+    bound = worst_case(image, "decoder_step", "decoder", program.input.dtype.itemsize).cycles
     return image, bound, time.process_time() - start
 
 

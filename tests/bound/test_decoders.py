@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from implantc.firmware_gen import link
+from implantc.firmware_gen.kernels import KERNELS
 from implantc.ir.intervals import prove
 from implantc.processors import Core
 from implantc.quantize import Options, quantize
-from implantc.simulator.bound import cycle_bound, worst_case
+from implantc.simulator.bound import worst_case
 from implantc.simulator.cores import Firmware, load_image
 from tests.bound.builds import ARM_CORES, compiler, search
-from tests.firmware.test_kernels import FAMILIES, choose_at_random, many_products
+from tests.firmware.test_kernels import choose_at_random, many_products
 from tests.host import sources_of
 from tests.programs import random_inputs, random_program
 from tests.workloads import NAMES, calibration, workload_model, workload_program
@@ -28,13 +29,13 @@ def workload_image(name, core):
 def test_a_search_finds_no_slower_input_and_one_nearly_as_slow(name, core):
     image = workload_image(name, core)
     worst = search(image, 96, 2, rounds=15)
-    assert worst <= cycle_bound(image, "decoder_step", "decoder") <= 1.5 * worst
+    assert worst <= worst_case(image, "decoder_step", "decoder").cycles <= 1.5 * worst
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_bound_is_below_the_fastest_library(name):
     image = workload_image(name, Core.CORTEX_M4)
-    assert cycle_bound(image, "decoder_step", "decoder") < LIBRARY_CYCLES[name]
+    assert worst_case(image, "decoder_step", "decoder").cycles < LIBRARY_CYCLES[name]
 
 
 def check(program, seed):
@@ -59,7 +60,7 @@ def test_random_programs_have_bounds_that_hold(seed):
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2, 5, 6])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", KERNELS)
 def test_every_kernel_has_a_bound_that_holds(family, seed, monkeypatch):
     choose_at_random(monkeypatch, family, seed)
     check(many_products(seed, family, 5), seed)

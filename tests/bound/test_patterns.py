@@ -5,7 +5,7 @@ import pytest
 
 from implantc.errors import InternalError
 from implantc.processors import Core
-from implantc.simulator.bound import cycle_bound, worst_case
+from implantc.simulator.bound import analysis, worst_case
 from implantc.simulator.cores import Firmware
 from tests.bound.builds import ARM_CORES, image_of, slowest
 
@@ -15,7 +15,7 @@ every_build = pytest.mark.parametrize(("core", "cc"), BUILDS)
 
 
 def bound_of(image):
-    return cycle_bound(image, "decoder_step", "decoder")
+    return worst_case(image, "decoder_step", "decoder").cycles
 
 
 @every_build
@@ -123,7 +123,7 @@ def test_the_input_may_be_at_any_address(core):
     image, inputs = image_of(body, core), np.zeros((1, 200), np.uint8)
     aligned, by_two = (Firmware(image, "decoder", skew).run(inputs, 1).cycles[0] for skew in (0, 2))
     assert bound_of(image) == slowest(image, inputs) > aligned
-    assert cycle_bound(image, "decoder_step", "decoder", input_bytes=2) == by_two
+    assert worst_case(image, "decoder_step", "decoder", input_bytes=2).cycles == by_two
 
 
 @pytest.mark.parametrize("core", [Core.CORTEX_M4, Core.IBEX_SMALL, Core.CV32E40P])
@@ -157,10 +157,12 @@ def test_the_stack_includes_a_path_that_is_rarely_taken(core, cc):
     ("body", "message"),
     [
         ("while (*(volatile uint32_t *)state->words) {}", "the loop at .* may never end"),
+        ("for (;;) out[0] = 1;", "the loop at .* may never end"),
         ("((void (*)(void))state->words[0])(); out[0] = 0;", "the jump at .* may go anywhere"),
         ("if (in[0]) decoder_step(state, in, out); out[0] = 0;", "may call itself without end"),
     ],
 )
-def test_code_with_no_bound_is_refused(body, message):
+def test_code_with_no_bound_is_refused(body, message, monkeypatch):
+    monkeypatch.setattr(analysis, "BASE_WORK", 1000)
     with pytest.raises(InternalError, match=message):
         bound_of(image_of(body, Core.CORTEX_M4))

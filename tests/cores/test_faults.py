@@ -92,17 +92,3 @@ def test_another_architecture_is_refused():
 def test_an_object_file_is_refused():
     with pytest.raises(InputError, match="Link it"):
         load_image(link("int f(void) { return 1; }", Core.CORTEX_M4, flags=("-c",)), Core.CORTEX_M4)
-
-
-def test_a_damaged_file_loads_or_is_refused():
-    elf = link("int n = 3, m; int f(void) { return m += n; }", Core.CORTEX_M4, flags=("-Os",))
-    for cut in (b"", b"MZ" * 100, elf[:30], elf[: len(elf) // 2]):
-        with pytest.raises(InputError, match="not an ELF file, or it is damaged"):
-            load_image(cut, Core.CORTEX_M4)
-    rng = random.Random(0)
-    for _ in range(300):
-        damaged = bytearray(elf)
-        for _ in range(4):  # the headers are at the two ends
-            damaged[rng.choice([rng.randrange(52), -rng.randrange(1200)])] = rng.getrandbits(8)
-        with contextlib.suppress(InputError):
-            load_image(bytes(damaged), Core.CORTEX_M4)

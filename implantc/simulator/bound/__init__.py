@@ -6,6 +6,6 @@ flow (blocks and loops) -> analysis (paths) -> loops (induction)
                            words, memory, conditions (what instructions do) -> state -> forms
 """
 
-from implantc.simulator.bound.analysis import WorstCase, cycle_bound, worst_case
+from implantc.simulator.bound.analysis import WorstCase, worst_case
 
-__all__ = ["WorstCase", "cycle_bound", "worst_case"]
+__all__ = ["WorstCase", "worst_case"]

@@ -5,6 +5,7 @@ import functools
 import itertools
 from typing import NamedTuple
 
+from implantc.console import progress
 from implantc.errors import InternalError
 from implantc.simulator.bound import conditions, words
 from implantc.simulator.bound.flow import Block, Ending, Flow, Loop, Nest, flow_of
@@ -18,8 +19,9 @@ from implantc.simulator.cores.engine.operations import DISCARD, FLAGS, Op
 from implantc.simulator.cores.instruction import ACCESSES, Condition, Instruction, Kind
 from implantc.simulator.cores.timing import SKIPPED_CYCLES, TIMINGS
 
-MAX_ITERATIONS = 2_000_000  # of one loop, followed one at a time; twice the longest vector
-MAX_OPEN_ITERATIONS = 10_000  # the same for a loop that data could already have ended
+# Instructions followed before giving up. Only a walk over tables takes many: two for each byte.
+BASE_WORK, WORK_PER_BYTE = 300_000, 100
+MAX_OPEN_ITERATIONS = 10_000  # of a loop that data could already have ended
 MAX_CALL_DEPTH = 32
 MAX_EPILOGUE = 16  # instructions
 
@@ -36,13 +38,12 @@ class WorstCase(NamedTuple):
     stack_bytes: int
 
 
-def cycle_bound(image: Image, function: str, prefix: str, input_bytes: int = 1) -> int:
-    """The most cycles that a call of PREFIX_step or PREFIX_feedback can take."""
-    return worst_case(image, function, prefix, input_bytes).cycles
-
-
+@progress("Bounding the cycles")
 def worst_case(image: Image, function: str, prefix: str, input_bytes: int = 1) -> WorstCase:
-    """Bounds for any input and state, with the input at any multiple of `input_bytes`."""
+    """Bounds on PREFIX_step or PREFIX_feedback for any input and state.
+
+    The input may lie at any multiple of `input_bytes`.
+    """
     entry = image.symbol(function).address
     instance = Form(image.symbol(f"{prefix}_instance").address).wrapped()
     arguments = [instance]
@@ -68,6 +69,7 @@ class _Analysis:
         self.join = functools.partial(join, wait_states=image.wait_states)
         self.calls: list[tuple[Flow, int]] = []  # with the address that each returns to
         self.lowest_stack = STACK_TOP
+        self.work_left = BASE_WORK + WORK_PER_BYTE * (image.flash_bytes + image.static_ram_bytes)
 
     def run(self, entry: int, arguments: list[Form]) -> WorstCase:
         values: dict[Location, Form] = dict(zip(self.convention.arguments, arguments, strict=False))
@@ -81,7 +83,7 @@ class _Analysis:
 
     def _call(self, state: State, entry: int, caller: int) -> list[State]:
         """The states that return: one for a result of 0, one for 1, and one for the rest."""
-        if len(self.calls) >= MAX_CALL_DEPTH:
+        if len(self.calls) >= MAX_CALL_DEPTH or self.work_left < 0:
             raise Unbounded(f"{self.image.describe(entry)} may call itself without end")
         flow, pending = self.flow_of(entry), Pending()
         self.calls.append((flow, caller))
@@ -134,7 +136,7 @@ class _Analysis:
             state = pending.get(loop.header)
             if state is None and iteration:
                 break
-            if iteration > (MAX_OPEN_ITERATIONS if len(pending) > 1 else MAX_ITERATIONS):
+            if self.work_left < 0 or (iteration > MAX_OPEN_ITERATIONS and len(pending) > 1):
                 raise Unbounded(f"the loop at {self.image.describe(loop.header)} may never end")
             if state is not None and earlier is not None:
                 exits = self._summarize(Induction(loop, earlier, state))
@@ -166,6 +168,7 @@ class _Analysis:
     def _run_block(self, block: Block, state: State, pending: Pending) -> None:
         if self.image.wait_states:
             self.memory.fetch(state, block.address, block.last.end)
+        self.work_left -= len(block.steps) + len(state.facts)  # a join goes through the facts
         paths: list[Path] = [(state, None)]
         for instruction, cycles in block.steps:
             if instruction.transfers:

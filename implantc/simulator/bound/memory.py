@@ -48,9 +48,9 @@ class Memory:
         self.flash = [region for region in image.regions if not region.writable]
         self.stack_pointer = convention_of(image.core).stack_pointer
         self.misaligned = TIMINGS[image.core].misaligned
-        code = [region for region in image.regions if region.executable]
-        self.first_line = min(region.address for region in code) // FLASH_LINE_BYTES
-        self.cache_lines = max(image.cache_bytes // FLASH_LINE_BYTES, 1)
+        code = (region.address for region in image.regions if region.executable)
+        self.first_line = min(code, default=0) // FLASH_LINE_BYTES
+        self.cache_lines = image.cache_lines
 
     def fetch(self, state: State, start: int, end: int) -> None:
         """Charge for the lines of code that may miss the direct-mapped cache."""

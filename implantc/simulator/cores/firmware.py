@@ -52,6 +52,10 @@ class Firmware:
         self._machine.memory(*self._instance)[:] = JUNK
         self._machine.call(self._prepare("reset"))
 
+    def empty_cache(self) -> None:
+        """Forget the lines of flash that earlier calls fetched."""
+        self._machine.empty_cache()
+
     def feedback(self, reward: int) -> int:
         """Call PREFIX_feedback, and return its cycles."""
         return self._machine.call(self._prepare("feedback", int(reward)))[0]

@@ -2,11 +2,13 @@
 
 import bisect
 import difflib
+import hashlib
 import io
 import struct
 import zlib
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple, cast
 
 from elftools.common.exceptions import ELFError
@@ -56,6 +58,7 @@ class Image:
     wait_states: int = 0
     cache_bytes: int = DEFAULT_CACHE_BYTES
     hard_float: bool = False  # whether float arguments are passed in the FPU's registers
+    sha256: str = ""  # of the ELF file
     decoded: dict[tuple[int, int], Instruction] = field(default_factory=dict, repr=False)
 
     @property
@@ -146,12 +149,15 @@ def load_image(
         raise InputError(
             f"This is not an ELF file, or it is damaged ({error}). Give the linker's output."
         ) from error
-    flash = sum(each["sh_size"] for each in sections if each["sh_type"] != "SHT_NOBITS")
+    flash = sum(each["sh_size"] for each in sections if _is_stored(each))
     ram = sum(each["sh_size"] for each in sections if _is_ram(each))
     hard_float = file["e_machine"] == "EM_ARM" and bool(
         file["e_flags"] & E_FLAGS.EF_ARM_ABI_FLOAT_HARD
     )
-    return Image(core, regions, symbols, labels, flash, ram, wait_states, cache_bytes, hard_float)
+    digest = hashlib.sha256(elf).hexdigest()
+    return Image(
+        core, regions, symbols, labels, flash, ram, wait_states, cache_bytes, hard_float, digest
+    )
 
 
 def _check_header(file: ELFFile, core: Core) -> None:
@@ -168,8 +174,12 @@ def _check_header(file: ELFFile, core: Core) -> None:
         )
 
 
+def _is_stored(section: Any) -> bool:
+    return bool(section["sh_type"] != "SHT_NOBITS")
+
+
 def _is_ram(section: Any) -> bool:
-    return bool(section["sh_flags"] & SH_FLAGS.SHF_WRITE) or section["sh_type"] == "SHT_NOBITS"
+    return bool(section["sh_flags"] & SH_FLAGS.SHF_WRITE) or not _is_stored(section)
 
 
 def _read_section(section: Any) -> Region:
@@ -178,31 +188,37 @@ def _read_section(section: Any) -> Region:
     data = section.data()
     if len(data) != section["sh_size"] or section["sh_addr"] + len(data) > 1 << 32:
         raise ValueError(f"section {section.name} is cut short")
-    executable = bool(section["sh_flags"] & SH_FLAGS.SHF_EXECINSTR)
+    executable = bool(section["sh_flags"] & SH_FLAGS.SHF_EXECINSTR) and _is_stored(section)
     return Region(section["sh_addr"], data, _is_ram(section), executable)
 
 
 def _merge(sections: list[Region]) -> tuple[Region, ...]:
     """Join neighbours, and pad to whole words, which library routines may read."""
-    regions: list[Region] = []
-    for section in sections:
-        if regions:
-            last = regions[-1]
-            gap = section.address - last.end
-            if gap < 0:
-                raise ValueError(f"two sections overlap at {section.address:#x}")
-            if gap <= _PADDING and last.writable == section.writable:
-                data = last.data + bytes(gap) + section.data
-                regions[-1] = last._replace(
-                    data=data, executable=last.executable or section.executable
-                )
-                continue
-        regions.append(section)
-    limits = [region.address for region in regions[1:]] + [1 << 32]
-    return tuple(
-        region._replace(data=region.data + bytes(min(-region.end % 4, limit - region.end)))
-        for region, limit in zip(regions, limits, strict=False)
+    groups = [[section] for section in sections[:1]]
+    for last, section in pairwise(sections):
+        if section.address < last.end:
+            raise ValueError(f"two sections overlap at {section.address:#x}")
+        # Code in RAM stays apart from .bss, whose zeros would decode as instructions.
+        is_alike = last.writable == section.writable and (
+            last.executable == section.executable or not last.writable
+        )
+        if is_alike and section.address - last.end <= _PADDING:
+            groups[-1].append(section)
+        else:
+            groups.append([section])
+    limits = [group[0].address for group in groups[1:]] + [1 << 32]
+    return tuple(_joined(*pair) for pair in zip(groups, limits, strict=False))
+
+
+def _joined(group: list[Region], limit: int) -> Region:
+    """`limit` is where the next region starts."""
+    end = min(group[-1].end + -group[-1].end % 4, limit)
+    ends = [section.address for section in group[1:]] + [end]
+    parts = (
+        each.data.ljust(end - each.address, b"\0") for each, end in zip(group, ends, strict=True)
     )
+    executable = any(section.executable for section in group)
+    return group[0]._replace(data=b"".join(parts), executable=executable)
 
 
 def _read_symbols(

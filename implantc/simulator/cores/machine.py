@@ -14,7 +14,7 @@ from implantc.simulator.cores.engine import layout
 from implantc.simulator.cores.engine.interpreter import run_bins, settle
 from implantc.simulator.cores.engine.layout import JUNK, Control, Stop
 from implantc.simulator.cores.engine.operations import FLAGS, FLOAT, TEMPORARY
-from implantc.simulator.cores.image import Image
+from implantc.simulator.cores.image import MAX_IMAGE_BYTES, Image, Region
 from implantc.simulator.cores.instruction import STORES, Kind
 from implantc.simulator.cores.table import Table
 from implantc.simulator.cores.timing import TIMINGS
@@ -22,6 +22,7 @@ from implantc.simulator.cores.traces import Start
 
 CYCLE_LIMIT = 2_000_000_000  # for one call: half a minute of a 64 MHz core
 STACK_BYTES = 4 << 20
+MAX_MEMORY_BYTES = MAX_IMAGE_BYTES + 100_000_000  # with the stack and all buffers
 _GUARD_BYTES = 1 << 20  # left unmapped around the stack and each buffer
 _FIRST_FREE_ADDRESS = 0x6000_0000
 _NO_BYTES = np.zeros((1, 0), np.uint8)
@@ -44,22 +45,18 @@ class Usage:
 
 
 class Machine:
-    def __init__(self, image: Image, cycle_limit: int = CYCLE_LIMIT) -> None:
+    def __init__(self, image: Image, cycle_limit: int | None = None) -> None:
         self.image, self.convention = image, convention_of(image.core)
         self._memory = np.zeros(0, np.uint8)
         self._regions = np.zeros((0, 5), np.int64)
-        for region in image.regions:
-            data = np.frombuffer(region.data, np.uint8)
-            self._map(
-                region.address, data, region.writable, 0 if region.writable else image.wait_states
-            )
+        self._map(image.regions, image.wait_states)
         stack = self.allocate(STACK_BYTES)
         # The top of the stack holds the arguments that do not fit in registers.
         self._stack_top = stack + STACK_BYTES - 256
         self.return_address = stack + STACK_BYTES | self.convention.code_bit
         self._table = Table(image, self.return_address)
         control = self._control = np.full(layout.CACHE_TAGS + image.cache_lines, -1, np.int64)
-        control[Control.CYCLE_LIMIT] = cycle_limit
+        control[Control.CYCLE_LIMIT] = cycle_limit or CYCLE_LIMIT
         control[Control.STACK_TOP] = self._stack_top
         control[Control.STACK_END] = self._offset(self._stack_top, 0)
         control[Control.STACK_SIZE] = self._stack_top - stack
@@ -73,6 +70,9 @@ class Machine:
         """Make it a fault for a call to return with any of these registers changed."""
         self._control[Control.PRESERVED] = np.uint64(sum(1 << r for r in registers)).view(np.int64)
 
+    def empty_cache(self) -> None:
+        self._control[Control.DATA_LINE] = self._control[layout.CACHE_TAGS :] = -1
+
     @property
     def registers(self) -> NDArray[np.int32]:
         """As the last call left them."""
@@ -84,9 +84,9 @@ class Machine:
         for start, length in sorted(self._regions[:, [layout.START, layout.SIZE]].tolist()):
             if start - _GUARD_BYTES < address + size and address < start + length + _GUARD_BYTES:
                 address = ((start + length) // _GUARD_BYTES + 2) * _GUARD_BYTES
-        if address + size + _GUARD_BYTES > 1 << 32 or len(self._memory) + size >= 1 << 31:
+        if address + size + _GUARD_BYTES > 1 << 32 or len(self._memory) + size > MAX_MEMORY_BYTES:
             raise InputError(f"There is no room for a buffer of {size:,} bytes. Use a smaller one.")
-        self._map(address + misalignment, np.full(size, JUNK, np.uint8), writable, 0)
+        self._map([Region(address + misalignment, bytes([JUNK]) * size, writable, False)])
         return address + misalignment
 
     def memory(self, address: int, size: int) -> NDArray[np.uint8]:
@@ -156,10 +156,16 @@ class Machine:
             usage = self._settle()
         return cycles, usage
 
-    def _map(self, address: int, data: NDArray[np.uint8], writable: bool, wait_states: int) -> None:
-        region = (address, len(data), len(self._memory), writable, wait_states)
-        self._regions = np.vstack([self._regions, region])
-        self._memory = np.concatenate([self._memory, data])
+    def _map(self, regions: Sequence[Region], flash_wait_states: int = 0) -> None:
+        rows, offset = self._regions.tolist(), len(self._memory)
+        for address, data, writable, _ in regions:
+            rows.append(
+                (address, len(data), offset, writable, 0 if writable else flash_wait_states)
+            )
+            offset += len(data)
+        contents = (np.frombuffer(region.data, np.uint8) for region in regions)
+        self._memory = np.concatenate([self._memory, *contents])
+        self._regions = np.array(rows, np.int64).reshape(-1, self._regions.shape[1])
 
     def _offset(self, address: int, size: int) -> int:
         for start, length, offset, _, _ in self._regions.tolist():

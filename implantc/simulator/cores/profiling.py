@@ -1,20 +1,21 @@
 """Cycles, stack and a profile by symbol for one call of any bare-metal function."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from implantc.arguments import verb
+from implantc.console import progress
 from implantc.errors import InputError
-from implantc.limits import check_limit
+from implantc.limits import check_limit, small_file
 from implantc.simulator.cores.engine.operations import FLOAT
 from implantc.simulator.cores.image import MAX_IMAGE_BYTES, Image, load_image
 from implantc.simulator.cores.machine import Machine, Usage
 from implantc.simulator.targets import DEFAULT_TARGET, Target, load_target
 
-Argument = int | float | str | np.ndarray
+Argument = int | float | np.integer | np.floating | str | np.ndarray
 
 HEAP_BYTES = 1 << 20
 _FLOAT_ARGUMENT_REGISTERS = 16
@@ -36,10 +37,11 @@ class Profile(Usage):
         return self.cycles / self.target.clock_mhz
 
 
+@verb
 def profile(
     file: str | Path,
     function: str,
-    arguments: Sequence[Argument] = (),
+    arguments: list[Argument] | tuple[Argument, ...] = (),
     *,
     target: str | Path | Target = DEFAULT_TARGET,
     setup: str | None = None,
@@ -56,10 +58,11 @@ def profile(
     machine = Machine(_with_heap(image))
     values = [_resolve(argument, machine) for argument in arguments]
     entry = _prepare(machine, function, values)
-    if setup is not None:
-        machine.call(_prepare(machine, setup, values))
-        entry = _prepare(machine, function, values)  # a callee may change its stack arguments
-    cycles, usage = machine.call(entry)
+    with progress(f"Running {function}"):
+        if setup is not None:
+            machine.call(_prepare(machine, setup, values))
+            entry = _prepare(machine, function, values)  # a callee may change its stack arguments
+        cycles, usage = machine.call(entry)
     result = int(machine.registers[machine.convention.arguments[0]])
     return Profile(**vars(usage), function=function, target=target, cycles=cycles, result=result)
 
@@ -79,9 +82,8 @@ def _with_heap(image: Image) -> Image:
 def _read(path: Path) -> bytes:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path.")
-    check_limit(f"bytes of {path}", path.stat().st_size, MAX_IMAGE_BYTES, "Use a smaller file.")
     try:
-        return path.read_bytes()
+        return small_file(path, MAX_IMAGE_BYTES).read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
@@ -90,7 +92,7 @@ def _read_values(path: Path) -> np.ndarray:
     data = _read(path)
     if path.suffix.lower() != ".npy":
         return np.frombuffer(data, np.uint8)
-    try:
+    try:  # a map, unlike np.load, allocates nothing for the shape that the header claims
         return np.array(np.lib.format.open_memmap(path, mode="r"))
     except ValueError as error:
         raise InputError(f"{path} is not a numeric .npy file ({error}).") from error

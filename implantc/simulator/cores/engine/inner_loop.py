@@ -2,7 +2,8 @@
 
 It is one function because LLVM turns its chain of tests into one jump table, and it calls nothing,
 so that its few variables stay in the host's registers. Whatever is rare leaves the loop. LLVM stops
-a table at about forty cases and starts a second, so the commonest operations come first.
+a table at about forty cases and starts a second, so the commonest operations come first. Each width
+of load and store has a case of its own, since a shared one would have to dispatch a second time.
 """
 
 from typing import Any

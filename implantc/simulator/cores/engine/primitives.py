@@ -4,6 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import extending, types
+from numba.core import cgutils
 
 from implantc.cache import jit
 
@@ -23,8 +24,14 @@ _WORD, _LONG, _FLOAT = ir.IntType(32), ir.IntType(64), ir.FloatType()
 
 
 def _pointer(context: Any, builder: Any, signature: Any, arguments: Any, bits: int) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(bits).as_pointer())
+    memory, offset = (
+        context.make_array(signature.args[0])(context, builder, arguments[0]),
+        arguments[1],
+    )
+    if context.enable_boundscheck:  # under NUMBA_BOUNDSCHECK, as for any other index
+        for byte in (offset, builder.add(offset, _LONG(bits // 8 - 1))):
+            cgutils.do_boundscheck(context, builder, byte, memory.nitems)
+    return builder.bitcast(builder.gep(memory.data, [offset]), ir.IntType(bits).as_pointer())
 
 
 def _reader(bits: int) -> Any:
