@@ -1,9 +1,19 @@
-"""Runs machine code beside the integer executor, and insists on the same bits."""
+"""Runs machine code beside the integer executor, and insists on the same bits.
 
-from collections import Counter
+The executor is much the quicker, so it runs ahead and gives the state at the start of each piece of
+the run. The pieces of machine code can then run on several host cores at once. Each must end in
+the state that the next began with, so the result is that of one unbroken run.
+"""
+
+from collections import Counter, deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
+from queue import SimpleQueue
+from typing import NamedTuple
 
+import numba
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -11,9 +21,14 @@ from implantc.console import progress
 from implantc.errors import InternalError
 from implantc.ir.program import Program
 from implantc.simulator.cores import Fault, Firmware, Image, Run
-from implantc.simulator.executors import Executor
+from implantc.simulator.executors import Executor, Trace
+from implantc.simulator.state_layout import StateLayout
 
-CHUNK_BINS = 8192  # between updates of the progress bar
+SAMPLE_BINS = 32  # on which the cost of a bin is measured
+PIECE_INSTRUCTIONS = 50_000_000  # a tenth of a second, between progress updates and Ctrl-C checks
+MAX_PIECE_BINS = 8192
+# Each thread decodes the firmware anew, and more than this many would wait for the executor.
+MAX_THREADS, PIECES_PER_THREAD = 8, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,11 +43,25 @@ class VerifiedRun:
     stores: int
     cycles_by_symbol: dict[str, int]
     saturations: dict[str, int]
-    mismatches: int  # bins
+    mismatches: int  # always 0, since the first one raises
 
     @property
     def steps(self) -> int:
         return len(self.outputs)
+
+
+class _Piece(NamedTuple):
+    """Bins with no reset after the first, and what the executor made of them."""
+
+    rows: slice
+    restarts: bool
+    expected: Trace
+    state_before: bytes
+    state_after: bytes
+
+
+class _UnknownLayout(Exception):
+    """The firmware keeps its state in another form than `StateLayout` gives."""
 
 
 def run_verified(
@@ -44,45 +73,121 @@ def run_verified(
     rewards: np.ndarray | None = None,
 ) -> VerifiedRun:
     """Run both engines from reset. A bin whose outputs differ raises InternalError."""
-    executor, firmware = Executor(program), Firmware(image, prefix)
-    restarts = {0, *map(int, np.ravel(resets))}
-    edges = sorted({*restarts, *range(0, len(inputs), CHUNK_BINS), len(inputs)})
-    runs: list[Run] = []
-    expected: list[np.ndarray] = []
-    saturations: Counter[str] = Counter()
-    by_symbol: Counter[str] = Counter()
-    with progress("Simulating", len(inputs)) as advance:
-        for start, stop in pairwise(edges):
-            given = None if rewards is None else rewards[start:stop]
-            try:
-                if start in restarts:
-                    executor.reset()
-                    firmware.reset()
-                trace = executor.run(inputs[start:stop], rewards=given)
-                runs.append(firmware.run(inputs[start:stop], trace.outputs.shape[1], given))
-            except Fault as fault:
-                raise InternalError(f"The firmware faulted: {fault}") from fault
-            expected.append(trace.outputs)
-            saturations.update(trace.saturations)
-            by_symbol.update(runs[-1].cycles_by_symbol)
-            advance(stop - start)
+    try:
+        verification = _Verification(program, image, prefix, inputs, resets, rewards)
+        try:
+            return verification.run(verification.useful_threads)
+        except _UnknownLayout:
+            return verification.run(threads=1)
+    except Fault as fault:
+        raise InternalError(f"The firmware faulted: {fault}") from fault
 
-    outputs, wanted = np.concatenate([run.outputs for run in runs]), np.concatenate(expected)
-    wrong = np.flatnonzero((outputs != wanted).any(axis=1))
-    if len(wrong):
-        raise InternalError(
-            f"The firmware differs from its program in {len(wrong):,} of {len(inputs):,} bins. In "
-            f"bin {wrong[0]} it gives {outputs[wrong[0]][:8]}, not {wanted[wrong[0]][:8]}."
+
+class _Verification:
+    def __init__(
+        self,
+        program: Program,
+        image: Image,
+        prefix: str,
+        inputs: np.ndarray,
+        resets: ArrayLike,
+        rewards: np.ndarray | None,
+    ) -> None:
+        self.executor, self.layout = Executor(program), StateLayout(program)
+        self.firmware, self.inputs, self.rewards = Firmware(image, prefix), inputs, rewards
+        sample = slice(SAMPLE_BINS)
+        self.output_count = self.executor.run(inputs[sample]).outputs.shape[1]
+        run = self._run_firmware(self.firmware, sample)
+        affordable = PIECE_INSTRUCTIONS * len(run.outputs) // max(run.instructions, 1)
+        starts = range(0, len(inputs), min(max(affordable, 1), MAX_PIECE_BINS))
+        self.restarts = {0, *map(int, np.ravel(resets))}
+        self.edges = sorted({*self.restarts, *starts, len(inputs)})
+
+        self.useful_threads = 1
+        fits = len(self.layout.pack(self.executor.state)) == len(self.firmware.state)
+        if fits and not image.wait_states:  # the flash's cache is state that the executor lacks
+            cores = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+            self.useful_threads = max(min(cores, MAX_THREADS, len(starts) // PIECES_PER_THREAD), 1)
+
+    def run(self, threads: int) -> VerifiedRun:
+        bins = len(self.inputs)
+        outputs = np.empty((bins, self.output_count), np.int16)
+        cycles, feedback_cycles = np.empty((2, bins), np.int64)
+        totals, by_symbol, saturations = Counter[str](), Counter[str](), Counter[str]()
+        stack_bytes = 0
+        with progress("Simulating", bins) as advance:
+            for piece, run in self._runs(threads):
+                outputs[piece.rows], cycles[piece.rows] = run.outputs, run.cycles
+                feedback_cycles[piece.rows] = run.feedback_cycles
+                totals.update(instructions=run.instructions, loads=run.loads, stores=run.stores)
+                by_symbol.update(run.cycles_by_symbol)
+                saturations.update(piece.expected.saturations)
+                stack_bytes = max(stack_bytes, run.stack_bytes)
+                advance(len(run.outputs))
+        return VerifiedRun(
+            outputs,
+            cycles,
+            feedback_cycles,
+            stack_bytes,
+            **totals,
+            cycles_by_symbol=dict(by_symbol),
+            saturations=dict(saturations),
+            mismatches=0,
         )
-    return VerifiedRun(
-        outputs=outputs,
-        cycles=np.concatenate([run.cycles for run in runs]),
-        feedback_cycles=np.concatenate([run.feedback_cycles for run in runs]),
-        stack_bytes=max(run.stack_bytes for run in runs),
-        instructions=sum(run.instructions for run in runs),
-        loads=sum(run.loads for run in runs),
-        stores=sum(run.stores for run in runs),
-        cycles_by_symbol=dict(by_symbol),
-        saturations=dict(saturations),
-        mismatches=len(wrong),
-    )
+
+    def _pieces(self) -> Iterator[_Piece]:
+        state = b""
+        for start, stop in pairwise(self.edges):
+            rows, restarts = slice(start, stop), start in self.restarts
+            if restarts:
+                self.executor.reset()
+            expected = self.executor.run(self.inputs[rows], rewards=self._rewards(rows))
+            before, state = state, self.layout.pack(self.executor.state)
+            yield _Piece(rows, restarts, expected, before, state)
+
+    def _runs(self, threads: int) -> Iterator[tuple[_Piece, Run]]:
+        """The pieces in order. One thread takes them in turn, and keeps its own state."""
+        idle: SimpleQueue[Firmware] = SimpleQueue()
+        for index in range(threads):
+            idle.put(
+                Firmware(self.firmware.image, self.firmware.prefix) if index else self.firmware
+            )
+        self.firmware.empty_cache()
+
+        def verified(piece: _Piece) -> tuple[_Piece, Run]:
+            firmware = idle.get()
+            try:
+                return piece, self._verify(firmware, piece, in_turn=threads == 1)
+            finally:
+                idle.put(firmware)
+
+        pool, waiting = ThreadPoolExecutor(threads), deque[Future[tuple[_Piece, Run]]]()
+        try:
+            for piece in self._pieces():
+                waiting.append(pool.submit(verified, piece))
+                if len(waiting) > 2 * threads:
+                    yield waiting.popleft().result()
+            yield from (each.result() for each in waiting)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _verify(self, firmware: Firmware, piece: _Piece, in_turn: bool) -> Run:
+        if piece.restarts:
+            firmware.reset()
+        elif not in_turn:
+            firmware.state = piece.state_before
+        run, wanted = self._run_firmware(firmware, piece.rows), piece.expected.outputs
+        if len(wrong := np.flatnonzero((run.outputs != wanted).any(axis=1))):
+            raise InternalError(
+                f"The firmware differs from its program. In bin {piece.rows.start + wrong[0]:,} it "
+                f"gives {run.outputs[wrong[0]][:8]}, not {wanted[wrong[0]][:8]}."
+            )
+        if not in_turn and firmware.state != piece.state_after:
+            raise _UnknownLayout
+        return run
+
+    def _run_firmware(self, firmware: Firmware, rows: slice) -> Run:
+        return firmware.run(self.inputs[rows], self.output_count, self._rewards(rows))
+
+    def _rewards(self, rows: slice) -> np.ndarray | None:
+        return None if self.rewards is None else self.rewards[rows]
