@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -24,11 +23,12 @@ Name = Annotated[
 
 def targets(name: Name = None) -> None:
     """List the chips and cores that --target can name."""
+    from implantc.simulator.settings_files import is_file
     from implantc.simulator.targets import TARGETS, load_target
 
     if name is not None:
         target = load_target(name)
-        if Path(name.rsplit("@", 1)[0]).is_file() or Path(name).is_file():
+        if is_file(name.rsplit("@", 1)[0]) or is_file(name):
             _print_figures(f"{target.label}, {target.core}", target)
         else:
             text = TARGETS.find(target.name).read_text(encoding="utf-8")
@@ -63,10 +63,11 @@ def _target_row(target: "Target") -> list[str]:
 def budgets(name: Name = None) -> None:
     """List the implant budgets that --budget can name."""
     from implantc.simulator.budgets import BUDGETS, load_budget
+    from implantc.simulator.settings_files import is_file
 
     if name is not None:
         budget = load_budget(name)
-        if Path(name).is_file():
+        if is_file(name):
             _print_figures(budget.name, budget)
         else:
             typer.echo(BUDGETS.find(name).read_text(encoding="utf-8"), nl=False)
@@ -92,12 +93,13 @@ def _print_figures(title: str, settings: "SettingsFile") -> None:
 
 
 def _print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    from rich.console import Console
     from rich.table import Table
+
+    from implantc.console import results
+    from implantc.report.summary import safe_text
 
     table = Table(*columns, box=None, padding=(0, 0, 0, 2), header_style="bold")
     for row in rows:
         table.add_row(*row)
-    console = Console(highlight=False, markup=False)
-    console.print(title, soft_wrap=True)
-    console.print(table, "", sep="\n")
+    results.print(safe_text(title), soft_wrap=True)
+    results.print(table, "", sep="\n")

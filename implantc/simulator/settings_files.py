@@ -1,6 +1,7 @@
 """Reads the TOML files that describe targets and budgets, ours and the user's."""
 
 import difflib
+import os
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -11,7 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from implantc.errors import InputError
-from implantc.limits import check_limit
+from implantc.limits import small_file
 
 PRESETS = Path(__file__).parent / "presets"
 MAX_FILE_BYTES = 100_000
@@ -69,25 +70,39 @@ class SettingsFile(Settings):
 Loaded = TypeVar("Loaded", bound=BaseModel)
 
 
+def is_file(name: str | Path) -> bool:
+    return os.path.isfile(str(name))  # noqa: PTH113 (Path.is_file raises on a name too long)
+
+
 @dataclass(frozen=True)
 class Shelf:
     """The presets of one kind of file, which a user's own file may copy or name as its `base`."""
 
     kind: str
+    telling_key: str | None = None  # whose value a list of the presets shows beside each name
+
+    @property
+    def folder(self) -> Path:
+        return PRESETS / f"{self.kind}s"
 
     def names(self) -> list[str]:
-        return sorted(path.stem for path in (PRESETS / f"{self.kind}s").glob("*.toml"))
+        return sorted(path.stem for path in self.folder.glob("*.toml"))
 
     def find(self, name_or_path: str | Path) -> Path:
         name = str(name_or_path).strip().lower()
         if name in self.names():
-            return PRESETS / f"{self.kind}s" / f"{name}.toml"
-        if Path(name_or_path).is_file():
+            return self.folder / f"{name}.toml"
+        if is_file(name_or_path):
             return Path(name_or_path)
         raise InputError(
             f"There is no {self.kind} or file named {name_or_path}.{_guess(name, self.names())} "
-            f"Give the path of a TOML file, or one of {', '.join(self.names())}."
+            f"Give the path of a TOML file, or one of {', '.join(map(self._told, self.names()))}."
         )
+
+    def _told(self, name: str) -> str:
+        if self.telling_key is None:
+            return name
+        return f"{name} ({overlay(*self.read(self.find(name)))[self.telling_key]})"
 
     def read(self, path: Path) -> tuple[Table, Table]:
         """Return what the file inherits from its `base`, and what it says itself."""
@@ -176,12 +191,12 @@ def _guess(word: str, choices: list[str]) -> str:
 
 def _parse(path: Path) -> Table:
     try:
-        check_limit(f"bytes in {path}", path.stat().st_size, MAX_FILE_BYTES, "Give a TOML file.")
-        text = path.read_text(encoding="utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
+        text = small_file(path, MAX_FILE_BYTES).read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
     try:
         return _with_plain_keys(tomllib.loads(text), path)
     except (ValueError, RecursionError) as error:

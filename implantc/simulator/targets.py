@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from implantc.errors import InputError
 from implantc.processors import Core
@@ -18,16 +18,34 @@ from implantc.simulator.settings_files import (
     SettingsFile,
     Shelf,
     Table,
+    is_file,
     overlay,
     validated,
     without_stale_sources,
 )
 
 DEFAULT_TARGET = "stm32l476"
-TARGETS = Shelf("target")
+TARGETS = Shelf("target", telling_key="core")
 
 WaitStates = Annotated[Count, Field(le=15)]
 ENERGY_KEYS = {"active_ua_per_mhz", "active_pj_per_cycle"}  # two ways to say one thing
+
+CORE_NAMES = {
+    Core.CORTEX_M4: "Cortex-M4",
+    Core.CORTEX_M0PLUS: "Cortex-M0+",
+    Core.IBEX_SMALL: "Ibex small",
+    Core.IBEX_MAXPERF: "Ibex maxperf",
+    Core.CV32E40P: "CV32E40P",
+}
+
+
+def _core_named(name: object) -> Core | None:
+    """Read "Arm Cortex-M0+", "cortex_m0plus" and "M0+" alike."""
+
+    def bare(text: str) -> str:
+        return re.sub(r"^arm|cortex|[-_\s]", "", text.strip().lower().replace("+", "plus"))
+
+    return next((core for core in Core if bare(core) == bare(str(name))), None)
 
 
 class OperatingPoint(Settings):
@@ -41,7 +59,7 @@ class OperatingPoint(Settings):
 
 
 class Target(SettingsFile):
-    core: Annotated[Core, AnyCase]
+    core: Annotated[Core, BeforeValidator(lambda name: _core_named(name) or name)]
     # "core" says that the energy figures leave out the rest of a chip.
     scope: Annotated[Literal["chip", "core"], AnyCase] = "chip"
     flash_kb: Positive  # of 1,024 bytes
@@ -91,18 +109,44 @@ class Target(SettingsFile):
         return self.wake_us + cycles / self.clock_mhz
 
 
+def timing_note(target: Target) -> str:
+    """How far the cycle counts can be trusted on this target."""
+    note = {
+        Core.CORTEX_M4: "Cycles follow Arm's timing tables. On compiled C, such rules came within "
+        "-10 to +9 % of published counts from silicon with no wait states.",
+        Core.CORTEX_M0PLUS: "Cycles follow Arm's timing tables. No Cortex-M0+ measurement was "
+        "found to check them; such rules came within -10 to +9 % on compiled C on a Cortex-M3.",
+    }.get(target.core, "Cycles follow timing rules that are tested against this core's RTL.")
+    if target.wait_states:
+        note += (
+            f" The flash's wait states ({target.wait_states}) are modelled, but that model has not "
+            "been checked against hardware, so the error may be larger."
+        )
+    return note
+
+
 def load_target(name_or_path: str | Path | Target = DEFAULT_TARGET) -> Target:
-    """Read a preset or a TOML file. NAME@MHZ chooses one of its operating points."""
+    """Read a preset or a TOML file. NAME@MHZ chooses one of its operating points.
+
+    The name of a core stands for a preset that has it.
+    """
     if isinstance(name_or_path, Target):
         return name_or_path
     name, clock_mhz = str(name_or_path), None
     chosen = re.fullmatch(r"(.+)@\s*(\d+(?:\.\d+)?)\s*(?:mhz)?", name, re.IGNORECASE)
-    if chosen and not Path(name).is_file():
+    if chosen and not is_file(name):
         name, clock_mhz = chosen[1], float(chosen[2])
+    if name not in TARGETS.names() and not is_file(name) and (core := _core_named(name)):
+        name = _preset_with(core)
     target = _read(TARGETS.find(name), clock_mhz)
     if name in TARGETS.names():
         return target
     return without_stale_sources(target, preset_operating_points())
+
+
+def _preset_with(core: Core) -> str:
+    names = [each.name for each in preset_operating_points() if each.core is core]
+    return DEFAULT_TARGET if DEFAULT_TARGET in names else names[0]
 
 
 @functools.cache
@@ -130,7 +174,9 @@ def _read(path: Path, clock_mhz: float | None = None) -> Target:
         if ENERGY_KEYS & own.keys():
             lower = {key: value for key, value in lower.items() if key not in ENERGY_KEYS}
         clock = {"clock_mhz": point["clock_mhz"]} if point else {}
-        return validated(Target, overlay(lower, own) | clock, path)
+        table = overlay(lower, own) | clock
+        _check_complete(table, path)
+        return validated(Target, table, path)
 
     tables = {point.clock_mhz: point.model_dump(exclude_none=True) for point in points}
     if clock_mhz is None:
@@ -145,9 +191,26 @@ def _read(path: Path, clock_mhz: float | None = None) -> Target:
         return at({})
     raise InputError(
         f"{merged['name']} has no operating point at {clock_mhz:g} MHz. Choose "
-        f"{', '.join(f'{clock:g}' for clock in clocks)} MHz, or add one to the "
-        "operating_points of a target file."
+        f"{', '.join(f'{clock:g}' for clock in clocks)} MHz, or write a target file with "
+        f"clock_mhz = {clock_mhz:g} and, from the chip's manual, the flash's wait states at that "
+        "clock, as in wait_states = 1."
     )
+
+
+def _check_complete(table: Table, path: Path) -> None:
+    """Name all that is missing at once, unless an unknown key is the likelier cause."""
+    missing = [key for key, each in Target.model_fields.items() if each.is_required()]
+    if table.keys().isdisjoint({*ENERGY_KEYS, "measured_active_ua"}):
+        missing.append("active_ua_per_mhz")
+    missing = [key for key in missing if key not in table]
+    if missing and table.keys() <= Target.model_fields.keys():
+        # Finding a preset reads them all, which one that is incomplete itself must not do.
+        core = _core_named(table.get("core")) if path.parent != TARGETS.folder else None
+        base = _preset_with(core) if core else DEFAULT_TARGET
+        raise InputError(
+            f"{path} lacks {', '.join(missing)}. Add what is missing, or take it from a preset "
+            f'with the line base = "{base}".'
+        )
 
 
 def _operating_points(table: Table, path: Path) -> list[OperatingPoint]:

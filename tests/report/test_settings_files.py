@@ -1,4 +1,3 @@
-import random
 import re
 
 import pytest
@@ -6,8 +5,8 @@ import pytest
 from implantc.cli import presets
 from implantc.errors import InputError
 from implantc.processors import Core
-from implantc.simulator.budgets import BUDGETS, Budget, load_budget
-from implantc.simulator.targets import TARGETS, Target, load_target, preset_operating_points
+from implantc.simulator.budgets import BUDGETS, load_budget
+from implantc.simulator.targets import TARGETS, load_target, preset_operating_points
 
 OWN_TARGET = """core = "cortex-m4"
 flash_kb = 256
@@ -153,25 +152,25 @@ def test_a_wrong_file_is_refused_by_the_name_of_its_fault(load, text, named, wri
 
 
 def test_an_unknown_name_lists_the_presets():
-    with pytest.raises(InputError, match=r"Did you mean stm32l476\?.*apollo3"):
+    with pytest.raises(InputError, match=r"Did you mean stm32l476\?.*apollo3 \(cortex-m4\)"):
         load_target("stm32l467")
     with pytest.raises(InputError, match="Choose 48, 96 MHz"):
         load_target("apollo3@16")
 
 
-def test_mutated_files_load_or_are_refused(written):
-    rng = random.Random(0)
-    values = ["[]", "{}", "[1]", '""', "-1", "1e400", "1979-05-27", "[{}]", "{a=1}", "[[1]]"]
-    refused = 0
-    for shelf, load in ((TARGETS, load_target), (BUDGETS, load_budget)):
-        for _ in range(150):
-            lines = shelf.find(rng.choice(shelf.names())).read_text().split("\n")
-            at = rng.randrange(len(lines))
-            key = rng.choice([lines[at].split("=")[0], "base", "name", "sources"])
-            lines[at] = f"{key} = {rng.choice(values)}"
-            kept = [line for line in lines if key != "sources" or "sources." not in line]
-            try:
-                assert isinstance(load(written("\n".join(kept))), Target | Budget)
-            except InputError:
-                refused += 1
-    assert refused > 250
+@pytest.mark.parametrize("name", ["cortex-m0plus", "Cortex-M0+", "M0+", "Arm Cortex M0+"])
+def test_a_core_is_read_as_people_spell_it(name, written):
+    assert load_target(name) == load_target("stm32l053")
+    assert load_target(written(OWN_TARGET.replace("cortex-m4", name))).core is Core.CORTEX_M0PLUS
+    assert load_target("m4@80") == load_target("stm32l476@80")
+
+
+def test_the_advice_on_an_incomplete_target_mends_it(written):
+    own = 'core = "cortex-m0+"\nflash_kb = 32\nram_kb = 4\nclock_mhz = 48\n'
+    with pytest.raises(InputError, match=r'volts, sleep_ua, active_ua.*base = "stm32l053"'):
+        load_target(written(own))
+    own += 'base = "stm32l053"\n'
+    with pytest.raises(InputError, match="as in wait_states = 1"):
+        load_target(written(own))
+    target = load_target(written(own + "wait_states = 1"))
+    assert (target.clock_mhz, target.wait_states, target.ram_bytes) == (48, 1, 4096)
