@@ -34,7 +34,7 @@ def profile(
     from implantc.simulator.targets import DEFAULT_TARGET
 
     found = profiling.profile(
-        file, function, arguments or (), target=target or DEFAULT_TARGET, setup=setup
+        file, function, tuple(arguments or ()), target=target or DEFAULT_TARGET, setup=setup
     )
     typer.echo(json.dumps(_figures(found), indent=2) if as_json else _summary(found))
 
@@ -51,7 +51,7 @@ def _figures(found: "Profile") -> dict[str, object]:
 
 
 def _summary(found: "Profile") -> str:
-    from implantc.report.costs import timing_note
+    from implantc.simulator.targets import timing_note
 
     target = found.target
     lines = [

@@ -1,7 +1,10 @@
 """The report on one run of a build: report.json, report.html and the terminal summary.
 
-`making` gathers the figures from one module for each topic. `summary` and `sections` word them,
-and `page` and `charts` know nothing of decoders, so that other pages can use them too.
+figures, provenance -> making -> record -+-> wording, summary       the terminal
+(measurements)                  (Report) +-> sections, charts, page  report.html
+                                         +-> schema                  report.json, read back
+
+`page` and `units` know nothing of decoders, so that other pages can use them too.
 """
 
 from implantc.report.making import make_report

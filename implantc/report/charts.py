@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from implantc.report import units, wording
-from implantc.report.diagnosis import DEPARTURE
+from implantc.report.figures.diagnosis import DEPARTURE
 from implantc.report.page import Chart
 from implantc.report.series import Series
 
@@ -35,11 +35,8 @@ def named_axis(names: list[str]) -> dict[str, Any]:
 
 def decoded(report: Any, series: Series) -> Chart:
     """The start of the run, with one panel for each output."""
-    bin_s, names, classes = (
-        report.io.bin_ms / 1000,
-        report.decoder.output_names,
-        report.decoder.classes,
-    )
+    bin_s = report.io.bin_ms / 1000
+    names, classes = report.decoder.output_names, report.decoder.classes
     bins = min(len(series.fixed), max(round(TRACE_SECONDS / bin_s), TRACE_POINTS // 3))
     stride, panels = -(-bins // TRACE_POINTS), min(len(names), MAX_TRACES)
     curves = [("true", series.labels, PALE, 2.5), ("float", series.floating, ORANGE, 1.0)]
@@ -62,10 +59,13 @@ def decoded(report: Any, series: Series) -> Chart:
                 traces.append(
                     trace | {"yaxis": f"y{number}", "legendgroup": name, "showlegend": not panel}
                 )
-    caption = f"The first {units.duration(bins * bin_s * 1000)} of the run"
+    caption = f"The first {units.duration(opening * 1000)} of the run"
     caption += f", one bin in {stride}" if stride > 1 else ""
     caption += f", and {panels} of {len(names)} outputs" if panels < len(names) else ""
-    caption += ". Drag to zoom, and double-click to see it all."
+    caption += ". Drag to zoom"
+    if opening < bins * bin_s:
+        caption += f", and double-click to see {units.duration(bins * bin_s * 1000)}"
+    caption += "."
     caption += "" if series.floating is None else " Firmware is drawn over float."
     title = "Decoded against true" if series.labels is not None else "Decoded outputs"
     return Chart(title, traces, layout, caption, height=90 + 150 * max(panels, 1 + bool(classes)))

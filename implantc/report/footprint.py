@@ -1,36 +1,3 @@
-"""NeuroBench's footprint: the bytes of a model's parameters and buffers, zeros included."""
+from implantc.report.figures.footprint import float_footprint, integer_tensors
 
-import dataclasses
-
-import numpy as np
-
-from implantc.ir.intervals import Interval
-from implantc.ir.model import Model
-from implantc.ir.program import Program
-
-FLOAT_BYTES = 4
-
-
-def float_footprint(model: Model | None, program: Program) -> int:
-    """A torch module's own figure if it was noted, and else that of its numbers in float32."""
-    if model is None:
-        return FLOAT_BYTES * sum(each.size for each in integer_tensors(program) if each.ndim == 2)
-    if "footprint_bytes" in model.settings:
-        return int(model.settings["footprint_bytes"])
-    # A layer that is applied several times holds its numbers once. A bias of zeros is no bias.
-    sizes = {
-        (node.layer, field.name, hash(value.tobytes())): value.size
-        for node in model.graph.nodes
-        for field in dataclasses.fields(node)
-        if isinstance(value := getattr(node, field.name), np.ndarray)
-        and value.dtype.kind == "f"
-        and value.any()
-    }
-    return FLOAT_BYTES * sum(sizes.values())
-
-
-def integer_tensors(program: Program) -> list[np.ndarray]:
-    """The program's constants and state, each in the narrowest whole-byte type that holds it."""
-    ranges = [(values, values.min(), values.max()) for values in program.constants.values()]
-    ranges += [(each.initial, each.low, each.high) for each in program.registers]
-    return [values.astype(Interval.of(low, high).dtype) for values, low, high in ranges]
+__all__ = ["float_footprint", "integer_tensors"]

@@ -1,35 +1,34 @@
 """Gathers one run's figures into a report."""
 
-import platform
 from collections.abc import Mapping
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
+from implantc.console import progress
 from implantc.firmware_gen.channels import unused_channels
 from implantc.ir.model import Model
 from implantc.ir.quantized import Quantized
 from implantc.recordings import Recording
-from implantc.report.accuracy import measure_accuracy
-from implantc.report.costs import measure_costs, measure_cycles, timing_note
-from implantc.report.diagnosis import diagnose, error_over_time
-from implantc.report.drift import measure_drift
-from implantc.report.latency import delays
-from implantc.report.operations import count_operations
+from implantc.report.figures import tracing
+from implantc.report.figures.accuracy import measure_accuracy
+from implantc.report.figures.costs import measure_costs, measure_cycles
+from implantc.report.figures.diagnosis import diagnose, error_over_time
+from implantc.report.figures.drift import measure_drift
+from implantc.report.figures.latency import delays
+from implantc.report.figures.operations import count_operations
+from implantc.report.provenance import run_provenance
 from implantc.report.record import FORMAT_VERSION, Report
 from implantc.report.series import Series
 from implantc.scoring import lagged
 from implantc.simulator.budgets import Budget
 from implantc.simulator.cores import Image
 from implantc.simulator.executors import FloatExecutor
-from implantc.simulator.targets import Target
+from implantc.simulator.targets import Target, timing_note
 from implantc.simulator.verification import VerifiedRun
 
-# The packages whose versions decide a build's bits or its figures.
-PACKAGES = ("implantc", "numpy", "numba", "torch", "ziglang")
 
-
+@progress("Making the report")
 def make_report(
     *,
     model: Model | None,
@@ -51,9 +50,7 @@ def make_report(
     the model's own, and with neither there is nothing in float to compare with.
     """
     if float_outputs is None and model:
-        float_outputs = (
-            FloatExecutor(model.graph).decode(recording.inputs, recording.resets).outputs
-        )
+        float_outputs = _float_outputs(model, recording)
     outputs = quantized.outputs.to_real(run.outputs)
     floating = None if float_outputs is None else np.reshape(float_outputs, outputs.shape)
     decoder = _decoder(model, recording, provenance, outputs.shape[1])
@@ -89,12 +86,25 @@ def make_report(
         "target": _target(target),
         "diagnosis": diagnose(model, quantized, recording, run.saturations),
         "drift": statistics and measure_drift(recording, statistics, in_use),
-        "provenance": {**provenance, "data": _data(recording), "versions": _versions()},
+        "provenance": {**provenance, **run_provenance(model, recording, image)},
         "highlights": [],
     }
     errors = None if floating is None else error_over_time(outputs, floating, classes=bool(classes))
     series = Series(outputs, floating, labels, run.cycles + run.feedback_cycles, errors)
     return Report(figures, series)
+
+
+def _float_outputs(model: Model, recording: Recording) -> np.ndarray:
+    graph = model.graph
+    outputs = np.empty((recording.bins, graph.tensors[graph.output].size))
+    pieces = tracing.chunks(
+        FloatExecutor(graph), recording.inputs, recording.resets, (), graph.channels
+    )
+    with progress("Running the float model", recording.bins) as advance:
+        for rows, trace in pieces:
+            outputs[rows] = trace.outputs
+            advance(len(trace.outputs))
+    return outputs
 
 
 def _labels(recording: Recording, lag_bins: int) -> np.ndarray | None:
@@ -138,23 +148,3 @@ def _target(target: Target) -> dict[str, Any]:
         "timing": timing_note(target),
         "figures": target.figures(),
     }
-
-
-def _data(recording: Recording) -> dict[str, Any]:
-    """The part that was run. Its hash covers that part alone."""
-    said = (recording.name, *recording.notes)
-    return {
-        "name": recording.name,
-        "synthetic": any(text.casefold().startswith("synthetic") for text in said),
-        "sha256": recording.digest,
-        "first_bin": recording.first_bin,
-        "bins": recording.bins,
-        "resets": len(recording.resets),
-        "protocol": recording.protocol,
-        "credit": recording.credit,
-        "notes": recording.notes,
-    }
-
-
-def _versions() -> dict[str, str]:
-    return {name: version(name) for name in PACKAGES} | {"python": platform.python_version()}

@@ -47,7 +47,10 @@ class Notice:
 
 @dataclass(frozen=True)
 class Table:
-    """`align` has an l or r for each column. A table that is `folded` opens on a click."""
+    """`align` has l or r for each column, or n for a note that a narrow screen leaves out.
+
+    A table that is `folded` opens on a click.
+    """
 
     title: str
     columns: Sequence[str]

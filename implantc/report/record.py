@@ -7,18 +7,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 from rich.console import Console
 
+from implantc.arguments import verb
+from implantc.console import results
 from implantc.errors import InputError
-from implantc.files import atomic_file
+from implantc.files import atomic_file, atomic_folder, check_format_version
+from implantc.limits import small_file
 from implantc.report import wording
 from implantc.report.page import Headline, Section
+from implantc.report.schema import SavedReport
 from implantc.report.sections import report_page
 from implantc.report.series import Series
 from implantc.report.summary import print_summary
 
 FORMAT_VERSION = 1
 JSON_NAME, HTML_NAME = "report.json", "report.html"
+MAX_REPORT_BYTES = 50_000_000  # of each file
 
 
 class Record(dict[str, Any]):
@@ -81,29 +87,42 @@ class Report(Record):
             return self._saved_page
         return report_page(self, self._series, self._sections)
 
-    def write(self, folder: str | Path) -> None:
-        """Write report.json and report.html into a folder that the caller has checked."""
+    @verb
+    def save(self, folder: str | Path) -> None:
+        """Write report.json and report.html as a new folder, or in place of an earlier report's."""
+        with atomic_folder(Path(folder), "report") as fresh:
+            self.write(fresh)
+
+    def write(self, folder: Path) -> None:
+        """Add the two files to a folder that the caller has checked, such as a build's."""
         for name, text in ((JSON_NAME, self.to_json()), (HTML_NAME, self.to_html())):
-            with atomic_file(Path(folder, name)) as temporary:
-                temporary.write_text(text, encoding="utf-8", errors="replace")
+            if text:
+                with atomic_file(Path(folder, name)) as temporary:
+                    temporary.write_text(text, encoding="utf-8", errors="replace")
 
-    def print(self, console: Console | None = None) -> None:
+    def print(self, console: Console = results) -> None:
         """Show the summary on standard output."""
-        print_summary(self, console or Console(highlight=False))
+        print_summary(self, console)
 
 
+@verb
 def load_report(folder: str | Path) -> Report:
-    """Read what `Report.write` wrote. The page is optional."""
+    """Read the report in a folder. Its page is optional."""
     path, page = Path(folder, JSON_NAME), Path(folder, HTML_NAME)
     try:
-        figures = json.loads(path.read_text(encoding="utf-8"))
-        if figures["format_version"] != FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {figures['format_version']}, and this implantc reads "
-                f"version {FORMAT_VERSION}. Upgrade implantc."
-            )
-        return Report(figures, None, page.read_text(encoding="utf-8") if page.is_file() else "")
-    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
+        figures = plain(json.loads(small_file(path, MAX_REPORT_BYTES).read_bytes()))
+        found = figures.get("format_version") if isinstance(figures, dict) else None
+        check_format_version(path, found, FORMAT_VERSION)
+        SavedReport.model_validate(figures)
+        html = small_file(page, MAX_REPORT_BYTES).read_bytes() if page.is_file() else b""
+    except (OSError, ValueError, RecursionError) as error:
+        reason = _first_fault(error) if isinstance(error, ValidationError) else error
         raise InputError(
-            f"{path} is missing or damaged ({error}). Compile the model again."
+            f"{path} is missing or damaged ({reason}). Compile the model again."
         ) from error
+    return Report(figures, None, html.decode(errors="replace"))
+
+
+def _first_fault(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    return f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"

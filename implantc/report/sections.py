@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from implantc.report import charts, units, wording
-from implantc.report.diagnosis import DEPARTURE
-from implantc.report.drift import RATE_HZ, RATIO, SHIFT, STANDARD_ERRORS
+from implantc.report.figures.diagnosis import DEPARTURE
+from implantc.report.figures.drift import RATE_HZ, RATIO, SHIFT, STANDARD_ERRORS
 from implantc.report.page import Badge, Block, Meter, Section, Table, Tone, render_page
 from implantc.report.series import Series
 
@@ -24,11 +26,11 @@ FOOTER = (
 
 def report_page(report: Any, series: Series, extra: Sequence[Section]) -> str:
     sections = [
-        Section("Budget", [_budget(report)]),
+        Section("Budget", [_budget(report), _evidence(report)]),
         Section("Accuracy", list(_accuracy(report, series))),
         *extra,
         Section("Cycles", list(_cycles(report, series))),
-        Section("Power", list(_power(report))),
+        Section("Power", [*_power(report), _formulas(report)]),
         Section("Memory and operations", list(_memory_and_operations(report))),
         Section("Quantization", list(_quantization(report, series))),
         *([Section("Drift", list(_drift(report)))] if report.drift else []),
@@ -55,20 +57,43 @@ def _budget(report: Any) -> Table:
         name, value, limit, meter, badge = wording.budget_row(line)
         rows.append((name, line.rule, value, limit, meter, badge))
     columns = ("Line", "Rule", "This build", "Limit", "Share of the limit", "Verdict")
-    return Table(report.budget.description, columns, rows, "llrrlr")
+    return Table(report.budget.description, columns, rows, "lnrrlr")
+
+
+def _evidence(report: Any) -> Table:
+    """How each line of the budget is known, and of which binary."""
+    memory, cycles, io, made = report.memory, report.cycles, report.io, report.provenance
+    compiler = made.get("cc") or f"the bundled clang (ziglang {made.versions.ziglang})"
+    buffers = io.inputs * np.dtype(io.input_type).itemsize + 2 * io.outputs
+    worst = f"At most {cycles.max:,} cycles in this run"
+    if cycles.bound:
+        worst = f"At most {cycles.bound:,} cycles for any input, proved on the machine code"
+    waits = units.counted(report.target.wait_states, "flash wait state")
+    verified = report.verified
+    rows = {
+        "Binary": f"decoder.elf (SHA-256 {made.elf_sha256[:12]}…), built by {compiler}.",
+        "Flash": f"{memory.flash_bytes:,} B of code and constants. Start-up code is extra.",
+        "RAM": f"{memory.static_ram_bytes:,} B of state, and at most {memory.stack_bytes:,} B of "
+        f"stack for any input. The caller's buffers take {buffers:,} B more.",
+        "Time": f"{worst}, with {waits}. Interrupts are extra.",
+        "Outputs": f"The machine code ran on {units.counted(verified.steps, 'bin')}, and differed "
+        f"from the integer executor in {verified.mismatches or 'none'} of them.",
+    }
+    return Table("What the verdict rests on", (), list(rows.items()))
 
 
 def _accuracy(report: Any, series: Series) -> Iterator[Block]:
-    accuracy, verified, latency = report.accuracy, report.verified, report.latency
-    yield (
-        f"The machine code was run on {units.counted(verified.steps, 'bin')}, and differed from "
-        f"the integer executor in {verified.mismatches or 'none'} of them."
-    )
+    accuracy = report.accuracy
     yield charts.decoded(report, series)
     if accuracy.scored_bins:
         yield _scores(report)
     if "confusion" in accuracy:
         yield charts.confusion(report)
+    yield _latency(report)
+
+
+def _latency(report: Any) -> Table:
+    accuracy, latency = report.accuracy, report.latency
     parts = {
         "Filling a bin": latency.bin_ms,
         "Waiting for the slowest layer": latency.waiting_ms,
@@ -83,7 +108,7 @@ def _accuracy(report: Any, series: Series) -> Iterator[Block]:
         side = "behind" if left > 0 else "ahead of"
         rows.append(["Lead", units.duration(accuracy.forecast_ms)])
         rows.append([f"Output arrives {side} the behaviour by", units.duration(abs(left))])
-    yield Table("Latency", (), rows, "lr", half=True)
+    return Table("Latency", (), rows, "lr", half=True)
 
 
 def _scores(report: Any) -> Table:
@@ -179,6 +204,10 @@ def _power(report: Any) -> Iterator[Block]:
     title = f"The whole implant: {units.power(power.implant_uw)}"
     yield Table(title, (), rows, "lrl", caption, half=True)
     yield charts.power_comparison(report)
+
+
+def _formulas(report: Any) -> Table:
+    power = report.power
     results = {
         "energy per cycle": f"{units.number(power.pj_per_cycle)} pJ",
         "duty cycle": units.percent(power.duty_cycle),
@@ -195,7 +224,7 @@ def _power(report: Any) -> Iterator[Block]:
         "are Horowitz's (ISSCC 2014), second-hand; those for a 16-bit product and for a memory "
         "above 8 kB are unverified."
     )
-    yield Table("Formulas", (), formulas, "llr", caption)
+    return Table("Formulas", (), formulas, "llr", caption)
 
 
 def _key(formula_name: str) -> str:
@@ -212,8 +241,7 @@ def _memory_and_operations(report: Any) -> Iterator[Block]:
     }
     rows = [[name, f"{value:,} B"] for name, value in sizes.items()]
     rows.append(["Cycles per bin", units.number(report.cycles.mean)])
-    caption = "From the linked ELF. The caller's input and output buffers are extra."
-    yield Table("What the firmware takes", (), rows, "lr", caption, half=True)
+    yield Table("What the firmware takes", (), rows, "lr", "From the linked ELF.", half=True)
     rows = [
         [
             "Footprint in float and in fixed point",

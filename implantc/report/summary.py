@@ -62,5 +62,6 @@ def _budget(report: Any) -> Table:
     table.add_column()
     for line in report.budget.lines:
         name, value, limit, meter, badge = wording.budget_row(line)
-        table.add_row(name, value, limit, meter.text, Text(badge.text, STYLES[badge.tone]))
+        verdict = Text(badge.text, STYLES[badge.tone])
+        table.add_row(safe_text(name), value, limit, meter.text, verdict)
     return table

@@ -5,6 +5,7 @@ from typing import Any
 from implantc.recordings.recording import listed
 from implantc.report import units
 from implantc.report.page import Badge, Headline, Meter, Notice, Tone
+from implantc.simulator.targets import CORE_NAMES
 
 METRICS = {"r2": "R²", "accuracy": "Accuracy", "agreement": "Agreement"}
 # A line this full could tip over, given the error of the cycle counts and the power figures.
@@ -15,7 +16,8 @@ MISSED_SPIKES = 10  # fewer could be missed by chance in a short run
 
 def title(report: Any) -> str:
     target = report.target
-    return f"{report.decoder.name} on {target.name} at {target.clock_mhz:g} MHz"
+    place = f"{target.name} at {target.clock_mhz:g} MHz ({CORE_NAMES[target.core]})"
+    return f"{report.decoder.name} on {place}"
 
 
 def subtitle(report: Any) -> str:
@@ -51,11 +53,12 @@ def headlines(report: Any) -> list[Headline]:
         against = "no float model" if accuracy.scored_bins else "no labels or float model"
     worst = f"bound {cycles.bound:,}" if cycles.bound else f"max {cycles.max:,}"
     whose = "Core and memory" if report.target.scope == "core" else "Decoder power"
+    ram = f"RAM {units.size(memory.ram_bytes)} with stack"
     energy = f"{units.energy(power.energy_per_bin_uj)} a bin"
     return [
         Headline(METRICS[accuracy.metric], units.score(accuracy.fixed, accuracy.metric), against),
         Headline("Cycles per bin", f"{cycles.mean:,.0f}", worst),
-        Headline("Flash", units.size(memory.flash_bytes), f"RAM {units.size(memory.ram_bytes)}"),
+        Headline("Flash", units.size(memory.flash_bytes), ram),
         Headline(whose, units.power(power.average_uw), f"{energy}, estimated"),
         Headline("Implant power", units.power(power.implant_uw), "with front end and radio"),
         Headline(

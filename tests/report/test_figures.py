@@ -1,3 +1,4 @@
+import hashlib
 import json
 from dataclasses import replace
 
@@ -10,10 +11,11 @@ from implantc.errors import InputError
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.model import Model
 from implantc.ir.quantized import Scaling
-from implantc.report import Headline, Section, load_report, make_report, operations, tracing
-from implantc.report.accuracy import measure_accuracy
-from implantc.report.diagnosis import diagnose
-from implantc.report.drift import measure_drift
+from implantc.report import Headline, Section, load_report, make_report
+from implantc.report.figures import operations, tracing
+from implantc.report.figures.accuracy import measure_accuracy
+from implantc.report.figures.diagnosis import diagnose
+from implantc.report.figures.drift import measure_drift
 from implantc.report.record import plain
 from implantc.simulator.executors import FloatExecutor
 from implantc.simulator.verification import run_verified
@@ -227,10 +229,20 @@ def test_added_material_survives_writing_and_reading(build, recording, tmp_path,
     assert "88.1 %" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(
-    ("text", "cause"), [("{", "damaged"), ('{"format_version": 2}', "Upgrade")]
-)
-def test_a_bad_saved_report_is_refused(text, cause, tmp_path):
-    (tmp_path / "report.json").write_text(text)
-    with pytest.raises(InputError, match=cause):
-        load_report(tmp_path)
+def test_saving_never_replaces_what_is_not_a_report(build, tmp_path):
+    for _ in range(2):
+        build.report.save(tmp_path / "day2")
+    assert load_report(tmp_path / "day2") == build.report
+    (tmp_path / "report.html").write_text("mine")
+    with pytest.raises(InputError, match="did not write"):
+        build.report.save(tmp_path)
+
+
+def test_the_report_names_its_binary_model_and_versions(build, recording):
+    settings = {"units": 8, "seed": 3, "training_seconds": 1.5}
+    report = replace(build, model=replace(build.model, settings=settings)).simulate(recording)
+    made = report.provenance
+    assert made.elf_sha256 == hashlib.sha256(build.elf).hexdigest()
+    assert made.model == {"units": 8, "seed": 3}
+    assert (made.seed, made.split, made.options.sparsity) == (0, [0.5, 0.25, 0.25], 0)
+    assert (made.data.sha256, made.versions.numpy) == (recording.digest, np.__version__)

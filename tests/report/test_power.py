@@ -112,7 +112,7 @@ def test_latency_includes_the_wait_for_a_slow_layer(report_with):
         ("battery_mah = 1\nbattery_volts = 3\nbattery_life_days = 9", "battery life", "Short by"),
         ("deadline_ms = 0.005", "deadline", "cut the worst case from"),
         ("deadline_ms = 0.001", "deadline", "longer than the chip takes to wake"),
-        ("flash_kb = 0.1", "flash", "--weight-bits 4"),
+        ("flash_kb = 0.1", "flash", "To mend it, use a smaller decoder"),
         ("ram_kb = 0.01", "RAM", "fewer units"),
     ],
 )
@@ -123,6 +123,11 @@ def test_a_failed_line_says_by_how_much_and_what_to_do(budget, name, advice, rep
     assert not report.budget.passed
     assert failed.miss == approx(abs(failed.value - failed.limit))
     assert advice in failed.advice
+
+
+def test_narrower_weights_are_advised_where_they_could_be_enough(build, report_with):
+    report = report_with(budget=f"flash_kb = {build.image.flash_bytes * 0.6 / 1024}")
+    assert "--weight-bits 4" in line(report, "flash").advice
 
 
 def test_each_piece_of_advice_is_just_enough(report_with):

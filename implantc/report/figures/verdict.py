@@ -23,6 +23,7 @@ class Demand:
     slowest_ms: float  # of the bins that were run
     latency: Mapping[str, float]  # these two as in the report
     memory: Mapping[str, int]
+    weight_bits: int | None  # of the widest matrix, if --weight-bits applies
 
 
 def judge(demand: Demand, target: Target, budget: Budget) -> list[dict[str, Any]]:
@@ -40,7 +41,7 @@ def _line(
     used = limit / value if unit == "days" else value / limit
     passed, miss = used <= 1, abs(value - limit)
     by = f"{'Short' if unit == 'days' else 'Over'} by {units.BY_UNIT[unit](miss)}"
-    advice = "; or ".join(mends)
+    advice = f"{by} ({units.percent(miss / limit)}). To mend it, {'; or '.join(mends)}."
     return {
         "name": name,
         "value": value,
@@ -50,9 +51,7 @@ def _line(
         "used": used,
         "passed": passed,
         "miss": 0 if passed else miss,
-        "advice": None
-        if passed
-        else f"{by} ({units.percent(miss / limit)}). To mend it, {advice}.",
+        "advice": None if passed else advice,
     }
 
 
@@ -160,17 +159,19 @@ def _speedups(demand: Demand, target: Target, allowed_ms: float) -> list[str]:
 def _memory_lines(demand: Demand, target: Target, budget: Budget) -> list[dict[str, Any]]:
     lines = []
     for name, key, needed, mend in (
-        ("flash", "flash_kb", demand.memory["flash_bytes"], f"try --weight-bits 4, {SHRINK}"),
+        ("flash", "flash_kb", demand.memory["flash_bytes"], f"use {SHRINK}"),
         ("RAM", "ram_kb", demand.memory["ram_bytes"], "use fewer units or shorter windows"),
     ):
         has_kb, allowed_kb = getattr(target, key), getattr(budget, key) or math.inf
         limit, mends = max(round(min(has_kb, allowed_kb) * 1024), 1), [mend]
+        if name == "flash" and needed * 4 / (demand.weight_bits or 4) <= limit:
+            mends.insert(0, "try --weight-bits 4")  # enough, if the flash is nearly all weights
         if has_kb * 1024 < needed <= allowed_kb * 1024:
-            roomy = {o.name: 0 for o in _other_chips(target) if getattr(o, key) * 1024 >= needed}
-            chip = (
-                f"--target {' or '.join(roomy)}" if roomy else f"a chip with {units.size(needed)}"
-            )
-            mends.append(f"use {chip}")
+            roomy = {
+                each.name for each in _other_chips(target) if getattr(each, key) * 1024 >= needed
+            }
+            chip = f"--target {' or '.join(sorted(roomy))}"
+            mends.append(f"use {chip}" if roomy else f"use a chip with {units.size(needed)}")
         rule = "set by the budget" if allowed_kb < has_kb else "all that the target has"
         lines.append(_line(name, needed, limit, "bytes", rule, mends))
     return lines

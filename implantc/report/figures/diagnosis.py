@@ -11,8 +11,8 @@ from implantc.ir.model import Model
 from implantc.ir.program import Program, instructions
 from implantc.ir.quantized import Quantized
 from implantc.recordings import Recording
-from implantc.report import tracing
-from implantc.report.operations import is_spike
+from implantc.report.figures import tracing
+from implantc.report.figures.operations import is_spike
 from implantc.simulator.executors import Executor, FloatExecutor
 
 WORK = 60_000_000  # traced values, in each of the two executors: about half a second

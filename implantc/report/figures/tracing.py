@@ -29,13 +29,8 @@ def chunks(
     engine.reset()
     step = max(1, CHUNK_VALUES // max(width, 1))
     for start in range(0, len(inputs), step):
-        stop = min(start + step, len(inputs))
-        inside = resets[np.searchsorted(resets, start) : np.searchsorted(resets, stop)]
-        first = int(inside[0]) if len(inside) else stop
-        if start < first:
-            yield slice(start, first), engine.run(inputs[start:first], names)
-        if first < stop:
-            yield slice(first, stop), engine.decode(inputs[first:stop], inside[1:] - first, names)
+        rows = slice(start, start + step)
+        yield rows, engine.run(inputs[rows], names, resets=resets - start)
 
 
 def elapsed_bins(recording: Recording) -> np.ndarray:
