@@ -11,6 +11,8 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from tables import print_head, print_row
+
 import implantc
 from implantc.decoders import DECODERS
 
@@ -20,16 +22,6 @@ RECORDINGS = {
     "Indy": ("indy_20160927_04.mat", {"behavior": "stateXt"}),
 }
 COSTS = ("Flash (bytes)", "RAM (bytes)", "Mean cycles", "Cycle bound", "Power (µW)", "Verdict")
-
-
-def print_row(*cells):
-    print("| " + " | ".join(cells) + " |", flush=True)
-
-
-def print_head(title, *columns):
-    print(f"\n### {title}\n")
-    print_row(*columns)
-    print("|" + "---|" * len(columns))
 
 
 def costs(report):

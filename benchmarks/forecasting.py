@@ -13,7 +13,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from decoders import RECORDINGS, print_head, print_row
+from decoders import RECORDINGS
+from tables import print_head, print_row
 
 import implantc
 from implantc.scoring import lagged, score

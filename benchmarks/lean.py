@@ -10,7 +10,8 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from decoders import RECORDINGS, print_head, print_row, trained
+from decoders import RECORDINGS, trained
+from tables import print_head, print_row
 from workloads import WORKLOADS, by_yardstick
 
 import implantc

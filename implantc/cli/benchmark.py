@@ -16,6 +16,7 @@ from implantc.cli.options import (
     takes_quantizing,
     takes_training,
 )
+from implantc.console import results
 
 
 class Suite(StrEnum):
@@ -46,14 +47,12 @@ def benchmark(
     device: Device = "cpu",
 ) -> None:
     """Train, compile and score a decoder on a public benchmark. Run it again to resume."""
-    from rich.console import Console
-
     from implantc.decoders import DEFAULT_DECODER, decoder_name
     from implantc.neurobench.leaderboard import print_results
     from implantc.neurobench.primate_reaching import RESULTS_NAME, run_benchmark
 
     output = output or Path(f"{suite}-{decoder_name(training.get('decoder', DEFAULT_DECODER))}")
-    results = run_benchmark(
+    scores = run_benchmark(
         output,
         data=data,
         download=download,
@@ -64,7 +63,7 @@ def benchmark(
         **quantizing,
         **hardware,
     )
-    print_results(results, Console(highlight=False, markup=False))
+    print_results(scores, results)
     typer.echo(f"Wrote {output / RESULTS_NAME}, beside a build for each recording.")
-    if not all(row.within_budget for row in results.recordings):
+    if not all(row.within_budget for row in scores.recordings):
         raise typer.Exit(OVER_BUDGET)

@@ -10,6 +10,7 @@ from implantc.cli.options import (
     TRAINING,
     BudgetName,
     Device,
+    Effort,
     OutputFolder,
     Seed,
     SplitText,
@@ -47,9 +48,7 @@ def takes_forecast_options(
         bool | None,
         option("--shuffle", None, "Shuffle each window's neurons, hiding who is who.", TRAINING),
     ] = None,
-    effort: Annotated[
-        float | None, option("--effort", "FACTOR", "Multiplies the training's length.", TRAINING)
-    ] = None,
+    effort: Effort = None,
     start_from: Annotated[
         Path | None, option("--from", "FORECAST", "Fit only a new embedding for this.", ADAPTING)
     ] = None,

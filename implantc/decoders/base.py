@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from numbers import Real
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -13,11 +13,15 @@ from implantc.decoders.scaling import InputScaling, OutputScaling
 from implantc.decoders.trainer import Trainer
 from implantc.errors import InputError
 from implantc.ir.graph_builder import GraphBuilder
+from implantc.limits import MAX_WEIGHTS, check_limit
 from implantc.recordings import Recording
 from implantc.training import Recipe, bins_in
+from implantc.training.supervised import windows_for
 
 MAX_SIZE = 2_048  # units of one layer
-MAX_SPAN_MS = 10_000.0
+MAX_SPAN_MS = 10_000.0  # of a step or a lead
+MAX_WINDOW_VALUES = 50_000_000  # bins times width, in one training window
+MIN_BIN_MS = 0.01
 # State that describes the decoder, folds into its weights or serves only training. It has no
 # footprint, and a published checkpoint need not hold it.
 WEIGHTLESS = ("facts.", "input_scaling.", "output_scaling.", "auxiliary.")
@@ -54,22 +58,55 @@ class Decoder(nn.Module):
     # Each setting and its default: whole numbers are sizes, and the others are milliseconds.
     defaults: ClassVar[Mapping[str, float]] = {}
     scale_counts = True  # False where the network's first step is defined on raw counts
+    clips_outliers = False  # of continuous features, after scaling
     summed = 1  # how many bins the first layer sees added up
+    step_bins = 1  # how often the layers run
     lag_bins = 0  # how far it looks ahead
     published_unscaled = False  # the authors' checkpoints give standard scores, not labels
 
     def __init__(self, task: Task, **settings: float) -> None:
         super().__init__()
         self.task = task
-        self.settings = {**self.defaults} | {
-            name: _checked_setting(name, value, self.defaults) for name, value in settings.items()
-        }
+        self.settings = _checked_settings(settings, self.defaults_for(task))
         # With these in it, a bare state dict says how to rebuild its decoder.
         self.facts = nn.Module()
         for name, value in (asdict(task) | self.settings).items():
             self.facts.register_buffer(name, torch.tensor(value, dtype=torch.float64))
-        self.input_scaling = InputScaling(task.channels)
+        self.input_scaling = InputScaling(
+            task.channels, clips=task.continuous and self.clips_outliers
+        )
         self.output_scaling = OutputScaling(task.outputs)
+
+    @classmethod
+    def defaults_for(cls, task: Task) -> Mapping[str, float]:
+        return cls.defaults
+
+    @classmethod
+    def within_limits(cls, task: Task, settings: Mapping[str, float]) -> Self:
+        """Make one from a user's settings, unless its weights would be too many to allocate."""
+        settings = _checked_settings(settings, cls.defaults_for(task))
+        if not MIN_BIN_MS <= task.bin_ms < math.inf:
+            raise InputError(
+                f"A built-in decoder cannot take bins of {task.bin_ms:g} ms. "
+                f"Give bins of at least {MIN_BIN_MS:g} ms."
+            )
+        with torch.device("meta"):
+            count = sum(weight.numel() for weight in cls(task, **settings).parameters())
+        check_limit("weights", count, MAX_WEIGHTS, "Use fewer features or units.")
+        return cls(task, **settings)
+
+    @property
+    def width(self) -> int:
+        """About how many values the widest layer has for each bin."""
+        sizes = [value for value in self.settings.values() if isinstance(value, int)]
+        return max(self.task.channels, self.task.outputs, max(sizes, default=0) // self.step_bins)
+
+    def check_data(self, recordings: Sequence[Recording]) -> None:
+        """Refuse training data that the recipe cannot learn from."""
+        recipe = self.recipe()
+        bins = windows_for(self, recordings, recipe).length(self.task.bins(recipe.scored_ms))
+        remedy = "Join bins with --rebin-ms, or shorten the decoder's step."
+        check_limit("values in one training window", bins * self.width, MAX_WINDOW_VALUES, remedy)
 
     def size(self, setting: str) -> int:
         return int(self.settings[setting])
@@ -105,6 +142,12 @@ class Decoder(nn.Module):
     def from_published(cls, state: dict[str, Tensor]) -> dict[str, Tensor]:
         """Give the tensors of the authors' checkpoint the names that they have here."""
         return state
+
+
+def _checked_settings(
+    given: Mapping[str, float], defaults: Mapping[str, float]
+) -> dict[str, float]:
+    return {**defaults} | {name: _checked_setting(name, given[name], defaults) for name in given}
 
 
 def _checked_setting(name: str, value: float, defaults: Mapping[str, float]) -> float:

@@ -21,8 +21,7 @@ from implantc.errors import InputError
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.model import Model
 from implantc.recordings import Recording
-from implantc.training.loop import windows_for
-from implantc.training.runtime import threads_for
+from implantc.training.supervised import windows_for
 
 Indices = NDArray[np.int64]
 Wanted = float | Sequence[int]  # a count, a share, or the channels' own indices
@@ -38,7 +37,13 @@ WINDOW_MS = 4_000.0
 
 def inputs_of(model: Model) -> Indices:
     """The inputs that a built-in model reads."""
-    return np.array(model.settings.get("channels", range(model.graph.channels)))
+    every = list(range(model.graph.channels))
+    kept = model.settings.get("channels", every)
+    if not (isinstance(kept, list) and kept and all(type(each) is int for each in kept)) or (
+        kept != sorted(set(kept).intersection(every))
+    ):
+        raise InputError("The model is damaged: its selected channels are not inputs. Train again.")
+    return np.array(kept)
 
 
 def checked(wanted: Wanted, available: Indices, channels: int) -> int | Indices:
@@ -105,7 +110,7 @@ def sensitivities(module: Decoder, trainer: Trainer) -> NDArray[np.float64]:
     take away the channel's baseline, and so favour whichever fires fastest.
     """
     task = module.task
-    windows = windows_for(trainer.validation, module.recipe())
+    windows = windows_for(module, trainer.validation, module.recipe())
     most_bins = max(int(RANKING_VALUES / task.channels**2), task.bins(LEAST_RANKING_MS))
     batches = [inputs for inputs, _ in windows.cover(task.bins(WINDOW_MS), most_bins)]
     means = windows.inputs.mean(axis=0, dtype=np.float64)
@@ -116,7 +121,7 @@ def sensitivities(module: Decoder, trainer: Trainer) -> NDArray[np.float64]:
     def decoded(inputs: Tensor) -> Tensor:
         return module(inputs).softmax(2) if task.classifier else module(inputs)
 
-    with threads_for(module), progress("Ranking channels", len(batches) * task.channels) as tick:
+    with progress("Ranking channels", len(batches) * task.channels) as tick:
         for inputs in (batch.to(trainer.device) for batch in batches):
             intact = decoded(inputs)
             for channel in range(task.channels):

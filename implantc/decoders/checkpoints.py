@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from implantc.arguments import verb
 from implantc.console import note
 from implantc.decoders.base import WEIGHTLESS, Decoder, Task
 from implantc.decoders.catalog import DECODERS, decoder_name
@@ -54,6 +55,7 @@ def _with_argmax(graph: Graph) -> Graph:
     return replace(graph, nodes=(*others, choice, hold))
 
 
+@verb
 def to_module(model: Model) -> Decoder:
     """Return a built-in model as a torch module, whose state dict `load_checkpoint` reads."""
     if not model.parameters or model.name not in DECODERS:
@@ -65,6 +67,7 @@ def to_module(model: Model) -> Decoder:
     return _rebuilt(model.name, state, None, "The model")
 
 
+@verb
 def load_checkpoint(path: str | Path, name: str, recording: Recording) -> Model:
     """Read a published checkpoint, or a bare state dict of a built-in decoder, as that decoder."""
     name, path = decoder_name(name), Path(path)
@@ -94,6 +97,8 @@ def _supply_output_scaling(decoder: Decoder, recording: Recording, path: Path) -
 
 def _rebuilt(name: str, state: dict[str, Tensor], published: Task | None, source: str) -> Decoder:
     kind = DECODERS[name].load()
+    if odd := [key for key, tensor in state.items() if not _is_plain(tensor)]:
+        raise _foreign(source, name, f"{listed(odd, 4)} should be dense tensors of real numbers")
     facts = {
         key.removeprefix("facts."): tensor.item()
         for key, tensor in state.items()
@@ -106,10 +111,12 @@ def _rebuilt(name: str, state: dict[str, Tensor], published: Task | None, source
             task, state = published, kind.from_published(state)
         except KeyError as error:
             raise _foreign(source, name, f"it lacks {error.args[0]}") from None
-        except RuntimeError:
+        except (RuntimeError, IndexError):
             raise _foreign(source, name, "its tensors do not fit together") from None
     with seeded(0):  # making layers draws random numbers
-        decoder = kind(task, **{key: facts[key] for key in kind.defaults if key in facts})
+        decoder = kind.within_limits(
+            task, {key: facts[key] for key in kind.defaults if key in facts}
+        )
     own = decoder.state_dict()
     needed = [key for key in own if facts or not key.startswith(WEIGHTLESS)]
     if missing := [key for key in needed if key not in state]:
@@ -122,7 +129,14 @@ def _rebuilt(name: str, state: dict[str, Tensor], published: Task | None, source
                 "Check --as, and use a recording from the array that it was trained on."
             )
     decoder.load_state_dict(own | {key: state[key] for key in needed})
+    if broken := [key for key, each in decoder.state_dict().items() if not each.isfinite().all()]:
+        raise InputError(f"{source} has NaN or infinity in {listed(broken, 4)}. Train it again.")
     return decoder.eval()
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    special = tensor.is_complex() or tensor.is_quantized or tensor.is_meta or tensor.is_nested
+    return tensor.layout == torch.strided and not special
 
 
 def _foreign(source: str, name: str, reason: str) -> InputError:

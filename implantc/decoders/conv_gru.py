@@ -40,6 +40,10 @@ class ConvGru(Decoder):
         self.norm = nn.LayerNorm(units)
         self.readout = nn.Linear(units, task.outputs)
 
+    @property
+    def width(self) -> int:
+        return max(super().width, self.get_parameter("conv.0.weight")[:, 0].numel())
+
     def forward(self, inputs: Tensor) -> Tensor:
         values = self.input_scaling(inputs)
         for conv, factor in zip(self.conv, self.factors, strict=True):

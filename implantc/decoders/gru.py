@@ -19,6 +19,7 @@ SCORED_STEPS = 40
 
 class StreamingGru(SteppedDecoder):
     defaults: ClassVar = {"features": 32, "units": 32, "step_ms": 40.0}
+    clips_outliers = True
 
     def __init__(self, task: Task, **settings: float) -> None:
         super().__init__(task, **settings)

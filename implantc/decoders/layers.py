@@ -13,6 +13,15 @@ def delayed(values: Tensor, steps: int) -> Tensor:
     return functional.pad(values, (0, 0, steps, 0))[:, : values.shape[1]] if steps else values
 
 
+def integrated(values: Tensor, decay: Tensor) -> Tensor:
+    """y[t] = decay y[t-1] + values[t], in log2(bins) steps that each double the span summed."""
+    span = 1
+    while span < values.shape[1]:
+        values = torch.addcmul(values, decay, delayed(values, span))
+        span, decay = 2 * span, decay * decay
+    return values
+
+
 def grouped(values: Tensor, factor: int) -> Tensor:
     """[batch, steps, factor, size]. An unfinished last step is padded, and `held` drops it."""
     if missing := -values.shape[1] % factor:

@@ -1,15 +1,17 @@
 """The Wiener and Kalman filters, fitted in closed form on sums of 50 ms."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import starmap
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from implantc.console import progress
 from implantc.decoders.base import Task
-from implantc.decoders.layers import append_layers, causal, delayed, while_held
+from implantc.decoders.layers import append_layers, causal, delayed
 from implantc.decoders.stepped import SteppedDecoder
 from implantc.decoders.trainer import Trainer
 from implantc.errors import InputError
@@ -17,11 +19,15 @@ from implantc.importers.from_torch.copies import numbers
 from implantc.ir.graph_builder import GraphBuilder, floats
 from implantc.limits import check_limit
 from implantc.training import Recipe
-from implantc.training.windows import targets_of
+from implantc.training.ridge import ridge_solutions
 
-MAX_REGRESSORS = 16_384  # their covariance takes 2 GB
-BLOCK_VALUES = 4_000_000
-RIDGES = (1e-4, 1e-3, 1e-2, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)  # for inputs of unit variance
+MAX_WIENER_WEIGHTS = 16_000_000  # solving takes about 100 bytes for each
+# The covariance is exact, and takes steps x regressors^2 products. It is formed where those are
+# few, or where there are so many outputs that iterating for each would take as long.
+MOST_DIRECT_REGRESSORS, FEW_PRODUCTS, REGRESSORS_AN_OUTPUT_COSTS = 4_096, 5e10, 100
+BLOCK_VALUES, FEWEST_BLOCK_STEPS = 1_000_000, 256
+# For inputs of unit variance. Where validation has no labels to choose by, the first is taken.
+RIDGES = (0.1, 1e-4, 1e-3, 1e-2, 0.03, 0.3, 1.0, 3.0, 10.0)
 # Added to the Kalman filter's noise variances. Labels that change only where they are missing, as
 # classes between trials do, would else give it no process noise, and it would ignore its input.
 CHANNEL_NOISE_FLOORS = (1e-3, 0.03, 0.3)
@@ -30,8 +36,74 @@ RICCATI_STEPS = 300
 SETTLING_STEPS = 40
 
 
+class _Examples:
+    """The training part's steps. Their sums are scaled a block at a time, to spare memory."""
+
+    def __init__(self, decoder: SteppedDecoder, trainer: Trainer) -> None:
+        steps = decoder.by_step(trainer)
+        self.decoder, self.sums = decoder, steps.inputs
+        self.scores = decoder.behaviour(torch.tensor(steps.labels, dtype=torch.float64))
+        # How many steps have gone before each since the last reset.
+        self.ages = torch.cat([torch.arange(stop - start) for start, stop in steps.segments()])
+        self.count = int(_complete(self.scores).sum())
+        if not self.count:
+            raise InputError(
+                f"The training part of {steps.name} has no whole step of {decoder.summed} bins "
+                "with every output labelled. Choose another decoder."
+            )
+
+    def blocks(
+        self, width: int, context: int = 0, kind: type = np.float64
+    ) -> Iterator[tuple[slice, Tensor]]:
+        """Yield some steps and their scaled sums, which start `context` steps earlier."""
+        length = max(BLOCK_VALUES // width, FEWEST_BLOCK_STEPS)
+        for start in range(0, len(self.sums), length):
+            raw: np.ndarray = self.sums[max(start - context, 0) : start + length].astype(kind)
+            sums = self.decoder.input_scaling(torch.from_numpy(raw), self.decoder.summed)
+            if start < context:
+                sums = functional.pad(sums, (0, 0, context - start, 0))
+            yield slice(start, start + length), sums
+
+
+def _complete(rows: Tensor) -> Tensor:
+    return ~rows.isnan().any(1)
+
+
+class _Regression:
+    """Summed products of regressors x and targets y, over the rows in which nothing is NaN."""
+
+    def __init__(self, regressors: int, targets: int, pairs: Iterable[tuple[Tensor, Tensor]]):
+        self.xx = torch.zeros(regressors, regressors, dtype=torch.float64)
+        self.yx = torch.zeros(targets, regressors, dtype=torch.float64)
+        self.yy = torch.zeros(targets, targets, dtype=torch.float64)
+        self.rows = 0
+        for x, y in pairs:
+            known = _complete(x) & _complete(y)
+            x, y = x[known], y[known]
+            self.xx.addmm_(x.T, x)
+            self.yx.addmm_(y.T, x)
+            self.yy.addmm_(y.T, y)
+            self.rows += len(x)
+
+    def solve(self, ridge: float, prior: Tensor | None = None) -> Tensor:
+        """The W of least mean |y - W x|^2 + ridge |W - prior|^2."""
+        penalty = ridge * max(self.rows, 1)
+        normal = self.xx.clone()
+        normal.diagonal().add_(penalty)
+        moments = self.yx if prior is None else self.yx + penalty * prior
+        return torch.cholesky_solve(moments.T, torch.linalg.cholesky(normal)).T
+
+    def with_noise(self) -> tuple[Tensor, Tensor]:
+        """The plain least-squares W, and the covariance of what it leaves."""
+        weights = self.solve(1e-6)
+        if not self.rows:  # no two labels are adjacent, so the past says nothing
+            return weights, torch.eye(len(weights)).double()
+        crossed = weights @ self.yx.T
+        return weights, (self.yy - crossed - crossed.T + weights @ self.xx @ weights.T) / self.rows
+
+
 class LinearFilter(SteppedDecoder):
-    def solutions(self, trainer: Trainer) -> Iterator[dict[str, Tensor]]:
+    def solutions(self, examples: _Examples) -> Iterator[dict[str, Tensor]]:
         """Yield candidate weights, by name, of which validation picks one."""
         raise NotImplementedError
 
@@ -46,70 +118,9 @@ class LinearFilter(SteppedDecoder):
             return trainer.score(self, self.recipe(), trainer.validation)
 
         start = {name: weight.clone() for name, weight in self.named_parameters()}
-        self.load_state_dict(max([*self.solutions(trainer), start], key=validated), strict=False)
-
-    def examples(self, trainer: Trainer, context: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield runs of scaled sums, each with the mean scaled label over the bins that hold it.
-
-        A long run is cut up. Each piece then repeats `context` steps, with NaN for their labels.
-        """
-        piece = self.summed * max(
-            1, BLOCK_VALUES // (self.task.channels * max(context, self.summed))
-        )
-        labelled = False
-        for recording in trainer.train:
-            labels = torch.tensor(targets_of(recording, trainer.lag_bins))
-            for first, stop in recording.segments():
-                for start in range(first, stop - self.summed + 1, piece):
-                    begin = max(first, start - context * self.summed)
-                    end = min(start + piece, stop - (stop - first) % self.summed)
-                    inputs = torch.tensor(recording.inputs[None, begin:end]).double()
-                    sums = self.scaled_sums(inputs)[0]
-                    scores = self._held_scores(labels[begin:stop], len(sums))
-                    scores[: (start - begin) // self.summed] = torch.nan
-                    labelled |= bool(_complete(scores).any())
-                    yield sums, scores
-        if not labelled:
-            raise InputError(
-                f"The training part of {trainer.train[-1].name} has no whole step of "
-                f"{self.summed} bins with every output labelled. Choose another decoder."
-            )
-
-    def _held_scores(self, labels: Tensor, steps: int) -> Tensor:
-        labels = labels[: (steps + 1) * self.summed].double()
-        if self.task.classifier:
-            labels = (labels == torch.arange(self.task.outputs)) + 0 * labels  # NaN stays NaN
-        scaling = self.output_scaling
-        scores = (labels - scaling.mean) / scaling.deviation.clamp(min=1e-30)
-        return while_held(scores[None], self.summed, steps)[0].nanmean(1)
-
-
-def _complete(rows: Tensor) -> Tensor:
-    return ~rows.isnan().any(1)
-
-
-class _Regression:
-    """Mean products of regressors x and targets y, over the rows in which nothing is NaN."""
-
-    def __init__(self, regressors: int, targets: int) -> None:
-        self.xx = torch.zeros(regressors, regressors, dtype=torch.float64)
-        self.yx = torch.zeros(targets, regressors, dtype=torch.float64)
-        self.rows = 0
-
-    def add(self, x: Tensor, y: Tensor) -> None:
-        known = _complete(x) & _complete(y)
-        x, y = x[known], y[known]
-        self.xx.addmm_(x.T, x)
-        self.yx.addmm_(y.T, x)
-        self.rows += len(x)
-
-    def solve(self, ridge: float, prior: Tensor | None = None) -> Tensor:
-        """The W of least mean |y - W x|^2 + ridge |W - prior|^2."""
-        penalty = ridge * max(self.rows, 1)
-        normal = self.xx.clone()
-        normal.diagonal().add_(penalty)
-        moments = self.yx if prior is None else self.yx + penalty * prior
-        return torch.cholesky_solve(moments.T, torch.linalg.cholesky(normal)).T
+        with progress(trainer.description):
+            candidates = [*self.solutions(_Examples(self, trainer)), start]
+            self.load_state_dict(max(candidates, key=validated), strict=False)
 
 
 class Wiener(LinearFilter):
@@ -119,11 +130,15 @@ class Wiener(LinearFilter):
 
     def __init__(self, task: Task, **settings: float) -> None:
         super().__init__(task, **settings)
-        regressors = self.size("taps") * task.channels
-        check_limit("taps times channels", regressors, MAX_REGRESSORS, "Use fewer taps.")
+        weights = self.size("taps") * task.channels * task.outputs
+        check_limit("weights of a Wiener filter", weights, MAX_WIENER_WEIGHTS, "Use fewer taps.")
         self.taps = nn.Conv1d(task.channels, task.outputs, self.size("taps"))
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
+
+    @property
+    def width(self) -> int:
+        return max(super().width, self.size("taps") * self.task.outputs // self.summed)
 
     def steps(self, sums: Tensor) -> Tensor:
         return causal(self.taps, sums)
@@ -131,20 +146,60 @@ class Wiener(LinearFilter):
     def describe_step(self, builder: GraphBuilder, sums: str) -> str:
         return append_layers(builder, self, sums, "taps")
 
-    def solutions(self, trainer: Trainer) -> Iterator[dict[str, Tensor]]:
-        kernel, taps = self.taps.weight, self.size("taps")
-        prior = torch.column_stack([kernel.flatten(1), self.taps.get_parameter("bias")]).double()
-        regression = _Regression(prior.shape[1], len(prior))
-        steps = sum(recording.bins for recording in trainer.train) / self.summed
-        with progress(trainer.description, 2) as advance:
-            for sums, scores in self.examples(trainer, context=taps):
-                history = functional.pad(sums, (0, 0, taps - 1, 0)).unfold(0, taps, 1).flatten(1)
-                regression.add(functional.pad(history, (0, 1), value=1.0), scores)
-                advance(len(sums) / steps)
-            for ridge in RIDGES:
-                weight, bias = regression.solve(ridge, prior).tensor_split([-1], dim=1)
-                yield {"taps.weight": weight.reshape(kernel.shape), "taps.bias": bias[:, 0]}
-                advance(1 / len(RIDGES))
+    def solutions(self, examples: _Examples) -> Iterator[dict[str, Tensor]]:
+        kernel = self.taps.weight
+        prior = torch.column_stack([kernel.flatten(1), self.taps.get_parameter("bias")])
+        outputs, regressors = prior.shape
+        direct = regressors <= MOST_DIRECT_REGRESSORS and (
+            examples.count * regressors**2 <= FEW_PRODUCTS
+            or regressors <= REGRESSORS_AN_OUTPUT_COSTS * outputs
+        )
+        solve = self.solved_directly if direct else self.solved_by_iteration
+        for solution in solve(examples, prior):
+            weight, bias = solution.tensor_split([-1], dim=1)
+            yield {"taps.weight": weight.reshape(kernel.shape), "taps.bias": bias[:, 0]}
+
+    def _since_reset(self, ages: Tensor) -> Tensor:
+        """[steps, 1, taps]: whether each tap, from the oldest, reads a step since the reset."""
+        return ages[:, None, None] >= torch.arange(self.size("taps") - 1, -1, -1)
+
+    def solved_directly(self, examples: _Examples, prior: Tensor) -> Iterable[Tensor]:
+        """[W b] for each ridge, from the covariance of all the taps of all the channels."""
+        taps = self.size("taps")
+
+        def pair(steps: slice, sums: Tensor) -> tuple[Tensor, Tensor]:
+            history = sums.unfold(0, taps, 1) * self._since_reset(examples.ages[steps])
+            return functional.pad(history.flatten(1), (0, 1), value=1.0), examples.scores[steps]
+
+        outputs, regressors = prior.shape
+        pairs = starmap(pair, examples.blocks(regressors, taps - 1))
+        regression = _Regression(regressors, outputs, pairs)
+        return (regression.solve(ridge, prior.double()) for ridge in RIDGES)
+
+    def solved_by_iteration(self, examples: _Examples, prior: Tensor) -> Iterable[Tensor]:
+        """The same from passes over the steps, in time and memory in proportion to the weights."""
+        taps, channels, outputs = self.size("taps"), self.task.channels, self.task.outputs
+        scores, known = examples.scores.nan_to_num().float(), _complete(examples.scores)[:, None]
+        width = max(channels, taps * outputs)
+
+        @torch.enable_grad()
+        def gradient(columns: Tensor, share: float = 0.0) -> Tensor:
+            """X'(X w - share y), for w as [regressors, outputs]."""
+            weights = columns.detach().requires_grad_()
+            for steps, sums in examples.blocks(width, taps - 1, np.float32):
+                by_tap = (sums @ weights[:-1].view(channels, -1)).view(-1, taps, outputs)
+                # Step t adds up by_tap[t + k, k] over the taps k.
+                aligned = by_tap.as_strided(
+                    (len(by_tap) - taps + 1, outputs, taps),
+                    (taps * outputs, 1, (taps + 1) * outputs),
+                )
+                decoded = (aligned * self._since_reset(examples.ages[steps])).sum(2) + weights[-1]
+                decoded.backward(((decoded - share * scores[steps]) * known[steps]).detach())
+            assert weights.grad is not None
+            return weights.grad
+
+        start, penalties = prior.T.contiguous(), examples.count * torch.tensor(RIDGES)
+        return (start + ridge_solutions(gradient, -gradient(start, 1.0), penalties)).mT
 
 
 class Kalman(LinearFilter):
@@ -181,15 +236,20 @@ class Kalman(LinearFilter):
         behaviour = builder.gather(estimate, range(self.task.outputs), "behaviour")
         return builder.add(behaviour, numbers(self.offset))
 
-    def solutions(self, trainer: Trainer) -> Iterator[dict[str, Tensor]]:
-        examples = list(self.examples(trainer, context=1))
-        offset = torch.cat([scores for _, scores in examples]).nanmean(0)
-        runs = [(sums, _with_change(scores - offset)) for sums, scores in examples]
-        transition, process_noise = _fitted([(x[:-1], x[1:]) for _, x in runs])
-        tuning, channel_noise = _fitted([(x, sums) for sums, x in runs])
-        identity = torch.eye(len(transition)).double()
+    def solutions(self, examples: _Examples) -> Iterator[dict[str, Tensor]]:
+        offset, follows = examples.scores.nanmean(0), examples.ages[:, None] > 0
+        behaviour = examples.scores - offset
+        # The change is taken as zero after a reset, and where the label before is missing.
+        change = (behaviour - behaviour.roll(1, dims=0)).nan_to_num() * follows
+        states = torch.column_stack([behaviour, change])
+        before = states.roll(1, dims=0).where(follows, torch.nan)
+        size, channels = self.gain.shape
+        transition, process_noise = _Regression(size, size, [(before, states)]).with_noise()
+        observed = ((states[steps], sums) for steps, sums in examples.blocks(channels))
+        tuning, channel_noise = _Regression(size, channels, observed).with_noise()
+        identity = torch.eye(size).double()
         for floor in CHANNEL_NOISE_FLOORS:
-            noise = channel_noise + floor * torch.eye(len(channel_noise))
+            noise = channel_noise + floor * torch.eye(channels)
             weighted = torch.linalg.solve(noise, tuning).T  # H' Q^-1
             for drift in PROCESS_NOISE_FLOORS:
                 settled = _covariance(
@@ -207,23 +267,3 @@ def _covariance(transition: Tensor, noise: Tensor, information: Tensor) -> Tenso
         prior = transition @ covariance @ transition.T + noise
         covariance = torch.linalg.solve(identity + prior @ information, prior)
     return covariance
-
-
-def _with_change(behaviour: Tensor) -> Tensor:
-    """The change is taken as zero where the label before is missing."""
-    return torch.column_stack(
-        [behaviour, behaviour.diff(dim=0, prepend=behaviour[:1]).nan_to_num()]
-    )
-
-
-def _fitted(pairs: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
-    """Regress y on x, and return the weights and the covariance of what they leave."""
-    x, y = (torch.cat(side) for side in zip(*pairs, strict=True))
-    regression = _Regression(x.shape[1], y.shape[1])
-    regression.add(x, y)
-    weights = regression.solve(1e-6)
-    residuals = y - x @ weights.T
-    residuals = residuals[_complete(residuals)]
-    if not len(residuals):  # no two labels are adjacent, so the past says nothing
-        return weights, torch.eye(y.shape[1]).double()
-    return weights, residuals.T @ residuals / len(residuals)

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
 
-from implantc.console import note
+from implantc.arguments import verb
+from implantc.console import note, progress
 from implantc.decoders import channels as selection
 from implantc.decoders.base import MAX_SPAN_MS, Decoder, Task
 from implantc.decoders.catalog import DECODERS, DEFAULT_DECODER, decoder_name
@@ -15,7 +17,7 @@ from implantc.decoders.trainer import Trainer, zeros_frozen
 from implantc.errors import InputError
 from implantc.ir.model import Model
 from implantc.recordings import DEFAULT_SPLIT, Recording
-from implantc.training import seeded, torch_device
+from implantc.training import check_effort, one_thread, seeded, torch_device
 from implantc.training.windows import targets_of
 
 # Fine-tuning's batches and learning rate, as shares of the recipe's.
@@ -23,17 +25,18 @@ FINE_TUNING_LENGTH = 0.4
 FINE_TUNING_RATE = 0.4
 
 
+@verb
 def train(
     recordings: Recording | Sequence[Recording],
     decoder: str | None = None,
     *,
     seed: int = 0,
     split: Sequence[float] = DEFAULT_SPLIT,
-    device: str = "cpu",
+    device: str | torch.device = "cpu",
     start_from: Model | None = None,
     effort: float = 1.0,
     lead_ms: float | None = None,
-    channels: selection.Wanted | None = None,
+    channels: "selection.Wanted | None" = None,  # checked with its values
     **settings: float,
 ) -> Model:
     """Train a built-in decoder on the training part, choosing on the validation part.
@@ -44,41 +47,53 @@ def train(
     that share of them, and `settings` are the decoder's own.
     """
     recordings = [recordings] if isinstance(recordings, Recording) else list(recordings)
-    if not (recordings and 0 < effort < math.inf):
-        raise InputError("Training needs at least one recording and an effort above 0.")
+    if not recordings:
+        raise InputError("Training needs at least one recording.")
+    check_effort(effort)
     place = torch_device(device)
-    name = decoder_name(decoder or DEFAULT_DECODER) if start_from is None else start_from.name
     recordings = _matched(recordings, start_from)
     whole = recordings[-1]
     kept = np.arange(whole.channels) if start_from is None else selection.inputs_of(start_from)
     wanted = len(kept) if channels is None else selection.checked(channels, kept, whole.channels)
     recordings = [selection.with_channels(recording, kept) for recording in recordings]
     parts, held_out, _ = zip(*(recording.split(split) for recording in recordings), strict=True)
-    with seeded(seed):
+    with seeded(seed), one_thread():
         if start_from is None:
-            module = DECODERS[name].load()(Task.of(recordings[-1]), **settings)
+            name = decoder_name(decoder or DEFAULT_DECODER)
+            module = DECODERS[name].load().within_limits(Task.of(parts[-1]), settings)
         else:
-            module = _continued(start_from, decoder, settings, recordings[-1])
+            name, module = start_from.name, _continued(start_from, decoder, settings, parts[-1])
         lag_bins = module.lag_bins - _lead_bins(lead_ms or 0.0, module.task)
         if start_from is not None and lead_ms is None:
             lag_bins = start_from.lag_bins
         _check_labels(parts[-1], lag_bins)
+        module.check_data(parts)
         trainer = Trainer(parts, held_out, lag_bins, place, f"Training {name}", effort)
-        if start_from is None:
-            module.initialise(parts)
-            module.learn(trainer)
-        elif len(parts) > 1:
-            _fine_tune(module, trainer, name)
-        trainer = replace(trainer, train=parts[-1:], validation=held_out[-1:])
-        if start_from is not None or len(parts) > 1:
-            _fine_tune(module, trainer, name)
-        tuner = trainer.stage("", FINE_TUNING_LENGTH, FINE_TUNING_RATE)
-        module, chosen = selection.select(module, tuner, wanted)
-        trainer = selection.on_channels(trainer, chosen)
-        if start_from is None:
-            module.compress(trainer)
-    model = to_model(module.eval(), name, trainer.train[-1], lag_bins)
+        with progress(f"Making a decoder for {whole.name}"):
+            module, chosen = _trained(module, trainer, name, wanted, fresh=start_from is None)
+            sample = selection.with_channels(parts[-1], chosen)
+            model = to_model(module.eval(), name, sample, lag_bins)
     return selection.widened(model, kept[chosen], whole)
+
+
+def _trained(
+    module: Decoder, trainer: Trainer, name: str, wanted: int | selection.Indices, *, fresh: bool
+) -> tuple[Decoder, selection.Indices]:
+    """Run the stages in order, and return the decoder and the channels that it has kept."""
+    several = len(trainer.train) > 1
+    if fresh:
+        module.initialise(trainer.train)
+        module.learn(trainer)
+    elif several:
+        _fine_tune(module, trainer, name)
+    trainer = replace(trainer, train=trainer.train[-1:], validation=trainer.validation[-1:])
+    if several or not fresh:
+        _fine_tune(module, trainer, name)
+    tuner = trainer.stage("", FINE_TUNING_LENGTH, FINE_TUNING_RATE)
+    module, chosen = selection.select(module, tuner, wanted)
+    if fresh:
+        module.compress(selection.on_channels(trainer, chosen))
+    return module, chosen
 
 
 def _fine_tune(module: Decoder, trainer: Trainer, name: str) -> None:

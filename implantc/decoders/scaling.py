@@ -10,10 +10,13 @@ from implantc.importers.from_torch.copies import numbers
 from implantc.ir.graph import Floats
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.recordings import Recording
+from implantc.training.moments import moments
 
 # Added to the variance of counts, so that one spike of a nearly silent channel is no outlier.
 COUNT_VARIANCE_FLOOR = 0.3
-BLOCK_VALUES = 2_000_000
+# One artefact in a feature can outweigh all of its signal. Where outliers are clipped, this share
+# at each end of a sample has no say in the scaling, and scaled values stop at this many deviations.
+OUTLYING_SHARE, SAMPLED_SUMS, CLIPPED_DEVIATIONS = 0.01, 4_000, 8.0
 
 
 class InputScaling(nn.Module):
@@ -26,14 +29,20 @@ class InputScaling(nn.Module):
     mean: Tensor  # of one bin
     gain: Tensor
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, *, clips: bool) -> None:
         super().__init__()
+        self.clips = clips
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("gain", torch.ones(channels))
 
     def estimate(self, recordings: Sequence[Recording], summed: int, scale_counts: bool) -> None:
         """Give sums of `summed` bins zero mean and about unit variance."""
-        mean, variance = _moments(recordings, min(summed, max(1, recordings[-1].bins // 8)))
+        summed = min(summed, max(1, recordings[-1].bins // 8))  # a variance needs several sums
+        mean, variance = moments([each.inputs for each in recordings], summed)
+        if self.clips:
+            usual_mean, usual_variance = _usual_moments(recordings, summed)
+            usable = usual_variance > 0
+            mean, variance = np.where(usable, [usual_mean, usual_variance], [mean, variance])
         live = variance > 0
         if recordings[0].is_continuous:
             gain = live / np.sqrt(np.where(live, variance, 1))
@@ -45,7 +54,8 @@ class InputScaling(nn.Module):
         self.gain.copy_(torch.from_numpy(gain))
 
     def forward(self, inputs: Tensor, summed: int | Tensor = 1) -> Tensor:
-        return (inputs - summed * self.mean).mul_(self.gain)
+        scaled = (inputs - summed * self.mean).mul_(self.gain)
+        return scaled.clamp_(-CLIPPED_DEVIATIONS, CLIPPED_DEVIATIONS) if self.clips else scaled
 
     def describe(self, builder: GraphBuilder, source: str, summed: int = 1) -> str:
         builder.layer = "input_scaling"
@@ -53,6 +63,8 @@ class InputScaling(nn.Module):
             source = builder.subtract(source, summed * numbers(self.mean), "centred")
         if (self.gain != 1).any():
             source = builder.multiply(source, numbers(self.gain), "scaled")
+        if self.clips:
+            source = builder.clip(source, -CLIPPED_DEVIATIONS, CLIPPED_DEVIATIONS, "clipped")
         return source
 
     def folded(self, weight: Tensor) -> tuple[Floats, Floats]:
@@ -61,20 +73,17 @@ class InputScaling(nn.Module):
         return raw_weight, -raw_weight @ numbers(self.mean)
 
 
-def _moments(recordings: Sequence[Recording], summed: int) -> tuple[Floats, Floats]:
-    """Each channel's mean in one bin, and its variance in sums of `summed` bins."""
-    # Measured from the first bin, a constant channel has no variance whatever its offset.
-    origin = recordings[0].inputs[0].astype(np.float64)
-    count, total, squares = 0, np.zeros_like(origin), np.zeros_like(origin)
-    rows = summed * max(1, BLOCK_VALUES // (summed * len(origin)))
-    for recording in recordings:
-        whole = recording.inputs[: recording.bins // summed * summed]
-        for start in range(0, len(whole), rows):
-            sums = (whole[start : start + rows] - origin).reshape(-1, summed, len(origin)).sum(1)
-            count += len(sums)
-            total += sums.sum(axis=0)
-            squares += np.square(sums).sum(axis=0)
-    return origin + total / count / summed, squares / count - np.square(total / count)
+def _usual_moments(recordings: Sequence[Recording], summed: int) -> tuple[Floats, Floats]:
+    """`moments` of an even sample of the sums, with its outliers moved in to its percentiles."""
+    stride = summed * -(-sum(each.bins // summed for each in recordings) // SAMPLED_SUMS)
+    samples = [(each.inputs, np.arange(summed - 1, each.bins, stride)) for each in recordings]
+    sums = np.vstack(
+        [sum(inputs[ends - age].astype(float) for age in range(summed)) for inputs, ends in samples]
+    )
+    mean, variance = moments(
+        [sums.clip(*np.quantile(sums, [OUTLYING_SHARE, 1 - OUTLYING_SHARE], 0))]
+    )
+    return mean / summed, variance
 
 
 class OutputScaling(nn.Module):
@@ -91,10 +100,13 @@ class OutputScaling(nn.Module):
     def estimate(self, recordings: Sequence[Recording]) -> None:
         if recordings[0].classes:
             return
-        known = [recording.labels for recording in recordings if recording.labels is not None]
-        labels = np.ma.masked_invalid(np.concatenate(known, dtype=np.float64))
-        self.mean.copy_(torch.from_numpy(labels.mean(axis=0).filled(0)))
-        self.deviation.copy_(torch.from_numpy(labels.std(axis=0).filled(0)))
+        mean, variance = moments([each.labels for each in recordings if each.labels is not None])
+        self.mean.copy_(torch.from_numpy(mean))
+        self.deviation.copy_(torch.from_numpy(np.sqrt(variance)))
+
+    def scores(self, labels: Tensor) -> Tensor:
+        """The inverse of `forward`, with 0 for an output that never changed."""
+        return (labels - self.mean) / self.deviation.where(self.deviation > 0, torch.inf)
 
     def forward(self, scores: Tensor) -> Tensor:
         return scores * self.deviation + self.mean

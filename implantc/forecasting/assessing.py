@@ -10,8 +10,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from implantc.console import progress
 from implantc.forecasting.baselines import Ridge
-from implantc.forecasting.diffusion import SAMPLING_STEPS
-from implantc.forecasting.forecaster import WINDOWS_AT_ONCE, Forecaster
+from implantc.forecasting.diffusion import SAMPLING_STEPS, WINDOWS_PER_PASS
+from implantc.forecasting.forecaster import Forecaster, mean_behaviour
 from implantc.forecasting.steps import Steps
 from implantc.recordings import Recording, Split
 from implantc.scoring import score
@@ -21,7 +21,7 @@ from implantc.training import bins_in
 
 # The truth falls within the range of n honest samples with a chance of (n - 1) / (n + 1): 90 %.
 SAMPLES, SAMPLED_WINDOWS, EXAMPLES = 19, 64, 4
-ACTIVITY_WINDOWS = 2000
+TESTED_WINDOWS, ACTIVITY_WINDOWS = 20_000, 2000  # evenly spaced, in a longer test part
 OCCLUSION_MS, OCCLUDED_WINDOWS, MOST_OCCLUDED_NEURONS, SELECTIVE_NEURONS = 100.0, 300, 256, 12
 
 Figures = dict[str, Any]
@@ -42,7 +42,7 @@ def assess(forecaster: Forecaster, index: int, parts: Split) -> Figures:
         "neurons": test.known.neurons,
         "output_names": parts.test.output_names,
         "step_ms": test.known.step_ms,
-        "test_windows": len(test),
+        "test_windows": len(test.spread(TESTED_WINDOWS)),
         "horizons": horizons,
         "samples": samples,
         "occlusion": occlusion,
@@ -54,13 +54,13 @@ def _r2(forecasts: Tensor, truth: Tensor) -> float:
 
 
 def _horizons(forecaster: Forecaster, index: int, test: Steps, ridge: Ridge) -> list[Figures]:
-    windows = torch.arange(len(test))
-    linear = [ridge.forecasts(test.past(each)) for each in windows.split(WINDOWS_AT_ONCE)]
-    forecasts = {"forecaster": forecaster.behaviour(test, index, windows)[:, test.history :]}
+    windows, module = test.spread(TESTED_WINDOWS), forecaster.module
+    linear = [ridge.forecasts(test.past(each)) for each in windows.split(WINDOWS_PER_PASS)]
+    forecasts = {"forecaster": mean_behaviour(module, test, index, windows)[:, test.history :]}
     forecasts |= {name: torch.cat([each[name] for each in linear]) for name in linear[0]}
     truth, some = test.truth(windows), test.spread(ACTIVITY_WINDOWS)
-    activity, _ = forecaster.module.run(test.past(some), index, test.known.outputs)
-    true_activity = test.whole(test.activity, some)[:, test.history :]
+    activity, _ = module.run(test.past(some), index, test.known.outputs)
+    true_activity = test.activity(some)[:, test.history :]
     return [
         {
             "ms": (step + 1) * test.known.step_ms,
@@ -75,8 +75,9 @@ def _samples(forecaster: Forecaster, index: int, test: Steps) -> Figures:
     windows, known = test.spread(SAMPLED_WINDOWS), test.known
     past = test.past(windows).repeat(SAMPLES, 1, 1)
     drawn = forecaster.module.run(past, index, known.outputs, sampled=True)[1]
-    drawn, mean = drawn.unflatten(0, (SAMPLES, -1)), forecaster.behaviour(test, index, windows)
-    truth, ahead = test.whole(test.behaviour, windows), slice(test.history, None)
+    drawn = drawn.unflatten(0, (SAMPLES, -1))
+    mean = mean_behaviour(forecaster.module, test, index, windows)
+    truth, ahead = test.behaviour(windows), slice(test.history, None)
     future = truth[:, ahead]
     inside = (drawn.amin(0) <= truth) & (truth <= drawn.amax(0))
     # Windows from the median amount of movement up to the most, whatever the forecast's error.
@@ -106,11 +107,16 @@ def _correlations(forecaster: Forecaster, index: int, test: Steps) -> Callable[.
     ahead = min(bins_in(OCCLUSION_MS, test.known.step_ms), test.horizon) - 1
     past, truth = test.past(windows), test.truth(windows)[:, ahead]
     truth = truth - truth.nanmean(0)
+    module = forecaster.loaded_module()
+    vectors = torch.tensor(forecaster.weights["embeddings.neurons_in"][index])
 
     def alone(neuron: int, steps: slice | int = slice(None)) -> np.ndarray:
-        shown = torch.zeros_like(past)  # a standard score of 0 is the neuron's mean rate
-        shown[:, steps, neuron] = past[:, steps, neuron]
-        outputs = forecaster.module.run(shown, index, test.known.outputs)[1]
+        # A standard score of 0 is a neuron's mean rate, and adds nothing to the network's input.
+        # So the others are left out, and this one takes the first place.
+        module.network.embeddings.neurons_in.data[index, 0] = vectors[neuron]
+        shown = torch.zeros_like(past[..., :1])
+        shown[:, steps, 0] = past[:, steps, neuron]
+        outputs = module.run(shown, index, test.known.outputs)[1]
         outputs = outputs[:, test.history + ahead].where(~truth.isnan(), torch.nan)
         centred = (outputs - outputs.nanmean(0)).nan_to_num()
         return torch.cosine_similarity(centred, truth.nan_to_num(), dim=0, eps=1e-3).numpy()

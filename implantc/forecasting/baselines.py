@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from implantc.forecasting.steps import Steps
+from implantc.training.ridge import ridge_solutions
 
 PENALTIES = torch.logspace(0, 6, 13)
 MOST_WINDOWS, MOST_VALUES = 40_000, 60_000_000  # the latter are windows x regressors
@@ -13,7 +14,7 @@ def _examples(steps: Steps) -> tuple[Tensor, Tensor]:
     """Flat histories, and the behaviour from the history's last step on."""
     regressors = steps.history * steps.known.neurons
     windows = steps.spread(min(MOST_WINDOWS, MOST_VALUES // regressors))
-    behaviour = steps.whole(steps.behaviour, windows)[:, steps.history - 1 :]
+    behaviour = steps.behaviour(windows)[:, steps.history - 1 :]
     return steps.past(windows).flatten(1), behaviour
 
 
@@ -25,19 +26,15 @@ class Ridge:
 
     def __init__(self, train: Steps, validation: Steps) -> None:
         inputs, targets = _examples(train)
-        if len(inputs) >= inputs.shape[1]:
-            strengths, basis = torch.linalg.eigh((inputs.T @ inputs).double())
-        else:
-            _, roots, rows = torch.linalg.svd(inputs, full_matrices=False)
-            strengths, basis = roots**2, rows.T
-        strengths, basis = strengths.float().clamp(min=0), basis.float()
         labelled = (~targets.isnan()).float().mean(0).clamp(min=1e-9)
-        moments = basis.T @ (inputs.T @ (targets.nan_to_num() / labelled).flatten(1))
-        options = basis @ (moments / (strengths + PENALTIES[:, None])[..., None])
-        options = options.unflatten(2, targets.shape[1:])  # penalty, regressor, horizon, output
+        moments = inputs.T @ (targets.nan_to_num() / labelled).flatten(1)
+        options = ridge_solutions(lambda weights: inputs.T @ (inputs @ weights), moments, PENALTIES)
         checked, truth = _examples(validation)
-        errors = (torch.einsum("wr,prho->pwho", checked, options) - truth).square().nansum((1, 3))
-        self.weights = options[errors.argmin(0), :, torch.arange(targets.shape[1])]
+        errors = [
+            ((checked @ each).view_as(truth) - truth).square().nansum((0, 2)) for each in options
+        ]
+        options = options.unflatten(2, targets.shape[1:])  # penalty, regressor, horizon, output
+        self.weights = options[torch.stack(errors).argmin(0), :, torch.arange(targets.shape[1])]
 
     def forecasts(self, past: Tensor) -> dict[str, Tensor]:
         """The ridge forecast, and the value decoded for the history's last step, held."""

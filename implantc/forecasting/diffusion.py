@@ -66,7 +66,7 @@ class Diffusion(nn.Module):
             behaviour + spread * corrections[1],
         ]
 
-    def training_loss(self, windows: Tensor, which: Tensor, _error: object) -> Tensor:
+    def loss(self, windows: Tensor, which: Tensor) -> Tensor:
         """`windows` hold activity and then behaviour, with NaN for padding and missing values."""
         activity, behaviour = windows[..., : -self.outputs], windows[..., -self.outputs :]
         past, clean = activity[:, :, : self.history], [activity[:, :, self.history :], behaviour]

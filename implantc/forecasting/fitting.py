@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from implantc.forecasting.diffusion import Diffusion, masked_error, padded
-from implantc.forecasting.forecaster import Forecaster
+from implantc.forecasting.forecaster import Forecaster, mean_behaviour
 from implantc.forecasting.steps import Known, Steps
 from implantc.recordings import Recording
-from implantc.training import Recipe, fit
+from implantc.training import Recipe, descend
+from implantc.training.optimizers import AdamW
 
 RECIPE = Recipe(
     batches=2500,  # times the square root of the number of recordings
@@ -21,7 +22,7 @@ RECIPE = Recipe(
     learning_rate=0.004,
     ramp=0.1,
     weight_decay=0.1,
-    optimizer=partial(torch.optim.AdamW, betas=(0.9, 0.99), fused=True),
+    optimizer=partial(AdamW, memory=0.99, fused=True),
     checks=10,
 )
 ADAPTING = replace(RECIPE, batches=500, learning_rate=0.01, weight_decay=1.0)
@@ -38,7 +39,7 @@ class Run:
     effort: float
     shuffle: bool
     seed: int
-    device: str
+    device: torch.device
 
 
 def train(
@@ -52,6 +53,8 @@ def train(
 
 def nearest(forecaster: Forecaster, part: Recording, candidates: Sequence[int]) -> int:
     """The known recording whose embedding best forecasts this one's activity. No label is read."""
+    if len(candidates) == 1:
+        return candidates[0]
     errors = []
     for index in candidates:
         like = forecaster.known[index]
@@ -59,7 +62,7 @@ def nearest(forecaster: Forecaster, part: Recording, candidates: Sequence[int]) 
         steps = guess.steps(part, 0)
         windows = steps.spread(CHECKED_WINDOWS)
         activity, _ = guess.module.run(steps.past(windows), 0, like.outputs)
-        truth = steps.whole(steps.activity, windows)[:, steps.history :]
+        truth = steps.activity(windows)[:, steps.history :]
         errors.append(masked_error(activity[None], truth[None]))
     return candidates[int(np.argmin(errors))]
 
@@ -88,7 +91,7 @@ def borrowed(forecaster: Forecaster, index: int, new: Known) -> Forecaster:
 
 def adapt(start: Forecaster, trials: Recording, run: Run) -> Forecaster:
     """Fit the embedding alone. Nothing is validated, so that no other label is used."""
-    module = replace(start).module
+    module = start.loaded_module()
     module.network.unet.requires_grad_(False)
     return _fitted(start, module, [trials], [], ADAPTING, run)
 
@@ -103,16 +106,19 @@ def _fitted(
 ) -> Forecaster:
     data = [start.steps(part, index) for index, part in enumerate(parts)]
     checked = [start.steps(part, index) for index, part in enumerate(validation)]
-    fit(
+
+    def batch_loss() -> Tensor:
+        windows, which = draw(data, recipe.batch_size, shuffle=run.shuffle)
+        return module.loss(windows.to(run.device), which.to(run.device))
+
+    descend(
         module,
-        parts[:1],
-        validation,
+        batch_loss,
+        partial(_validate, module, checked),
         replace(recipe, batches=max(1, round(recipe.batches * run.effort))),
         seed=run.seed,
         device=run.device,
         description="Training the forecaster",
-        draw=partial(draw, data, recipe.batch_size, shuffle=run.shuffle),
-        validate=partial(_validate, module, checked),
     )
     weights = {name: each.numpy() for name, each in module.network.state_dict().items()}
     return replace(start, weights=weights)
@@ -126,12 +132,12 @@ def draw(data: Sequence[Steps], count: int, *, shuffle: bool) -> tuple[Tensor, T
     batch = []
     for steps in (data[index] for index in which):
         windows = torch.randint(len(steps), (count // len(which),))
-        activity = steps.whole(steps.activity, windows)
+        activity = steps.activity(windows)
         drift = min(DRIFT * steps.known.neurons / len(steps), MOST_DRIFT)
         activity[:, : steps.history] += drift * torch.randn_like(activity[:, :1])
         if shuffle:
             activity = activity.take_along_dim(torch.rand_like(activity[:, :1]).argsort(2), 2)
-        behaviour = steps.whole(steps.behaviour, windows)
+        behaviour = steps.behaviour(windows)
         batch.append(torch.cat([padded(activity, neurons), padded(behaviour, outputs)], dim=2))
     return torch.stack(batch), which
 
@@ -141,6 +147,6 @@ def _validate(module: Diffusion, checked: Sequence[Steps]) -> float:
     errors = []
     for index, steps in enumerate(checked):
         windows = steps.spread(CHECKED_WINDOWS)
-        _, behaviour = module.run(steps.past(windows), index, steps.known.outputs)
-        errors.append(masked_error(behaviour[None, :, steps.history :], steps.truth(windows)[None]))
+        forecasts = mean_behaviour(module, steps, index, windows)[:, steps.history :]
+        errors.append(masked_error(forecasts[None], steps.truth(windows)[None]))
     return 1 - float(np.mean(errors)) if errors else math.nan

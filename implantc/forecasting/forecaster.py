@@ -1,24 +1,32 @@
 """A trained forecaster: its file, and its forecasts for a recording."""
 
 import hashlib
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
+from implantc.arguments import verb
+from implantc.console import progress
 from implantc.errors import InputError
-from implantc.forecasting.diffusion import Diffusion
+from implantc.forecasting.diffusion import WINDOWS_PER_PASS, Diffusion
 from implantc.forecasting.network import SIZES, Network
 from implantc.forecasting.steps import Known, Steps
 from implantc.ir import storage
+from implantc.limits import check_limit
 from implantc.recordings import Recording
-from implantc.training import seeded
+from implantc.training import one_thread, seeded
 
 FILE = "forecaster.safetensors"
-WINDOWS_AT_ONCE = 4096
+MAX_STEPS = 200  # of a history or a horizon, in a file. 2 s are fewer than 100 of any step.
+MAX_PREDICTED_VALUES = 1_000_000_000
 
 
 class Prediction(NamedTuple):
@@ -37,7 +45,7 @@ class Forecaster:
     diffuses: bool
     known: tuple[Known, ...] = field(repr=False)
     seen_bins: dict[str, int] = field(repr=False)  # by digest: trained or chosen on
-    weights: dict[str, np.ndarray] = field(repr=False)
+    weights: dict[str, NDArray[np.float32]] = field(repr=False)
 
     def new_module(self) -> Diffusion:
         """A module of this shape, with random weights."""
@@ -47,12 +55,16 @@ class Forecaster:
         network = Network(SIZES[self.size], steps, len(self.known), neurons, outputs)
         return Diffusion(network, self.history, self.horizon, outputs, diffuses=self.diffuses)
 
-    @cached_property
-    def module(self) -> Diffusion:
-        with seeded(0):
+    def loaded_module(self) -> Diffusion:
+        with seeded(0):  # making layers draws random numbers
             module = self.new_module()
         module.network.load_state_dict({k: torch.tensor(v) for k, v in self.weights.items()})
         return module.eval()
+
+    @cached_property
+    def module(self) -> Diffusion:
+        """A loaded module that is shared, and so must not be changed."""
+        return self.loaded_module()
 
     @property
     def digest(self) -> str:
@@ -64,61 +76,91 @@ class Forecaster:
 
     def index_of(self, recording: Recording) -> int:
         """The embedding of this recording, or of the one that it is a part of."""
-        for key in ("digest", "name"):
-            for index, known in enumerate(self.known):
-                same = getattr(known, key) == getattr(recording, key)
-                if same and known.neurons == recording.channels:
-                    return index
+        alike = [i for i, known in enumerate(self.known) if known.neurons == recording.channels]
+        same = [i for i in alike if self.known[i].digest == recording.digest]
+        named = [i for i in alike if self.known[i].name == recording.name]
+        if same or len(named) == 1:
+            return (same or named)[0]
+        if named:
+            raise InputError(
+                f"The forecaster knows {len(named)} recordings named {recording.name}, and cannot "
+                "tell which this is a part of. Give a whole one, or train on distinct names."
+            )
         raise InputError(
             f"The forecaster knows {', '.join(each.name for each in self.known)}, and not "
             f"{recording.name} with its {recording.channels} channels. Adapt it first, with "
             "implantc forecast RECORDING --from FORECAST."
         )
 
+    @verb
     def predict(self, recording: Recording, samples: int = 0, seed: int = 0) -> Prediction:
         """Forecast from each step's history: the mean, or that many samples."""
+        if samples < 0:
+            raise InputError(f"Cannot draw {samples} samples. Give a count, or 0 for the mean.")
         if samples and not self.diffuses:
             raise InputError("A forecaster without diffusion has no samples. Ask for its mean.")
         index = self.index_of(recording)
         known = self.known[index]
         matched = recording.matched_to(recording.bin_ms, known.neurons, known.channel_names)
         steps = self.steps(matched, index)
-        with seeded(seed):
-            runs = [self._run(steps, index, sampled=samples > 0) for _ in range(samples or 1)]
+        shape = (samples or 1, len(steps), self.horizon)
+        values = math.prod(shape) * (known.neurons + known.outputs)
+        check_limit("forecast values", values, MAX_PREDICTED_VALUES, "Forecast a part at a time.")
         activity, behaviour = (
-            torch.stack(each) if samples else each[0] for each in zip(*runs, strict=True)
+            np.empty((*shape, columns), np.float32) for columns in (known.neurons, known.outputs)
         )
-        return Prediction(
-            steps.nows.numpy(),
-            known.activity.restored(activity),
-            known.behaviour.restored(behaviour[..., self.history :, :]),
-        )
+        with seeded(seed), one_thread(), progress("Forecasting", math.prod(shape[:2])) as advance:
+            for sample, first in product(range(shape[0]), range(0, len(steps), WINDOWS_PER_PASS)):
+                windows = torch.arange(first, min(first + WINDOWS_PER_PASS, len(steps)))
+                scores = self.module.run(
+                    steps.past(windows), index, known.outputs, sampled=samples > 0
+                )
+                activity[sample, windows.numpy()] = known.activity.restored(scores[0])
+                behaviour[sample, windows.numpy()] = known.behaviour.restored(
+                    scores[1][:, self.history :]
+                )
+                advance(len(windows))
+        which = slice(None) if samples else 0
+        return Prediction(steps.nows.numpy(), activity[which], behaviour[which])
 
-    def _run(self, steps: Steps, index: int, *, sampled: bool) -> tuple[torch.Tensor, torch.Tensor]:
-        past = steps.past(torch.arange(len(steps)))
-        return self.module.run(past, index, steps.known.outputs, sampled=sampled)
-
-    def behaviour(self, steps: Steps, index: int, windows: torch.Tensor) -> torch.Tensor:
-        """The mean forecast's standard scores, during and after each history."""
-        return torch.cat(
-            [
-                self.module.run(steps.past(each), index, steps.known.outputs)[1]
-                for each in windows.split(WINDOWS_AT_ONCE)
-            ]
-        )
-
+    @verb
     def save(self, path: str | Path) -> None:
         storage.save(self, Path(path))
 
 
+def mean_behaviour(module: Diffusion, steps: Steps, index: int, windows: Tensor) -> Tensor:
+    """The mean forecast's standard scores, during and after each history."""
+    parts = []
+    with one_thread(), progress("Forecasting", len(windows)) as advance:
+        for some in windows.split(WINDOWS_PER_PASS):
+            parts.append(module.run(steps.past(some), index, steps.known.outputs)[1])
+            advance(len(some))
+    return torch.cat(parts)
+
+
+@verb
 def load_forecaster(source: Forecaster | str | Path) -> Forecaster:
     """Read a forecaster's file, or the folder that `implantc forecast` wrote."""
     if isinstance(source, Forecaster):
         return source
     path = Path(source) / FILE if Path(source).is_dir() else Path(source)
     forecaster = storage.load(Forecaster, path)
-    try:
-        forecaster.module  # noqa: B018 - loading the weights checks their shapes
-    except (RuntimeError, KeyError, ValueError) as error:
-        raise InputError(f"The weights in {path} do not fit its model. Save it again.") from error
+    if fault := _fault(forecaster):
+        raise InputError(f"{path} is damaged: {fault}. Save it again.")
     return forecaster
+
+
+def _fault(forecaster: Forecaster) -> str | None:
+    """What is wrong with a forecaster from a file, found before anything is sized by it."""
+    known, weights = forecaster.known, forecaster.weights
+    spans = (forecaster.history, forecaster.horizon)
+    if forecaster.size not in SIZES or not (known and min(spans) > 0 and max(spans) <= MAX_STEPS):
+        return "its sizes are out of range"
+    if not all(each.is_sound for each in known):
+        return "the scaling of a recording is not usable"
+    if not all(np.isfinite(each).all() for each in weights.values()):
+        return "a weight is not a number"
+    with torch.device("meta"):
+        needed = forecaster.new_module().network.state_dict()
+    shapes = [{name: each.shape for name, each in side.items()} for side in (weights, needed)]
+    return None if shapes[0] == shapes[1] else "its weights do not fit its model"

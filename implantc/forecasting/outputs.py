@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from implantc.arguments import verb
 from implantc.files import atomic_folder
 from implantc.forecasting.forecaster import FILE, Forecaster
 from implantc.report import Chart, Headline, Meter, Section, Table, charts, units
@@ -26,6 +27,7 @@ class Forecast:
     forecaster: Forecaster
     report: Any = field(repr=False)  # report.json, with keys as attributes
 
+    @verb
     def save(self, folder: str | Path) -> None:
         with atomic_folder(Path(folder), KIND) as staging:
             self.forecaster.save(staging / FILE)

@@ -8,19 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from implantc.console import note
+from implantc.arguments import verb
+from implantc.console import note, progress
 from implantc.errors import InputError
 from implantc.forecasting import assessing, fitting
 from implantc.forecasting.forecaster import Forecaster, load_forecaster
 from implantc.forecasting.network import SIZES
 from implantc.forecasting.outputs import Forecast
-from implantc.forecasting.steps import HORIZON_MS, Known, step_ms_of
+from implantc.forecasting.steps import HORIZON_MS, MAX_STEP_MS, Known, step_ms_of
+from implantc.limits import check_limit
 from implantc.recordings import DEFAULT_SPLIT, Recording, Split
 from implantc.report.record import plain
 from implantc.simulator.budgets import DEFAULT_BUDGET, Budget, load_budget
 from implantc.simulator.targets import DEFAULT_TARGET, Target, load_target
-from implantc.training import bins_in, seeded, torch_device
-from implantc.training.runtime import threads_for
+from implantc.training import bins_in, check_effort, one_thread, seeded, torch_device
 
 REPORT_VERSION = 1
 HISTORY_MS, MAX_HISTORY_MS = 500.0, 2000.0
@@ -28,6 +29,7 @@ TRIAL_MS = 3000.0  # where a recording marks no trials
 STEP_TOLERANCE = 0.25  # by how much the steps of one model's recordings may differ
 
 
+@verb
 def forecast(
     recordings: Recording | Sequence[Recording],
     *,
@@ -51,41 +53,49 @@ def forecast(
     nearest known recording.
     """
     recordings = [recordings] if isinstance(recordings, Recording) else list(recordings)
-    if not (recordings and 0 < effort < math.inf):
-        raise InputError("A forecast needs at least one recording and an effort above 0.")
+    if not recordings:
+        raise InputError("A forecast needs at least one recording.")
+    check_effort(effort)
     hardware = load_target(target), load_budget(budget)
-    torch_device(device)
-    run = fitting.Run(effort, shuffle, seed, device)
-    parts = [_parts(each, split) for each in recordings]
-    adaptation = None
-    with seeded(seed):
-        if start_from is None:
-            if trials is not None:
-                raise InputError("--trials adapts an earlier forecaster. Name one with --from.")
+    run = fitting.Run(effort, shuffle, seed, torch_device(device))
+    start = None if start_from is None else load_forecaster(start_from)
+    if start is None and trials is not None:
+        raise InputError("--trials adapts an earlier forecaster. Name one with --from.")
+    if start and (len(recordings) > 1 or (history_ms, size, diffusion) != (None, None, None)):
+        raise InputError(
+            "--from adapts to one recording, and keeps the forecaster's history, size and "
+            "diffusion. Leave out the other recordings and those options."
+        )
+    parts, adaptation = [_parts(each, split) for each in recordings], None
+    with seeded(seed), one_thread(), progress(f"Forecast of {recordings[-1].name}"):
+        if start is None:
             blank = _blank(recordings, parts, history_ms, size, diffuses=diffusion is not False)
             _check_parts(blank, parts)
             train, validation, _ = zip(*parts, strict=True)
             forecaster = fitting.train(blank, train, validation, run)
         else:
-            if len(recordings) > 1 or (history_ms, size, diffusion) != (None, None, None):
-                raise InputError(
-                    "--from adapts to one recording, and keeps the forecaster's history, size "
-                    "and diffusion. Leave out the other recordings and those options."
-                )
-            start = load_forecaster(start_from)
             forecaster, parts[0], adaptation = _adapted(start, recordings[0], parts[0], trials, run)
-        with threads_for(forecaster.module):
-            results = [assessing.assess(forecaster, *each) for each in enumerate(parts)]
-            cost = assessing.cost(forecaster, *hardware)
+        results = [assessing.assess(forecaster, *each) for each in enumerate(parts)]
+        cost = assessing.cost(forecaster, *hardware)
     model = {"size": forecaster.size, "diffusion": forecaster.diffuses, "shuffle": shuffle}
+    model["history_ms"] = forecaster.history * forecaster.known[-1].step_ms
+    options = model | {"effort": effort, "trials": trials, "device": str(run.device)}
+    options |= {"target": hardware[0].model_dump(), "budget": hardware[1].model_dump()}
     report = {
         "version": REPORT_VERSION,
-        "model": model | {"history_ms": forecaster.history * forecaster.known[-1].step_ms},
+        "model": model,
         "horizons": results[-1]["horizons"],
         "recordings": results,
         "adaptation": adaptation,
         "cost": cost,
-        "provenance": {"seed": seed, "effort": effort, "split": split},
+        "provenance": {
+            "options": options,
+            "seed": seed,
+            "split": split,
+            "data": [{"name": each.name, "sha256": each.digest} for each in recordings],
+            "start_sha256": start and start.digest,
+            "forecaster_sha256": forecaster.digest,
+        },
     }
     return Forecast(forecaster, plain(report))
 
@@ -96,6 +106,7 @@ def _parts(recording: Recording, split: Sequence[float]) -> Split:
             f"{recording.name} has no continuous behaviour to forecast, such as a velocity. "
             "Name one with --behavior."
         )
+    check_limit("milliseconds in a bin", recording.bin_ms, MAX_STEP_MS, "Use narrower bins.")
     parts = recording.split(split)
     for part, name in zip(parts, ("training", "validation", "test"), strict=True):
         _check_labels(part, f"The {name} part of {part.name}", "Choose another --split.")

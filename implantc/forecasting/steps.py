@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from implantc.errors import InputError
 from implantc.recordings import Recording, rebin
+from implantc.training.moments import moments
 
-STEP_MS = 50.0
+STEP_MS, MAX_STEP_MS = 50.0, 10_000
 HORIZON_MS = 500.0
 # Added to each count's variance, as a share of the mean one, so that rare spikes stay small.
 VARIANCE_FLOOR = 0.1
@@ -23,19 +25,27 @@ def step_ms_of(recording: Recording) -> float:
 
 @dataclass(frozen=True)
 class Scaling:
-    mean: np.ndarray
-    deviation: np.ndarray
+    mean: NDArray[np.float32]
+    deviation: NDArray[np.float32]
 
     @staticmethod
     def of(values: np.ndarray, floor: float = 0.0) -> "Scaling":
-        known = np.ma.masked_invalid(values).astype(np.float64)
-        variance = known.var(axis=0).filled(0)
+        mean, variance = moments([values])
         deviation = np.sqrt(variance + floor * variance.mean())
         deviation[deviation == 0] = 1
-        return Scaling(known.mean(axis=0).filled(0).astype("f4"), deviation.astype("f4"))
+        return Scaling(mean.astype(np.float32), deviation.astype(np.float32))
+
+    @property
+    def is_sound(self) -> bool:
+        fits = self.mean.shape == self.deviation.shape == (self.mean.size or 1,)
+        return bool(
+            fits and np.isfinite([self.mean, self.deviation]).all() and min(self.deviation) > 0
+        )
 
     def scores(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(((values - self.mean) / self.deviation).astype(np.float32))
+        return torch.from_numpy(
+            ((values - self.mean) / self.deviation).astype(np.float32, copy=False)
+        )
 
     def restored(self, scores: Tensor) -> np.ndarray:
         return scores.numpy() * self.deviation + self.mean
@@ -74,6 +84,17 @@ class Known:
     def outputs(self) -> int:
         return len(self.behaviour.mean)
 
+    @property
+    def is_sound(self) -> bool:
+        """Whether its parts fit each other, as those in a damaged file may not."""
+        return (
+            self.activity.is_sound
+            and self.behaviour.is_sound
+            and STEP_MS / 2 <= self.step_ms <= MAX_STEP_MS
+            and len(self.channel_names) in (0, self.neurons)
+            and len(self.output_names) in (0, self.outputs)
+        )
+
 
 class Steps:
     """One window for each step that has a whole history since the last reset."""
@@ -81,10 +102,10 @@ class Steps:
     def __init__(self, part: Recording, known: Known, history: int, horizon: int) -> None:
         steps = rebin(part, known.step_ms)
         self.known, self.history, self.horizon = known, history, horizon
-        self.activity = known.activity.scores(steps.inputs)
-        unlabelled = np.full((steps.bins, known.outputs), np.nan)
-        usable = steps.labels is not None and steps.outputs == known.outputs
-        self.behaviour = known.behaviour.scores(np.asarray(steps.labels) if usable else unlabelled)
+        self.inputs = steps.inputs  # scaled as they are cut, since counts take less memory
+        unlabelled = np.full((steps.bins, known.outputs), np.nan, np.float32)
+        usable = steps.outputs == known.outputs and not steps.classes
+        self.labels = np.asarray(steps.labels) if usable else unlabelled
         runs = [(torch.arange(a, b)[history - 1 :], b) for a, b in steps.segments()]
         self.nows = torch.cat([nows for nows, _ in runs])  # the last step of each history
         self.stops = torch.cat([torch.full_like(nows, stop) for nows, stop in runs])
@@ -103,15 +124,23 @@ class Steps:
         return torch.arange(0, len(self), -(-len(self) // most))
 
     def past(self, windows: Tensor) -> Tensor:
-        return self.activity[self.nows[windows, None] + torch.arange(1 - self.history, 1)]
+        """The activity in each step of the history."""
+        return self._cut(self.inputs, self.known.activity, windows, 0)
 
-    def whole(self, values: Tensor, windows: Tensor) -> Tensor:
-        """The history and the future of `activity` or `behaviour`, with NaN past a reset."""
-        steps = self.nows[windows, None] + torch.arange(1 - self.history, self.horizon + 1)
-        cut = values[steps.clamp(max=len(values) - 1)]
-        cut[steps >= self.stops[windows, None]] = math.nan
-        return cut
+    def activity(self, windows: Tensor) -> Tensor:
+        """The activity during and after the history, with NaN past a reset."""
+        return self._cut(self.inputs, self.known.activity, windows, self.horizon)
+
+    def behaviour(self, windows: Tensor) -> Tensor:
+        """The behaviour during and after the history, with NaN past a reset."""
+        return self._cut(self.labels, self.known.behaviour, windows, self.horizon)
 
     def truth(self, windows: Tensor) -> Tensor:
         """The behaviour in each step after the history."""
-        return self.whole(self.behaviour, windows)[:, self.history :]
+        return self.behaviour(windows)[:, self.history :]
+
+    def _cut(self, values: np.ndarray, scaling: Scaling, windows: Tensor, ahead: int) -> Tensor:
+        steps = self.nows[windows, None] + torch.arange(1 - self.history, ahead + 1)
+        cut = scaling.scores(values.take(steps.numpy(), axis=0, mode="clip"))
+        cut[steps >= self.stops[windows, None]] = math.nan
+        return cut

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from implantc.errors import InputError
-from implantc.forecasting.forecaster import Forecaster
+from implantc.forecasting.forecaster import Forecaster, mean_behaviour
 from implantc.recordings import Recording
 
 TEACHER_SHARE = 0.5
@@ -47,9 +47,9 @@ def _blended(
     """Each label meets the forecast that was made of it one lead earlier."""
     part, known = recording.split(split).train, teacher.known[index]
     steps, ahead = teacher.steps(part, index), round(lead_ms / known.step_ms)
-    scores = teacher.behaviour(steps, index, torch.arange(len(steps)))
+    scores = mean_behaviour(teacher.module, steps, index, torch.arange(len(steps)))
     within = steps.nows + ahead < steps.stops
-    expected = np.full((len(steps.activity), known.outputs), np.nan)
+    expected = np.full((len(steps.inputs), known.outputs), np.nan)
     expected[(steps.nows + ahead)[within].numpy()] = known.behaviour.restored(
         scores[within, teacher.history - 1 + ahead]
     )

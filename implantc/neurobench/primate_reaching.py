@@ -14,6 +14,7 @@ from statistics import fmean
 from typing import Any
 
 from implantc import pipeline
+from implantc.arguments import verb
 from implantc.cache import cache_directory
 from implantc.console import note
 from implantc.decoders import DEFAULT_DECODER, decoder_name
@@ -24,8 +25,8 @@ from implantc.report import Report, load_report
 from implantc.report.operations import count_operations
 from implantc.report.record import Record, plain
 from implantc.resuming import resumable_folder
-from implantc.simulator.budgets import DEFAULT_BUDGET, load_budget
-from implantc.simulator.targets import DEFAULT_TARGET, load_target
+from implantc.simulator.budgets import DEFAULT_BUDGET, Budget, load_budget
+from implantc.simulator.targets import DEFAULT_TARGET, Target, load_target
 
 FORMAT_VERSION = 1
 RESULTS_NAME = "results.json"
@@ -60,6 +61,7 @@ class Job:
         return plain(versions | self.training | self.compiling | hardware)
 
 
+@verb
 def run_benchmark(
     output: str | Path,
     *,
@@ -69,8 +71,8 @@ def run_benchmark(
     seed: int = 0,
     device: str = "cpu",
     training: Mapping[str, Any] | None = None,
-    target: str | Path = DEFAULT_TARGET,
-    budget: str | Path = DEFAULT_BUDGET,
+    target: str | Path | Target = DEFAULT_TARGET,
+    budget: str | Path | Budget = DEFAULT_BUDGET,
     **compiling: Any,
 ) -> Record:
     """Return what is written to results.json.

@@ -1,7 +1,19 @@
-"""The one training loop, for the built-in decoders and for fine-tuning while compiling."""
+"""The one training loop, for the built-in decoders, the forecaster and fine-tuning in a build."""
 
-from implantc.training.loop import Error, evaluate, fit
-from implantc.training.recipe import Recipe, bins_in
-from implantc.training.runtime import seeded, torch_device
+from implantc.training.loop import descend
+from implantc.training.recipe import Recipe, bins_in, check_effort
+from implantc.training.runtime import one_thread, seeded, torch_device
+from implantc.training.supervised import Error, evaluate, fit
 
-__all__ = ["Error", "Recipe", "bins_in", "evaluate", "fit", "seeded", "torch_device"]
+__all__ = [
+    "Error",
+    "Recipe",
+    "bins_in",
+    "check_effort",
+    "descend",
+    "evaluate",
+    "fit",
+    "one_thread",
+    "seeded",
+    "torch_device",
+]

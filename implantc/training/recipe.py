@@ -4,12 +4,25 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import torch
+from torch import Tensor
+
+from implantc.errors import InputError
+from implantc.training.optimizers import AdamW, Optimizer
+
+MAX_EFFORT = 1_000
 
 
 def bins_in(milliseconds: float, bin_ms: float) -> int:
     """The nearest whole number of bins, and at least one."""
     return max(1, math.floor(milliseconds / bin_ms + 0.5))
+
+
+def check_effort(effort: float) -> None:
+    if not 0 < effort <= MAX_EFFORT:
+        raise InputError(
+            f"Cannot train with an effort of {effort:g}. Give a factor above 0, up to "
+            f"{MAX_EFFORT:,}."
+        )
 
 
 @dataclass(frozen=True)
@@ -22,9 +35,7 @@ class Recipe:
     learning_rate: float = 0.01  # at its peak
     ramp: float = 0.3  # the share of batches in which the rate rises; it then falls to zero
     weight_decay: float = 0.05
-    # Called as optimizer(parameters, lr=..., weight_decay=...). A parameter group that it gives a
-    # "pace" learns at that multiple of the rate.
-    optimizer: Callable[..., torch.optim.Optimizer] = torch.optim.AdamW
+    optimizer: Callable[[list[Tensor]], Optimizer] = AdamW  # made from the weights to train
     max_gradient_norm: float = 1.0
     checks: int = 15  # how many checkpoints are scored, beside the starting point
     lag_bins: int = 0  # the output of bin t is scored against the label of bin t - lag_bins

@@ -1,14 +1,16 @@
-"""Torch's process-wide settings, borrowed for one job and then given back."""
+"""Process-wide settings of torch and BLAS, borrowed for one job and then given back."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import scipy.linalg  # noqa: F401 - loads the BLAS that numba calls, so that it is found
 import torch
+from threadpoolctl import ThreadpoolController
 
 from implantc.errors import InputError
 
-# Below this many parameters, handing work to other threads costs more than the work.
-PARAMETERS_FOR_THREADS = 500_000
+_thread_pools = functools.cache(ThreadpoolController)
 
 
 def torch_device(name: str | torch.device) -> torch.device:
@@ -41,12 +43,12 @@ def seeded(seed: int, device: str | torch.device = "cpu") -> Iterator[None]:
 
 
 @contextmanager
-def threads_for(module: torch.nn.Module) -> Iterator[None]:
-    """Run a small module on one thread, where its results do not depend on the core count."""
+def one_thread() -> Iterator[None]:
+    """Sums that threads share are rounded differently for each number of them."""
     threads = torch.get_num_threads()
-    if sum(parameter.numel() for parameter in module.parameters()) < PARAMETERS_FOR_THREADS:
-        torch.set_num_threads(1)
+    torch.set_num_threads(1)
     try:
-        yield
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            yield
     finally:
         torch.set_num_threads(threads)

@@ -1,5 +1,6 @@
 """Training the built-in decoders, as users call it."""
 
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -9,7 +10,7 @@ import pytest
 import torch
 from scipy.linalg import solve_discrete_are
 
-from implantc.decoders import DECODERS, decoder_name, to_module, train
+from implantc.decoders import DECODERS, decoder_name, linear, to_module, train
 from implantc.errors import InputError
 from implantc.ir.model import load_model
 from implantc.recordings import from_arrays
@@ -77,6 +78,26 @@ def test_nothing_is_learned_from_the_test_part(name):
     assert same_parameters(*(train(each, name, effort=0.004) for each in (recording, altered)))
 
 
+THREADED = """
+import hashlib, tempfile, pathlib, implantc
+recording, digest = implantc.synthetic_reaching(0, 30, 100, 20.0), hashlib.sha256()
+jobs = {"lean": {"features": 200, "units": 900}, "wiener": {}, "kalman": {}}
+with tempfile.TemporaryDirectory() as folder:
+    for name, settings in jobs.items():
+        implantc.train(recording, name, effort=0.001, **settings).save(pathlib.Path(folder, name))
+        digest.update(pathlib.Path(folder, name).read_bytes())
+print(digest.hexdigest())
+"""
+
+
+def test_saved_models_have_the_same_bytes_whatever_the_threads_and_the_hash_seed(capsys):
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "3")
+    environment = os.environ | threads | {"PYTHONHASHSEED": "1"}
+    apart = subprocess.check_output([sys.executable, "-c", THREADED], env=environment, text=True)
+    exec(THREADED, {})
+    assert capsys.readouterr().out == apart
+
+
 def test_the_gru_steps_every_40_ms_and_holds_its_output():
     recording = reaching(4.0, seconds=20.0)
     outputs = decode(train(recording, "gru", effort=0.002, units=7, features=5), recording)
@@ -110,6 +131,21 @@ def test_wiener_recovers_a_known_filter():
     labels = sum(np.convolve(inputs[:, c] - 2.0, kernel[:, c])[:3000] for c in range(4))
     recording = from_arrays(inputs, labels, bin_ms=50)
     assert held_out_score(train(recording, "wiener"), recording.part(0, 3000)) > 0.99
+
+
+@pytest.mark.parametrize("kind", [lambda same: same, with_features, with_classes])
+def test_wiener_finds_the_same_weights_by_iteration_as_directly(kind, monkeypatch):
+    whole = kind(reaching(20.0, channels=16))
+    labels = np.where(np.arange(whole.bins)[:, None] % 90 < 70, whole.labels, np.nan)
+    recording = replace(whole, labels=np.float32(labels), resets=np.array([7, 400, 1311]))
+    start = train(whole.part(3000, 3400), "wiener")
+    direct = train(recording, start_from=start).parameters
+    monkeypatch.setattr(linear, "MOST_DIRECT_REGRESSORS", 0)
+    monkeypatch.setattr(linear, "BLOCK_VALUES", 5000)
+    iterated = train(recording, start_from=start).parameters
+    for name in ("taps.weight", "taps.bias"):
+        assert not np.array_equal(iterated[name], direct[name])
+        np.testing.assert_allclose(iterated[name], direct[name], atol=2e-4)
 
 
 def test_kalman_has_the_error_that_the_riccati_equation_predicts():
@@ -170,6 +206,10 @@ def test_pretraining_on_other_recordings_helps_a_short_last_one():
         (reaching(), {"step_ms": float("nan")}, "milliseconds"),
         (reaching(), {"seed": -1}, "seed"),
         (reaching(), {"effort": 0}, "effort"),
+        (reaching(), {"effort": 1e9}, "up to 1,000"),
+        (reaching(), {"effort": "2"}, "must be float"),
+        (reaching(), {"task": 1}, "no setting named 'task'"),
+        (reaching(seconds=10.0), {"decoder": "gru", "step_ms": 9000}, "whole step of 180 bins"),
         (reaching(), {"lead_ms": -5}, "lead"),
         ([], {}, "at least one recording"),
         (replace(reaching(), labels=None), {}, "--behavior"),

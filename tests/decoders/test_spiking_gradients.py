@@ -1,4 +1,4 @@
-"""The fused time loop against autograd, and SMORMS3 against its equations."""
+"""The fused time loop against autograd."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,6 @@ from implantc.decoders.base import Task
 from implantc.decoders.layers import dropout_mask
 from implantc.decoders.spiking.neurons import Neurons, _Fused
 from implantc.decoders.spiking.rsnn import TinyRsnn
-from implantc.decoders.spiking.smorms3 import Smorms3
 from implantc.training import seeded
 from tests.decoders.support import reaching
 
@@ -54,17 +53,3 @@ def test_dropout_drops_its_share_in_every_position_and_keeps_the_mean():
         mask = dropout_mask(torch.empty(20_000, 8), 0.3)
     np.testing.assert_allclose((mask == 0).float().mean(0), 0.3, atol=0.015)
     assert mask.mean() == pytest.approx(1, abs=0.01)
-
-
-def test_smorms3_follows_its_equations():
-    weight = torch.zeros(5, dtype=torch.float64, requires_grad=True)
-    optimizer = Smorms3([weight], lr=0.1, weight_decay=0)
-    w, m, g, g2 = 0, 1, 0, 0
-    for gradient in np.random.default_rng(0).normal(0.2, 1, (30, 5)):
-        weight.grad = torch.tensor(gradient)
-        optimizer.step()
-        r = 1 / (m + 1)
-        g, g2 = (1 - r) * g + r * gradient, (1 - r) * g2 + r * gradient**2
-        x = g**2 / (g2 + 1e-16)
-        m, w = 1 + m * (1 - x), w - gradient * np.minimum(0.1, x) / (np.sqrt(g2) + 1e-16)
-    np.testing.assert_allclose(weight.detach(), w)

@@ -62,6 +62,18 @@ def test_validation_scores_every_bin_once(lengths, warm_up, scored):
     assert labels[~labels.isnan()].tolist() == list(range(sum(lengths)))
 
 
+def test_a_long_part_is_sampled_where_it_has_labels():
+    recording = numbered([1000, 1000, 1000])
+    recording.labels[np.arange(3000) % 100 // 10 != 5] = np.nan  # one window in ten has labels
+    labels = torch.cat([each for _, each in Windows([recording], 0, 0).cover(10, most_bins=100)])
+    assert labels[:, 0, 0].tolist() == list(range(50, 3000, 300))
+
+
+def test_short_trials_are_not_padded_to_a_long_one():
+    batches = Windows([numbered([5000] + [2] * 1000)], 0, 0, width=400).cover(5000)
+    assert sum(targets.numel() for _, targets in batches) == 7000
+
+
 def test_durations_round_to_the_nearest_bin_and_never_to_none():
     assert [bins_in(ms, 50) for ms in (4, 74, 75, 125, 200)] == [1, 1, 2, 3, 4]
 

@@ -47,6 +47,23 @@ def test_one_model_forecasts_recordings_of_different_widths(joint):
         assert result.horizons[-1].hold == approx(-3, abs=0.3)
 
 
+def test_a_part_of_one_of_two_namesakes_is_not_given_the_others_embedding(joint, days):
+    known = joint.forecaster.known[1]
+    twins = replace(joint.forecaster, known=(replace(known, digest="another"), known))
+    assert twins.index_of(days[1]) == 1
+    with pytest.raises(implantc.InputError, match="2 recordings named day2"):
+        twins.predict(days[1].part(0, 30))
+
+
+def test_occlusion_is_the_forecast_with_every_other_neuron_at_its_mean(joint, days):
+    test, found = joint.forecaster.steps(days[1].split().test, 1), joint.report.recordings[1]
+    windows = test.spread(30)
+    shown = test.past(windows) * (torch.arange(8) == 5)
+    forecast = joint.forecaster.module.run(shown, 1, 2)[1][:, test.history + 1, 0]
+    expected = np.corrcoef(forecast, test.truth(windows)[:, 1, 0])[0, 1]
+    assert found.occlusion.correlation[5][0] == approx(expected, abs=1e-3)
+
+
 def test_reported_scores_are_those_of_the_public_forecast(joint, days):
     test = days[1].split().test
     forecast = joint.forecaster.predict(test)
@@ -58,7 +75,7 @@ def test_reported_scores_are_those_of_the_public_forecast(joint, days):
 def test_ridge_solves_the_normal_equations(joint, days):
     train, validation, _ = (joint.forecaster.steps(each, 1) for each in days[1].split())
     windows = torch.arange(len(train))
-    x, y = train.past(windows).flatten(1).double(), train.behaviour[train.nows].double()
+    x, y = train.past(windows).flatten(1).double(), train.behaviour(windows)[:, 4].double()
     solutions = [torch.linalg.solve(x.T @ x + p * torch.eye(40), x.T @ y) for p in PENALTIES]
     found = Ridge(train, validation).weights[0]
     assert min((found - each).abs().max() for each in solutions) < 1e-4
@@ -79,8 +96,8 @@ def test_sampling_recovers_the_spread_of_white_data():
 
 def test_padding_is_masked_from_the_loss(joint, days):
     data = [joint.forecaster.steps(each, index) for index, each in enumerate(days)]
-    module = replace(joint.forecaster).module
-    module.training_loss(*fitting.draw(data, 8, shuffle=False), None).backward()
+    module = joint.forecaster.loaded_module()
+    module.loss(*fitting.draw(data, 8, shuffle=False)).backward()
     own = module.network.embeddings
     for table, used in [(own.neurons_out, 8), (own.outputs_out, 2), (own.neurons_in, 8)]:
         assert table.grad[1, :used].all() and not table.grad[1, used:].any()
@@ -88,7 +105,7 @@ def test_padding_is_masked_from_the_loss(joint, days):
 
 def test_shuffling_gives_each_window_its_own_order(joint, days):
     steps = joint.forecaster.steps(days[1], 1)
-    steps.activity = torch.arange(8.0).expand_as(steps.activity)
+    steps.activity = lambda windows: torch.arange(8.0).repeat(len(windows), 15, 1)
     orders = fitting.draw([steps], 6, shuffle=True)[0][0, :, 5:7, :8]
     assert (orders == orders[:, :1]).all() and (orders.sort().values == torch.arange(8)).all()
     assert len(orders[:, 0].unique(dim=0)) > 1

@@ -9,14 +9,15 @@ import torch
 import implantc
 from implantc.decoders import DEFAULT_DECODER, train
 from implantc.decoders.base import Task
+from implantc.decoders.lean import rehearsal
 from implantc.decoders.lean.core import Core, stepwise
 from implantc.decoders.lean.decoder import Lean
-from implantc.decoders.lean.rehearsal import Rehearsal, stepped
+from implantc.decoders.lean.rehearsal import Rehearsal
 from implantc.decoders.trainer import Trainer
 from implantc.errors import InputError
 from implantc.recordings import from_arrays
 from implantc.training import seeded
-from tests.decoders.support import decode, held_out_score, reaching, with_classes
+from tests.decoders.support import decode, held_out_score, reaching, with_classes, with_features
 
 
 def untrained(recording, lag_bins=0, **settings):
@@ -59,10 +60,8 @@ def test_steps_hold_the_sums_and_labels_of_every_alignment_and_never_cross_a_res
     bins = np.arange(23)
     counts = from_arrays(bins[:, None] + [0, 1], bins[:, None] * 1.0, bin_ms=10)
     decoder, trainer = untrained(replace(counts, resets=np.array([2, 12])), -1, step_ms=30)
-    steps = stepped(decoder, trainer)
-    scaling = decoder.input_scaling
-    sums = steps.inputs[:, 0] / scaling.gain[0].item() + 3 * scaling.mean[0].item()
-    ends = np.rint(sums / 3 + 1)  # (t - 2) + (t - 1) + t
+    steps = decoder.by_step(trainer, phases=3)
+    ends = steps.inputs[:, 0] / 3 + 1  # (t - 2) + (t - 1) + t
     assert sorted(ends) == [*range(4, 12), *range(14, 23)]
     expected = ends[:, None] + [1, 2, 3]
     expected[expected >= np.where(ends < 12, 12, 23)[:, None]] = np.nan
@@ -101,6 +100,36 @@ def test_it_learns_one_output_or_many_even_if_one_is_constant(mixing):
     names = tuple("abcd"[: labels.shape[1]])
     recording = replace(reaching(), labels=labels, output_names=names)
     assert held_out_score(train(recording, "lean", effort=0.05), recording) > 0.6
+
+
+def test_the_core_grows_with_many_independent_outputs():
+    random = np.random.default_rng(0)
+    labels = np.repeat(random.normal(size=(600, 20)), 5, axis=0)
+    recording = from_arrays(labels + random.normal(0, 0.1, labels.shape), labels, bin_ms=50)
+    model = train(recording, effort=0.1)
+    assert model.settings["features"] == 28
+    assert held_out_score(model, recording) > 12 / 20  # all that the usual 12 features could carry
+    assert train(recording, effort=0.001, features=5).settings["features"] == 5
+
+
+@pytest.mark.parametrize("name", ["lean", "gru"])
+def test_a_few_artefacts_in_features_do_not_drown_their_signal(name):
+    clean = with_features(reaching())
+    marred = replace(clean, inputs=clean.inputs.copy())
+    marred.inputs[100::500] *= 30
+    assert held_out_score(train(marred, name, effort=0.05), marred) > 0.6
+
+
+def test_a_long_recording_is_modelled_from_stretches_that_have_labels(monkeypatch):
+    monkeypatch.setattr(rehearsal, "MODELLED_VALUES", 40_000)
+    monkeypatch.setattr(rehearsal, "STRETCH_STEPS", 128)
+    recording = replace(reaching(), labels=reaching().labels.copy(), resets=np.array([1300, 1330]))
+    recording.labels[:1200] = np.nan
+    decoder, trainer = untrained(recording)
+    made = Rehearsal(decoder, replace(trainer, length=0.01), decoder.recipe())
+    assert 250 < len(made.unexplained) <= 40_000 // 64
+    sums, labels = made.draw(24, 1)
+    assert sums.isfinite().all() and labels.isfinite().any(2).any(1).all()
 
 
 def test_a_lead_survives_fine_tuning():

@@ -1,5 +1,6 @@
 """A narrow projection of the counts, small cores that step about every 50 ms, and a ramp."""
 
+from collections.abc import Mapping
 from functools import partial, reduce
 from typing import ClassVar, cast
 
@@ -16,7 +17,9 @@ from implantc.decoders.trainer import Trainer
 from implantc.importers.from_torch.copies import numbers
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.training import Error, Recipe
+from implantc.training.optimizers import AdamW
 
+SPARE_FEATURES, MOST_DEFAULT_FEATURES, UNITS_PER_FEATURE = 8, 64, 3
 INPUT_DROPOUT = 0.3
 WARM_UP_MS, SCORED_MS = 400.0, 4400.0
 FEWEST_SCORED_STEPS, MOST_SCORED_STEPS = 32, 128
@@ -30,6 +33,15 @@ class Lean(SteppedDecoder):
     # 48 ms is 12 bins of 4 ms, and rounds to 50 ms in bins of 5, 10, 25 or 50.
     defaults: ClassVar = {"features": 12, "units": 36, "step_ms": 48.0}
     members: ClassVar = 1  # cores that learn apart, and whose outputs are averaged
+    clips_outliers = True
+
+    @classmethod
+    def defaults_for(cls, task: Task) -> Mapping[str, float]:
+        """Every output passes through the features, so more than a few need more of them."""
+        features = min(task.outputs + SPARE_FEATURES, MOST_DEFAULT_FEATURES)
+        if features <= cls.defaults["features"]:
+            return cls.defaults
+        return {**cls.defaults, "features": features, "units": UNITS_PER_FEATURE * features}
 
     def __init__(self, task: Task, **settings: float) -> None:
         super().__init__(task, **settings)
@@ -105,7 +117,7 @@ class Lean(SteppedDecoder):
             learning_rate=0.02,
             ramp=0.15,
             weight_decay=0.15,
-            optimizer=partial(torch.optim.AdamW, betas=(0.9, 0.99), fused=True),
+            optimizer=partial(AdamW, memory=0.99, fused=True),
         )
 
 

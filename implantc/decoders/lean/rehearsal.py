@@ -7,16 +7,17 @@ random direction, plus what it could not explain of another stretch: real noise,
 drift. Everything here comes from the training part.
 """
 
+import copy
+import math
 from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy.signal import lfilter
 from torch import Tensor, nn
 
+from implantc.decoders.layers import integrated
 from implantc.decoders.stepped import SteppedDecoder
 from implantc.decoders.trainer import Trainer
-from implantc.errors import InputError
 from implantc.recordings import Recording
 from implantc.training import Recipe, bins_in
 from implantc.training.windows import Batch, Windows
@@ -24,8 +25,9 @@ from implantc.training.windows import Batch, Windows
 MADE_UP_SHARE = 0.35
 TIME_WARP = 0.3
 MOST_TURNED_COLUMNS = 3  # more labels than this are not one vector in space
-# Steps can start in any bin. This many alignments are used, if they fit in this many sums.
-MOST_PHASES, MOST_SUMS = 5, 20_000_000
+# The encoding model learns from about this many values. A short training part fills them with up
+# to five alignments of the steps, and a long one gives evenly spaced stretches.
+MODELLED_VALUES, MOST_PHASES, STRETCH_STEPS = 12_000_000, 5, 1024
 
 # What the encoding model is told: the behaviour at these times from now, and its averages over
 # these spans of the past, which stand for position where the labels are velocities.
@@ -44,40 +46,47 @@ class Rehearsal:
     """Draws scaled sums [windows, steps, channels], and the labels of each step's bins."""
 
     def __init__(self, decoder: SteppedDecoder, trainer: Trainer, recipe: Recipe) -> None:
-        steps = stepped(decoder, trainer)
+        self.task, self.summed = decoder.task, decoder.summed
+        # Copies, which stay on the CPU when the decoder moves to another device.
+        self.input_scaling = copy.deepcopy(decoder.input_scaling)
+        self.output_scaling = copy.deepcopy(decoder.output_scaling)
+        per_output = self.summed + len(LEADS_MS) + len(MEMORIES_MS)
+        most_steps = MODELLED_VALUES // (self.task.channels + per_output * self.task.outputs)
+        phases = most_steps * self.summed // sum(each.bins for each in trainer.train)
+        steps = decoder.by_step(trainer, max(1, min(phases, self.summed, MOST_PHASES)))
         warm_up = bins_in(recipe.warm_up_ms, steps.bin_ms)
         self.scored = bins_in(recipe.scored_ms, steps.bin_ms)
         self.recorded = Windows([steps], 0, warm_up)
-        self.task, self.scaling = decoder.task, decoder.output_scaling
-        context = _context(self._behaviour(self.recorded.targets), steps.bin_ms)
-        self.behaviour = Windows([replace(steps, inputs=context)], 0, warm_up)
+        modelled = _stretches(steps, self.recorded.labelled, most_steps)
+        self._model_channels(decoder, modelled, trainer)
 
-        known = self.recorded.labelled
-        examples = Recording(context[known], steps.bin_ms, steps.inputs[known], name=steps.name)
-        self.encoder = _Encoder(context.shape[1], steps.channels)
-        checked = [examples.part(0, CHECKED_STEPS)]
-        teacher = Trainer([examples], checked, 0, trainer.device, "Modelling the channels")
-        replace(teacher, length=trainer.length).fit(self.encoder, ENCODER_RECIPE)
+    def _model_channels(self, decoder: SteppedDecoder, steps: Recording, trainer: Trainer) -> None:
+        behaviour = decoder.behaviour(torch.tensor(steps.labels))
+        # Between classes no label is a state of its own, but a gap in a movement hides its context.
+        surrounded = 1.0 if self.task.classifier else _surrounded_share(behaviour, steps.bin_ms)
+        self.made_up_share = MADE_UP_SHARE * surrounded
+        context = _context(behaviour, steps.bin_ms)
+        self.contexts = Windows([replace(steps, inputs=context)], 0, self.recorded.warm_up)
+        self.contexts.longest = self.recorded.longest  # so that both give windows of one length
+
+        known = self.contexts.labelled
+        sums = torch.from_numpy(steps.inputs[known].astype(np.float32, copy=False))
+        sums = self.input_scaling(sums, self.summed)
+        examples = Recording(context[known], steps.bin_ms, sums.numpy())
+        self.encoder = _Encoder(examples.channels, examples.outputs)
+        checked, description = examples.part(0, CHECKED_STEPS), "Modelling the channels"
+        teacher = Trainer([examples], [checked], 0, trainer.device, description, trainer.length)
+        teacher.fit(self.encoder, ENCODER_RECIPE)
         with torch.no_grad():
-            self.unexplained = torch.from_numpy(steps.inputs[known])
-            self.unexplained -= self.encoder(torch.from_numpy(examples.inputs))
-
-    def _behaviour(self, labels: np.ndarray) -> np.ndarray:
-        """Each step's mean standard score, or share of each class, and 0 where that is unknown."""
-        if self.task.classifier:
-            return (labels[..., None] == np.arange(self.task.outputs)).mean(1, dtype=np.float32)
-        return self._scores(torch.from_numpy(labels)).nanmean(1).nan_to_num().numpy()
-
-    def _scores(self, labels: Tensor) -> Tensor:
-        by_bin = labels.unflatten(-1, (-1, self.task.outputs))
-        return (by_bin - self.scaling.mean.cpu()) / self.scaling.deviation.cpu().clamp(min=1e-30)
+            self.unexplained = sums.sub_(self.encoder(torch.from_numpy(examples.inputs)))
 
     @torch.no_grad()
     def draw(self, count: int, groups: int) -> Batch:
         """Return `groups` batches of `count` windows, interleaved."""
-        made_up = round(MADE_UP_SHARE * count) * groups
+        made_up = max(1, round(self.made_up_share * count)) * groups
         sums, labels = self.recorded.draw(count * groups - made_up, self.scored, TIME_WARP)
-        context, new_labels = self.behaviour.draw(made_up, self.scored, TIME_WARP)
+        sums = self.input_scaling(sums, self.summed)
+        context, new_labels = self.contexts.draw(made_up, self.scored, TIME_WARP)
         if not self.task.classifier and self.task.outputs <= MOST_TURNED_COLUMNS:
             context, new_labels = self._turned(context, new_labels)
         starts = torch.randint(len(self.unexplained), (made_up, 1))
@@ -90,54 +99,45 @@ class Rehearsal:
         windows, columns = len(context), self.task.outputs
         basis, triangle = torch.linalg.qr(torch.randn(windows, columns, columns))
         turns = basis * triangle.diagonal(dim1=1, dim2=2).sign()[:, None]  # so that all are alike
-        scores = self._scores(labels).flatten(1, 2) @ turns
-        turned_labels = scores * self.scaling.deviation.cpu() + self.scaling.mean.cpu()
+        scores = self.output_scaling.scores(labels.view(windows, -1, columns))
+        turned_labels = self.output_scaling(scores @ turns)
         turned_context = context.view(windows, -1, columns) @ turns
         return turned_context.view_as(context), turned_labels.view_as(labels)
 
 
-def stepped(decoder: SteppedDecoder, trainer: Trainer) -> Recording:
-    """The training data with a row for each step: its scaled sums, and the labels that it gives.
-
-    Those are of the bin that completes the step and of the bins before the next, side by side.
-    """
-    bins, summed = Windows(trainer.train, trainer.lag_bins, 0), decoder.summed
-    phases = np.clip(MOST_SUMS * summed // bins.inputs.size, 1, min(summed, MOST_PHASES))
-    runs = [
-        (np.arange(first + phase + summed - 1, stop, summed), stop)
-        for phase in np.arange(phases) * summed // phases
-        for first, stop in zip(bins.edges[:-1], bins.edges[1:], strict=True)
-    ]
-    lengths = [len(ends) for ends, _ in runs]
-    ends = np.concatenate([ends for ends, _ in runs])
-    sums = np.zeros((len(ends), decoder.task.channels), np.float32)
-    for age in range(summed):
-        sums += bins.inputs[ends - age]
-    held = ends[:, None] + np.arange(summed)
-    labels = bins.targets.take(held, axis=0, mode="clip")
-    labels[held >= np.repeat([stop for _, stop in runs], lengths)[:, None]] = np.nan
-    name = trainer.train[-1].name
-    if np.isnan(labels).all():
-        raise InputError(
-            f"The training part of {name} has no label after a whole step of {summed} bins. "
-            "Check --behavior, or shorten the step with --set step_ms=MS."
-        )
+def _stretches(steps: Recording, labelled: np.ndarray, most: int) -> Recording:
+    """Every step if there are at most `most`, and else those of some stretches that have labels."""
+    if steps.bins <= most:
+        return steps
+    stretches = np.unique(labelled // STRETCH_STEPS)
+    stretches = stretches[:: math.ceil(len(stretches) * STRETCH_STEPS / max(most, 1))]
+    rows = (STRETCH_STEPS * stretches[:, None] + np.arange(STRETCH_STEPS)).ravel()
+    rows = rows[rows < steps.bins]
+    resets = np.flatnonzero((np.diff(rows) > 1) | np.isin(rows[1:], steps.resets)) + 1
     return Recording(
-        decoder.input_scaling(torch.from_numpy(sums), summed).numpy(),
-        decoder.step_ms,
-        labels.reshape(len(ends), summed * labels.shape[2]),
-        name=name,
-        resets=np.setdiff1d(np.cumsum(lengths), [0, len(ends)]),
+        steps.inputs[rows], steps.bin_ms, np.asarray(steps.labels)[rows], resets=resets
     )
 
 
-def _context(behaviour: np.ndarray, step_ms: float) -> np.ndarray:
+def _at_leads(values: Tensor, step_ms: float) -> list[Tensor]:
     leads = sorted({round(lead / step_ms) for lead in LEADS_MS})
-    columns = [np.roll(behaviour, -lead, axis=0) for lead in leads]
+    return [values.roll(-lead, dims=0) for lead in leads]
+
+
+def _surrounded_share(behaviour: Tensor, step_ms: float) -> float:
+    """The share of the labelled steps that have labels at every lead too."""
+    known = ~behaviour.isnan().all(1)
+    return float(torch.stack(_at_leads(known, step_ms)).all(0)[known].float().mean())
+
+
+def _context(behaviour: Tensor, step_ms: float) -> np.ndarray:
+    behaviour = behaviour.nan_to_num()
+    columns = _at_leads(behaviour, step_ms)
     for memory_ms in MEMORIES_MS:
-        average = lfilter([1.0], [1.0, -np.exp(-step_ms / memory_ms)], behaviour, axis=0)
-        columns.append(average / (np.sqrt(np.mean(average**2)) or 1.0))
-    return np.hstack(columns, dtype=np.float32)
+        decay = torch.tensor(math.exp(-step_ms / memory_ms), dtype=torch.float64)
+        average = integrated(behaviour[None].double(), decay)[0]
+        columns.append((average / (float(average.square().mean().sqrt()) or 1.0)).float())
+    return torch.hstack(columns).numpy()
 
 
 class _Encoder(nn.Module):

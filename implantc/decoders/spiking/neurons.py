@@ -1,4 +1,4 @@
-"""LIF neurons and leaky integrators over whole sequences, [batch, bins, units]."""
+"""LIF neurons over whole sequences, [batch, bins, units]."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 from snntorch import surrogate
 from torch import Tensor
 
-from implantc.decoders.layers import delayed, dropout_mask
+from implantc.decoders.layers import dropout_mask
 from implantc.decoders.spiking import kernels
 
 
@@ -78,12 +78,3 @@ class _Fused(torch.autograd.Function):
         if context.needs_input_grad[2]:
             recurrent = drive[delay:].flatten(0, 1).T @ spikes[:-delay].flatten(0, 1)
         return drive, None, recurrent, constants, None, None
-
-
-def integrated(values: Tensor, decay: Tensor) -> Tensor:
-    """y[t] = decay y[t-1] + values[t], in log2(bins) steps that each double the span summed."""
-    span = 1
-    while span < values.shape[1]:
-        values = torch.addcmul(values, decay, delayed(values, span))
-        span, decay = 2 * span, decay * decay
-    return values

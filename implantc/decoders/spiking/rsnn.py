@@ -22,9 +22,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from implantc.decoders.base import Task
-from implantc.decoders.layers import append_layers, delayed
-from implantc.decoders.spiking.neurons import Neurons, integrated
-from implantc.decoders.spiking.smorms3 import Smorms3
+from implantc.decoders.layers import append_layers, delayed, integrated
+from implantc.decoders.spiking.neurons import Neurons
 from implantc.decoders.spiking.streaming import (
     SpikingDecoder,
     describe_integrator,
@@ -36,6 +35,7 @@ from implantc.ir.cells import LifReset
 from implantc.ir.graph import Floats
 from implantc.ir.graph_builder import GraphBuilder, floats
 from implantc.training import Error, Recipe
+from implantc.training.optimizers import Smorms3
 
 WIDEST_PIPELINED_MS = 4.04  # 4 ms, give or take the rounding of timestamps
 BINS_TO_SPIKE = 3  # in the pipeline, from an input or a spike to the first spike that it causes
@@ -116,12 +116,10 @@ class Rsnn(SpikingDecoder):
         excess = (counts.mean(1) - MOST_SPIKES).relu().square().mean()
         return error.sqrt() + SILENCE_PENALTY * silence + EXCESS_PENALTY * excess
 
-    def optimizer(self, parameters: list[Tensor], **options: float) -> Smorms3:
+    def optimizer(self, weights: list[Tensor]) -> Smorms3:
         """Slow the weights that sum over neurons by their number, or every neuron soon fires."""
-        summing = [self.recurrent.weight, self.readout.weight]
-        others = [each for each in parameters if not any(each is weight for weight in summing)]
         pace = min(1.0, FULL_PACE_UNITS / self.size("units"))
-        return Smorms3([{"params": others}, {"params": summing, "pace": pace}], **options)
+        return Smorms3(weights, {self.recurrent.weight: pace, self.readout.weight: pace})
 
     def recipe(self) -> Recipe:
         return Recipe(

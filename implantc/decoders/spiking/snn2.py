@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from implantc.decoders.base import Task
-from implantc.decoders.layers import append_layers
-from implantc.decoders.spiking.neurons import Neurons, integrated
+from implantc.decoders.layers import append_layers, integrated
+from implantc.decoders.spiking.neurons import Neurons
 from implantc.decoders.spiking.streaming import (
     SpikingDecoder,
     describe_integrator,

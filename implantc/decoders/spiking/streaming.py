@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from implantc.decoders.base import Decoder, Task
-from implantc.decoders.layers import dropout
-from implantc.decoders.spiking.neurons import Neurons, integrated
+from implantc.decoders.layers import dropout, integrated
+from implantc.decoders.spiking.neurons import Neurons
 from implantc.importers import operations
 from implantc.ir.cells import LifReset
 from implantc.ir.graph import Floats

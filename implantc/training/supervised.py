@@ -1,0 +1,119 @@
+"""Trains and scores a module on windows of labelled recordings.
+
+The module maps raw inputs [batch, bins, channels], from reset, to [batch, bins, outputs] in the
+labels' units, or to class scores. One whose loss is more than its outputs' error has a method
+`training_loss(inputs, targets, error)`. One with a layer wider than its input has a `width`: that
+layer's values in each bin.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from implantc.errors import InputError
+from implantc.recordings import Recording
+from implantc.scoring import score
+from implantc.training.loop import descend
+from implantc.training.moments import moments
+from implantc.training.recipe import Recipe, bins_in
+from implantc.training.runtime import one_thread, torch_device
+from implantc.training.windows import Batch, Windows
+
+# error(outputs, targets): the mean loss over the targets that are not NaN.
+Error = Callable[[Tensor, Tensor], Tensor]
+
+# Validation windows are this many times longer than training's, so that drift counts against a
+# checkpoint, and yet they run side by side.
+VALIDATION_STRETCH = 8
+# Bins times width. Past it a batch has fewer windows, and a validation window is stretched less.
+MOST_BATCH_VALUES = 32_000_000
+
+
+def fit(
+    module: nn.Module,
+    train: Sequence[Recording],
+    validation: Sequence[Recording],
+    recipe: Recipe,
+    *,
+    seed: int = 0,
+    device: str | torch.device = "cpu",
+    description: str = "Training",
+    draw: Callable[[], Batch] | None = None,
+) -> float:
+    """`descend` on random windows of `train`, or on the batches that `draw` makes of it."""
+    place = torch_device(device)
+    windows = windows_for(module, train, recipe)
+    if not len(windows.labelled):
+        raise InputError(
+            f"The training part of {train[0].name} has no labelled bins. "
+            "Check --behavior, or choose another --split."
+        )
+    error = _class_error if train[0].classes else _relative_error(windows.targets, place)
+    scored = bins_in(recipe.scored_ms, windows.bin_ms)
+    affordable = max(1, MOST_BATCH_VALUES // (windows.length(scored) * windows.width))
+    next_batch = draw or partial(windows.draw, min(recipe.batch_size, affordable), scored)
+    own_loss = getattr(module, "training_loss", None)
+
+    def batch_loss() -> Tensor:
+        inputs, targets = (each.to(place) for each in next_batch())
+        return own_loss(inputs, targets, error) if own_loss else error(module(inputs), targets)
+
+    validate = _scorer(module, validation, recipe, place)
+    return descend(
+        module, batch_loss, validate, recipe, seed=seed, device=place, description=description
+    )
+
+
+def evaluate(module: nn.Module, recordings: Sequence[Recording], recipe: Recipe) -> float:
+    """Score a module on the CPU as `fit` does: by mean R2, or the share of right classes."""
+    with one_thread():
+        return _scorer(module, recordings, recipe, torch.device("cpu"))()
+
+
+def windows_for(module: nn.Module, recordings: Sequence[Recording], recipe: Recipe) -> Windows:
+    warm_up = bins_in(recipe.warm_up_ms, recordings[0].bin_ms) if recipe.warm_up_ms else 0
+    return Windows(recordings, recipe.lag_bins, warm_up, getattr(module, "width", 0))
+
+
+def _scorer(
+    module: nn.Module, recordings: Sequence[Recording], recipe: Recipe, device: torch.device
+) -> Callable[[], float]:
+    windows, classes = windows_for(module, recordings, recipe), bool(recordings[0].classes)
+    window = bins_in(recipe.warm_up_ms + recipe.scored_ms, windows.bin_ms)
+    scored = min(VALIDATION_STRETCH * window, max(window, MOST_BATCH_VALUES // windows.width))
+
+    @torch.no_grad()
+    def validate() -> float:
+        decoded, labels = [], []
+        for inputs, targets in windows.cover(scored):
+            outputs = module.eval()(inputs.to(device)).flatten(0, 1).cpu()
+            decoded.append(outputs.argmax(1, keepdim=True) if classes else outputs)
+            labels.append(targets.flatten(0, 1))
+        return score(torch.cat(decoded).numpy(), torch.cat(labels).numpy(), classes=classes)
+
+    return validate
+
+
+def _class_error(outputs: Tensor, targets: Tensor) -> Tensor:
+    classes = targets.nan_to_num(-1).long().flatten()
+    total = functional.cross_entropy(
+        outputs.flatten(0, -2), classes, ignore_index=-1, reduction="sum"
+    )
+    return total / (classes >= 0).sum().clamp(min=1)
+
+
+def _relative_error(labels: np.ndarray, device: torch.device) -> Error:
+    """Squared error in units of each output's variance, which is about 1 - R2."""
+    deviation = np.sqrt(moments([labels])[1])
+    unit = torch.tensor(np.where(deviation > 0, deviation, 1), dtype=torch.float32, device=device)
+
+    def error(outputs: Tensor, targets: Tensor) -> Tensor:
+        labelled = ~targets.isnan()
+        residuals = (outputs - targets.nan_to_num()) * (labelled / unit)
+        return residuals.square().sum() / labelled.sum().clamp(min=1)
+
+    return error
