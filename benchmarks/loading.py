@@ -3,10 +3,12 @@
     python benchmarks/loading.py [sabes] [parquet] [csv] [nwb]
 
 All data is synthetic and goes to a temporary folder, which needs 2.2 GB. Each load runs in a
-fresh process. Time is CPU time after the imports; memory is the process's peak resident size.
+fresh process. Time is CPU time after the imports, and memory is the peak resident size. Both
+include the child process that reads MATLAB and NWB files, as if the two peaks fell together.
 """
 
 import multiprocessing
+import resource
 import sys
 import tempfile
 import time
@@ -67,7 +69,7 @@ def sabes_cases(folder: Path) -> Iterator[Case]:
             f"Sabes layout, 2,400 s, {channels} channels x {units} units",
             sabes(folder / f"{name}.mat", 2400, channels, units),
             [
-                ("implantc", ["h5py"], load_recording),
+                ("implantc", ["h5py", "scipy.io"], load_recording),
                 ("neurobench", ["neurobench.datasets.primate_reaching"], neurobench),
             ],
         )
@@ -105,24 +107,30 @@ def nwb_cases(folder: Path) -> Iterator[Case]:
     series = {"behavior/hand_vel": {"data": recording.labels, "rate": 250.0}}
     path = nwb(folder / "day.nwb", spike_trains(recording.inputs, 0, 0.004), series)
     loaders = [
-        ("implantc", ["pynwb"], load_recording),
+        ("implantc", ["h5py"], load_recording),
         ("pynwb, numpy", ["pynwb"], pynwb_histogram),
     ]
     yield "NWB units, 2,400 s, 96 channels", path, loaders
 
 
-def peak_megabytes() -> float:
-    """Linux's high-water mark which, unlike getrusage's, is not inherited from the parent."""
+def megabytes(field: str) -> float:
+    """Linux's own figures which, unlike getrusage's, are not inherited from the parent."""
     status = Path("/proc/self/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
 
 
 def measure(modules: list[str], load: Loader, path: Path) -> tuple[float, float, float]:
     for module in modules:
         import_module(module)
-    imported, start = peak_megabytes(), time.process_time()
+    imported, shared = megabytes("VmHWM"), megabytes("RssAnon")
+    earlier, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.process_time()
     load(path)
-    return time.process_time() - start, peak_megabytes(), peak_megabytes() - imported
+    seconds, child = time.process_time() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+    seconds += child.ru_utime + child.ru_stime - earlier.ru_utime - earlier.ru_stime
+    peak = megabytes("VmHWM")
+    if child.ru_maxrss > earlier.ru_maxrss:
+        peak += child.ru_maxrss * 1024 / 1e6 - shared
+    return seconds, peak, peak - imported
 
 
 def main() -> None:

@@ -94,7 +94,7 @@ def assemble(
         if classes or reading.options.classes or labels.dtype.kind not in "biuf":
             labels, classes = _class_labels(labels, names, classes)
             if not class_names:
-                reading.warn(f"Classes of {names[0]}: {listed(classes, 12)}.")
+                reading.warn(f"Bins in each class of {names[0]}: {_tally(labels, classes)}.")
         else:
             labels, names = _regression_labels(reading, labels, names)
     if reading.options.ignore_channel_names:
@@ -244,6 +244,12 @@ def _class_labels(
     indices = np.full(labels.shape, np.nan, np.float32)
     indices[known, 0] = np.array([order.index(name) for name in found])[positions]
     return indices, classes
+
+
+def _tally(indices: np.ndarray, classes: tuple[str, ...]) -> str:
+    """List the rarest classes first, since a slip of the keyboard shows as one of them."""
+    counts = np.bincount(indices[~np.isnan(indices)].astype(int), minlength=len(classes))
+    return listed((f"{classes[i]} ({counts[i]:,})" for i in np.argsort(counts, kind="stable")), 12)
 
 
 def _class_texts(column: np.ndarray) -> np.ndarray:

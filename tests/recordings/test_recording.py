@@ -94,6 +94,11 @@ def test_class_labels_become_indices(labels, classes, indices):
     np.testing.assert_array_equal(recording.labels[:, 0], indices)
 
 
+def test_a_rare_class_is_named_first(capsys):
+    from_arrays(COUNTS, ["left", "up"] * 199 + ["left", "upp"], bin_ms=4)
+    assert "upp (1), up (199), left (200)" in capsys.readouterr().err
+
+
 def test_split_is_by_trials_where_there_are_any():
     assert [part.bins for part in from_arrays(COUNTS, bin_ms=4).split()] == [200, 100, 100]
     recording = from_arrays(COUNTS, bin_ms=4, trial_starts=[5, 10, 30, 70, 150, 200, 390])

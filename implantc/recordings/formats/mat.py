@@ -5,8 +5,9 @@ import struct
 import zlib
 from collections.abc import Iterator
 from functools import partial
+from io import BytesIO
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import h5py
 import numpy as np
@@ -22,6 +23,7 @@ MAY_CRASH = True
 CONTAINERS = {"struct", "cell", "char"}
 NOT_DATA = {"object", "function", "opaque", "unknown"}
 HEADER_BYTES, COMPRESSED = 128, 15  # of version 5, and the type in the tag of a packed variable
+SMALL_VARIABLE_BYTES = 20_000_000  # cheap to copy
 
 
 def read(path: Path, reading: Reading) -> list[Variable] | Recording:
@@ -31,41 +33,57 @@ def read(path: Path, reading: Reading) -> list[Variable] | Recording:
     return h5.read(path, reading)
 
 
+class _Element(NamedTuple):
+    """Where a variable lies in a file of version 5, and the bytes that scipy allocates for it."""
+
+    start: int
+    stop: int
+    unpacked_bytes: int
+
+
 def _variables(path: Path) -> Iterator[Variable]:
     file_bytes = path.stat().st_size
-
-    def load(name: str, array_bytes: int) -> Any:
-        check_expansion(name, array_bytes, file_bytes)
-        return io.loadmat(path, variable_names=[name])[name]
-
-    def load_array(name: str, array_bytes: int) -> np.ndarray:
-        return _dense(name, load(name, array_bytes), file_bytes)
-
     with path.open("rb") as stream:
         directory = io.whosmat(stream)
         # scipy skips from header to header, and stops quietly if that leads past the end.
         if stream.tell() > file_bytes:
             raise EOFError("it ends inside a variable")
-        is_version_4 = io.matlab.matfile_version(stream)[0] == 0  # which packs nothing
-        sizes = [0] * len(directory) if is_version_4 else list(_unpacked_sizes(stream))
-    for (name, shape, kind), size in zip(directory, sizes, strict=True):
+        is_version_4 = io.matlab.matfile_version(stream)[0] == 0
+        elements = [None] * len(directory) if is_version_4 else list(_elements(stream))
+
+    def load_array(name: str, element: _Element | None) -> np.ndarray:
+        return _dense(name, _load(path, name, element), file_bytes)
+
+    for (name, shape, kind), element in zip(directory, elements, strict=True):
         if kind in CONTAINERS:
-            yield from _unpack(name, load(name, size), file_bytes)
+            yield from _unpack(name, _load(path, name, element), file_bytes)
         elif kind not in NOT_DATA:
-            yield Variable(name, shape, kind, partial(load_array, name, size))
+            yield Variable(name, shape, kind, partial(load_array, name, element))
 
 
-def _unpacked_sizes(stream: BinaryIO) -> Iterator[int]:
-    """Yield the bytes in each variable's tag, which scipy allocates but does not tell."""
+def _elements(stream: BinaryIO) -> Iterator[_Element]:
     stream.seek(HEADER_BYTES - 2)
-    tag = struct.Struct("<II" if stream.read(2) == b"IM" else ">II")
+    tag, start = struct.Struct("<II" if stream.read(2) == b"IM" else ">II"), HEADER_BYTES
     while head := stream.read(tag.size):
         kind, size = tag.unpack(head)
-        end = stream.tell() + size
+        stop = start + tag.size + size
         if kind == COMPRESSED:
             _, size = tag.unpack(zlib.decompressobj().decompress(stream.read(4096), tag.size))
-        yield size
-        stream.seek(end)
+        yield _Element(start, stop, size)
+        start = stream.seek(stop)
+
+
+def _load(path: Path, name: str, element: _Element | None) -> Any:
+    with path.open("rb") as stream:
+        source: BinaryIO = stream
+        if element:
+            check_expansion(name, element.unpacked_bytes, path.stat().st_size)
+            # scipy searches from the start each time, which is slow with a variable per channel.
+            if element.stop - element.start <= SMALL_VARIABLE_BYTES:
+                header = stream.read(HEADER_BYTES)
+                stream.seek(element.start)
+                source = BytesIO(header + stream.read(element.stop - element.start))
+        return io.loadmat(source, variable_names=[name])[name]
 
 
 def _dense(name: str, value: Any, file_bytes: int) -> np.ndarray:
