@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from implantc import limits
+from implantc.arguments import verb
 from implantc.console import note
 from implantc.errors import InputError
 from implantc.recordings.arrays import (
@@ -27,33 +28,34 @@ from implantc.recordings.recording import Recording, folded, listed, natural
 STRAY_BEFORE, STRAY_AFTER = '" ', '".,;:! '
 
 
+@verb
 def from_arrays(
-    inputs: ArrayLike,
-    labels: ArrayLike | None = None,
+    inputs: "ArrayLike",
+    labels: "ArrayLike | None" = None,
     *,
     bin_ms: float,
-    classes: bool | Sequence[str] = False,
+    classes: bool | Collection[str] = False,
     features: bool = False,
     name: str = "recording",
-    channel_names: Sequence[str] | None = None,
-    output_names: Sequence[str] | None = None,
-    trial_starts: ArrayLike | None = None,
-    resets: ArrayLike | None = None,
+    channel_names: Collection[str] | None = None,
+    output_names: Collection[str] | None = None,
+    trial_starts: "ArrayLike | None" = None,
+    resets: "ArrayLike | None" = None,
 ) -> Recording:
     """Build a Recording from [bins, channels] inputs and [bins, outputs] labels.
 
     Whole-numbered inputs are counts unless `features` is set. `classes` is True to read the labels
     as classes, or the names of the classes that the labels index.
     """
-    reading = Reading(Options(classes=classes is True, features=features, bin_ms=bin_ms))
+    reading = Reading(Options(classes=classes is True, features=features))
     recording = assemble(
         reading,
         _as_array(inputs, "The inputs"),
         None if labels is None else _as_array(labels, "The labels"),
         bin_ms,
-        class_names=() if isinstance(classes, bool) else classes,
-        channel_names=channel_names,
-        output_names=output_names,
+        class_names=() if isinstance(classes, bool) else list(classes),
+        channel_names=None if channel_names is None else list(channel_names),
+        output_names=None if output_names is None else list(output_names),
         trial_starts=trial_starts,
         resets=resets,
     )

@@ -1,6 +1,5 @@
 """Open a recording file of any supported format."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from implantc.arguments import verb
 from implantc.console import note, progress
 from implantc.errors import InputError
 from implantc.recordings import isolation
@@ -28,6 +28,7 @@ from implantc.recordings.variables import TEXT, Variable, named
 MOST_NOTES = 10  # a longer `notes` is a column of the data
 
 
+@verb
 def load_recording(
     path: str | Path,
     *,
@@ -38,20 +39,11 @@ def load_recording(
 ) -> Recording:
     """Read a recording. The keyword arguments are the fields of `reading.Options`."""
     reading = Reading(Options.of(bin_ms=bin_ms, spikes=spikes, behavior=behavior, **options))
-    path = as_path(path)
+    path = Path(path)
     recording = read_file(path, reading)
     for warning in reading.warnings:
         note(f"{path.name}: {warning}")
     return recording
-
-
-def as_path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(
-            f"A recording is read from a file's path, not from a {type(path).__name__}. "
-            "For arrays, use implantc.from_arrays."
-        )
-    return Path(path).expanduser()
 
 
 def read_file(path: Path, reading: Reading) -> Recording:
@@ -86,7 +78,7 @@ def _about(path: Path) -> Iterator[None]:
 
 def _second_file(reading: Reading) -> list[Path]:
     name = reading.options.behavior_file
-    return [] if name is None else [Path(name).expanduser()]
+    return [] if name is None else [Path(name)]
 
 
 def _may_crash(path: Path) -> bool:

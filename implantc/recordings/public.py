@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from implantc.arguments import verb
 from implantc.cache import cache_directory
 from implantc.console import note, progress
 from implantc.errors import InputError
@@ -105,6 +106,7 @@ class _Bar:
     def close(self) -> None: ...
 
 
+@verb
 def download(name: str, folder: str | Path | None = None, mirror: str | None = None) -> Path:
     """Fetch a public recording unless it is there already, and return its path.
 

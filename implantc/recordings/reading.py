@@ -5,11 +5,11 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, fields
-from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from implantc import console
+from implantc.arguments import verb
 from implantc.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,8 +23,6 @@ PROTOCOLS = {
 
 
 def check_bin_width(bin_ms: float) -> None:
-    if not isinstance(bin_ms, Real):
-        raise InputError(f"A bin width is a number of milliseconds, not {bin_ms!r}.")
     if not 0 < bin_ms < math.inf:
         raise InputError(f"A bin cannot be {bin_ms:g} ms wide. Give a positive width.")
 
@@ -47,9 +45,9 @@ class Options:
     rebin_ms: float | None = None
     time_unit: str | None = None
     protocol: str | None = None
-    dataset: str | None = None
-    animal: str | None = None
-    session: str | None = None
+    dataset: str | int | None = None
+    animal: str | int | None = None
+    session: str | int | None = None
     keep_results: str | None = None
     align_event: str | None = None
     before_ms: float = 0.0
@@ -62,23 +60,14 @@ class Options:
 
     @classmethod
     def of(cls, **options: Any) -> "Options":
-        """Take the keywords of a Python call, and name a misspelled one."""
+        """Take the keywords of a Python call, and refuse a misspelled one or a wrong type."""
         known = [option.name for option in fields(cls)]
         for name in options.keys() - known:
             nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
             raise InputError(f"There is no option {name} for a recording. Did you mean {nearest}?")
-        return cls(**options)
+        return verb(cls)(**options)
 
     def __post_init__(self) -> None:
-        for names, kind, example in (
-            (("spikes", "behavior", "keep_results", "align_event"), str, 'text, such as "a,b"'),
-            (("time_unit", "protocol"), str, "text"),
-            (("before_ms", "after_ms"), Real, "a number"),
-            (("behavior_file",), (str, Path), "a path"),
-        ):
-            for name in names:
-                if (given := getattr(self, name)) is not None and not isinstance(given, kind):
-                    raise InputError(f"{name} takes {example}, not a {type(given).__name__}.")
         for width in (self.bin_ms, self.rebin_ms):
             if width is not None:
                 check_bin_width(width)

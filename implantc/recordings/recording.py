@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 
+from implantc.arguments import verb
 from implantc.errors import InputError
 
 DEFAULT_SPLIT = (0.5, 0.25, 0.25)
@@ -122,6 +122,7 @@ class Recording:
         """Return the (start, stop) runs of adjacent bins. A decoder starts each from reset."""
         return list(pairwise([0, *map(int, self.resets), self.bins])) if self.bins else []
 
+    @verb
     def split(self, fractions: Sequence[float] = DEFAULT_SPLIT) -> "Split":
         """Cut in time order, between trials where there are trials and else between bins.
 
@@ -242,8 +243,6 @@ class Split(NamedTuple):
 
 
 def _checked_fractions(shares: Sequence[float]) -> tuple[float, float, float]:
-    if not (np.iterable(shares) and all(isinstance(share, Real) for share in shares)):
-        raise InputError(f"Cannot split by {shares!r}. Give three numbers, as in (50, 25, 25).")
     total = sum(shares)
     whole = math.isclose(total, 1, rel_tol=0.011) or math.isclose(total, 100, rel_tol=0.011)
     if len(shares) != 3 or not whole or min(shares[:2]) <= 0 or shares[2] < 0:

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from implantc.arguments import verb
 from implantc.errors import InputError
 from implantc.recordings.arrays import narrowed, row_blocks
 from implantc.recordings.reading import check_bin_width
 from implantc.recordings.recording import Recording, same_bin_width
 
 
+@verb
 def rebin(recording: Recording, bin_ms: float) -> Recording:
     """Join whole numbers of adjacent bins: counts are summed, features and labels averaged.
 

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from implantc.arguments import verb
 from implantc.errors import InputError
 from implantc.recordings.arrays import changes, spelled
 from implantc.recordings.reading import Reading
@@ -35,8 +37,9 @@ def keep_bins(recording: Recording, keep: np.ndarray) -> Recording:
     )
 
 
+@verb
 def align_event(
-    recording: Recording, events: np.ndarray, before_ms: float = 0.0, after_ms: float | None = None
+    recording: Recording, events: "ArrayLike", before_ms: float = 0.0, after_ms: float | None = None
 ) -> Recording:
     """Keep each event's bin and those around it in the same trial. `events` are bin numbers.
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from implantc.arguments import verb
 from implantc.errors import InputError
-from implantc.recordings.loading import as_path, read_file
+from implantc.recordings.loading import read_file
 from implantc.recordings.reading import AmbiguityError, Options, Reading
 from implantc.recordings.recording import Recording
 from implantc.recordings.summary import Summary
@@ -41,9 +42,10 @@ class Survey:
         return summary
 
 
+@verb
 def inspect(path: str | Path, **options: Any) -> Summary:
     """Say what a file holds and how `load_recording` would read it with these options."""
-    found = survey(as_path(path), **options)
+    found = survey(Path(path), **options)
     if found.fault:
         raise found.fault
     return found.summary()

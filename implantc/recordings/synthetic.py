@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from implantc.arguments import verb
 from implantc.errors import InputError
 from implantc.recordings.arrays import check_size, row_blocks
 from implantc.recordings.reading import check_bin_width
@@ -16,6 +17,7 @@ HOLD_S = (0.05, 0.3)
 WORKSPACE_CM = 8.0
 
 
+@verb
 def synthetic_reaching(
     seed: int = 0, seconds: float = 300.0, channels: int = 96, bin_ms: float = 4.0
 ) -> Recording:

@@ -204,7 +204,7 @@ def test_features_load_and_keep_their_sign(npz):
         ({"spikes": COUNTS}, {"bin_ms": None}, "--bin-ms"),
         ({"spikes": COUNTS}, {"bin_ms": -4}, "positive width"),
         ({"spikes": COUNTS}, {"behaviour": "vel"}, "Did you mean behavior?"),
-        ({"spikes": COUNTS}, {"behavior": ["a", "b"]}, "behavior takes text"),
+        ({"spikes": COUNTS}, {"behavior": ["a", "b"]}, "must be str | None, not list"),
         ({"spikes": COUNTS}, {"session": "2"}, "no session column"),
         ({"spikes": COUNTS}, {"protocol": "counts"}, "only to the O'Doherty/Sabes"),
         ({"spikes": COUNTS}, {"keep_results": "R"}, "no column of trial results"),
@@ -219,7 +219,7 @@ def test_what_is_no_recording_is_refused(tmp_path):
     (tmp_path / "empty.mat").touch()
     (tmp_path / "book.xlsx").write_bytes(b"PK")
     assert "does not exist" in refusal(tmp_path / "missing.mat")
-    assert "use implantc.from_arrays" in refusal(COUNTS)
+    assert "must be str | Path, not ndarray" in refusal(COUNTS)
     assert "not a file" in refusal(tmp_path)
     assert "is empty" in refusal(tmp_path / "empty.mat")
     assert ".npz .nwb .parquet" in refusal(tmp_path / "book.xlsx")

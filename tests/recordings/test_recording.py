@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -42,6 +43,13 @@ def test_impossible_counts_are_refused(value, message):
         from_arrays(counts, VELOCITY, bin_ms=4)
 
 
+def test_names_may_come_from_numpy_or_pandas():
+    names = [f"e{index}" for index in range(80)]
+    for held in (np.array(names), pd.Index(names)):
+        recording = from_arrays(np.tile(COUNTS, 10), bin_ms=np.int64(4), channel_names=held)
+        assert recording.channel_names == tuple(names)
+
+
 def test_whole_negative_features_load_when_declared():
     assert from_arrays(COUNTS - 2.0, bin_ms=4, features=True).is_continuous
 
@@ -55,7 +63,7 @@ def test_whole_negative_features_load_when_declared():
         ({"labels": VELOCITY, "classes": True}, "one column"),
         ({"labels": np.arange(400) % 3, "classes": ["a", "b"]}, "not among the classes"),
         ({"labels": [[1, 2], [3]]}, "must be one array"),
-        ({"bin_ms": "4"}, "number of milliseconds"),
+        ({"bin_ms": "4"}, "must be float, not str"),
         ({"bin_ms": 0}, "positive width"),
         ({"bin_ms": float("nan")}, "positive width"),
         ({"channel_names": ["a"] * 8}, "More than one channel"),
