@@ -94,7 +94,7 @@ class Build:
             layers=self.sources.layers,
             target=settings.target,
             budget=settings.budget,
-            provenance={**settings.provenance, "part": part},
+            provenance={**settings.provenance, "cc": settings.cc, "part": part},
             float_outputs=float_outputs,
         )
 

@@ -1,18 +1,30 @@
 """What a build remembers about its data and about how it was made."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, PositiveFloat
 
 from implantc.errors import InputError
 from implantc.firmware_gen import check_compiler, check_name
 from implantc.ir.model import Model
 from implantc.optimize import Goal
-from implantc.recordings import Recording
+from implantc.recordings import Recording, from_arrays
+from implantc.recordings.arrays import is_whole
 from implantc.recordings.directions import as_directions
 from implantc.simulator.budgets import DEFAULT_BUDGET, Budget, load_budget
 from implantc.simulator.targets import DEFAULT_TARGET, Target, load_target
+
+
+def with_whole_numbers_as_classes(recording: Recording) -> Recording:
+    """For a classifier, a behaviour that is one column of whole numbers can only be classes."""
+    labels = recording.labels
+    if recording.classes or labels is None or labels.shape[1] != 1 or not is_whole(labels):
+        return recording
+    read = from_arrays(np.zeros_like(labels), labels, bin_ms=recording.bin_ms, classes=True)
+    return replace(recording, labels=read.labels, classes=read.classes)
 
 
 class Interface(BaseModel):
@@ -48,6 +60,8 @@ class Interface(BaseModel):
         if self.gives_directions and recording.labels is not None and not recording.classes:
             ordered = recording.matched_to(self.bin_ms, self.channels, None, self.output_names)
             recording = as_directions(ordered, len(self.classes))
+        if self.classes:
+            recording = with_whole_numbers_as_classes(recording)
         if recording.labels is not None and bool(recording.classes) != bool(self.classes):
             kinds = ("continuous values", "classes")
             raise InputError(

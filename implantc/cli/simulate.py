@@ -20,7 +20,7 @@ from implantc.cli.options import (
 )
 from implantc.cli.reading import Read, reads_recordings
 from implantc.errors import InputError
-from implantc.files import atomic_folder, check_output_folder
+from implantc.files import check_output_folder
 
 
 @reads_recordings
@@ -54,8 +54,7 @@ def simulate(
     if destination and report.outputs is not None:
         destination.write(report.outputs)
     if report_folder:
-        with atomic_folder(report_folder, "report") as fresh:
-            report.write(fresh)
+        report.save(report_folder)
     if as_json:
         typer.echo(report.to_json(), nl=False)
     else:
