@@ -156,7 +156,7 @@ def assess_parts(
     **provenance: Any,
 ) -> Build:
     """The rest of `compile_parts`, for a model that was quantized on these parts."""
-    made_with = {"options": asdict(options), "seed": options.seed, "cc": settings.cc, **provenance}
+    made_with = {"options": asdict(options), "seed": options.seed, **provenance}
     made_with["calibration_sha256"] = parts.train.digest
     settings = settings.model_copy(update={"provenance": made_with})
     build = assemble(quantized, model, Interface.of(model), settings)

@@ -94,7 +94,7 @@ class Build:
             layers=self.sources.layers,
             target=settings.target,
             budget=settings.budget,
-            provenance={**settings.provenance, "cc": settings.cc, "part": part},
+            provenance={**settings.provenance, "part": part},
             float_outputs=float_outputs,
         )
 
@@ -171,6 +171,7 @@ def assemble(
 ) -> Build:
     """The build has no report until `Build.assess` has verified it on a recording."""
     sources, elf, image, bounds = link_firmware(quantized, interface.bin_ms, settings)
+    settings = settings.model_copy(update={"provenance": settings.provenance | {"cc": settings.cc}})
     build = Build(model, quantized, interface, settings, sources, elf, bounds)
     build.image = image  # already decoded for the bound
     return build

@@ -12,6 +12,7 @@ import pytest
 import implantc
 from implantc.builds import linking
 from implantc.scoring import score
+from tests import needs
 from tests.command_line import implantc_command, refusal, succeeds
 from tests.engines import run_onnx
 from tests.report.test_figures import REQUIRED
@@ -207,3 +208,11 @@ def test_continuous_features_reach_the_firmware(reaching, quick_training, tmp_pa
     report = report_of(tmp_path / "out")
     assert report["io"]["input_type"] == "int16" and report["accuracy"]["fixed"] > 0.2
     assert report["accuracy"]["fixed"] == pytest.approx(report["accuracy"]["float"], abs=0.005)
+
+
+def test_each_report_names_the_compiler_of_the_code_that_ran(built, reaching, tmp_path):
+    gcc = needs.tool("arm-none-eabi-gcc")
+    implantc.compile(built, reaching, cc=gcc).save(tmp_path / "out")
+    build, minute = implantc.load_build(tmp_path / "out"), reaching.part(0, 100)
+    assert build.simulate(minute).provenance.cc == gcc
+    assert build.simulate(minute, target="nrf52840").provenance.cc is None
