@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from implantc.console import progress
 from implantc.errors import InputError
 from implantc.firmware_gen import learned, rewrite, text, vectors
-from implantc.firmware_gen.header import signatures, state_bytes, write_header
+from implantc.firmware_gen.header import signatures, write_header
 from implantc.firmware_gen.helpers import helpers_for
 from implantc.firmware_gen.loops import write_loop
 from implantc.firmware_gen.memory import POOLS, Buffer, allocate
@@ -80,19 +81,26 @@ def _write_entry(
 
 
 def _initialize(unit: Unit, field: Field) -> list[str]:
-    initial, kind = field.register.initial.ravel(), text.c_type(field.dtype)
-    value = text.literal(int(initial[0]))
-    if (initial != initial[0]).any():
+    """Equal rows, as a history's are, are stored once, and equal elements not at all."""
+    rows = np.atleast_2d(field.register.initial)
+    repeats = len(rows) if (rows == rows[0]).all() else 1
+    pattern = rows[0] if repeats > 1 else rows.ravel()
+    value = text.literal(int(pattern[0]))
+    if (pattern != pattern[0]).any():
         name = f"{field.register.name}.initial"
-        value = f"{unit.table(initial.astype(field.dtype), name, unit.describe(name))}[i]"
-    step = f"*(volatile {kind} *)&state->{field.name}[i] = {value};"
-    return text.counted("i", initial.size, [step])
+        value = f"{unit.table(pattern.astype(field.dtype), name, unit.describe(name))}[i]"
+    index = f"row * {pattern.size} + i" if repeats > 1 else "i"
+    step = f"*(volatile {text.c_type(field.dtype)} *)&state->{field.name}[{index}] = {value};"
+    lines = text.counted("i", pattern.size, [step])
+    return text.counted("row", repeats, lines) if repeats > 1 else lines
 
 
 def _write_reset(unit: Unit) -> list[str]:
     lines = [
-        "/* Volatile stores keep compilers from calling memset and memcpy. */",
-        *text.counted("i", state_bytes(unit), ["((volatile unsigned char *)state)[i] = 0;"]),
+        "/* Here and below, volatile stores keep compilers from calling memset and memcpy. */",
+        *text.counted(
+            "i", f"{unit.prefix.upper()}_STATE_BYTES", ["((volatile unsigned char *)state)[i] = 0;"]
+        ),
     ]
     for field in unit.fields:
         lines += _initialize(unit, field) if np.any(field.register.initial) else []
@@ -142,6 +150,7 @@ def _byte_price(program: ir.Program, small: bool) -> float:
     return 1.0 if small else price
 
 
+@progress("Generating the firmware")
 def generate(
     quantized: Quantized,
     *,

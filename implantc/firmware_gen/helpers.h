@@ -31,6 +31,43 @@
 #endif
 #endif
 
+/* Any Cortex-M, in the instructions of the smallest. */
+#if defined(__GNUC__) && defined(__thumb__) && defined(__ARMEL__) && !defined(IMPLANTC_PORTABLE)
+#define ARM_THUMB1 1
+#else
+#define ARM_THUMB1 0
+#endif
+
+/* A function written wholly in assembly, which finds its parameters in r0 to r3. */
+#if defined(__GNUC__) && defined(__thumb__)
+#define ASSEMBLY static __attribute__((naked, noinline, aligned(4)))
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#endif
+
+/* Asks the compiler to unroll the next loop. */
+#if defined(__clang__) || (defined(__GNUC__) && __GNUC__ >= 8)
+#define PRAGMA(words) _Pragma(#words)
+#define UNROLL(times) PRAGMA(GCC unroll times)
+#else
+#define UNROLL(times)
+#endif
+
+#if defined(__GNUC__)
+#define RARELY(condition) __builtin_expect((condition) != 0, 0)
+#else
+#define RARELY(condition) (condition)
+#endif
+
+/* These finish a sum here, before any later load or use of `next`. A compiler would otherwise work
+ * so far ahead that it ran out of registers. */
+#if defined(__GNUC__)
+#define IN_ORDER(sum) __asm__ volatile("" : "+r"(sum) : : "memory")
+#define BEFORE(sum, next) __asm__ volatile("" : "+r"(sum), "+r"(next) : : "memory")
+#else
+#define IN_ORDER(sum) (void)0
+#define BEFORE(sum, next) (void)0
+#endif
+
 INLINE int32_t smaller(int32_t a, int32_t b)
 {
     return a < b ? a : b;
@@ -58,27 +95,34 @@ INLINE int32_t to_signed(uint32_t x)
     return x <= INT32_MAX ? (int32_t)x : -(int32_t)~x - 1;
 }
 
-/* a / b for b > 0, rounded toward zero. A core with no divider would call a library for it. */
-INLINE int32_t divide(int32_t a, int32_t b)
+/* One bit of a long division. */
+INLINE void divide_bit(uint32_t *rest, uint32_t *quotient, uint32_t divisor, int32_t bit)
+{
+    *quotient <<= 1;
+    if (*rest >> bit >= divisor) {
+        *rest -= divisor << bit;
+        *quotient += 1;
+        BEFORE(*quotient, *rest);
+    }
+}
+
+/* a / b for b > 0, rounded toward zero. A magnitude of over 2^bits - 1 may be cut to that, which
+ * saves time on a core with no divider. */
+INLINE int32_t divide(int32_t a, int32_t b, int32_t bits)
 {
 #if (defined(__arm__) && !defined(__ARM_FEATURE_IDIV)) \
     || (defined(__riscv) && !defined(__riscv_div))
-    uint32_t bits = a < 0 ? 0u - (uint32_t)a : (uint32_t)a, remainder = 0;
-    int32_t rounds = 32;
-    for (; rounds > 8 && (remainder << 8 | bits >> 24) < (uint32_t)b; rounds -= 8) {
-        remainder = remainder << 8 | bits >> 24;
-        bits <<= 8;
+    uint32_t rest = a < 0 ? 0u - (uint32_t)a : (uint32_t)a, quotient = 0;
+    for (int32_t bit = bits - 1; bit >= 8; bit--) {
+        divide_bit(&rest, &quotient, (uint32_t)b, bit);
     }
-    for (; rounds > 0; rounds--) {
-        remainder = remainder << 1 | bits >> 31;
-        bits <<= 1;
-        if (remainder >= (uint32_t)b) {
-            remainder -= (uint32_t)b;
-            bits++;
-        }
+    UNROLL(8)
+    for (int32_t bit = bits < 8 ? bits - 1 : 7; bit >= 0; bit--) {
+        divide_bit(&rest, &quotient, (uint32_t)b, bit);
     }
-    return to_signed(a < 0 ? 0u - bits : bits);
+    return to_signed(a < 0 ? 0u - quotient : quotient);
 #else
+    (void)bits;
     return a / b;
 #endif
 }
@@ -112,27 +156,6 @@ INLINE uint32_t next_random(uint32_t x)
     x ^= x >> 17;
     return x ^ x << 5;
 }
-
-/* Asks the compiler to unroll the next loop. */
-#if defined(__clang__) || (defined(__GNUC__) && __GNUC__ >= 8)
-#define PRAGMA(words) _Pragma(#words)
-#define UNROLL(times) PRAGMA(GCC unroll times)
-#else
-#define UNROLL(times)
-#endif
-
-/* Any Cortex-M, in the instructions of the smallest. */
-#if defined(__GNUC__) && defined(__thumb__) && defined(__ARMEL__) && !defined(IMPLANTC_PORTABLE)
-#define ARM_THUMB1 1
-#else
-#define ARM_THUMB1 0
-#endif
-
-/* A function written wholly in assembly, which finds its parameters in r0 to r3. */
-#if defined(__GNUC__) && defined(__thumb__)
-#define ASSEMBLY static __attribute__((naked, noinline, aligned(4)))
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-#endif
 
 /* The bits from `first` up, with the sign extended. */
 INLINE uint32_t from_bit(uint32_t word, int32_t first)
@@ -223,12 +246,6 @@ INLINE int32_t interpolate_rises(const uint32_t *origin, int32_t x, int32_t bits
     return high_half(entry) + ((low_half(entry) * (x & ((1 << bits) - 1))) >> bits);
 }
 
-#if defined(__GNUC__)
-#define RARELY(condition) __builtin_expect((condition) != 0, 0)
-#else
-#define RARELY(condition) (condition)
-#endif
-
 INLINE int32_t rectify(int32_t x)
 {
     return x & ~(x >> 31);
@@ -309,9 +326,21 @@ INLINE void learn_pair(int16_t *weights, const int16_t *inputs, int32_t factor, 
 }
 #endif
 
-/* Finishes a sum here, or a compiler would work so far ahead that it ran out of registers. */
-#if defined(__GNUC__)
-#define IN_ORDER(sum) __asm__ volatile("" : "+r"(sum) : : "memory")
-#else
-#define IN_ORDER(sum) (void)0
-#endif
+/* Adds a word's lowest row, mixed with those above it, and moves the next row down. */
+INLINE void add_row(uint32_t *sum, uint32_t *word, uint32_t factor, int32_t bits)
+{
+    *sum += *word * factor;
+    BEFORE(*sum, *word);
+    *word = from_bit(*word, bits);
+}
+
+/* Adds (a + y)(b + x) for the lowest row of two columns, and moves the next row down. */
+INLINE void add_crossed(uint32_t *sum, uint32_t *a, uint32_t *b, uint32_t x, uint32_t y,
+    int32_t bits)
+{
+    *sum += (*a + y) * (*b + x);
+    BEFORE(*sum, *a);
+    BEFORE(*sum, *b);
+    *a = from_bit(*a, bits);
+    *b = from_bit(*b, bits);
+}

@@ -67,8 +67,7 @@ def write_product(unit: Unit, product: ir.MatVec) -> list[str]:
         body += [
             unit.assignment(product.output, text.plus("row", k), e) for k, e in enumerate(sums)
         ]
-        opening = f"for (int32_t row = {first}; row < {first + size * count}; row += {size})"
-        lines += text.block(opening, body)
+        lines += text.counted("row", first + size * count, body, size, first)
         first += size * count
     description = f"{unit.describe(product.output)}: {rows} x {columns} learned weights."
     return unit.stage(product.layer, "product", description, lines)

@@ -122,10 +122,16 @@ class Planner:
         slowness = 1 if self.goal.has_dsp else 3
         return self.goal.cost(PASS_CYCLES * slowness * elements, PASS_BYTES)
 
+    def _sum_bits(self, weights: Integers, bias: Integers, spans: Sequence[Span]) -> int:
+        """16 where every sum fits that many bits, as one over spikes often does, or else 32."""
+        inputs = self._interval(spans)
+        peaks = np.abs(weights) @ np.maximum(-inputs.lows, inputs.highs) + np.abs(bias)
+        return 16 if peaks.max() < 2**15 else 32
+
     def _best_part(self, whole: Problem, spans: Sequence[Span], bias: Integers) -> Part:
         weights = np.hstack([whole.weights[:, s.column : s.column + s.size] for s in spans])
         is_whole = weights.shape == whole.weights.shape and bias is whole.bias
-        kept_bits = whole.kept_bits if is_whole else 32
+        kept_bits = min(whole.kept_bits if is_whole else 32, self._sum_bits(weights, bias, spans))
         direct = tuple(self._source([span], self._type(span.name)) for span in spans)
         forms = [(direct, False)] if all(source.dtype != WORD for source in direct) else []
         if all(span.size == self.bounds[span.name].size for span in spans):
@@ -223,7 +229,7 @@ class Planner:
         kept_bits = max(~clip.low, clip.high, 1).bit_length() + 1 if clip else 32
         parts, outside = self._choose(Problem(weights, bias, (), self.goal, peak, kept_bits), spans)
         if len(parts) == 1 and not outside:
-            if (bits := parts[0].kernel.sum_bits) < 32:
+            if clip and (bits := parts[0].kernel.sum_bits) < 32:
                 name = self._saturated_output(name, bits)
             return self._call(product, parts[0], name)
 

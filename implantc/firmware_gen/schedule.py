@@ -7,6 +7,7 @@ intermediate values stay in processor registers. Work that nothing needs is drop
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from implantc.ir import program as ir
 from implantc.ir.intervals import Interval
@@ -23,6 +24,15 @@ class Piece(ir.Instruction):
 class Loop:
     size: int
     body: tuple[ir.Instruction, ...]
+
+    @cached_property
+    def readers(self) -> dict[str, list[ir.Instruction]]:
+        """Of each value, once for each time that they read it."""
+        readers = defaultdict(list)
+        for instruction in self.body:
+            for name in reads(instruction):
+                readers[name].append(instruction)
+        return readers
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -47,8 +48,9 @@ def check_name(name: str) -> None:
 
 
 def identifier(text: str) -> str:
-    """The nearest lower-case C identifier to any text."""
-    word = "_".join(re.findall("[a-z0-9]+", text.lower()))[-MAX_NAME_LENGTH:].lstrip("_")
+    """The nearest lower-case C identifier to any text, with no word twice in a row."""
+    words = (word for word, _ in groupby(re.findall("[a-z0-9]+", text.lower())))
+    word = "_".join(words)[-MAX_NAME_LENGTH:].lstrip("_")
     if not word[:1].isalpha():
         word = f"layer_{word}".rstrip("_")
     return f"{word}_value" if word in RESERVED or word.endswith("_t") else word
@@ -92,9 +94,15 @@ def block(opening: str, lines: Iterable[str]) -> list[str]:
     return [f"{opening} {{".lstrip(), *indented(lines), "}"]
 
 
-def counted(index: str, count: int, lines: Iterable[str], step: int = 1) -> list[str]:
+def either(condition: str, then: Iterable[str], otherwise: Iterable[str]) -> list[str]:
+    return [*block(f"if ({condition})", then)[:-1], *block("} else", otherwise)]
+
+
+def counted(
+    index: str, count: int | str, lines: Iterable[str], step: int = 1, start: int = 0
+) -> list[str]:
     advance = f"{index}++" if step == 1 else f"{index} += {step}"
-    return block(f"for (int32_t {index} = 0; {index} < {count}; {advance})", lines)
+    return block(f"for (int32_t {index} = {start}; {index} < {count}; {advance})", lines)
 
 
 def filled_lines(items: Sequence[str]) -> list[str]:
@@ -133,6 +141,19 @@ def grouped(expression: str) -> str:
     while outline != (outline := re.sub(r"\([^()]*\)|\[[^\[\]]*\]", "", outline)):
         pass
     return f"({expression})" if " " in outline else expression
+
+
+def narrowed(expression: str, dtype: DTypeLike) -> str:
+    """An int32_t expression as a value of another type, which it is known to fit."""
+    if dtype == np.int32 or re.fullmatch(r"-?\d+", expression):
+        return expression
+    return f"({c_type(dtype)}){grouped(expression)}"
+
+
+def scoped(lines: Sequence[str]) -> list[str]:
+    """Statements in braces of their own, if they declare a variable."""
+    declares = any(re.match(r"(const )?u?int\d+_t ", line) for line in lines)
+    return block("", lines) if declares else list(lines)
 
 
 def wrapped(line: str) -> list[str]:

@@ -41,6 +41,11 @@ class Goal:
         return self.instruction_set is InstructionSet.ARMV6M
 
     @property
+    def most_sums(self) -> int:
+        """How many a kernel keeps in registers. RISC-V has twice as many, but they take code."""
+        return 8 if self.has_dsp or self.is_m0 or self.small else 16
+
+    @property
     def guard(self) -> str:
         """The macro under which this goal's assembly is used."""
         return "ARM_DSP" if self.has_dsp else "ARM_THUMB1"
@@ -132,8 +137,8 @@ class Unit:
 
     def describe(self, name: str) -> str:
         """A value's name in the model, with its scale if it stands for a real quantity."""
-        scale = self.program.scales.get(name)
-        return text.quoted(name) + (f", in units of {text.scale_text(scale)}" if scale else "")
+        scale = self.program.scales.get(name, 1)
+        return text.quoted(name) + f", in units of {text.scale_text(scale)}" * (scale != 1)
 
     def table(self, values: np.ndarray, name: str, description: str) -> str:
         """Define a constant array, once for equal contents, and return its symbol."""
@@ -184,7 +189,7 @@ class Unit:
 
     def assignment(self, name: str, index: str, value: str) -> str:
         place = self.place(name)
-        return f"{place.at(index)} = ({text.c_type(place.dtype)}){value};"
+        return f"{place.at(index)} = {text.narrowed(value, place.dtype)};"
 
     def kernel(
         self,
@@ -263,7 +268,9 @@ class LocalNames:
         self._names = Names([*FIXED_NAMES, *HELPER_NAMES])
 
     def claim(self, value: str, layer: str = "") -> str:
-        """A value of the function's own layer is named without it."""
+        """A value of the function's own layer is named without it, unless that name is taken."""
         name = text.identifier(value.removeprefix(f"{layer}."))
+        if re.sub(r"_\d+$", "", name) in FIXED_NAMES:
+            name = text.identifier(value)
         hides_symbol = f"{name}_".startswith(self._prefix)
         return self._names.claim(f"_{name}" if hides_symbol else name)

@@ -28,7 +28,7 @@ def write_reduction(unit: Unit, reduce: ir.Reduce) -> list[str]:
 
 def write_draws(unit: Unit, draw: ir.Random) -> list[str]:
     generator = unit.place(draw.generator).at("0")
-    body = ["bits = next_random(bits);", unit.assignment(draw.output, "i", "(bits >> 17)")]
+    body = ["bits = next_random(bits);", unit.assignment(draw.output, "i", "to_signed(bits >> 17)")]
     lines = [
         f"uint32_t bits = (uint32_t){generator};",
         *text.counted("i", draw.size, body),

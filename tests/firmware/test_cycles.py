@@ -102,6 +102,23 @@ def test_fewer_spikes_take_fewer_cycles(core):
     assert 4 * quiet < busy < 0.8 * dense
 
 
+@pytest.mark.parametrize("core", CORES)
+def test_sixteen_bit_weights_gain_from_few_spikes_too(core):
+    weights = weights_of((64, 96), 1000)
+    quiet, dense = (measured(weights, core, counts)[0] for counts in (0.03, 6.0))
+    assert 6 * quiet < dense
+
+
+@pytest.mark.parametrize("core", CORES[:2])
+def test_busy_counts_into_few_rows_need_no_list_and_beat_a_dense_product(core):
+    weights = weights_of((12, 171), 60)
+    busy, dense = (measured(weights, core, counts)[0] for counts in (0.5, 6.0))
+    assert busy < 0.8 * dense
+    program = product_of(weights, counts=0.5)
+    inputs = np.random.default_rng(0).poisson(0.5, (20, 171)).astype(np.uint8)
+    assert run_exactly(program, image_of(program, core), inputs).stack_bytes < 200
+
+
 def test_a_matrix_that_layers_share_is_stored_once():
     builder, weights = ProgramBuilder(ir.Input("input", 64, -32768, 32767)), weights_of((64, 64))
     value = "input"

@@ -126,6 +126,22 @@ def test_division_and_square_root_at_their_extremes():
     check_everywhere(builder.finish(builder.emit(ir.Join, "all", parts)), inputs, wanted)
 
 
+def test_a_quotient_that_is_clipped_is_right_at_and_past_its_limits():
+    builder = ProgramBuilder(ir.Input("input", 10, -32768, 32767))
+    left, right = (builder.emit(ir.Slice, "half", ["input"], at, at + 5) for at in (0, 5))
+    limits = [(-128, 127), (0, 1), (-1000, 3), (5, 256), (-32768, 32767)]
+    parts = [
+        builder.clip(builder.binary(Operator.DIVIDE, left, builder.clip(right, 1, 32767)), *each)
+        for each in limits
+    ]
+    random = np.random.default_rng(0)
+    inputs = random.integers(-32768, 32768, (300, 10)) >> random.integers(16, size=(300, 10))
+    a, b = inputs[:, :5], np.maximum(inputs[:, 5:], 1)
+    wanted = np.hstack([(np.sign(a) * (np.abs(a) // b)).clip(*each) for each in limits])
+    program = builder.finish(builder.emit(ir.Join, "all", parts))
+    check_everywhere(program, inputs.astype(np.int16), wanted)
+
+
 @pytest.mark.parametrize("columns", [2, 7, 16])
 def test_learned_matrices_saturate_and_multiply(columns):
     builder = ProgramBuilder(ir.Input("input", columns, 0, 255))

@@ -16,7 +16,7 @@ from implantc.ir.program_builder import ProgramBuilder
 from implantc.ir.quantized import Scaling
 from implantc.processors import Core, InstructionSet
 from implantc.simulator.cores import Firmware
-from tests.firmware.running import CORES, expected, image_of
+from tests.firmware.running import CORES, expected, image_of, run_exactly
 from tests.host import STRICT, run_checked, run_on_host, sources_of, unscaled, write_files
 from tests.needs import tool
 from tests.programs import random_program
@@ -89,6 +89,19 @@ def test_state_is_kept_between_calls_and_can_be_restored_or_reset():
     np.testing.assert_array_equal(first.run(inputs, 2).outputs, whole)
     again = run_on_host(sources_of(program), np.vstack([inputs, inputs]), resets=[100], flags=[])
     np.testing.assert_array_equal(again, np.vstack([whole, whole]))
+
+
+def test_a_history_whose_rows_start_equal_stores_one_of_them():
+    builder = ProgramBuilder(ir.Input("input", 12, 0, 255))
+    ring = builder.register(np.tile(np.arange(12), (50, 1)), 0, 255)
+    head = builder.register(0, 0, 49)
+    oldest = builder.row(ring, head)
+    builder.store(ring, "input", head)
+    builder.store(head, builder.add_modulo(head, 1, 50))
+    program = builder.finish(oldest)
+    image = image_of(program, M4)
+    run_exactly(program, image, workload_inputs()[:60, :12])
+    assert image.flash_bytes < 50 * 12
 
 
 TWO_DECODERS = """

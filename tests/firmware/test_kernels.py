@@ -12,7 +12,6 @@ from tests.firmware.running import CORES, all_bits, expected, image_of, run_exac
 from tests.host import run_on_host, sources_of
 from tests.programs import random_inputs
 
-FAMILIES = KERNELS
 ROWS = (1, 2, 3, 4, 7, 8, 12, 17, 24, 33, 50)
 COLUMNS = (1, 2, 4, 5, 7, 16, 23, 30, 61, 100, 263)
 

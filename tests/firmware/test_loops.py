@@ -50,6 +50,21 @@ class Chains:
             return builder.multiply(value, builder.subtract(1, spikes))
         return builder.clip(builder.subtract(value, builder.multiply(spikes, threshold)), LOW, HIGH)
 
+    def late_reset(self, value):
+        """As snntorch's neurons do, by a comparison that is not kept."""
+        builder, threshold = self.builder, self.number(1, 32000)
+        above = builder.binary(Operator.GREATER, self.pick([value, self.state]), threshold)
+        if self.random.random() < 0.3:
+            builder.store(self.state, self.part("input"))
+        if self.random.random() < 0.5:
+            return builder.multiply(value, builder.subtract(1, above))
+        return builder.clip(builder.subtract(value, builder.multiply(above, threshold)), LOW, HIGH)
+
+    def average(self, value):
+        builder, other = self.builder, self.pick([self.part("input"), self.number(-300, 300)])
+        total = self.pick([builder.add, builder.subtract, lambda a, _: a])(value, other)
+        return builder.shift(total, self.pick([1, 2, 3, 4, 9, 15, 16]))
+
     def drive(self, value):
         builder, bits = self.builder, self.pick([0, 1, 2, 5])
         current = builder.clip(self.part("input"), LOW >> bits, HIGH >> bits)
@@ -97,8 +112,9 @@ class Chains:
         self.outputs = []
         for layer in range(layers):
             self.builder.layer, self.size = f"layer{layer}", self.pick([3, 5, 6, 8, 13, 16, 23, 40])
-            value = state = self.builder.register(np.zeros(self.size), LOW, HIGH)
+            value = state = self.state = self.builder.register(np.zeros(self.size), LOW, HIGH)
             moves = [self.drive, self.neuron, self.mix, self.mix, self.leak, self.window]
+            moves += [self.late_reset, self.average]
             for move in [self.drive, *(self.pick(moves) for _ in range(self.pick([1, 2, 4])))]:
                 value = move(value)
             self.builder.store(state, value)
@@ -137,3 +153,18 @@ def test_portable_loops_are_exact_under_sanitizers(core):
     program, inputs = Chains(len(core)).program(10), wide_inputs(1)
     outputs = run_on_host(sources_of(program, core.instruction_set), inputs)
     np.testing.assert_array_equal(outputs, expected(program, inputs))
+
+
+def test_work_after_a_spike_is_right_on_both_sides_of_the_branch(monkeypatch):
+    """With no spike the leak is of a literal, and must not be taken from the other side."""
+    chains = Chains(0)
+    builder, chains.size, chains.outputs = chains.builder, 8, []
+    spikes = builder.binary(Operator.GREATER, chains.part("input"), 30000)
+    builder.densities[spikes] = 0.01
+    kick = builder.multiply(spikes, builder.constant(np.arange(900, 908)))
+    leaked = builder.shift(builder.multiply(kick, 40001), 16, leak=True)
+    chains.keep(builder.clip(builder.add(leaked, chains.part("input")), LOW, HIGH))
+    program, random = builder.finish(chains.outputs[0]), np.random.default_rng(0)
+    monkeypatch.setattr(Goal, "cost", lambda *_: random.random())
+    for _ in range(4):
+        run_exactly(program, image_of(program, Core.CORTEX_M4), wide_inputs(0))

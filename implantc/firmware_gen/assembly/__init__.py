@@ -49,6 +49,13 @@ def constant(target: str, value: int) -> list[str]:
     return [*constant(target, value >> bits), f"lsls {target}, {target}, #{bits}", *low]
 
 
+def advance(register: str, amount: int, spare: str) -> list[str]:
+    """register += amount on any Thumb core. It may change `spare`, and both are low registers."""
+    if amount < 256:
+        return [f"adds {register}, #{amount}"] * (amount > 0)
+    return [*constant(spare, amount), f"adds {register}, {spare}"]
+
+
 @dataclass(frozen=True)
 class Step:
     """Instructions that name registers as {key}. `loads` fill theirs, and {t} is a temporary."""

@@ -1,6 +1,6 @@
 """The Cortex-M0+ instructions that multiply packed weights, for the kernels to share."""
 
-from implantc.firmware_gen.assembly import Assembly
+from implantc.firmware_gen.assembly import REGISTERS, Assembly, listed
 from implantc.firmware_gen.kernels.base import BYTE, Source
 from implantc.firmware_gen.kernels.packing import CORRECTION, Packing
 
@@ -18,6 +18,14 @@ def multiply_word(packing: Packing, word: str, sums: list[str]) -> list[str]:
     for k in range(1, packing.rows):
         lines += [f"asrs r3, {word}, #{packing.bits * k}", "muls r3, r2", f"add {sums[k]}, r3"]
     return [*lines, f"muls {word}, r2", f"add {sums[0]}, {word}"]
+
+
+def load_rows(code: Assembly, sums: list[str]) -> None:
+    """Start the sums, the first of M0_SUMS, from the words at r1. It changes r2 to r5."""
+    code(f"ldm r1!, {listed(sums[:2])}")
+    for first in range(2, len(sums), 4):
+        pairs = list(zip(sums[first:], REGISTERS[2:6], strict=False))
+        code(f"ldm r1!, {listed(low for _, low in pairs)}", *(f"mov {h}, {r}" for h, r in pairs))
 
 
 def store_rows(code: Assembly, packing: Packing, sums: list[str]) -> None:

@@ -58,7 +58,7 @@ class Packing:
     def description(self) -> str:
         lane = "Each half of a word" if self.columns == 2 else "A word"
         if not self.is_offset:
-            return f"{lane} is one column's 16-bit weight."
+            return f"{lane} is one column's weight."
         return (
             f"{lane} holds one column's {self.bits}-bit weights for {self.rows} rows, first row "
             f"lowest, with {1 << self.bits - 1} added to all but the last. The rows are summed "
@@ -112,6 +112,20 @@ class Packing:
         """Add one word times `factor`, a uint32_t value or pair, to its rows' accumulators."""
         form = "{0} = dual_mac({1}, {2}, {0});" if self.paired else "{0} += {1} * {2};"
         return [form.format(*each, factor) for each in zip(sums, self.lanes_c(word), strict=True)]
+
+    def accumulate_words_c(
+        self, table: str, factor: str, sums: list[str], *, in_order: bool = False
+    ) -> list[str]:
+        """The same for the words at `table`. Rows that are done `in_order` need fewer registers."""
+        lines = ["uint32_t word;"] * in_order
+        for index in range(len(sums) // self.rows):
+            word, rows = f"{table}[{index}]", sums[index * self.rows : (index + 1) * self.rows]
+            if in_order:
+                lines.append(f"word = {word};")
+                lines += [f"add_row(&{each}, &word, {factor}, {self.bits});" for each in rows]
+            else:
+                lines += self.accumulate_c(word, factor, rows)
+        return lines
 
     def separate_c(self, sums: list[str]) -> list[str]:
         """Statements that need a uint32_t `total`, the sum of the factors."""

@@ -4,9 +4,11 @@ from collections import Counter
 
 from implantc.firmware_gen import text
 from implantc.firmware_gen.loops import dsp, thumb1
+from implantc.firmware_gen.loops.operands import destination
 from implantc.firmware_gen.loops.scalar import write_elements
-from implantc.firmware_gen.loops.shortcuts import find_shortcut, with_leaks
+from implantc.firmware_gen.loops.shortcuts import find_shortcut, with_gates, with_leaks
 from implantc.firmware_gen.loops.words import write_by_words
+from implantc.firmware_gen.rewrite import OUTPUT
 from implantc.firmware_gen.schedule import Loop
 from implantc.firmware_gen.unit import Unit
 from implantc.ir import program as ir
@@ -17,6 +19,13 @@ SHORT = 4
 LONG = 80
 # More constant vectors than this would take too many registers for their pointers.
 FEW_TABLES = 2
+
+
+def _description(unit: Unit, loop: Loop) -> str:
+    """The values that the loop leaves in memory."""
+    kept = (each.output for each in loop.body if destination(unit, each))
+    names = dict.fromkeys("the output" if name == OUTPUT else text.quoted(name) for name in kept)
+    return f"Computes {', '.join(names)}" + f" ({loop.size} elements)" * (loop.size > 1) + "."
 
 
 def _write_stage(unit: Unit, loop: Loop, layer: str, description: str) -> list[str]:
@@ -37,12 +46,11 @@ def _write_stage(unit: Unit, loop: Loop, layer: str, description: str) -> list[s
 
 def write_loop(unit: Unit, loop: Loop) -> list[str]:
     """Return the statements that run the loop, or that call it."""
-    loop = with_leaks(unit, loop)
+    loop = with_gates(unit, with_leaks(unit, loop))
     layer = Counter(each.layer for each in loop.body).most_common(1)[0][0]
-    layers = ", ".join(dict.fromkeys(text.quoted(each.layer) for each in loop.body))
+    description = _description(unit, loop)
     if loop.size <= SHORT:
-        return [*text.comment(layers), *text.block("", write_elements(unit, loop, layer))]
-    description = f"{layers}: {loop.size} elements."
+        return [*text.comment(description), *text.scoped(write_elements(unit, loop, layer))]
     operands = [each.sources for each in loop.body if isinstance(each, ir.Elementwise)]
     names = dict.fromkeys(str(source) for sources in operands for source in sources)
     vectors = [n for n in names if n in unit.program.constants and unit.bounds[n].size == loop.size]

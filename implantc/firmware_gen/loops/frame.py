@@ -1,6 +1,5 @@
 """What the assembly of one loop shares: its arguments, pointers, constants and instructions."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,7 +7,7 @@ from implantc.firmware_gen import text
 from implantc.firmware_gen.assembly import ARGUMENTS, add
 from implantc.firmware_gen.loops.machine import Op, is_immediate
 from implantc.firmware_gen.memory import Place
-from implantc.firmware_gen.schedule import Loop, reads
+from implantc.firmware_gen.schedule import Loop
 from implantc.firmware_gen.unit import Unit
 from implantc.ir.program import Operand
 
@@ -16,6 +15,8 @@ LOADS = {"uint8": "ldrb", "int8": "ldrsb", "int16": "ldrsh", "int32": "ldr", "ui
 STORES = {1: "strb", 2: "strh", 4: "str"}
 # Elements within this many bytes share a pointer, well inside a load's reach of 4,095.
 POINTER_SPAN = 2048
+# A constant with no register of its own is used again, if it was made within this many steps.
+RECENT_OPS = 6
 
 
 class Frame:
@@ -24,7 +25,6 @@ class Frame:
     def __init__(self, unit: Unit, loop: Loop, parameters: list[str], hoists: int) -> None:
         self.unit, self.loop = unit, loop
         self.hoists = hoists  # how many more constants may stay in registers
-        self.uses = Counter(reads(loop))
         self.setup: list[Op] = []
         self.ops: list[Op] = []
         self.lasting: dict[object, str] = {}
@@ -71,7 +71,7 @@ class Frame:
     def constant_lines(self, value: int) -> list[str]:
         value &= 0xFFFFFFFF
         if is_immediate(value):
-            return [f"mov {{}}, #{value}"]
+            return [f"mov {{}}, #{value:#x}" if value > 0xFFFF else f"mov {{}}, #{value}"]
         return [f"movw {{}}, #{value & 0xFFFF}", *[f"movt {{}}, #{value >> 16}"] * (value > 0xFFFF)]
 
     def offset_lines(self, register: str, offset: int) -> list[str]:
@@ -84,7 +84,13 @@ class Frame:
         if value not in self.lasting and self.hoists:
             self.hoists -= 1
             self.keep(value, *self.constant_lines(value))
-        return self.lasting.get(value) or self.emit(*self.constant_lines(value))
+        if value in self.lasting:
+            return self.lasting[value]
+        lines = self.constant_lines(value)
+        for op in self.ops[-RECENT_OPS:]:
+            if op.result and op.lines == [line.replace("{}", op.result) for line in lines]:
+                return op.result
+        return self.emit(*lines)
 
     def base(self, place: Place) -> tuple[str, int]:
         """The parameter that an array lies in, and the bytes from it to the place."""

@@ -32,6 +32,20 @@ def saturation(low: int, high: int) -> tuple[bool, int] | None:
     return None
 
 
+def only_reader(unit: Unit, loop: Loop, name: str) -> ir.Instruction | None:
+    """The instruction that reads a result, if there is no other and it is not kept in memory."""
+    readers = loop.readers[name]
+    return readers[0] if len(readers) == 1 and name not in unit.places else None
+
+
+def quotient_bits(unit: Unit, loop: Loop, name: str) -> int:
+    """The bits of a quotient's magnitude that can matter: fewer, if it is about to be clipped."""
+    peak = unit.interval(name).peak
+    if isinstance(clip := only_reader(unit, loop, name), ir.Clip):
+        peak = min(peak, max(-clip.low, clip.high))
+    return max(peak, 1).bit_length()
+
+
 @dataclass(frozen=True)
 class Table:
     """`origin` is the entry for the position 0, and a position is the source plus `bias`."""

@@ -10,9 +10,9 @@ from functools import partial
 import numpy as np
 
 from implantc.firmware_gen.loops.frame import Frame
-from implantc.firmware_gen.loops.operands import destination, is_broadcast, saturation
+from implantc.firmware_gen.loops.operands import destination, is_broadcast, only_reader, saturation
 from implantc.firmware_gen.loops.selection import Selector, Sum
-from implantc.firmware_gen.loops.shortcuts import Copy, Leak
+from implantc.firmware_gen.loops.shortcuts import Copy, Gate, Leak
 from implantc.firmware_gen.memory import Place
 from implantc.firmware_gen.schedule import Piece
 from implantc.ir import program as ir
@@ -21,6 +21,13 @@ from implantc.ir.program import Operand
 
 LOW, HIGH = -(2**15), 2**15 - 1
 ONES = 0x00010001
+
+
+def _floors(instruction: ir.Instruction | None) -> bool:
+    """Whether it is a Shift that rounds down, by less than a half's width."""
+    return (
+        isinstance(instruction, ir.Shift) and not instruction.toward_zero and instruction.bits < 16
+    )
 
 
 class PairSelector:
@@ -34,17 +41,9 @@ class PairSelector:
         # Results that are not put together yet, in case their one reader is a sum of both kinds:
         self.leaks: dict[Operand, tuple[str, str]] = {}  # floors, and the 1s that round them
         self.shifted: dict[Operand, tuple[str, int]] = {}  # halves cleared to make room, and bits
+        self.halved: dict[Operand, str] = {}  # half of a 17-bit sum, for the Shift that reads it
         self.halves = [Selector(frame, offset + half) for half in (0, 1)]
         self._connect()
-        # A sum that is about to be clipped to 16 bits may saturate as it is made.
-        self.may_saturate = {
-            each.sources[0]
-            for each in frame.loop.body
-            if isinstance(each, ir.Clip)
-            and LOW <= each.low <= each.high <= HIGH
-            and frame.uses[str(each.sources[0])] == 1
-            and each.sources[0] not in frame.unit.places
-        }
 
     def _connect(self) -> None:
         for half, selector in enumerate(self.halves):
@@ -62,11 +61,21 @@ class PairSelector:
     def copy(self) -> "PairSelector":
         other = copy.copy(self)
         other.pairs, other.halves = dict(self.pairs), [half.copy() for half in self.halves]
+        other.leaks, other.shifted = dict(self.leaks), dict(self.shifted)
+        other.halved = dict(self.halved)
         other._connect()
         return other
 
     def _fits(self, operand: Operand, low: int = LOW, high: int = HIGH) -> bool:
         return self.unit.interval(operand).within(low, high)
+
+    def _reader(self, name: Operand) -> ir.Instruction | None:
+        return only_reader(self.unit, self.frame.loop, str(name))
+
+    def _may_saturate(self, name: Operand) -> bool:
+        """A sum that is about to be clipped to 16 bits may saturate as it is made."""
+        clip = self._reader(name)
+        return isinstance(clip, ir.Clip) and LOW <= clip.low <= clip.high <= HIGH
 
     def _is_uniform(self, operand: Operand) -> bool:
         return is_broadcast(self.unit, self.frame.loop, operand)
@@ -76,6 +85,9 @@ class PairSelector:
         if self._is_uniform(operand) or self._holds(operand) or operand in self.halves[0].values:
             return self._holds(operand)
         return self.unit.place(str(operand)).dtype.itemsize <= 2
+
+    def _is_at_hand(self, operand: Operand) -> bool:
+        return self._is_uniform(operand) or self._is_paired(operand)
 
     def _load(self, place: Place, row: Operand = 0) -> str:
         address, element = self.frame.address(place, self.offset, row)
@@ -117,6 +129,14 @@ class PairSelector:
     def _extreme(self, a: str, b: str, *, larger: bool) -> str:
         chosen = f"{a}, {b}" if larger else f"{b}, {a}"
         return self.emit(f"ssub16 {{}}, {a}, {b}", f"sel {{}}, {chosen}")
+
+    def _shift(self, pair: str, bits: int) -> str:
+        if bits <= 2:
+            for _ in range(bits):
+                pair = self.emit(f"shadd16 {{}}, {pair}, {self.pair(0)}")
+            return pair
+        low = self.emit(f"sbfx {{}}, {pair}, #{bits}, #{16 - bits}")
+        return self.emit(f"pkhtb {{}}, {self.emit(f'asr {{}}, {pair}, #{bits}')}, {low}")
 
     def _leak(self, name: str, source: Operand, factor: Operand) -> None:
         pair, factors = self.pair(source), [half.register(factor) for half in self.halves]
@@ -164,12 +184,15 @@ class PairSelector:
     def _compute(self, instruction: ir.Instruction) -> bool:
         """Do an element-wise instruction on pairs, if it can be."""
         name, sources = instruction.output, instruction.sources
+        if isinstance(instruction, ir.Shift) and sources[0] in self.halved:
+            self.pairs[name] = self._shift(self.halved[sources[0]], instruction.bits - 1)
+            return True
         if not any(map(self._is_paired, sources)):
             return False
         if isinstance(instruction, Leak):
             self._leak(name, *sources)
             return True
-        saturated = sources[0] in self.may_saturate and sources[0] in self.pairs
+        saturated = sources[0] in self.pairs and self._may_saturate(sources[0])
         if not (saturated or all(map(self._fits, sources))):
             return False
         match instruction:
@@ -180,8 +203,19 @@ class PairSelector:
             case ir.Binary(operator=Operator.MULTIPLY) if self._fits(name):
                 return self._multiply(name, *sources) or self._multiply(name, *sources[::-1])
             case ir.Binary(operator=Operator.ADD | Operator.SUBTRACT as operator):
-                if self._fits(name) or name in self.may_saturate:
+                if self._fits(name) or self._may_saturate(name):
                     self.pairs[name] = self._sum(operator, *sources)
+                elif _floors(self._reader(name)) and all(map(self._is_at_hand, sources)):
+                    mnemonic = "shadd16" if operator is Operator.ADD else "shsub16"
+                    a, b = map(self.pair, sources)
+                    self.halved[name] = self.emit(f"{mnemonic} {{}}, {a}, {b}")
+                    return True
+            case ir.Shift(bits=bits) if _floors(instruction) and self._holds(sources[0]):
+                self.pairs[name] = self._shift(self.pair(sources[0]), bits)
+            case Gate(opens=opens):
+                a, b, x = map(self.pair, sources)
+                chosen = f"{self.pair(0)}, {x}" if opens else f"{x}, {self.pair(0)}"
+                self.pairs[name] = self.emit(f"ssub16 {{}}, {b}, {a}", f"sel {{}}, {chosen}")
             case ir.Binary(operator=Operator.GREATER):
                 self.pairs[name] = self._signs(self.margins(instruction))
             case ir.Binary(operator=Operator.MINIMUM | Operator.MAXIMUM as operator):

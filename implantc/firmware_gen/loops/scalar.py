@@ -1,16 +1,19 @@
 """Writes a loop as plain C, one element a turn. Every temporary is an int32_t."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 
-import numpy as np
-
 from implantc.firmware_gen import text
-from implantc.firmware_gen.loops.operands import destination, is_broadcast, saturation, table_of
-from implantc.firmware_gen.loops.shortcuts import Copy, Leak, Shortcut
+from implantc.firmware_gen.loops.operands import (
+    destination,
+    is_broadcast,
+    quotient_bits,
+    saturation,
+    table_of,
+)
+from implantc.firmware_gen.loops.shortcuts import Copy, Gate, Leak, Shortcut
 from implantc.firmware_gen.memory import Place
-from implantc.firmware_gen.schedule import Loop, Piece, reads
+from implantc.firmware_gen.schedule import Loop, Piece
 from implantc.firmware_gen.text import grouped
 from implantc.firmware_gen.unit import Unit
 from implantc.ir import program as ir
@@ -24,7 +27,7 @@ SYMBOLS = {
     Operator.GREATER: ">",
     Operator.EQUAL: "==",
 }
-FUNCTIONS = {Operator.DIVIDE: "divide", Operator.MINIMUM: "smaller", Operator.MAXIMUM: "larger"}
+FUNCTIONS = {Operator.MINIMUM: "smaller", Operator.MAXIMUM: "larger"}
 # A result that is used once is written into its user's line, up to this many characters.
 INLINE_LENGTH = 36
 # A loop is unrolled while its turn stays within this many instructions of the program.
@@ -32,7 +35,8 @@ UNROLLED_LENGTH = 40
 
 
 def _compares(instruction: ir.Instruction) -> bool:
-    return getattr(instruction, "operator", None) in (Operator.GREATER, Operator.EQUAL)
+    operator = getattr(instruction, "operator", None)
+    return isinstance(instruction, Gate) or operator in (Operator.GREATER, Operator.EQUAL)
 
 
 class _Writer:
@@ -42,7 +46,6 @@ class _Writer:
         self.unit, self.loop, self.layer = unit, loop, layer
         self.index = "i" if loop.size > 1 else "0"
         self.names = unit.local_names()
-        self.uses = Counter(reads(loop))
         # Compilers warn of comparing a narrow type with a number outside its range.
         self.compared = {source for each in loop.body if _compares(each) for source in each.sources}
         self.is_branching = False
@@ -51,6 +54,9 @@ class _Writer:
         self.values: dict[str, str] = {}  # C expressions, by the program's names
         self.broadcasts: dict[str, str] = {}
         self.copies: set[str] = set()  # the variables that hold memory's contents unchanged
+
+    def _is_read_once(self, name: str) -> bool:
+        return len(self.loop.readers[name]) == 1
 
     def _declare(self, name: str, expression: str, *, once: bool = False) -> str:
         variable = self.names.claim(name, self.layer)
@@ -77,7 +83,12 @@ class _Writer:
             unnamed = (
                 operand not in self.unit.program.scales and speaks and "state->" not in element
             )
-            if unnamed and self.uses[operand] == 1 and not once and operand not in self.compared:
+            if (
+                unnamed
+                and self._is_read_once(operand)
+                and not once
+                and operand not in self.compared
+            ):
                 self.copies.add(element)
                 return element
             known[operand] = self._load(operand, element, once=once)
@@ -97,8 +108,7 @@ class _Writer:
         if plain and self.loop.size > 1 and not self.is_branching:
             # A compiler would turn a plain copy or fill into a call of memcpy or memset.
             target = f"*(volatile {kind} *)&{target}"
-        cast = expression if place.dtype == np.int32 else f"({kind}){grouped(expression)}"
-        self.lines.append(f"{target} = {cast};")
+        self.lines.append(f"{target} = {text.narrowed(expression, place.dtype)};")
 
     def _clip(self, clip: ir.Clip) -> str:
         source, bounds = self.value(clip.sources[0]), self.unit.interval(clip.sources[0])
@@ -135,11 +145,21 @@ class _Writer:
                 return sources[0]
             case Leak():
                 return f"leak({sources[0]}, {sources[1]})"
+            case Gate(opens=opens):
+                above, otherwise = (terms[2], 0) if opens else (0, terms[2])
+                return f"{terms[0]} > {terms[1]} ? {above} : {otherwise}"
+            case ir.Binary(operator=Operator.DIVIDE):
+                bits = quotient_bits(self.unit, self.loop, instruction.output)
+                return f"divide({sources[0]}, {sources[1]}, {bits})"
             case ir.Binary(operator=operator) if operator in FUNCTIONS:
                 return f"{FUNCTIONS[operator]}({sources[0]}, {sources[1]})"
             case ir.Binary(operator=Operator.GREATER | Operator.EQUAL) if len(set(terms)) == 1:
                 # Compilers warn of comparing a value with itself.
                 return f"{terms[0]} * 0 + {int(instruction.operator is Operator.EQUAL)}"
+            case ir.Binary(operator=Operator.ADD, sources=(_, int(n))) if ir.INT32_MIN < n < 0:
+                return text.plus(terms[0], n)
+            case ir.Binary(operator=Operator.SUBTRACT, sources=(0, str())):
+                return f"-{terms[1]}" if terms[1][0] != "-" else f"-({terms[1]})"
             case ir.Binary(operator=operator):
                 return f"{terms[0]} {SYMBOLS[operator]} {terms[1]}"
             case ir.Shift(bits=bits, toward_zero=True):
@@ -158,7 +178,7 @@ class _Writer:
         named = (
             name in self.unit.program.scales or name in self.unit.places or _compares(instruction)
         )
-        short = self.uses[name] == 1 and not named and len(expression) <= INLINE_LENGTH
+        short = self._is_read_once(name) and not named and len(expression) <= INLINE_LENGTH
         return (
             expression
             if short or re.fullmatch(r"\w+", expression)
@@ -204,8 +224,7 @@ class _Writer:
         known, self.is_branching = dict(self.values), True
         spiking = self.run(shortcut.spiking)
         self.values = known
-        opening = text.block(f"if (RARELY({condition}))", spiking)[:-1]
-        return [*head, *opening, *text.block("} else", self.run(shortcut.quiet))]
+        return [*head, *text.either(f"RARELY({condition})", spiking, self.run(shortcut.quiet))]
 
 
 def write_elements(
@@ -219,5 +238,4 @@ def write_elements(
     count = loop.size - start
     times = count if count <= 4 else min(UNROLLED_LENGTH // len(loop.body), 4)
     unrolling = text.unrolling(1 if unit.goal.small else times)
-    opening = f"for (int32_t i = {start}; i < {loop.size}; i++)"
-    return [*writer.setup, *unrolling, *text.block(opening, turn)]
+    return [*writer.setup, *unrolling, *text.counted("i", loop.size, turn, start=start)]

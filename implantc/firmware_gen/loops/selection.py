@@ -12,7 +12,7 @@ from implantc.firmware_gen.assembly import add
 from implantc.firmware_gen.loops.frame import LOADS, STORES, Frame
 from implantc.firmware_gen.loops.machine import is_immediate
 from implantc.firmware_gen.loops.operands import destination, is_broadcast, saturation, table_of
-from implantc.firmware_gen.loops.shortcuts import Copy, Leak
+from implantc.firmware_gen.loops.shortcuts import Copy, Gate, Leak
 from implantc.firmware_gen.memory import Place
 from implantc.firmware_gen.schedule import Piece
 from implantc.ir import program as ir
@@ -174,6 +174,13 @@ class Selector:
         sign = self._term(Term(x, ", lsr #31"))
         return Sum.of(self.emit(f"smlawb {{}}, {factor}, {x}, {sign}"))
 
+    def _margin(self, left: Operand, right: Operand) -> str:
+        """A register that is negative where left > right."""
+        return self.evaluated(self.value(right).plus(self.value(left), negated=True))
+
+    def _gated(self, x: str, margin: str, *, opens: bool) -> str:
+        return self.emit(f"{'and' if opens else 'bic'} {{}}, {x}, {margin}, asr #31")
+
     def _choice(self, test: str, true: str, false: str, chosen: str, other: str) -> Sum:
         moves = f"mov{true} {{}}, {chosen}", f"mov{false} {{}}, {other}"
         return Sum.of(self.emit(test, f"ite {true}", *moves))
@@ -193,8 +200,7 @@ class Selector:
             return Sum.of(self._bounded(self.register(left), right, beyond))
         reach = self.unit.interval(left).peak + self.unit.interval(right).peak
         if operator is Operator.GREATER and reach < 2**31:
-            difference = self.evaluated(self.value(right).plus(self.value(left), negated=True))
-            return Sum.of(difference, ", lsr #31")
+            return Sum.of(self._margin(left, right), ", lsr #31")
         test = f"cmp {self.register(left)}, {self._flexible(right)}"
         conditions = ("gt", "le") if operator is Operator.GREATER else ("eq", "ne")
         return self._choice(test, *conditions, "#1", "#0")
@@ -220,6 +226,9 @@ class Selector:
             case ir.Select():
                 test = f"cmp {self.register(source)}, #0"
                 return self._choice(test, "ne", "eq", *map(self._flexible, others))
+            case Gate(opens=opens):
+                margin = self._margin(source, others[0])
+                return Sum.of(self._gated(self.register(others[1]), margin, opens=opens))
             case Leak():
                 return self._leak(self.register(source), self.register(others[0]))
         assert isinstance(instruction, ir.Shift)
@@ -242,7 +251,7 @@ class Selector:
             self.values.pop(name, None)
             return
         self.values[name] = self._compute(instruction)
-        if self.frame.uses[name] > 1 and self.values[name].terms:
+        if len(self.frame.loop.readers[name]) > 1 and self.values[name].terms:
             self.register(name)
         if place:
             self._store(place, name)

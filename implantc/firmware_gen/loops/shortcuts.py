@@ -1,10 +1,10 @@
-"""Cheaper, equal forms of the two things that spiking neurons do: leak, and rarely fire."""
+"""Cheaper, equal forms of the things that spiking neurons do: leak, reset, and rarely fire."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeGuard
 
-from implantc.firmware_gen.loops.operands import destination
+from implantc.firmware_gen.loops.operands import destination, only_reader
 from implantc.firmware_gen.schedule import Loop, reads
 from implantc.firmware_gen.unit import Unit
 from implantc.ir import program as ir
@@ -24,24 +24,59 @@ class Leak(ir.Elementwise):
 
 
 @dataclass(frozen=True, eq=False)
+class Gate(ir.Elementwise):
+    """Sources (a, b, x): x where a > b and 0 elsewhere, or unless it `opens`, the reverse."""
+
+    opens: bool
+
+
+@dataclass(frozen=True, eq=False)
 class Copy(ir.Elementwise):
     """What is left of an instruction whose result is known to be a source or a literal."""
 
 
+def _is(instruction: ir.Instruction | None, operator: Operator) -> TypeGuard[ir.Binary]:
+    return isinstance(instruction, ir.Binary) and instruction.operator is operator
+
+
 def with_leaks(unit: Unit, loop: Loop) -> Loop:
-    body, uses = list(loop.body), Counter(reads(loop))
-    products = {each.output: each for each in body if getattr(each, "operator", "") == "multiply"}
+    body = list(loop.body)
+    products = {each.output: each for each in body if _is(each, Operator.MULTIPLY)}
     for shift in loop.body:
         if not (isinstance(shift, ir.Shift) and shift.toward_zero and shift.bits == 16):
             continue
         product = products.get(str(shift.sources[0]))
-        if product is None or uses[product.output] > 1 or product.output in unit.places:
+        if product is None or only_reader(unit, loop, product.output) is None:
             continue
         value, factor = map(unit.interval, product.sources)
         odd = (factor.lows == factor.highs).all() and (factor.lows % 2 == 1).all()
         if odd and factor.within(1, 65535) and value.within(-32768, 32767):
             body[body.index(product)] = Leak(shift.output, product.sources, shift.layer)
             body.remove(shift)
+    return Loop(loop.size, tuple(body))
+
+
+def with_gates(unit: Unit, loop: Loop) -> Loop:
+    """A comparison that is only multiplied by, or whose 1 - x is, becomes a Gate."""
+    body = list(loop.body)
+    for test in (each for each in loop.body if _is(each, Operator.GREATER)):
+        chain, reader = [test], only_reader(unit, loop, test.output)
+        if _is(reader, Operator.SUBTRACT) and reader.sources[0] == 1:
+            chain, reader = [test, reader], only_reader(unit, loop, reader.output)
+        # Without SIMD, a gate that opens is no cheaper than its multiplication.
+        pays = len(chain) > 1 or unit.goal.has_dsp
+        if not (pays and _is(reader, Operator.MULTIPLY) and reader in body):
+            continue
+        # The operands are now read later, so they must not be written meanwhile.
+        written = {each.output for each in body[body.index(test) : body.index(reader)]}
+        (a, b), (x,) = test.sources, set(reader.sources) - {chain[-1].output}
+        if (
+            a != b
+            and not written & {a, b}
+            and unit.interval(a).peak + unit.interval(b).peak < 2**31
+        ):
+            body[body.index(reader)] = Gate(reader.output, (a, b, x), reader.layer, len(chain) == 1)
+            body = [each for each in body if each not in chain]
     return Loop(loop.size, tuple(body))
 
 
@@ -102,9 +137,8 @@ def find_shortcut(unit: Unit, loop: Loop) -> Shortcut | None:
         if isinstance(each, ir.Store) and each.output in rates:
             rates.setdefault(str(each.sources[0]), rates[each.output])
     for position, each in enumerate(loop.body):
-        fires = isinstance(each, ir.Binary) and each.operator is Operator.GREATER
-        if fires and rates.get(each.output, 1) <= RARE_SPIKES and len(set(each.sources)) == 2:
-            assert isinstance(each, ir.Binary)
+        is_rare = rates.get(each.output, 1) <= RARE_SPIKES
+        if is_rare and _is(each, Operator.GREATER) and len(set(each.sources)) == 2:
             before, after = loop.body[:position], loop.body[position + 1 :]
             return Shortcut(before, each, after, *(_assuming(unit, each, n, after) for n in (0, 1)))
     return None

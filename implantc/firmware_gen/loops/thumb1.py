@@ -92,9 +92,12 @@ class Thumb1Selector(Selector):
         fix = f"b{within} {SKIP}f", f"movs {{}}, {bound}", f"{SKIP}:"
         return self.emit(f"mov {{}}, {register}", f"cmp {{}}, {bound}", *fix)
 
+    def _gated(self, x: str, margin: str, *, opens: bool) -> str:
+        mask = self.emit(f"asrs {{}}, {margin}, #31")
+        return self.emit(f"mov {{}}, {x}", f"{'ands' if opens else 'bics'} {{}}, {mask}")
+
     def _rectified(self, register: str) -> str:
-        sign = self.emit(f"asrs {{}}, {register}, #31")
-        return self.emit(f"mov {{}}, {register}", f"bics {{}}, {sign}")
+        return self._gated(register, register, opens=False)
 
     def _saturated(self, source: Operand, signed: bool, bits: int) -> str:
         x, bounds = self.register(source), self.unit.interval(source)

@@ -51,7 +51,8 @@ class Dense(Kernel):
                 return
         elif len(types) > 1:
             return
-        packings = [Packing(bits, problem.has_dsp) for bits in (4, 8, 16) if bits >= problem.bits]
+        widths = (4, 8, 16) if problem.has_dsp else (4, 8, 16, 32)
+        packings = [Packing(bits, problem.has_dsp) for bits in widths if bits >= problem.bits]
         packings = [packing for packing in packings if packing.holds(problem.peak)]
         # A few rows may be stored wider than they need: unpacking them costs more than it saves.
         for packing in packings if problem.rows <= 4 else packings[:1]:
@@ -70,8 +71,7 @@ class Dense(Kernel):
 
     @property
     def groups(self) -> list[tuple[int, int]]:
-        roomy = not (self.problem.has_dsp or self.problem.is_m0 or self.problem.goal.small)
-        return row_groups(self.padded_rows, 16 if roomy else 8)
+        return row_groups(self.padded_rows, self.problem.goal.most_sums)
 
     @cached_property
     def steps(self) -> int:
@@ -119,10 +119,10 @@ class Dense(Kernel):
             test, skip, loop = 1, 4.5, 8
         elif problem.is_m0:
             work, loads = 3 * height + (words + 1) // 2, 2 + problem.sources[0].signed
-            test, skip, loop = 2, 6.5 + words, 7
+            test, skip, loop = 2, 5.5 + min(words, 2), 7
         else:
-            work, loads = (3.7 if self.crosses else 4.3) * height + 2 * words, 2
-            test, skip, loop = 1, 5, 5
+            work, loads = (3.7 if self.crosses else 4.75) * height + 2 * words, 2
+            test, skip, loop = 1, 7, 5
         cycles = work + loads
         if self.skips_zeros:
             zero = (1 - problem.density) ** self.packing.columns
@@ -136,7 +136,7 @@ class Dense(Kernel):
             preparing = 2.2 * packing.is_offset + 1.1 * self.copies_sources
             row = 1 + self.has_start_values + len(packing.separations(packing.rows)) / packing.rows
         else:
-            preparing, row = 5.0, 10.0
+            preparing, row = 5.0 * packing.is_offset, 10.0
         groups = sum(
             count * (self.steps * self._step_cycles(height) + row * height + 10)
             for height, count in self.groups

@@ -8,6 +8,8 @@ from implantc.firmware_gen.kernels.base import BYTE, Source
 if TYPE_CHECKING:
     from implantc.firmware_gen.kernels.dense import Dense
 
+NEIGHBOURS = "const uint32_t even = (uint32_t)x[i], odd = (uint32_t)x[i + 1];"
+
 
 def pair_order(source: Source) -> list[int]:
     """The source's elements in the order that pairs them, with -1 for padding.
@@ -39,26 +41,17 @@ def _gather_pairs(kernel: "Dense") -> list[str]:
 
 def _crossed_loop(kernel: "Dense", sums: list[str]) -> list[str]:
     words = len(sums) // kernel.packing.rows
-    step = ["const uint32_t even = (uint32_t)x[i], odd = (uint32_t)x[i + 1];"]
-    for word in range(words):
-        lanes = (kernel.packing.lanes_c(f"weights[{k}]") for k in (word, word + words))
-        for each, a, b in zip(sums[word * kernel.packing.rows :], *lanes, strict=False):
-            step.append(f"{each} += ({a} + odd) * ({b} + even); IN_ORDER({each});")
+    step = [NEIGHBOURS, "uint32_t a, b;"]
+    for row, each in enumerate(sums):
+        word, field = divmod(row, kernel.packing.rows)
+        step += [f"a = weights[{word}];", f"b = weights[{word + words}];"] * (field == 0)
+        step.append(f"add_crossed(&{each}, &a, &b, even, odd, {kernel.packing.bits});")
     return text.counted("i", kernel.steps // 2 * 2, [*step, f"weights += {2 * words};"], 2)
 
 
 def _group(kernel: "Dense", height: int) -> list[str]:
-    sums, per_word = [f"sum{row}" for row in range(height)], kernel.packing.rows
-    words = height // per_word
-    work = [
-        line
-        for k in range(words)
-        for line in kernel.packing.accumulate_c(
-            f"weights[{k}]", "factor", sums[k * per_word : (k + 1) * per_word]
-        )
-    ]
-    if height > 8:
-        work = [f"{line} IN_ORDER({each});" for line, each in zip(work, sums, strict=True)]
+    sums, words = [f"sum{row}" for row in range(height)], height // kernel.packing.rows
+    work = kernel.packing.accumulate_words_c("weights", "factor", sums, in_order=height > 8)
     factor = "pairs[i]" if kernel.packing.paired else "(uint32_t)x[i]"
     step = [
         f"const uint32_t factor = {factor};",
@@ -81,16 +74,22 @@ def _group(kernel: "Dense", height: int) -> list[str]:
     ]
 
 
+def _corrections(kernel: "Dense") -> list[str]:
+    """`total`, the sum of x, and `crossed`, the sum of the products of its neighbours."""
+    if kernel.crosses:
+        step = [NEIGHBOURS, "crossed += even * odd;", "total += even + odd;"]
+        first = f"(uint32_t)x[{kernel.steps - 1}]" if kernel.steps % 2 else "0"
+        opening = f"uint32_t total = {first}, crossed = 0;"
+        return [opening, *text.counted("i", kernel.steps // 2 * 2, step, 2)]
+    step = ["const uint32_t factor = (uint32_t)x[i];", "total += factor;"]
+    if kernel.packing.paired:
+        step = ["total = dual_mac(pairs[i], 0x00010001u, total);"]
+    return ["uint32_t total = 0;", *text.counted("i", kernel.steps, step)]
+
+
 def write(kernel: "Dense") -> list[str]:
     lines = _gather_pairs(kernel) if kernel.packing.paired else []
-    if kernel.packing.is_offset:
-        step = ["const uint32_t factor = (uint32_t)x[i];", "total += factor;"]
-        if kernel.packing.paired:
-            step = ["total = dual_mac(pairs[i], 0x00010001u, total);"]
-        lines += ["uint32_t total = 0;", *text.counted("i", kernel.steps, step)]
-    if kernel.crosses:
-        step = ["const int32_t product = x[i] * x[i + 1];", "crossed += (uint32_t)product;"]
-        lines += ["uint32_t crossed = 0;", *text.counted("i", kernel.steps // 2 * 2, step, 2)]
+    lines += _corrections(kernel) if kernel.packing.is_offset else []
     for height, count in kernel.groups:
         lines += text.counted("group", count, _group(kernel, height))
     return lines

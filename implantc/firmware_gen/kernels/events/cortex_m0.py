@@ -5,7 +5,8 @@ Arguments: r0 = sums, r1 = weights, r2 and r3 = sources.
 
 from typing import TYPE_CHECKING
 
-from implantc.firmware_gen.assembly import M0_SUMS, SKIP, Assembly, constant, listed
+from implantc.firmware_gen.assembly import M0_SUMS, SKIP, Assembly, advance, constant, listed
+from implantc.firmware_gen.kernels.base import Source
 
 if TYPE_CHECKING:
     from implantc.firmware_gen.kernels.events import Events
@@ -14,13 +15,9 @@ WORDS = ["r4", "r5", "r6", "r7"]
 TOTAL, STRIDE, ORIGIN, LIMIT, INPUT_END = "r8", "r9", "r10", "r11", "r12"
 
 
-def _advance(register: str, amount: int, spare: str) -> list[str]:
-    if amount < 256:
-        return [f"adds {register}, #{amount}"] * (amount > 0)
-    return [*constant(spare, amount), f"adds {register}, {spare}"]
+class _Listed:
+    walks = "walks the list down to sp"
 
-
-class _Narrow:
     def __init__(self, kernel: "Events") -> None:
         self.kernel, self.code = kernel, Assembly()
         slots = range(4 * kernel.capacity, 4 * kernel.capacity + 32, 4)
@@ -42,7 +39,7 @@ class _Narrow:
 
     def _scan_words(self, words: list[str], turns: int, decline: str, done: str) -> None:
         code = self.code
-        code("movs r2, r0", *_advance("r2", 4 * len(words) * turns, "r3"), f"mov {INPUT_END}, r2")
+        code("movs r2, r0", *advance("r2", 4 * len(words) * turns, "r3"), f"mov {INPUT_END}, r2")
         code.place(head := code.label("words"))
         code(f"ldm r0!, {listed(words)}")
         labels = [(code.label("found"), code.label("resume")) for _ in words]
@@ -63,7 +60,7 @@ class _Narrow:
         code = self.code
         words = WORDS[: min(size // 4, 2 if self.kernel.problem.goal.small else 4)]
         decline, bytewise, done = code.label("decline"), code.label("bytes"), code.label("scanned")
-        code("movs r2, r0", *_advance("r2", size, "r3"), "mov lr, r2", "lsls r2, r0, #30")
+        code("movs r2, r0", *advance("r2", size, "r3"), "mov lr, r2", "lsls r2, r0, #30")
         code(f"bne {bytewise}")
         self._scan_words(words, size // 4 // len(words), decline, bytewise)
         code.place(decline)
@@ -78,7 +75,12 @@ class _Narrow:
         code.place(done)
         return decline
 
-    def _list_events(self) -> None:
+    def _keep_arguments(self) -> None:
+        code, kernel = self.code, self.kernel
+        code(f"str r0, [sp, #{self.sums}]", f"str r1, [sp, #{self.biases}]")
+        code(*advance("r1", 2 * kernel.padded_rows, "r4"), f"str r1, [sp, #{self.chunk}]")
+
+    def _scan_all(self) -> None:
         code, kernel, first_column = self.code, self.kernel, 0
         code.note(
             f"The list starts at sp, and from sp + {self.sums} on lie the next sums, the next "
@@ -87,8 +89,7 @@ class _Narrow:
             f"r3: its entry less the count, which is {ORIGIN} + r0 * {STRIDE}. r4 to r7: inputs. "
             f"{TOTAL}: the total count. {LIMIT}: the list's limit."
         )
-        code(f"str r0, [sp, #{self.sums}]", f"str r1, [sp, #{self.biases}]")
-        code(*_advance("r1", 2 * kernel.padded_rows, "r4"), f"str r1, [sp, #{self.chunk}]")
+        self._keep_arguments()
         code(f"str r3, [sp, #{self.second}]", "movs r0, r2", "mov r1, sp")
         code(f"add r2, sp, #{4 * kernel.capacity}", f"mov {LIMIT}, r2", "movs r2, #0")
         code(f"mov {TOTAL}, r2", *constant("r2", kernel.stride << 10), f"mov {STRIDE}, r2")
@@ -101,15 +102,19 @@ class _Narrow:
             first_column += source.size
         code(*constant("r2", kernel.most_counts), f"cmp {TOTAL}, r2", f"bhi {decline}")
         code(f"str r1, [sp, #{self.list_end}]")
+        self._keep_offsets()
+
+    def _keep_offsets(self) -> None:
+        code, kernel = self.code, self.kernel
         code.note("Every lane starts at minus the fields' offset times the total count.")
         code(f"mov r2, {TOTAL}", "lsls r3, r2, #16", "adds r2, r3", f"lsls r2, #{kernel.bits - 1}")
         code("negs r2, r2", f"str r2, [sp, #{self.offsets}]")
 
-    def _add_column(self, lanes: list[str], *, multiplied: bool) -> None:
+    def _add_column(self, lanes: list[str], offset: int = 0, *, multiplied: bool) -> None:
         """r2 points to the column, r1 is its count and r5 masks a field of each half."""
         code, per_word = self.code, self.kernel.fields // 2
         for word in range(len(lanes) // per_word):
-            code(f"ldr r3, [r2, #{4 * word}]")
+            code(f"ldr r3, [r2, #{offset + 4 * word}]")
             for k in range(1, per_word):
                 code(f"lsrs r4, r3, #{self.kernel.bits * k}", "ands r4, r5")
                 code(*["muls r4, r1"] * multiplied, f"add {lanes[word * per_word + k]}, r4")
@@ -132,22 +137,9 @@ class _Narrow:
                 code(f"asrs r4, {pair}, #16", f"sxth {pair}, {pair}", f"stm r0!, {{{pair}, r4}}")
         code(f"str r0, [sp, #{self.sums}]", f"str r1, [sp, #{self.biases}]")
 
-    def _chunk(self, rows: int, count: int) -> None:
-        code, kernel, per_word = self.code, self.kernel, self.kernel.fields // 2
-        lanes, (again, several, done) = (
-            M0_SUMS[: rows // 2],
-            map(code.label, ("add", "multiply", "store")),
-        )
-        if count > 1:
-            code(f"ldr r0, [sp, #{self.sums}]")
-            code(*_advance("r0", rows * count * kernel.sums_type.itemsize, "r2"))
-            code(f"str r0, [sp, #{self.sums_end}]")
-        code.place(head := code.label("chunk"))
-        code(f"ldr r2, [sp, #{self.offsets}]", "movs r3, r2")
-        for k in range(1, per_word):
-            code(f"lsls r4, r2, #{kernel.bits * k}", "adds r3, r4")
-        code(*(f"mov {each}, {'r2' if k % per_word else 'r3'}" for k, each in enumerate(lanes)))
-        code(f"movs r5, #{2**kernel.bits - 1}", "lsls r4, r5, #16", "orrs r5, r4")
+    def _add_columns(self, lanes: list[str]) -> None:
+        code, kernel = self.code, self.kernel
+        again, several, done = map(code.label, ("add", "multiply", "store"))
         code(f"ldr r0, [sp, #{self.list_end}]", "cmp sp, r0", f"beq {done}")
         code.place(again)
         code("subs r0, #4", "ldr r2, [r0]", "uxtb r1, r2", "lsrs r2, #8")
@@ -160,6 +152,21 @@ class _Narrow:
         self._add_column(lanes, multiplied=True)
         code("cmp sp, r0", f"bne {again}")
         code.place(done)
+
+    def _chunk(self, rows: int, count: int) -> None:
+        code, kernel, per_word = self.code, self.kernel, self.kernel.fields // 2
+        lanes = M0_SUMS[: rows // 2]
+        if count > 1:
+            code(f"ldr r0, [sp, #{self.sums}]")
+            code(*advance("r0", rows * count * kernel.sums_type.itemsize, "r2"))
+            code(f"str r0, [sp, #{self.sums_end}]")
+        code.place(head := code.label("chunk"))
+        code(f"ldr r2, [sp, #{self.offsets}]", "movs r3, r2")
+        for k in range(1, per_word):
+            code(f"lsls r4, r2, #{kernel.bits * k}", "adds r3, r4")
+        code(*(f"mov {each}, {'r2' if k % per_word else 'r3'}" for k, each in enumerate(lanes)))
+        code(f"movs r5, #{2**kernel.bits - 1}", "lsls r4, r5, #16", "orrs r5, r4")
+        self._add_columns(lanes)
         self._store(lanes)
         code(f"ldr r2, [sp, #{self.chunk}]", f"adds r2, #{4 * rows // kernel.fields}")
         code(f"str r2, [sp, #{self.chunk}]")
@@ -168,19 +175,79 @@ class _Narrow:
             code.repeat_unless_equal(head)
 
     def write(self) -> list[str]:
-        self._list_events()
+        self._scan_all()
         for rows, count in self.kernel.chunks:
             self.code.note(
-                f"{rows} rows at a time, two to a register from r6 up. r0: walks the list down to "
-                "sp. r1: a count. r2: its column. r5: the mask of one field in each half."
+                f"{rows} rows at a time, two to a register from r6 up. r0: {self.walks}. "
+                "r1: a count. r2: its column. r5: the mask of one field in each half."
             )
             self._chunk(rows, count)
         self.code("movs r0, #1", "return")
         return self.code.as_function(self.frame, thumb2=False)
 
 
+class _Swept(_Listed):
+    """There is no list. Its end's slot, and the one for y, hold where each source's fours end."""
+
+    walks = "walks the inputs"
+
+    def _sources(self) -> list[tuple[Source, int]]:
+        return list(zip(self.kernel.problem.sources, (self.list_end, self.second), strict=False))
+
+    def _add_up(self, pointer: str, count: int) -> None:
+        for index in range(count):
+            self.code(f"ldrb r0, [{pointer}, #{index}]", "adds r4, r0")
+
+    def _scan_all(self) -> None:
+        code = self.code
+        code.note(
+            "The stack's words: the next sums, the next biases, where the whole fours of y and "
+            "of x end, and the rows' first weights. First add up the counts in r4."
+        )
+        self._keep_arguments()
+        code("movs r4, #0")
+        for pointer, (source, slot) in zip(("r2", "r3"), self._sources(), strict=False):
+            code(*constant("r1", source.size // 4 * 4), f"adds r1, {pointer}")
+            code(f"str r1, [sp, #{slot}]")
+            if source.size // 4 % 2:
+                self._add_up(pointer, 4)
+                code(f"adds {pointer}, #4")
+            if source.size >= 8:
+                code.place(head := code.label("total"))
+                self._add_up(pointer, 8)
+                code(f"adds {pointer}, #8", f"cmp {pointer}, r1", f"bne {head}")
+            self._add_up(pointer, source.size % 4)
+        code(*constant("r2", self.kernel.most_counts), "cmp r4, r2", f"bls {SKIP}f")
+        code("movs r0, #0", "return")
+        code.place(SKIP)
+        code(f"mov {TOTAL}, r4")
+        self._keep_offsets()
+
+    def _add_loop(self, lanes: list[str], count: int, slot: int, past: int) -> None:
+        """Take `count` inputs a turn, until r0 is `past` the pointer in a slot."""
+        code, stride = self.code, 4 * self.kernel.stride
+        code.place(head := code.label("inputs"))
+        for k in range(count):
+            code(f"ldrb r1, [r0, #{k}]", "cmp r1, #0", f"beq {SKIP}f")
+            self._add_column(lanes, k * stride, multiplied=True)
+            code.place(SKIP)
+        code(f"adds r0, #{count}", f"adds r2, #{count * stride}", f"ldr r3, [sp, #{slot}]")
+        code(*advance("r3", past, "r4"), "cmp r0, r3")
+        code.repeat_unless_equal(head)
+
+    def _add_columns(self, lanes: list[str]) -> None:
+        self.code(f"ldr r2, [sp, #{self.chunk}]")
+        for source, slot in self._sources():
+            self.code(
+                f"ldr r0, [sp, #{slot}]", *constant("r3", source.size // 4 * 4), "subs r0, r3"
+            )
+            self._add_loop(lanes, 2 if self.kernel.problem.goal.small else 4, slot, 0)
+            if source.size % 4:
+                self._add_loop(lanes, 1, slot, source.size % 4)
+
+
 def narrow(kernel: "Events") -> list[str]:
-    return _Narrow(kernel).write()
+    return (_Swept if kernel.sweeps else _Listed)(kernel).write()
 
 
 # The wide routine's stack frame.
@@ -189,7 +256,7 @@ SUMS, SUMS_END, BIASES, CHUNK, FIRST, SECOND, INPUTS_END, FRAME = range(0, 32, 4
 
 def _add_source(code: Assembly, kernel: "Events", sums: list[str], size: int) -> None:
     """r0 walks the counts and r1 the columns, and r5 adds up the counts."""
-    code("movs r2, r0", *_advance("r2", size, "r3"), f"str r2, [sp, #{INPUTS_END}]")
+    code("movs r2, r0", *advance("r2", size, "r3"), f"str r2, [sp, #{INPUTS_END}]")
     code.place(again := code.label("column"))
     code("ldrb r2, [r0]", "cmp r2, #0", f"beq {SKIP}f", "adds r5, r2")
     for first in range(0, len(sums), kernel.fields):
@@ -198,7 +265,7 @@ def _add_source(code: Assembly, kernel: "Events", sums: list[str], size: int) ->
             code(f"lsrs r3, r4, #{kernel.bits * k}", "muls r3, r2", f"add {sums[first + k]}, r3")
         code("muls r4, r2", f"add {sums[first]}, r4")
     code.place(SKIP)
-    code(*_advance("r1", 4 * kernel.stride, "r3"), "adds r0, #1", f"ldr r3, [sp, #{INPUTS_END}]")
+    code(*advance("r1", 4 * kernel.stride, "r3"), "adds r0, #1", f"ldr r3, [sp, #{INPUTS_END}]")
     code("cmp r0, r3", f"bne {again}")
 
 
@@ -224,8 +291,8 @@ def wide(kernel: "Events") -> list[str]:
     code, item = Assembly(), kernel.sums_type.itemsize
     sums = M0_SUMS[: min(kernel.padded_rows, 8)]
     code(f"str r2, [sp, #{FIRST}]", f"str r3, [sp, #{SECOND}]", f"str r0, [sp, #{SUMS}]")
-    code(*_advance("r0", item * kernel.padded_rows, "r2"), f"str r0, [sp, #{SUMS_END}]")
-    code(f"str r1, [sp, #{BIASES}]", *_advance("r1", 2 * kernel.padded_rows, "r2"))
+    code(*advance("r0", item * kernel.padded_rows, "r2"), f"str r0, [sp, #{SUMS_END}]")
+    code(f"str r1, [sp, #{BIASES}]", *advance("r1", 2 * kernel.padded_rows, "r2"))
     code.note(
         f"{len(sums)} rows at a time in r6 and up, each summed mixed with those above it in its "
         "word. r0: counts. r1: weights. r2: a count. r5: the total count."

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from implantc.firmware_gen import text
 from implantc.firmware_gen.kernels.base import Source
 from implantc.firmware_gen.kernels.packing import Packing
+from implantc.firmware_gen.kernels.scanning import HIDE_END, scan
 
 if TYPE_CHECKING:
     from implantc.firmware_gen.kernels.events import Events
@@ -17,21 +18,13 @@ def _scan(kernel: "Events", name: str, source: Source, first_column: int) -> lis
         return text.block(f"if ({count} != 0)", [f"*end++ = {entry};", f"total += {count};"])
 
     full = text.block(f"if (end > &events[{kernel.capacity}])", ["return 0;"])
-    each_byte = [line for offset in range(4) for line in note(offset)]
-    step = text.block(f"if (RARELY(aligned_word(&{name}[i])))", [*each_byte, *full])
-    by_words = text.block(f"for (; i < {source.size // 4 * 4}; i += 4)", step)
-    unrolling = text.unrolling(1 if kernel.problem.goal.small else 2)
-    return [
-        "i = 0;",
-        *text.block(f"if (is_aligned({name}))", [*unrolling, *by_words]),
-        *text.block(f"for (; i < {source.size}; i++)", [*note(0), *full]),
-    ]
+    return scan(name, source, kernel.problem.goal, note, full)
 
 
 def _narrow_chunk(kernel: "Events", rows: int) -> list[str]:
     lanes, per_word, bits = [f"lanes{k}" for k in range(rows // 2)], kernel.fields // 2, kernel.bits
     mask = f"0x{((1 << bits) - 1) * 0x10001:08x}u"
-    terms, finish = [], []
+    small, terms, finish = kernel.problem.goal.small, [], []
     for word in range(rows // kernel.fields):
         first, *others = lanes[word * per_word : (word + 1) * per_word]
         terms.append((first, f"column[{word}]"))
@@ -42,21 +35,52 @@ def _narrow_chunk(kernel: "Events", rows: int) -> list[str]:
     def additions(factor: str) -> list[str]:
         return [f"{each} += {term}{factor}; IN_ORDER({each});" for each, term in terms]
 
-    step = additions(" * count")
-    if not kernel.problem.goal.small:
-        step = [*text.block("if (count == 1)", additions(""))[:-1], *text.block("} else", step)]
-    step.insert(0, "const uint32_t count = *event & 255u, *column = &chunk[*event >> 10];")
+    if kernel.sweeps:
+        loops = ["const uint32_t *column = chunk;"]
+        for name, source in kernel.problem.named_sources:
+            step = [f"const uint32_t count = {name}[i];"]
+            step += [
+                *text.block("if (count != 0)", additions(" * count")),
+                f"column += {kernel.stride};",
+            ]
+            loops += [*text.unrolling(1 if small else 2), *text.counted("i", source.size, step)]
+    else:
+        step = additions(" * count")
+        if not small:
+            step = text.either("count == 1", additions(""), step)
+        step.insert(0, "const uint32_t count = *event & 255u, *column = &chunk[*event >> 10];")
+        loops = text.block("for (const uint32_t *event = events; event != end; event++)", step)
     store = "store_lanes" if kernel.sum_bits <= 16 else "widen_lanes"
     for k, each in enumerate(lanes):
         finish.append(f"{store}(&sums[{2 * k}], ({each} - offsets + weights[{k}]) ^ 0x8000u);")
     return [
         *(f"uint32_t {each} = 0;" for each in lanes),
-        *text.block("for (const uint32_t *event = events; event != end; event++)", step),
+        *loops,
         *finish,
         f"sums += {rows};",
         f"weights += {rows // 2};",
         f"chunk += {rows // kernel.fields};",
     ]
+
+
+def _list_events(kernel: "Events") -> list[str]:
+    lines = [
+        "/* An event is its column's place in the table times 1024, plus its count. */",
+        f"uint32_t events[{kernel.capacity + 4}], *end = events, total = 0;",
+    ]
+    start = 0
+    for name, source in kernel.problem.named_sources:
+        lines += _scan(kernel, name, source, start)
+        start += source.size
+    return [*lines, HIDE_END]
+
+
+def _total(kernel: "Events") -> list[str]:
+    lines = ["uint32_t total = 0;"]
+    for name, source in kernel.problem.named_sources:
+        lines += text.unrolling(1 if kernel.problem.goal.small else 8)
+        lines += text.counted("i", source.size, [f"total += {name}[i];"])
+    return lines
 
 
 def narrow(kernel: "Events") -> list[str]:
@@ -65,15 +89,7 @@ def narrow(kernel: "Events") -> list[str]:
         names = ["sums", "weights", *(name for name, _ in sources)]
         note = "/* These fields are laid out for SXTAB16, and have no use without it. */"
         return [note, *(f"(void){name};" for name in names), "return 0;"]
-    lines = [
-        "/* An event is its column's place in the table times 1024, plus its count. */",
-        f"uint32_t events[{kernel.capacity + 4}], *end = events, total = 0;",
-        "int32_t i;",
-    ]
-    start = 0
-    for name, source in sources:
-        lines += _scan(kernel, name, source, start)
-        start += source.size
+    lines = _total(kernel) if kernel.sweeps else _list_events(kernel)
     lines += [
         *text.block(f"if (total > {kernel.most_counts})", ["return 0;"]),
         f"const uint32_t offsets = total * 0x{0x10001 << kernel.bits - 1:08x}u;",

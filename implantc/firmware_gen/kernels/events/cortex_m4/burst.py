@@ -1,7 +1,4 @@
-"""The event-driven kernel's routine for a bin with too many counts, for the Cortex-M4.
-
-Arguments: r0 = sums, r1 = weights, r2 and r3 = sources.
-"""
+"""The routine with 32-bit sums, for a bin with too many counts."""
 
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,4 @@
-"""The event-driven kernel's usual routine in assembly, for the Cortex-M4.
-
-Arguments: r0 = sums, r1 = weights, r2 and r3 = sources.
-"""
+"""The routines that find the events a word at a time, and then add their columns."""
 
 from typing import TYPE_CHECKING
 
@@ -19,7 +16,13 @@ NEAR_HANDLERS = 3
 NEXT_ENTRY = "ldr r5, [r4, #-4]!"
 
 
-class _Narrow:
+def multiply_word(word: str, count: str, whole: str, odd: str) -> list[str]:
+    """A word and its odd bytes are each multiplied, and the even bytes are what is left."""
+    lines = [f"mla {whole}, {word}, {count}, {whole}", f"uxtb16 {word}, {word}, ror #8"]
+    return [*lines, f"mla {odd}, {word}, {count}, {odd}"]
+
+
+class Listed:
     """The list grows up from sp + 4, and the other variables lie above it.
 
     An entry is a column's address or, if counts are multiplied, its offset times 256 plus a count.
@@ -32,7 +35,7 @@ class _Narrow:
         self.stride = 4 * kernel.stride
         self.list_limit = 4 * (kernel.capacity + 1)
         # The scan for counts tests the limit only after each few inputs.
-        first_slot = self.list_limit + 4 * len(WORDS) * (not kernel.repeats)
+        first_slot = self.list_limit + 4 * len(WORDS) * (not (kernel.repeats or kernel.sweeps))
         slots = range(first_slot, first_slot + 28, 4)
         self.sums, self.weights, self.second, self.list_end = slots[:4]
         self.offsets, self.chunk, self.frame = slots[4:]
@@ -130,7 +133,11 @@ class _Narrow:
         if left:
             self._list_counts(left)
 
-    def _list_events(self) -> None:
+    def _check_total(self, total: str) -> None:
+        self.code(f"movw r0, #{self.kernel.most_counts}", f"cmp {total}, r0", f"bhi {self.decline}")
+        self.code(f"add r0, {total}, {total}, lsl #16", f"str r0, [sp, #{self.offsets}]")
+
+    def _scan(self) -> None:
         code, kernel, sources = self.code, self.kernel, self.kernel.problem.sources
         spikes = f"{ORIGIN} + {INPUT} * {STRIDE}: its column. {COLUMN}: a spike's column, which is"
         counts = (
@@ -161,8 +168,7 @@ class _Narrow:
             else:
                 self._scan_counts(source)
         if not kernel.repeats:
-            code(f"movw r0, #{kernel.most_counts}", f"cmp {SKIPPED}, r0", f"bhi {self.decline}")
-            code(f"add r0, {SKIPPED}, {SKIPPED}, lsl #16", f"str r0, [sp, #{self.offsets}]")
+            self._check_total(SKIPPED)
         elif self.starts_itself:
             code.note("With no spike, add the bias, which is a column of zeros.")
             code(f"ldr r0, [sp, #{self.weights}]", "add r1, sp, #4", f"cmp {LIST}, r1", "it eq")
@@ -220,7 +226,6 @@ class _Narrow:
         code.place(done)
 
     def _sum_counts(self, lanes: list[str]) -> None:
-        """A word and its odd bytes are each multiplied, and the even bytes are what is left."""
         code, done = self.code, self.code.label("store")
         code(f"str r0, [sp, #{self.chunk}]", f"ldr r4, [sp, #{self.list_end}]")
         code(f"ldr r1, [sp, #{self.weights}]", NEXT_ENTRY, "add r0, r1")
@@ -236,15 +241,16 @@ class _Narrow:
             code(*(f"ldr {w}, [r3, #{4 * k}]" for k, w in zip(batch, registers, strict=True)))
             code(*[NEXT_ENTRY] * last)
             for k, word in zip(batch, registers, strict=True):
-                whole, odd = lanes[2 * k : 2 * k + 2]
-                code(f"mla {whole}, {word}, r1, {whole}", f"uxtb16 {word}, {word}, ror #8")
-                code(f"mla {odd}, {word}, r1, {odd}")
+                code(*multiply_word(word, "r1", *lanes[2 * k : 2 * k + 2]))
         code("cmp sp, r4", f"bne {again}")
         code.place(done)
+
+    def _finish_counts(self, lanes: list[str]) -> None:
+        code = self.code
         code.note("Separate the even bytes, add the biases, and take out 128 for each count.")
         code(f"ldr r0, [sp, #{self.chunk}]", f"ldr r1, [sp, #{self.weights}]")
         code(f"ldr r4, [sp, #{self.offsets}]", "add r1, r1, r0, lsl #1")
-        for k in words:
+        for k in range(len(lanes) // 2):
             code(f"ldr r2, [r1, #{8 * k}]", f"ldr r3, [r1, #{8 * k + 4}]")
             code(f"sub r2, r2, {lanes[2 * k + 1]}, lsl #8")
             for each, bias in zip(lanes[2 * k :], ("r2", "r3"), strict=False):
@@ -275,6 +281,7 @@ class _Narrow:
             self._sum_spikes(lanes, None if looped else first_row)
         else:
             self._sum_counts(lanes)
+            self._finish_counts(lanes)
         code(f"ldr r1, [sp, #{self.sums}]")
         code(*[f"add r1, r1, r0, lsl #{(item * per_word).bit_length() - 1}"] * looped)
         self._store(lanes, 0 if looped else item * first_row)
@@ -284,7 +291,7 @@ class _Narrow:
 
     def write(self) -> list[str]:
         code, row = self.code, 0
-        self._list_events()
+        self._scan()
         for rows, count in self.kernel.chunks:
             for repeats in [1] * count if self.kernel.unrolled else [count]:
                 code.note(f"Rows {row} to {row + rows * repeats - 1}")
@@ -296,7 +303,7 @@ class _Narrow:
         return code.as_function(self.frame)
 
 
-class _Direct(_Narrow):
+class Direct(Listed):
     """A readout's column is one word, which is added as soon as its spike is found.
 
     r4 and r5 are the lanes, LIST counts down the spikes still allowed, and LIMIT keeps `sums`.
@@ -324,8 +331,3 @@ class _Direct(_Narrow):
         code.place(self.decline)
         code("movs r0, #0", "return")
         return code.as_function(0)
-
-
-def narrow(kernel: "Events") -> list[str]:
-    one_word = kernel.repeats and kernel.padded_rows == 4 and len(kernel.problem.sources) == 1
-    return (_Direct if one_word else _Narrow)(kernel).write()
