@@ -120,20 +120,14 @@ def cycles_over_time(report: Any, series: Series) -> Chart:
 def power_comparison(report: Any) -> Chart:
     """The implant as built, beside two that stream and do not decode."""
     power = report.power
+    totals = [power.implant_uw, power.streaming_inputs_uw, power.streaming_raw_uw]
+    radios = [power.radio_uw, *(total - power.front_end_uw for total in totals[1:])]
     stacks = {
         "front end": (GREY, [power.front_end_uw] * 3),
         "decoder": (BLUE, [power.average_uw, 0, 0]),
-        "radio": (
-            ORANGE,
-            [
-                power.radio_uw,
-                power.streaming_inputs_uw - power.front_end_uw,
-                power.streaming_raw_uw - power.front_end_uw,
-            ],
-        ),
+        "radio": (ORANGE, radios),
     }
-    totals = [power.implant_uw, power.streaming_inputs_uw, power.streaming_raw_uw]
-    reach = 1.25 * min(max(totals), 12 * max(totals[:2]))  # raw streaming can dwarf the others
+    reach = min(max(totals), 12 * max(totals[:2]))  # raw streaming can dwarf the others
     traces = [
         {
             "type": "bar",
@@ -145,27 +139,18 @@ def power_comparison(report: Any) -> Chart:
         }
         for name, (color, values) in stacks.items()
     ]
-    labels = [
-        {
-            "x": min(total, reach),
-            "y": row,
-            "text": units.power(total) + (" →" if total > reach else ""),
-            "xanchor": "right" if total > reach / 1.2 else "left",
-            "showarrow": False,
-            "borderpad": 5,
-            "font": {"color": "#16202e"},
-        }
-        for row, total in enumerate(totals)
-    ]
-    names = ["decode on the implant", "stream binned inputs", "stream the raw signal"]
+    ways = ("decode here", "stream bins", "stream raw")
+    names = [f"{way}: {units.power(total)}" for way, total in zip(ways, totals, strict=True)]
     layout = {
         "barmode": "stack",
         "bargap": 0.4,
-        "annotations": labels,
         "xaxis": {"title": {"text": "whole implant (µW)"}, "range": [0, reach]},
         "yaxis": named_axis(names) | {"autorange": "reversed", "showgrid": False},
     }
-    caption = "Streaming leaves the decoding to a receiver outside the body, which is not counted."
+    caption = (
+        "Streaming the binned inputs or the raw signal leaves the decoding to a receiver outside "
+        "the body, which is not counted."
+    )
     return Chart("Decoding beside streaming", traces, layout, caption, half=True, height=230)
 
 

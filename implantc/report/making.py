@@ -69,12 +69,7 @@ def make_report(
             "forecast_ms": max(-lag_bins, 0) * recording.bin_ms,
             "may_include_training_data": decoder["imported"] and labels is not None,
         },
-        "memory": {
-            "flash_bytes": image.flash_bytes,
-            "ram_bytes": image.static_ram_bytes + run.stack_bytes,
-            "static_ram_bytes": image.static_ram_bytes,
-            "stack_bytes": run.stack_bytes,
-        },
+        "memory": _memory(image, run.stack_bytes),
         "latency": delays(model.graph if model else quantized.pruned, lag_bins, recording.bin_ms),
         "ops": count_operations(model, quantized, recording),
         "cycles": measure_cycles(run, bound, feedback_bound, layers),
@@ -90,7 +85,7 @@ def make_report(
         "highlights": [],
     }
     errors = None if floating is None else error_over_time(outputs, floating, classes=bool(classes))
-    series = Series(outputs, floating, labels, run.cycles + run.feedback_cycles, errors)
+    series = Series(outputs, floating, labels, run.bin_cycles, errors)
     return Report(figures, series)
 
 
@@ -138,6 +133,15 @@ def _io(quantized: Quantized, recording: Recording, in_use: np.ndarray) -> dict[
         "output_scale": quantized.outputs.scale,
         "output_offset": quantized.outputs.offset,
         "unused_inputs": np.flatnonzero(~in_use),
+    }
+
+
+def _memory(image: Image, stack_bytes: int) -> dict[str, int]:
+    return {
+        "flash_bytes": image.flash_bytes,
+        "ram_bytes": image.static_ram_bytes + stack_bytes,
+        "static_ram_bytes": image.static_ram_bytes,
+        "stack_bytes": stack_bytes,
     }
 
 

@@ -63,15 +63,15 @@ def _budget(report: Any) -> Table:
 def _evidence(report: Any) -> Table:
     """How each line of the budget is known, and of which binary."""
     memory, cycles, io, made = report.memory, report.cycles, report.io, report.provenance
-    compiler = made.get("cc") or f"the bundled clang (ziglang {made.versions.ziglang})"
+    compiler = made.get("cc") or "the bundled clang"
     buffers = io.inputs * np.dtype(io.input_type).itemsize + 2 * io.outputs
     worst = f"At most {cycles.max:,} cycles in this run"
     if cycles.bound:
-        worst = f"At most {cycles.bound:,} cycles for any input, proved on the machine code"
+        worst = f"At most {cycles.bound:,} cycles for any input, by the simulator's timing rules"
     waits = units.counted(report.target.wait_states, "flash wait state")
     verified = report.verified
     rows = {
-        "Binary": f"decoder.elf (SHA-256 {made.elf_sha256[:12]}…), built by {compiler}.",
+        "Binary": f"The ELF with SHA-256 {made.elf_sha256[:12]}…, built by {compiler}.",
         "Flash": f"{memory.flash_bytes:,} B of code and constants. Start-up code is extra.",
         "RAM": f"{memory.static_ram_bytes:,} B of state, and at most {memory.stack_bytes:,} B of "
         f"stack for any input. The caller's buffers take {buffers:,} B more.",

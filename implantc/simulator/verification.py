@@ -49,6 +49,11 @@ class VerifiedRun:
     def steps(self) -> int:
         return len(self.outputs)
 
+    @property
+    def bin_cycles(self) -> np.ndarray:
+        """Those of each bin's step, and of its feedback call if there was one."""
+        return self.cycles + self.feedback_cycles if self.feedback_cycles.any() else self.cycles
+
 
 class _Piece(NamedTuple):
     """Bins with no reset after the first, and what the executor made of them."""
@@ -112,13 +117,14 @@ class _Verification:
     def run(self, threads: int) -> VerifiedRun:
         bins = len(self.inputs)
         outputs = np.empty((bins, self.output_count), np.int16)
-        cycles, feedback_cycles = np.empty((2, bins), np.int64)
+        cycles, feedback_cycles = np.zeros(bins, np.int64), np.zeros(bins, np.int64)
         totals, by_symbol, saturations = Counter[str](), Counter[str](), Counter[str]()
         stack_bytes = 0
         with progress("Simulating", bins) as advance:
             for piece, run in self._runs(threads):
                 outputs[piece.rows], cycles[piece.rows] = run.outputs, run.cycles
-                feedback_cycles[piece.rows] = run.feedback_cycles
+                if self.rewards is not None:  # pages that stay zero take no memory
+                    feedback_cycles[piece.rows] = run.feedback_cycles
                 totals.update(instructions=run.instructions, loads=run.loads, stores=run.stores)
                 by_symbol.update(run.cycles_by_symbol)
                 saturations.update(piece.expected.saturations)

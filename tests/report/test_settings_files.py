@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 
@@ -174,3 +175,10 @@ def test_the_advice_on_an_incomplete_target_mends_it(written):
         load_target(written(own))
     target = load_target(written(own + "wait_states = 1"))
     assert (target.clock_mhz, target.wait_states, target.ram_bytes) == (48, 1, 4096)
+
+
+def test_the_files_in_the_manual_load(written):
+    manual = (Path(__file__).parents[2] / "docs/power.md").read_text(encoding="utf-8")
+    *targets, budget = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
+    assert [load_target(written(text)).clock_mhz for text in targets] == [48, 24]
+    assert load_budget(written(budget)).latency_ms == 50

@@ -20,8 +20,7 @@ SHARED_CODE = "calls and shared code"
 def measure_cycles(
     run: VerifiedRun, bound: int | None, feedback_bound: int | None, layers: Mapping[str, str]
 ) -> dict[str, Any]:
-    """A bin's cycles are those of its step, and of the feedback call if there was one."""
-    totals, feedback = run.cycles + run.feedback_cycles, run.feedback_cycles
+    totals, feedback = run.bin_cycles, run.feedback_cycles
     by_layer: Counter[str] = Counter()
     for symbol, cycles in run.cycles_by_symbol.items():
         by_layer[layers.get(symbol, SHARED_CODE)] += cycles

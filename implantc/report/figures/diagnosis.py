@@ -24,10 +24,10 @@ DEPARTURE = 0.05
 
 def error_over_time(fixed: np.ndarray, floating: np.ndarray, *, classes: bool) -> np.ndarray:
     """In equal windows: RMS error over the float outputs' RMS, or the share of other classes."""
-    starts = _window_starts(len(fixed), 5 * WINDOWS)
-    errors = (fixed != floating) if classes else np.square(fixed - floating)
-    means = np.add.reduceat(errors.mean(axis=1), starts) / np.diff(starts, append=len(fixed))
-    return means if classes else _relative(means, np.square(floating).mean())
+    edges = _window_starts(len(fixed), 5 * WINDOWS)[1:]
+    windows = zip(np.split(fixed, edges), np.split(floating, edges), strict=True)
+    means = np.array([np.mean(a != b if classes else np.square(a - b)) for a, b in windows])
+    return means if classes else _relative(means, np.vdot(floating, floating) / floating.size)
 
 
 def _window_starts(bins: int, windows: int) -> np.ndarray:
