@@ -1,4 +1,4 @@
-"""The integer executor beside onnxruntime and snntorch, and `simulate` on short and long input.
+"""The integer executor beside onnxruntime and snntorch.
 
     python benchmarks/simulation.py
 
@@ -6,9 +6,6 @@ Every engine runs on one thread, and times are the best of several rounds. All d
 """
 
 import os
-import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -115,55 +112,7 @@ def compare_lif(recording):
     print(f"  snntorch loop: {theirs:.1f} µs, {theirs / ours:.0f} times ours")
 
 
-class WideGru(torch.nn.Module):
-    """A GRU that steps in every bin, which is the most work that 32 units can be."""
-
-    def __init__(self):
-        super().__init__()
-        self.gru, self.readout = torch.nn.GRU(192, 32, batch_first=True), torch.nn.Linear(32, 2)
-
-    def forward(self, counts):
-        return self.readout(self.gru(counts)[0])
-
-
-# A fresh interpreter starts the command, so that its peak memory starts from nothing.
-MEASURE = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
-
-
-def time_command(label, *arguments):
-    command = [
-        sys.executable,
-        "-c",
-        MEASURE,
-        sys.executable,
-        "-m",
-        "implantc",
-        *map(str, arguments),
-    ]
-    seconds, kilobytes = subprocess.check_output(command).split()
-    print(f"{label}: {float(seconds):.2f} s, {int(kilobytes) / 1000:.0f} MB")
-
-
-def time_simulate():
-    hour = implantc.synthetic_reaching(seconds=3600, channels=192)
-    torch.manual_seed(0)
-    build = implantc.compile(WideGru(), implantc.from_arrays(hour.inputs[:8000], bin_ms=4))
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        build.save(folder / "build")
-        for label, bins in (("ten seconds", 2500), ("one hour", hour.bins)):
-            np.save(folder / "counts.npy", hour.inputs[:bins])
-            description = f"simulate, {label} of 192 channels, 32-unit GRU"
-            time_command(description, "simulate", folder / "build", folder / "counts.npy")
-
-
 if __name__ == "__main__":
     calibration = implantc.load_recording(WORKLOADS / "calibration.npy", bin_ms=4)
     compare_gru(calibration)
     compare_lif(calibration)
-    time_simulate()

@@ -14,7 +14,7 @@ from implantc.ir.quantized import Scaling
 from implantc.report import Headline, Section, load_report, make_report
 from implantc.report.figures import operations, tracing
 from implantc.report.figures.accuracy import measure_accuracy
-from implantc.report.figures.diagnosis import diagnose
+from implantc.report.figures.diagnosis import diagnose, error_over_time
 from implantc.report.figures.drift import measure_drift
 from implantc.report.record import plain
 from implantc.simulator.executors import FloatExecutor
@@ -246,3 +246,10 @@ def test_the_report_names_its_binary_model_and_versions(build, recording):
     assert made.model == {"units": 8, "seed": 3}
     assert (made.seed, made.split, made.options.sparsity) == (0, [0.5, 0.25, 0.25], 0)
     assert (made.data.sha256, made.versions.numpy) == (recording.digest, np.__version__)
+
+
+def test_the_error_over_time_shows_where_the_outputs_part():
+    floating = np.full((1000, 2), 2.0)
+    fixed = floating + (np.arange(1000) >= 500)[:, None]
+    assert list(error_over_time(fixed, floating, classes=False)) == [0] * 100 + [0.5] * 100
+    assert list(error_over_time(fixed, floating, classes=True)) == [0] * 100 + [1] * 100

@@ -206,5 +206,6 @@ def _cell_connection(graph: Graph, cell: Node, linears: list[Linear]) -> Connect
     biases = tuple(np.hstack([node.bias for node in side]) for side in sides)
     if not isinstance(cell, Gru):  # its one bias is the sum of the source's two
         biases = (biases[0], biases[0])
-    kind = {Gru: GruConnection, Lstm: LstmConnection}.get(type(cell), RecurrentCell)
+    kinds: dict[type, type[RecurrentCell]] = {Gru: GruConnection, Lstm: LstmConnection}
+    kind = kinds.get(type(cell), RecurrentCell)
     return kind(cell.layer, graph.tensors[cell.output].period, cell.sources, weights, biases)

@@ -159,9 +159,8 @@ class Machine:
     def _map(self, regions: Sequence[Region], flash_wait_states: int = 0) -> None:
         rows, offset = self._regions.tolist(), len(self._memory)
         for address, data, writable, _ in regions:
-            rows.append(
-                (address, len(data), offset, writable, 0 if writable else flash_wait_states)
-            )
+            wait_states = 0 if writable else flash_wait_states
+            rows.append([address, len(data), offset, writable, wait_states])
             offset += len(data)
         contents = (np.frombuffer(region.data, np.uint8) for region in regions)
         self._memory = np.concatenate([self._memory, *contents])
