@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,12 @@ from implantc.ir.cells import compact, scaled, shifted
 from implantc.ir.graph import Curve, Floats, Graph, Operator, Reduction
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.passes import remove_dead_nodes
-from implantc.limits import MAX_TENSOR_SIZE
+from implantc.limits import MAX_TENSOR_SIZE, small_file
 from implantc.recordings import Recording
 from implantc.recordings.recording import same_bin_width
 
 SAMPLE_BINS = 1_024
+MAX_BYTES = 1_000_000  # of a file of means or deviations
 INCREASING = {Curve.SIGMOID, Curve.TANH, Curve.SOFTPLUS, Curve.EXP, Curve.LOG}
 
 
@@ -30,11 +32,11 @@ def read_numbers(given: Any, what: str, size: int, default: float) -> Floats:
         return np.full(size, default)
     try:
         if isinstance(given, Path) or (isinstance(given, str) and given.lower().endswith(".npy")):
-            given = np.load(given, allow_pickle=False)
+            given = np.lib.format.open_memmap(small_file(Path(given).expanduser(), MAX_BYTES), "r")
         elif isinstance(given, str):
             given = re.split(r"[,;\s]+", given.strip("[](),; \n"))
         values = np.array(given.tolist() if hasattr(given, "tolist") else given, np.float64).ravel()
-    except (OSError, ValueError, TypeError, EOFError) as error:
+    except (OSError, ValueError, TypeError, SyntaxError, TokenError) as error:
         raise InputError(
             f"Cannot read the {what} ({first_line(error)}). Give a .npy file, or numbers "
             "separated by commas."

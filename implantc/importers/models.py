@@ -2,8 +2,9 @@
 
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from implantc.arguments import verb
@@ -16,7 +17,7 @@ from implantc.ir.model import Model
 from implantc.limits import check_limit, small_file
 from implantc.recordings import Recording
 
-Numbers = ArrayLike | str | Path | None
+Numbers: TypeAlias = "ArrayLike | Path | None"  # read_numbers checks these
 
 STATE_DICT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".tar", ".bin", ".pkl")
 
@@ -64,7 +65,7 @@ def import_model(
     _refuse_misplaced(kind, "NIR", dt_ms=dt_ms, nir_reset=nir_reset)
     _refuse_misplaced(kind, "torch or ONNX", window_bins=window_bins, layout=layout)
     settings: dict[str, Any] = {}
-    with progress(f"Importing {name}"):
+    with progress(f"Importing {name}"), np.errstate(all="ignore"):  # the replay refuses NaN
         if kind == "ONNX":
             from implantc.importers.from_onnx.graphs import import_onnx
 

@@ -149,7 +149,7 @@ FREE_LENGTH = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch", 1: "bins
         ("SpyTorch", [(1, 14, CHANNELS)], False, {}),
         ("PositionFromVelocity", [(1, 6, CHANNELS)], False, {}),
         ("SnntorchTutorial", [(6, 1, CHANNELS)], False, {}),
-        ("ImageShapedInput", [(1, 1, CHANNELS, 8)], False, {}),
+        ("ImageShapedInput", [(1, 1, CHANNELS, 8)], False, {"opset_version": 9}),
         ("MixtureOfExperts", [(1, 5, CHANNELS)], False, {}),
         ("AttentionPooling", [(1, 5, CHANNELS)], False, {}),
         ("LeakyParallel", [(6, 1, CHANNELS)], False, {}),

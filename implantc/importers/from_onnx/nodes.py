@@ -30,6 +30,9 @@ LOOPS = ("Loop", "Scan")
 def unknown_operator(node: onnx.NodeProto) -> Unsupported:
     if node.op_type in (*LOOPS, "If"):
         return Unsupported(f"it is a {node.op_type} node", "Export one time step by tracing.")
+    if re.search("Quantize|QLinear|Integer", node.op_type):
+        remedy = "Export the float model: implantc does the quantizing."
+        return Unsupported(f"it is quantized, with {node.op_type}", remedy)
     return Unsupported(f"the operator {node.op_type} is not supported")
 
 
@@ -134,7 +137,10 @@ class NodeTracer:
                 tape.fixed(operands[index], "indices")
                 feed[name] = inputs[index]
         if node.output[0] not in self.evaluators:
-            self.evaluators[node.output[0]] = ReferenceEvaluator(node, opsets=self.opsets)
+            # Given a bare node, the evaluator would use the latest opset and not the file's.
+            ports = ([onnx.ValueInfoProto(name=n) for n in names] for names in (feed, node.output))
+            alone = helper.make_graph([node], "move", *ports)
+            self.evaluators[node.output[0]] = ReferenceEvaluator(alone, opsets=self.opsets)
         return self.evaluators[node.output[0]].run(None, feed)
 
 
