@@ -138,8 +138,8 @@ class NodeTracer:
                 feed[name] = inputs[index]
         if node.output[0] not in self.evaluators:
             # Given a bare node, the evaluator would use the latest opset and not the file's.
-            ports = ([onnx.ValueInfoProto(name=n) for n in names] for names in (feed, node.output))
-            alone = helper.make_graph([node], "move", *ports)
+            reads, writes = ([onnx.ValueInfoProto(name=n) for n in s] for s in (feed, node.output))
+            alone = helper.make_graph([node], "move", reads, writes)
             self.evaluators[node.output[0]] = ReferenceEvaluator(alone, opsets=self.opsets)
         return self.evaluators[node.output[0]].run(None, feed)
 
