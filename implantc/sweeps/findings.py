@@ -49,7 +49,7 @@ class Findings:
             raise ValueError("it lacks its best build")
 
     def __repr__(self) -> str:
-        return f"<{self.title}: {len(self.entries)} builds, {len(self.front)} on the front>"
+        return f"<{self.title}: {len(self.front)} of {len(self.entries)} on a front>"
 
     @cached_property
     def best(self) -> Entry | None:
