@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from implantc.arguments import verb
 from implantc.builds import Build
 from implantc.console import progress
 from implantc.errors import InputError
@@ -37,8 +38,9 @@ class Contender(NamedTuple):
     is_sweep: bool
 
 
+@verb
 def compare(
-    builds: Sequence[Source] | Mapping[str, Source], output: str | Path | None = None
+    builds: Source | Iterable[Source] | Mapping[str, Source], output: str | Path | None = None
 ) -> Frontier:
     """Set builds side by side, by their own reports, and write the result if `output` is given.
 
@@ -63,12 +65,14 @@ def compare(
 
 def _named(builds: Any) -> dict[str, Source]:
     """A folder goes by as much of its path as the others do not share."""
-    if isinstance(builds, Source) or not isinstance(builds, Iterable):  # a Report is a mapping too
+    if isinstance(builds, Source):  # first, because a Report is a mapping too
         builds = [builds]
     if isinstance(builds, Mapping):
         return {str(name): source for name, source in builds.items()}
     sources = list(builds)
-    paths = {each: Path(each).resolve() for each in sources if isinstance(each, str | Path)}
+    paths = {
+        each: Path(each).expanduser().resolve() for each in sources if isinstance(each, str | Path)
+    }
     shared = os.path.commonpath([path.parent for path in paths.values()]) if paths else ""
 
     def name(number: int, source: Source) -> str:
@@ -81,7 +85,7 @@ def _named(builds: Any) -> dict[str, Source]:
 
 def _contender(name: str, source: Source) -> Contender:
     if isinstance(source, str | Path):
-        source = _read(Path(source))
+        source = _read(Path(source).expanduser())
     if isinstance(source, Findings):
         return _of_sweep(name, source)
     report = source.report if isinstance(source, Build) else source

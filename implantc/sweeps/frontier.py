@@ -8,6 +8,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from implantc.arguments import verb
 from implantc.builds import Build, load_build
 from implantc.console import progress
 from implantc.files import atomic_file
@@ -63,11 +64,12 @@ def _costs(words: tuple[str, ...]) -> list[Cost]:
     return [cost_named(word) for word in words] or [ENERGY]
 
 
+@verb
 def load_frontier(folder: str | Path) -> Frontier:
     """Read what a sweep or a comparison wrote. It needs neither the recording nor torch."""
     found, best = read_findings(Path(folder)), Path(folder, BEST)
-    values = (getattr(found, field.name) for field in fields(found))
-    return Frontier(*values, build=load_build(best) if found.best and best.is_dir() else None)  # type: ignore[misc]
+    values = {field.name: getattr(found, field.name) for field in fields(found)}
+    return Frontier(**values, build=load_build(best) if found.best and best.is_dir() else None)
 
 
 def where_to_look(folder: Path) -> str:

@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from contextlib import closing
 from importlib.metadata import version
-from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
 from implantc import pipeline
+from implantc.arguments import verb
 from implantc.builds import Interface, Settings
 from implantc.console import note
 from implantc.errors import InputError
@@ -29,11 +29,11 @@ from implantc.sweeps.searching.space import Space, as_ladder, make_space
 from implantc.sweeps.searching.steps import Job
 from implantc.sweeps.searching.study import Study, open_study
 from implantc.sweeps.searching.workers import ClusterWorkers, LocalWorkers, Workers
-from implantc.training import seeded
 
 DEFAULT_MINUTES = 20
 
 
+@verb
 def sweep(
     recording: Recording,
     output: str | Path,
@@ -68,10 +68,9 @@ def sweep(
     split = split or pipeline.default_split(separate_test=test is not None)
     held_out = _test_part(recording, split, test)
     settings = _by_target(target, budget, name, optimize, cc)
-    if not (isinstance(effort, Real) and 0 < effort < math.inf):
+    if not 0 < effort < math.inf:
         raise InputError(f"Cannot train with an effort of {effort}. Give an effort above 0.")
-    with seeded(seed):  # refuses a seed that is out of range
-        Options(max_count=max_count)
+    Options(max_count=max_count)  # refuses one that is out of range
     forecaster = None if teacher is None else load_forecaster(teacher)
     if forecaster:
         check_teacher(forecaster, recording, lead_ms or 0.0)
@@ -102,22 +101,20 @@ def sweep(
 
 
 def _limits(minutes: float | None, trials: int | None, workers: int | None) -> Limits:
-    if minutes is not None and not (isinstance(minutes, Real) and minutes > 0):
+    if minutes is not None and not minutes > 0:
         raise InputError(f"Cannot sweep for {minutes} minutes. Give a time above 0.")
     for noun, count in (("trials", trials), ("workers", workers)):
-        if count is not None and not (isinstance(count, Integral) and count > 0):
+        if count is not None and count < 1:
             raise InputError(f"Cannot sweep with {count} {noun}. Give a whole number from 1.")
     return Limits(60 * (minutes or (math.inf if trials else DEFAULT_MINUTES)), trials or math.inf)
 
 
 def _test_part(recording: Recording, split: Sequence[float], test: Recording | None) -> Recording:
-    if not isinstance(recording, Recording) or recording.labels is None:
+    if recording.labels is None:
         raise InputError(
             "A sweep trains decoders, so it needs one recording with behaviour in it. Name that "
             "with --behavior, or read it with implantc.load_recording."
         )
-    if not isinstance(test, Recording | None):
-        raise InputError(f"Cannot test on {test!r}. Read it with implantc.load_recording first.")
     test = test and Interface.of(recording).matched(test)
     if test is not None and test.labels is None:
         raise InputError(f"{test.name} has no behaviour to test on. Name it with --behavior.")

@@ -58,7 +58,7 @@ def test_a_report_with_no_score_is_listed_and_not_ranked(builds, recording, tmp_
 
 def test_compare_refuses_a_model_and_a_comparison(builds, compared):
     model = next(iter(builds.values())).model
-    for slip, cause in ((model, "which is a Model"), (compared, "is a comparison")):
+    for slip, cause in (([model], "which is a Model"), (compared, "is a comparison")):
         with pytest.raises(implantc.InputError, match=cause):
             implantc.compare(slip)
 

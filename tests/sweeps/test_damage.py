@@ -23,16 +23,6 @@ from tests.sweeps import support
 from tests.sweeps.support import FILTERS, contents, quickly, trials_in
 
 TRIALS = 3
-READ_BY_COMPARE = (
-    "decoder",
-    "io",
-    "accuracy",
-    "memory",
-    "latency",
-    "budget",
-    "target",
-    "provenance",
-)
 
 
 @pytest.fixture(scope="module")
@@ -98,16 +88,10 @@ def resume_damaged(finished, seed):
 def compare_damaged(finished, seed):
     with tempfile.TemporaryDirectory() as folder:
         build, sweep = Path(folder, "build"), Path(folder, "sweep")
-        report = json.loads((finished / "best" / "report.json").read_text())
-        kept = {key: report[key] for key in ("format_version", *READ_BY_COMPARE)}
-        kept |= {"power": {key: report["power"][key] for key in ("average_uw", "implant_uw")}}
-        kept |= {"cycles": {key: report["cycles"][key] for key in ("mean", "bound")}}
         paths = build / "report.json", sweep / "frontier.json"
-        for path, text in zip(
-            paths, (json.dumps(kept), (finished / "frontier.json").read_text()), strict=True
-        ):
+        for path, origin in zip(paths, (finished / "best", finished), strict=True):
             path.parent.mkdir()
-            path.write_text(text)
+            shutil.copy(origin / path.name, path)
         damage(paths[seed % 2], seed)
         for frontier in (implantc.compare([build, sweep]), implantc.load_frontier(sweep)):
             frontier_module._texts(frontier)
