@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pydantic import ValidationError
+
 from implantc.arguments import verb
 from implantc.builds import Build
 from implantc.console import progress
@@ -116,7 +118,7 @@ def _read(folder: Path) -> Report | Findings:
 def _of_report(name: str, report: Report) -> Contender:
     try:
         basis, figures = Basis.model_validate(report), Figures.of(report)
-    except (AttributeError, TypeError, ValueError) as error:
+    except ValidationError as error:
         raise InputError(f"The {REPORT_NAME} of {name} is damaged. Compile it again.") from error
     description = f"{figures.inputs_in_use} of {units.counted(basis.inputs, 'input')}"
     entry = Entry(

@@ -29,6 +29,7 @@ from implantc.sweeps.searching.space import Space, as_ladder, make_space
 from implantc.sweeps.searching.steps import Job
 from implantc.sweeps.searching.study import Study, open_study
 from implantc.sweeps.searching.workers import ClusterWorkers, LocalWorkers, Workers
+from implantc.training import check_effort
 
 DEFAULT_MINUTES = 20
 
@@ -68,8 +69,7 @@ def sweep(
     split = split or pipeline.default_split(separate_test=test is not None)
     held_out = _test_part(recording, split, test)
     settings = _by_target(target, budget, name, optimize, cc)
-    if not 0 < effort < math.inf:
-        raise InputError(f"Cannot train with an effort of {effort}. Give an effort above 0.")
+    check_effort(effort)
     Options(max_count=max_count)  # refuses one that is out of range
     forecaster = None if teacher is None else load_forecaster(teacher)
     if forecaster:

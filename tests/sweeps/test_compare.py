@@ -69,7 +69,7 @@ def test_compare_refuses_what_is_not_a_build_and_never_writes_over_one(builds, t
     assert "holds a build" in refusal("compare", first, "-o", first)
     report = json.loads((first / "report.json").read_text())
     (tmp_path / "report.json").write_text(json.dumps(report | {"power": {}}))
-    assert "is damaged" in refusal("compare", tmp_path, "-o", tmp_path / "out")
+    assert "damaged" in refusal("compare", tmp_path, "-o", tmp_path / "out")
 
 
 def test_compare_needs_neither_torch_nor_optuna():

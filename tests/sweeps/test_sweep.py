@@ -205,7 +205,7 @@ def test_a_classifier_with_a_lead_is_tested_on_another_recording(recording, tmp_
         (["--set", "seed=8"], "not a setting"),
         (["--split", "70,30,0"], "nothing to test on"),
         (["--behavior", "none"], "needs one recording with behaviour"),
-        (["--effort", 0], "effort above 0"),
+        (["--effort", 0], "an effort of 0"),
         (["--lead-ms", -5], "Cannot lead by"),
     ],
 )

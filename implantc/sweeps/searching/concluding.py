@@ -9,10 +9,10 @@ from implantc.console import progress
 from implantc.errors import InputError
 from implantc.recordings import Recording
 from implantc.report import Report, units, wording
-from implantc.report.costs import timing_note
 from implantc.report.page import Notice
 from implantc.report.record import plain
 from implantc.simulator.executors import Executor
+from implantc.simulator.targets import timing_note
 from implantc.sweeps.findings import Failure
 from implantc.sweeps.frontier import Frontier
 from implantc.sweeps.fronts import Entry, best_of, finalists, rivals

@@ -152,13 +152,12 @@ def _numbers(values: Any, name: str) -> list[Any]:
 
 def _setting_ladders(decoder: str, task: Task, given: Mapping[str, Any]) -> Ladders:
     kind, ladders = DECODERS[decoder].load(), {}
-    for name, default in kind.defaults.items():
+    for name, default in kind.defaults_for(task).items():
         rungs: Iterable[float] = [default]
         if name in given:
             with seeded(0):  # a decoder checks its settings as it is made
-                rungs = [
-                    kind(task, **{name: v}).settings[name] for v in as_ladder(given[name], name)
-                ]
+                made = (kind.within_limits(task, {name: v}) for v in as_ladder(given[name], name))
+                rungs = [each.settings[name] for each in made]
         elif name in SIZE_SETTINGS:
             rungs = [min(max(round(default * size), 1), MAX_SIZE) for size in SIZES]
         elif name == "step_ms":

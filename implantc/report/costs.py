@@ -1,3 +1,0 @@
-from implantc.simulator.targets import timing_note
-
-__all__ = ["timing_note"]
