@@ -142,6 +142,20 @@ def test_the_time_limit_counts_every_run_of_the_study(recording, tmp_path):
     assert 60 <= trials_in(tmp_path)[-1]["finished_s"] <= 90
 
 
+def test_a_workers_slow_start_does_not_end_a_sweep_early(recording, tmp_path):
+    class SlowToStart(InThisProcess):
+        now = 0
+
+        def submit(self, call):
+            SlowToStart.now = max(SlowToStart.now + 1, 48)
+            return super().submit(call)
+
+    clock = mock.Mock(monotonic=lambda: SlowToStart.now)
+    with quickly(SlowToStart), mock.patch.object(running, "time", clock):
+        implantc.sweep(recording, tmp_path, minutes=1.25, trials=2, **FILTERS)
+    assert len(trials_in(tmp_path)) == 2
+
+
 def test_ctrl_c_writes_what_was_found(recording, tmp_path):
     class Interrupted(InThisProcess):
         def count(self):

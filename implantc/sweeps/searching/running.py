@@ -85,12 +85,16 @@ class Runner:
         return self.clock >= self.limits.seconds
 
     def _work_that_fits(self) -> float:
-        """In the time that is left, at the pace so far."""
+        """In the time that is left, at the pace so far.
+
+        The first trial also waits for its worker to start, which may take as long as a trial.
+        """
         trials = self.study.entries.values()
         seconds = sum(trial.finished_s - trial.started_s for trial in trials)
         if not seconds:
             return math.inf
-        return (self.limits.seconds - self.clock) * sum(trial.work for trial in trials) / seconds
+        work = sum(trial.work for trial in trials) * (len(trials) + 1) / len(trials)
+        return (self.limits.seconds - self.clock) * work / seconds
 
     def _start_trials(self, slots: int) -> None:
         if not self.study.entries and self._trials >= HOPELESS_FAILURES:
