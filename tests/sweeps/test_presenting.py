@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from pathlib import Path
 
 import matplotlib
 import pytest
@@ -137,6 +138,15 @@ def test_a_saved_frontier_gives_what_was_written(sweep, swept):
         row["average_uw"] for row in rows_in(swept[0])
     ]
     assert sweep.build.model.name == sweep.best.decoder
+
+
+def test_a_frontier_of_an_earlier_release_still_opens():
+    """Never regenerate this file: add new ones."""
+    frontier = implantc.load_frontier(Path(__file__).parent / "saved" / "format-1")
+    assert [row["decoder"] for row in frontier.rows()] == ["wiener", "kalman", "wiener"]
+    caption = frontier.caption("energy", "flash")
+    assert caption.startswith("Test R² against energy per bin, flash.") and "synthetic" in caption
+    assert f"{frontier.best.test_score:.4f}" in frontier.table("latex", "flash")
 
 
 def test_names_stay_text_in_markdown(builds):
