@@ -54,7 +54,9 @@ def sources_of(program, instruction_set=InstructionSet.ARMV7EM, **options):
 
 def write_files(files, folder):
     for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
+    return folder
 
 
 def run_checked(command, folder, data=b""):

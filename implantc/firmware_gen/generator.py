@@ -140,7 +140,10 @@ def _write_sources(unit: Unit, learns: bool, buffers: dict[str, Buffer]) -> dict
 
 
 def _byte_price(program: ir.Program, small: bool) -> float:
-    """For speed, a decoder with much work takes 2 % more flash only to save 1 % of its cycles."""
+    """The cycles that a byte of flash has to save.
+
+    For speed, a decoder with much work takes 2 % more flash only to save 1 % of its cycles.
+    """
     cycles, weights = 0.0, {}
     for each in rewrite.every_instruction(program):
         if isinstance(each, ir.MatVec) and each.matrix in program.constants:

@@ -16,7 +16,7 @@ from implantc.simulator.bound import worst_case
 from implantc.simulator.cores import Firmware, load_image
 from implantc.simulator.executors import Executor
 from tests.cores import rtl
-from tests.host import SANITIZERS, STRICT, run_checked, sources_of, unscaled
+from tests.host import SANITIZERS, STRICT, run_checked, sources_of, unscaled, write_files
 from tests.needs import tool
 from tests.programs import random_inputs, random_program
 from tests.workloads import workload_inputs, workload_program
@@ -31,13 +31,6 @@ def firmware_files(which, core=Core.CORTEX_M4, name="decoder"):
     sources = sources_of(program, core.instruction_set, name=name)
     outputs = Executor(program).decode(inputs).outputs
     return sources.files | dropin_files(sources, unscaled(program), name, core, inputs, outputs)
-
-
-def write(files, folder):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-    return folder
 
 
 def readme_blocks(files, language):
@@ -59,7 +52,7 @@ def boot(files, folder):
 
 def test_the_self_test_boots_under_qemu_and_notices_one_altered_weight(tmp_path):
     files = firmware_files("gru")
-    result = boot(files, write(files, tmp_path))
+    result = boot(files, write_files(files, tmp_path))
     assert result.returncode == 0, result.stdout + result.stderr
     assert "decoder self-test: PASS" in result.stdout
 
@@ -75,14 +68,14 @@ def test_the_self_test_boots_under_qemu_and_notices_one_altered_weight(tmp_path)
 
 def test_a_learner_for_the_cortex_m0plus_boots_too(tmp_path):
     files = firmware_files(LEARNER, Core.CORTEX_M0PLUS)
-    result = boot(files, write(files, tmp_path))
+    result = boot(files, write_files(files, tmp_path))
     assert "decoder self-test: PASS" in result.stdout, result.stdout + result.stderr
 
 
 def test_the_self_test_runs_on_a_desktop_and_exercises_feedback(tmp_path):
     files = firmware_files(LEARNER, Core.IBEX_SMALL)
     (commands,) = readme_blocks(files, "sh")
-    assert "decoder self-test: PASS" in run_commands(commands, write(files, tmp_path)).stdout
+    assert "decoder self-test: PASS" in run_commands(commands, write_files(files, tmp_path)).stdout
 
     deaf = re.sub(r"(void decoder_feedback\(.*\)\s*\{)", r"\1 return;", files["decoder.c"])
     (tmp_path / "decoder.c").write_text(deaf)
@@ -92,7 +85,7 @@ def test_the_self_test_runs_on_a_desktop_and_exercises_feedback(tmp_path):
 @pytest.mark.parametrize(("seed", "cc"), [(LEARNER, "clang"), (FEATURES, "gcc")])
 def test_the_self_test_and_the_readme_are_clean_c(seed, cc, tmp_path):
     files = firmware_files(seed)
-    write(files | {"example.c": "".join(readme_blocks(files, "c"))}, tmp_path)
+    write_files(files | {"example.c": "".join(readme_blocks(files, "c"))}, tmp_path)
     units = ["decoder.c", "example.c", "selftest/decoder_selftest.c", "selftest/main.c"]
     checks = SANITIZERS if cc == "gcc" else []
     run_checked([tool(cc), *STRICT, *checks, "-I.", "-Iselftest", *units, "-o", "run"], tmp_path)
@@ -110,7 +103,7 @@ def test_two_decoders_share_one_cmake_project_in_c_plus_plus(tmp_path):
     lists.append("add_executable(your_firmware main.cpp)")
     for name, seed in (("left", LEARNER), ("test", FEATURES)):  # CMake reserves the target "test"
         files = firmware_files(seed, name=name)
-        write(files, tmp_path / name)
+        write_files(files, tmp_path / name)
         lists.append(readme_blocks(files, "cmake")[0].replace("path/to/this/folder", name))
         lists.append(f"target_link_libraries(your_firmware PRIVATE implantc::{name}_selftest)")
     main = """#include "left_selftest.h"
@@ -120,7 +113,7 @@ def test_two_decoders_share_one_cmake_project_in_c_plus_plus(tmp_path):
             test_state b; test_selftest_result second;
             return left_selftest(&a, &first) || test_selftest(&b, &second) || second.steps < 256;
         }"""
-    write({"CMakeLists.txt": "\n".join(lists), "main.cpp": main}, tmp_path)
+    write_files({"CMakeLists.txt": "\n".join(lists), "main.cpp": main}, tmp_path)
     result = run_commands("cmake -B build; cmake --build build; build/your_firmware", tmp_path)
     assert result.returncode == 0, result.stdout + result.stderr
 
