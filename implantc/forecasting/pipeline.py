@@ -18,6 +18,7 @@ from implantc.forecasting.outputs import Forecast
 from implantc.forecasting.steps import HORIZON_MS, MAX_STEP_MS, Known, step_ms_of
 from implantc.limits import check_limit
 from implantc.recordings import DEFAULT_SPLIT, Recording, Split
+from implantc.report.provenance import versions
 from implantc.report.record import plain
 from implantc.simulator.budgets import DEFAULT_BUDGET, Budget, load_budget
 from implantc.simulator.targets import DEFAULT_TARGET, Target, load_target
@@ -95,6 +96,7 @@ def forecast(
             "data": [{"name": each.name, "sha256": each.digest} for each in recordings],
             "start_sha256": start and start.digest,
             "forecaster_sha256": forecaster.digest,
+            "versions": versions(),
         },
     }
     return Forecast(forecaster, plain(report))

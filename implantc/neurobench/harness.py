@@ -14,9 +14,14 @@ from torch import Tensor, nn
 from implantc.errors import InputError
 from implantc.ir.model import Model
 from implantc.ir.quantized import Quantized
-from implantc.report.connections import Connection, GruConnection, LstmConnection, RecurrentCell
-from implantc.report.footprint import integer_tensors
-from implantc.report.operations import Probe
+from implantc.report.figures.connections import (
+    Connection,
+    GruConnection,
+    LstmConnection,
+    RecurrentCell,
+)
+from implantc.report.figures.footprint import integer_tensors
+from implantc.report.figures.operations import Probe
 from implantc.simulator.executors import Executor
 
 CELLS: dict[type, Callable[..., nn.Module]] = {

@@ -22,7 +22,8 @@ from implantc.errors import InputError
 from implantc.files import atomic_file
 from implantc.recordings import load_recording, public
 from implantc.report import Report, load_report
-from implantc.report.operations import count_operations
+from implantc.report.figures.operations import count_operations
+from implantc.report.provenance import versions
 from implantc.report.record import Record, plain
 from implantc.resuming import resumable_folder
 from implantc.simulator.budgets import DEFAULT_BUDGET, Budget, load_budget
@@ -57,8 +58,8 @@ class Job:
     def description(self) -> Record:
         """All that decides the results, so that a resumed run cannot mix two jobs."""
         hardware = {key: self.compiling[key].model_dump() for key in ("target", "budget")}
-        versions = {"format_version": FORMAT_VERSION, "version": version("implantc")}
-        return plain(versions | self.training | self.compiling | hardware)
+        release = {"format_version": FORMAT_VERSION, "version": version("implantc")}
+        return plain(release | self.training | self.compiling | hardware)
 
 
 @verb
@@ -111,6 +112,7 @@ def _run(job: Job, files: list[Path], output: Path) -> Record:
             "target": job.compiling["target"].label,
             "recordings": rows,
             "mean": {key: _mean([row[key] for row in rows]) for key in COLUMNS},
+            "provenance": {"options": job.description(), "versions": versions()},
         }
     )
     with atomic_file(output / RESULTS_NAME) as temporary:

@@ -32,6 +32,7 @@ def test_the_command_reads_each_recording_in_its_own_way(folder):
     assert report["horizons"][1].keys() >= {"ms", "forecaster", "ridge", "hold"}
     made = report["provenance"]
     assert (made["seed"], made["split"], made["options"]["effort"]) == (0, [0.5, 0.25, 0.25], 0.002)
+    assert made["versions"]["numpy"] == np.__version__
     assert made["data"][0]["sha256"] == implantc.load_recording(files[0], bin_ms=50).digest
     assert made["forecaster_sha256"] == implantc.load_forecaster(folder / "two").digest
     assert "1 to 2" in refusal("forecast", *files, "-o", folder / "two", "--read=3:spikes=x")

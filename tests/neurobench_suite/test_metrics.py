@@ -18,7 +18,7 @@ from implantc.importers import import_model
 from implantc.neurobench.harness import HarnessModel
 from implantc.quantize import Options, quantize
 from implantc.recordings import from_arrays
-from implantc.report.operations import count_operations
+from implantc.report.figures.operations import count_operations
 from implantc.scoring import lagged, score
 from implantc.simulator.executors import Executor
 

@@ -8,8 +8,8 @@ from implantc.decoders.checkpoints import to_model
 from implantc.ir.passes import expand_cells, remove_dead_nodes
 from implantc.neurobench.published import LEADERBOARD
 from implantc.recordings import synthetic_reaching
-from implantc.report.connections import find_connections
-from implantc.report.footprint import float_footprint
+from implantc.report.figures.connections import find_connections
+from implantc.report.figures.footprint import float_footprint
 
 # Its authors ran blocks of 1,024 bins, whose padding adds a 257th keypoint. A stream has none.
 PADDING_OPERATIONS = {"conv-gru": 2}
