@@ -1,5 +1,7 @@
 """What a forecaster has to beat: ridge regression from the same history, and a hold of it."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -8,6 +10,7 @@ from implantc.training.ridge import ridge_solutions
 
 PENALTIES = torch.logspace(0, 6, 13)
 MOST_WINDOWS, MOST_VALUES = 40_000, 60_000_000  # the latter are windows x regressors
+MOST_FORMED_REGRESSORS = 4_096
 
 
 def _examples(steps: Steps) -> tuple[Tensor, Tensor]:
@@ -16,6 +19,13 @@ def _examples(steps: Steps) -> tuple[Tensor, Tensor]:
     windows = steps.spread(min(MOST_WINDOWS, MOST_VALUES // regressors))
     behaviour = steps.behaviour(windows)[:, steps.history - 1 :]
     return steps.past(windows).flatten(1), behaviour
+
+
+def _gram(inputs: Tensor) -> Callable[[Tensor], Tensor]:
+    """Multiplication by X'X, which is quicker to form once only where it is small."""
+    if inputs.shape[1] <= MOST_FORMED_REGRESSORS:
+        return (inputs.T @ inputs).matmul
+    return lambda weights: inputs.T @ (inputs @ weights)
 
 
 class Ridge:
@@ -28,7 +38,7 @@ class Ridge:
         inputs, targets = _examples(train)
         labelled = (~targets.isnan()).float().mean(0).clamp(min=1e-9)
         moments = inputs.T @ (targets.nan_to_num() / labelled).flatten(1)
-        options = ridge_solutions(lambda weights: inputs.T @ (inputs @ weights), moments, PENALTIES)
+        options = ridge_solutions(_gram(inputs), moments, PENALTIES)
         checked, truth = _examples(validation)
         errors = [
             ((checked @ each).view_as(truth) - truth).square().nansum((0, 2)) for each in options

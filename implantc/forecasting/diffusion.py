@@ -20,7 +20,7 @@ COSINE_OFFSET = 0.008
 PURE_NOISE_SHARE = 0.6
 INPUT_DROPOUT = 0.3
 ACTIVITY_WEIGHT = 4.0  # against behaviour's. Forecasting every neuron curbs learning by heart.
-WINDOWS_PER_PASS = 256
+WINDOWS_PER_PASS, VALUES_PER_PASS = 256, 1_000_000  # whichever is less
 
 
 def signal_at(step: Tensor) -> Tensor:
@@ -94,9 +94,10 @@ class Diffusion(nn.Module):
         device = self.network.unet.position.device
         which, steps = torch.tensor([index], device=device), SAMPLING_STEPS if sampled else 1
         self.eval()
+        affordable = max(1, VALUES_PER_PASS // ((self.history + self.horizon) * past.shape[2]))
         parts = [
             self._reverse(each[None].to(device), which, outputs, steps)
-            for each in past.split(WINDOWS_PER_PASS)
+            for each in past.split(min(WINDOWS_PER_PASS, affordable))
         ]
         activity, behaviour = (torch.cat(each, dim=1)[0].cpu() for each in zip(*parts, strict=True))
         return activity, behaviour

@@ -121,10 +121,14 @@ def _check_labels(part: Recording, subject: str, remedy: str) -> None:
 
 
 def _check_parts(forecaster: Forecaster, parts: Sequence[Split]) -> None:
-    """Refuse a part that holds no window before training, and not after it."""
+    """Refuse a part that holds no window or no label before training, and not after it."""
     for index, split in enumerate(parts):
         for part in split:
-            forecaster.steps(part, index)
+            if np.isnan(forecaster.steps(part, index).labels).all():
+                raise InputError(
+                    f"A part of {part.name} has no step of {step_ms_of(part):g} ms with a label. "
+                    "Fill the gaps in its behaviour, or choose another --split."
+                )
 
 
 def _check_step(recording: Recording, step_ms: float) -> None:

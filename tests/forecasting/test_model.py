@@ -72,7 +72,9 @@ def test_reported_scores_are_those_of_the_public_forecast(joint, days):
     assert joint.report.horizons[4].forecaster == approx(r2.mean(), abs=1e-4)
 
 
-def test_ridge_solves_the_normal_equations(joint, days):
+@pytest.mark.parametrize("formed", [0, 4096])
+def test_ridge_solves_the_normal_equations(joint, days, formed, monkeypatch):
+    monkeypatch.setattr("implantc.forecasting.baselines.MOST_FORMED_REGRESSORS", formed)
     train, validation, _ = (joint.forecaster.steps(each, 1) for each in days[1].split())
     windows = torch.arange(len(train))
     x, y = train.past(windows).flatten(1).double(), train.behaviour(windows)[:, 4].double()
