@@ -3,7 +3,7 @@
 import hashlib
 import math
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
@@ -106,20 +106,16 @@ class Forecaster:
         shape = (samples or 1, len(steps), self.horizon)
         values = math.prod(shape) * (known.neurons + known.outputs)
         check_limit("forecast values", values, MAX_PREDICTED_VALUES, "Forecast a part at a time.")
-        activity, behaviour = (
-            np.empty((*shape, columns), np.float32) for columns in (known.neurons, known.outputs)
-        )
-        with seeded(seed), one_thread(), progress("Forecasting", math.prod(shape[:2])) as advance:
-            for sample, first in product(range(shape[0]), range(0, len(steps), WINDOWS_PER_PASS)):
-                windows = torch.arange(first, min(first + WINDOWS_PER_PASS, len(steps)))
-                scores = self.module.run(
-                    steps.past(windows), index, known.outputs, sampled=samples > 0
-                )
-                activity[sample, windows.numpy()] = known.activity.restored(scores[0])
-                behaviour[sample, windows.numpy()] = known.behaviour.restored(
-                    scores[1][:, self.history :]
-                )
-                advance(len(windows))
+        activity = np.empty((*shape, known.neurons), np.float32)
+        behaviour = np.empty((*shape, known.outputs), np.float32)
+        passes = torch.arange(len(steps)).split(WINDOWS_PER_PASS)
+        run = partial(self.module.run, index=index, outputs=known.outputs, sampled=samples > 0)
+        with seeded(seed), one_thread(), progress("Forecasting", shape[0] * len(passes)) as tick:
+            for sample, windows in product(range(shape[0]), passes):
+                (future, whole), place = run(steps.past(windows)), (sample, windows.numpy())
+                activity[place] = known.activity.restored(future)
+                behaviour[place] = known.behaviour.restored(whole[:, self.history :])
+                tick(1)
         which = slice(None) if samples else 0
         return Prediction(steps.nows.numpy(), activity[which], behaviour[which])
 
