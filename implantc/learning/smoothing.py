@@ -10,7 +10,7 @@ from implantc.recordings import Recording
 USUAL_MS, MOST_BITS = 100, 10
 # A label lasts for a lag if its agreement with itself over that lag, beyond chance, is at least
 # LASTING of that over one bin. Labels whose agreement over one bin is under FLEETING do not last.
-LASTING, FLEETING = 0.7, 0.2
+LASTING, FLEETING = 0.5, 0.2
 STRETCHES = 32  # of 2**MOST_BITS bins, spread over the recording, that set the number format
 LEVEL_BITS, PEAK_QUANTILE = 13, 0.995  # of an int16, for this quantile of a channel's level
 ALIKE_BITS = 3  # channels share a format unless they are this much busier than the median one
@@ -54,8 +54,8 @@ def gains_for(sample: np.ndarray, largest: int, bits: int) -> np.ndarray:
     It is the level that has to fill them, since the leak's rounding swamps a small one. So neither
     an artefact nor one busy channel sets the others' format. No value is ever above `largest`.
     """
-    starts = np.arange(0, len(sample), 2**bits)
-    sums = np.add.reduceat(np.abs(sample), starts, dtype=np.int64)
+    padded = np.pad(np.abs(sample), ((0, -len(sample) % 2**bits), (0, 0)))
+    sums = padded.reshape(-1, 2**bits, sample.shape[1]).sum(axis=1, dtype=np.int32)
     peaks = np.maximum(np.quantile(sums, PEAK_QUANTILE, axis=0, method="lower"), 1)
     room = LEVEL_BITS + bits - np.frexp(peaks)[1]
     shared = room[room >= np.median(room) - ALIKE_BITS].min()

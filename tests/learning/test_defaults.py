@@ -74,7 +74,7 @@ def test_sparse_spikes_in_1_ms_bins_are_smoothed_as_in_float():
 
 
 @pytest.mark.parametrize(
-    ("hold", "flicker", "bits"), [(200, 0, 5), (200, 0.3, 5), (20, 0, 2), (1, 0, 0)]
+    ("hold", "flicker", "bits"), [(200, 0, 5), (200, 0.3, 5), (20, 0, 3), (1, 0, 0)]
 )
 def test_smoothing_follows_how_long_labels_last_and_not_their_noise(hold, flicker, bits):
     recording, random = tuned(1, bins=20_000, hold=hold, bin_ms=4), np.random.default_rng(1)
