@@ -18,7 +18,7 @@ from implantc.builds import Interface, Settings, assemble
 from implantc.learning.deploying import starting_from
 from implantc.learning.preparing import make_session, with_actions
 from implantc.learning.rules import RULES, Rule
-from implantc.learning.study import NO_INPUT, Conditions, Repeat, Session, run_study
+from implantc.learning.study import HELD_OUT, NO_INPUT, Conditions, Repeat, Session, run_study
 from implantc.recordings import Recording
 from implantc.simulator.power import chip_power
 from implantc.simulator.verification import run_verified
@@ -65,23 +65,23 @@ def show(*cells: str) -> None:
 def compare(
     title: str, columns: Mapping[str, tuple[Sequence[Recording], Conditions]], repeats: int
 ) -> None:
-    """One row for each rule. The no-input control is that of the first column."""
+    """One row for each rule. The controls are those of the first column."""
     print(f"\n### {title}\n")
-    show("rule", *columns, "no input")
-    show(*["---"] * (len(columns) + 2))
+    show("rule", *columns, "held out", "no input")
+    show(*["---"] * (len(columns) + 3))
     for name, kind in RULES.items():
-        meter, cells, control = None, [], ""
+        meter, cells, controls = None, [], []
         for recordings, asked in columns.values():
             conditions = replace(asked, repeats=repeats)
             sessions = [make_session(kind, each) for each in recordings]
-            variants = [conditions.order] if control else [conditions.order, NO_INPUT]
+            variants = [conditions.order] if controls else [conditions.order, HELD_OUT, NO_INPUT]
             study = run_study(kind, None, sessions, conditions, variants)
-            control = control or f"{100 * study.mean(NO_INPUT):.1f}"
+            controls += [f"{100 * study.mean(variant):.1f}" for variant in variants[1:]]
             widest = max(sessions, key=lambda each: each.recording.channels)
             meter = meter or Meter(kind, widest)
             fixed, floating = (100 * study.mean(conditions.order, p) for p in ("fixed", "float"))
             cells.append(f"{fixed:.1f} ({floating:.1f}) {meter.cost(widest, conditions)}")
-        show(name, *cells, control)
+        show(name, *cells, *controls)
 
 
 def recorded(folder: Path, repeats: int) -> None:

@@ -9,7 +9,7 @@ from implantc.cli.groups import given
 from implantc.cli.learn import takes_faults
 from implantc.cli.options import BuildFolder, ReportFolder, Seed, argument, conclude, option
 from implantc.errors import InputError
-from implantc.files import atomic_folder, check_output_folder
+from implantc.files import check_output_folder
 
 CHANGES = "Changes to the neurons, after the first block"
 
@@ -40,8 +40,7 @@ def loop(
     changes = {"retune": retune, "lose": lose, "drift": drift}
     report = close_loop(build, trials=trials, repeats=repeats, seed=seed, **changes, **faults)
     if report_folder:
-        with atomic_folder(report_folder, "report") as fresh:
-            report.write(fresh)
+        report.save(report_folder)
     report.print()
     conclude(report)
 

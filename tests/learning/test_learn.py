@@ -220,6 +220,8 @@ def oversized(case):
     recording = tuned(bins=50)
     if case == "classes":
         implantc.learn(implantc.from_arrays(np.ones((999, 2)), np.arange(999), bin_ms=100))
+    elif case == "weights":
+        implantc.learn(tuned(8_000, bins=50), "q-learning", units=2_000)
     elif case == "seconds":
         implantc.izhikevich(seconds=1e12)
     elif case == "neurons":
@@ -228,7 +230,9 @@ def oversized(case):
         implantc.learn(recording, "q-learning", **{case: 10**12})
 
 
-@pytest.mark.parametrize("case", ["actions", "classes", "units", "repeats", "seconds", "neurons"])
+@pytest.mark.parametrize(
+    "case", ["actions", "classes", "units", "weights", "repeats", "seconds", "neurons"]
+)
 def test_input_past_a_limit_is_refused_at_once(case):
     assert "past the limit" in message_of(oversized, case)
 

@@ -11,7 +11,10 @@ from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.program import Input
 from implantc.ir.quantized import Scaling
 from implantc.learning.rules.writer import RuleWriter
+from implantc.limits import check_limit
 from implantc.simulator.teaching import Advance, Lessons
+
+MAX_HIDDEN_WEIGHTS = 2_500_000  # 2,048 units on 1,024 channels fit
 
 Arrays = dict[str, np.ndarray]
 
@@ -40,6 +43,10 @@ class Rule(ABC):
 
     def __init__(self, problem: Problem, seed: int, units: int | None = None) -> None:
         self.problem, self.units = problem, units or self.default_units
+        weights = self.units * problem.port.size
+        check_limit(
+            "weights into the hidden units", weights, MAX_HIDDEN_WEIGHTS, "Use fewer units."
+        )
         self.random = np.random.default_rng(seed)
         self.generator_seed = int(self.random.integers(1, 2**31))  # xorshift never leaves zero
         # The float version's state before any lesson.
