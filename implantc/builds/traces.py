@@ -3,9 +3,9 @@
 import difflib
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -63,7 +63,7 @@ def tensor_names(quantized: Quantized) -> dict[str, str]:
 def trace_build(
     build: "Build",
     recording: Recording,
-    names: str | Sequence[str] | None,
+    names: str | Iterable[str] | None,
     rewards: ArrayLike | None,
     *,
     firmware: bool,
@@ -87,10 +87,10 @@ def trace_build(
     return {name: TensorTrace(arrays[v], program.scales.get(v)) for name, v in wanted.items()}
 
 
-def _wanted(build: "Build", names: str | Sequence[str] | None, *, firmware: bool) -> dict[str, str]:
+def _wanted(build: "Build", names: str | Iterable[str] | None, *, firmware: bool) -> dict[str, str]:
     known = readable = tensor_names(build.quantized)
     if firmware:
-        kept = {*_state_type(build).names, build.program.output, REWARD}
+        kept = {*(_state_type(build).names or ()), build.program.output, REWARD}
         readable = {name: value for name, value in known.items() if value in kept}
     if names is None:
         return readable
@@ -162,7 +162,8 @@ def _from_firmware(
 
 def _state_type(build: "Build") -> np.dtype:
     """The state struct that the build's own header declares, under the program's names."""
-    prefix, fields, offset = build.settings.name, {}, 0
+    prefix, offset = build.settings.name, 0
+    fields: Any = {}  # for each name, its type and offset
     for kind, length, name in STATE_MEMBER.findall(build.sources.files[f"{prefix}.h"]):
         fields[name] = np.dtype((kind, (int(length or 1),))), offset
         offset += fields[name][0].itemsize

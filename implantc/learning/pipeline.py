@@ -87,7 +87,7 @@ def learn(
 
     title = kind.name + (f" after {base.report['decoder']['name']}" if base else "")
     chosen = {"actions": actions, "units": units, "smooth_ms": smooth_ms, "max_count": max_count}
-    made_with = {
+    made_with: dict[str, Any] = {
         "options": {**vars(conditions), **chosen, "untrained": untrained},
         "recordings_sha256": [each.digest for each in given],
         "replay_sha256": replay and replay.digest,
@@ -98,7 +98,7 @@ def learn(
         model = _frozen_model(study, f"frozen {title}", interface, made_with)
         build = _compiled(model, parts, settings, options)
     else:
-        made_with |= {"decoder": title, "seed": seed, "split": None, "cc": settings.cc}
+        made_with |= {"decoder": title, "seed": seed, "split": None}
         made_with["features"] = sessions[-1].front.program.output
         settings = settings.model_copy(update={"provenance": made_with})
         build = learning_build(study, interface, settings, untrained=untrained)

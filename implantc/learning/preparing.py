@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from implantc.builds import Build, Interface
+from implantc.builds.settings import with_whole_numbers_as_classes
 from implantc.errors import InputError
 from implantc.learning import smoothing
 from implantc.learning.features import direct, make_front
 from implantc.learning.rules import RULES, Rule
 from implantc.learning.study import Session
 from implantc.limits import check_limit
-from implantc.recordings import Recording, Split, from_arrays
-from implantc.recordings.arrays import is_whole
+from implantc.recordings import Recording, Split
 from implantc.recordings.directions import as_directions
 from implantc.recordings.recording import listed
 
@@ -43,11 +43,8 @@ def with_actions(recording: Recording, actions: int | None) -> Recording:
     if actions is not None and actions < 2:
         raise InputError(f"--actions is {actions}. A decoder needs at least 2 to choose from.")
     check_limit("actions", actions or 0, MAX_ACTIONS, "One bit a step cannot teach so many.")
-    labels, recording = recording.labels, replace(recording, resets=recording.resets[:0])
-    if not recording.classes and labels.shape[1] == 1 and is_whole(labels):
-        read = from_arrays(np.zeros_like(labels), labels, bin_ms=recording.bin_ms, classes=True)
-        recording = replace(recording, labels=read.labels, classes=read.classes)
-    elif not recording.classes:
+    recording = with_whole_numbers_as_classes(replace(recording, resets=recording.resets[:0]))
+    if not recording.classes:
         recording = as_directions(recording, actions or DEFAULT_DIRECTIONS)
     check_labelled(recording)
     assert recording.labels is not None

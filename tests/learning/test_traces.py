@@ -75,6 +75,14 @@ def test_a_firmware_trace_comes_from_the_machine_code(build, recording):
     assert not swapped.trace(recording)["readout.weights"].integers[0].any()
 
 
+def test_a_column_of_whole_numbers_is_classes_to_learn_simulate_and_trace_alike(recording):
+    numbered = implantc.from_arrays(recording.inputs, recording.labels * 10, bin_ms=20)
+    build = implantc.learn(numbered, untrained=True, repeats=1)
+    assert not numbered.classes and build.interface.classes == ("0", "10", "20")
+    np.testing.assert_array_equal(build.simulate(numbered).outputs, build.report.outputs)
+    np.testing.assert_array_equal(build.trace(numbered)["action"].integers, build.report.outputs)
+
+
 @pytest.mark.parametrize("kind", [np.uint8, int, float])
 def test_a_stream_learns_as_a_trace_with_its_rewards_does(build, recording, kind):
     stream, actions = build.stream(), []
@@ -132,7 +140,7 @@ def saved(request, tmp_path):
 def test_a_saved_learner_learns_as_it_did(saved):
     build = implantc.load_build(saved / "build")
     recording, then = (
-        implantc.load_recording(saved / "recording.npz", classes=True),
+        implantc.load_recording(saved / "recording.npz"),
         np.load(saved / "trace.npz"),
     )
     np.testing.assert_array_equal(build.simulate(recording).outputs, then["action"])
@@ -157,9 +165,7 @@ def trace_with_damaged_header(case):
     header = build.sources.files["decoder.h"].encode()
     struct = range(header.index(b"typedef struct"), header.index(b"} decoder_state"))
     build.sources.files["decoder.h"] = damaged_bytes(header, seed, struct).decode(errors="replace")
-    build.trace(
-        implantc.load_recording(folder / "recording.npz", classes=True).part(0, 3), firmware=True
-    )
+    build.trace(implantc.load_recording(folder / "recording.npz").part(0, 3), firmware=True)
 
 
 def test_a_damaged_header_is_refused_or_harmless(saved):
