@@ -1,5 +1,7 @@
 """Seeded random float graphs with odd sizes, made of stable layers."""
 
+import contextlib
+
 import numpy as np
 
 from implantc.ir import graph as ir
@@ -184,6 +186,48 @@ def random_graph(seed, *, spiking=False):
         value = step(value)
     layers.builder.layer = "readout"
     return layers.builder.finish(layers.speed_up(layers.linear(value, layers.pick((1, 2, 3)))))
+
+
+def wild_graph(seed):
+    """Any nodes wired in any way that verifies. It need be neither stable nor useful."""
+    layers = Layers(seed, 3)
+    builder, pick = layers.builder, layers.pick
+
+    def numbers(size):
+        return pick([layers.near(0, size), np.full(size, pick([0.0, 1.0, -2.0, 0.5]))])
+
+    for _ in range(pick((0, 1, 2))):
+        builder.state(numbers(pick((1, 3))), period=pick((1, 1, 2)))
+
+    def source():
+        names = list(builder.tensors)
+        return pick(pick([names, names[-2:]]))
+
+    moves = [lambda x: builder.binary(pick(list(Operator)), x, source())] * 3
+    moves += [lambda x: builder.add(x, source()), lambda x: builder.multiply(x, numbers(3))]
+    moves += [
+        lambda x: builder.binary(pick(list(Operator)), builder.constant(numbers(pick((1, 3)))), x),
+        lambda x: builder.linear(
+            [x, y := source()], layers.weights(3, sum(map(builder.size, (x, y))))
+        ),
+        lambda x: layers.linear(x, pick((1, 3))),
+        lambda x: builder.clip(x, *pick([(0, np.inf), (-1, 1), (2, 2), (-np.inf, -0.5)])),
+        lambda x: builder.function(pick(list(Curve)), x),
+        lambda x: builder.reduce(pick(list(ir.Reduction)), x),
+        lambda x: builder.gather(x, layers.random.integers(builder.size(x), size=pick((1, 3)))),
+        lambda x: builder.join([x, source()]),
+        lambda x: builder.delay(x, pick((1, 2)), numbers(builder.size(x))),
+        lambda x: builder.window_sum(x, 3),
+        lambda x: builder.pool(x, 2, pick(list(ir.Pooling))),
+        lambda x: builder.hold(x, numbers(builder.size(x))),
+    ]
+    for _ in range(10):
+        with contextlib.suppress(ir.MalformedGraph):
+            pick(moves)(source())
+    for name in builder.states:
+        alike = [each for each, kind in builder.tensors.items() if kind == builder.tensors[name]]
+        builder.set_next(name, pick(alike))
+    return builder.finish(builder.join([builder.hold(name) for name in list(builder.tensors)[-2:]]))
 
 
 def random_counts(channels, bins=1200, seed=0):

@@ -12,6 +12,7 @@ from dataclasses import dataclass, fields
 from enum import StrEnum
 from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -162,7 +163,7 @@ class Binary(Node):
         return broadcast_size(source_sizes)
 
 
-def applies(node: object, *operators: Operator) -> bool:
+def applies(node: object, *operators: Operator) -> TypeGuard[Binary]:
     """Whether something is a Binary node with one of these operators."""
     return isinstance(node, Binary) and node.operator in operators
 
@@ -220,7 +221,15 @@ class Join(Node):
 
 
 @dataclass(frozen=True, eq=False)
-class Delay(Node):
+class Temporal(Node):
+    """Its output depends on earlier bins, so it changes after reset even if its source does not."""
+
+    def period(self, source_period: int) -> int:
+        return max(1, source_period)
+
+
+@dataclass(frozen=True, eq=False)
+class Delay(Temporal):
     """The source as it was `steps` of its own periods ago, or `initial` before that."""
 
     steps: int
@@ -233,7 +242,7 @@ class Delay(Node):
 
 
 @dataclass(frozen=True, eq=False)
-class WindowSum(Node):
+class WindowSum(Temporal):
     """The sum of the source's latest `length` values, this one included. History starts as zero."""
 
     length: int
@@ -244,20 +253,20 @@ class WindowSum(Node):
 
 
 @dataclass(frozen=True, eq=False)
-class Pool(Node):
+class Pool(Temporal):
     """One value for each `factor` values of the source, computed when the last of them is."""
 
     factor: int
     pooling: Pooling
 
     def period(self, source_period: int) -> int:
-        in_range = 0 < self.factor * max(source_period, 1) <= MAX_PERIOD
-        require(in_range, f"it must step once in 1 to {MAX_PERIOD:,} bins")
-        return source_period * self.factor
+        period = super().period(source_period) * self.factor
+        require(0 < period <= MAX_PERIOD, f"it must step once in 1 to {MAX_PERIOD:,} bins")
+        return period
 
 
 @dataclass(frozen=True, eq=False)
-class Hold(Node):
+class Hold(Temporal):
     """The source's latest value in every bin, or `initial` before it has one."""
 
     initial: Floats
@@ -364,7 +373,7 @@ class Graph:
 def infer(node: Node, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     """Return the tensors that a node adds to those known, or say why it does not fit them."""
     try:
-        require(type(node) is not Node, "it is no kind of node")
+        require(type(node) not in (Node, Temporal), "it is no kind of node")
         require(all(name in tensors for name in node.sources), "a source is not defined yet")
         new_names = {name for name in node.outputs if name not in tensors}
         require(len(new_names) == len(node.outputs), "its output is defined twice")

@@ -137,8 +137,10 @@ class GraphBuilder:
         return self.emit(ir.Join, name, sources)
 
     def delay(self, source: str, steps: int, initial: ArrayLike = 0.0) -> str:
-        start = floats(initial, self.size(source))
-        return self.emit(ir.Delay, "delayed", (source,), steps, start) if steps else source
+        start, producer = floats(initial, self.size(source)), self.producers.get(source)
+        if not steps or (isinstance(producer, ir.Constant) and (producer.value == start).all()):
+            return source
+        return self.emit(ir.Delay, "delayed", (source,), steps, start)
 
     def window_sum(self, source: str, length: int) -> str:
         return self.emit(ir.WindowSum, "window", (source,), length) if length != 1 else source

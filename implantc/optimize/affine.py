@@ -27,6 +27,9 @@ class Affine:
     def nodes_needed(self) -> int:
         return int((self.scale != 1).any()) + int(self.offset.any())
 
+    def part(self, source: str, elements: np.ndarray) -> "Affine":
+        return Affine(source, self.scale[elements], self.offset[elements])
+
     def emit(self, builder: GraphBuilder) -> str:
         result = self.source
         if (self.scale != 1).any():
@@ -99,7 +102,7 @@ def move_scalings(graph: Graph) -> Graph:
 
 
 def fold_scalings(graph: Graph) -> Graph:
-    """Fold a scaling into the linear map or hold before it, or else the linear map after it."""
+    """Fold a scaling into the linear map before it, through any hold, or else the one after."""
 
     def rule(builder: GraphBuilder, node: Node) -> str | None:
         if isinstance(node, ir.Linear):
@@ -115,10 +118,24 @@ def fold_scalings(graph: Graph) -> Graph:
                 slow = Affine(before.sources[0], step.scale, step.offset).emit(builder)
                 return builder.hold(slow, step.scale * before.initial + step.offset)
         chain = _extend(builder, step)
+        if isinstance(join := builder.producers.get(chain.source), ir.Join) and _ends(graph, node):
+            # Each part of an output is scaled by itself, since a joined vector has one format.
+            places = ir.split_by(np.arange(len(chain.scale)), map(builder.size, join.sources))
+            parts = zip(join.sources, places, strict=True)
+            return builder.join([chain.part(*part).emit(builder) for part in parts])
         divides = ir.applies(node, Operator.DIVIDE)
         return chain.emit(builder) if divides or chain.nodes > chain.nodes_needed else None
 
     return rewrite(graph, rule)
+
+
+def _ends(graph: Graph, node: Node) -> bool:
+    """Whether a node's result becomes the graph's output, with only holds and joins on the way."""
+    while (readers := graph.readers[node.output]) != [None]:
+        if len(readers) != 1 or not isinstance(readers[0], ir.Hold | ir.Join):
+            return False
+        node = readers[0]
+    return True
 
 
 def _fold_into_rows(builder: GraphBuilder, linear: ir.Linear, after: Affine) -> str:

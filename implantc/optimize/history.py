@@ -1,7 +1,7 @@
 """Passes that move work across delays and window sums, which are linear and time-invariant."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,7 +25,7 @@ def _undelayed(producers: dict[str, Node], name: str) -> tuple[str, int]:
 
 def _repeated_work(graph: Graph) -> list[list[Node]]:
     """The groups of nodes that apply one map to several ages of one tensor."""
-    groups = defaultdict(list)
+    groups: dict[Hashable, list[Node]] = defaultdict(list)
     for node in graph.nodes:
         if len(node.sources) == 1 and isinstance(node, Linear | ir.Function | ir.Clip):
             groups[_undelayed(graph.producers, node.sources[0])[0], fingerprint(node)].append(node)

@@ -117,7 +117,7 @@ def factor_linear_maps(graph: Graph, costs: Costs) -> Graph:
         if not isinstance(node, Linear) or node.grid or min(node.weight.shape) > LARGEST_FACTORED:
             return None
         rank = np.linalg.matrix_rank(node.weight, rtol=RANK_TOLERANCE)
-        if rank in (0, min(node.weight.shape)):
+        if rank in (0, min(node.weight.shape)) or rank != _balanced_rank(node.weight):
             return None
         left, values, right = np.linalg.svd(node.weight, full_matrices=False)
         root = np.sqrt(values[:rank])
@@ -128,6 +128,14 @@ def factor_linear_maps(graph: Graph, costs: Costs) -> Graph:
         return builder.linear(builder.linear(node.sources, first, name="factor"), second, node.bias)
 
     return rewrite(graph, rule)
+
+
+def _balanced_rank(weight: Floats) -> int:
+    """One huge row or column makes all the others look like noise, so bring them to one size."""
+    for axis in (0, 1):
+        sizes = np.abs(weight).max(axis=axis, keepdims=True)
+        weight = weight / np.where(sizes > 0, sizes, 1)
+    return int(np.linalg.matrix_rank(weight, rtol=RANK_TOLERANCE))
 
 
 def group_sources(graph: Graph, _: Costs) -> Graph:
@@ -148,7 +156,7 @@ def group_sources(graph: Graph, _: Costs) -> Graph:
         found, waiting = [], list(reversed(node.sources))
         while waiting:
             inner = builder.producers.get(name := waiting.pop())
-            if inner and ir.applies(inner, Operator.ADD) and len(graph.readers[name]) == 1:
+            if ir.applies(inner, Operator.ADD) and len(graph.readers[name]) == 1:
                 waiting += reversed(inner.sources)
             else:
                 found.append(name)

@@ -19,10 +19,10 @@ Term = tuple[str, Floats]  # a tensor and its factor
 
 def _operands(builder: GraphBuilder, node: Node | None) -> list[Term]:
     """A node as a sum of multiples of its sources, or nothing if it is no such sum."""
-    if node and ir.applies(node, Operator.ADD, Operator.SUBTRACT):
-        sign = 1.0 if ir.applies(node, Operator.ADD) else -1.0
+    if ir.applies(node, Operator.ADD, Operator.SUBTRACT):
+        sign = 1.0 if node.operator is Operator.ADD else -1.0
         return [(node.sources[0], np.ones(1)), (node.sources[1], np.full(1, sign))]
-    if node and ir.applies(node, Operator.MULTIPLY):
+    if ir.applies(node, Operator.MULTIPLY):
         for source, other in (node.sources, node.sources[::-1]):
             if (factor := constant_value(builder, other)) is not None:
                 return [(source, factor)]

@@ -15,7 +15,7 @@ CHUNK_VALUES = 2_000_000  # traced values held at once
 MAX_TRACED_VALUES = 200_000_000  # past this, whole chunks at even intervals stand for the rest
 # About this many bins are kept as samples, or fewer if they would hold more values than this.
 SAMPLE_ROWS, SAMPLE_VALUES = 4096, 16_000_000
-LARGEST = 1e30
+LARGEST = 1e20  # a model whose values pass this has diverged
 
 
 class Unstable(InputError):

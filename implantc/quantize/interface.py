@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from implantc.ir.graph import Graph
+from implantc.ir.graph import Floats, Graph, Hold, Join, Linear, split_by
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.program import Input
 from implantc.ir.quantized import CHUNK_VALUES, Scaling
+from implantc.optimize.affine import affine_of
 from implantc.quantize.calibration import Calibration
 from implantc.quantize.formats import BYTE_COUNTS, HEADROOM
 from implantc.recordings import Recording
@@ -13,6 +14,8 @@ from implantc.recordings import Recording
 INT16 = np.iinfo(np.int16)
 # Outputs get scales of their own once their ranges differ by more than this factor.
 OUTPUT_SPREAD = 4.0
+# Factors that no matrix takes up share 15 bits, so they may differ by only this much.
+FACTOR_SPREAD = 32.0
 
 
 def input_format(
@@ -54,10 +57,25 @@ def output_format(graph: Graph, calibration: Calibration, *, classifies: bool) -
         return Scaling.identity(len(low))
     far_from_zero = np.minimum(np.abs(low), np.abs(high)) > high - low
     offset = np.where(far_from_zero, (low + high) / 2, 0.0)
-    reach = np.maximum(high - offset, offset - low)
+    builder = GraphBuilder(graph.channels, graph.input, taken=graph.tensors)
+    output = builder.include(graph, graph.input)
+    reach = _resolved(graph, builder, output, np.maximum(high - offset, offset - low))
     ratios = np.where(reach > 0, reach / (reach.max() or 1.0), 1.0)
     uneven = ratios.min() * OUTPUT_SPREAD < 1
     return Scaling(2.0 ** np.ceil(np.log2(ratios)) if uneven else np.ones(len(reach)), offset)
+
+
+def _resolved(graph: Graph, builder: GraphBuilder, name: str, reach: Floats) -> Floats:
+    """Each element's reach, raised where it shares its format with far larger ones."""
+    node = graph.producers.get(name) if len(graph.readers[name]) == 1 else None
+    if isinstance(node, Linear):
+        return reach
+    if isinstance(node, Hold | Join):
+        parts = zip(node.sources, split_by(reach, map(builder.size, node.sources)), strict=True)
+        return np.concatenate([_resolved(graph, builder, *part) for part in parts])
+    gain = np.abs(affine_of(builder, name).scale)
+    largest = np.max(reach[gain > 0] / gain[gain > 0], initial=0)
+    return np.maximum(reach, gain * largest / FACTOR_SPREAD)
 
 
 def with_output_scaling(graph: Graph, scaling: Scaling) -> Graph:

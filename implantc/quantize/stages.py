@@ -15,6 +15,7 @@ from implantc.quantize.calibration import Calibration, Unstable, calibrate
 from implantc.quantize.judge import MAX_JUDGED_BINS, Judge, spike_tensors, taught_by
 from implantc.quantize.options import Options, check_layer_names
 from implantc.quantize.precision import NOTICEABLE_LOSS, Candidate, Rounder, noticeable_loss
+from implantc.quantize.silence import without_huge_gains
 from implantc.recordings import Recording
 
 
@@ -40,6 +41,7 @@ def quantize(model: Model, train: Recording, validation: Recording, options: Opt
             graph, calibration = _calibrated(scaled, parts[0], options)
             parts = [_in_units(part, outputs) for part in parts]
 
+        graph = without_huge_gains(graph, calibration)
         rounder = Rounder(graph, calibration, port, Judge(parts[1], model.lag_bins), options.goal)
         rounder, best = _chosen(rounder, model, parts[0], options, labelled=labelled)
         return Quantized(

@@ -1,9 +1,12 @@
 """Fixed point follows float, and every engine gives the same bits for it."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
 
+from implantc.errors import InputError
 from implantc.export import float_onnx, integer_onnx
 from implantc.ir import program
 from implantc.ir.cells import Lif, LifReset
@@ -23,6 +26,7 @@ from tests.graphs import (
     random_counts,
     random_graph,
     relative_error,
+    wild_graph,
 )
 from tests.programs import random_inputs, random_program
 from tests.workloads import calibration, workload_model, workload_quantized
@@ -167,6 +171,46 @@ def test_one_number_broadcasts_against_a_vector_of_equal_constants(operator):
     np.testing.assert_allclose(fixed_outputs(result, inputs), float_outputs(graph, inputs))
 
 
+def previous_pool(builder):
+    previous = builder.state(np.zeros(3), period=2)
+    held = builder.hold(previous)
+    builder.set_next(previous, builder.pool(builder.add("input", builder.multiply(held, 0.25)), 2))
+    return builder.clip(held, 0, 50)
+
+
+ODD_CORNERS = {
+    "a delayed constant": lambda b: b.multiply("input", b.delay(b.constant(2.0), 1, -1.0)),
+    "a pooled constant": lambda b: b.add("input", b.hold(b.pool(b.constant(0.5), 3))),
+    "a floor above all values": lambda b: b.clip(b.function(Curve.TANH, "input"), 5, np.inf),
+    "a slow state that a later pool feeds": previous_pool,
+}
+
+
+@pytest.mark.parametrize("name", ODD_CORNERS)
+def test_odd_corners_follow_float(name):
+    builder, inputs = GraphBuilder(3), random_counts(3, 60)
+    graph = builder.finish(ODD_CORNERS[name](builder))
+    expected, result = float_outputs(graph, inputs), quantized(graph, inputs)
+    actual = result.outputs.to_real(assert_engines_agree(result.program, inputs))
+    np.testing.assert_allclose(actual, expected, atol=0.01)
+    if name.endswith("constant"):
+        module = GraphModule(graph, calibrate(graph, inputs, []), {}, classifies=False)
+        np.testing.assert_allclose(module(torch.tensor(inputs)[None].float())[0], expected)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_graph_that_verifies_is_compiled_or_refused(seed):
+    graph, inputs = wild_graph(seed), random_counts(3, 60)
+    expected = float_outputs(graph, inputs)
+    try:
+        result = quantized(graph, inputs)
+    except InputError as error:
+        assert re.search("NaN|not always positive", str(error))
+        return
+    result.verify()
+    assert fixed_outputs(result, inputs).shape == expected.shape
+
+
 def test_calibration_sees_a_slow_tensor_only_when_it_is_due_after_each_reset():
     builder = GraphBuilder(1)
     pooled = builder.pool("input", 4)
@@ -221,6 +265,25 @@ def test_outputs_with_large_offsets_and_different_ranges_keep_their_precision():
         )
     )
     inputs = random_counts(12)
+    expected = float_outputs(graph, inputs)
+    error = fixed_outputs(quantized(graph, inputs), inputs) - expected
+    assert (error.std(axis=0) < 0.03 * expected.std(axis=0)).all()
+
+
+def test_an_output_that_is_nearly_always_zero_leaves_the_others_alone():
+    builder, inputs = GraphBuilder(12), random_counts(12)
+    drive = builder.linear("input", Layers(0).weights(3, 12), [0, 0, -16])
+    graph = builder.finish(builder.function(Curve.SIGMOID, drive))
+    actual = fixed_outputs(quantized(graph, inputs), inputs)
+    np.testing.assert_allclose(actual, float_outputs(graph, inputs), atol=0.01)
+
+
+def test_joined_heads_in_very_different_units_each_keep_their_precision():
+    layers, inputs = Layers(0, 12), random_counts(12)
+    builder, pooled = layers.builder, layers.builder.pool("input", 2)
+    micrometres = builder.linear(pooled, 1e6 * layers.weights(2, 12))
+    click = builder.function(Curve.SIGMOID, layers.linear(pooled, 1))
+    graph = builder.finish(builder.hold(builder.join([micrometres, click])))
     expected = float_outputs(graph, inputs)
     error = fixed_outputs(quantized(graph, inputs), inputs) - expected
     assert (error.std(axis=0) < 0.03 * expected.std(axis=0)).all()

@@ -117,6 +117,29 @@ def test_rows_of_very_different_sizes_get_their_own_scales():
     assert agreement(result, graph, inputs) > 0.998
 
 
+@pytest.mark.parametrize("epsilon", [1e-3, 1e-8])
+@pytest.mark.parametrize("squashed", [False, True])
+def test_a_silent_channel_divided_by_an_epsilon_costs_the_others_nothing(epsilon, squashed):
+    layers, inputs = Layers(0, 24), random_counts(24, seed=2)
+    inputs[:, 5] = 0
+    builder = layers.builder
+    centred = builder.subtract("input", inputs.mean(axis=0))
+    standard = builder.binary(ir.Operator.DIVIDE, centred, inputs.std(axis=0) + epsilon)
+    front = builder.function(ir.Curve.TANH, standard) if squashed else standard
+    graph = builder.finish(layers.linear(builder.clip(layers.linear(front, 16), 0, np.inf), 2))
+    result = quantized(graph, inputs)
+    assert agreement(result, graph, inputs) > 0.999
+    assert set(result.weight_bits.values()) == {8}
+
+
+def test_a_large_weight_on_a_channel_that_seldom_fires_is_kept():
+    layers, inputs = Layers(0, 8), random_counts(8, seed=2)
+    inputs[:, 0], weight = np.arange(len(inputs)) % 500 == 7, layers.weights(4, 8)
+    weight[:, 0] = 40
+    graph = layers.builder.finish(layers.builder.linear("input", weight))
+    assert agreement(quantized(graph, inputs), graph, inputs) > 0.995
+
+
 def test_weights_trained_on_a_grid_are_shipped_as_they_are():
     integers = np.random.default_rng(0).integers(-8, 8, (5, 12))
     grid, builder = ir.Grid(4, np.linspace(0.031, 0.07, 5)), GraphBuilder(12)

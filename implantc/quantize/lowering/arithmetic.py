@@ -242,7 +242,7 @@ class Arithmetic:
 
     def clip(self, value: Fixed, low: float, high: float, peak: float) -> Fixed:
         """Clip and narrow in one step."""
-        reach = max(min(abs(low), self.bound(value)), min(abs(high), self.bound(value)))
+        reach = float(np.abs(np.clip([-self.bound(value), self.bound(value)], low, high)).max())
         target = Format.spanning(
             min(reach, HEADROOM * peak or math.inf), STATE_BITS, signed=low < 0
         )

@@ -59,7 +59,7 @@ class Memory:
         return Fixed(register, target.exponent, peak)
 
     def _write_later(self, register: Fixed, target: Format, tensor: str) -> None:
-        period = self.graph.tensors[tensor].period
+        period = max(1, self.graph.tensors[tensor].period)
         self._writes[period].append(Write(register.name, target, tensor, self.builder.layer))
 
     def write_back(self, period: int) -> None:

@@ -1,6 +1,7 @@
 """Finds how each state feeds itself: through which leaks, and with what added on the way."""
 
 from dataclasses import dataclass
+from typing import TypeGuard
 
 import numpy as np
 
@@ -24,11 +25,11 @@ def recurrence(graph: Graph, state: ir.State) -> Recurrence:
     nodes = _loop(graph, state)
     leaks = [node for node in nodes if (_factors(graph, node) <= 1).all()]
     is_slow = any(is_slow_leak(_factors(graph, node)) for node in leaks)
-    sums = [node for node in nodes if ir.applies(node, Operator.ADD, Operator.SUBTRACT)]
+    sums: list[Node] = [n for n in nodes if ir.applies(n, Operator.ADD, Operator.SUBTRACT)]
     return Recurrence(leaks, is_slow, sums if leaks and not is_slow else [])
 
 
-def _carries(node: object) -> bool:
+def _carries(node: object) -> TypeGuard[Node]:
     """Whether a node passes its sources' levels on, element by element."""
     compares = ir.applies(node, Operator.GREATER, Operator.EQUAL)
     return isinstance(node, ir.Binary | ir.Clip) and not compares
@@ -39,7 +40,7 @@ def _loop(graph: Graph, state: ir.State) -> list[Node]:
     waiting = [state.name]
     while waiting:
         for node in graph.readers[waiting.pop()]:
-            if isinstance(node, Node) and _carries(node) and node.output not in downstream:
+            if _carries(node) and node.output not in downstream:
                 downstream[node.output] = node
                 waiting.append(node.output)
     found, waiting = [], [state.next]

@@ -26,4 +26,14 @@ def schedule(graph: Graph) -> list[Block]:
                 pending.remove(node.output)
         waiting = [node for node in waiting if node.output in pending]
         blocks.append(block)
-    return blocks or [Block(1, [])]
+    return blocks + [Block(period, []) for period in _unfinished(graph, blocks)]
+
+
+def _unfinished(graph: Graph, blocks: list[Block]) -> list[int]:
+    """A period's states are written in its last block, which must follow every pool into it."""
+    periods: set[int] = set()
+    for block in blocks:
+        periods.discard(block.period)
+        pools = (node for node in block.nodes if isinstance(node, ir.Pool))
+        periods |= {graph.tensors[pool.output].period for pool in pools}
+    return sorted(periods)

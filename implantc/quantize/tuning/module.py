@@ -13,7 +13,7 @@ from implantc.ir import graph as ir
 from implantc.ir.graph import Graph, Grid, Node, State
 from implantc.quantize.calibration import Calibration
 from implantc.quantize.tuning import structure
-from implantc.quantize.tuning.nodes import Temporal, function_of, held, linear, over_time, recalled
+from implantc.quantize.tuning.nodes import function_of, held, linear, over_time, recalled
 from implantc.quantize.weights import Matrix, largest_integer, matrices
 
 
@@ -119,9 +119,10 @@ class GraphModule(nn.Module):
                 continue
             node = stage[0]
             sources = [values[name] for name in node.sources]
-            if isinstance(node, Temporal):
+            if isinstance(node, ir.Temporal):
                 period = self.graph.tensors[node.sources[0]].period
-                values[node.output] = over_time(node, sources[0], period, inputs.shape[1])
+                series = sources[0] if period else sources[0].expand(*inputs.shape[:2], -1)
+                values[node.output] = over_time(node, series, period or 1, inputs.shape[1])
             else:
                 values[node.output] = functions[node.output](*sources)
         period = self.graph.tensors[self.result].period

@@ -10,8 +10,6 @@ from torch.nn import functional
 from implantc.ir import graph as ir
 from implantc.ir.graph import Curve, Grid, Node, Operator, Reduction
 
-Temporal = ir.Delay | ir.WindowSum | ir.Pool | ir.Hold
-
 SURROGATE_STEEPNESS = 10.0
 
 
@@ -116,7 +114,7 @@ def recalled(
     return past[-node.steps][source]
 
 
-def over_time(node: Temporal, source: Tensor, source_period: int, bins: int) -> Tensor:
+def over_time(node: ir.Temporal, source: Tensor, source_period: int, bins: int) -> Tensor:
     """A temporal node applied to a whole [batch, steps, size] series."""
     length = source.shape[1]
     match node:
@@ -128,5 +126,5 @@ def over_time(node: Temporal, source: Tensor, source_period: int, bins: int) -> 
         case ir.Pool(factor=factor):
             groups = source[:, : length - length % factor].unflatten(1, (length // factor, factor))
             return groups.sum(2) if node.pooling is ir.Pooling.SUM else groups[:, :, -1]
-        case ir.Hold():
-            return held(source, source_period, bins, source.new_tensor(node.initial))
+    assert isinstance(node, ir.Hold)
+    return held(source, source_period, bins, source.new_tensor(node.initial))

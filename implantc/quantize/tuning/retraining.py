@@ -20,6 +20,8 @@ from implantc.training import Recipe, fit
 WARM_UP_STEPS, SCORED_STEPS = 8, 40  # of the model's slowest rate
 SHORTEST_WARM_UP_MS = 200.0
 INPUT_DROPOUT = 0.35  # on real labels, which a few minutes of data would otherwise overfit
+# Checkpoints are scored dozens of times, so on only this many values of the validation part.
+CHECKED_VALUES = 8_000_000
 # A readout has nothing to spare, so a matrix this small is pruned only if it is the largest.
 FEWEST_PRUNED_WEIGHTS = 256
 
@@ -66,7 +68,8 @@ class Retrainer:
             scored_ms=self.scored_ms,
             lag_bins=self.judge.lag_bins,
         )
-        data, options = ([self.train], [self.judge.recording]), self.options
+        checked = self.judge.recording.part(0, CHECKED_VALUES // self.train.channels)
+        data, options = ([self.train], [checked]), self.options
         fit(
             self.module,
             *data,

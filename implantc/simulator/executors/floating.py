@@ -51,7 +51,7 @@ class GraphAssembler(VectorAssembler):
             return
         size, source = self.tensors[node.output].size, self.places[node.sources[0]].address
         self.period = max(1, *(self.tensors[name].period for name in node.sources))
-        if isinstance(node, ir.Delay | ir.WindowSum | ir.Pool | ir.Hold):
+        if isinstance(node, ir.Temporal):
             self.temporal(node, source, size)
             return
         out = self.result(node.output, size)
