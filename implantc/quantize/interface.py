@@ -1,5 +1,9 @@
 """Chooses the firmware's input and output formats, and puts them into the graph."""
 
+import math
+from collections.abc import Iterator
+from functools import reduce
+
 import numpy as np
 
 from implantc.ir.graph import Floats, Graph, Hold, Join, Linear, split_by
@@ -12,6 +16,9 @@ from implantc.quantize.formats import BYTE_COUNTS, HEADROOM
 from implantc.recordings import Recording
 
 INT16 = np.iinfo(np.int16)
+# A feature's value is an artefact if it lies this many spans outside the span that holds all but
+# TAIL of the values on each side. That span is found from about SPAN_VALUES values.
+ARTEFACT_SPANS, TAIL, SPAN_VALUES = 32.0, 0.001, 8_000_000
 # Outputs get scales of their own once their ranges differ by more than this factor.
 OUTPUT_SPREAD = 4.0
 # Factors that no matrix takes up share 15 bits, so they may differ by only this much.
@@ -24,7 +31,7 @@ def input_format(
     """Counts stay as they are. Features span an int16, with headroom, channel by channel."""
     inputs, channels = recording.inputs, recording.channels
     if recording.is_continuous:
-        low, high = inputs.min(axis=0).astype(np.float64), inputs.max(axis=0).astype(np.float64)
+        low, high = _usual_range(inputs)
         reach = (high - low) / 2
         reach = np.where(reach > 0, reach, reach.max() or 1.0)
         scaling = Scaling(2 * HEADROOM * reach / INT16.max, (high + low) / 2)
@@ -33,11 +40,36 @@ def input_format(
     return Input(graph.input, channels, 0, limit), Scaling.identity(channels)
 
 
+def _usual_range(features: np.ndarray) -> tuple[Floats, Floats]:
+    """Each channel's least and greatest value, leaving out artefacts."""
+    lows, highs = features.min(axis=0).astype(np.float64), features.max(axis=0).astype(np.float64)
+    sample = np.sort(features[:: 1 + features.size // SPAN_VALUES], axis=0)
+    tail = min(math.ceil(TAIL * len(sample)), (len(sample) - 1) // 2)
+    low, high = sample[[tail, -1 - tail]].astype(np.float64)
+    margin = np.where(high > low, ARTEFACT_SPANS * (high - low), np.inf)
+    low, high = low - margin, high + margin
+    if (lows >= low).all() and (highs <= high).all():
+        return lows, highs
+    lows, highs = np.full_like(low, np.inf), np.full_like(low, -np.inf)
+    for part in _pieces(features):
+        lows = np.minimum(lows, part.min(axis=0, where=part >= low, initial=np.inf))
+        highs = np.maximum(highs, part.max(axis=0, where=part <= high, initial=-np.inf))
+    return lows, highs
+
+
+def _pieces(inputs: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(inputs, 1 + inputs.size // CHUNK_VALUES)
+
+
 def channel_statistics(inputs: np.ndarray) -> Scaling:
-    """Each channel's standard deviation and mean."""
-    mean = inputs.mean(axis=0, dtype=np.float64)
-    parts = np.array_split(inputs, 1 + inputs.size // CHUNK_VALUES)
-    squares = sum(np.einsum("ij,ij->j", gaps, gaps) for gaps in (part - mean for part in parts))
+    """Each channel's standard deviation and mean. An artefact counts as the nearest usual value."""
+    usual = _usual_range(inputs) if inputs.dtype.kind == "f" else None
+
+    def values() -> Iterator[np.ndarray]:
+        return (part.clip(*usual) if usual else part for part in _pieces(inputs))
+
+    mean = reduce(np.add, (part.sum(axis=0, dtype=np.float64) for part in values())) / len(inputs)
+    squares = sum(np.einsum("ij,ij->j", gaps, gaps) for gaps in (part - mean for part in values()))
     return Scaling(np.sqrt(squares / len(inputs)), mean)
 
 

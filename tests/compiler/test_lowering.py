@@ -256,6 +256,19 @@ def test_continuous_features_of_very_different_scales_keep_their_precision():
     assert relative_error(fixed_outputs(result, inputs), float_outputs(graph, inputs)) < 0.02
 
 
+def test_artefacts_in_features_saturate_and_cost_the_other_bins_nothing():
+    layers = Layers(0, 6)
+    graph = layers.builder.finish(layers.linear(layers.activation("input"), 2))
+    clean = np.random.default_rng(0).normal(0, 1, (1500, 6)).astype(np.float32)
+    clean[:, 5] = np.arange(1500) == 40  # a rare event on a flat channel is no artefact
+    spoilt = clean.copy()
+    spoilt[100, :3], spoilt[700, 2:5] = 1e7, -1e5
+    result = quantized(graph, spoilt)
+    np.testing.assert_allclose(result.inputs.scale, quantized(graph, clean).inputs.scale, rtol=0.1)
+    np.testing.assert_allclose(result.input_statistics.scale, clean[:1050].std(axis=0), rtol=0.05)
+    assert relative_error(fixed_outputs(result, clean), float_outputs(graph, clean)) < 0.02
+
+
 def test_outputs_with_large_offsets_and_different_ranges_keep_their_precision():
     layers = Layers(0, 12)
     raw = layers.linear(layers.activation("input"), 3)
