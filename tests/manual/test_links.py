@@ -1,12 +1,10 @@
-"""The manual's links lead somewhere, and its tour of the Python API runs."""
+"""The manual's links lead somewhere."""
 
 import re
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+from tests.manual.pages import PAGES
 
 
 def anchors(page):
@@ -22,11 +20,3 @@ def test_every_link_has_a_target(page):
         target = page.parent / file if file else page
         assert target.exists(), file
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
-
-
-def test_the_python_tour_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    text, names = (ROOT / "docs" / "builds.md").read_text(encoding="utf-8"), {}
-    exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", text)), names)
-    assert names["report"].verified.steps == len(names["integers"]) == names["recording"].bins
-    assert (tmp_path / "out" / "firmware" / "decoder.c").exists()
