@@ -8,6 +8,8 @@ from contextlib import ExitStack, contextmanager
 from rich.console import Console
 from rich.markup import escape
 from rich.progress import BarColumn, Progress, Task, TaskProgressColumn, TimeRemainingColumn
+from rich.table import Table
+from rich.text import Text
 
 # A log or a notebook gets lines in place of bars: none for quick work, and few for long work.
 FIRST_LINE_SECONDS, LONGEST_SILENCE_SECONDS = 5.0, 60.0
@@ -21,6 +23,16 @@ _work = Progress(*_columns, console=console, transient=True)
 def note(message: str) -> None:
     """Tell the user about a choice made for them. The text is never read as markup."""
     console.print(message, markup=False, soft_wrap=True)
+
+
+def safe_text(words: str, style: str = "") -> Text:
+    """Names come from users' files, so neither markup nor control codes get through."""
+    return Text("".join(each if each.isprintable() else " " for each in words), style)
+
+
+def text_table(*headings: str, header_style: str = "dim") -> Table:
+    """An indented table with no rules."""
+    return Table(*headings, box=None, padding=(0, 0, 0, 2), header_style=header_style)
 
 
 @contextmanager

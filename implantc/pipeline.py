@@ -1,6 +1,5 @@
 """The main job: train a decoder, and compile a model into a verified build."""
 
-import difflib
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -15,6 +14,7 @@ from implantc.errors import InputError
 from implantc.ir import storage
 from implantc.ir.model import Model, load_model
 from implantc.ir.quantized import Quantized
+from implantc.phrases import did_you_mean
 from implantc.quantize import Options, quantize
 from implantc.quantize.judge import MAX_JUDGED_BINS, Judge
 from implantc.recordings import DEFAULT_SPLIT, Recording, Split
@@ -184,8 +184,8 @@ def _as_model(
 ) -> Model:
     own = inspect.signature(compile).parameters
     for name in import_options:
-        for similar in difflib.get_close_matches(name, own, n=1, cutoff=0.85):
-            raise InputError(f"compile has no option {name}. Did you mean {similar}?")
+        if guess := did_you_mean(name, own, cutoff=0.85):
+            raise InputError(f"compile has no option {name}.{guess}")
     saved = saved_model(source)
     if import_options and (saved or as_decoder):
         raise InputError(

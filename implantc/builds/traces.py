@@ -1,6 +1,5 @@
 """Records a build's integers bin by bin, from the executor or from the machine code's memory."""
 
-import difflib
 import math
 import re
 from collections.abc import Iterable
@@ -17,8 +16,8 @@ from implantc.ir.intervals import prove
 from implantc.ir.program import REWARD, Reduce
 from implantc.ir.quantized import Quantized
 from implantc.limits import check_limit
+from implantc.phrases import did_you_mean, listed
 from implantc.recordings import Recording
-from implantc.recordings.recording import listed
 from implantc.simulator.cores import Firmware
 from implantc.simulator.executors import Executor
 from implantc.simulator.teaching import NONE, Lessons, Pupil
@@ -97,10 +96,9 @@ def _wanted(build: "Build", names: str | Iterable[str] | None, *, firmware: bool
     asked = [names] if isinstance(names, str) else list(names)
     for name in asked:
         if name not in known:
-            similar = [each for each in known if name.casefold() in each.casefold()]
-            similar = similar or difflib.get_close_matches(name, known, n=4, cutoff=0.5)
-            hint = f"Did you mean {listed(similar, 4)}? " if similar else ""
-            raise InputError(f"This build has no tensor {name}. {hint}`build.tensors` lists them.")
+            longer = [each for each in known if name.casefold() in each.casefold()]
+            guess = did_you_mean(name, longer or known, most=4, cutoff=0 if longer else 0.5)
+            raise InputError(f"This build has no tensor {name}.{guess} `build.tensors` lists them.")
         if name not in readable:
             raise InputError(
                 f"The firmware does not keep {name} in its state, so it cannot be read from there. "

@@ -93,12 +93,10 @@ def _print_figures(title: str, settings: "SettingsFile") -> None:
 
 
 def _print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    from rich.table import Table
 
-    from implantc.console import results
-    from implantc.report.summary import safe_text
+    from implantc.console import results, safe_text, text_table
 
-    table = Table(*columns, box=None, padding=(0, 0, 0, 2), header_style="bold")
+    table = text_table(*columns, header_style="bold")
     for row in rows:
         table.add_row(*row)
     results.print(safe_text(title), soft_wrap=True)

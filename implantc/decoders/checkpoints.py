@@ -17,8 +17,8 @@ from implantc.ir.graph import Graph, Hold, Reduce, Reduction
 from implantc.ir.graph_builder import floats
 from implantc.ir.model import Model
 from implantc.limits import MAX_CHANNELS, MAX_OUTPUTS
+from implantc.phrases import listed
 from implantc.recordings import Recording
-from implantc.recordings.recording import listed
 from implantc.training import seeded
 
 # The NeuroBench task, for which every published checkpoint was trained.

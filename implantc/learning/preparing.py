@@ -13,9 +13,9 @@ from implantc.learning.features import direct, make_front
 from implantc.learning.rules import RULES, Rule
 from implantc.learning.study import Session
 from implantc.limits import check_limit
+from implantc.phrases import listed
 from implantc.recordings import Recording, Split
 from implantc.recordings.directions import as_directions
-from implantc.recordings.recording import listed
 
 DEFAULT_DIRECTIONS = 8
 MAX_ACTIONS, MAX_UNITS = 256, 2_048

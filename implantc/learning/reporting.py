@@ -5,7 +5,7 @@ from typing import Any
 
 from implantc.builds.feedback import CONTROL_NOTE, control_highlights
 from implantc.learning.study import HELD_OUT, IN_ORDER, NO_INPUT, REPLAYS, SHUFFLED, Study
-from implantc.recordings.recording import listed
+from implantc.phrases import listed
 from implantc.report import Chart, Headline, Report, Section, Table, charts, units
 from implantc.report.page import Block, Notice
 

@@ -6,6 +6,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from implantc.console import text_table
 from implantc.neurobench.published import LEADERBOARD
 from implantc.recordings.public import SABES
 from implantc.report import units
@@ -36,7 +37,7 @@ def print_results(results: Any, console: Console) -> None:
 
 
 def _table(first: str, *columns: str) -> Table:
-    table = Table(first, box=None, padding=(0, 0, 0, 2), header_style="dim")
+    table = text_table(first)
     for column in columns:
         table.add_column(column, justify="right")
     return table

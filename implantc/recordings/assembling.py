@@ -13,6 +13,7 @@ from implantc import limits
 from implantc.arguments import verb
 from implantc.console import note
 from implantc.errors import InputError
+from implantc.phrases import listed
 from implantc.recordings.arrays import (
     changes,
     check_equal_lengths,
@@ -22,7 +23,7 @@ from implantc.recordings.arrays import (
     spelled,
 )
 from implantc.recordings.reading import Options, Reading, check_bin_width
-from implantc.recordings.recording import Recording, folded, listed, natural
+from implantc.recordings.recording import Recording, folded, natural
 
 # What typing or an export leaves around a word. The signs in "CS+", "-1" and "left?" have meaning.
 STRAY_BEFORE, STRAY_AFTER = '" ', '".,;:! '

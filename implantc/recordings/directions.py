@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from implantc.errors import InputError
-from implantc.recordings.recording import Recording, listed
+from implantc.phrases import listed
+from implantc.recordings.recording import Recording
 
 # Slower than this share of the root-mean-square speed, a direction is mostly noise.
 RESTING_SPEED = 0.25

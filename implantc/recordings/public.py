@@ -11,7 +11,7 @@ from implantc.cache import cache_directory
 from implantc.console import note, progress
 from implantc.errors import InputError
 from implantc.files import atomic_file
-from implantc.recordings.recording import listed
+from implantc.phrases import listed
 
 SABES = "O'Doherty, Cardoso, Makin and Sabes 2017, doi:10.5281/zenodo.583331 (CC BY 4.0)"
 SPYKESML = "KordingLab/spykesML (MIT, (c) 2017 Ari Benjamin)"

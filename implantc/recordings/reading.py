@@ -1,6 +1,5 @@
 """What a reader is asked for, and what it finds on the way."""
 
-import difflib
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from implantc import console
 from implantc.arguments import verb
 from implantc.errors import InputError
+from implantc.phrases import did_you_mean
 
 if TYPE_CHECKING:
     from implantc.recordings.variables import Variable
@@ -63,8 +63,8 @@ class Options:
         """Take the keywords of a Python call, and refuse a misspelled one or a wrong type."""
         known = [option.name for option in fields(cls)]
         for name in options.keys() - known:
-            nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
-            raise InputError(f"There is no option {name} for a recording. Did you mean {nearest}?")
+            guess = did_you_mean(name, known, cutoff=0)
+            raise InputError(f"There is no option {name} for a recording.{guess}")
         return verb(cls)(**options)
 
     def __post_init__(self) -> None:

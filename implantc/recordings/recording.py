@@ -4,7 +4,7 @@ import hashlib
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -14,6 +14,7 @@ import numpy as np
 
 from implantc.arguments import verb
 from implantc.errors import InputError
+from implantc.phrases import listed
 
 DEFAULT_SPLIT = (0.5, 0.25, 0.25)
 # With fewer trials than this, whole trials cannot come near the shares asked for.
@@ -33,12 +34,6 @@ def folded(name: str) -> str:
 def natural(name: str) -> list[str]:
     """Return a key that sorts ch2 before ch10."""
     return [p.zfill(20) if p.isdecimal() else p for p in re.split(r"(\d+)", folded(name))]
-
-
-def listed(names: Iterable[object], most: int = 8) -> str:
-    """Join names for a message, and count those that do not fit."""
-    texts = [str(name) for name in names]
-    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if texts[most:] else "")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 
 from implantc.arguments import verb
 from implantc.errors import InputError
+from implantc.phrases import listed
 from implantc.recordings.arrays import changes, spelled
 from implantc.recordings.reading import Reading
-from implantc.recordings.recording import Recording, listed
+from implantc.recordings.recording import Recording
 from implantc.recordings.variables import Variable, lookup, named
 
 # Patterns for plain names.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from implantc.recordings.recording import listed
+from implantc.phrases import listed
 
 
 class Summary(dict[str, Any]):

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from implantc.errors import InputError
+from implantc.phrases import listed
 from implantc.recordings.arrays import check_size, spelled
 from implantc.recordings.reading import parsing
-from implantc.recordings.recording import listed
 
 QUICK_VALUES = 5_000_000
 # Kinds of variable that are not arrays of numbers.

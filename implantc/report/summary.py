@@ -6,15 +6,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from implantc.recordings.recording import listed
+from implantc.console import safe_text, text_table
+from implantc.phrases import listed
 from implantc.report import units, wording
 
 STYLES = {"good": "green", "bad": "red", "warn": "yellow", "plain": ""}
-
-
-def safe_text(words: str, style: str = "") -> Text:
-    """Names come from users' files, so neither markup nor control codes get through."""
-    return Text("".join(each if each.isprintable() else " " for each in words), style)
 
 
 def print_summary(report: Any, console: Console) -> None:
@@ -55,8 +51,7 @@ def _figures(report: Any) -> Table:
 
 
 def _budget(report: Any) -> Table:
-    table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim")
-    table.add_column("Budget")
+    table = text_table("Budget")
     for heading in ("Build", "Limit", "Used"):
         table.add_column(heading, justify="right")
     table.add_column()

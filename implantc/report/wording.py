@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from implantc.recordings.recording import listed
+from implantc.phrases import capitalised, listed
 from implantc.report import units
 from implantc.report.page import Badge, Headline, Meter, Notice, Tone
 from implantc.simulator.targets import CORE_NAMES
@@ -70,23 +70,19 @@ def headlines(report: Any) -> list[Headline]:
     ]
 
 
-def line_name(line: Any) -> str:
-    return line.name[0].upper() + line.name[1:]
-
-
 def budget_row(line: Any) -> tuple[str, str, str, Meter, Badge]:
     """A line's name, need, limit, share of the limit and verdict."""
     show = units.BY_UNIT[line.unit]
     tone: Tone = "bad" if not line.passed else "warn" if line.used > MARGINAL else "good"
     word = {"bad": "fail", "warn": "narrow pass", "good": "pass"}[tone]
     meter = Meter(line.used, units.percent(line.used), tone)
-    return line_name(line), show(line.value), show(line.limit), meter, Badge(word, tone)
+    return capitalised(line.name), show(line.value), show(line.limit), meter, Badge(word, tone)
 
 
 def notices(report: Any) -> list[Notice]:
     """What the reader must know before trusting the headlines, the gravest first."""
     failed = (line for line in report.budget.lines if not line.passed)
-    found = [Notice(f"{line_name(line)}: {line.advice}", "bad") for line in failed]
+    found = [Notice(f"{capitalised(line.name)}: {line.advice}", "bad") for line in failed]
     seconds = report.diagnosis.bins * report.io.bin_ms / 1000
     found += [
         Notice(f"Layer {each.layer} fires in float and is silent in fixed point.", "bad")

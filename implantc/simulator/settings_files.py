@@ -1,6 +1,5 @@
 """Reads the TOML files that describe targets and budgets, ours and the user's."""
 
-import difflib
 import os
 import re
 import tomllib
@@ -13,6 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from implantc.errors import InputError
 from implantc.limits import small_file
+from implantc.phrases import did_you_mean
 
 PRESETS = Path(__file__).parent / "presets"
 MAX_FILE_BYTES = 100_000
@@ -95,7 +95,7 @@ class Shelf:
         if is_file(name_or_path):
             return Path(name_or_path)
         raise InputError(
-            f"There is no {self.kind} or file named {name_or_path}.{_guess(name, self.names())} "
+            f"There is no {self.kind} or file named {name_or_path}.{did_you_mean(name, self.names())} "
             f"Give the path of a TOML file, or one of {', '.join(map(self._told, self.names()))}."
         )
 
@@ -152,7 +152,7 @@ def validated(kind: type[Loaded], table: Table, path: Path, place: str = "") -> 
     problems = [
         f"{key} stands below a [heading]: move it to the top of the file."
         if key in known
-        else f"sources.{key} is not a known key.{_guess(key, known)}"
+        else f"sources.{key} is not a known key.{did_you_mean(key, known)}"
         for key, source in cited.items()
         if key not in known or not isinstance(source, dict)
     ]
@@ -169,9 +169,9 @@ def _describe(problem: Mapping[str, Any], known: list[str], place: str) -> str:
     if problem["type"] == "extra_forbidden":
         if place or len(problem["loc"]) > 1:
             return f"{key} does not belong under that [heading]: check its spelling and place."
-        if isinstance(problem["input"], dict) and not _guess(key, known):
+        if isinstance(problem["input"], dict) and not did_you_mean(key, known):
             return f"[{key}] is not a known heading: remove that line."
-        return f"{key} is not a known key.{_guess(key, known) or f' Use {_listed(known)}.'}"
+        return f"{key} is not a known key.{did_you_mean(key, known) or f' Use {_listed(known)}.'}"
     if problem["type"] == "missing":
         return f"{key} is missing."
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
@@ -182,11 +182,6 @@ def _describe(problem: Mapping[str, Any], known: list[str], place: str) -> str:
 
 def _listed(keys: list[str]) -> str:
     return ", ".join(key for key in keys if key != "version")
-
-
-def _guess(word: str, choices: list[str]) -> str:
-    close = difflib.get_close_matches(word, choices, 1)
-    return f" Did you mean {close[0]}?" if close else ""
 
 
 def _parse(path: Path) -> Table:

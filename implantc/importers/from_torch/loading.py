@@ -12,7 +12,7 @@ from implantc.importers.from_torch.snntorch_neurons import relabelled_neurons
 from implantc.importers.from_torch.state_dicts import StateDict, read_state_dict
 from implantc.importers.from_torch.states import plain_tensors
 from implantc.importers.problems import Problem, Refusal
-from implantc.recordings.recording import listed
+from implantc.phrases import listed
 
 
 def load_module(weights: str | Path, module: str) -> nn.Module:

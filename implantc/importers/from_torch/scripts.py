@@ -21,7 +21,7 @@ from implantc.importers.from_torch.copies import swapped
 from implantc.importers.from_torch.statements import needed_statements
 from implantc.importers.problems import first_line
 from implantc.limits import small_file
-from implantc.recordings.recording import listed
+from implantc.phrases import listed
 
 FORMS = 'Give it as model.py, model.py:Net or "model.py:Net(96, 48, beta=0.9)".'
 

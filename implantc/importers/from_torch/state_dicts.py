@@ -13,7 +13,7 @@ import torch
 
 from implantc.errors import InputError
 from implantc.limits import MAX_MODEL_BYTES, MAX_NODES, MAX_WEIGHTS, check_limit, small_file
-from implantc.recordings.recording import listed
+from implantc.phrases import listed
 
 StateDict = dict[str, torch.Tensor]
 

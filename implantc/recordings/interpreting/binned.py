@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from implantc.errors import InputError
+from implantc.phrases import listed
 from implantc.recordings.arrays import check_equal_lengths, is_whole, row_blocks
 from implantc.recordings.assembling import assemble
 from implantc.recordings.interpreting import choice, timing
 from implantc.recordings.reading import AmbiguityError, Reading
-from implantc.recordings.recording import Recording, listed
+from implantc.recordings.recording import Recording
 from implantc.recordings.selection import select_trials
 from implantc.recordings.variables import Pick, Variable, find, gather, named
 

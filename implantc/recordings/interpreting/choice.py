@@ -5,11 +5,11 @@ import re
 from collections.abc import Sequence
 
 from implantc.errors import InputError
+from implantc.phrases import listed
 from implantc.recordings.arrays import is_whole
 from implantc.recordings.interpreting import timing
 from implantc.recordings.interpreting.sessions import INDICES
 from implantc.recordings.reading import AmbiguityError, Reading
-from implantc.recordings.recording import listed
 from implantc.recordings.selection import EVENT, RESULT
 from implantc.recordings.variables import (
     TEXT,

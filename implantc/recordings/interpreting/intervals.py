@@ -7,8 +7,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from implantc.errors import InputError
+from implantc.phrases import listed
 from implantc.recordings.reading import Reading, parsing
-from implantc.recordings.recording import listed
 from implantc.recordings.selection import RESULT, covered
 from implantc.recordings.variables import Pick, Variable, named
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from implantc import limits
 from implantc.errors import InputError
+from implantc.phrases import listed
 from implantc.recordings.arrays import changes, check_size, compact, spelled
 from implantc.recordings.interpreting import choice, timing
 from implantc.recordings.reading import MS_PER_UNIT, AmbiguityError, Reading, parsing
-from implantc.recordings.recording import listed, natural
+from implantc.recordings.recording import natural
 from implantc.recordings.variables import TEXT, VECTORS, Pick, Variable, find, named
 
 MAX_SPIKES = 1_000_000_000

@@ -1,7 +1,6 @@
 """A linked program: its memory, its symbols and its decoded instructions."""
 
 import bisect
-import difflib
 import hashlib
 import io
 import struct
@@ -19,6 +18,7 @@ from elftools.elf.sections import SymbolTableSection
 
 from implantc.errors import InputError
 from implantc.limits import check_limit
+from implantc.phrases import did_you_mean
 from implantc.processors import Core, InstructionSet
 from implantc.simulator.cores import riscv, thumb
 from implantc.simulator.cores.engine.layout import FLASH_LINE_BYTES
@@ -90,13 +90,9 @@ class Image:
 
     def symbol(self, name: str) -> Symbol:
         if name not in self.symbols:
-            close = difflib.get_close_matches(name, self.symbols)
-            remedy = (
-                f"Did you mean {' or '.join(close)}?"
-                if close
-                else "Check that it is not inlined, discarded by the linker or stripped."
-            )
-            raise InputError(f"The ELF file has no symbol {name!r}. {remedy}")
+            guess = did_you_mean(name, self.symbols, most=3)
+            remedy = guess or " Check that it is not inlined, discarded by the linker or stripped."
+            raise InputError(f"The ELF file has no symbol {name!r}.{remedy}")
         return self.symbols[name]
 
     @cached_property

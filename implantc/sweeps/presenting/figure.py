@@ -15,10 +15,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from implantc.console import safe_text
 from implantc.errors import InputError
 from implantc.report import units
 from implantc.report.charts import GREY, PALE, RED
-from implantc.report.summary import safe_text
 from implantc.sweeps.findings import Findings
 from implantc.sweeps.fronts import Cost, Entry, grouped
 from implantc.sweeps.presenting import wording

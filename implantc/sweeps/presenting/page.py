@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from implantc.phrases import capitalised
 from implantc.report import units
 from implantc.report.charts import GREY, PALE, RED
 from implantc.report.page import Badge, Chart, Headline, Section, Table, render_page
@@ -11,7 +12,6 @@ from implantc.sweeps.findings import Findings
 from implantc.sweeps.fronts import COSTS, ENERGY, Entry, grouped, rivals
 from implantc.sweeps.presenting import wording
 from implantc.sweeps.presenting.plots import INK, Plot, looks, plots
-from implantc.sweeps.presenting.wording import capitalised
 
 REBUILD = (
     "The best build is in the folder best. To make any other, take the model that the CSV names "

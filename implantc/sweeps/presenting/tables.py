@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from implantc.console import safe_text
 from implantc.errors import InputError
-from implantc.report.summary import safe_text
 from implantc.sweeps.findings import Findings
 from implantc.sweeps.fronts import COSTS, ENERGY, Cost, Entry
 from implantc.sweeps.presenting import wording

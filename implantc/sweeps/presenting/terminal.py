@@ -4,8 +4,8 @@ from typing import Any
 
 from rich.table import Table
 
-from implantc.console import results
-from implantc.report.summary import STYLES, safe_text
+from implantc.console import results, safe_text, text_table
+from implantc.report.summary import STYLES
 from implantc.sweeps.findings import Findings
 from implantc.sweeps.fronts import Entry, grouped
 from implantc.sweeps.presenting import wording
@@ -36,7 +36,7 @@ def _table(findings: Findings, entries: list[Entry]) -> Table:
     columns = [
         each for each in wording.columns(findings) if each.essential or results.width >= WIDE
     ]
-    table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim")
+    table = text_table()
     for column in columns:
         justify: Any = "right" if column.numeric else "left"
         table.add_column(column.heading, justify=justify, no_wrap=column.numeric, overflow="fold")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from implantc.phrases import capitalised
 from implantc.report import units
 from implantc.report.page import Notice
 from implantc.report.wording import METRICS
@@ -21,10 +22,6 @@ class Column(NamedTuple):
     cell: Callable[[Entry], str]
     numeric: bool = True
     essential: bool = False  # shown even in a narrow terminal
-
-
-def capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 def metric_name(entries: Sequence[Entry]) -> str:

@@ -7,8 +7,9 @@ from implantc import pipeline, scoring
 from implantc.builds import Build
 from implantc.console import progress
 from implantc.errors import InputError
+from implantc.phrases import capitalised
 from implantc.recordings import Recording
-from implantc.report import Report, units, wording
+from implantc.report import Report, units
 from implantc.report.page import Notice
 from implantc.report.record import plain
 from implantc.simulator.executors import Executor
@@ -101,7 +102,7 @@ def _notices(best: Entry, report: Report, failures: int) -> list[Notice]:
         lead = f"Trial {best.name} kept to the budget on the validation part, but not on the test."
         if best.figures.over_budget:
             lead = f"No build is within the budget. Trial {best.name} comes nearest."
-        advice = (f"{wording.line_name(x)}: {x.advice}" for x in report.budget.lines if x.advice)
+        advice = (f"{capitalised(x.name)}: {x.advice}" for x in report.budget.lines if x.advice)
         notices.append(Notice(" ".join([lead, *advice]), "bad"))
     if failures:
         failed = f"{units.counted(failures, 'trial')} failed."

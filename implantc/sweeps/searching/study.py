@@ -19,7 +19,7 @@ from implantc.ir import storage
 from implantc.ir.model import Model, load_model
 from implantc.ir.quantized import Quantized
 from implantc.limits import small_file
-from implantc.recordings.recording import listed
+from implantc.phrases import listed
 from implantc.resuming import resumable_folder
 from implantc.sweeps.fronts import Entry, Figures
 from implantc.sweeps.searching.space import Point, Space

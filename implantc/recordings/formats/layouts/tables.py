@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from implantc.errors import InputError
+from implantc.phrases import listed
 from implantc.recordings.arrays import check_size, compact, row_blocks
 from implantc.recordings.interpreting import choice
 from implantc.recordings.interpreting.sessions import INDICES, choose_session
 from implantc.recordings.reading import Reading, parsing
-from implantc.recordings.recording import listed
 from implantc.recordings.variables import TEXT, Variable, plain
 
 # A column's group is what its name has besides a number or an axis.
