@@ -12,6 +12,13 @@ class InternalError(Exception):
     """implantc broke one of its own promises, such as firmware that differs from its program."""
 
 
+def damaged(reason: str) -> InputError:
+    return InputError(
+        f"The file is truncated, damaged or not what its ending says ({reason}). "
+        "Copy or export it again."
+    )
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import a package that only the named extra installs."""
     try:

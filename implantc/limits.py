@@ -12,6 +12,8 @@ MAX_TENSOR_SIZE = 1_000_000  # elements of one vector in a graph
 MAX_NODES = 20_000
 MAX_WEIGHTS = 50_000_000
 MAX_MODEL_BYTES = 500_000_000
+# Sparse spike counts shrink up to a few hundred times in a file, and nothing but zeros 1,000 times.
+MAX_EXPANSION = 800
 
 
 def check_limit(what: str, value: float, limit: int, remedy: str) -> None:

@@ -1,18 +1,14 @@
 """Size checks and small operations on arrays that may be as long as a whole recording."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from implantc import limits
+from implantc.blocks import row_blocks
 from implantc.errors import InputError
 
-# Long arrays are worked on in blocks of this size, to keep temporaries small.
-BLOCK_VALUES = 1 << 20
-# Sparse spike counts shrink up to a few hundred times in a file, and nothing but zeros 1,000 times.
-MAX_EXPANSION = 800
 SMALL_ARRAY_BYTES = 200_000_000  # harmless, however well it is packed
 
 
@@ -27,11 +23,11 @@ def check_size(bins: float, channels: int) -> None:
 
 def check_expansion(name: str, array_bytes: int, file_bytes: int) -> None:
     """Refuse an array that is far larger than its file could honestly hold, before reading it."""
-    if array_bytes > max(SMALL_ARRAY_BYTES, MAX_EXPANSION * file_bytes):
+    if array_bytes > max(SMALL_ARRAY_BYTES, limits.MAX_EXPANSION * file_bytes):
         raise InputError(
             f"{name} would unpack to {array_bytes / 1e6:,.0f} MB, past the limit of "
-            f"{MAX_EXPANSION} times the file's size. It is damaged or all but empty: export it "
-            "again, uncompressed or in wider bins."
+            f"{limits.MAX_EXPANSION} times the file's size. It is damaged or all but empty: "
+            "export it again, uncompressed or in wider bins."
         )
 
 
@@ -41,11 +37,6 @@ def check_equal_lengths(what: str, length: int, bins: int) -> None:
             f"{what} has {length} bins, but the spikes have {bins}. Their lengths must be equal: "
             "cut or resample them to the same bins."
         )
-
-
-def row_blocks(rows: int, columns: int) -> Iterator[slice]:
-    step = max(1, BLOCK_VALUES // max(1, columns))
-    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
 def is_whole(values: np.ndarray) -> bool:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from implantc import isolation
 from implantc.arguments import verb
 from implantc.console import note, progress
 from implantc.errors import InputError
-from implantc.recordings import isolation
 from implantc.recordings.arrays import spelled
 from implantc.recordings.assembling import with_notes
 from implantc.recordings.formats import format_of

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from implantc import console
 from implantc.arguments import verb
-from implantc.errors import InputError
+from implantc.errors import InputError, damaged
 from implantc.phrases import did_you_mean
 
 if TYPE_CHECKING:
@@ -133,10 +133,3 @@ def parsing() -> Iterator[None]:
         raise InputError("There is no permission to read the file. Ask its owner.") from error
     except Exception as error:
         raise damaged(" ".join(str(error).split())[:200] or type(error).__name__) from error
-
-
-def damaged(reason: str) -> InputError:
-    return InputError(
-        f"The file is truncated, damaged or not what its ending says ({reason}). "
-        "Copy or export it again."
-    )

@@ -3,8 +3,9 @@
 import numpy as np
 
 from implantc.arguments import verb
+from implantc.blocks import row_blocks
 from implantc.errors import InputError
-from implantc.recordings.arrays import check_size, row_blocks
+from implantc.recordings.arrays import check_size
 from implantc.recordings.reading import check_bin_width
 from implantc.recordings.recording import Recording
 

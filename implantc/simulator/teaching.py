@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from implantc.blocks import row_blocks
 from implantc.console import progress
 from implantc.ir import program as ir
 from implantc.ir.graph import Operator
@@ -20,11 +21,10 @@ Advance = Callable[[float], None]
 
 
 def _pieces(inputs: np.ndarray, advance: Advance | None) -> Iterator[slice]:
-    step = max(1, PIECE_VALUES // inputs.shape[1])
-    for start in range(0, len(inputs), step):
-        yield slice(start, start + step)
+    for rows in row_blocks(len(inputs), inputs.shape[1], PIECE_VALUES):
+        yield rows
         if advance:
-            advance(min(step, len(inputs) - start))
+            advance(rows.stop - rows.start)
 
 
 def features_from(front: Program, inputs: np.ndarray) -> np.ndarray:

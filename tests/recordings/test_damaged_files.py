@@ -17,8 +17,8 @@ import pandas as pd
 import pytest
 from scipy import io, sparse
 
+from implantc import isolation
 from implantc.errors import InputError
-from implantc.recordings import isolation
 from implantc.recordings.survey import survey
 from tests.mutation import damaged_bytes, message_of, outcomes
 from tests.recordings import writers

@@ -2,7 +2,8 @@ import h5py
 import numpy as np
 import pytest
 
-from implantc.recordings import isolation, load_recording
+from implantc import isolation
+from implantc.recordings import load_recording
 from tests.recordings.writers import cells, matlab_73, refusal, sabes
 
 

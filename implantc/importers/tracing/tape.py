@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from implantc.blocks import row_blocks
 from implantc.importers.problems import Problem, Unsupported
 from implantc.ir.graph import Floats, Grid, split_by
 from implantc.limits import check_limit
@@ -234,8 +235,7 @@ class Tape:
 
         start = self._allocate(len(read) * sum(widths))
         made = self._store[start : self._count].reshape(len(read), sum(widths))
-        block = max(1, BLOCK_ELEMENTS // max(1, read.shape[1] + sum(widths)))
-        for rows in (slice(first, first + block) for first in range(0, len(read), block)):
+        for rows in row_blocks(len(read), read.shape[1] + sum(widths), BLOCK_ELEMENTS):
             elements = self._store[read[rows]]
             made["fingerprint"][rows] = fingerprints(signature, elements, sum(widths))
             made["oldest"][rows] = elements["oldest"].min(axis=1, keepdims=True)

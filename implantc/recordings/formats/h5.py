@@ -8,8 +8,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from implantc.blocks import BLOCK_VALUES
 from implantc.errors import InputError
-from implantc.recordings.arrays import BLOCK_VALUES, check_expansion, compact, spelled
+from implantc.recordings.arrays import check_expansion, compact, spelled
 from implantc.recordings.formats.layouts import sabes
 from implantc.recordings.reading import Reading, parsing
 from implantc.recordings.recording import Recording

@@ -15,8 +15,9 @@ from typing import Any
 import h5py
 import numpy as np
 
+from implantc.blocks import row_blocks
 from implantc.errors import InputError
-from implantc.recordings.arrays import check_size, row_blocks, spelled
+from implantc.recordings.arrays import check_size, spelled
 from implantc.recordings.formats.h5 import open_hdf5, read_dataset, walk
 from implantc.recordings.formats.layouts import tables
 from implantc.recordings.interpreting.spike_times import check_spike_count

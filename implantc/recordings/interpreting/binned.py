@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from implantc.blocks import row_blocks
 from implantc.errors import InputError
 from implantc.phrases import listed
-from implantc.recordings.arrays import check_equal_lengths, is_whole, row_blocks
+from implantc.recordings.arrays import check_equal_lengths, is_whole
 from implantc.recordings.assembling import assemble
 from implantc.recordings.interpreting import choice, timing
 from implantc.recordings.reading import AmbiguityError, Reading

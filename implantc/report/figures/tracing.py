@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from implantc.blocks import row_blocks
 from implantc.ir.graph import Graph
 from implantc.recordings import Recording
 from implantc.simulator.executors.engine import Engine, Trace
@@ -27,10 +28,8 @@ def chunks(
 ) -> Iterator[tuple[slice, Trace]]:
     """Yield the rows of each piece and their trace, starting from reset."""
     engine.reset()
-    step = max(1, CHUNK_VALUES // max(width, 1))
-    for start in range(0, len(inputs), step):
-        rows = slice(start, start + step)
-        yield rows, engine.run(inputs[rows], names, resets=resets - start)
+    for rows in row_blocks(len(inputs), width, CHUNK_VALUES):
+        yield rows, engine.run(inputs[rows], names, resets=resets - rows.start)
 
 
 def elapsed_bins(recording: Recording) -> np.ndarray:

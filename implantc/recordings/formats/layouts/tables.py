@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from implantc.blocks import row_blocks
 from implantc.errors import InputError
 from implantc.phrases import listed
-from implantc.recordings.arrays import check_size, compact, row_blocks
+from implantc.recordings.arrays import check_size, compact
 from implantc.recordings.interpreting import choice
 from implantc.recordings.interpreting.sessions import INDICES, choose_session
 from implantc.recordings.reading import Reading, parsing

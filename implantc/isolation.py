@@ -18,9 +18,8 @@ from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from implantc.console import progress
-from implantc.errors import InternalError
-from implantc.recordings.arrays import MAX_EXPANSION
-from implantc.recordings.reading import damaged
+from implantc.errors import InternalError, damaged
+from implantc.limits import MAX_EXPANSION
 
 IS_AVAILABLE = sys.platform == "linux"
 # One call into a library may take this much CPU time before it counts as an endless loop.
