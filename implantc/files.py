@@ -1,6 +1,7 @@
-"""Outputs that are written whole or not at all, and never replace a file which is not ours."""
+"""implantc's own files: written whole or not at all, never over another's, and checked if read."""
 
 import ctypes
+import hashlib
 import json
 import os
 import shutil
@@ -9,14 +10,17 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from implantc.cache import shared_lock
 from implantc.errors import InputError
+from implantc.limits import MAX_MODEL_BYTES, small_file
 
 # Says what kind of output a folder is, and lists the files that implantc wrote into it.
 MANIFEST = ".implantc-files.json"
 STAGING_PREFIX = ".implantc-writing-"
 AT_FDCWD, RENAME_EXCHANGE = -100, 2  # arguments of Linux's renameat2
+JSON_DAMAGE = (OSError, ValueError, RecursionError)  # which covers pydantic's refusals too
 
 
 def check_format_version(path: Path, found: object, known: int) -> None:
@@ -28,6 +32,19 @@ def check_format_version(path: Path, found: object, known: int) -> None:
             f"{path} has format version {found}, and this implantc reads version {known}. "
             "Upgrade implantc."
         )
+
+
+def read_saved_json(path: Path, known_version: int, limit: int = MAX_MODEL_BYTES) -> dict[str, Any]:
+    """Read an object with a `format_version`. Bad bytes raise one of JSON_DAMAGE."""
+    saved = json.loads(small_file(path, limit).read_bytes())
+    found = saved.get("format_version") if isinstance(saved, dict) else None
+    check_format_version(path, found, known_version)
+    return saved
+
+
+def file_digest(path: Path, algorithm: str = "sha256") -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, algorithm).hexdigest()
 
 
 @contextmanager
@@ -50,6 +67,11 @@ def atomic_file(path: Path) -> Iterator[Path]:
     with _staging(path, path.parent) as staging:
         yield staging / path.name
         (staging / path.name).replace(path)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_file(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="replace")
 
 
 def _entries(folder: Path) -> list[Path]:

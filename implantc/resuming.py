@@ -9,8 +9,13 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from implantc.errors import InputError
-from implantc.files import atomic_file, atomic_folder, check_format_version, check_output_folder
-from implantc.limits import small_file
+from implantc.files import (
+    JSON_DAMAGE,
+    atomic_folder,
+    check_output_folder,
+    read_saved_json,
+    write_text,
+)
 
 OPTIONS_NAME, LOCK_NAME = "options.json", ".implantc-lock"
 MAX_OPTIONS_BYTES = 10_000_000
@@ -47,8 +52,7 @@ def resumable_folder(
         if started:
             _check_same(folder / OPTIONS_NAME, options, ignoring)
         else:
-            with atomic_file(folder / OPTIONS_NAME) as temporary:
-                temporary.write_text(json.dumps(options, indent=1), encoding="utf-8")
+            write_text(folder / OPTIONS_NAME, json.dumps(options, indent=1))
         yield
 
 
@@ -57,15 +61,14 @@ def _check_same(path: Path, options: Mapping[str, Any], ignoring: Collection[str
         """An option that a later release added, and that is not set, changes nothing."""
         return {key: value for key, value in pairs if value is not None and key not in ignoring}
 
-    wanted = json.loads(json.dumps(options), object_pairs_hook=settled)
     try:
-        text = small_file(path, MAX_OPTIONS_BYTES).read_bytes()
-        earlier = dict(json.loads(text, object_pairs_hook=settled))
-    except (OSError, ValueError, TypeError, RecursionError) as error:
+        saved = read_saved_json(path, options["format_version"], MAX_OPTIONS_BYTES)
+        earlier = json.loads(json.dumps(saved), object_pairs_hook=settled)
+    except JSON_DAMAGE as error:
         raise InputError(
             f"{path} is missing or damaged ({error}). Restore it, or choose another folder."
         ) from error
-    check_format_version(path, earlier.get("format_version"), wanted["format_version"])
+    wanted = json.loads(json.dumps(options), object_pairs_hook=settled)
     if changed := [key for key in wanted | earlier if earlier.get(key) != wanted.get(key)]:
         raise InputError(
             f"{path.parent} holds a run with another {' and '.join(changed)}. Give the same "

@@ -1,6 +1,5 @@
 """Reads a build folder, and refuses one that is damaged."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +15,11 @@ from implantc.builds.record import (
     PROGRAM,
     RECORD,
     BuildRecord,
-    file_digest,
     record_digest,
 )
 from implantc.console import note
 from implantc.errors import InputError
-from implantc.files import check_format_version
+from implantc.files import JSON_DAMAGE, file_digest, read_saved_json
 from implantc.firmware_gen import Sources
 from implantc.ir import storage
 from implantc.ir.model import load_model
@@ -44,7 +42,7 @@ def load_build(folder: str | Path) -> Build:
         files = {name: _read_source(folder, name, record) for name in record.source_files}
         quantized = storage.load(Quantized, folder / PROGRAM)
         inputs = np.array(record.self_test_inputs, quantized.program.input.dtype)
-    except (OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
+    except (*JSON_DAMAGE, LookupError, TypeError, OverflowError) as error:
         reason = f"{RECORD} is malformed" if isinstance(error, ValidationError) else error
         raise InputError(
             f"The build in {folder} is damaged ({reason}). Compile it again."
@@ -60,8 +58,7 @@ def load_build(folder: str | Path) -> Build:
 
 
 def _read_record(folder: Path) -> BuildRecord:
-    fields = json.loads(small_file(folder / RECORD).read_bytes())
-    check_format_version(folder, fields["format_version"], FORMAT_VERSION)
+    fields = read_saved_json(folder / RECORD, FORMAT_VERSION)
     record = BuildRecord.model_validate(fields)
     if RECORD in record.sha256 and record_digest(fields) != record.sha256[RECORD]:
         raise ValueError(f"{RECORD} has changed")

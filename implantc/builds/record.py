@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
@@ -25,11 +24,6 @@ class BuildRecord(BaseModel):
     self_test_inputs: list[list[int]]
     # Checksums tell a damaged build, which is bad input, from a fault in implantc.
     sha256: dict[str, str]
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def record_digest(fields: dict[str, Any]) -> str:

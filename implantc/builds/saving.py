@@ -12,11 +12,10 @@ from implantc.builds.record import (
     PROGRAM,
     RECORD,
     BuildRecord,
-    file_digest,
     record_digest,
 )
 from implantc.console import progress
-from implantc.files import atomic_folder
+from implantc.files import atomic_folder, file_digest
 from implantc.ir import storage
 from implantc.simulator.executors import Executor
 

@@ -4,7 +4,6 @@ The output folder holds the options, a build for each recording that is done, an
 Each is written whole or not at all, so a run that was stopped goes on from the builds it finds.
 """
 
-import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from implantc.cache import cache_directory
 from implantc.console import note
 from implantc.decoders import DEFAULT_DECODER, decoder_name
 from implantc.errors import InputError
-from implantc.files import atomic_file
+from implantc.files import file_digest, write_text
 from implantc.recordings import load_recording, public
 from implantc.report import Report, load_report
 from implantc.report.figures.operations import count_operations
@@ -96,8 +95,7 @@ def run_benchmark(
 def _run(job: Job, files: list[Path], output: Path) -> Record:
     rows = []
     for number, path in enumerate(files, 1):
-        with path.open("rb") as stream:
-            checksum = f"md5:{hashlib.file_digest(stream, 'md5').hexdigest()}"
+        checksum = f"md5:{file_digest(path, 'md5')}"
         folder = output / path.stem
         report = load_report(folder) if folder.exists() else None
         done = report is not None and report.get("file_checksum") == checksum
@@ -115,8 +113,7 @@ def _run(job: Job, files: list[Path], output: Path) -> Record:
             "provenance": {"options": job.description(), "versions": versions()},
         }
     )
-    with atomic_file(output / RESULTS_NAME) as temporary:
-        temporary.write_text(json.dumps(results, indent=1, allow_nan=False), encoding="utf-8")
+    write_text(output / RESULTS_NAME, json.dumps(results, indent=1, allow_nan=False))
     return results
 
 

@@ -1,6 +1,5 @@
 """Public recordings: where to fetch them, and whom to credit."""
 
-import hashlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from implantc.arguments import verb
 from implantc.cache import cache_directory
 from implantc.console import note, progress
 from implantc.errors import InputError
-from implantc.files import atomic_file
+from implantc.files import atomic_file, file_digest
 from implantc.phrases import listed
 
 SABES = "O'Doherty, Cardoso, Makin and Sabes 2017, doi:10.5281/zenodo.583331 (CC BY 4.0)"
@@ -79,8 +78,7 @@ def credit_for(path: Path) -> str | None:
 
 def _is_intact(path: Path, entry: PublicRecording) -> bool:
     algorithm, digest = entry.checksum.split(":")
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, algorithm).hexdigest() == digest
+    return file_digest(path, algorithm) == digest
 
 
 def public_recording(name: str) -> PublicRecording:

@@ -13,7 +13,12 @@ from rich.console import Console
 from implantc.arguments import verb
 from implantc.console import results
 from implantc.errors import InputError
-from implantc.files import atomic_file, atomic_folder, check_format_version
+from implantc.files import (
+    JSON_DAMAGE,
+    atomic_folder,
+    read_saved_json,
+    write_text,
+)
 from implantc.limits import small_file
 from implantc.report import wording
 from implantc.report.page import Headline, Section
@@ -97,8 +102,7 @@ class Report(Record):
         """Add the two files to a folder that the caller has checked, such as a build's."""
         for name, text in ((JSON_NAME, self.to_json()), (HTML_NAME, self.to_html())):
             if text:
-                with atomic_file(Path(folder, name)) as temporary:
-                    temporary.write_text(text, encoding="utf-8", errors="replace")
+                write_text(Path(folder, name), text)
 
     def print(self, console: Console = results) -> None:
         """Show the summary on standard output."""
@@ -110,12 +114,10 @@ def load_report(folder: str | Path) -> Report:
     """Read the report in a folder. Its page is optional."""
     path, page = Path(folder, JSON_NAME), Path(folder, HTML_NAME)
     try:
-        figures = plain(json.loads(small_file(path, MAX_REPORT_BYTES).read_bytes()))
-        found = figures.get("format_version") if isinstance(figures, dict) else None
-        check_format_version(path, found, FORMAT_VERSION)
+        figures = plain(read_saved_json(path, FORMAT_VERSION, MAX_REPORT_BYTES))
         SavedReport.model_validate(figures)
         html = small_file(page, MAX_REPORT_BYTES).read_bytes() if page.is_file() else b""
-    except (OSError, ValueError, RecursionError) as error:
+    except JSON_DAMAGE as error:
         reason = _first_fault(error) if isinstance(error, ValidationError) else error
         raise InputError(
             f"{path} is missing or damaged ({reason}). Compile the model again."

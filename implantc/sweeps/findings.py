@@ -9,8 +9,10 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from implantc.errors import InputError
-from implantc.files import check_format_version
-from implantc.limits import small_file
+from implantc.files import (
+    JSON_DAMAGE,
+    read_saved_json,
+)
 from implantc.report.page import Notice
 from implantc.sweeps.fronts import Cell, Cost, Entry, finalists, fronts_of, grouped, rivals
 from implantc.sweeps.provenance import Basis, Fact
@@ -102,10 +104,8 @@ def to_json(findings: Findings) -> str:
 def read_findings(folder: Path) -> Findings:
     path = folder / JSON_NAME
     try:
-        saved = dict(json.loads(small_file(path).read_bytes()))
-        check_format_version(path, saved.get("format_version"), FORMAT_VERSION)
-        return _SCHEMA.validate_python(saved)
-    except (OSError, ValueError, TypeError, RecursionError) as error:
+        return _SCHEMA.validate_python(read_saved_json(path, FORMAT_VERSION))
+    except (*JSON_DAMAGE, TypeError) as error:
         raise InputError(
             f"{path} is missing or damaged. Run the sweep or the comparison again: a sweep writes "
             "it from the trials that it has."

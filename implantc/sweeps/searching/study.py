@@ -4,7 +4,6 @@ Every file is written whole or not at all, and never changed, so a kill at any m
 the steps that were running.
 """
 
-import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -14,7 +13,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from implantc.errors import InputError
-from implantc.files import atomic_file
+from implantc.files import file_digest, write_text
 from implantc.ir import storage
 from implantc.ir.model import Model, load_model
 from implantc.ir.quantized import Quantized
@@ -107,8 +106,7 @@ class Study:
         return max((trial.finished_s for trial in self.trials), default=0.0)
 
     def record(self, trial: Trial) -> None:
-        with atomic_file(self.folder / TRIALS / trial.file_name) as temporary:
-            temporary.write_text(trial.model_dump_json(indent=1), encoding="utf-8")
+        write_text(self.folder / TRIALS / trial.file_name, trial.model_dump_json(indent=1))
         self._remember(trial)
 
     def path(self, step: Step) -> Path:
@@ -129,13 +127,14 @@ class Study:
 
     def digests(self, step: Step) -> dict[str, str]:
         """Of the files that a step takes."""
-        return {each.name: _digest(self.path(each)) for each in (step.model, step.program) if each}
+        taken = filter(None, (step.model, step.program))
+        return {each.name: file_digest(small_file(self.path(each))) for each in taken}
 
     def _load(self, step: Step) -> Model | Quantized:
         """Refuse any file but the one that the trials were scored with."""
         path = self.path(step)
         try:
-            found = _digest(path)
+            found = file_digest(small_file(path))
             if all(trial.sha256.get(step.name, found) == found for trial in self.trials):
                 return (
                     storage.load(Quantized, path)
@@ -157,10 +156,6 @@ class Study:
             f"{self.path(step)} is missing or damaged. Restore it, or delete it{with_them}. Then "
             "run the sweep again."
         )
-
-
-def _digest(path: Path) -> str:
-    return hashlib.sha256(small_file(path).read_bytes()).hexdigest()
 
 
 def _saved_files(folder: Path) -> list[Path]:
