@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -72,6 +72,21 @@ def atomic_file(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with atomic_file(path) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="replace")
+
+
+def check_output_file(path: Path, is_ours: Callable[[Path], bool]) -> None:
+    """Refuse to replace anything but an earlier output. Call it before long work."""
+    if path.exists() and not is_ours(path):
+        raise InputError(f"{path} exists and implantc did not write it. Choose another name.")
+
+
+def ends_with(signature: bytes, path: Path) -> bool:
+    try:
+        with path.open("rb") as stream:
+            stream.seek(-len(signature), os.SEEK_END)
+            return stream.read() == signature
+    except OSError:  # a folder, or a file that is too short or unreadable
+        return False
 
 
 def _entries(folder: Path) -> list[Path]:

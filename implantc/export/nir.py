@@ -7,7 +7,7 @@ threshold is written as an integrator, a Threshold and a loop.
 
 import math
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 
 from implantc.arguments import verb
 from implantc.errors import InputError, import_extra
-from implantc.files import atomic_file
+from implantc.files import atomic_file, check_output_file
 from implantc.ir import graph as ir
 from implantc.ir.cells import Lif, LifReset
 from implantc.ir.graph import Floats, Graph, Operator, split_by
@@ -276,8 +276,7 @@ def to_nir(model: Model, dt_ms: float | None = None) -> Any:
 def write_nir(model: Model, path: str | Path, dt_ms: float | None = None) -> None:
     """Write a model as a NIR file, over nothing but an earlier one of ours."""
     nir, path = import_extra("nir", "nir"), Path(path)
-    if path.exists() and not _is_ours(nir, path):
-        raise InputError(f"{path} exists and implantc did not write it. Choose another name.")
+    check_output_file(path, partial(_is_ours, nir))
     graph = to_nir(model, dt_ms)
     with atomic_file(path) as temporary:
         nir.write(temporary, graph)

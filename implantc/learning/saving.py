@@ -1,6 +1,6 @@
 """Writes a synthetic recording as an .npz file that every command reads with no options."""
 
-import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
@@ -9,7 +9,7 @@ import numpy as np
 
 from implantc.console import progress
 from implantc.errors import InputError
-from implantc.files import atomic_file
+from implantc.files import atomic_file, check_output_file, ends_with
 from implantc.recordings import Recording
 
 # The archive's comment, which ends the file. A copy that the user edits and saves loses it.
@@ -19,17 +19,7 @@ SIGNATURE = b"Written by implantc synthesize, format 1."
 def check_destination(path: Path) -> None:
     if path.suffix.lower() != ".npz":
         raise InputError(f"Cannot write a recording as {path.name}. End the name in .npz.")
-    if path.exists() and not _is_ours(path):
-        raise InputError(f"{path} exists and implantc did not write it. Choose another name.")
-
-
-def _is_ours(path: Path) -> bool:
-    try:
-        with path.open("rb") as stream:
-            stream.seek(-len(SIGNATURE), os.SEEK_END)
-            return stream.read() == SIGNATURE
-    except OSError:  # a folder, or a file that is too short or unreadable
-        return False
+    check_output_file(path, partial(ends_with, SIGNATURE))
 
 
 def save_synthetic(recording: Recording, path: Path) -> None:

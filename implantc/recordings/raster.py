@@ -2,6 +2,7 @@
 
 import html
 import math
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,15 +10,17 @@ import plotly.graph_objects as go
 from plotly.colors import qualitative
 from plotly.subplots import make_subplots
 
-from implantc.files import atomic_file
+from implantc.files import check_output_file, ends_with, write_text
 from implantc.recordings.recording import Recording
 
 COLUMNS = 1_000  # of each raster, however long the recording
 MOST_TRACES = 6
 OFFLINE = {"displaylogo": False, "showSendToCloud": False}  # no button that uploads the data
+SIGNATURE = "<!-- Written by implantc inspect. -->"  # ends the page
 
 
 def write_raster(recording: Recording, path: Path) -> None:
+    check_output_file(path, partial(ends_with, SIGNATURE.encode()))
     knows_time = not math.isnan(recording.bin_ms)
     step, axis = (recording.bin_ms / 1000, "Time (s)") if knows_time else (1, "Bin")
     group, first = math.ceil(recording.bins / COLUMNS), recording.part(0, COLUMNS)
@@ -50,8 +53,7 @@ def write_raster(recording: Recording, path: Path) -> None:
     figure.update_layout(
         title=html.escape(recording.name, quote=False) + credit, template="simple_white"
     )
-    with atomic_file(path) as staged:
-        figure.write_html(staged, include_plotlyjs=True, config=OFFLINE)
+    write_text(path, figure.to_html(include_plotlyjs=True, config=OFFLINE) + SIGNATURE)
 
 
 def _raster(recording: Recording, size: int, step: float) -> go.Heatmap:

@@ -86,6 +86,17 @@ def test_the_raster_is_one_offline_page_on_which_names_stay_text(tmp_path):
         run(inspect, tmp_path / "a.csv", "--plot", tmp_path / "a.csv")
 
 
+def test_a_raster_replaces_an_earlier_raster_and_no_other_page(tmp_path):
+    np.save(tmp_path / "a.npy", COUNTS)
+    for _ in range(2):
+        run(inspect, tmp_path / "a.npy", "--bin-ms", 20, "--plot", tmp_path / "raster.html")
+    notes = tmp_path / "notes.html"
+    notes.write_text("<p>My notes</p>")
+    with pytest.raises(InputError, match="did not write"):
+        run(inspect, tmp_path / "a.npy", "--bin-ms", 20, "--plot", notes)
+    assert notes.read_text() == "<p>My notes</p>"
+
+
 @pytest.fixture
 def server(monkeypatch):
     """A server on loopback that stands in for the publisher of every recording."""
