@@ -159,7 +159,10 @@ def _from_firmware(
 
 
 def _state_type(build: "Build") -> np.dtype:
-    """The state struct that the build's own header declares, under the program's names."""
+    """The state struct that the build's own header declares, under the program's names.
+
+    `StateLayout` cannot stand in for it: the release that made the build may have had another.
+    """
     prefix, offset = build.settings.name, 0
     fields: Any = {}  # for each name, its type and offset
     for kind, length, name in STATE_MEMBER.findall(build.sources.files[f"{prefix}.h"]):

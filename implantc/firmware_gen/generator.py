@@ -15,11 +15,12 @@ from implantc.firmware_gen.products import KernelCall, Planner, write_kernel_cal
 from implantc.firmware_gen.schedule import Conditional, Loop, Stage, schedule
 from implantc.firmware_gen.simplify import simplify
 from implantc.firmware_gen.toolchain import Sources
-from implantc.firmware_gen.unit import Field, Goal, Unit
+from implantc.firmware_gen.unit import Goal, Unit
 from implantc.ir import program as ir
 from implantc.ir.intervals import prove
 from implantc.ir.quantized import Quantized
 from implantc.processors import InstructionSet
+from implantc.simulator.state_layout import Member
 
 GOALS = ("speed", "size")
 LEAST_BYTE_PRICE = 0.125  # cycles
@@ -80,17 +81,18 @@ def _write_entry(
     return [*scratch_type, *unit.functions, signatures(unit.prefix)[entry], *text.block("", lines)]
 
 
-def _initialize(unit: Unit, field: Field) -> list[str]:
+def _initialize(unit: Unit, member: Member) -> list[str]:
     """Equal rows, as a history's are, are stored once, and equal elements not at all."""
-    rows = np.atleast_2d(field.register.initial)
+    rows = np.atleast_2d(member.register.initial)
     repeats = len(rows) if (rows == rows[0]).all() else 1
     pattern = rows[0] if repeats > 1 else rows.ravel()
     value = text.literal(int(pattern[0]))
     if (pattern != pattern[0]).any():
-        name = f"{field.register.name}.initial"
-        value = f"{unit.table(pattern.astype(field.dtype), name, unit.describe(name))}[i]"
+        name = f"{member.register.name}.initial"
+        value = f"{unit.table(pattern.astype(member.dtype), name, unit.describe(name))}[i]"
     index = f"row * {pattern.size} + i" if repeats > 1 else "i"
-    step = f"*(volatile {text.c_type(field.dtype)} *)&state->{field.name}[{index}] = {value};"
+    element = unit.element(member.register.name, index)
+    step = f"*(volatile {text.c_type(member.dtype)} *)&{element} = {value};"
     lines = text.counted("i", pattern.size, [step])
     return text.counted("row", repeats, lines) if repeats > 1 else lines
 
@@ -102,8 +104,8 @@ def _write_reset(unit: Unit) -> list[str]:
             "i", f"{unit.prefix.upper()}_STATE_BYTES", ["((volatile unsigned char *)state)[i] = 0;"]
         ),
     ]
-    for field in unit.fields:
-        lines += _initialize(unit, field) if np.any(field.register.initial) else []
+    for member in unit.state.members:
+        lines += _initialize(unit, member) if np.any(member.register.initial) else []
     return [signatures(unit.prefix)["reset"], *text.block("", lines)]
 
 

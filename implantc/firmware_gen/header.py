@@ -1,7 +1,5 @@
 """Writes NAME.h, the whole interface of the firmware."""
 
-import numpy as np
-
 from implantc.firmware_gen import text
 from implantc.firmware_gen.channels import unused_channels
 from implantc.firmware_gen.unit import Unit
@@ -15,16 +13,6 @@ def signatures(prefix: str) -> dict[str, str]:
         "step": f"void {prefix}_step({state}, const {prefix}_input *counts, int16_t *out)",
         "feedback": f"void {prefix}_feedback({state}, int32_t reward)",
     }
-
-
-def _needs_alignment(unit: Unit) -> bool:
-    """Kernels move the state a word at a time, and in C99 only a member can align a struct."""
-    return all(field.dtype != np.int32 for field in unit.fields)
-
-
-def state_bytes(unit: Unit) -> int:
-    members = sum(field.length * field.dtype.itemsize for field in unit.fields)
-    return members + 4 * _needs_alignment(unit)
 
 
 def _list_macro(name: str, items: list[str]) -> list[str]:
@@ -70,12 +58,12 @@ def _input_macros(macro: str, quantized: Quantized) -> list[str]:
 
 def _state_type(unit: Unit) -> list[str]:
     members = []
-    for field in unit.fields:
-        shape = field.register.initial.shape
+    for name, member in unit.members.items():
+        shape = member.register.initial.shape
         rows = f"; {shape[0]} rows of {shape[1]}" if len(shape) == 2 else ""
-        note = f"/* {unit.describe(field.register.name)}{rows} */"
-        members.append(f"{text.c_type(field.dtype)} {field.name}[{field.length}]; {note}")
-    if _needs_alignment(unit):
+        note = f"/* {unit.describe(member.register.name)}{rows} */"
+        members.append(f"{text.c_type(member.dtype)} {name}[{member.length}]; {note}")
+    if unit.state.ends_in_spare_word:
         members.append("int32_t alignment; /* unused: puts the struct on a word boundary */")
     *lines, closing = text.block("typedef struct", members)
     note = "All that the decoder remembers. It holds no pointers: copy it to save or restore it."
@@ -111,7 +99,7 @@ def write_header(unit: Unit, quantized: Quantized, bin_ms: float) -> list[str]:
         "",
         f"#define {macro}_INPUTS {program.input.size}",
         f"#define {macro}_OUTPUTS {unit.bounds[unit.program.output].size}",
-        f"#define {macro}_STATE_BYTES {state_bytes(unit)}",
+        f"#define {macro}_STATE_BYTES {unit.state.byte_count}",
         f"#define {macro}_BIN_US {round(bin_ms * 1000)} /* the time between steps */",
         "",
         *_input_macros(macro, quantized),

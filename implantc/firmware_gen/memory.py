@@ -13,6 +13,7 @@ from implantc.firmware_gen.schedule import Conditional, Loop, Piece, Stage, flat
 from implantc.firmware_gen.text import plus
 from implantc.ir import program as ir
 from implantc.ir.intervals import Interval
+from implantc.simulator.state_layout import vector_type, whole_words
 
 POOLS: dict[np.dtype, str] = {
     np.dtype(np.int32): "words",
@@ -50,21 +51,6 @@ class Place:
 class Buffer:
     dtype: np.dtype
     size: int
-
-
-def whole_words(size: int, dtype: np.dtype) -> int:
-    """The number of elements, rounded up to fill a 32-bit word."""
-    return size + -size % (4 // dtype.itemsize)
-
-
-def vector_type(interval: Interval) -> np.dtype:
-    """Signed bytes are widened, since halfwords are what the kernels load."""
-    return np.dtype(np.int16) if interval.dtype == np.int8 else interval.dtype
-
-
-def storage_type(interval: Interval) -> np.dtype:
-    """For a constant or a register, which may be a matrix."""
-    return interval.dtype if len(interval.shape) == 2 else vector_type(interval)
 
 
 def _held_by_registers(stages: list[Stage], bounds: dict[str, Interval]) -> dict[str, str]:

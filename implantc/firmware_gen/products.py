@@ -14,7 +14,7 @@ import numpy as np
 from implantc.firmware_gen import text
 from implantc.firmware_gen.kernels import KERNELS
 from implantc.firmware_gen.kernels.base import BYTE, HALFWORD, WORD, Kernel, Problem, Source
-from implantc.firmware_gen.memory import Buffer, vector_type
+from implantc.firmware_gen.memory import Buffer
 from implantc.firmware_gen.rewrite import every_instruction, rewritten
 from implantc.firmware_gen.schedule import reads
 from implantc.firmware_gen.unit import Goal, Unit
@@ -23,6 +23,7 @@ from implantc.ir.graph import Operator
 from implantc.ir.intervals import Interval, join_intervals, product_interval
 from implantc.ir.names import Names
 from implantc.ir.program import Integers, Program
+from implantc.simulator.state_layout import vector_type
 
 # Cycles for each element, and bytes of code, of an extra pass over a vector.
 PASS_CYCLES, PASS_BYTES = 3.0, 40

@@ -11,13 +11,14 @@ import numpy as np
 
 from implantc.firmware_gen import text
 from implantc.firmware_gen.helpers import HELPER_NAMES
-from implantc.firmware_gen.memory import Place, storage_type, whole_words
+from implantc.firmware_gen.memory import Place
 from implantc.firmware_gen.rewrite import OUTPUT, every_instruction
 from implantc.ir import program as ir
 from implantc.ir.intervals import Interval
 from implantc.ir.names import Names
 from implantc.ir.program import Operand, Program
 from implantc.processors import InstructionSet
+from implantc.simulator.state_layout import StateLayout, storage_type
 
 # Parameters and counters that every function may use.
 POINTERS = ("state", "scratch", "counts", "out", "rewarded")
@@ -59,16 +60,6 @@ class Goal:
         return cycles + self.byte_price * flash_bytes
 
 
-@dataclass(frozen=True)
-class Field:
-    """A member of the state. Its length is padded to whole words."""
-
-    register: ir.Register
-    name: str
-    dtype: np.dtype
-    length: int
-
-
 def _named(lines: Sequence[str], symbol: str) -> list[str]:
     return [line.replace("<name>", symbol) for line in lines]
 
@@ -93,27 +84,24 @@ class Unit:
             for each in every_instruction(program)
             if isinstance(each, ir.Slice) and not self.is_register(each.sources[0])
         }
-        self.fields = self._lay_out_state()
+        kept = [each for each in program.registers if each.name != OUTPUT]
+        names = Names(["alignment"])
+        c_names = {each.name: names.claim(text.identifier(each.name)) for each in kept}
+        self.state = StateLayout(kept)
+        # The state's members in order, by their names in C.
+        self.members = {c_names[each.register.name]: each for each in self.state.members}
         self.places = {
-            each.register.name: Place(f"state->{each.name}", each.dtype) for each in self.fields
+            each.register.name: Place(f"state->{name}", each.dtype)
+            for name, each in self.members.items()
         }
         # For each member of the state and of scratch memory: its pointer, and its offset in bytes.
         self.origins: dict[str, tuple[str, int]] = {}
-        self.lay_out("state", [(each.name, each.dtype, each.length) for each in self.fields])
+        self.lay_out(
+            "state", [(name, each.dtype, each.length) for name, each in self.members.items()]
+        )
         self.places[program.input.name] = Place("counts", program.input.dtype, word_aligned=False)
         self.places[ir.REWARD] = Place("rewarded", np.dtype(np.uint8), word_aligned=False)
         self.places[OUTPUT] = Place("out", np.dtype(np.int16), word_aligned=False)
-
-    def _lay_out_state(self) -> list[Field]:
-        """Short members come first, within reach of the shortest load instructions."""
-        names, fields = Names(["alignment"]), []
-        for register in self.program.registers:
-            bounds = self.bounds[register.name]
-            dtype = storage_type(bounds)
-            if register.name != OUTPUT:
-                name = names.claim(text.identifier(register.name))
-                fields.append(Field(register, name, dtype, whole_words(bounds.size, dtype)))
-        return sorted(fields, key=lambda each: each.length * each.dtype.itemsize)
 
     def lay_out(self, pointer: str, members: Sequence[tuple[str, np.dtype, int]]) -> None:
         """Members fill whole words, so a struct has no padding."""

@@ -1,25 +1,61 @@
-"""The bytes that a firmware's state struct holds, for given values of its program's registers."""
+"""How firmware stores a program's values, and lays its registers out as the state struct.
 
-from collections.abc import Mapping
+`firmware_gen` declares that struct, and the simulator fills it in to start in the middle of a run.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from implantc.ir.intervals import Interval
-from implantc.ir.program import Program
+from implantc.ir.program import Register
+
+
+def vector_type(interval: Interval) -> np.dtype:
+    """Signed bytes are widened, since halfwords are what the kernels load."""
+    return np.dtype(np.int16) if interval.dtype == np.int8 else interval.dtype
+
+
+def storage_type(interval: Interval) -> np.dtype:
+    """For a constant or a register, which may be a matrix."""
+    return interval.dtype if len(interval.shape) == 2 else vector_type(interval)
+
+
+def whole_words(size: int, dtype: np.dtype) -> int:
+    """The number of elements, rounded up to fill a 32-bit word."""
+    return size + -size % (4 // dtype.itemsize)
+
+
+class Member(NamedTuple):
+    register: Register
+    dtype: np.dtype
+    length: int  # padded to whole words
+
+    @property
+    def byte_count(self) -> int:
+        return self.length * self.dtype.itemsize
 
 
 class StateLayout:
-    """Each member has its narrowest type and fills whole words, and the smallest come first."""
+    """Short members come first, within reach of the shortest load instructions."""
 
-    def __init__(self, program: Program) -> None:
-        self._types: dict[str, np.dtype] = {}
-        for register in program.registers:
-            narrowest = Interval.of(register.low, register.high).dtype
-            is_widened = narrowest == np.int8 and register.initial.ndim == 1
-            self._types[register.name] = np.dtype(np.int16) if is_widened else narrowest
+    def __init__(self, registers: Iterable[Register]) -> None:
+        self.members: list[Member] = []
+        for register in registers:
+            bounds = Interval.of(register.low, register.high, register.initial.shape)
+            dtype = storage_type(bounds)
+            self.members.append(Member(register, dtype, whole_words(bounds.size, dtype)))
+        self.members.sort(key=lambda member: member.byte_count)
+        # Kernels move the state a word at a time, and in C99 only a member can align a struct.
+        self.ends_in_spare_word = all(member.dtype != np.int32 for member in self.members)
+        used = sum(member.byte_count for member in self.members)
+        self.byte_count = used + 4 * self.ends_in_spare_word
 
     def pack(self, values: Mapping[str, np.ndarray]) -> bytes:
-        members = [values[name].astype(dtype).tobytes() for name, dtype in self._types.items()]
-        members = sorted((each + bytes(-len(each) % 4) for each in members), key=len)
-        is_aligned = np.dtype(np.int32) in self._types.values()  # or else a spare word aligns it
-        return b"".join(members) + bytes(0 if is_aligned else 4)
+        """The struct that holds these values of the registers."""
+        parts = (
+            values[each.register.name].astype(each.dtype).tobytes().ljust(each.byte_count, b"\0")
+            for each in self.members
+        )
+        return b"".join(parts).ljust(self.byte_count, b"\0")

@@ -98,7 +98,7 @@ class _Verification:
         resets: ArrayLike,
         rewards: np.ndarray | None,
     ) -> None:
-        self.executor, self.layout = Executor(program), StateLayout(program)
+        self.executor, self.layout = Executor(program), StateLayout(program.registers)
         self.firmware, self.inputs, self.rewards = Firmware(image, prefix), inputs, rewards
         sample = slice(SAMPLE_BINS)
         self.output_count = self.executor.run(inputs[sample]).outputs.shape[1]
@@ -109,7 +109,7 @@ class _Verification:
         self.edges = sorted({*self.restarts, *starts, len(inputs)})
 
         self.useful_threads = 1
-        fits = len(self.layout.pack(self.executor.state)) == len(self.firmware.state)
+        fits = self.layout.byte_count == len(self.firmware.state)
         if fits and not image.wait_states:  # the flash's cache is state that the executor lacks
             cores = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
             self.useful_threads = max(min(cores, MAX_THREADS, len(starts) // PIECES_PER_THREAD), 1)
