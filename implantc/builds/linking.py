@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from implantc.builds.settings import Settings
-from implantc.console import progress
 from implantc.firmware_gen import Sources, generate, link
 from implantc.ir.quantized import Quantized
 from implantc.simulator.bound import worst_case
@@ -27,19 +26,17 @@ def link_firmware(
     quantized: Quantized, bin_ms: float, settings: Settings
 ) -> tuple[Sources, bytes, Image, Bounds]:
     core, name = settings.target.core, settings.name
-    with progress("Compiling the firmware"):
-        sources = generate(
-            quantized,
-            name=name,
-            instruction_set=core.instruction_set,
-            optimize=settings.optimize,
-            bin_ms=bin_ms,
-        )
-        elf = link(sources, core, cc=settings.cc)
-    with progress("Bounding its cycles"):
-        image, input_bytes = image_on(settings.target, elf), quantized.program.input.dtype.itemsize
-        entries = ("step", "feedback") if sources.learns else ("step",)
-        cases = [worst_case(image, f"{name}_{entry}", name, input_bytes) for entry in entries]
+    sources = generate(
+        quantized,
+        name=name,
+        instruction_set=core.instruction_set,
+        optimize=settings.optimize,
+        bin_ms=bin_ms,
+    )
+    elf = link(sources, core, cc=settings.cc)
+    image, input_bytes = image_on(settings.target, elf), quantized.program.input.dtype.itemsize
+    entries = ("step", "feedback") if sources.learns else ("step",)
+    cases = [worst_case(image, f"{name}_{entry}", name, input_bytes) for entry in entries]
     feedback = cases[1].cycles if sources.learns else None
     bounds = Bounds(cases[0].cycles, feedback, max(case.stack_bytes for case in cases))
     return sources, elf, image, bounds

@@ -28,8 +28,8 @@ def synthetic_reaching(
     parts of one recording, or recordings with one seed, suit the same decoder.
     """
     check_bin_width(bin_ms)
-    if not (seconds * 1000 >= bin_ms and channels >= 1 and seed >= 0):
-        raise InputError("A synthetic recording needs a bin, a channel and a seed of 0 or more.")
+    if not (seconds * 1000 >= bin_ms and channels >= 1):
+        raise InputError("A synthetic recording needs at least one bin and one channel.")
     check_size(seconds * 1000 / bin_ms, channels)
     bins, bin_s = round(seconds * 1000 / bin_ms), bin_ms / 1000
     tuning, movement, spiking = np.random.default_rng(seed).spawn(3)

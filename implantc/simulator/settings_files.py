@@ -95,7 +95,8 @@ class Shelf:
         if is_file(name_or_path):
             return Path(name_or_path)
         raise InputError(
-            f"There is no {self.kind} or file named {name_or_path}.{did_you_mean(name, self.names())} "
+            f"There is no {self.kind} or file named {name_or_path}."
+            f"{did_you_mean(name, self.names())} "
             f"Give the path of a TOML file, or one of {', '.join(map(self._told, self.names()))}."
         )
 

@@ -30,8 +30,6 @@ def torch_device(name: str | torch.device) -> torch.device:
 @contextmanager
 def seeded(seed: int, device: str | torch.device = "cpu") -> Iterator[None]:
     """Seed torch's generators for the CPU and the device, and restore them afterwards."""
-    if not 0 <= seed < 2**63:
-        raise InputError(f"The seed {seed} is out of range. Give a whole number from 0 to 2^63.")
     device = torch.device(device)
     accelerators = [] if device.type == "cpu" else [device]
     with torch.random.fork_rng(accelerators, device_type=device.type):
