@@ -41,6 +41,14 @@ def verb(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]
     return checked
 
 
+def has_type(value: Any, hint: Any) -> bool:
+    try:
+        check_type(value, hint, collection_check_strategy=CollectionCheckStrategy.ALL_ITEMS)
+    except TypeCheckError:
+        return False
+    return True
+
+
 def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
@@ -57,11 +65,8 @@ def _accepted(function: str, parameter: inspect.Parameter, value: Any) -> Any:
     if isinstance(value, Path):
         forms.append(str(value))
     for form in forms:
-        try:
-            check_type(form, hint, collection_check_strategy=CollectionCheckStrategy.ALL_ITEMS)
-        except TypeCheckError:
-            continue
-        return form
+        if has_type(form, hint):
+            return form
     wanted = re.sub(r"\w+\.", "", inspect.formatannotation(hint))
     remedy = "Make one with implantc.load_recording or implantc.from_arrays."
     raise InputError(

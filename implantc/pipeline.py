@@ -73,8 +73,7 @@ def train(
         raise InputError(
             f"{start_from} is not a model that implantc train wrote. Give one that is."
         )
-    # Which bins of which data the model has seen, so that no later test includes them.
-    seen = dict(start.settings.get("seen_bins", {})) if start else {}
+    seen = dict(start.seen_bins) if start else {}
     lessons, taught_by = recordings, {}
     if teacher is not None and recordings:
         from implantc.forecasting import load_forecaster, taught
@@ -90,7 +89,7 @@ def train(
         lessons, decoder, seed=seed, split=split, start_from=start or None, **options
     )
     for each in recordings:
-        seen[each.digest] = max(seen.get(each.digest, 0), each.bins - each.split(split).test.bins)
+        seen[each.digest] = max(seen.get(each.digest, 0), each.split(split).used_bins)
     record = {"seed": seed, "split": list(split), "seen_bins": seen}
     return replace(model, settings=model.settings | record | taught_by)
 
@@ -128,7 +127,7 @@ def compile(
     model = _as_model(model, recording, as_decoder, import_options)
     interface = Interface.of(model)
     split = split or _usual_split(model, recording, test)
-    check_testable(recording, split, test, model.settings.get("seen_bins", {}))
+    check_testable(recording, split, test, model.seen_bins)
     parts = interface.matched(recording).split(split)
     if test is not None:
         parts = parts._replace(test=interface.matched(test))
@@ -201,7 +200,7 @@ def _as_model(
 
 def _usual_split(model: Model, recording: Recording, test: Recording | None) -> Fractions:
     """A model is tested on the part that its own training left alone."""
-    if "split" in model.settings and recording.digest in model.settings["seen_bins"]:
+    if "split" in model.settings and recording.digest in model.seen_bins:
         return model.settings["split"]
     return default_split(separate_test=test is not None)
 
@@ -213,16 +212,18 @@ def check_testable(
     seen_bins: Mapping[str, int] | None = None,
 ) -> None:
     """Refuse a test on nothing, or on bins that training, calibration or choices have used."""
-    first_unused = recording.bins - recording.split(split).test.bins
+    first_unused = recording.split(split).used_bins
     if test is None and first_unused == recording.bins:
         raise InputError("This split leaves nothing to test on. Change --split, or give --test.")
     tested, start = (recording, first_unused) if test is None else (test, 0)
     used = seen_bins.get(tested.digest, 0) if seen_bins else 0
+    if test is not None and test.digest == recording.digest:
+        used = max(used, first_unused)
     if start < used:
         raise InputError(
-            f"The model was trained and chosen on the first {used:,} bins of {tested.name}, and "
-            f"the test would start at bin {start:,}. Leave out --split, or give another recording "
-            "as --test."
+            f"The first {used:,} bins of {tested.name} serve to train, calibrate or choose the "
+            f"decoder, and the test would start at bin {start:,}. Test on another recording, or on "
+            "the part that the training's own --split left alone."
         )
 
 

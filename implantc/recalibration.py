@@ -9,7 +9,7 @@ from implantc.arguments import verb
 from implantc.builds import Build, load_build
 from implantc.errors import InputError
 from implantc.ir.quantized import Scaling
-from implantc.pipeline import Fractions, compile_parts
+from implantc.pipeline import Fractions, check_testable, compile_parts
 from implantc.quantize import Options
 from implantc.quantize.interface import channel_statistics, with_input_scaling
 from implantc.recordings import DEFAULT_SPLIT, Recording, Split
@@ -44,10 +44,10 @@ def recalibrate(
     pruned, before = build.quantized.pruned, build.quantized.input_statistics
     if build.model is None or pruned is None or before is None:
         raise InputError("A decoder that learns on the device adapts by itself: leave it as it is.")
-    recording = build.interface.matched(recording)
-    train, validation, test = recording.split(split)
+    train, validation, test = build.interface.matched(recording).split(split)
     if not test.bins:
         raise InputError("This split leaves nothing to verify the firmware on. Change --split.")
+    check_testable(recording, split, None, build.model.seen_bins)
     now = channel_statistics(train.inputs)
     change = correction(before, now, shared_units=not recording.is_continuous)
     # Pruning is already in the graph. Without one, the model's cells are kept whole.

@@ -160,7 +160,7 @@ def _blank(
     for recording, split in zip(recordings, parts, strict=True):
         _check_step(recording, step_ms)
         known.append(Known.of(split.train, recording.digest))
-        seen[recording.digest] = recording.bins - split.test.bins
+        seen[recording.digest] = split.used_bins
     history, horizon = bins_in(history_ms, step_ms), math.ceil(HORIZON_MS / step_ms - 0.01)
     return Forecaster(size, history, horizon, diffuses, tuple(known), seen, {})
 
@@ -170,7 +170,7 @@ def _adapted(
 ) -> tuple[Forecaster, Split, dict[str, Any]]:
     """The new forecaster, the parts that the baselines get, and what was done."""
     _check_step(recording, start.known[-1].step_ms)
-    first_tested = recording.bins - parts.test.bins
+    first_tested = parts.used_bins
     if first_tested < (seen := start.seen_bins.get(recording.digest, 0)):
         raise InputError(
             f"The forecaster has seen the first {seen:,} bins of {recording.name}, and the test "

@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from implantc.arguments import verb
+from implantc.arguments import has_type, verb
 from implantc.errors import InputError
 from implantc.ir import storage
 from implantc.ir.graph import Graph, require
 from implantc.limits import MAX_BINS
+
+# The types of the settings that are read outside a model's own decoder, which checks the rest.
+SHARED_SETTINGS = {"seen_bins": dict[str, int], "split": list[float], "footprint_bytes": int}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +38,11 @@ class Model:
     def outputs(self) -> int:
         return self.graph.tensors[self.graph.output].size
 
+    @property
+    def seen_bins(self) -> dict[str, int]:
+        """By a recording's digest, how many of its first bins no test of this model may include."""
+        return self.settings.get("seen_bins", {})
+
     def __repr__(self) -> str:
         gives = f"{len(self.classes)} classes" if self.classes else f"{self.outputs} outputs"
         return f"<Model {self.name}: {self.graph.channels} channels, {self.bin_ms:g} ms, {gives}>"
@@ -48,6 +56,8 @@ class Model:
         require(named in (0, self.graph.channels), "Its channel names do not fit its input.")
         columns = 1 if self.classes else len(self.output_names or ())
         require(columns in (0, self.outputs), "Its classes or output names do not fit its output.")
+        for name in self.settings.keys() & SHARED_SETTINGS:
+            require(has_type(self.settings[name], SHARED_SETTINGS[name]), f"Its {name} is garbled.")
 
     @verb
     def save(self, path: str | Path) -> None:

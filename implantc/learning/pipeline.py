@@ -1,7 +1,6 @@
 """The `learn` job: study a rule on recordings, and build firmware from the last of them."""
 
 from collections.abc import Mapping, Sequence
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +90,7 @@ def learn(
         "options": {**vars(conditions), **chosen, "untrained": untrained},
         "recordings_sha256": [each.digest for each in given],
         "replay_sha256": replay and replay.digest,
-        "on_elf_sha256": base and sha256(base.elf).hexdigest(),
+        "on_elf_sha256": base and base.image.sha256,
     }
     if freeze:
         made_with |= {"split": shares, "seen_bins": {given[-1].digest: classed[-1].bins}}
@@ -102,7 +101,7 @@ def learn(
         made_with["features"] = sessions[-1].front.program.output
         settings = settings.model_copy(update={"provenance": made_with})
         build = learning_build(study, interface, settings, untrained=untrained)
-    trained_on = base.model.settings.get("seen_bins", {}) if base and base.model else {}
+    trained_on = base.model.seen_bins if base and base.model else {}
     familiar = [each.name for each in given if each.digest in trained_on]
     add_study(build.report, study, frozen=freeze, untrained=untrained, familiar=familiar)
     return build

@@ -71,7 +71,7 @@ def without_test_part(recording: Recording, shares: Sequence[float]) -> tuple[Sp
     parts = recording.split(shares)
     if not parts.test.bins:
         raise InputError("This split leaves nothing to test the frozen classifier on. Change it.")
-    earlier = recording.part(0, recording.bins - parts.test.bins)
+    earlier = recording.part(0, parts.used_bins)
     check_labelled(parts.test)
     check_labelled(earlier)
     return parts, earlier

@@ -236,6 +236,11 @@ class Split(NamedTuple):
     validation: Recording
     test: Recording
 
+    @property
+    def used_bins(self) -> int:
+        """How many come before the test part, and so serve for fitting and choosing."""
+        return self.train.bins + self.validation.bins
+
 
 def _checked_fractions(shares: Sequence[float]) -> tuple[float, float, float]:
     total = sum(shares)

@@ -118,8 +118,7 @@ def _test_part(recording: Recording, split: Sequence[float], test: Recording | N
     test = test and Interface.of(recording).matched(test)
     if test is not None and test.labels is None:
         raise InputError(f"{test.name} has no behaviour to test on. Name it with --behavior.")
-    seen = recording.bins - recording.split(split).test.bins
-    pipeline.check_testable(recording, split, test, {recording.digest: seen})
+    pipeline.check_testable(recording, split, test)
     return test or recording.split(split).test
 
 

@@ -10,6 +10,7 @@ import onnx
 import pytest
 
 import implantc
+from implantc import pipeline
 from implantc.builds import linking
 from implantc.scoring import score
 from tests import needs
@@ -85,6 +86,34 @@ def test_a_split_that_would_test_on_training_data_is_refused(built, recording_fi
     arguments = ["compile", built, "--calibrate", recording_file, "-o", tmp_path / "out"]
     assert "first 4,500 bins" in refusal(*arguments, "--split", "30,20,50")
     assert "first 4,500 bins" in refusal(*arguments, "--test", recording_file)
+
+
+def test_the_calibration_data_is_refused_as_the_test_recording(built, reaching):
+    with pytest.raises(implantc.InputError, match="first 6,000 bins"):
+        implantc.compile(built, reaching, test=reaching)
+
+
+def test_build_refuses_a_test_on_its_own_data_before_training(
+    recording_file, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(pipeline, "train", lambda *_, **__: pytest.fail("It began to train."))
+    arguments = ["build", recording_file, "--test", recording_file, "-o", tmp_path / "out"]
+    assert "first 6,000 bins" in refusal(*arguments)
+
+
+def test_recalibrating_never_tests_on_training_data(built, recording_file, tmp_path):
+    arguments = ["recalibrate", built, recording_file, "-o", tmp_path / "out"]
+    assert "first 4,500 bins" in refusal(*arguments, "--split", "30,20,50")
+
+
+@pytest.mark.parametrize(
+    "garbled", [{"seen_bins": 3}, {"seen_bins": {"a": "b"}}, {"split": 1}, {"footprint_bytes": "x"}]
+)
+def test_a_model_with_a_garbled_record_is_refused(built, recording_file, tmp_path, garbled):
+    model = implantc.load_build(built).model
+    replace(model, settings=model.settings | garbled).save(tmp_path / "model")
+    arguments = [tmp_path / "model", "--calibrate", recording_file, "-o", tmp_path / "out"]
+    assert "is damaged" in refusal("compile", *arguments)
 
 
 @pytest.mark.parametrize("name", NAMES)
