@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
+from implantc.blocks import row_blocks
 from implantc.ir import program as ir
 from implantc.ir.graph import MalformedGraph, Operator, Reduction, broadcast_size, require
 from implantc.ir.program import INT32_MAX, INT32_MIN, Integers, Operand, Program
@@ -98,8 +99,7 @@ def product_interval(matrix: Interval, vector: Interval, bias: Integers | int = 
     """Bounds on matrix @ vector + bias that also hold for a sum of any subset of its terms."""
     below, above = np.minimum(vector.lows, 0), np.maximum(vector.highs, 0)
     lows, highs = np.empty((2, matrix.shape[0]), np.int64)
-    count = 1 + CHUNK_WEIGHTS // vector.size
-    for rows in (slice(start, start + count) for start in range(0, len(lows), count)):
+    for rows in row_blocks(len(lows), vector.size, CHUNK_WEIGHTS):
         negative, positive = np.minimum(matrix.lows[rows], 0), np.maximum(matrix.highs[rows], 0)
         lows[rows] = np.minimum(positive * below, negative * above).sum(axis=1)
         highs[rows] = np.maximum(positive * above, negative * below).sum(axis=1)

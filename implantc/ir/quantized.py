@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from implantc.blocks import row_blocks
 from implantc.errors import InputError
 from implantc.ir.graph import Floats, Graph, finite, require
 from implantc.ir.intervals import Interval, prove
@@ -57,10 +58,10 @@ class Scaling:
         return np.ascontiguousarray(values, dtype=port.dtype)
 
     def _rounded(self, values: np.ndarray, port: Input) -> np.ndarray:
-        integers, rows = np.empty(values.shape, port.dtype), 1 + CHUNK_VALUES // port.size
-        for start in range(0, len(values), rows):
-            rounded = np.floor((values[start : start + rows] - self.offset) / self.scale + 0.5)
-            integers[start : start + rows] = rounded.clip(port.low, port.high)
+        integers = np.empty(values.shape, port.dtype)
+        for rows in row_blocks(len(values), port.size, CHUNK_VALUES):
+            rounded = np.floor((values[rows] - self.offset) / self.scale + 0.5)
+            integers[rows] = rounded.clip(port.low, port.high)
         return integers
 
 
