@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from implantc.cli.ending import OVER_BUDGET
 from implantc.cli.options import (
-    OVER_BUDGET,
     Device,
     Seed,
     argument,

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from implantc.cli.ending import deliver
 from implantc.cli.importing import takes_import_options
 from implantc.cli.options import (
     Device,
@@ -13,7 +14,6 @@ from implantc.cli.options import (
     SplitText,
     TestFile,
     argument,
-    deliver,
     fractions,
     option,
     takes_hardware,

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Annotated, Any
 
+from implantc.cli.ending import deliver
 from implantc.cli.groups import given, option_group
 from implantc.cli.options import (
     OutputFolder,
     Seed,
     SplitText,
     argument,
-    deliver,
     fractions,
     option,
     takes_hardware,

@@ -5,9 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
+from implantc.cli.ending import conclude
 from implantc.cli.groups import given
 from implantc.cli.learn import takes_faults
-from implantc.cli.options import BuildFolder, ReportFolder, Seed, argument, conclude, option
+from implantc.cli.options import BuildFolder, ReportFolder, Seed, argument, option
 from implantc.errors import InputError
 from implantc.files import check_output_folder
 

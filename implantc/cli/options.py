@@ -1,7 +1,7 @@
-"""Options that several commands share, and how a command that made a build ends."""
+"""Options that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -9,11 +9,6 @@ from implantc.cli.groups import given, option_group
 from implantc.decoders.catalog import DECODERS, DEFAULT_DECODER
 from implantc.errors import InputError
 
-if TYPE_CHECKING:
-    from implantc.builds import Build
-    from implantc.report import Report
-
-OVER_BUDGET = 3
 TRAIN_ARGUMENTS = {"recordings", "decoder", "seed", "split", "device", "start_from", "teacher"}
 HARDWARE, QUANTIZING, TRAINING = "Hardware", "Quantization", "Training"
 
@@ -189,16 +184,3 @@ def setting(text: str) -> tuple[str, str]:
     if not equals:
         raise InputError(f"Cannot read --set {text!r}. Write it as in --set units=64.")
     return name.strip().lower().replace("-", "_"), value
-
-
-def conclude(report: "Report") -> None:
-    """End with the exit status that the report's verdict calls for."""
-    if not report["budget"]["passed"]:
-        raise typer.Exit(OVER_BUDGET)
-
-
-def deliver(build: "Build", folder: Path) -> None:
-    build.save(folder)
-    build.report.print()
-    typer.echo(f"Wrote {folder}. Open {folder / 'report.html'}; the C is in {folder / 'firmware'}.")
-    conclude(build.report)

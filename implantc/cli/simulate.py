@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from implantc.cli.ending import conclude, deliver
 from implantc.cli.groups import given
 from implantc.cli.options import (
     BuildFolder,
@@ -13,8 +14,6 @@ from implantc.cli.options import (
     ReportFolder,
     SplitText,
     argument,
-    conclude,
-    deliver,
     fractions,
     option,
 )

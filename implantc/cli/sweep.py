@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from implantc.cli.building import read_for
+from implantc.cli.ending import conclude
 from implantc.cli.groups import given, option_group
 from implantc.cli.options import (
     BudgetName,
@@ -23,7 +24,6 @@ from implantc.cli.options import (
     Teacher,
     TestFile,
     argument,
-    conclude,
     fractions,
     number,
     option,

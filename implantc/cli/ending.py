@@ -1,0 +1,25 @@
+"""How a command that made a build or a report ends."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+if TYPE_CHECKING:
+    from implantc.builds import Build
+    from implantc.report import Report
+
+OVER_BUDGET = 3
+
+
+def conclude(report: "Report") -> None:
+    """End with the exit status that the report's verdict calls for."""
+    if not report["budget"]["passed"]:
+        raise typer.Exit(OVER_BUDGET)
+
+
+def deliver(build: "Build", folder: Path) -> None:
+    build.save(folder)
+    build.report.print()
+    typer.echo(f"Wrote {folder}. Open {folder / 'report.html'}; the C is in {folder / 'firmware'}.")
+    conclude(build.report)
