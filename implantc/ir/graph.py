@@ -7,8 +7,8 @@ broadcasts in a `Binary` node. Nodes are listed in an order in which they can ru
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -327,6 +327,10 @@ class Graph:
     def verify(self) -> None:
         """Raise InputError unless the parts fit together, within the limits."""
         self.tensors  # noqa: B018
+
+    def with_nodes(self, changed: Mapping[str, Node]) -> "Graph":
+        """A copy with these nodes, by their outputs, in place of its own."""
+        return replace(self, nodes=tuple(changed.get(node.output, node) for node in self.nodes))
 
     def _check_memory(self, tensors: dict[str, Tensor]) -> None:
         values = sum(tensor.size for tensor in tensors.values())

@@ -25,7 +25,7 @@ def without_huge_gains(graph: Graph, calibration: Calibration) -> Graph:
         f"{', '.join(dict.fromkeys(node.layer for node in changed.values()))} had a huge gain on "
         "channels or units that never move in the calibration data. It was cut to the others' size."
     )
-    return replace(graph, nodes=tuple(changed.get(node.output, node) for node in graph.nodes))
+    return graph.with_nodes(changed)
 
 
 def _cut(gains: Floats, still: np.ndarray) -> Floats | None:

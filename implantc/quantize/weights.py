@@ -136,4 +136,4 @@ def with_weights(graph: Graph, choices: Mapping[Matrix, tuple[Grid, Floats]]) ->
             # A map with no bias keeps none: silence in must stay silence out.
             bias = node.bias + node.bias.any() * (node.weight - weight) @ mean
             changed[node.output] = replace(node, weight=weight, bias=bias, grid=grid)
-    return replace(graph, nodes=tuple(changed.get(node.output, node) for node in graph.nodes))
+    return graph.with_nodes(changed)

@@ -107,8 +107,7 @@ class GraphModule(nn.Module):
                 for node in source.nodes:
                     bias = matrix.bias(node, weight).double().numpy()
                     changed[node.output] = replace(node, weight=weight.double().numpy(), bias=bias)
-        nodes = tuple(changed.get(node.output, node) for node in self.graph.nodes)
-        return replace(self.graph, nodes=nodes)
+        return self.graph.with_nodes(changed)
 
     def forward(self, inputs: Tensor) -> Tensor:
         functions = self._functions(inputs)
