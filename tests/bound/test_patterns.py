@@ -108,6 +108,18 @@ def test_an_event_list_is_as_long_as_it_can_be(core, cc):
     assert worst <= bound_of(image) <= 1.2 * worst
 
 
+def test_the_zero_of_an_aligned_address_may_start_a_list():
+    body = """volatile uint32_t events[8], *end = events;
+    __asm__("andi t0, %1, 3; bnez t0, 1f; add %0, %0, t0; addi %0, %0, 4; 1:"
+            : "+r"(end) : "r"(in) : "t0");
+    for (int i = 0; i < 7; i++) if (in[i]) *end++ = i;
+    __asm__ volatile("" : "+r"(end));
+    for (volatile uint32_t *event = events; event != end; event++) out[0] = *event;"""
+    image = image_of(body, Core.IBEX_SMALL)
+    worst = slowest(image, [np.ones(8)])
+    assert worst <= bound_of(image) <= 1.2 * worst
+
+
 @every_build
 def test_a_kernel_and_its_fallback_are_not_both_charged(core, cc):
     quick = """static __attribute__((noinline)) int quick(const uint8_t *in, volatile int16_t *out)

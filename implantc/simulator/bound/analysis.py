@@ -27,6 +27,7 @@ MAX_EPILOGUE = 16  # instructions
 
 _RETURNED = {Form(0): -1, Form(1): -2, None: -3}  # where states that have returned wait, by result
 _CALLER = 0x7800_0000
+_MISALIGNMENTS = (0, 2), (0, 3)  # the ranges of address & 3, for halfwords and for bytes
 _RULES = words.RULES | conditions.RULES
 _SETS_FLAGS = frozenset(conditions.RULES) - {Op.ADD_CARRY}
 
@@ -227,6 +228,9 @@ class _Analysis:
                 induction.exit_tests.append(test if is_taken_in else test.opposite())
                 open_part = open_part.given(counter, 0)
         other = state.copy()
+        if test.span == 0 and state.range(test.number) in _MISALIGNMENTS:
+            # A compiler may reuse the zero that an aligned address leaves, as a list's length.
+            (state if test.inside else other).replace(test.number, Form(0))
         holds, fails = state.admit(test), other.admit(test.opposite())
         if holds and fails and (origin := origin_of(open_part)) and origin in self.inductions:
             raise Undecided(origin)

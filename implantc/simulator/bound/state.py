@@ -76,6 +76,9 @@ class State:
         else:
             self.values[location] = self.shortened(form).wrapped()
 
+    def replace(self, old: Form, new: Form) -> None:
+        self.values |= {location: new for location, form in self.values.items() if form == old}
+
     def shortened(self, form: Form) -> Form:
         if len(form.terms) <= MAX_TERMS:
             return form
