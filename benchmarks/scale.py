@@ -6,7 +6,7 @@ The inputs are synthetic, and options are the defaults unless JOBS says otherwis
 one run in a new process, with warm caches. A command is timed from start to exit. A Python call is
 timed after the imports and after `recording` and `build` are loaded, whose memory counts.
 `download` fetches M1 from DATA/recordings over the loopback interface, and is left out without
---data. This prints the tables of docs/speed.md. It needs Linux.
+--data. This prints the table of docs/speed.md. It needs Linux.
 """
 
 import argparse
@@ -98,8 +98,8 @@ JOBS = {
         (),
     ),
     "loop": Job(
-        "loop learner --repeats {minutes} -o out",
-        "close_loop(load_build('learner'), repeats={minutes}).save('out')",
+        "loop learner --repeats {repeats} -o out",
+        "close_loop(load_build('learner'), repeats={repeats}).save('out')",
         ("learner",),
     ),
     "forecast": Job(
@@ -190,7 +190,10 @@ def call_cost(call, folder):
 def run(job, size, scratch, mirror):
     """The costs of the job's command and of its call."""
     (channels, seconds), folder = SIZES[size], scratch / size
-    values = {"channels": channels, "seconds": seconds, "minutes": seconds // 60, "mirror": mirror}
+    values = {"channels": channels, "seconds": seconds, "mirror": mirror}
+    values["repeats"] = max(
+        1, seconds // 360
+    )  # of the closed loop, whose default is the usual size
     folder.mkdir(parents=True, exist_ok=True)
     for name in job.needs:
         if not (folder / name).exists():
@@ -217,24 +220,21 @@ def main():
     parser.add_argument("--keep", type=Path, help="keep the inputs here, for the next run")
     options = parser.parse_args()
     mirror = options.data and serve(options.data / "recordings")
-    calls = {}
-    print_head("Commands", "Command", *options.sizes, "Longest silence")
+    print_head("Time and peak memory", "Job", "By", *options.sizes, "Longest silence")
     with tempfile.TemporaryDirectory() as temporary:
         scratch = (options.keep or Path(temporary)).resolve()
         for name in (name for name in options.only if mirror or name != "download"):
             job = JOBS[name]
+            run(job._replace(call=""), "small", scratch, mirror)  # fills the caches
             sizes = options.sizes if job.sized else options.sizes[:1]
             commands, called = zip(
                 *(run(job, size, scratch, mirror) for size in sizes), strict=True
             )
             blanks = [""] * (len(options.sizes) - len(sizes))
             silence = max(cost.silence for cost in commands)
-            print_row(f"`{name}`", *map(str, commands), *blanks, f"{silence:.1f} s")
+            print_row(f"`{name}`", "command", *map(str, commands), *blanks, f"{silence:.1f} s")
             if job.call:
-                calls[name] = [*map(str, called), *blanks]
-    print_head("Python calls", "Call for", *options.sizes)
-    for name, cells in calls.items():
-        print_row(f"`{name}`", *cells)
+                print_row("", "call", *map(str, called), *blanks, "")
 
 
 if __name__ == "__main__":
