@@ -176,7 +176,8 @@ def measured(arguments, folder):
 def python(code, folder):
     """Run code that may use the names of the Python API."""
     names = set(re.findall(r"(?<![.\w])(\w+)\(", code)) & set(dir(implantc))
-    return measured(["-c", f"from implantc import {', '.join(names)}\n{code}"], folder)
+    imports = "".join(f"from implantc import {name}\n" for name in sorted(names))
+    return measured(["-c", imports + code], folder)
 
 
 def call_cost(call, folder):
