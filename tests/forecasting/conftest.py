@@ -6,6 +6,15 @@ import implantc
 QUICK = {"effort": 0.04, "history_ms": 250}
 
 
+def sample_few_windows(patch):
+    for name, count in {
+        "SAMPLED_WINDOWS": 4,
+        "OCCLUDED_WINDOWS": 30,
+        "SELECTIVE_NEURONS": 2,
+    }.items():
+        patch.setattr(f"implantc.forecasting.assessing.{name}", count)
+
+
 def circling(seed, channels=8, outputs=2, bins=1200, bin_ms=50.0):
     """Synthetic: Poisson neurons tuned to a hand that circles once a second, so that the future
     can be told from the past and the present is a poor guess of it."""
@@ -24,9 +33,7 @@ def days():
 @pytest.fixture(scope="package", autouse=True)
 def few_samples():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("implantc.forecasting.assessing.SAMPLED_WINDOWS", 4)
-        patch.setattr("implantc.forecasting.assessing.OCCLUDED_WINDOWS", 30)
-        patch.setattr("implantc.forecasting.assessing.SELECTIVE_NEURONS", 2)
+        sample_few_windows(patch)
         yield
 
 

@@ -13,6 +13,7 @@ import pytest
 import implantc
 from tests import needs
 from tests.command_line import implantc_command
+from tests.forecasting.conftest import sample_few_windows
 from tests.manual import stand_ins
 from tests.manual.pages import PAGES, ROOT, blocks
 
@@ -90,6 +91,7 @@ def test_the_examples_run(page, users_files, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(users_files, tmp_path / "work"))
     for name in BRIEFLY.keys() & dir(implantc):
         monkeypatch.setattr(implantc, name, briefly(getattr(implantc, name), BRIEFLY[name]))
+    sample_few_windows(monkeypatch)
     names = {"__name__": __name__}
     for excuse, language, text in blocks(page):
         if language == "python":
