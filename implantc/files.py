@@ -126,8 +126,9 @@ def atomic_folder(folder: Path, kind: str = "build") -> Iterator[Path]:
     """
     check_output_folder(folder, kind)
     folder = folder.resolve()
-    # A mount point cannot be renamed, and a shell in a renamed folder would see it empty.
-    pinned = os.path.ismount(folder) or Path.cwd() == folder
+    # Some folders cannot be renamed, and a shell in a renamed folder would see it empty.
+    stuck = os.path.ismount(folder) or not os.access(folder.parent, os.W_OK)
+    pinned = folder.exists() and (stuck or Path.cwd() == folder)
     with _staging(folder, folder if pinned else folder.parent) as staging:
         fresh = staging / "new"
         fresh.mkdir()
@@ -146,7 +147,7 @@ def atomic_folder(folder: Path, kind: str = "build") -> Iterator[Path]:
 
 
 def _carry_over(folder: Path, fresh: Path, ours: set[Path]) -> None:
-    """Copy all that is not `ours`."""
+    """Copy all that is not `ours`, and keep private folders private."""
     for path in set(_entries(folder)) - ours:
         copy = fresh / path.name
         if path.is_dir() and not path.is_symlink() and not copy.is_file():
@@ -161,6 +162,7 @@ def _carry_over(folder: Path, fresh: Path, ours: set[Path]) -> None:
             )
         else:
             shutil.copy2(path, copy, follow_symlinks=False)
+    shutil.copymode(folder, fresh)
 
 
 def _exchange(first: Path, second: Path) -> bool:

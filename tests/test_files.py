@@ -98,6 +98,13 @@ def test_the_users_folders_and_links_stay_and_our_old_files_go(folder):
     assert not (folder / "old").exists()
 
 
+def test_private_folders_stay_private(folder):
+    (folder / "patients").mkdir(0o700)
+    folder.chmod(0o750)
+    write(folder, "later")
+    assert [path.stat().st_mode & 0o777 for path in (folder, folder / "patients")] == [0o750, 0o700]
+
+
 def test_a_users_file_in_the_way_stops_the_write(folder):
     with pytest.raises(InputError, match=r"main\.c was not written by implantc"):
         write(folder, "later", [*NAMES, "firmware/main.c"])

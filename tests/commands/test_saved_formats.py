@@ -46,3 +46,10 @@ def test_a_saved_study_keeps_its_trials_and_gives_its_best_build(saved):
     succeeds("sweep", saved / "recording.npz", *options, "-o", saved / "study")
     assert len(trials) == 2 and all(path.read_bytes() == data for path, data in trials.items())
     assert implantc.load_build(saved / "study" / "best").model.name == "kalman"
+
+
+def test_a_saved_frontier_gives_its_table(tmp_path):
+    with zipfile.ZipFile(SAVED / "format-1-checksums.zip") as archive:
+        archive.extractall(tmp_path)
+    frontier = implantc.load_frontier(tmp_path / "study")
+    assert len(frontier.rows()) == 2 and "kalman" in frontier.table("markdown")
