@@ -9,9 +9,10 @@ from torch import Tensor, nn
 
 from implantc.console import progress
 from implantc.training.recipe import Recipe
-from implantc.training.runtime import one_thread, seeded
+from implantc.training.runtime import keeping_freed_memory, one_thread, seeded
 
 
+@keeping_freed_memory()
 def descend(
     module: nn.Module,
     batch_loss: Callable[[], Tensor],

@@ -1,6 +1,8 @@
-"""Process-wide settings of torch and BLAS, borrowed for one job and then given back."""
+"""Process-wide settings of torch, BLAS and malloc, borrowed for one job and then given back."""
 
+import ctypes
 import functools
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,6 +13,9 @@ from threadpoolctl import ThreadpoolController
 from implantc.errors import InputError
 
 _thread_pools = functools.cache(ThreadpoolController)
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # options of glibc's mallopt
+LARGEST_HEAP_BLOCK = 32 << 20  # where glibc's own threshold for mapping a block stops growing
 
 
 def torch_device(name: str | torch.device) -> torch.device:
@@ -50,3 +55,22 @@ def one_thread() -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(threads)
+
+
+@contextmanager
+def keeping_freed_memory() -> Iterator[None]:
+    """glibc would return each batch's tensors to the system, and fault them in again for the next.
+
+    On a thousand channels that is a third of the time.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_MMAP_THRESHOLD, LARGEST_HEAP_BLOCK)
+    libc.mallopt(M_TRIM_THRESHOLD, 1 << 30)
+    try:
+        yield
+    finally:
+        libc.mallopt(M_TRIM_THRESHOLD, 2 * LARGEST_HEAP_BLOCK)  # as glibc would pair them
+        libc.malloc_trim(0)
