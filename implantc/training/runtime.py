@@ -1,4 +1,4 @@
-"""Process-wide settings of torch, BLAS and malloc, borrowed for one job and then given back."""
+"""Process-wide settings of torch, BLAS and malloc, changed for the length of one job."""
 
 import ctypes
 import functools
@@ -61,7 +61,8 @@ def one_thread() -> Iterator[None]:
 def keeping_freed_memory() -> Iterator[None]:
     """glibc would return each batch's tensors to the system, and fault them in again for the next.
 
-    On a thousand channels that is a third of the time.
+    On a thousand channels that is a third of the time. glibc cannot be told to adapt its thresholds
+    again, so they are left at the largest values that it would have chosen.
     """
     if platform.libc_ver()[0] != "glibc":
         yield
