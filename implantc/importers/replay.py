@@ -1,6 +1,7 @@
 """The check that every import passes: the graph and its source, run side by side."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,6 +16,17 @@ SHORTEST_HORIZON = 16  # outputs that must agree even in a chaotic network
 
 # Maps [bins, channels] to the source's [bins, outputs], from reset.
 Run = Callable[[Floats], Floats]
+
+
+@dataclass(frozen=True)
+class Translation:
+    """A model's graph, with the model itself to check it against."""
+
+    graph: Graph
+    # Runs the model from reset on [bins, channels]. Returns the bins in which the graph gives the
+    # outputs that were computed, and those outputs.
+    source: Callable[[Floats], tuple[np.ndarray, Floats]]
+    delay_bins: int = 0  # the model looks this far ahead, so the graph gives each output this late
 
 
 def probe(samples: np.ndarray, bins: int, seed: int = 0) -> Floats:
@@ -87,8 +99,9 @@ def mismatch(layer: str, first_bin: int) -> Problem:
     )
 
 
-def check_replay(graph: Graph, source: Run, samples: np.ndarray, name: str) -> None:
+def check_replay(graph: Graph, source: Run, samples: np.ndarray, name: str) -> Translation:
     """Refuse a graph that differs in any bin from a source that gives an output in each."""
     first_bin = find_mismatch(graph, source, samples, REPLAY_BINS, np.arange(REPLAY_BINS), name)
     if first_bin is not None:
         raise Refusal([mismatch(name, first_bin)])
+    return Translation(graph, lambda inputs: (np.arange(len(inputs)), source(inputs)))

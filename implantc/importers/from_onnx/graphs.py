@@ -51,7 +51,7 @@ def _imported(source: "OnnxSource", samples: np.ndarray, wanted: Wanted) -> Grap
             f"{path.name} updates at several rates. Compile its build's folder instead."
         )
     stream = choose_stream(forms, samples, wanted, path.name)
-    graph = capture(stream, samples, path.name)
+    graph = capture(stream, samples, path.name).graph
     if not stream.remembers and (layers := source.stateful_layers()):
         reason = "its state was lost in export, so the file starts it afresh in every bin"
         remedy = (

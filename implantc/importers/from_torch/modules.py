@@ -24,7 +24,7 @@ from implantc.importers.from_torch.described import append_layer, describes_itse
 from implantc.importers.from_torch.snntorch_neurons import keep_neurons_whole, round_even_levels
 from implantc.importers.from_torch.tracer import Escapes, Tracer
 from implantc.importers.problems import Problem, Refusal, wrong_width
-from implantc.importers.replay import check_replay, probe
+from implantc.importers.replay import Translation, check_replay, probe
 from implantc.importers.tracing.capture import capture, explain
 from implantc.importers.tracing.forms import (
     MAX_WINDOW_BINS,
@@ -53,6 +53,12 @@ def import_module(
     initial_state: Any = None,
 ) -> Graph:
     """Return a module's graph, checked against it on inputs like the [bins, channels] given."""
+    return translate_module(module, sample_inputs, wanted, initial_state).graph
+
+
+def translate_module(
+    module: nn.Module, sample_inputs: np.ndarray, wanted: Wanted | None, initial_state: Any
+) -> Translation:
     module = unwrapped(module)
     twin, name = private_copy(module), type(module).__name__
     if describes_itself(twin):
@@ -66,9 +72,9 @@ def import_module(
     stream = _find_stream(twin, offered, sample_inputs, wanted, name)
     if (rested := _without_leftovers(stream, sample_inputs)) is not None:
         stream = _find_stream(rested, offered, sample_inputs, wanted, name)
-    graph = capture(stream, sample_inputs, name)
-    explain(stream, graph, name)
-    return graph
+    translation = capture(stream, sample_inputs, name)
+    explain(stream, translation.graph, name)
+    return translation
 
 
 def unwrapped(module: nn.Module) -> nn.Module:
@@ -78,7 +84,7 @@ def unwrapped(module: nn.Module) -> nn.Module:
     return unwrapped(module._orig_mod) if hasattr(module, "_orig_mod") else module  # type: ignore[arg-type]
 
 
-def _import_described(twin: nn.Module, samples: np.ndarray, name: str) -> Graph:
+def _import_described(twin: nn.Module, samples: np.ndarray, name: str) -> Translation:
     builder = GraphBuilder(samples.shape[1])
     graph = builder.finish(append_layer(builder, twin, builder.input, "decoder"))
 
@@ -86,8 +92,7 @@ def _import_described(twin: nn.Module, samples: np.ndarray, name: str) -> Graph:
         with isolated(twin):
             return numbers(twin(torch.tensor(inputs)[None])[0])
 
-    check_replay(graph, run, samples, name)
-    return graph
+    return check_replay(graph, run, samples, name)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Turns a model that can be run into a graph: trace it, roll up one step, and replay."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -24,12 +25,13 @@ TRACED_STEPS = {
 SPOT_CHECK = 16
 
 
-def capture(stream: Stream, samples: np.ndarray, name: str) -> Graph:
+def capture(stream: Stream, samples: np.ndarray, name: str) -> replay.Translation:
     """Return the graph of a stream, checked against it."""
     refusals: list[Refusal] = []
     for alignment, step in _candidates(stream, samples, name):
         try:
-            return _checked(alignment, step, stream, samples, name)
+            graph = _checked(alignment, step, stream, samples, name)
+            return replay.Translation(graph, partial(_source_outputs, stream))
         except Refusal as refusal:
             if refusals and alignment.tape.suspects:
                 raise Refusal(alignment.tape.suspects) from None
@@ -89,17 +91,28 @@ def _checked(
     return roller.graph
 
 
-def _mismatch(
-    roller: Roller, stream: Stream, samples: np.ndarray, bins: int, name: str
-) -> Problem | None:
+def _compared_bins(stream: Stream, bins: int) -> np.ndarray:
+    """The last bin of each step that is checked."""
     steps = np.arange(bins // stream.stride)
     if stream.readout is not Readout.EVERY_BIN:
         steps = steps[(steps < SPOT_CHECK // 2) | (steps % SPOT_CHECK == SPOT_CHECK - 1)]
+    return (steps + 1) * stream.stride - 1
 
+
+def _source_outputs(stream: Stream, inputs: Floats) -> tuple[np.ndarray, Floats]:
+    inputs = inputs[: _fixed_bins(stream)]
+    compared = _compared_bins(stream, len(inputs))
+    steps = (compared // stream.stride).tolist()
+    return compared, stream.outputs(_after_history(stream, inputs), None, steps)
+
+
+def _mismatch(
+    roller: Roller, stream: Stream, samples: np.ndarray, bins: int, name: str
+) -> Problem | None:
     def run(inputs: Floats) -> Floats:
-        return stream.outputs(_after_history(stream, inputs), None, steps.tolist())
+        return _source_outputs(stream, inputs)[1]
 
-    compared = (steps + 1) * stream.stride - 1
+    compared = _compared_bins(stream, bins)
     first_bin = replay.find_mismatch(roller.graph, run, samples, bins, compared, name)
     if first_bin is None:
         return None
