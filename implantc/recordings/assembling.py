@@ -84,6 +84,7 @@ def assemble(
     output_names: Sequence[str] | None = None,
     trial_starts: ArrayLike | None = None,
     resets: ArrayLike | None = None,
+    from_spike_list: bool = False,
 ) -> Recording:
     """Check time-first arrays and convert them to a Recording's types."""
     if not (reading.questions and math.isnan(bin_ms)):
@@ -112,6 +113,7 @@ def assemble(
         output_names=names,
         trial_starts=None if trial_starts is None else _bin_indices(trial_starts, bins, "Trials"),
         resets=breaks[breaks > 0],
+        from_spike_list=from_spike_list,
     )
 
 

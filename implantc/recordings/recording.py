@@ -15,6 +15,7 @@ import numpy as np
 from implantc.arguments import verb
 from implantc.errors import InputError
 from implantc.phrases import listed
+from implantc.recordings.read_as import ReadAs
 
 DEFAULT_SPLIT = (0.5, 0.25, 0.25)
 # With fewer trials than this, whole trials cannot come near the shares asked for.
@@ -56,6 +57,11 @@ class Recording:
     protocol: str | None = None
     credit: str | None = None
     first_bin: int = 0  # where this part starts in the whole recording
+    read_as: ReadAs = field(default_factory=ReadAs)
+    # If the reader chose the inputs unasked, the names of the file's other variables.
+    passed_over: tuple[str, ...] = ()
+    # The channels are the ids found in a list of spikes, so one that is not among them is silent.
+    from_spike_list: bool = False
 
     def __repr__(self) -> str:
         labels = f"{self.outputs} classes" if self.classes else listed(self.output_names, 4)

@@ -1,0 +1,19 @@
+"""How a recording was read, which a model remembers so that a later file is read the same way."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ReadAs:
+    """What the user chose or the reader settled. None where nothing is known or needed saying.
+
+    Models and builds save this, so every field is plain data with a default, and keeps its name.
+    """
+
+    spikes: str | None = None  # as --spikes would pick the inputs again
+    behavior: str | None = None  # likewise for --behavior
+    features: bool | None = None  # the inputs are continuous features, not counts
+    file_bin_ms: float | None = None  # the width of the narrower bins that were joined, if any were
+    rebin_ms: float | None = None  # and the width that they were joined to
+    time_unit: str | None = None
+    protocol: str | None = None
