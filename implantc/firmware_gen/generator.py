@@ -163,8 +163,12 @@ def generate(
     instruction_set: InstructionSet,
     optimize: str = "speed",
     bin_ms: float,
+    classes: Sequence[str] = (),
 ) -> Sources:
-    """Write C99 that compiles anywhere, with kernels and layouts chosen for `instruction_set`."""
+    """Write C99 that compiles anywhere, with kernels and layouts chosen for `instruction_set`.
+
+    `classes` are a classifier's names, in the order of the index that it gives.
+    """
     text.check_name(name)
     if optimize not in GOALS:
         raise InputError(f"Cannot optimize for {optimize!r}. Choose {' or '.join(GOALS)}.")
@@ -175,7 +179,7 @@ def generate(
     program = rewrite.remove_dead_code(program)
     planner = Planner(*simplify(program), goal)
     unit = Unit(planner.run(), planner.bounds, name, goal)
-    files = {f"{name}.h": write_header(unit, quantized, bin_ms)}
+    files = {f"{name}.h": write_header(unit, quantized, bin_ms, classes)}
     files |= _write_sources(unit, learns, planner.buffers)
     texts = {
         file: "\n".join(part for line in lines for part in text.wrapped(line)).rstrip() + "\n"

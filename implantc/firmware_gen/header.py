@@ -1,8 +1,13 @@
 """Writes NAME.h, the whole interface of the firmware."""
 
+import re
+from collections import Counter
+from collections.abc import Sequence
+
 from implantc.firmware_gen import text
 from implantc.firmware_gen.channels import unused_channels
 from implantc.firmware_gen.unit import Unit
+from implantc.ir.names import Names
 from implantc.ir.quantized import Quantized, Scaling
 
 
@@ -56,6 +61,27 @@ def _input_macros(macro: str, quantized: Quantized) -> list[str]:
     return lines
 
 
+def _class_word(name: str) -> str:
+    signed = re.sub(r"^-(?=\.?\d)", "MINUS ", name)
+    return "_".join(re.findall("[A-Za-z0-9]+", signed)).upper()[: text.MAX_NAME_LENGTH]
+
+
+def _class_macros(macro: str, classes: Sequence[str]) -> list[str]:
+    """Names that give one word, as s and S do, all get their index, so none passes for another."""
+    words, names = [_class_word(each) for each in classes], Names(["NAMES"])
+    uses = Counter(words)
+    plain = {word: names.claim(word) for word in words if word and uses[word] == 1}
+    lines = [
+        *text.comment("out[0] is the index of a class. The names are in UTF-8."),
+        f"#define {macro}_CLASSES {len(classes)}",
+        *_list_macro(f"{macro}_CLASS_NAMES", [text.string_literal(each) for each in classes]),
+    ]
+    for index, word in enumerate(words):
+        name = plain.get(word) or names.claim(f"{word or 'INDEX'}_{index}")
+        lines.append(f"#define {macro}_CLASS_{name} {index}")
+    return [*lines, ""]
+
+
 def _state_type(unit: Unit) -> list[str]:
     members = []
     for name, member in unit.members.items():
@@ -70,7 +96,9 @@ def _state_type(unit: Unit) -> list[str]:
     return [*text.comment(note), *lines, f"{closing} {unit.prefix}_state;"]
 
 
-def write_header(unit: Unit, quantized: Quantized, bin_ms: float) -> list[str]:
+def write_header(
+    unit: Unit, quantized: Quantized, bin_ms: float, classes: Sequence[str]
+) -> list[str]:
     prefix, macro, program = unit.prefix, unit.prefix.upper(), quantized.program
     notes = {
         "reset": "Call it before the first step, and whenever the decoder should start afresh.",
@@ -107,6 +135,7 @@ def write_header(unit: Unit, quantized: Quantized, bin_ms: float) -> list[str]:
         *text.comment("The value of output i is out[i] * scales[i] + offsets[i]."),
         *_scaling_macros(f"{macro}_OUTPUT", quantized.outputs),
         "",
+        *(_class_macros(macro, classes) if classes else []),
         *("#ifdef __cplusplus", 'extern "C" {', "#endif", ""),
         f"typedef {text.c_type(program.input.dtype)} {prefix}_input;",
         "",

@@ -61,6 +61,14 @@ def quoted(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9 _.,:;()\[\]<>=+#@'-]", "_", text)[:WIDTH]
 
 
+def string_literal(text: str) -> str:
+    """A user's text as UTF-8. Octal escapes end after three digits, and `?` could be a trigraph."""
+    escaped = re.sub(
+        rb'[^ -~]|["?\\]', lambda byte: b"\\%03o" % byte[0][0], text.encode(errors="replace")
+    )
+    return f'"{escaped.decode()}"'
+
+
 def comment(text: str, width: int = WIDTH) -> list[str]:
     lines = [line for part in text.split("\n") for line in textwrap.wrap(part, width - 6) or [""]]
     lines = [f"/* {lines[0]}", *(f" * {line}".rstrip() for line in lines[1:])]

@@ -181,3 +181,23 @@ def test_the_header_gives_each_scale_and_offset():
     offsets = re.search(r"DECODER_INPUT_OFFSETS {(.*?)}", header, re.DOTALL)[1]
     assert [float(each) for each in re.findall(r"([\d.]+)f", offsets)] == list(range(12))
     assert "#define DECODER_BIN_US 500" in header
+
+
+def test_class_names_reach_c_as_they_are_and_each_gets_its_own_macro(tmp_path):
+    macros = {"left": "LEFT", "s": "S_1_2", "S": "S_2", "s 1": "S_1", "-45": "MINUS_45", "45": "45"}
+    macros |= {
+        "names": "NAMES_2",
+        "左": "INDEX_7",
+        '*/ "??/\n\\': "INDEX_8",
+        "é1, " * 9: "1_" * 8 + "1",
+    }
+    main = """#include <stdio.h>
+        #include "decoder.h"
+        int main(void) {
+            const char *names[DECODER_CLASSES] = DECODER_CLASS_NAMES;\n"""
+    main += "".join(f'printf("%s|", names[DECODER_CLASS_{each}]);\n' for each in macros.values())
+    files = sources_of(small_program(), classes=list(macros)).files
+    write_files(files | {"main.c": main + "}\n"}, tmp_path)
+    run_checked([tool("gcc"), *STRICT, "main.c"], tmp_path)
+    assert run_checked([tmp_path / "a.out"], tmp_path).decode().split("|") == [*macros, ""]
+    assert "CLASS" not in sources_of(small_program()).files["decoder.h"]
