@@ -62,6 +62,10 @@ def reads_recordings(
         bool | None,
         option("--ignore-channel-names", None, "Match channels to a model's by position.", GENERAL),
     ] = None,
+    ignore_behavior_names: Annotated[
+        bool | None,
+        option("--ignore-behavior-names", None, "Match behaviour columns by position.", GENERAL),
+    ] = None,
     rebin_ms: Annotated[
         float | None, option("--rebin-ms", "MS", "Join bins into wider ones, causally.", GENERAL)
     ] = None,

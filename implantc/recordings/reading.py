@@ -11,6 +11,7 @@ from implantc import console
 from implantc.arguments import verb
 from implantc.errors import InputError, damaged
 from implantc.phrases import did_you_mean
+from implantc.recordings.read_as import ReadAs
 
 if TYPE_CHECKING:
     from implantc.recordings.variables import Variable
@@ -42,6 +43,7 @@ class Options:
     classes: bool = False
     features: bool = False
     ignore_channel_names: bool = False
+    ignore_behavior_names: bool = False
     rebin_ms: float | None = None
     time_unit: str | None = None
     protocol: str | None = None
@@ -57,6 +59,7 @@ class Options:
     default_bin_ms: float | None = None
     default_channels: int | None = None
     default_outputs: Sequence[str] | None = None
+    default_read_as: ReadAs | None = None
 
     @classmethod
     def of(cls, **options: Any) -> "Options":

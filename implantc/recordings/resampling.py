@@ -47,6 +47,11 @@ def rebin(recording: Recording, bin_ms: float) -> Recording:
         resets=np.cumsum([len(run) for run in runs if len(run)])[:-1],
         notes=(*recording.notes, f"Joined {ratio} bins of {recording.bin_ms:g} ms into each bin."),
         protocol=None,
+        read_as=replace(
+            recording.read_as,
+            file_bin_ms=recording.read_as.file_bin_ms or recording.bin_ms,
+            rebin_ms=float(bin_ms),
+        ),
         first_bin=recording.first_bin // ratio,
     )
 

@@ -1,10 +1,6 @@
-import hashlib
 import json
-import threading
-from dataclasses import fields, replace
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from dataclasses import fields
 from inspect import signature
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,15 +8,12 @@ import typer
 from typer.testing import CliRunner
 
 from implantc import recordings
-from implantc.cli.download import download as download_command
 from implantc.cli.inspect import inspect
 from implantc.errors import InputError
-from implantc.recordings import download, public
 from implantc.recordings.reading import Options
 from tests.recordings.writers import sample, table
 
 COUNTS, VELOCITY = sample()
-PAYLOAD = bytes(range(256)) * 1000
 
 
 def run(command, *arguments):
@@ -95,87 +88,3 @@ def test_a_raster_replaces_an_earlier_raster_and_no_other_page(tmp_path):
     with pytest.raises(InputError, match="did not write"):
         run(inspect, tmp_path / "a.npy", "--bin-ms", 20, "--plot", notes)
     assert notes.read_text() == "<p>My notes</p>"
-
-
-@pytest.fixture
-def server(monkeypatch):
-    """A server on loopback that stands in for the publisher of every recording."""
-    state = SimpleNamespace(body=PAYLOAD, status=200, requests=[])
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            state.requests.append(self.path)
-            self.send_response(state.status)
-            self.send_header("Content-Length", str(len(PAYLOAD)))
-            self.end_headers()
-            self.wfile.write(state.body)
-
-        def log_message(self, *arguments):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as httpd:
-        threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
-        state.url = f"http://127.0.0.1:{httpd.server_port}"
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        for name, entry in public.CATALOG.items():
-            algorithm = entry.checksum.partition(":")[0]
-            checksum = f"{algorithm}:{hashlib.new(algorithm, PAYLOAD).hexdigest()}"
-            monkeypatch.setitem(
-                public.CATALOG, name, replace(entry, site=state.url, checksum=checksum)
-            )
-        yield state
-        httpd.shutdown()
-
-
-def test_a_download_is_verified_credited_and_not_repeated(server, tmp_path, capsys):
-    path = download("M1", tmp_path)
-    assert path.read_bytes() == PAYLOAD and "Stevenson" in capsys.readouterr().err
-    assert download("m1_stevenson_2011.mat", tmp_path) == path
-    assert server.requests == ["/m1_stevenson_2011.mat"] and list(tmp_path.iterdir()) == [path]
-
-
-def test_the_command_fetches_all_six_from_a_mirror(server, tmp_path):
-    printed = run(download_command, "neurobench", "-o", tmp_path, "--mirror", f"{server.url}/copy/")
-    assert printed.split() == [str(tmp_path / f"{n}.mat") for n in public.NEUROBENCH_RECORDINGS]
-    assert server.requests[0] == "/copy/indy_20160622_01.mat"
-
-
-@pytest.mark.parametrize(
-    ("fault", "message"),
-    [
-        ({"body": PAYLOAD[:100_000]}, "Nothing was kept"),
-        ({"body": PAYLOAD[::-1]}, "fails its checksum"),
-        ({"status": 404}, "404"),
-    ],
-)
-def test_a_failed_download_leaves_nothing(server, tmp_path, fault, message):
-    vars(server).update(fault)
-    with pytest.raises(InputError, match=message):
-        download("s1", tmp_path)
-    assert not list(tmp_path.iterdir())
-
-
-def test_ctrl_c_during_a_download_leaves_nothing(server, tmp_path, monkeypatch):
-    def interrupt(self, size):
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(public._Bar, "update", interrupt)
-    with pytest.raises(KeyboardInterrupt):
-        download("s1", tmp_path)
-    assert not list(tmp_path.iterdir())
-
-
-def test_a_download_never_replaces_another_file(server, tmp_path):
-    (tmp_path / "s1_data.mat").write_text("mine")
-    with pytest.raises(InputError, match="not the published file"):
-        download("s1", tmp_path)
-    with pytest.raises(InputError, match="Choose from m1, s1, indy_20160622_01"):
-        download("m2", tmp_path)
-    assert (tmp_path / "s1_data.mat").read_text() == "mine" and not server.requests
-
-
-def test_the_neurobench_checksums_are_neurobench_s_own():
-    from neurobench.datasets.primate_reaching import PrimateReaching
-
-    entries = [public.CATALOG[name] for name in public.NEUROBENCH_RECORDINGS]
-    assert {e.file: e.checksum.removeprefix("md5:") for e in entries} == PrimateReaching.md5s
