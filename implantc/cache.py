@@ -4,17 +4,21 @@ import functools
 import hashlib
 import inspect
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from platformdirs import user_cache_path
 
 from implantc.console import progress
 from implantc.errors import InputError
+from implantc.locks import holding
 
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
+PATIENCE_SECONDS = 900.0  # far longer than any engine takes to compile
+
+_held: set[tuple[int, str]] = set()  # each shared lock's thread and name
 
 
 def cache_directory(*parts: str) -> Path:
@@ -30,11 +34,23 @@ def cache_directory(*parts: str) -> Path:
     return folder
 
 
-def shared_lock(name: str) -> "BaseFileLock":
-    """A re-entrant lock among all the processes that use this cache."""
-    from filelock import FileLock
+def _holds(name: str) -> bool:
+    return (threading.get_ident(), name) in _held
 
-    return FileLock(cache_directory("locks") / name, is_singleton=True)
+
+@contextmanager
+def shared_lock(name: str, doing: str = "writing its output") -> Iterator[None]:
+    """A re-entrant lock among all the processes that use this cache."""
+    if _holds(name):
+        yield
+        return
+    busy = f"Another implantc process is {doing}."
+    with holding(cache_directory("locks") / name, busy, patience=PATIENCE_SECONDS):
+        try:
+            _held.add((threading.get_ident(), name))
+            yield
+        finally:
+            _held.discard((threading.get_ident(), name))
 
 
 @functools.cache
@@ -67,8 +83,8 @@ def jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 
 def _in_turn(digest: str, compile_or_load: Callable[[Any], Any], signature: Any) -> Any:
     """Two processes that cached different signatures at once could swap their machine code."""
-    lock = shared_lock(digest)
-    if lock.is_locked:
+    if _holds(digest):
         return compile_or_load(signature)  # a helper of the function that is being compiled
-    with progress("Preparing an engine, which is slow only once"), lock:
+    turn = shared_lock(digest, "preparing an engine")
+    with progress("Preparing an engine, which is slow only once"), turn:
         return compile_or_load(signature)

@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from implantc.errors import InputError
 from implantc.files import (
     JSON_DAMAGE,
@@ -16,6 +14,7 @@ from implantc.files import (
     read_saved_json,
     write_text,
 )
+from implantc.locks import holding
 
 OPTIONS_NAME, LOCK_NAME = "options.json", ".implantc-lock"
 MAX_OPTIONS_BYTES = 10_000_000
@@ -40,15 +39,7 @@ def resumable_folder(
     if not (folder.is_dir() and any(folder.iterdir())):
         with atomic_folder(folder, kind):
             pass  # it now says what kind of output it is
-    try:
-        lock = FileLock(folder / LOCK_NAME, timeout=0).acquire()
-    except Timeout:
-        raise InputError(
-            f"Another {kind} is running in {folder}. Wait for it, or choose another folder."
-        ) from None
-    except OSError as error:
-        raise InputError(f"Cannot write {folder}: {error.strerror or error}.") from error
-    with lock:
+    with holding(folder / LOCK_NAME, f"Another {kind} is running in {folder}.", patience=0):
         if started:
             _check_same(folder / OPTIONS_NAME, options, ignoring)
         else:
