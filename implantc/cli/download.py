@@ -21,7 +21,7 @@ def download(
         str | None, option("--mirror", "URL", "Fetch from this folder, not the publisher.")
     ] = None,
 ) -> None:
-    """Fetch a public recording, verify its checksum, and print its path and credit."""
+    """Fetch and verify a public recording, and print its path. Run it again to resume."""
     from implantc.recordings import public
 
     for one in public.NEUROBENCH_RECORDINGS if name.casefold() == "neurobench" else [name]:

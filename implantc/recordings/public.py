@@ -1,15 +1,13 @@
 """Public recordings: where to fetch them, and whom to credit."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from implantc.arguments import verb
 from implantc.cache import cache_directory
-from implantc.console import note, progress
+from implantc.console import note
 from implantc.errors import InputError
-from implantc.files import atomic_file, file_digest
 from implantc.phrases import listed
 
 SABES = "O'Doherty, Cardoso, Makin and Sabes 2017, doi:10.5281/zenodo.583331 (CC BY 4.0)"
@@ -73,12 +71,11 @@ def credit_for(path: Path) -> str | None:
         return LIBEDINSKY
     # Anyone's file could be called s1_data.mat, so these are known by their contents.
     entries = [entry for entry in CATALOG.values() if entry.file == path.name]
-    return entries[0].credit if entries and _is_intact(path, entries[0]) else None
+    if not entries:
+        return None
+    from implantc.downloads import has_checksum
 
-
-def _is_intact(path: Path, entry: PublicRecording) -> bool:
-    algorithm, digest = entry.checksum.split(":")
-    return file_digest(path, algorithm) == digest
+    return entries[0].credit if has_checksum(path, entries[0].checksum) else None
 
 
 def public_recording(name: str) -> PublicRecording:
@@ -89,47 +86,17 @@ def public_recording(name: str) -> PublicRecording:
     raise InputError(f"There is no public recording {name}. Choose from {listed(CATALOG)}.")
 
 
-@dataclass
-class _Bar:
-    """The part of tqdm's interface that pooch drives."""
-
-    advance: Callable[[float], None]
-    total: int = 0
-
-    def update(self, size: int) -> None:
-        self.advance(size / self.total if self.total else 0)
-
-    def reset(self) -> None: ...
-
-    def close(self) -> None: ...
-
-
 @verb
 def download(name: str, folder: str | Path | None = None, mirror: str | None = None) -> Path:
     """Fetch a public recording unless it is there already, and return its path.
 
     It goes to the user's cache if no folder is given. `mirror` is the address of a folder to fetch
-    it from instead of its publisher.
+    it from instead of its publisher. A download that was interrupted is resumed.
     """
-    import pooch
+    from implantc.downloads import fetch
 
     entry = public_recording(name)
     path = (cache_directory("recordings") if folder is None else Path(folder)) / entry.file
-    if not path.exists():
-        url = f"{(mirror or entry.site).rstrip('/')}/{entry.file}"
-        pooch.get_logger().setLevel("WARNING")
-        with atomic_file(path) as staged, progress(entry.file, 1) as advance:
-            fetch = pooch.HTTPDownloader(progressbar=_Bar(advance), chunk_size=1 << 16, timeout=60)
-            try:
-                pooch.retrieve(url, entry.checksum, staged.name, staged.parent, downloader=fetch)
-            except (OSError, ValueError) as error:
-                changed = "hash of downloaded file" in str(error)
-                reason = "what arrived fails its checksum" if changed else str(error)[:200]
-                raise InputError(
-                    f"Could not download {url}: {reason}. Nothing was kept. Check the connection "
-                    "and try again, or pass --mirror."
-                ) from error
-    elif not (path.is_file() and _is_intact(path, entry)):
-        raise InputError(f"{path} exists but is not the published file. Move or delete it first.")
+    fetch(f"{(mirror or entry.site).rstrip('/')}/{entry.file}", path, entry.checksum)
     note(f"Credit: {entry.credit}")
     return path
