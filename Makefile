@@ -3,7 +3,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint
+LOWEST ?= .venv-lowest
+# The tests that lean most on the dependencies.
+QUICK_TESTS ?= tests/test_locks.py tests/test_files.py tests/recordings tests/importers/test_nir.py \
+	tests/importers/test_onnx.py tests/importers/test_snntorch.py \
+	tests/importers/test_brevitas_and_pruning.py tests/learning/test_loop.py \
+	tests/neurobench_suite/test_metrics.py tests/sweeps/test_presenting.py tests/sweeps/test_workers.py
+
+.PHONY: demo test lint lowest
 
 demo: .venv/installed
 	$(BIN)/implantc demo
@@ -16,6 +23,20 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The demo and the quick tests, with every dependency at the lower bound that pyproject.toml gives.
+lowest: $(LOWEST)/installed
+	$(LOWEST)/bin/implantc demo --output $(LOWEST)/demo
+	$(LOWEST)/bin/pytest --quiet $(QUICK_TESTS)
+
+# Each bound is pinned: a resolver that only prefers low versions would pass over a wrong one.
+$(LOWEST)/installed: pyproject.toml
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/python -m pip install --quiet uv
+	sed -nE 's/.*"([a-z0-9-]+)(\[[a-z]+\])?>=([0-9.]+).*/\1==\3/p' pyproject.toml > $(LOWEST)/bounds.txt
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/bounds.txt \
+		--editable ".[dev]"
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -19,6 +19,14 @@ jobs:
       - run: .ci/install-tools
       - run: make test
 
+  lowest:
+    runs-on: ubuntu-latest
+    container: python:3.11-bookworm
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - run: make lowest
+
   # As a user has it: a wheel, an image with no C compiler, and packages that they cannot write.
   installed:
     runs-on: ubuntu-latest
