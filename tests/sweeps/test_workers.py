@@ -74,6 +74,35 @@ def test_killing_a_worker_and_then_the_sweep_loses_no_trial(day_file, tmp_path):
     assert len(steps) == len(set(steps))
 
 
+SWEEP_THAT_HANGS = """
+import os, sys, time, types
+from implantc.sweeps.searching.workers import LocalWorkers
+
+job = types.SimpleNamespace(recording=types.SimpleNamespace(inputs=types.SimpleNamespace(size=0)))
+
+def pin_parent(job, parent=os.getpid()):
+    os.getppid = lambda: parent  # as on Windows
+    return os.getpid()
+
+pool = LocalWorkers(job, 2)
+pids = [future.result() for future in [pool.submit(pin_parent) for _ in range(2)]]
+print(*pids, flush=True)
+time.sleep(240)
+"""
+
+
+def test_workers_end_with_a_killed_sweep_whose_id_lives_on():
+    with subprocess.Popen(
+        [sys.executable, "-c", SWEEP_THAT_HANGS], stdout=subprocess.PIPE
+    ) as sweep:
+        try:
+            both = [psutil.Process(int(pid)) for pid in sweep.stdout.readline().split()]
+            assert len(both) == 2 and not any(map(has_ended, both))
+        finally:
+            sweep.kill()
+        until(lambda: all(map(has_ended, both)), 30)  # the sweep is not yet reaped
+
+
 class Counted:
     """A job that counts the times that it is sent."""
 

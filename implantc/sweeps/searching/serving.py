@@ -3,19 +3,23 @@
 import os
 import signal
 import threading
-import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 _kept: dict[str, Any] = {}
 
 
-def serve(sweep_pid: int) -> None:
-    """Leave Ctrl-C to the sweep, and never outlive it."""
+def serve(lifeline: Any) -> None:
+    """Leave Ctrl-C to the sweep, and never outlive it.
+
+    `lifeline` reads a pipe whose other end the sweep alone holds. Every system closes that end
+    however the sweep dies, whereas a process id may be reused, and on Windows stays the parent's.
+    """
 
     def watch() -> None:
-        while os.getppid() == sweep_pid:
-            time.sleep(0.2)
+        with suppress(EOFError, OSError):
+            lifeline.recv_bytes()  # nothing is ever sent
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -1,7 +1,7 @@
 """Where steps run: in processes on this machine, or on a Dask cluster."""
 
 import logging
-import os
+import multiprocessing
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from typing import Any, Protocol
@@ -46,12 +46,13 @@ class LocalWorkers:
         self._job, self._count = job, count or min(loky.cpu_count(), fitting)
         self._idle: list[Any] = []
         self._busy: dict[Any, Any] = {}  # pools, by future
+        self._lifeline, self._held_end = multiprocessing.Pipe(duplex=False)
 
     def count(self) -> int:
         return self._count
 
     def submit(self, call: Call) -> Any:
-        pool, job = (self._idle.pop(), None) if self._idle else (_new_pool(), self._job)
+        pool, job = (self._idle.pop(), None) if self._idle else (self._new_pool(), self._job)
         try:
             future = pool.submit(serving.run, call, job)
         except loky.BrokenProcessPool:  # it died while it was idle
@@ -69,12 +70,13 @@ class LocalWorkers:
     def close(self) -> None:
         for pool in (*self._idle, *self._busy.values()):
             pool.shutdown(kill_workers=True)
+        self._held_end.close()
+        self._lifeline.close()
 
-
-def _new_pool() -> Any:
-    return loky.ProcessPoolExecutor(
-        max_workers=1, env=ONE_THREAD, initializer=serving.serve, initargs=(os.getpid(),)
-    )
+    def _new_pool(self) -> Any:
+        return loky.ProcessPoolExecutor(
+            max_workers=1, env=ONE_THREAD, initializer=serving.serve, initargs=(self._lifeline,)
+        )
 
 
 class ClusterWorkers:
