@@ -2,6 +2,8 @@
 
 import re
 import subprocess
+import unicodedata
+import warnings
 from pathlib import Path
 
 import matplotlib
@@ -10,6 +12,7 @@ from markdown_it import MarkdownIt
 from matplotlib.image import imread
 
 import implantc
+from implantc.sweeps.presenting.spelling import latex
 from tests import needs
 from tests.report.browser import open_page
 from tests.sweeps.conftest import HOSTILE, NAMES
@@ -157,13 +160,41 @@ def test_names_stay_text_in_markdown(builds):
     assert SYNTAX in [cell[0].content for cell in cells]
 
 
+def typeset(body, folder):
+    """Return pdflatex's log."""
+    page = r"\documentclass[twocolumn]{article}\setlength{\textwidth}{7in}\begin{document}"
+    (folder / "paper.tex").write_text(rf"{page}{body}\end{{document}}", encoding="ascii")
+    command = [needs.tool("pdflatex"), "-halt-on-error", "-no-shell-escape", "paper.tex"]
+    run = subprocess.run(command, cwd=folder, capture_output=True, text=True, input="")
+    assert run.returncode == 0, run.stdout
+    return (folder / "paper.log").read_text(errors="replace")
+
+
 def test_the_latex_table_fits_a_page_and_keeps_names_as_text(sweep, builds, tmp_path):
     hostile = implantc.compare(dict(zip((SYNTAX, r"\undefined", "*"), builds, strict=True)))
-    page = r"\documentclass[twocolumn]{article}\setlength{\textwidth}{7in}\begin{document}"
-    tables = sweep.table("latex") + hostile.table("latex")
-    (tmp_path / "paper.tex").write_text(rf"{page}{tables}\end{{document}}", encoding="utf-8")
-    command = [needs.tool("latex"), "-halt-on-error", "-no-shell-escape", "paper.tex"]
-    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, input="")
-    assert run.returncode == 0, run.stdout
-    overfull = re.findall(r"Overfull.* at lines (\d+)", run.stdout)
+    log = typeset(sweep.table("latex") + hostile.table("latex"), tmp_path)
+    overfull = re.findall(r"Overfull.* at lines (\d+)", log)
     assert all(int(line) > len(sweep.table("latex").splitlines()) for line in overfull)
+
+
+def test_latex_sets_every_character_and_tells_them_apart(tmp_path):
+    codes = [*range(0x21, 0x530), *range(0x1E00, 0x2200), 0x795E, 0xD55C, 0xDCE9, 0x1F9E0]
+    letters = {unicodedata.normalize("NFC", chr(code)) for code in codes} - {"µ"}  # set as mu
+    sources = [latex(letter) for letter in sorted(letters) if not letter.isspace()]
+    assert len(set(sources)) == len(sources)
+    assert "Missing character" not in typeset("\n\n".join(sources), tmp_path)
+    assert latex("Mu\u0308ller í β 神経") == r"M\"{u}ller \'{\i} $\beta$ {[}U+795E 7D4C{]}"
+
+
+def test_names_in_any_script_stay_distinct_in_the_table_and_the_figure(builds, tmp_path):
+    long = "運動野の神経活動から速度を推定する復号器"
+    frontier = implantc.compare(dict(zip((long + "甲", long + "乙", "Мозг"), builds, strict=True)))
+    table = frontier.table("latex")
+    assert "7532{]} &" in table and "4E59{]} &" in table and "U+041C 043E 0437 0433" in table
+    assert "Overfull" not in typeset(table, tmp_path)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Glyph")
+        figure = frontier.figure(every_trial=True)
+        figure.savefig(tmp_path / "figure.png")
+    labels = [text.get_text() for text in figure.legends[0].get_texts()]
+    assert {"7532]", "4E59]", "Мозг"} <= {label.split()[-1] for label in labels}

@@ -2,9 +2,8 @@
 
 import io
 import textwrap
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from numbers import Real
 from typing import Any
 
@@ -12,10 +11,10 @@ import matplotlib.style
 from matplotlib import RcParams, rcParams
 from matplotlib.colors import is_color_like, to_hex
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from implantc.console import safe_text
 from implantc.errors import InputError
 from implantc.report import units
 from implantc.report.charts import GREY, PALE, RED
@@ -23,6 +22,7 @@ from implantc.sweeps.findings import Findings
 from implantc.sweeps.fronts import Cost, Entry, grouped
 from implantc.sweeps.presenting import wording
 from implantc.sweeps.presenting.plots import INK, Look, Plot, looks, plots
+from implantc.sweeps.presenting.spelling import spelled
 
 ONE_COLUMN, TWO_COLUMNS, ROW, TRIM = 3.4, 7.1, 2.0, 0.55  # inches
 LONGEST_SIDE = 50  # inches
@@ -44,7 +44,7 @@ STYLE = {
 TEST = {"marker": "_", "color": GREY, "markersize": 3.5, "markeredgewidth": 0.7}
 BEST = {"marker": "o", "color": INK, "markersize": 9, "fillstyle": "none", "mew": 0.7}
 OVER = {"marker": "s", "color": RED, "markersize": 6.5, "fillstyle": "none", "mew": 0.5}
-LONGEST_LABEL = 24  # letters
+LABEL_LETTERS, LABEL_LINES = 24, 3
 LETTER_WIDTH = 0.56 / 72  # inches for each point of font size
 
 
@@ -63,11 +63,8 @@ class StyledFigure(Figure):
         return picture.getvalue()
 
 
-@contextmanager
-def _styled(style: Mapping[str, Any]) -> Iterator[None]:
-    with matplotlib.style.context(["default", dict(style)]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # it is drawn as a box
-        yield
+def _styled(style: Mapping[str, Any]) -> AbstractContextManager[None]:
+    return matplotlib.style.context(["default", dict(style)])
 
 
 def draw_figure(
@@ -169,12 +166,27 @@ def _letters_across(figure: Figure, font_size: float) -> int:
     return int(figure.get_figwidth() / (font_size * LETTER_WIDTH))
 
 
+def _drawable(text: str) -> str:
+    """The style's fonts would draw every character that they lack as the same box."""
+    families = rcParams["font.family"]
+    fonts = [get_font(findfont(FontProperties(family=[family]))) for family in families]
+    return spelled(text, lambda letter: any(font.get_char_index(ord(letter)) for font in fonts))
+
+
+def _legend_label(name: str) -> str:
+    """A long one loses its middle, since names tend to differ at their ends."""
+    lines = textwrap.wrap(_drawable(name), LABEL_LETTERS)
+    if len(lines) > LABEL_LINES:
+        lines = [lines[0] + "...", *lines[1 - LABEL_LINES :]]
+    return "\n".join(lines)
+
+
 def _add_legend(
     figure: Figure, drawn: Sequence[Plot], marks: dict[Entry, Look], best: Entry | None
 ) -> None:
     entries = [entry for plot in drawn for entry in plot.scores]
     keys: list[tuple[str, dict[str, Any]]] = [
-        (safe_text(label).plain[:LONGEST_LABEL], {"color": colour, "marker": shape, "mew": 0})
+        (_legend_label(label), {"color": colour, "marker": shape, "mew": 0})
         for label, colour, _, shape in dict.fromkeys(map(marks.__getitem__, entries))
     ]
     keys += [("test score", TEST)] * any(plot.tested for plot in drawn)
@@ -182,7 +194,7 @@ def _add_legend(
     keys += [("over budget", OVER)] * any(entry.figures.over_budget for entry in entries)
     if not keys:
         return
-    longest = max(len(label) for label, _ in keys)
+    longest = max((len(line) for label, _ in keys for line in label.splitlines()), default=0)
     figure.legend(
         [Line2D([], [], linestyle="", **look) for _, look in keys],
         [label for label, _ in keys],
@@ -196,7 +208,7 @@ def _add_legend(
 
 
 def _add_footnote(figure: Figure, findings: Findings) -> None:
-    text = safe_text(wording.footnote(findings)).plain
+    text = _drawable(wording.footnote(findings))
     font_size = 0.8 * rcParams["font.size"]
-    lines = textwrap.fill(text, max(_letters_across(figure, font_size), 10), max_lines=3)
+    lines = textwrap.fill(text, max(_letters_across(figure, font_size), 10), max_lines=5)
     figure.supxlabel(lines, x=0.005, ha="left", fontsize=font_size, color=GREY)

@@ -11,18 +11,12 @@ from implantc.errors import InputError
 from implantc.sweeps.findings import Findings
 from implantc.sweeps.fronts import COSTS, ENERGY, Cost, Entry
 from implantc.sweeps.presenting import wording
+from implantc.sweeps.presenting.spelling import as_latex_shows, latex
 from implantc.sweeps.presenting.wording import Column
 
 # A spreadsheet runs a cell that starts with one of these, even after blanks.
 FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|$&~]|(?<![^\W_])_|_(?![^\W_])")  # not a word's own _
-LATEX_TEXT = str.maketrans(
-    {sign: f"\\{sign}" for sign in "&%$#_{}"}
-    | {sign: f"{{{sign}}}" for sign in "[]*"}  # which would be options of the \\ before a row
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-    | {"µ": r"$\mu$", "²": "$^2$"}
-)
 LINE_LETTERS = 108  # that fit across a page 7 inches wide, in a table's small type
 NARROWEST_WRAP = 16  # letters
 
@@ -122,28 +116,45 @@ def _markdown_table(columns: Sequence[Column], cells: Sequence[list[str]], capti
     return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{_markdown(caption)}\n"
 
 
-def _latex(text: str) -> str:
-    return safe_text(text).plain.translate(LATEX_TEXT)
+def _letters(text: str) -> int:
+    """Its width, in which a capital counts one and a half."""
+    return len(text) + sum(map(str.isupper, text)) // 2
+
+
+def _fitted(widths: Sequence[int], columns: Sequence[Column]) -> list[int]:
+    """Narrow the widest columns of text until a line fits the page."""
+    for most in range(min(max(widths), LINE_LETTERS), NARROWEST_WRAP, -1):
+        if sum(_capped(widths, columns, most)) <= LINE_LETTERS:
+            return _capped(widths, columns, most)
+    return _capped(widths, columns, NARROWEST_WRAP)
+
+
+def _capped(widths: Sequence[int], columns: Sequence[Column], most: int) -> list[int]:
+    pairs = zip(widths, columns, strict=True)
+    return [width if column.numeric else min(width, most) for width, column in pairs]
 
 
 def _latex_table(columns: Sequence[Column], cells: Sequence[list[str]], caption: str) -> str:
     """It spans both columns of a page, and needs no package."""
 
     names, _, units = zip(*(column.heading.partition("\n") for column in columns), strict=True)
-    wrapped = names.index("Choices")  # it takes what room the others leave
-    widths = [max(map(len, texts)) + 1 for texts in zip(names, units, *cells, strict=True)]
-    room = max(LINE_LETTERS - sum(widths) + widths[wrapped], NARROWEST_WRAP)
+    shown = [list(map(as_latex_shows, row)) for row in (names, units, *cells)]
+    widths = [max(map(_letters, texts)) + 1 for texts in zip(*shown, strict=True)]
     layout = ["r" if column.numeric else "l" for column in columns]
-    layout[wrapped] = rf"p{{{min(room, widths[wrapped]) / LINE_LETTERS:.2f}\linewidth}}"
+    for index, room in enumerate(_fitted(widths, columns)):
+        if room < widths[index]:
+            layout[index] = rf"p{{{room / LINE_LETTERS:.2f}\linewidth}}"
 
     def line(row: Sequence[str]) -> str:
-        texts = list(map(_latex, row))
-        texts[wrapped] = rf"\raggedright {texts[wrapped]}"
+        texts = (
+            latex(text) if kind in "lr" else rf"\raggedright {latex(text)}"
+            for text, kind in zip(row, layout, strict=True)
+        )
         return " & ".join(texts) + r" \\"
 
     lines = [
         r"\begin{table*}",
-        rf"\caption{{{_latex(caption)}}}",
+        rf"\caption{{{latex(caption)}}}",
         r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
         rf"\begin{{tabular}}{{{''.join(layout)}}}",
         *(r"\hline", line(names), line(units), r"\hline", *map(line, cells), r"\hline"),
