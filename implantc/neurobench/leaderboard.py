@@ -22,6 +22,8 @@ def print_results(results: Any, console: Console) -> None:
     console.print(_leaderboard(results, comparable=not strangers), "", sep="\n")
     console.print(
         "Published rows are their authors' figures for float models, and were not measured here. "
+        "Listed is the R² on NeuroBench's own leaderboard, and each row ranks by the higher of its "
+        "two. GRU-t1 and GRU-t2 look ahead. "
         "Our footprint is that of the integer constants and state.",
         soft_wrap=True,
     )
@@ -61,25 +63,27 @@ def _recordings(results: Any) -> Table:
 def _leaderboard(results: Any, *, comparable: bool) -> Table:
     """Our row takes its rank only if it was measured on the same data."""
     mean = results.mean
-    rows = [
+    rows: list[tuple[Any, ...]] = [
         (
             each.name,
             "published",
-            each.mean_r2,
+            f"{each.mean_r2:g}",
+            f"{each.listed_r2 or ''}",
             fmean(each.footprint_bytes),
             fmean(each.dense),
             each.macs,
             each.acs,
         )
-        for each in LEADERBOARD
+        for each in sorted(LEADERBOARD, key=lambda each: -each.highest_r2)
     ]
     ranked = comparable and mean.r2 is not None
-    place = sum(each.mean_r2 > mean.r2 for each in LEADERBOARD) if ranked else len(rows)
+    place = sum(each.highest_r2 >= mean.r2 for each in LEADERBOARD) if ranked else len(rows)
     source = "this run" if comparable else "other data"
-    ours = (mean.r2, mean.footprint_bytes, mean.dense, mean.macs, mean.acs)
+    ours = (units.score(mean.r2, "r2"), "", mean.footprint_bytes, mean.dense, mean.macs, mean.acs)
     rows.insert(place, (f"{results.decoder} firmware", source, *ours))
-    table = _table("Model", "Source", "R²", "Bytes", "Dense", "MACs", "ACs")
-    for index, (name, source, r2, *counts) in enumerate(rows):
+    table = _table("Model", "Source", "R²", "Listed", "Bytes", "Dense", "MACs", "ACs")
+    table.pad_edge = False  # so that it fits 80 columns
+    for index, row in enumerate(rows):
         style = "bold" if index == place else None
-        table.add_row(name, source, units.score(r2, "r2"), *map(units.number, counts), style=style)
+        table.add_row(*row[:4], *map(units.number, row[4:]), style=style)
     return table

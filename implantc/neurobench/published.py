@@ -2,7 +2,7 @@
 
 The baselines come from the comments of NeuroBench's example scripts (Yik et al.), and were scored
 with its loader before 1.0.4. The others are means of five seeds from the repositories of the
-BioCAS 2024 challenge's teams. All are float models.
+BioCAS 2024 challenge's teams. GRU-t1's are from its paper, arXiv 2409.04428. All are float models.
 """
 
 from typing import NamedTuple
@@ -10,19 +10,40 @@ from typing import NamedTuple
 
 class Published(NamedTuple):
     name: str
-    decoder: str  # our implementation of it
-    r2: tuple[float, ...]  # for each of the six recordings
+    decoder: str | None  # our implementation of it
+    r2: tuple[float, ...]  # for each of the six recordings, where its authors give them
     mean_r2: float
-    footprint_bytes: tuple[int, int]  # on 96 and on 192 channels
-    dense: tuple[int, int]
+    footprint_bytes: tuple[int, ...]  # on 96 and on 192 channels, or their mean alone
+    dense: tuple[int, ...]
     macs: int  # effective, as the mean over the six
     acs: int
 
+    @property
+    def listed_r2(self) -> float | None:
+        return LISTED_R2.get(self.name)
+
+    @property
+    def highest_r2(self) -> float:
+        return max(self.mean_r2, self.listed_r2 or self.mean_r2)
+
+
+# From leaderboard.rst in NeuroBench's repository, in May 2026. It gives the two baselines for each
+# monkey, so theirs are the means of 0.593 and 0.568, and of 0.593 and 0.558.
+LISTED_R2 = {
+    "AEGRU": 0.71,
+    "GRU-t1": 0.707,
+    "bigRSNN": 0.698,
+    "tinyRSNN": 0.66,
+    "GRU-t2": 0.621,
+    "SNN2": 0.5805,
+    "ANN 2D": 0.5755,
+}
 
 # fmt: off
 LEADERBOARD = (
     Published("AEGRU", "aegru", (.7632, .6528, .7628, .6819, .6244, .7043), .6982,
               (39_184, 51_856), (46_624, 61_984), 25_316, 0),
+    Published("GRU-t1", None, (), .707, (352_904,), (22_342,), 8_518, 793),
     Published("bigRSNN", "big-rsnn", (.7697, .5848, .7717, .6981, .6287, .7340), .6978,
               (4_636_752, 5_029_968), (1_157_120, 1_255_424), 0, 42_004),
     Published("tinyRSNN", "tiny-rsnn", (.7519, .5445, .7461, .6221, .6077, .6899), .6604,

@@ -74,21 +74,32 @@ def test_the_results_are_the_builds_own_on_neurobenchs_test_part(finished, data)
 
 
 def test_a_row_is_ranked_only_on_the_published_files(finished):
-    output, _, printed = finished
-    assert printed.count(" published  ") == 8
+    printed = finished[2]
+    assert printed.count(" published  ") == 9
     assert "other data" in printed and "cannot be compared" in printed
+    assert printed.index("ANN 2D") < printed.index("other data")
 
-    results, console = (
-        plain(json.loads((output / "results.json").read_text())),
-        Console(record=True),
-    )
-    results.mean["r2"] = 0.65
+
+@pytest.mark.parametrize(
+    ("score", "place"), [(0.72, 0), (0.708, 1), (0.70, 2), (0.6979, 3), (0.6602, 4), (0.1, 9)]
+)
+def test_a_row_ranks_against_the_higher_of_two_published_figures(finished, score, place):
+    results = plain(json.loads((finished[0] / "results.json").read_text()))
+    results.mean["r2"] = score
     for row in results.recordings:
         row["is_published_file"] = True
+    console = Console(record=True, width=80)
     print_results(results, console)
     text = console.export_text()
-    assert text.index("tinyRSNN") < text.index("wiener firmware") < text.index("SNN3")
-    assert "cannot be compared" not in text
+    rows = [
+        line.split() for line in text.splitlines() if " published  " in line or "this run" in line
+    ]
+    assert rows.pop(place)[:2] == ["wiener", "firmware"] and "cannot be compared" not in text
+    assert [row[:4] for row in rows[:3]] == [
+        ["AEGRU", "published", "0.6982", "0.71"],
+        ["GRU-t1", "published", "0.707", "0.707"],
+        ["bigRSNN", "published", "0.6978", "0.698"],
+    ]
 
 
 def test_a_changed_file_is_built_again(finished, data, tmp_path, capsys):

@@ -13,9 +13,10 @@ from implantc.report.figures.footprint import float_footprint
 
 # Its authors ran blocks of 1,024 bins, whose padding adds a 257th keypoint. A stream has none.
 PADDING_OPERATIONS = {"conv-gru": 2}
+BUILT_IN = [row for row in LEADERBOARD if row.decoder]
 
 
-@pytest.mark.parametrize("row", LEADERBOARD, ids=lambda row: row.decoder)
+@pytest.mark.parametrize("row", BUILT_IN, ids=lambda row: row.decoder)
 @pytest.mark.parametrize("monkey", [0, 1], ids=["96 channels", "192 channels"])
 def test_a_built_in_decoder_has_the_published_size(row, monkey):
     channels = 96 * (monkey + 1)
@@ -27,6 +28,6 @@ def test_a_built_in_decoder_has_the_published_size(row, monkey):
     assert float_footprint(model, None) == row.footprint_bytes[monkey]
 
 
-@pytest.mark.parametrize("row", LEADERBOARD, ids=lambda row: row.decoder)
+@pytest.mark.parametrize("row", BUILT_IN, ids=lambda row: row.decoder)
 def test_a_published_mean_is_that_of_its_six_scores(row):
     assert sum(row.r2) / 6 == pytest.approx(row.mean_r2, abs=1e-4)
