@@ -45,7 +45,7 @@ def _latex_letter(letter: str) -> str:
     """Empty if LaTeX cannot set it without a package."""
     if letter in LATEX_SIGNS or letter.isascii():
         return LATEX_SIGNS.get(letter, letter)
-    base, *marks = unicodedata.normalize("NFD", letter)
+    base, *marks = list(unicodedata.normalize("NFD", letter))
     if not (base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in LATEX_ACCENTS):
         return ""
     accent = LATEX_ACCENTS[marks[0]]
