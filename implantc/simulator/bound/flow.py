@@ -21,6 +21,7 @@ class Ending(Enum):
     TARGET = auto()
     CALL = auto()
     TABLE = auto()  # TBB and TBH
+    JUMPS = auto()  # ADD to the PC, before a row of short branches
     REGISTER = auto()  # a return, or a call that the function ends with
 
 
@@ -81,6 +82,17 @@ def _table_targets(image: Image, instruction: Instruction) -> list[int]:
     return targets
 
 
+def _jumps_after(image: Image, instruction: Instruction) -> list[int]:
+    """The 2-byte branches in a row from the PC on, if the instruction adds a register to the PC."""
+    start = address = instruction.address + 4
+    if any(Constant(start) in (step.a, step.b) for step in instruction.operations):
+        while (each := image.instruction_at(address, 0)) and each.end == address + 2:
+            if each.target is None or each.falls_through:
+                break
+            address = each.end
+    return list(range(start, address, 2))
+
+
 def _ending(image: Image, instruction: Instruction) -> Ending:
     if not instruction.transfers:
         return Ending.NOWHERE
@@ -88,6 +100,8 @@ def _ending(image: Image, instruction: Instruction) -> Ending:
         return Ending.TABLE
     links = instruction.kind in (Kind.CALL, Kind.JUMP) and bool(instruction.writes)
     if instruction.target is None:
+        if not links and _jumps_after(image, instruction):
+            return Ending.JUMPS
         return Ending.CALL if links else Ending.REGISTER
     # ARMv6-M code reaches the far end of a long function with BL.
     start = image.label_at(instruction.address)[0]
@@ -103,6 +117,8 @@ def _ways_on(image: Image, instruction: Instruction) -> tuple[list[int], list[in
         landings = [instruction.target]
     if ending is Ending.TABLE:
         landings = _table_targets(image, instruction)
+    if ending is Ending.JUMPS:
+        landings = _jumps_after(image, instruction)
     return [instruction.end] * instruction.falls_through, landings
 
 

@@ -59,6 +59,11 @@ class Blocks(Kernel):
         return np.min_scalar_type(self.problem.columns)
 
     @property
+    def count_scale(self) -> int:
+        """The Cortex-M4 adds a run's length to the PC, to reach one of its 2-byte jumps."""
+        return 2 if self.problem.has_dsp else 1
+
+    @property
     def padded_rows(self) -> int:
         return rounded_up(self.problem.rows, HEIGHT)
 
@@ -99,7 +104,8 @@ class Blocks(Kernel):
             stream += [starts[group], words[group][:, kept].transpose(1, 2, 0).ravel()]
             places = np.minimum(WIDTH * np.flatnonzero(kept), problem.columns - WIDTH)
             for start in range(0, len(places) + 1 if self.has_long_groups else 1, self.run):
-                columns += [len(run := places[start : start + self.run]), *run]
+                run = places[start : start + self.run]
+                columns += [len(run) * self.count_scale, *run]
         return {"weights": np.concatenate(stream), "columns": np.array(columns, self.index_type)}
 
     def _portable_block(self, sums: list[str]) -> list[str]:
@@ -122,7 +128,8 @@ class Blocks(Kernel):
     def _portable(self) -> list[str]:
         sums = [f"sum{row}" for row in range(HEIGHT)]
         blocks = text.block("for (uint32_t i = run; i != 0; i--)", self._portable_block(sums))
-        runs = ["const uint32_t run = *columns++;", *blocks]
+        halving = " / 2u" * (self.count_scale == 2)
+        runs = [f"const uint32_t run = *columns++{halving};", *blocks]
         if self.has_long_groups:
             runs = text.block(
                 "for (;;)", [*runs, *text.block(f"if (run < {self.run})", ["break;"])]
@@ -142,6 +149,7 @@ class Blocks(Kernel):
             f"weights are not zero.\nFor each {HEIGHT} rows, `columns` holds a count of blocks and "
             f"their places in x, and `weights` {HEIGHT} start values and the blocks' words. "
             + f"A count of {self.run} is followed by another. " * self.has_long_groups
+            + "Counts are stored doubled. " * (self.count_scale == 2)
             + self.packing.description
         )
         core = self.problem.goal.on_arm(cortex_m4, cortex_m0)
