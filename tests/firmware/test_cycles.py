@@ -49,12 +49,12 @@ def pruned(weights, sparsity, block=ir.PRUNED_BLOCK):
 @pytest.mark.parametrize(
     ("name", "core", "cycles", "flash"),
     [
-        ("mlp", M4, 2_890, 9_000),
-        ("gru", M4, 6_100, 18_000),
-        ("lif", M4, 1_344, 14_000),
-        ("mlp", M0, 7_000, 9_000),
-        ("gru", M0, 18_000, 18_000),
-        ("lif", M0, 3_469, 14_000),
+        ("mlp", M4, 2_660, 8_300),
+        ("gru", M4, 6_030, 18_000),
+        ("lif", M4, 1_306, 13_650),
+        ("mlp", M0, 6_500, 7_200),
+        ("gru", M0, 17_620, 17_150),
+        ("lif", M0, 3_440, 13_200),
     ],
 )
 def test_workloads_keep_their_speed_and_size(name, core, cycles, flash):
