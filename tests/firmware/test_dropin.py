@@ -1,6 +1,7 @@
 """The firmware folder, used as a firmware engineer would use it."""
 
 import functools
+import json
 import re
 import subprocess
 
@@ -88,7 +89,8 @@ def test_the_self_test_and_the_readme_are_clean_c(seed, cc, tmp_path):
     write_files(files | {"example.c": "".join(readme_blocks(files, "c"))}, tmp_path)
     units = ["decoder.c", "example.c", "selftest/decoder_selftest.c", "selftest/main.c"]
     checks = SANITIZERS if cc == "gcc" else []
-    run_checked([tool(cc), *STRICT, *checks, "-I.", "-Iselftest", *units, "-o", "run"], tmp_path)
+    flags = [*STRICT, *checks, "-DIMPLANTC_SELFTEST_MAIN", "-I.", "-Iselftest"]
+    run_checked([tool(cc), *flags, *units, "-o", "run"], tmp_path)
     assert b"PASS" in run_checked([tmp_path / "run"], tmp_path)
 
 
@@ -121,6 +123,76 @@ def test_two_decoders_share_one_cmake_project_in_c_plus_plus(tmp_path):
 def test_the_top_level_holds_only_the_decoder():
     files = firmware_files("gru")
     assert [name for name in files if name.endswith(".c") and "/" not in name] == ["decoder.c"]
+
+
+# An application with its own entry points, which the folder must not define again.
+APPLICATION = """#include "decoder_selftest.h"
+    static decoder_state state;
+    int main(void) { decoder_selftest_result result; return decoder_selftest(&state, &result); }
+    int reset_handler(void) { return main(); }
+"""
+CPU_FLAGS = "-mthumb -mcpu=cortex-m4 -mfloat-abi=hard -mfpu=fpv4-sp-d16"
+LINK_FLAGS = "-nostdlib -Wl,--entry=reset_handler"
+
+
+def test_an_ide_that_compiles_every_file_meets_no_main_and_no_vector_table(tmp_path):
+    write_files(firmware_files(SMALL), tmp_path / "firmware")
+    write_files({"application.c": APPLICATION}, tmp_path)
+    flags = [*f"{CPU_FLAGS} {LINK_FLAGS} -Ifirmware -Ifirmware/selftest".split(), *STRICT]
+    run_checked([tool("arm-none-eabi-gcc"), *flags, *tmp_path.rglob("*.c")], tmp_path)
+    assert b".vectors" not in (tmp_path / "a.out").read_bytes()
+
+
+def test_platformios_manifest_gives_the_sources_and_includes_that_an_application_needs(tmp_path):
+    files = firmware_files(SMALL)
+    write_files(files | {"application.c": APPLICATION}, tmp_path)
+    build = json.loads(files["library.json"])["build"]
+    units = [f"{build['srcDir']}/{rule[2:-1]}" for rule in build["srcFilter"] if rule[0] == "+"]
+    flags = " ".join([CPU_FLAGS, LINK_FLAGS, f"-I{build['includeDir']}", *build["flags"]]).split()
+    run_checked([tool("arm-none-eabi-gcc"), *flags, *units, "application.c"], tmp_path)
+    assert "-O2" in flags
+
+
+@pytest.mark.parametrize("is_module", [False, True])
+def test_the_recipe_works_where_the_cpus_flags_are_on_zephyr_interface(is_module, tmp_path):
+    """A mock of Zephyr: modules are added before the application's own lines."""
+    files = firmware_files(SMALL)
+    write_files(files, tmp_path / "firmware")
+    adding, linking = readme_blocks(files, "cmake")[0].splitlines()
+    if is_module:
+        folder = re.search(r"^build:\n +cmake: (.*)", files["zephyr/module.yml"], re.MULTILINE)[1]
+        adding = f"add_subdirectory(firmware/{folder} modules/decoder)"
+    lists = f"""cmake_minimum_required(VERSION 3.20)
+        set(CMAKE_SYSTEM_NAME Generic)
+        set(CMAKE_C_COMPILER {tool("arm-none-eabi-gcc")})
+        set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
+        project(Zephyr-Kernel C)
+        add_library(zephyr_interface INTERFACE)
+        target_compile_options(zephyr_interface INTERFACE {CPU_FLAGS} -Os)
+        add_library(app STATIC application.c)
+        target_link_libraries(app PUBLIC zephyr_interface)
+        add_executable(zephyr_final empty.c)
+        target_link_libraries(zephyr_final {CPU_FLAGS} {LINK_FLAGS} app)
+        {adding.replace("path/to/this/folder", "firmware")}
+        {linking.replace("your_firmware", "app")}
+        target_link_libraries(app PRIVATE implantc::decoder_selftest)"""
+    write_files({"CMakeLists.txt": lists, "application.c": APPLICATION, "empty.c": ""}, tmp_path)
+    result = run_commands("cmake -B build; cmake --build build --verbose", tmp_path)
+    assert result.returncode == 0, result.stdout + result.stderr
+    (command,) = re.findall(r".* -c \S+/decoder\.c", result.stdout)
+    assert "-mcpu=cortex-m4" in command
+    assert re.findall(r" -O\w", command)[-1] == " -O2"
+    assert b"decoder_step" in (tmp_path / "build" / "zephyr_final").read_bytes()
+
+
+def test_the_cmake_target_takes_plain_c_where_a_flag_reserves_a_register(tmp_path):
+    files = firmware_files(SMALL)
+    toolchain = files["selftest/qemu/toolchain.cmake"].replace("-mthumb", "-mthumb -ffixed-r9")
+    result = boot(
+        files, write_files(files | {"selftest/qemu/toolchain.cmake": toolchain}, tmp_path)
+    )
+    assert "decoder self-test: PASS" in result.stdout, result.stdout + result.stderr
+    assert "With -ffixed-r9, decoder uses plain C" in result.stderr
 
 
 def self_test_image(files, core):

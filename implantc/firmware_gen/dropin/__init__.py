@@ -1,4 +1,4 @@
-"""The files that make generated firmware a drop-in: a CMake target, a README and a self-test."""
+"""The files that make generated firmware a drop-in: build files, a README and a self-test."""
 
 from pathlib import Path
 
@@ -10,6 +10,8 @@ from implantc.firmware_gen.dropin import vectors
 from implantc.firmware_gen.toolchain import CLANG_ARM_FLAGS, CLANG_FLAGS, MACHINES, Sources
 from implantc.ir.quantized import Quantized
 from implantc.processors import Core, InstructionSet
+
+SPEED_FLAGS = ["-O2", "-ffunction-sections", "-fdata-sections"]
 
 
 def _rows(values: np.ndarray) -> str:
@@ -52,6 +54,7 @@ def dropin_files(
         "core": core,
         "is_arm": is_arm,
         "machine_flags": " ".join(MACHINES[core.instruction_set][1]),
+        "speed_flags": SPEED_FLAGS,
         "clang_flags": " ".join(_clang_flags(core)),
         "units": sorted(file for file in sources.files if file.endswith((".c", ".S"))),
         "learns": sources.learns,
