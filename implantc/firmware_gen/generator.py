@@ -7,6 +7,7 @@ import numpy as np
 from implantc.console import progress
 from implantc.errors import InputError
 from implantc.firmware_gen import learned, rewrite, text, vectors
+from implantc.firmware_gen.assembly.register_check import register_check
 from implantc.firmware_gen.header import signatures, write_header
 from implantc.firmware_gen.helpers import helpers_for
 from implantc.firmware_gen.loops import write_loop
@@ -113,7 +114,9 @@ def _write_sources(unit: Unit, learns: bool, buffers: dict[str, Buffer]) -> dict
     code = [*_write_reset(unit), "", *_write_entry(unit, "step", unit.program.step, buffers)]
     if learns:
         code += ["", *_write_entry(unit, "feedback", unit.program.feedback, buffers)]
-    prefix = unit.prefix
+    prefix, kernels = unit.prefix, unit.kernels
+    if text.mentions(kernels, "ASSEMBLY"):
+        kernels = [*register_check(unit.symbol("register_check"), unit.goal.guard), *kernels]
     checks = f"(-3 >> 1) == -2 && sizeof({prefix}_state) == {prefix.upper()}_STATE_BYTES"
     included = {
         f"{prefix}_kernels.h": [
@@ -125,8 +128,8 @@ def _write_sources(unit: Unit, learns: bool, buffers: dict[str, Buffer]) -> dict
             "/* Fails to compile unless >> rounds down and the state has the expected size. */",
             f"typedef char {unit.symbol('checks')}[{checks} ? 1 : -1];",
             "",
-            *helpers_for([*unit.kernels, *code, "WORD_ALIGNED"]),
-            *unit.kernels,
+            *helpers_for([*kernels, *code, "WORD_ALIGNED"]),
+            *kernels,
         ]
     }
     if unit.tables:

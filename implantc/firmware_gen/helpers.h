@@ -19,28 +19,52 @@
 #define WORD_ALIGNED
 #endif
 
-/* The Cortex-M4 and its successors. Define IMPLANTC_PORTABLE to get plain C on any core. */
-#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP) \
-    && defined(__ARM_FEATURE_UNALIGNED) && defined(__ARMEL__) && !defined(IMPLANTC_PORTABLE)
+/* Any Cortex-M, in the instructions of the smallest. Define IMPLANTC_PORTABLE to get plain C on any
+ * core. The assembly uses every register, so a build that may keep a static base gets plain C. */
+#if !defined(__GNUC__) || !defined(__thumb__) || !defined(__ARMEL__) || defined(IMPLANTC_PORTABLE)
+#define ARM_THUMB1 0
+#elif (defined(__ARM_RWPI) || (defined(__PIC__) && !defined(__clang__))) \
+    && !defined(IMPLANTC_NO_STATIC_BASE)
+#pragma message "The assembly would change a static base in r9. Using plain C, which is slower."
+#define ARM_THUMB1 0
+#else
+#define ARM_THUMB1 1
+#endif
+
+/* The Cortex-M4 and its successors. */
+#if ARM_THUMB1 && defined(__thumb2__) && defined(__ARM_FEATURE_DSP)
+#if defined(__ARM_FEATURE_UNALIGNED)
 #define ARM_DSP 1
 #else
-#define ARM_DSP 0
-#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP) \
-    && !defined(__ARM_FEATURE_UNALIGNED) && !defined(IMPLANTC_PORTABLE)
 #pragma message "The Cortex-M4 kernels need -munaligned-access. Using plain C, which is slower."
+#define ARM_DSP 0
 #endif
-#endif
-
-/* Any Cortex-M, in the instructions of the smallest. */
-#if defined(__GNUC__) && defined(__thumb__) && defined(__ARMEL__) && !defined(IMPLANTC_PORTABLE)
-#define ARM_THUMB1 1
 #else
-#define ARM_THUMB1 0
+#define ARM_DSP 0
 #endif
 
-/* A function written wholly in assembly, which finds its parameters in r0 to r3. */
-#if defined(__GNUC__) && defined(__thumb__)
-#define ASSEMBLY static __attribute__((naked, noinline, aligned(4)))
+/* A function written wholly in assembly, which finds its parameters in r0 to r3. Code that a
+ * compiler added to it, for a stack canary, a profiler or a sanitizer, would destroy them. */
+#if ARM_THUMB1
+#if __has_attribute(no_stack_protector)
+#define NO_CANARY no_stack_protector
+#else
+#define NO_CANARY optimize("no-stack-protector")
+#endif
+#if __has_attribute(no_profile_instrument_function)
+#define NO_COUNTERS no_profile_instrument_function
+#else
+#define NO_COUNTERS
+#endif
+#if __has_attribute(no_sanitize_coverage)
+#define NO_TRACING no_sanitize_coverage
+#elif defined(__clang__) && __clang_major__ >= 13
+#define NO_TRACING no_sanitize("coverage")
+#else
+#define NO_TRACING
+#endif
+#define ASSEMBLY static __attribute__((naked, noinline, aligned(4), no_instrument_function, \
+    no_sanitize_address, no_sanitize_thread, NO_CANARY, NO_COUNTERS, NO_TRACING))
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 #endif
 

@@ -108,8 +108,8 @@ class Chains:
         ):
             builder.store(total, 0)
 
-    def program(self, layers):
-        self.outputs = []
+    def program(self, layers, outputs=()):
+        self.outputs = list(outputs)
         for layer in range(layers):
             self.builder.layer, self.size = f"layer{layer}", self.pick([3, 5, 6, 8, 13, 16, 23, 40])
             value = state = self.state = self.builder.register(np.zeros(self.size), LOW, HIGH)
