@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -15,6 +15,7 @@ CHUNK_VALUES = 2_000_000  # traced values held at once
 MAX_TRACED_VALUES = 200_000_000  # past this, whole chunks at even intervals stand for the rest
 # About this many bins are kept as samples, or fewer if they would hold more values than this.
 SAMPLE_ROWS, SAMPLE_VALUES = 4096, 16_000_000
+RAREST_SPREADS = 64.0  # an element's range counts as at most this many standard deviations
 LARGEST = 1e20  # a model whose values pass this has diverged
 
 
@@ -28,6 +29,19 @@ class Calibration:
     highs: dict[str, Floats]
     # For the sources of linear maps: [rows, size] values from bins spread over the data.
     samples: dict[str, np.ndarray]
+    # Each element's mean, its standard deviation, and the size of the changes from one step to the
+    # next that make up its movement: mean(change^2) / mean(|change|).
+    means: dict[str, Floats]
+    spreads: dict[str, Floats]
+    motions: dict[str, Floats]
+    needs: dict[str, Floats] = field(default_factory=dict)  # see `needs.with_needs`
+
+    def need(self, name: str) -> float:
+        return float(np.min(self.needs.get(name, np.inf)))
+
+    def sizes(self, name: str) -> Floats:
+        """Each element's root mean square."""
+        return np.hypot(self.means[name], self.spreads[name])
 
     def span(self, name: str) -> tuple[float, float]:
         return float(self.lows[name].min()), float(self.highs[name].max())
@@ -51,6 +65,29 @@ class Calibration:
         return np.hstack([part[:rows] for part in parts], dtype=np.float64)
 
 
+class Moments:
+    """Sums over some of a tensor's steps. They are taken about its first value, to keep digits."""
+
+    def __init__(self, first: Floats) -> None:
+        self.origin, self.count, self.sums = first.copy(), 0, np.zeros((4, len(first)))
+
+    def add(self, values: Floats, stride: int) -> None:
+        rows = np.arange(len(values) - 1, -1, -stride)
+        with np.errstate(all="ignore"):  # a model that diverges is refused afterwards
+            levels, changes = values[rows] - self.origin, values[rows] - values[(rows - 1).clip(0)]
+            self.sums += [
+                each.sum(axis=0) for each in (levels, levels**2, abs(changes), changes**2)
+            ]
+        self.count += len(rows)
+
+    def summary(self, extent: Floats) -> tuple[Floats, Floats, Floats]:
+        """Means, spreads and motions. The extent speaks for events too rare to have been drawn."""
+        level, square, change, change_square = self.sums / self.count
+        spread = np.maximum(np.sqrt((square - level**2).clip(0)), extent / RAREST_SPREADS)
+        motion = np.divide(change_square, change, out=extent.copy(), where=change > 0)
+        return self.origin + level, spread, motion
+
+
 def calibrate(graph: Graph, inputs: np.ndarray, resets: np.ndarray) -> Calibration:
     """Run `inputs` in order, so that slowly growing state shows its true range."""
     tensors = graph.tensors
@@ -60,13 +97,16 @@ def calibrate(graph: Graph, inputs: np.ndarray, resets: np.ndarray) -> Calibrati
     bins_per_sample = len(inputs) / (rows * spacing)
     lows = {state.name: state.initial for state in graph.states}
     highs, samples = dict(lows), defaultdict(list)
+    moments: dict[str, Moments] = {}
     with progress("Calibrating", len(inputs)) as advance:
         for bins, traced in _chunks(graph, inputs, np.asarray(resets), spacing):
             for name, values in traced.items():
                 lows[name] = np.minimum(values.min(axis=0), lows.get(name, np.inf))
                 highs[name] = np.maximum(values.max(axis=0), highs.get(name, -np.inf))
+                stride = max(1, int(bins_per_sample / max(1, tensors[name].period)))
+                moments.setdefault(name, Moments(values[0])).add(values, stride)
                 if name in sampled:
-                    kept = values[:: max(1, int(bins_per_sample / max(1, tensors[name].period)))]
+                    kept = values[::stride]
                     samples[name].append(kept.clip(-LARGEST, LARGEST).astype(np.float32))
             advance(bins)
     if lows.keys() != tensors.keys() or samples.keys() != sampled:
@@ -74,9 +114,12 @@ def calibrate(graph: Graph, inputs: np.ndarray, resets: np.ndarray) -> Calibrati
             "The recording is too short to calibrate a model that steps once in "
             f"{graph.slowest_period} bins. Give a longer one."
         )
-    result = Calibration(lows, highs, {name: np.vstack(parts) for name, parts in samples.items()})
-    _check_stable(graph, result)
-    return result
+    _check_stable(graph, lows, highs)
+    summaries = {name: each.summary(highs[name] - lows[name]) for name, each in moments.items()}
+    statistics = ({name: each[index] for name, each in summaries.items()} for index in range(3))
+    stacked = {name: np.vstack(parts) for name, parts in samples.items()}
+    means, spreads, motions = statistics
+    return Calibration(lows, highs, stacked, means, spreads, motions)
 
 
 def _width(graph: Graph) -> int:
@@ -103,10 +146,10 @@ def _chunks(
         yield len(piece), {name: values for name, values in fresh.items() if len(values)}
 
 
-def _check_stable(graph: Graph, calibration: Calibration) -> None:
+def _check_stable(graph: Graph, lows: dict[str, Floats], highs: dict[str, Floats]) -> None:
     layers = {node.output: node.layer for node in graph.nodes}
     for name in (*layers, *(state.name for state in graph.states)):
-        if not calibration.peak(name) < LARGEST:
+        if not np.maximum(-lows[name], highs[name]).max() < LARGEST:
             raise Unstable(
                 f"Layer {layers.get(name, name)} gives NaN or grows without limit on this "
                 "recording. Check that the model is stable, and that it gets inputs scaled as in "

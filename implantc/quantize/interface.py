@@ -91,8 +91,9 @@ def output_format(graph: Graph, calibration: Calibration, *, classifies: bool) -
     offset = np.where(far_from_zero, (low + high) / 2, 0.0)
     builder = GraphBuilder(graph.channels, graph.input, taken=graph.tensors)
     output = builder.include(graph, graph.input)
-    reach = _resolved(graph, builder, output, np.maximum(high - offset, offset - low))
-    ratios = np.where(reach > 0, reach / (reach.max() or 1.0), 1.0)
+    seen = np.maximum(high - offset, offset - low)
+    reach = _resolved(graph, builder, output, seen)
+    ratios = np.where(seen > 0, reach / (reach.max() or 1.0), 1.0)
     uneven = ratios.min() * OUTPUT_SPREAD < 1
     return Scaling(2.0 ** np.ceil(np.log2(ratios)) if uneven else np.ones(len(reach)), offset)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from implantc.errors import InputError
 from implantc.ir.graph import Graph, Node
 from implantc.optimize import Goal
+from implantc.quantize.balance import SUFFIX
 
 WEIGHT_WIDTHS = (4, 8, 16)
 MAX_SPARSITY = 0.99
@@ -45,7 +46,8 @@ class Options:
 
 def covers(wanted: str, node: Node) -> bool:
     """Whether a name is that of the node's output, its layer, or a module around that layer."""
-    return wanted in (EVERY_LAYER, node.output) or f"{node.layer}.".startswith(f"{wanted}.")
+    output = node.output.removesuffix(SUFFIX)
+    return wanted in (EVERY_LAYER, output) or f"{node.layer}.".startswith(f"{wanted}.")
 
 
 def check_layer_names(graph: Graph, widths: Mapping[str, int]) -> None:

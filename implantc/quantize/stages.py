@@ -11,10 +11,13 @@ from implantc.ir.passes import expand_cells, remove_dead_nodes
 from implantc.ir.quantized import Quantized, Scaling
 from implantc.optimize import optimize
 from implantc.quantize import interface
+from implantc.quantize.balance import balanced
 from implantc.quantize.calibration import Calibration, Unstable, calibrate
 from implantc.quantize.judge import MAX_JUDGED_BINS, Judge, spike_tensors, taught_by
+from implantc.quantize.needs import with_needs
 from implantc.quantize.options import Options, check_layer_names
 from implantc.quantize.precision import NOTICEABLE_LOSS, Candidate, Rounder, noticeable_loss
+from implantc.quantize.shifts import with_shifted_rates
 from implantc.quantize.silence import without_huge_gains
 from implantc.recordings import Recording
 
@@ -42,6 +45,7 @@ def quantize(model: Model, train: Recording, validation: Recording, options: Opt
             parts = [_in_units(part, outputs) for part in parts]
 
         graph = without_huge_gains(graph, calibration)
+        graph, calibration = _assessed(graph, calibration, parts[0])
         rounder = Rounder(graph, calibration, port, Judge(parts[1], model.lag_bins), options.goal)
         rounder, best = _chosen(rounder, model, parts[0], options, labelled=labelled)
         return Quantized(
@@ -60,6 +64,14 @@ def _calibrated(graph: Graph, train: Recording, options: Options) -> tuple[Graph
     graph = optimize(graph, train.inputs, options.goal)
     check_layer_names(graph, options.widths)
     return graph, calibrate(graph, train.inputs, train.resets)
+
+
+def _assessed(graph: Graph, seen: Calibration, train: Recording) -> tuple[Graph, Calibration]:
+    """Add what the arithmetic needs to what was measured, and balance the graph if it must be."""
+    seen = with_needs(graph, seen)
+    if (even := balanced(graph, seen)) is not graph:
+        graph, seen = even, with_needs(even, calibrate(even, train.inputs, train.resets))
+    return graph, with_shifted_rates(graph, seen, train.inputs)
 
 
 def _in_units(recording: Recording, outputs: Scaling) -> Recording:
@@ -100,9 +112,10 @@ def _fine_tuned(
     judge = rounder.judge
     graph = tune_rounded(rounder.graph, rounder.calibration, start.graph, train, judge, options)
     try:
-        calibration = calibrate(graph, train.inputs, train.resets)
+        calibration = with_needs(graph, calibrate(graph, train.inputs, train.resets))
     except Unstable:  # training's short windows can hide a recurrence that slowly diverges
         return rounder, start
+    calibration = with_shifted_rates(graph, calibration, train.inputs)
     tuned = Rounder(graph, calibration, rounder.port, judge, options.goal)
     candidate = tuned.on_grids_of(start)
     if candidate.score <= start.score:

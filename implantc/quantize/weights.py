@@ -10,11 +10,14 @@ import numpy as np
 from implantc.ir.graph import Floats, Graph, Grid, Linear
 from implantc.optimize.tidy import fingerprint
 from implantc.quantize.calibration import Calibration
-from implantc.quantize.formats import exponent_above
+from implantc.quantize.formats import NEGLIGIBLE, exponent_above
 
 # Row steps are whole multiples of one power of two, up to this. The sums times such a multiplier
 # usually fit in 32 bits with no shift between them.
 MAX_MULTIPLIER = 127
+# Rows that matter, and are smaller still, make that power of two up to this many times finer.
+MOST_REFINEMENT = 2**20
+OUTLYING = 2.0  # times the spread of a matrix's smaller rows
 # A row's integer weights sum to at most this in magnitude, which leaves operands 11 bits.
 MAX_ROW_SUM = 2**18
 # Steps tried, as shares of the one that clips no weight.
@@ -22,6 +25,8 @@ CLIPPING_TRIALS = {4: np.linspace(0.4, 1, 13), 8: np.linspace(0.7, 1, 4), 16: np
 # A column that calibration never saw move still counts for this share of the average one.
 LEAST_IMPORTANCE = 0.02
 DAMPING = 0.05
+# Rounding minds the mean error too once a row's spread passes its need by the first of these.
+LEAST_BUILD_UP, MOST_BUILD_UP = 16.0, 1000.0
 MOST_COMPENSATED_COLUMNS = 2048
 
 
@@ -67,12 +72,26 @@ class Matrix:
         return variance + LEAST_IMPORTANCE * (variance.mean() or 1.0)
 
     @cached_property
-    def _output_norm(self) -> float:
-        return float(np.linalg.norm(self.centred @ self.weight.T)) or 1.0
+    def _row_spreads(self) -> Floats:
+        return np.sqrt(np.mean(np.square(self.centred @ self.weight.T), axis=0))
+
+    @cached_property
+    def _row_needs(self) -> Floats:
+        unknown = np.full(len(self.weight), np.inf)
+        return np.min([self.calibration.needs.get(n.output, unknown) for n in self.nodes], axis=0)
+
+    @cached_property
+    def _row_shares(self) -> Floats:
+        """A row that swings far more than it needs to, and than the others, must not hide them."""
+        spreads = self._row_spreads
+        usual = OUTLYING * np.quantile(spreads[spreads > 0], 0.25) if spreads.any() else 1.0
+        return 1 / (spreads / np.maximum(self._row_needs, usual)).clip(1)
 
     def relative_error(self, rounded: Floats) -> float:
         """The RMS error that these weights put on the output, over the output's own RMS."""
-        return float(np.linalg.norm(self.centred @ (rounded - self.weight).T)) / self._output_norm
+        errors = np.sqrt(np.mean(np.square(self.centred @ (rounded - self.weight).T), axis=0))
+        signal = float(np.linalg.norm(self._row_shares * self._row_spreads)) or 1.0
+        return float(np.linalg.norm(self._row_shares * errors)) / signal
 
     def grid(self, precision: Precision) -> Grid:
         """The grid that gives the least error, which may clip a few outliers."""
@@ -81,6 +100,9 @@ class Matrix:
         unclipped = np.maximum(magnitude.max(axis=1) / largest_integer(bits), safe)
         if precision.per_row:
             unit = 2.0 ** exponent_above((unclipped.max() or 1.0) / MAX_MULTIPLIER)
+            matters = self._row_spreads > NEGLIGIBLE * self._row_needs
+            finest = 2.0 ** exponent_above(unclipped[matters].min(initial=unit))
+            unit = max(min(unit, finest), unit / MOST_REFINEMENT)
             wanted = np.maximum(np.outer(CLIPPING_TRIALS[bits], unclipped), safe)
             trials = np.maximum(np.ceil(wanted / unit), 1) * unit
         else:
@@ -98,7 +120,13 @@ class Matrix:
         covariance = self.centred.T @ self.centred / len(self.centred)
         # Few samples for many columns give a covariance that is mostly noise: trust it less.
         damping = DAMPING + len(covariance) / len(self.centred)
-        return np.linalg.cholesky(np.linalg.inv(covariance + np.diag(damping * self.importance))).T
+        covariance = covariance + np.diag(damping * self.importance)
+        # A state downstream adds up the mean error, unless a bias is there to take it up.
+        build_up = min(float((self._row_spreads / self._row_needs).max()), MOST_BUILD_UP)
+        if build_up > LEAST_BUILD_UP and not self.nodes[0].bias.any():
+            mean = self.calibration.operands(self.nodes[0]).mean(axis=0)
+            covariance += build_up * np.outer(mean, mean)
+        return np.linalg.cholesky(np.linalg.inv(covariance)).T
 
     def snapped(self, grid: Grid) -> Floats:
         return snap(self.weight, grid.step[:, None], grid.bits)

@@ -16,7 +16,14 @@ from implantc.ir.intervals import Interval
 from implantc.ir.program import Operand
 from implantc.ir.program_builder import ProgramBuilder
 from implantc.quantize import formats
-from implantc.quantize.formats import HEADROOM, STATE_BITS, Format, exponent_above, to_integers
+from implantc.quantize.formats import (
+    HEADROOM,
+    STATE_BITS,
+    WIDE_BITS,
+    Format,
+    exponent_above,
+    to_integers,
+)
 
 # Wide results stay below this, which leaves room to add the half that rounds them.
 WIDE_LIMIT = 3 << 29
@@ -47,6 +54,7 @@ class Arithmetic:
     def __init__(self, builder: ProgramBuilder) -> None:
         self.builder = builder
         self.name = "value"
+        self.need = math.inf  # of the result, as `quantize.needs` defines it
         self._converted: dict[tuple[str, int, Format], Fixed] = {}
 
     def interval(self, value: Fixed) -> Interval:
@@ -71,12 +79,19 @@ class Arithmetic:
             return Format(value.exponent, interval.low, interval.high)
         return replace(chosen, exponent=max(chosen.exponent, value.exponent))
 
+    def bits_for(self, peak: float) -> int:
+        """The width in which to keep the result."""
+        return WIDE_BITS if formats.outgrows_16_bits(peak, self.need) else STATE_BITS
+
+    def wide_format(self, reach: float, peak: float) -> Format:
+        return Format.wide(HEADROOM * peak, reach, self.need)
+
     def is_small_count(self, value: Fixed, peak: float) -> bool:
         counts = value.exponent == 0 and self.interval(value).low >= 0
         return counts and formats.COUNT_HEADROOM * peak <= formats.BYTE_COUNTS.high
 
-    def convert(self, value: Fixed, target: Format) -> Fixed:
-        """Round to a format and saturate. Asking twice computes it once."""
+    def convert(self, value: Fixed, target: Format, *, counted: bool = True) -> Fixed:
+        """Round to a format and saturate, `counted` as a loss or not. Asking twice costs once."""
         key = value.name, value.exponent, target
         known = self._converted.get(key)
         if known and known.name in self.builder.prover.visible:
@@ -90,7 +105,7 @@ class Arithmetic:
             low, high = (target.low >> -bits) - 1, (target.high >> -bits) + 1
             source, bits = self.builder.clip(source, low, high, f"{name}_limit"), max(bits, -29)
         scaled = self.builder.rescale(source, bits, f"{name}_scaled")
-        clipped = self.builder.clip(scaled, target.low, target.high, name, saturates=True)
+        clipped = self.builder.clip(scaled, target.low, target.high, name, saturates=counted)
         result, self.builder.layer = Fixed(clipped, target.exponent, value.peak), reader
         self.builder.scales.setdefault(clipped, 2.0**target.exponent)
         self._converted[key] = result
@@ -109,15 +124,18 @@ class Arithmetic:
     def align(self, values: Sequence[Value], peak: float) -> tuple[list[Operand], int]:
         """Bring values to the finest common scale at which their sum cannot overflow."""
         precise = exponent_above(peak or max(map(self.bound, values)))
-        finest = precise - formats.CONSTANT_BITS
+        finest, is_wide = precise - formats.CONSTANT_BITS, self.bits_for(peak) > STATE_BITS
+        if is_wide:
+            finest = exponent_above(self.need) - formats.NEED_BITS
         wanted = min(
             value.exponent if isinstance(value, Fixed) else formats.exact_exponent(value, finest)
             for value in values
         )
         safe = exponent_above(sum(map(self.bound, values)) / WIDE_LIMIT)
-        if safe > max(wanted, precise - SUM_BITS):
+        if safe > max(wanted, min(finest, precise - SUM_BITS)):
             # The proven ranges are far wider than the real ones: saturate rather than lose bits.
-            values = [self.narrow(v, 20) if isinstance(v, Fixed) else v for v in values]
+            bits = WIDE_BITS - len(values).bit_length() if is_wide else 20
+            values = [self.narrow(v, bits) if isinstance(v, Fixed) else v for v in values]
             safe = exponent_above(sum(map(self.bound, values)) / WIDE_LIMIT)
         exponent = max(wanted, safe)
         return [self.at(value, exponent) for value in values], exponent
@@ -128,17 +146,19 @@ class Arithmetic:
         return Fixed(self.builder.binary(operator, first, second, self.name), exponent, peak)
 
     def integrate(
-        self, operator: Operator, left: Value, right: Value, exponent: int, peak: float
+        self, operator: Operator, left: Value, right: Value, state: Format, peak: float
     ) -> Fixed:
-        """Add or subtract in a state's 16-bit format, saturating the operands and the result."""
-        state = Format(exponent, -(1 << STATE_BITS - 1), (1 << STATE_BITS - 1) - 1)
+        """Add or subtract in a state's format, saturating the operands and the result."""
+        exponent = state.exponent
 
         def operand(value: Value) -> Operand:
             if isinstance(value, Fixed):
                 # A coarser value is clipped before it is shifted, which an event kernel can do.
-                bits = min(max(value.exponent - exponent, 0), STATE_BITS - 1)
+                bits = min(max(value.exponent - exponent, 0), state.high.bit_length())
                 reach = Format(exponent + bits, state.low >> bits, state.high >> bits)
                 value = self.convert(value, reach)
+            else:
+                value = np.ldexp(state.hold(value), exponent)
             return self.at(value, exponent)
 
         wide = self.builder.binary(operator, operand(left), operand(right), f"{self.name}_wide")
@@ -188,25 +208,13 @@ class Arithmetic:
         # A factor below 1 must stay below 1, or the state would never decay.
         below_one = np.where(np.abs(factors) < 1, 1 - 2.0**-15, 1.0)
         kept = np.ldexp(to_integers(factors.clip(-below_one, below_one), -15), -15)
-        if not formats.is_slow_leak(factors):
-            value = self.narrow(value)
-            if (factors > 0).all() and (factors < 1).all():
-                # With an odd factor no product is whole, so firmware rounds by the sign alone.
-                odd = self.builder.operand(to_integers(factors, -16) | 1, f"{self.name}_factor")
-                wide = self.builder.multiply(value.name, odd, f"{self.name}_wide")
-                return Fixed(
-                    self.builder.shift(wide, 16, self.name, leak=True), value.exponent, peak
-                )
-            return self._truncated(value, kept, value.exponent, peak)
-        # 24 bits times 15 do not fit, so the top 16 and the low 8 decay apart. Both parts have
-        # the value's sign, so their sum moves toward zero too.
-        value, low_bits = self.narrow(value, formats.SLOW_STATE_BITS), 8
-        top = self.builder.shift(value.name, low_bits, "top", leak=True)
-        rest = self.builder.subtract(value.name, self.builder.multiply(top, 1 << low_bits), "rest")
-        low = self.builder.clip(rest, -(1 << low_bits), 1 << low_bits, "low")
-        parts = Fixed(top, value.exponent + low_bits, value.peak), replace(value, name=low)
-        first, second = (self._truncated(part, kept, value.exponent, peak) for part in parts)
-        return replace(first, name=self.builder.add(first.name, second.name, self.name))
+        value = self.narrow(value)
+        if (factors > 0).all() and (factors < 1).all():
+            # With an odd factor no product is whole, so firmware rounds by the sign alone.
+            odd = self.builder.operand(to_integers(factors, -16) | 1, f"{self.name}_factor")
+            wide = self.builder.multiply(value.name, odd, f"{self.name}_wide")
+            return Fixed(self.builder.shift(wide, 16, self.name, leak=True), value.exponent, peak)
+        return self._truncated(value, kept, value.exponent, peak)
 
     def _truncated(self, value: Fixed, factors: Floats, exponent: int, peak: float) -> Fixed:
         name, self.name = self.name, f"{self.name}_wide"
@@ -246,11 +254,14 @@ class Arithmetic:
         target = Format.spanning(
             min(reach, HEADROOM * peak or math.inf), STATE_BITS, signed=low < 0
         )
+        if self.bits_for(peak) > STATE_BITS:
+            target = self.wide_format(min(reach, formats.WIDE_HEADROOM * peak), peak)
         finite = np.array([end for end in (low, high) if math.isfinite(end)])
         needed = min(value.exponent, formats.exact_exponent(finite, target.exponent))
         exponent = max(target.exponent, needed)
         if exponent < value.exponent:
-            value = self.convert(value, Format(exponent, -(1 << 20), 1 << 20))
+            room = max(1 << 20, 2 * target.high)
+            value = self.convert(value, Format(exponent, -room, room))
         scaled = self.builder.rescale(value.name, exponent - value.exponent, f"{self.name}_scaled")
         ends = to_integers(np.array([low, high]), exponent)
         held = ends.clip(target.low, target.high)

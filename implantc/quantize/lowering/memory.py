@@ -83,15 +83,13 @@ class Memory:
         name = f"{self.arithmetic.stem(value)}_before"
         return replace(value, name=self.builder.emit(program.Join, name, [value.name]))
 
-    def state(self, state: ir.State, bits: int, peak: float) -> Fixed:
-        target = self._state_format(state, peak, bits)
+    def state(self, state: ir.State, target: Format, peak: float) -> Fixed:
+        target = self._state_format(state, target)
         value = self.register(state.initial, target, peak, self.arithmetic.name)
         self._write_later(value, target, state.next)
         return value
 
-    def _state_format(self, state: ir.State, peak: float, bits: int) -> Format:
-        # A state that calibration never saw move is given the range of a gate.
-        target = Format.spanning(HEADROOM * (peak or 1.0), bits)
+    def _state_format(self, state: ir.State, target: Format) -> Format:
         if state.name not in self._whole:
             return target
         producer = self.graph.producers.get(state.next)
@@ -112,11 +110,11 @@ class Memory:
         integers = formats.to_integers(initial, target.exponent)
         low, high = min(target.low, int(integers.min())), max(target.high, int(integers.max()))
         exact = formats.exact_exponent(initial, roomy.exponent) >= target.exponent
-        fits = max(-low - 1, high) < 1 << min(bits, STATE_BITS - 1)
+        fits = max(-low - 1, high) < 1 << (bits - (bits >= STATE_BITS))
         return Format(target.exponent, low, high) if exact and fits else roomy
 
     def hold(self, node: ir.Hold, source: Fixed, peak: float) -> Fixed:
-        target = self._format_holding(source, node.initial, STATE_BITS)
+        target = self._format_holding(source, node.initial, self.arithmetic.bits_for(peak))
         held = self.register(node.initial, target, peak, self.arithmetic.name)
         self.builder.store(held.name, self.arithmetic.convert(source, target).name)
         return held
@@ -132,7 +130,7 @@ class Memory:
         if saturates:
             target = BYTE_COUNTS
         else:
-            source = arithmetic.narrow(source, self._summand_bits(node.factor))
+            source = arithmetic.narrow(source, self._summand_bits(source, node.factor))
             target = self._sum_format(source, node.factor)
         total = self.register(zeros, target, peak, name)
         added = self.builder.add(total.name, source.name, f"{name}_added")
@@ -143,8 +141,9 @@ class Memory:
         self._pools[self.graph.tensors[node.output].period].append((total.name, node.layer))
         return total
 
-    def _summand_bits(self, count: int) -> int:
-        return min(STATE_BITS, (WIDE_LIMIT // (count + 2)).bit_length() - 1)
+    def _summand_bits(self, value: Fixed, count: int) -> int:
+        room = (WIDE_LIMIT // (count + 2)).bit_length() - 1
+        return min(self.arithmetic.bits_for(value.peak), room)
 
     def _sum_format(self, summand: Fixed, count: int) -> Format:
         """Holds any sum of `count` values. The proof cannot see that, so a clip has to say it."""
@@ -186,7 +185,7 @@ class Memory:
             and np.array_equal(self._before_reset(user), initial)
         ]
         ages = sorted({u.steps if isinstance(u, ir.Delay) else u.length for u in users})
-        depth, bits = ages[-1], self._summand_bits(ages[-1])
+        depth, bits = ages[-1], self._summand_bits(source, ages[-1])
         source = as_operand(self.arithmetic, source, bits)
         target = self._format_holding(source, initial, bits)
         newest = self.arithmetic.convert(source, target)

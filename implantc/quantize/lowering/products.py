@@ -11,6 +11,7 @@ from implantc.ir.intervals import Interval, join_intervals, product_interval
 from implantc.ir.program import Integers
 from implantc.quantize.calibration import Calibration
 from implantc.quantize.formats import (
+    ALLOWED_ERROR,
     BYTE_COUNTS,
     COUNT_HEADROOM,
     STATE_BITS,
@@ -19,9 +20,10 @@ from implantc.quantize.formats import (
     to_integers,
 )
 from implantc.quantize.lowering.arithmetic import WIDE_LIMIT, Arithmetic, Fixed
+from implantc.quantize.lowering.wide import WideArithmetic
 
 # A bias joins the accumulator if rounding it to that scale costs less than this share of the
-# output's peak. Otherwise it is added afterwards, more finely.
+# output's peak, and less than it needs. Otherwise it is added afterwards, more finely.
 BIAS_TOLERANCE = 2.0**-10
 
 
@@ -57,9 +59,10 @@ def _by_exponent(
 
 
 def lower_linear(
-    arithmetic: Arithmetic, node: Linear, sources: Sequence[Fixed], calibration: Calibration
+    wide: WideArithmetic, node: Linear, sources: Sequence[Fixed], calibration: Calibration
 ) -> Fixed:
     assert node.grid is not None, "weights are rounded before lowering"
+    arithmetic = wide.arithmetic
     builder, name, step = arithmetic.builder, arithmetic.name, node.grid.step
     peak = calibration.peak(node.output)
     by_scale = _by_exponent(arithmetic, node, step, sources, calibration)
@@ -69,10 +72,11 @@ def lower_linear(
     sums_peak = float(((calibration.peaks(node.output) + np.abs(node.bias)) / step).max())
     sums_peak *= 2.0**step_exponent
     bias: Floats | None = node.bias if node.bias.any() else None
+    tolerance = min(BIAS_TOLERANCE * peak, ALLOWED_ERROR * arithmetic.need)
     total = None
     for operand_exponent, parts in by_scale.items():
         exponent, inside = operand_exponent + step_exponent, None
-        if bias is not None and shift_only and _fits_accumulator(bias, exponent, peak):
+        if bias is not None and shift_only and _fits_accumulator(bias, exponent, tolerance):
             inside, bias = builder.constant(to_integers(bias, exponent), f"{name}_bias"), None
         matrix = builder.constant(np.hstack([columns for _, columns in parts]), f"{name}_weights")
         is_result = shift_only and bias is None and len(by_scale) == 1
@@ -85,7 +89,9 @@ def lower_linear(
         total = sums if total is None else arithmetic.combine(Operator.ADD, total, sums, sums_peak)
     assert total is not None
     if not shift_only:
-        total = arithmetic.scale(total, step, peak + float(np.abs(node.bias).max()))
+        reach = peak + float(np.abs(node.bias).max())
+        is_wide = arithmetic.bits_for(reach) > STATE_BITS or step.max() > 2**10 * step.min()
+        total = (wide.multiply if is_wide else arithmetic.scale)(total, step, reach)
     if bias is not None:
         total = arithmetic.combine(Operator.ADD, total, bias, peak)
     return replace(total, peak=peak)
@@ -100,7 +106,7 @@ def _saturate_to_lanes(arithmetic: Arithmetic, sums: Fixed) -> Fixed:
     return arithmetic.convert(sums, lanes) if ample else sums
 
 
-def _fits_accumulator(bias: Floats, exponent: int, peak: float) -> bool:
+def _fits_accumulator(bias: Floats, exponent: int, tolerance: float) -> bool:
     integers = to_integers(bias, exponent)
     error = np.abs(np.ldexp(integers, exponent) - bias).max()
-    return bool(error <= BIAS_TOLERANCE * peak and np.abs(integers).max() <= WIDE_LIMIT // 2)
+    return bool(error <= tolerance and np.abs(integers).max() <= WIDE_LIMIT // 2)

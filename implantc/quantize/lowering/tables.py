@@ -5,13 +5,11 @@ import functools
 import numpy as np
 
 from implantc.ir import program as ir
-from implantc.ir.graph import Curve, Floats, Function
+from implantc.ir.graph import Curve, Floats, Function, Operator
 from implantc.optimize.tidy import evaluate
-from implantc.quantize.formats import HEADROOM, exponent_above, to_integers
+from implantc.quantize.formats import FLAT_BEYOND, HEADROOM, Format, exponent_above, to_integers
 from implantc.quantize.lowering.arithmetic import Arithmetic, Fixed
 
-# Beyond plus or minus this, each curve is within 0.0007 of its limit.
-FLAT_BEYOND = {Curve.SIGMOID: 8.0, Curve.TANH: 4.0, Curve.ERF: 4.0}
 TOLERANCE = 1e-3  # the largest interpolation error, as a share of the table's peak
 FEWEST_SEGMENTS, MOST_SEGMENTS = 16, 1024
 FRACTION_BITS = 8
@@ -19,6 +17,9 @@ FRACTION_BITS = 8
 # It takes 1 kB, which only this many gates or more repay.
 GATE_SPACING, FEWEST_GATES = -5, 16
 VALUE_BITS = 14  # 1.0 is then exact, and a gate times a 17-bit difference still fits 32 bits
+# A fine sigmoid has one table out to the first of these, and one for its tails out to the second.
+# Their entries lie 2**FINE_SPACING apart.
+FINE_MIDDLE, FINE_TAILS, FINE_SPACING = 5, 16, -3
 
 Span = tuple[float, float]
 
@@ -91,3 +92,32 @@ def lower_gate(arithmetic: Arithmetic, node: Function, source: Fixed, peak: floa
     position = builder.shift(source.name, min(31, GATE_SPACING - source.exponent), f"{name}_scaled")
     position = builder.clip(position, -cells, cells - 1, f"{name}_position")
     return Fixed(builder.emit(ir.Lookup, name, [position], table, -cells, 0), exponent, peak)
+
+
+def lower_fine_sigmoid(arithmetic: Arithmetic, node: Function, source: Fixed, peak: float) -> Fixed:
+    """A sigmoid with 21 fraction bits near 0 and 1, where a gate sets a long time constant."""
+    builder, name, bits = arithmetic.builder, arithmetic.name, FRACTION_BITS
+    limit = FINE_TAILS << bits - FINE_SPACING
+    position = arithmetic.convert(source, Format(FINE_SPACING - bits, -limit, limit), counted=False)
+
+    def look_up(values: Floats, reach: int, label: str) -> Fixed:
+        """`values` start at -reach, and go on for one entry past +reach."""
+        table, exponent = _add_table(arithmetic, values, f"{label}_table")
+        end = reach << bits - FINE_SPACING
+        inside = builder.clip(position.name, -end, end, f"{name}_{label}_position")
+        found = builder.emit(ir.Lookup, f"{name}_{label}", [inside], table, -end, bits)
+        return Fixed(found, exponent, peak)
+
+    def knots(reach: int) -> Floats:
+        return np.ldexp(
+            np.arange(-reach << -FINE_SPACING, (reach << -FINE_SPACING) + 2), FINE_SPACING
+        )
+
+    def coarse(points: Floats) -> Floats:
+        values = _sample(node, points.clip(-FINE_MIDDLE, FINE_MIDDLE), np.inf)
+        return np.ldexp(to_integers(values, -VALUE_BITS), -VALUE_BITS)
+
+    middle = look_up(coarse(knots(FINE_MIDDLE)), FINE_MIDDLE, "middle")
+    far = knots(FINE_TAILS)
+    tails = look_up(_sample(node, far, np.inf) - coarse(far), FINE_TAILS, "tails")
+    return arithmetic.combine(Operator.ADD, middle, tails, peak)

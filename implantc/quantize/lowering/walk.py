@@ -1,7 +1,7 @@
 """Walks a graph in the order of its schedule, and hands each node to what lowers it."""
 
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,14 +12,16 @@ from implantc.ir.program import Input, Program
 from implantc.ir.program_builder import ProgramBuilder
 from implantc.optimize import Goal
 from implantc.quantize.calibration import Calibration
-from implantc.quantize.formats import SLOW_STATE_BITS, STATE_BITS, Format
+from implantc.quantize.formats import NEED_BITS, STATE_BITS, Format
 from implantc.quantize.lowering.arithmetic import Arithmetic, Fixed, Value, peak_of
 from implantc.quantize.lowering.memory import Memory
 from implantc.quantize.lowering.products import lower_linear
-from implantc.quantize.lowering.recurrences import recurrence
 from implantc.quantize.lowering.schedule import Block, schedule
-from implantc.quantize.lowering.tables import lower_function, lower_gate
+from implantc.quantize.lowering.states import state_format
+from implantc.quantize.lowering.tables import lower_fine_sigmoid, lower_function, lower_gate
+from implantc.quantize.lowering.wide import WideArithmetic
 from implantc.quantize.polish import polish
+from implantc.quantize.recurrences import Recurrence, recurrences
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +37,12 @@ class Lowering:
         self.builder = ProgramBuilder(port)
         self.arithmetic = Arithmetic(self.builder)
         self.memory = Memory(graph, calibration, self.arithmetic, self.fixed)
-        self.recurrences = {state.name: recurrence(graph, state) for state in graph.states}
-        found = self.recurrences.items()
-        self.leaks = {node.output for _, each in found for node in each.leaks}
-        self.integrated = {node.output: state for state, each in found for node in each.sums}
+        self.wide = WideArithmetic(self.arithmetic)
+        self.leaks: set[str] = set()
+        # The additions to a leaky 16-bit state. Each saturates in the state's format, so that
+        # firmware can update two neurons with one instruction.
+        self.integrated: dict[str, Format] = {}
+        self.on_wide_loops: dict[str, Format] = {}
         self.values: dict[str, Value] = {
             node.output: node.value for node in graph.nodes if isinstance(node, ir.Constant)
         }
@@ -55,9 +59,8 @@ class Lowering:
         target = Format.spanning(2 * peak_of(value), STATE_BITS)
         return Fixed(self.builder.constant(target.hold(value)), target.exponent, peak_of(value))
 
-    def peak(self, tensor: str) -> float:
-        value = self.values.get(tensor)
-        return self.calibration.peak(tensor) if value is None else peak_of(value)
+    def is_wide(self, peak: float) -> bool:
+        return self.arithmetic.bits_for(peak) > STATE_BITS
 
     def is_gate(self, node: ir.Function) -> bool:
         """Whether it is a sigmoid that only scales other values, so that small errors stay so."""
@@ -67,18 +70,26 @@ class Lowering:
     def enter(self, tensor: str, layer: str) -> None:
         self.builder.layer = layer
         self.arithmetic.name = tensor.rpartition(".")[2]
+        self.arithmetic.need = self.calibration.need(tensor)
+        if state := self.on_wide_loops.get(tensor):  # none of the state's bits may be lost
+            self.arithmetic.need = min(self.arithmetic.need, 2.0 ** (state.exponent + NEED_BITS))
 
-    def declare(self, state: ir.State) -> None:
-        """A state's format also spans the sums that saturate in it, and their operands."""
+    def declare(self, state: ir.State, loop: Recurrence) -> None:
         self.enter(state.name, state.name.rpartition(".")[0] or state.name)
-        loop = self.recurrences[state.name]
-        held = [state.name, *(name for node in loop.sums for name in (node.output, *node.sources))]
-        bits = SLOW_STATE_BITS if loop.is_slow else STATE_BITS
-        self.define(state.name, self.memory.state(state, bits, max(map(self.peak, held))))
+        target, peak = state_format(self.graph, state, loop, self.calibration)
+        value = self.memory.state(state, target, peak)
+        self.define(state.name, value)
+        target = replace(target, exponent=value.exponent)
+        self.leaks |= {node.output for node in loop.leaks}
+        if target.high >= 1 << STATE_BITS:
+            self.on_wide_loops |= {node.output: target for node in loop.nodes}
+        elif loop.leaks:
+            self.integrated |= {node.output: target for node in loop.sums}
 
     def run(self) -> Lowered:
+        loops = recurrences(self.graph, self.calibration)
         for state in self.graph.states:
-            self.declare(state)
+            self.declare(state, loops[state.name])
         blocks = schedule(self.graph)
         due = {period: self.clock(period) for period in sorted({b.period for b in blocks} - {1})}
         last = {block.period: block for block in blocks}
@@ -93,6 +104,7 @@ class Lowering:
         if not isinstance(self.graph.producers.get(self.graph.output), ir.Hold):
             output = self.memory.snapshot(output)
         self.memory.write_back(1)
+        self.wide.finish()
         program = polish(self.builder.finish(output.name))
         return Lowered(program, 2.0**output.exponent, self.taps(program))
 
@@ -140,7 +152,7 @@ class Lowering:
         source = sources[0]
         match node:
             case ir.Linear():
-                return lower_linear(self.arithmetic, node, sources, self.calibration)
+                return lower_linear(self.wide, node, sources, self.calibration)
             case ir.Clip():
                 return self.arithmetic.clip(source, node.low, node.high, peak)
             case ir.Function(curves=(Curve.SQRT,), offset=0):
@@ -148,6 +160,8 @@ class Lowering:
             case ir.Function(curves=(Curve.ROUND,), offset=0):
                 whole = self.arithmetic.at(source, max(0, source.exponent))
                 return Fixed(str(whole), max(0, source.exponent), peak)
+            case ir.Function(curves=(Curve.SIGMOID,), offset=0) if self.is_wide(1.0):
+                return lower_fine_sigmoid(self.arithmetic, node, source, peak)
             case ir.Function() if self.goal is Goal.SPEED and self.is_gate(node):
                 return lower_gate(self.arithmetic, node, source, peak)
             case ir.Function():
@@ -177,9 +191,7 @@ class Lowering:
             case Operator.MULTIPLY:
                 variable, other = (left, right) if isinstance(left, Fixed) else (right, left)
                 assert isinstance(variable, Fixed)
-                if node.output in self.leaks and not isinstance(other, Fixed):
-                    return self.arithmetic.leak(variable, other, peak)
-                return self.arithmetic.multiply(variable, other, peak)
+                return self.product(node, variable, other, peak)
             case Operator.DIVIDE:
                 least = self.calibration.span(node.sources[1])[0]
                 if least <= 0:
@@ -188,10 +200,23 @@ class Lowering:
                         "which fixed point cannot follow. Keep the divisor above zero."
                     )
                 return self.arithmetic.divide(left, self.fixed(node.sources[1]), least, peak)
-        if node.output in self.integrated:
-            state = self.fixed(self.integrated[node.output])
-            return self.arithmetic.integrate(node.operator, left, right, state.exponent, peak)
+            case Operator.ADD | Operator.SUBTRACT:
+                if state := self.on_wide_loops.get(node.output):
+                    return self.wide.integrate(node.operator, left, right, state, peak)
+                if state := self.integrated.get(node.output):
+                    return self.arithmetic.integrate(node.operator, left, right, state, peak)
         return self.arithmetic.combine(node.operator, left, right, peak)
+
+    def product(self, node: ir.Binary, variable: Fixed, other: Value, peak: float) -> Fixed:
+        state = self.on_wide_loops.get(node.output)
+        if node.output in self.leaks and not isinstance(other, Fixed):
+            if state:
+                return self.wide.leak(variable, other, state, peak)
+            return self.arithmetic.leak(variable, other, peak)
+        # Each factor is rounded to a share of its own peak, whatever the product comes to.
+        if state or self.is_wide(variable.peak * peak_of(other)):
+            return self.wide.multiply(variable, other, peak, state)
+        return self.arithmetic.multiply(variable, other, peak)
 
 
 def lower(graph: Graph, calibration: Calibration, port: Input, goal: Goal = Goal.SPEED) -> Lowered:
