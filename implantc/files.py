@@ -15,10 +15,13 @@ from typing import Any
 from implantc.cache import shared_lock
 from implantc.errors import InputError
 from implantc.limits import MAX_MODEL_BYTES, small_file
+from implantc.phrases import listed
 
-# Says what kind of output a folder is, and lists the files that implantc wrote into it.
+# Says what kind of output a folder is, and lists the files that implantc wrote into it, with their
+# checksums.
 MANIFEST = ".implantc-files.json"
 STAGING_PREFIX = ".implantc-writing-"
+COPYING_SECONDS = 0.2  # between the files of one folder, when it is copied or checked out
 AT_FDCWD, RENAME_EXCHANGE = -100, 2  # arguments of Linux's renameat2
 JSON_DAMAGE = (OSError, ValueError, RecursionError)  # which covers pydantic's refusals too
 
@@ -45,6 +48,17 @@ def read_saved_json(path: Path, known_version: int, limit: int = MAX_MODEL_BYTES
 def file_digest(path: Path, algorithm: str = "sha256") -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, algorithm).hexdigest()
+
+
+def is_unedited(path: Path, sha256: str) -> bool:
+    """Whether a file is as it was written, but for the line endings that a checkout may give it."""
+    if file_digest(path) == sha256:
+        return True
+    if path.stat().st_size > MAX_MODEL_BYTES:
+        return False
+    unix = path.read_bytes().replace(b"\r\n", b"\n")
+    forms = (unix, unix.replace(b"\n", b"\r\n"))
+    return any(hashlib.sha256(each).hexdigest() == sha256 for each in forms)
 
 
 @contextmanager
@@ -97,16 +111,55 @@ def _earlier_output(folder: Path) -> tuple[str | None, set[str]]:
     """The kind of output in a folder and its files, or (None, nothing)."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-        return manifest["kind"], {*manifest["files"], MANIFEST}
+        return manifest["kind"], {*map(str, manifest["files"]), MANIFEST}
     except (OSError, ValueError, TypeError, KeyError):
         return None, set()
 
 
+def _checksums(record: Path) -> dict[str, str]:
+    try:
+        return dict(json.loads(record.read_bytes())["sha256"])
+    except (*JSON_DAMAGE, TypeError, KeyError):
+        return {}
+
+
+def _edited(folder: Path, ours: set[str]) -> list[str]:
+    """Those of our files that have changed. No one edits a model by hand: that is damage."""
+    names = [name for name in ours - {MANIFEST} if not name.endswith(".safetensors")]
+    present = {name: folder / name for name in names if (folder / name).is_file()}
+    # The first release kept checksums only in build.json, of some of the other files. The rest
+    # count as edited if they are newer than all that are known not to be.
+    checksums = _checksums(folder / MANIFEST) or {
+        name: each
+        for name, each in _checksums(folder / "build.json").items()
+        if name != "build.json"
+    }
+    sound = {
+        name: path
+        for name, path in present.items()
+        if name in checksums and is_unedited(path, checksums[name])
+    }
+    written = max(path.stat().st_mtime for path in (folder / MANIFEST, *sound.values()))
+    return sorted(
+        name
+        for name, path in present.items()
+        if name not in sound
+        and (name in checksums or path.stat().st_mtime > written + COPYING_SECONDS)
+    )
+
+
 def check_output_folder(folder: Path, kind: str = "build") -> None:
-    """Refuse a destination that is not new, empty or an earlier output of this kind.
+    """Refuse a destination that is not new, empty or an earlier, unedited output of this kind.
 
     Call it before long work.
     """
+    _check_place(folder, kind)
+    if (folder / MANIFEST).exists():
+        with shared_lock("outputs"):  # another job may be replacing it
+            _check_unedited(folder)
+
+
+def _check_place(folder: Path, kind: str) -> None:
     nearest = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
     if not nearest.is_dir():
         raise InputError(f"{nearest} is a file. Give the name of a new or empty folder.")
@@ -116,6 +169,15 @@ def check_output_folder(folder: Path, kind: str = "build") -> None:
     if nearest == folder and _entries(folder) and found != kind:
         content = f"a {found}, not a {kind}" if found else "files that implantc did not write"
         raise InputError(f"{folder} holds {content}. Choose a new or empty folder.")
+
+
+def _check_unedited(folder: Path) -> None:
+    found, ours = _earlier_output(folder)
+    if found and (edited := _edited(folder, ours)):
+        raise InputError(
+            f"In {folder}, {listed(edited)} was edited after implantc wrote it, and would be "
+            "replaced. Move or delete what was edited, or choose another folder."
+        )
 
 
 @contextmanager
@@ -133,14 +195,17 @@ def atomic_folder(folder: Path, kind: str = "build") -> Iterator[Path]:
         fresh = staging / "new"
         fresh.mkdir()
         yield fresh
-        written = [path.relative_to(fresh) for path in fresh.rglob("*") if path.is_file()]
-        manifest = {"kind": kind, "files": sorted(path.as_posix() for path in written)}
+        paths = (path for path in fresh.rglob("*") if path.is_file())
+        written = sorted(path.relative_to(fresh).as_posix() for path in paths)
+        checksums = {name: file_digest(fresh / name) for name in written}
+        manifest = {"kind": kind, "files": written, "sha256": checksums}
         (fresh / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
         with shared_lock("outputs"):  # another job may have the same folder
             if not folder.exists():
                 fresh.rename(folder)
                 return
-            check_output_folder(folder, kind)
+            _check_place(folder, kind)
+            _check_unedited(folder)
             _carry_over(folder, fresh, {folder / name for name in _earlier_output(folder)[1]})
             if pinned or not _exchange(fresh, folder):
                 _exchange_entries(fresh, folder, staging / "earlier")

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from implantc import decoders, importers
+from implantc import decoders, importers, scoring
 from implantc.arguments import verb
 from implantc.builds import Build, Interface, Settings, assemble, load_build
 from implantc.console import note
@@ -14,10 +14,13 @@ from implantc.errors import InputError
 from implantc.ir import storage
 from implantc.ir.model import Model, load_model
 from implantc.ir.quantized import Quantized
-from implantc.phrases import did_you_mean
+from implantc.phrases import did_you_mean, listed
 from implantc.quantize import Options, quantize
 from implantc.quantize.judge import MAX_JUDGED_BINS, Judge
 from implantc.recordings import DEFAULT_SPLIT, Recording, Split
+from implantc.recordings.matching import are_made_up, read_as
+from implantc.recordings.read_as import ReadAs
+from implantc.recordings.seen import Seen
 from implantc.report.failures import add_failures
 from implantc.simulator.budgets import DEFAULT_BUDGET, Budget
 from implantc.simulator.targets import DEFAULT_TARGET, Target
@@ -29,6 +32,8 @@ Fractions = Sequence[float]
 
 # With a test recording of its own, all of the first one goes to training and validation.
 SPLIT_WITHOUT_TEST = (2 / 3, 1 / 3, 0.0)
+# Cohen's kappa is the share of the way from chance to perfect that a classifier goes.
+LEAST_KAPPA, LEAST_KAPPA_BELOW_A_CONSTANT = 0.05, 0.2
 
 
 def default_split(*, separate_test: bool) -> Fractions:
@@ -73,7 +78,7 @@ def train(
         raise InputError(
             f"{start_from} is not a model that implantc train wrote. Give one that is."
         )
-    seen = dict(start.seen_bins) if start else {}
+    seen = Seen()
     lessons, taught_by = recordings, {}
     if teacher is not None and recordings:
         from implantc.forecasting import load_forecaster, taught
@@ -84,14 +89,12 @@ def train(
         if lead_ms is None:
             lead_ms = max(-start.lag_bins, 0) * start.bin_ms if start else 0.0
         lessons = taught(recordings, teacher, lead_ms, split)
-        seen |= {key: max(bins, seen.get(key, 0)) for key, bins in teacher.seen_bins.items()}
+        seen = teacher.seen
     model = decoders.train(
         lessons, decoder, seed=seed, split=split, start_from=start or None, **options
     )
-    for each in recordings:
-        seen[each.digest] = max(seen.get(each.digest, 0), each.split(split).used_bins)
-    record = {"seed": seed, "split": list(split), "seen_bins": seen}
-    return replace(model, settings=model.settings | record | taught_by)
+    record = {"seed": seed, "split": list(split)}
+    return replace(model, settings=model.settings | record | taught_by, seen=model.seen | seen)
 
 
 @verb
@@ -125,12 +128,13 @@ def compile(
     settings = Settings.checked(target, budget, name, optimize, cc)
     options = Options(weight_bits, sparsity, fine_tune, settings.optimize, max_count, seed, device)
     model = _as_model(model, recording, as_decoder, import_options)
-    interface = Interface.of(model)
     split = split or _usual_split(model, recording, test)
-    check_testable(recording, split, test, model.seen_bins)
-    parts = interface.matched(recording).split(split)
+    check_testable(recording, split, test, model.seen)
+    recording = Interface.of(model).matched(recording)
+    model = _remembering(model, recording)
+    parts = recording.split(split)
     if test is not None:
-        parts = parts._replace(test=interface.matched(test))
+        parts = parts._replace(test=Interface.of(model).matched(test))
     if not allow_low_score:
         _check_float_score(model, parts.validation)
     part = "test recording" if test else "test part"
@@ -158,9 +162,12 @@ def assess_parts(
     made_with = {"options": asdict(options), "seed": options.seed, **provenance}
     made_with["calibration_sha256"] = parts.train.digest
     settings = settings.model_copy(update={"provenance": made_with})
-    build = assemble(quantized, model, Interface.of(model), settings)
+    calibrated = Seen.of(parts.train, parts.validation)
+    build = assemble(quantized, model, Interface.of(model), settings, calibrated)
     report = build.assess(parts.test, part=part)
     add_failures(report, quantized, parts.test, model.lag_bins, options.seed)
+    if not report.fidelity.passed:
+        note("The firmware falls short of the float model. Its report says why.")
     return build
 
 
@@ -198,9 +205,18 @@ def _as_model(
     return importers.import_model(source, recording, **import_options)
 
 
+def _remembering(model: Model, recording: Recording) -> Model:
+    """What a model does not know of its data, it takes from the recording that calibrates it."""
+    names = model.output_names
+    if not model.classes and are_made_up(names or ()):
+        names = recording.output_names or names
+    known = replace(model, channel_names=recording.channel_names, output_names=names)
+    return known if model.read_as != ReadAs() else replace(known, read_as=read_as(recording))
+
+
 def _usual_split(model: Model, recording: Recording, test: Recording | None) -> Fractions:
     """A model is tested on the part that its own training left alone."""
-    if "split" in model.settings and recording.digest in model.seen_bins:
+    if "split" in model.settings and model.seen.first_bins(recording):
         return model.settings["split"]
     return default_split(separate_test=test is not None)
 
@@ -209,16 +225,20 @@ def check_testable(
     recording: Recording,
     split: Fractions,
     test: Recording | None,
-    seen_bins: Mapping[str, int] | None = None,
+    seen: Seen | None = None,
 ) -> None:
-    """Refuse a test on nothing, or on bins that training, calibration or choices have used."""
+    """Refuse a test on nothing, or on the very recording that training or calibration uses.
+
+    Used bins that turn up in any other way are told apart in the report.
+    """
     first_unused = recording.split(split).used_bins
     if test is None and first_unused == recording.bins:
         raise InputError("This split leaves nothing to test on. Change --split, or give --test.")
     tested, start = (recording, first_unused) if test is None else (test, 0)
-    used = seen_bins.get(tested.digest, 0) if seen_bins else 0
-    if test is not None and test.digest == recording.digest:
-        used = max(used, first_unused)
+    seen = seen or Seen()
+    if test is not None:
+        seen |= Seen.start_of(recording, first_unused)
+    used = seen.first_bins(tested)
     if start < used:
         raise InputError(
             f"The first {used:,} bins of {tested.name} serve to train, calibrate or choose the "
@@ -233,18 +253,45 @@ def float_score(model: Model, recording: Recording) -> float:
     return Judge(part, model.lag_bins).of_graph(model.graph)
 
 
-def _check_float_score(model: Model, validation: Recording) -> None:
-    if not validation.is_labelled or (score := float_score(model, validation)) >= 0:
-        return
-    problem = (
-        f"The float model scores R2 {score:.2f} on the validation part, worse than a constant."
+def _no_better_than_chance(model: Model, validation: Recording) -> str | None:
+    """A classifier that a constant beats may still tell rare classes apart, which kappa shows."""
+    part = validation.part(0, MAX_JUDGED_BINS)
+    if part.labels is None:
+        return None
+    labels = scoring.lagged(part.labels, model.lag_bins, part.resets)
+    if not (constant := scoring.commonest_share(labels)) < 1:
+        return None
+    decoded = Judge(part, model.lag_bins).outputs(model.graph)
+    accuracy = scoring.score(decoded, labels, classes=True)
+    chance = scoring.chance_accuracy(decoded, labels)
+    kappa = (accuracy - chance) / (1 - chance)
+    if kappa >= (LEAST_KAPPA if accuracy > constant else LEAST_KAPPA_BELOW_A_CONSTANT):
+        return None
+    return (
+        f"The float model is right in {accuracy:.1%} of the validation part, no better than "
+        f"chance: a constant scores {constant:.1%}."
     )
+
+
+def _worse_than_a_constant(model: Model, validation: Recording) -> str | None:
+    if not validation.is_labelled or (score := float_score(model, validation)) >= 0:
+        return None
+    return f"The float model scores R2 {score:.2f} on the validation part, worse than a constant."
+
+
+def _check_float_score(model: Model, validation: Recording) -> None:
+    check = _no_better_than_chance if model.classes else _worse_than_a_constant
+    if (problem := check(model, validation)) is None:
+        return
     if not model.imported:
         note(f"{problem} If this is another day's recording, see recalibrate and train --from.")
         return
+    labels = "labels that were (--output-mean, --output-std)"
+    if model.classes:
+        labels = f"classes in another order than {listed(model.classes)}"
     raise InputError(
         f"{problem} The firmware takes raw counts, so the usual causes are inputs that were "
-        "standardised outside the model (--input-mean, --input-std), labels that were "
-        "(--output-mean, --output-std), training at another bin width (--model-bin-ms), or "
-        "another day's recording. To compile it as it is, pass --allow-low-score."
+        f"standardised outside the model (--input-mean, --input-std), {labels}, training at "
+        "another bin width (--model-bin-ms), or another day's recording. To compile it as it is, "
+        "pass --allow-low-score."
     )

@@ -44,16 +44,23 @@ def recalibrate(
     pruned, before = build.quantized.pruned, build.quantized.input_statistics
     if build.model is None or pruned is None or before is None:
         raise InputError("A decoder that learns on the device adapts by itself: leave it as it is.")
-    train, validation, test = build.interface.matched(recording).split(split)
+    matched = build.interface.matched(recording)
+    train, validation, test = matched.split(split)
     if not test.bins:
         raise InputError("This split leaves nothing to verify the firmware on. Change --split.")
-    check_testable(recording, split, None, build.model.seen_bins)
+    check_testable(recording, split, None, build.model.seen)
     now = channel_statistics(train.inputs)
-    change = correction(before, now, shared_units=not recording.is_continuous)
+    change = correction(before, now, shared_units=not matched.is_continuous)
     # Pruning is already in the graph. Without one, the model's cells are kept whole.
     options = Options(**build.settings.provenance["options"])
     graph = pruned if options.sparsity else build.model.graph
-    model = replace(build.model, graph=with_input_scaling(graph, change))
+    model = replace(
+        build.model,
+        graph=with_input_scaling(graph, change),
+        channel_names=matched.channel_names,
+        read_as=build.interface.read_as,
+        seen=build.all_seen,
+    )
     parts = Split(replace(train, labels=None), replace(validation, labels=None), test)
     options = replace(options, sparsity=0.0)
     settings = build.settings.model_copy(update={"cc": cc or build.settings.cc})

@@ -39,6 +39,20 @@ def score(decoded: np.ndarray, labels: np.ndarray, *, classes: bool = False) -> 
     return float(scores.mean()) if scores.size else float("nan")
 
 
+def commonest_share(labels: np.ndarray) -> float:
+    """The accuracy of the best constant choice of class."""
+    counts = np.unique(labels[~np.isnan(labels)], return_counts=True)[1]
+    return float(counts.max() / counts.sum()) if counts.size else float("nan")
+
+
+def chance_accuracy(decoded: np.ndarray, labels: np.ndarray) -> float:
+    """The accuracy that these choices of class would have in a random order."""
+    known = ~np.isnan(labels)
+    classes, counts = np.unique(labels[known], return_counts=True)
+    chosen = decoded[known]
+    return float(np.dot(counts / counts.sum(), [np.mean(chosen == each) for each in classes]))
+
+
 def agreement(decoded: np.ndarray, reference: np.ndarray, *, classes: bool = False) -> float:
     """`score` with a float model's outputs as the labels. A constant one is matched or not."""
     result = score(decoded, reference, classes=classes)

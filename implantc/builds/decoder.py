@@ -1,9 +1,10 @@
 """The Build, and what can be done with one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,7 +21,9 @@ from implantc.firmware_gen import Sources
 from implantc.ir.model import Model
 from implantc.ir.program import Program
 from implantc.ir.quantized import Quantized
-from implantc.recordings import Recording
+from implantc.recordings import Recording, load_recording
+from implantc.recordings.matching import channel_order
+from implantc.recordings.seen import Seen
 from implantc.report import Report, make_report
 from implantc.simulator.budgets import Budget, load_budget
 from implantc.simulator.cores import Image
@@ -39,6 +42,8 @@ class Build:
     sources: Sources
     elf: bytes
     bounds: Bounds
+    # The bins that calibrated or taught the firmware. The model knows those that trained it.
+    seen: Seen = field(default_factory=Seen)
     # Set by `assess`: the report on the test part, and the first inputs of that part.
     report: Report = field(init=False)
     self_test_inputs: np.ndarray = field(init=False)
@@ -55,10 +60,18 @@ class Build:
         name = self.model.name if self.model else self.settings.provenance.get("decoder", "decoder")
         return f"<Build of {name} for {self.settings.target.label}>"
 
+    @property
+    def all_seen(self) -> Seen:
+        return self.model.seen | self.seen if self.model else self.seen
+
+    def load_recording(self, path: str | Path, **options: Any) -> Recording:
+        """`implantc.load_recording`, which reads the file as this build's first one was read."""
+        return load_recording(path, **(self.interface.reading_defaults | options))
+
     @verb
     def encode(self, recording: Recording) -> np.ndarray:
         """The recording's inputs as the firmware takes them."""
-        inputs = self.interface.matched(recording).inputs
+        inputs = self.interface.with_matched_inputs(recording).inputs
         return self.quantized.inputs.to_integers(inputs, self.program.input)
 
     def evaluate(
@@ -69,12 +82,14 @@ class Build:
         rewards: np.ndarray | None = None,
         float_outputs: np.ndarray | None = None,
         sized_as: Image | None = None,
+        built: Report | None = None,
     ) -> Report:
         """Run the machine code and the executor on a recording, from reset, and report.
 
         `sized_as` is the image whose memory is reported, if another is the one to be shipped.
+        `built` is the build's own report, which says how like float a later run has to be.
         """
-        recording, settings = self.interface.matched(recording), self.settings
+        given, recording, settings = recording, self.interface.matched(recording), self.settings
         inputs = self.encode(recording)
         run = run_verified(
             self.program, self.image, settings.name, inputs, recording.resets, rewards
@@ -96,6 +111,8 @@ class Build:
             budget=settings.budget,
             provenance={**settings.provenance, "part": part},
             float_outputs=float_outputs,
+            seen=self.all_seen.among(recording, given),
+            built=built,
         )
 
     def assess(
@@ -130,13 +147,21 @@ class Build:
             build = replace(self, settings=settings)
         if target is not None:
             settings = build.settings.model_copy(update={"target": load_target(target), "cc": None})
-            build = assemble(self.quantized, self.model, self.interface, settings)
+            build = assemble(self.quantized, self.model, self.interface, settings, self.seen)
         if self.program.feedback:
             return simulate_learning(build, recording)
-        return build.evaluate(recording, part="whole recording")
+        return build.evaluate(
+            recording, part="whole recording", built=getattr(self, "report", None)
+        )
 
-    def stream(self) -> Stream:
-        return Stream(self.quantized)
+    @verb
+    def stream(self, channel_names: Sequence[str] | None = None) -> Stream:
+        """Run a bin at a time. Bins are in the build's order, or in that of `channel_names`."""
+        own = self.interface.channel_names
+        if not (own and channel_names):
+            return Stream(self.quantized)
+        order = channel_order(channel_names, own, "The stream")
+        return Stream(self.quantized, order, len(channel_names))
 
     @property
     def tensors(self) -> dict[str, str]:
@@ -167,11 +192,15 @@ class Build:
 
 
 def assemble(
-    quantized: Quantized, model: Model | None, interface: Interface, settings: Settings
+    quantized: Quantized,
+    model: Model | None,
+    interface: Interface,
+    settings: Settings,
+    seen: Seen | None = None,
 ) -> Build:
     """The build has no report until `Build.assess` has verified it on a recording."""
-    sources, elf, image, bounds = link_firmware(quantized, interface.bin_ms, settings)
+    sources, elf, image, bounds = link_firmware(quantized, interface, settings)
     settings = settings.model_copy(update={"provenance": settings.provenance | {"cc": settings.cc}})
-    build = Build(model, quantized, interface, settings, sources, elf, bounds)
+    build = Build(model, quantized, interface, settings, sources, elf, bounds, seen or Seen())
     build.image = image  # already decoded for the bound
     return build

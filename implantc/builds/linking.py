@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from implantc.builds.settings import Settings
+from implantc.builds.settings import Interface, Settings
 from implantc.firmware_gen import Sources, generate, link
 from implantc.ir.quantized import Quantized
 from implantc.simulator.bound import worst_case
@@ -23,7 +23,7 @@ def image_on(target: Target, elf: bytes) -> Image:
 
 
 def link_firmware(
-    quantized: Quantized, bin_ms: float, settings: Settings
+    quantized: Quantized, interface: Interface, settings: Settings
 ) -> tuple[Sources, bytes, Image, Bounds]:
     core, name = settings.target.core, settings.name
     sources = generate(
@@ -31,7 +31,8 @@ def link_firmware(
         name=name,
         instruction_set=core.instruction_set,
         optimize=settings.optimize,
-        bin_ms=bin_ms,
+        bin_ms=interface.bin_ms,
+        classes=interface.classes,
     )
     elf = link(sources, core, cc=settings.cc)
     image, input_bytes = image_on(settings.target, elf), quantized.program.input.dtype.itemsize

@@ -14,17 +14,20 @@ from implantc.builds.record import (
     MODEL,
     PROGRAM,
     RECORD,
+    SEEN,
     BuildRecord,
     record_digest,
 )
 from implantc.console import note
 from implantc.errors import InputError
-from implantc.files import JSON_DAMAGE, file_digest, read_saved_json
+from implantc.files import JSON_DAMAGE, file_digest, is_unedited, read_saved_json
 from implantc.firmware_gen import Sources
 from implantc.ir import storage
 from implantc.ir.model import load_model
 from implantc.ir.quantized import Quantized
 from implantc.limits import small_file
+from implantc.recordings.read_as import ReadAs
+from implantc.recordings.seen import Seen
 from implantc.report import load_report
 
 
@@ -52,7 +55,12 @@ def load_build(folder: str | Path) -> Build:
     sources = Sources(settings.name, files, record.layers, bool(quantized.program.feedback))
     model = load_model(folder / MODEL) if MODEL in record.sha256 else None
     elf = (folder / ELF).read_bytes()
-    build = Build(model, quantized, record.interface, settings, sources, elf, record.bounds)
+    seen = storage.load(Seen, folder / SEEN) if SEEN in record.sha256 else Seen()
+    interface = record.interface
+    if record.format_version == 1:  # only its scaling tells how its inputs were read
+        read_as = ReadAs(features=not quantized.inputs.is_identity)
+        interface = interface.model_copy(update={"read_as": read_as})
+    build = Build(model, quantized, interface, settings, sources, elf, record.bounds, seen)
     build.report, build.self_test_inputs = load_report(folder), inputs
     return build
 
@@ -62,7 +70,7 @@ def _read_record(folder: Path) -> BuildRecord:
     record = BuildRecord.model_validate(fields)
     if RECORD in record.sha256 and record_digest(fields) != record.sha256[RECORD]:
         raise ValueError(f"{RECORD} has changed")
-    for name in (PROGRAM, ELF, *{MODEL} & record.sha256.keys()):
+    for name in (PROGRAM, ELF, *{MODEL, SEEN} & record.sha256.keys()):
         if file_digest(small_file(folder / name)) != record.sha256[name]:
             raise ValueError(f"{name} has changed")
     if any(Path(name).name != name for name in record.source_files):
@@ -72,7 +80,7 @@ def _read_record(folder: Path) -> BuildRecord:
 
 def _read_source(folder: Path, name: str, record: BuildRecord) -> str:
     path, saved = small_file(folder / FIRMWARE / name), record.sha256.get(f"{FIRMWARE}/{name}")
-    if saved and file_digest(path) != saved:
+    if saved and not is_unedited(path, saved):
         note(
             f"{path} was edited after {ELF} was linked, so no result here reflects the edit. "
             "To measure your own code, link it and use implantc profile."

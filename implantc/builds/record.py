@@ -9,9 +9,9 @@ from pydantic import BaseModel
 from implantc.builds.linking import Bounds
 from implantc.builds.settings import Interface, Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 lacks SEEN, and how the recording was read
 RECORD, MODEL, PROGRAM = "build.json", "model.safetensors", "program.safetensors"
-ELF, FIRMWARE = "decoder.elf", "firmware"
+ELF, FIRMWARE, SEEN = "decoder.elf", "firmware", "seen.safetensors"
 
 
 class BuildRecord(BaseModel):

@@ -11,6 +11,7 @@ from implantc.builds.record import (
     MODEL,
     PROGRAM,
     RECORD,
+    SEEN,
     BuildRecord,
     record_digest,
 )
@@ -28,6 +29,7 @@ def save_build(build: "Build", destination: Path) -> None:
         if build.model:
             build.model.save(folder / MODEL)
         storage.save(build.quantized, folder / PROGRAM)
+        storage.save(build.seen, folder / SEEN)
         (folder / ELF).write_bytes(build.elf)
         _write_firmware(build, folder / FIRMWARE)
         _write_record(build, folder)
@@ -36,7 +38,7 @@ def save_build(build: "Build", destination: Path) -> None:
 
 
 def _write_record(build: "Build", folder: Path) -> None:
-    checked = [MODEL, PROGRAM, ELF, *(f"{FIRMWARE}/{name}" for name in build.sources.files)]
+    checked = [MODEL, PROGRAM, SEEN, ELF, *(f"{FIRMWARE}/{name}" for name in build.sources.files)]
     fields = BuildRecord(
         format_version=FORMAT_VERSION,
         interface=build.interface,

@@ -14,6 +14,8 @@ from implantc.optimize import Goal
 from implantc.recordings import Recording, from_arrays
 from implantc.recordings.arrays import is_whole
 from implantc.recordings.directions import as_directions
+from implantc.recordings.matching import read_alike, read_as
+from implantc.recordings.read_as import ReadAs
 from implantc.simulator.budgets import DEFAULT_BUDGET, Budget, load_budget
 from implantc.simulator.targets import DEFAULT_TARGET, Target, load_target
 
@@ -38,6 +40,7 @@ class Interface(BaseModel):
     channel_names: tuple[str, ...] | None = None
     output_names: tuple[str, ...] | None = None
     classes: tuple[str, ...] = ()
+    read_as: ReadAs = ReadAs()
 
     @classmethod
     def of(cls, source: Model | Recording) -> "Interface":
@@ -48,6 +51,7 @@ class Interface(BaseModel):
             channel_names=source.channel_names,
             output_names=source.output_names or None,
             classes=source.classes,
+            read_as=source.read_as if isinstance(source, Model) else read_as(source),
         )
 
     @property
@@ -55,8 +59,14 @@ class Interface(BaseModel):
         """Whether the classes are directions of the two-column behaviour in `output_names`."""
         return bool(self.classes) and len(self.output_names or ()) == 2
 
+    def with_matched_inputs(self, recording: Recording) -> Recording:
+        """The recording with the inputs that this decoder takes, in its order, or a refusal."""
+        recording = read_alike(recording, self.read_as, self.channels)
+        return recording.matched_to(self.bin_ms, self.channels, self.channel_names)
+
     def matched(self, recording: Recording) -> Recording:
         """The recording in this decoder's order of channels and outputs, or a refusal."""
+        recording = self.with_matched_inputs(recording)
         if self.gives_directions and recording.labels is not None and not recording.classes:
             ordered = recording.matched_to(self.bin_ms, self.channels, None, self.output_names)
             recording = as_directions(ordered, len(self.classes))
@@ -70,7 +80,7 @@ class Interface(BaseModel):
             )
         numbered = [f"output {index}" for index in range(self.outputs)]
         names = self.classes or self.output_names or numbered
-        return recording.matched_to(self.bin_ms, self.channels, self.channel_names, names)
+        return recording.matched_to(self.bin_ms, self.channels, None, names)
 
     @property
     def reading_defaults(self) -> dict[str, Any]:
@@ -79,6 +89,8 @@ class Interface(BaseModel):
             "default_bin_ms": self.bin_ms,
             "default_channels": self.channels,
             "default_outputs": self.output_names,
+            "default_classes": self.classes,
+            "default_read_as": self.read_as,
             **({"classes": True} if self.classes and not self.gives_directions else {}),
         }
 

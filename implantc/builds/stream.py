@@ -1,6 +1,6 @@
 """Runs a build one bin at a time, for a user's own loop."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,10 @@ from implantc.simulator.executors import Executor
 class Stream:
     """One instance of a decoder, giving the firmware's bits. It starts from reset."""
 
-    def __init__(self, quantized: Quantized) -> None:
+    def __init__(self, quantized: Quantized, order: Sequence[int] = (), width: int = 0) -> None:
+        """With an `order`, a bin has `width` channels, and the firmware takes those listed."""
+        self._order = np.array(order) if order else None
+        self._width = width or quantized.program.input.size
         self._quantized, self._port = quantized, quantized.program.input
         self._executor = Executor(quantized.program)
         self._takes_counts = quantized.inputs.is_identity
@@ -33,12 +36,12 @@ class Stream:
 
     def _encoded(self, row: np.ndarray) -> np.ndarray:
         """Checking a bin can take longer than decoding it, so counts that fit return early."""
-        if row.size != self._port.size:
+        if row.size != self._width:
             raise InputError(
-                f"A step takes one bin of {self._port.size} channels, not an array of shape "
+                f"A step takes one bin of {self._width} channels, not an array of shape "
                 f"{row.shape}. To run many bins, use build.simulate or build.trace."
             )
-        row = row.ravel()
+        row = row.ravel() if self._order is None else row.take(self._order)
         if self._takes_any_byte and row.dtype == np.uint8:
             return row
         whole = self._takes_counts and row.dtype.kind in "iu"

@@ -41,7 +41,8 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
-    epilog="Exit status: 0 done and within budget, 1 internal fault, 2 bad input, 3 over budget.",
+    epilog="Exit status: 0 done, 1 internal fault, 2 bad input, 3 over budget, 4 the firmware "
+    "falls short of the float model.",
 )
 for command, module in COMMANDS:
     app.command(command)(getattr(import_module(f"{__name__}.{module}"), command))

@@ -113,7 +113,8 @@ def compile(
         str | None, option("--as", "NAME", "Read a bare state dict as this built-in decoder.")
     ] = None,
     allow_low_score: Annotated[
-        bool, option("--allow-low-score", None, "Go on even if the float model scores below zero.")
+        bool,
+        option("--allow-low-score", None, "Go on even if the float model is at or below chance."),
     ] = False,
     split: SplitText = None,
     test: TestFile = None,
@@ -164,7 +165,9 @@ def build(
 
     check_output_folder(output)
     data = _training_data(recordings, read, training)
-    held_out = Interface.of(data[-1]).matched(read_for(data[-1], read, test)) if test else None
+    held_out = read_for(data[-1], read, test) if test else None
+    if held_out and "start_from" not in training:  # else the model says which channels count
+        held_out = Interface.of(data[-1]).matched(held_out)
     shares = fractions(split) or pipeline.default_split(separate_test=test is not None)
     pipeline.check_testable(data[-1], shares, held_out)
     common: Keywords = {"seed": seed, "split": shares, "device": device}

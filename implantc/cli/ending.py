@@ -9,11 +9,15 @@ if TYPE_CHECKING:
     from implantc.builds import Build
     from implantc.report import Report
 
-OVER_BUDGET = 3
+OVER_BUDGET, SHORT_OF_FLOAT = 3, 4
 
 
 def conclude(report: "Report") -> None:
     """End with the exit status that the report's verdict calls for."""
+    from implantc.report.shortfall import falls_short
+
+    if falls_short(report):
+        raise typer.Exit(SHORT_OF_FLOAT)
     if not report["budget"]["passed"]:
         raise typer.Exit(OVER_BUDGET)
 

@@ -48,7 +48,7 @@ def simulate(
     if report_folder:
         check_output_folder(report_folder, "report")
     destination = outputs and OutputsFile.checked(outputs, build, recording, real_units=real_units)
-    data = read(recording, **build.interface.reading_defaults)
+    data = build.load_recording(recording, **read.options)
     report = build.simulate(data, target=target, budget=budget)
     if destination and report.outputs is not None:
         destination.write(report.outputs)
@@ -78,6 +78,6 @@ def recalibrate(
     if output.resolve() == folder.resolve():
         raise InputError(f"{output} is the build itself. Choose another folder.")
     check_output_folder(output)
-    data = read(recording, **build.interface.reading_defaults)
+    data = build.load_recording(recording, **read.options)
     shares = given(split=fractions(split))
     deliver(recalibration.recalibrate(build, data, cc=cc, **shares), output)

@@ -17,6 +17,8 @@ from implantc.decoders.trainer import Trainer, zeros_frozen
 from implantc.errors import InputError
 from implantc.ir.model import Model
 from implantc.recordings import DEFAULT_SPLIT, Recording
+from implantc.recordings.matching import are_made_up, read_alike, read_as
+from implantc.recordings.seen import Seen
 from implantc.training import check_effort, one_thread, seeded, torch_device
 from implantc.training.windows import targets_of
 
@@ -52,7 +54,9 @@ def train(
     check_effort(effort)
     place = torch_device(device)
     recordings = _matched(recordings, start_from)
-    whole = recordings[-1]
+    whole, seen = recordings[-1], start_from.seen if start_from else Seen()
+    for each in recordings:
+        seen |= Seen.start_of(each, each.split(split).used_bins)
     kept = np.arange(whole.channels) if start_from is None else selection.inputs_of(start_from)
     wanted = len(kept) if channels is None else selection.checked(channels, kept, whole.channels)
     recordings = [selection.with_channels(recording, kept) for recording in recordings]
@@ -73,7 +77,8 @@ def train(
             module, chosen = _trained(module, trainer, name, wanted, fresh=start_from is None)
             sample = selection.with_channels(parts[-1], chosen)
             model = to_model(module.eval(), name, sample, lag_bins)
-    return selection.widened(model, kept[chosen], whole)
+    model = selection.widened(model, kept[chosen], whole)
+    return replace(model, read_as=read_as(whole), seen=seen)
 
 
 def _trained(
@@ -104,7 +109,14 @@ def _fine_tune(module: Decoder, trainer: Trainer, name: str) -> None:
 
 
 def _matched(recordings: list[Recording], model: Model | None) -> list[Recording]:
-    """Put every recording in the order of the model, or else of the last recording."""
+    """Put every recording in the order of the model, or else of the last recording.
+
+    Where that has no names, the last recording that has them gives the order to the others.
+    """
+    last = recordings[-1]
+    like = last if model is None else model
+    channels = last.channels if model is None else model.graph.channels
+    recordings = [read_alike(each, like.read_as, channels) for each in recordings]
     last = recordings[-1]
     for recording in recordings:
         targets_of(recording, 0)
@@ -113,12 +125,14 @@ def _matched(recordings: list[Recording], model: Model | None) -> list[Recording
                 f"{recording.name} has {_kind(Task.of(recording))}, but {last.name} has "
                 f"{_kind(Task.of(last))}. Train on recordings of one kind."
             )
-    like = last if model is None else model
-    channels = last.channels if model is None else model.graph.channels
-    names = like.classes or like.output_names
-    return [
-        each.matched_to(like.bin_ms, channels, like.channel_names, names) for each in recordings
-    ]
+    sides: list[Model | Recording] = [like, *reversed(recordings)]
+    channel_names = next(
+        (each.channel_names for each in sides if len(each.channel_names or ()) == channels), None
+    )
+    columns = [each.output_names or () for each in sides]
+    named = (each for each in columns if len(each) == len(columns[0]) and not are_made_up(each))
+    names = like.classes or next(named, columns[0])
+    return [each.matched_to(like.bin_ms, channels, channel_names, names) for each in recordings]
 
 
 def _kind(task: Task) -> str:

@@ -13,6 +13,8 @@ from implantc.forecasting.diffusion import Diffusion, masked_error, padded
 from implantc.forecasting.forecaster import Forecaster, mean_behaviour
 from implantc.forecasting.steps import Known, Steps
 from implantc.recordings import Recording
+from implantc.recordings.matching import ABSENT, channel_key, positions
+from implantc.recordings.recording import folded
 from implantc.training import Recipe, descend
 from implantc.training.optimizers import AdamW
 
@@ -75,15 +77,17 @@ def borrowed(forecaster: Forecaster, index: int, new: Known) -> Forecaster:
     """
     old = forecaster.known[index]
     neurons = [each if each < old.neurons else -1 for each in range(new.neurons)]
-    position = {name.casefold(): each for each, name in enumerate(old.channel_names)}
-    if any(name.casefold() in position for name in new.channel_names):
-        neurons = [position.get(name.casefold(), -1) for name in new.channel_names]
+    if old.channel_names and new.channel_names:
+        neurons = positions(new.channel_names, old.channel_names, channel_key)
+    outputs = positions(new.output_names, old.output_names, folded)
+    if not outputs or ABSENT in outputs:
+        outputs = [each % old.outputs for each in range(new.outputs)]
     weights = dict(forecaster.weights)
     for name, table in forecaster.weights.items():
         if name.startswith("embeddings.neurons"):
             weights[name] = table[[index]][:, neurons] * (np.array(neurons) >= 0)[:, None]
         elif name.startswith("embeddings.outputs"):
-            weights[name] = table[[index]][:, np.arange(new.outputs) % old.outputs]
+            weights[name] = table[[index]][:, outputs]
         elif name.startswith("embeddings."):
             weights[name] = table[[index]]
     return replace(forecaster, known=(new,), weights=weights)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ from implantc.forecasting.steps import Known, Steps
 from implantc.ir import storage
 from implantc.limits import check_limit
 from implantc.recordings import Recording
+from implantc.recordings.seen import Seen
 from implantc.training import one_thread, seeded
 
 FILE = "forecaster.safetensors"
@@ -39,13 +40,20 @@ class Prediction(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Forecaster:
+    FORMAT_VERSION: ClassVar[int] = 2
+
     size: str
     history: int  # steps
     horizon: int
     diffuses: bool
     known: tuple[Known, ...] = field(repr=False)
-    seen_bins: dict[str, int] = field(repr=False)  # by digest: trained or chosen on
+    seen: Seen = field(repr=False)  # the bins that it was fitted or chosen on
     weights: dict[str, NDArray[np.float32]] = field(repr=False)
+
+    @staticmethod
+    def migrated(fields: dict[str, Any], version: int) -> dict[str, Any]:
+        kept = {key: value for key, value in fields.items() if key != "seen_bins"}
+        return kept | {"seen": Seen.from_version_1(fields["seen_bins"])}
 
     def new_module(self) -> Diffusion:
         """A module of this shape, with random weights."""
@@ -76,7 +84,12 @@ class Forecaster:
 
     def index_of(self, recording: Recording) -> int:
         """The embedding of this recording, or of the one that it is a part of."""
-        alike = [i for i, known in enumerate(self.known) if known.neurons == recording.channels]
+        alike = [
+            index
+            for index, known in enumerate(self.known)
+            if known.neurons == recording.channels
+            or (known.channel_names and recording.channel_names)
+        ]
         same = [i for i in alike if self.known[i].digest == recording.digest]
         named = [i for i in alike if self.known[i].name == recording.name]
         if same or len(named) == 1:
@@ -101,7 +114,8 @@ class Forecaster:
             raise InputError("A forecaster without diffusion has no samples. Ask for its mean.")
         index = self.index_of(recording)
         known = self.known[index]
-        matched = recording.matched_to(recording.bin_ms, known.neurons, known.channel_names)
+        names = known.channel_names, known.output_names
+        matched = recording.matched_to(recording.bin_ms, known.neurons, *names)
         steps = self.steps(matched, index)
         shape = (samples or 1, len(steps), self.horizon)
         values = math.prod(shape) * (known.neurons + known.outputs)

@@ -18,6 +18,7 @@ from implantc.forecasting.outputs import Forecast
 from implantc.forecasting.steps import HORIZON_MS, MAX_STEP_MS, Known, step_ms_of
 from implantc.limits import check_limit
 from implantc.recordings import DEFAULT_SPLIT, Recording, Split
+from implantc.recordings.seen import Seen
 from implantc.report.provenance import versions
 from implantc.report.record import plain
 from implantc.simulator.budgets import DEFAULT_BUDGET, Budget, load_budget
@@ -156,11 +157,11 @@ def _blank(
             f"Cannot forecast from {history_ms:g} ms of history. Give up to {MAX_HISTORY_MS:,.0f}."
         )
     step_ms = step_ms_of(recordings[-1])
-    known, seen = [], {}
+    known, seen = [], Seen()
     for recording, split in zip(recordings, parts, strict=True):
         _check_step(recording, step_ms)
         known.append(Known.of(split.train, recording.digest))
-        seen[recording.digest] = split.used_bins
+        seen |= Seen.start_of(recording, split.used_bins)
     history, horizon = bins_in(history_ms, step_ms), math.ceil(HORIZON_MS / step_ms - 0.01)
     return Forecaster(size, history, horizon, diffuses, tuple(known), seen, {})
 
@@ -171,7 +172,7 @@ def _adapted(
     """The new forecaster, the parts that the baselines get, and what was done."""
     _check_step(recording, start.known[-1].step_ms)
     first_tested = parts.used_bins
-    if first_tested < (seen := start.seen_bins.get(recording.digest, 0)):
+    if first_tested < (seen := start.seen.first_bins(recording)):
         raise InputError(
             f"The forecaster has seen the first {seen:,} bins of {recording.name}, and the test "
             f"would start at bin {first_tested:,}. Give the --split that it was trained with."
@@ -190,9 +191,13 @@ def _adapted(
     index = fitting.nearest(start, train, candidates)
     like = start.known[index]
     note(f"The nearest known recording is {like.name}.")
+    if trials == 0:  # the outputs are then the known recording's own
+        ordered = (recording.bin_ms, recording.channels, None, like.output_names)
+        parts = Split(*(part.matched_to(*ordered) for part in parts))
+        train = parts.train
     known = Known.of(train, recording.digest, like if trials == 0 else None)
-    seen_bins = start.seen_bins | {recording.digest: max(seen, train.bins)}
-    forecaster = replace(fitting.borrowed(start, index, known), seen_bins=seen_bins)
+    all_seen = start.seen | Seen.start_of(recording, train.bins)
+    forecaster = replace(fitting.borrowed(start, index, known), seen=all_seen)
     parts = parts._replace(train=train)
     _check_parts(forecaster, [parts])
     if trials != 0:

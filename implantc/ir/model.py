@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,14 +11,18 @@ from implantc.errors import InputError
 from implantc.ir import storage
 from implantc.ir.graph import Graph, require
 from implantc.limits import MAX_BINS
+from implantc.recordings.read_as import ReadAs
+from implantc.recordings.seen import Seen
 
 # The types of the settings that are read outside a model's own decoder, which checks the rest.
-SHARED_SETTINGS = {"seen_bins": dict[str, int], "split": list[float], "footprint_bytes": int}
+SHARED_SETTINGS = {"split": list[float], "footprint_bytes": int}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """The graph takes raw counts (or features) in bins of `bin_ms`, and gives the labels' units."""
+
+    FORMAT_VERSION: ClassVar[int] = 2
 
     graph: Graph
     bin_ms: float
@@ -33,15 +37,18 @@ class Model:
     # For a built-in decoder, what training needs to go on from here: plain data, and its tensors.
     settings: dict[str, Any] = field(default_factory=dict)
     parameters: dict[str, np.ndarray] = field(default_factory=dict)
+    read_as: ReadAs = field(default_factory=ReadAs)  # how its recording was read
+    seen: Seen = field(default_factory=Seen)  # the bins that it was fitted or chosen on
 
     @property
     def outputs(self) -> int:
         return self.graph.tensors[self.graph.output].size
 
-    @property
-    def seen_bins(self) -> dict[str, int]:
-        """By a recording's digest, how many of its first bins no test of this model may include."""
-        return self.settings.get("seen_bins", {})
+    @staticmethod
+    def migrated(fields: dict[str, Any], version: int) -> dict[str, Any]:
+        settings = dict(fields["settings"])
+        seen = Seen.from_version_1(settings.pop("seen_bins", {}))
+        return fields | {"settings": settings, "seen": seen}
 
     def __repr__(self) -> str:
         gives = f"{len(self.classes)} classes" if self.classes else f"{self.outputs} outputs"

@@ -2,6 +2,9 @@
 
 Loading checks the file's checksum, then each field against its annotated type, and then calls the
 value's own `verify`, if it has one. A file can name no class outside those types.
+
+A class whose format has changed says so in FORMAT_VERSION. Its `migrated(fields, version)` turns
+the JSON of that version into that of the next.
 """
 
 import dataclasses
@@ -24,7 +27,7 @@ from implantc.ir.graph import MalformedGraph
 from implantc.ir.program import MAX_INSTRUCTIONS
 from implantc.limits import MAX_MODEL_BYTES, check_limit, small_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # of a class that has none of its own
 METADATA_KEY = "implantc"
 MAX_STRUCTURE_BYTES = 50_000_000  # of JSON, which takes up to 30 times that once it is parsed
 LARGEST_INTEGER = 2**53
@@ -40,7 +43,8 @@ def save(value: Any, path: Path) -> None:
     check_destination(path)
     arrays: Arrays = {}
     content = _encode(value, arrays)
-    header = {"version": FORMAT_VERSION, "sha256": _checksum(content, arrays), "content": content}
+    version = _version_of(type(value))
+    header = {"version": version, "sha256": _checksum(content, arrays), "content": content}
     structure = json.dumps(header)
     check_limit("bytes of structure", len(structure), MAX_STRUCTURE_BYTES, "Use a smaller model.")
     data = serialize(arrays, {METADATA_KEY: structure})
@@ -88,13 +92,19 @@ def _read(kind: type[Saved], path: Path) -> Saved:
         remedy = "Check that it is the right file."
         check_limit(f"bytes of structure in {path}", len(structure), MAX_STRUCTURE_BYTES, remedy)
         header = _expect(dict, json.loads(structure))
-        check_format_version(path, header.get("version"), FORMAT_VERSION)
+        check_format_version(path, header.get("version"), _version_of(kind))
         arrays = {key: stream.get_tensor(key) for key in stream.keys()}  # noqa: SIM118
     content = header["content"]
     # The first files of this version had no checksum.
     if header.keys() != {"version", "content"} and header["sha256"] != _checksum(content, arrays):
         raise ValueError("its checksum does not match")
+    for version in range(header["version"], _version_of(kind)):
+        content = kind.migrated(content, version)  # type: ignore[attr-defined]
     return _decode(kind, content, arrays)
+
+
+def _version_of(kind: type) -> int:
+    return getattr(kind, "FORMAT_VERSION", FORMAT_VERSION)
 
 
 def _checksum(content: Any, arrays: Arrays) -> str:

@@ -12,6 +12,7 @@ from implantc.ir.graph import Graph, Reduction
 from implantc.ir.passes import remove_dead_nodes
 from implantc.ir.program import Program, instructions
 from implantc.learning.study import IN_ORDER, SHUFFLED, Repeat, Session, Study
+from implantc.recordings.seen import Seen
 from implantc.simulator.teaching import Pupil
 
 CHECKED_BINS = 256  # on which the exported firmware is verified, beyond the learner's own run
@@ -34,19 +35,19 @@ def starting_from(program: Program, state: Mapping[str, np.ndarray]) -> Program:
 
 
 def learning_build(
-    study: Study, interface: Interface, settings: Settings, *, untrained: bool
+    study: Study, interface: Interface, settings: Settings, seen: Seen, *, untrained: bool
 ) -> Build:
     """The build starts from what was learned, unless it is to be `untrained`.
 
     Either way its report follows the learning from the start. The two firmwares differ only in
-    what their resets load.
+    what their resets load. `seen` are the bins that made the front end, or that were replayed.
     """
     repeat, order, front = study.first, study.conditions.order, study.sessions[-1].front
 
     def firmware(state: Mapping[str, np.ndarray]) -> Build:
         learned = {name: state[name] for name in repeat.rule.learned.values()}
         program = starting_from(repeat.rule.program, learned)
-        return assemble(front.followed_by(program), None, interface, settings)
+        return assemble(front.followed_by(program), None, interface, settings, seen)
 
     beginner = firmware(repeat.pupil("fixed", order).state)
     exported = beginner if untrained else firmware(repeat.outcome("fixed", order).state)
@@ -71,6 +72,8 @@ def learning_build(
         sized_as=exported.image,
     )
     exported.report.extend(drift=None)  # a learner follows drift by itself
+    if not untrained:
+        exported.seen |= Seen.of(study.sessions[-1].recording)
     return exported
 
 

@@ -1,6 +1,7 @@
 """The `learn` job: study a rule on recordings, and build firmware from the last of them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from implantc.learning.reporting import add_study
 from implantc.learning.study import Conditions, Study, run_study, usual_repeats
 from implantc.quantize import Options
 from implantc.recordings import DEFAULT_SPLIT, Recording, Split
+from implantc.recordings.seen import Seen
 from implantc.simulator.budgets import DEFAULT_BUDGET, Budget
 from implantc.simulator.targets import DEFAULT_TARGET, Target
 
@@ -73,9 +75,10 @@ def learn(
     base = load_build(on) if isinstance(on, str | Path) else on
     classed = [preparing.on_channels_of(base, preparing.with_actions(r, actions)) for r in given]
     interface, shares = preparing.interface_of(given[-1], classed[-1]), list(split or DEFAULT_SPLIT)
+    whole = classed[-1]
     if freeze:
         parts, classed[-1] = preparing.without_test_part(classed[-1], shares)
-    earlier = None if replay is None else preparing.with_actions(replay, len(interface.classes))
+    earlier = None if replay is None else preparing.replayed(replay, interface)
     sessions = [
         preparing.make_session(
             kind, each, base=base, replay=earlier, smooth_ms=smooth_ms, max_count=max_count
@@ -92,17 +95,23 @@ def learn(
         "replay_sha256": replay and replay.digest,
         "on_elf_sha256": base and base.image.sha256,
     }
+    inherited = base.all_seen if base else Seen()
+    seen = inherited | Seen.of(sessions[-1].earlier) if sessions[-1].earlier else inherited
     if freeze:
-        made_with |= {"split": shares, "seen_bins": {given[-1].digest: classed[-1].bins}}
+        made_with["split"] = shares
         model = _frozen_model(study, f"frozen {title}", interface, made_with)
+        model = replace(model, seen=seen | Seen.start_of(whole, classed[-1].bins))
         build = _compiled(model, parts, settings, options)
     else:
         made_with |= {"decoder": title, "seed": seed, "split": None}
         made_with["features"] = sessions[-1].front.program.output
         settings = settings.model_copy(update={"provenance": made_with})
-        build = learning_build(study, interface, settings, untrained=untrained)
-    trained_on = base.model.seen_bins if base and base.model else {}
-    familiar = [each.name for each in given if each.digest in trained_on]
+        build = learning_build(study, interface, settings, seen, untrained=untrained)
+    familiar = [
+        each.name
+        for each, as_read in zip(classed, given, strict=True)
+        if inherited.among(each, as_read).any()
+    ]
     add_study(build.report, study, frozen=freeze, untrained=untrained, familiar=familiar)
     return build
 
@@ -116,6 +125,7 @@ def _frozen_model(study: Study, name: str, interface: Interface, settings: dict[
         output_names=interface.output_names,
         classes=interface.classes,
         settings=settings,
+        read_as=interface.read_as,
     )
 
 

@@ -16,6 +16,7 @@ from implantc.limits import check_limit
 from implantc.phrases import listed
 from implantc.recordings import Recording, Split
 from implantc.recordings.directions import as_directions
+from implantc.recordings.seen import Seen
 
 DEFAULT_DIRECTIONS = 8
 MAX_ACTIONS, MAX_UNITS = 256, 2_048
@@ -82,13 +83,19 @@ def interface_of(given: Recording, classed: Recording) -> Interface:
     return Interface.of(classed).model_copy(update={"output_names": given.output_names or None})
 
 
+def replayed(replay: Recording, interface: Interface) -> Recording:
+    """Directions are cut from the same two columns, in the same order, as in learning."""
+    if interface.gives_directions and not replay.classes:
+        replay = replay.matched_to(replay.bin_ms, replay.channels, None, interface.output_names)
+    return with_actions(replay, len(interface.classes))
+
+
 def on_channels_of(base: Build | None, recording: Recording) -> Recording:
     if base is None:
         return recording
     if base.program.feedback:
         raise InputError("The build given as --on learns already. Give one from build or compile.")
-    wanted = base.interface
-    return recording.matched_to(wanted.bin_ms, wanted.channels, wanted.channel_names)
+    return base.interface.with_matched_inputs(recording)
 
 
 def make_session(
@@ -108,10 +115,10 @@ def make_session(
         raise InputError(f"--smooth-ms is {smooth_ms:g}. Give a time constant, or 0 for none.")
     widest = recording
     if replay is not None:
-        if replay.digest == recording.digest:
-            raise InputError(f"{replay.name} would be both replayed and scored. Give another.")
         names = recording.channel_names, recording.classes
         replay = replay.matched_to(recording.bin_ms, recording.channels, *names)
+        if Seen.of(replay).among(recording).any():
+            raise InputError(f"{replay.name} would be both replayed and scored. Give another.")
         widest = max(recording, replay, key=lambda each: each.inputs.itemsize)
     frozen = base.quantized if base else direct(widest, max_count)
     front = make_front(frozen, recording, smoothing.bits_for(recording, smooth_ms))

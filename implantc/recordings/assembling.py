@@ -22,11 +22,13 @@ from implantc.recordings.arrays import (
     narrowed,
     spelled,
 )
+from implantc.recordings.matching import CLOSING_MARKS, class_key
 from implantc.recordings.reading import Options, Reading, check_bin_width
 from implantc.recordings.recording import Recording, folded, natural
 
-# What typing or an export leaves around a word. The signs in "CS+", "-1" and "left?" have meaning.
-STRAY_BEFORE, STRAY_AFTER = '" ', '".,;:! '
+# A spelling of a class is no slip of the keyboard if it has this many bins, and either comes in
+# this many separate runs or has this share of the bins of the commonest spelling.
+COMMON_BINS, COMMON_RUNS, COMMON_SHARE = 5, 3, 0.2
 
 
 @verb
@@ -94,9 +96,10 @@ def assemble(
     classes: tuple[str, ...] = tuple(map(str, class_names))
     names: tuple[str, ...] = ()
     if labels is not None:
+        output_names = None if reading.options.ignore_behavior_names else output_names
         labels, names = _label_columns(labels, bins, output_names)
         if classes or reading.options.classes or labels.dtype.kind not in "biuf":
-            labels, classes = _class_labels(labels, names, classes)
+            labels, classes = _class_labels(reading, labels, names, classes)
             if not class_names:
                 reading.warn(f"Bins in each class of {names[0]}: {_tally(labels, classes)}.")
         else:
@@ -218,7 +221,7 @@ def _regression_labels(
 
 
 def _class_labels(
-    labels: np.ndarray, names: tuple[str, ...], classes: tuple[str, ...]
+    reading: Reading, labels: np.ndarray, names: tuple[str, ...], classes: tuple[str, ...]
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     if labels.shape[1] != 1:
         raise InputError(
@@ -226,7 +229,8 @@ def _class_labels(
             "Pick one with --behavior."
         )
     is_text = labels.dtype.kind not in "biuf"
-    column = _class_texts(labels[:, 0]) if is_text else labels[:, 0].astype(float)
+    given = classes or reading.options.default_classes or ()
+    column = _class_texts(reading, labels[:, 0], given) if is_text else labels[:, 0].astype(float)
     known = column != "" if is_text else ~np.isnan(column)
     values, positions = np.unique(column[known], return_inverse=True)
     if not known.any():
@@ -257,16 +261,38 @@ def _tally(indices: np.ndarray, classes: tuple[str, ...]) -> str:
     return listed((f"{classes[i]} ({counts[i]:,})" for i in np.argsort(counts, kind="stable")), 12)
 
 
-def _class_texts(column: np.ndarray) -> np.ndarray:
-    """Spell each class one way: " Left" and "left." are the same, and the first spelling stands."""
-    starts, spellings = changes(column), dict[str, str]()
+def _class_texts(reading: Reading, column: np.ndarray, given: Sequence[str]) -> np.ndarray:
+    """Mend slips such as " Left" and "left.", but keep apart spellings that are common or given."""
+    starts = changes(column)
+    lengths = np.diff(starts, append=len(column))
     # A class that is nothing but a mark, as in handwriting, stays as it is.
-    bare = (
-        text.lstrip(STRAY_BEFORE).rstrip(STRAY_AFTER) or text
-        for text in map(spelled, column[starts])
-    )
-    texts = [spellings.setdefault(folded(text), text) for text in bare]
-    return np.repeat(texts, np.diff(starts, append=len(column)))
+    texts = [text.strip('" ') or text for text in map(spelled, column[starts])]
+    runs, bins = Counter(texts), Counter[str]()
+    for text, length in zip(texts, lengths.tolist(), strict=True):
+        bins[text] += length
+    groups: dict[str, list[str]] = {}
+    for text, _ in bins.most_common():
+        groups.setdefault(class_key(text), []).append(text)
+    named = {class_key(name): name for name in reversed(given)}
+    spelling: dict[str, str] = {}
+    for key, group in groups.items():
+        common = [
+            text
+            for text in group
+            if bins[text] >= COMMON_BINS
+            and (runs[text] >= COMMON_RUNS or bins[text] >= COMMON_SHARE * bins[group[0]])
+        ]
+        kept = [text for text in group if text in given]
+        kept = kept + [text for text in common if text not in kept] if kept or common[1:] else kept
+        if not kept:
+            usual = group[0] if common else group[0].rstrip(CLOSING_MARKS) or group[0]
+            kept = [named.get(key, usual)]
+        spelling |= {text: text if text in kept else kept[0] for text in group}
+        if kept[1:] and not set(kept) <= set(given):
+            reading.warn(f"{listed(kept)} are separate classes. If they are one, spell it one way.")
+        if group[1:] and (slips := [text for text in group if text not in kept]):
+            reading.warn(f"The rare spelling {listed(slips)} is read as the class {kept[0]}.")
+    return np.repeat([spelling[text] for text in texts], lengths)
 
 
 def _bin_indices(indices: Any, bins: int, what: str) -> np.ndarray:

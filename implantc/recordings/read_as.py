@@ -17,3 +17,4 @@ class ReadAs:
     rebin_ms: float | None = None  # and the width that they were joined to
     time_unit: str | None = None
     protocol: str | None = None
+    unit_ids: str | None = None  # if NWB's ids name the channels: "given", or "rows" for 0, 1, 2...

@@ -59,6 +59,7 @@ class Options:
     default_bin_ms: float | None = None
     default_channels: int | None = None
     default_outputs: Sequence[str] | None = None
+    default_classes: Sequence[str] | None = None
     default_read_as: ReadAs | None = None
 
     @classmethod

@@ -4,7 +4,7 @@ import hashlib
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -20,6 +20,9 @@ from implantc.recordings.read_as import ReadAs
 DEFAULT_SPLIT = (0.5, 0.25, 0.25)
 # With fewer trials than this, whole trials cannot come near the shares asked for.
 MIN_TRIALS_TO_SPLIT = 4
+# From one trial's start to the next, this many median trials is time that the table does not cover.
+LONG_TRIAL = 5
+LEAST_OF_A_SHARE = 0.75  # that such a table may leave to a part of the split
 
 
 def same_bin_width(first_ms: float, second_ms: float) -> bool:
@@ -145,6 +148,8 @@ class Recording:
         if self.trial_starts is not None and len(self.trial_starts) >= fewest:
             trial_edges = [0, *map(int, self.trial_starts[1:]), self.bins]
             by_trial = [trial_edges[cut] for cut in cuts(len(self.trial_starts))]
+            if not self.protocol:
+                by_trial = self._unstarved(np.array(trial_edges), by_trial, cuts)
             edges = by_trial if usable(by_trial) else edges
         if not usable(edges):
             raise InputError(
@@ -153,6 +158,26 @@ class Recording:
             )
         return Split(*(self.part(start, stop) for start, stop in pairwise(edges)))
 
+    def _unstarved(
+        self, trial_edges: np.ndarray, edges: list[int], cuts: Callable[[int], list[int]]
+    ) -> list[int]:
+        """Count labelled bins in place of trials, if the trials cover only part of the file."""
+        spans = np.diff(trial_edges)
+        uncovered = spans > LONG_TRIAL * np.median(spans)
+        uncovered[[0, -1]] |= spans[[0, -1]] > 2 * spans[1:-1].max()
+        if not uncovered.any():
+            return edges
+        useful = np.arange(self.bins)
+        if self.labels is not None and self.is_labelled:
+            useful = useful[~np.isnan(self.labels).all(axis=1)]
+        wanted = cuts(len(useful))
+        if (np.diff(np.searchsorted(useful, edges)) >= LEAST_OF_A_SHARE * np.diff(wanted)).all():
+            return edges
+        places = np.r_[useful, self.bins][wanted[1:3]]
+        trials = np.searchsorted(trial_edges, places, "right") - 1
+        inner = np.where(np.r_[uncovered, True][trials], places, trial_edges[trials])
+        return [0, *map(int, inner), self.bins]
+
     def matched_to(
         self,
         bin_ms: float,
@@ -160,81 +185,10 @@ class Recording:
         channel_names: Sequence[str] | None = None,
         output_names: Sequence[str] | None = None,
     ) -> "Recording":
-        """Return this recording as a model needs it, or say why it does not fit.
+        """Return this recording as a model needs it, or say why it does not fit."""
+        from implantc.recordings.matching import matched  # which imports this module
 
-        Channels and label columns are put in the model's order where both sides name them. For a
-        classifier `output_names` are its classes.
-        """
-        if not same_bin_width(self.bin_ms, bin_ms):
-            ratio = round(bin_ms / self.bin_ms)
-            remedy = (
-                f"Pass --rebin-ms {bin_ms:g} to join its bins."
-                if same_bin_width(ratio * self.bin_ms, bin_ms)
-                else f"Bin the recording at {bin_ms:g} ms, or train a model on this one."
-            )
-            raise InputError(
-                f"{self.name} has {self.bin_ms:g} ms bins, but the model takes {bin_ms:g} ms bins. "
-                + remedy
-            )
-        if self.channels != channels:
-            raise InputError(
-                f"{self.name} has {self.channels} channels, but the model takes {channels}. "
-                "Use a recording from the same array, or pick its columns with --spikes."
-            )
-        matched = replace(self, bin_ms=bin_ms)._with_channel_order(channel_names)
-        if matched.labels is None or not output_names:
-            return matched
-        if matched.classes:
-            return matched._with_class_order(matched.labels, tuple(output_names))
-        return matched._with_output_order(matched.labels, tuple(output_names))
-
-    def _with_channel_order(self, names: Sequence[str] | None) -> "Recording":
-        if not names or self.channel_names is None:
-            return self
-        position = {folded(name): index for index, name in enumerate(self.channel_names)}
-        if missing := [name for name in names if folded(name) not in position]:
-            raise InputError(
-                f"{self.name} lacks the model's channels {listed(missing, 4)}; its own are named "
-                f"{listed(self.channel_names, 4)}. If they are the same channels in the same "
-                "order, pass --ignore-channel-names."
-            )
-        order = [position[folded(name)] for name in names]
-        if order == sorted(order):
-            return self
-        return replace(
-            self,
-            inputs=self.inputs.take(order, axis=1),
-            channel_names=tuple(names),
-            notes=(*self.notes, "Channels were put in the model's order, by name."),
-        )
-
-    def _with_output_order(self, labels: np.ndarray, names: tuple[str, ...]) -> "Recording":
-        position = {folded(name): index for index, name in enumerate(self.output_names)}
-        if all(folded(name) in position for name in names):
-            order = [position[folded(name)] for name in names]
-            return replace(self, labels=labels.take(order, axis=1), output_names=names)
-        if len(names) != self.outputs:
-            raise InputError(
-                f"{self.name} has {self.outputs} behaviour columns ({listed(self.output_names)}), "
-                f"but the model has {len(names)} outputs ({listed(names)}). "
-                "Pick the columns with --behavior, or pass --behavior none."
-            )
-        return self
-
-    def _with_class_order(self, labels: np.ndarray, names: tuple[str, ...]) -> "Recording":
-        position = {folded(name): index for index, name in enumerate(names)}
-        if position.keys().isdisjoint(map(folded, self.classes)):
-            return self  # an imported model, whose outputs have no class names
-        renumbered = labels.copy()
-        for index, name in enumerate(self.classes):
-            if folded(name) in position:
-                renumbered[labels == index] = position[folded(name)]
-            elif (labels == index).any():
-                raise InputError(
-                    f"{self.name} has the class {name}, but the model knows only {listed(names)}. "
-                    "Train on a recording with every class, or pass --behavior none."
-                )
-        return replace(self, labels=renumbered, classes=names)
+        return matched(self, bin_ms, channels, channel_names, output_names)
 
 
 class Split(NamedTuple):

@@ -11,10 +11,11 @@ from implantc.ir.model import Model
 from implantc.ir.quantized import Quantized
 from implantc.recordings import Recording
 from implantc.report.figures import tracing
-from implantc.report.figures.accuracy import measure_accuracy
+from implantc.report.figures.accuracy import measure_accuracy, measure_unseen
 from implantc.report.figures.costs import measure_costs, measure_cycles
 from implantc.report.figures.diagnosis import diagnose, error_over_time
 from implantc.report.figures.drift import measure_drift
+from implantc.report.figures.fidelity import judge_fidelity
 from implantc.report.figures.latency import delays
 from implantc.report.figures.operations import count_operations
 from implantc.report.provenance import run_provenance
@@ -23,7 +24,6 @@ from implantc.report.series import Series
 from implantc.scoring import lagged
 from implantc.simulator.budgets import Budget
 from implantc.simulator.cores import Image
-from implantc.simulator.executors import FloatExecutor
 from implantc.simulator.targets import Target, timing_note
 from implantc.simulator.verification import VerifiedRun
 
@@ -43,14 +43,17 @@ def make_report(
     provenance: Mapping[str, Any],
     float_outputs: np.ndarray | None = None,
     feedback_bound: int | None = None,
+    seen: np.ndarray | None = None,
+    built: Report | None = None,
 ) -> Report:
     """Report on `run`, which is the firmware's run over all of `recording`.
 
     `layers` gives the source layer of each function in the image. `float_outputs` stand in for
-    the model's own, and with neither there is nothing in float to compare with.
+    the model's own, and with neither there is nothing in float to compare with. `seen` marks the
+    bins that trained or calibrated the decoder, and `built` is the build's own report.
     """
     if float_outputs is None and model:
-        float_outputs = _float_outputs(model, recording)
+        float_outputs = tracing.float_outputs(model.graph, recording.inputs, recording.resets)
     outputs = quantized.outputs.to_real(run.outputs)
     floating = None if float_outputs is None else np.reshape(float_outputs, outputs.shape)
     decoder = _decoder(model, recording, provenance, outputs.shape[1])
@@ -58,6 +61,9 @@ def make_report(
     labels = _labels(recording, lag_bins)
     in_use = np.ones(recording.channels, bool)
     in_use[unused_channels(quantized.program)] = False
+
+    unseen = measure_unseen(outputs, floating, labels, seen, classes=bool(classes))
+    unknown_past = decoder["imported"] and labels is not None
 
     figures: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
@@ -67,7 +73,8 @@ def make_report(
             **measure_accuracy(outputs, floating, labels, classes, decoder["output_names"]),
             "lookahead_ms": max(lag_bins, 0) * recording.bin_ms,
             "forecast_ms": max(-lag_bins, 0) * recording.bin_ms,
-            "may_include_training_data": decoder["imported"] and labels is not None,
+            "may_include_training_data": unknown_past or unseen["seen_bins"] > 0,
+            **unseen,
         },
         "memory": _memory(image, run.stack_bytes),
         "latency": delays(model.graph if model else quantized.pruned, lag_bins, recording.bin_ms),
@@ -84,22 +91,13 @@ def make_report(
         "provenance": {**provenance, **run_provenance(model, recording, image)},
         "highlights": [],
     }
+    pruned = bool(provenance.get("options", {}).get("sparsity"))
+    figures["fidelity"] = judge_fidelity(
+        model, quantized, recording, figures, outputs, floating, labels, pruned=pruned, built=built
+    )
     errors = None if floating is None else error_over_time(outputs, floating, classes=bool(classes))
     series = Series(outputs, floating, labels, run.bin_cycles, errors)
     return Report(figures, series)
-
-
-def _float_outputs(model: Model, recording: Recording) -> np.ndarray:
-    graph = model.graph
-    outputs = np.empty((recording.bins, graph.tensors[graph.output].size))
-    pieces = tracing.chunks(
-        FloatExecutor(graph), recording.inputs, recording.resets, (), graph.channels
-    )
-    with progress("Running the float model", recording.bins) as advance:
-        for rows, trace in pieces:
-            outputs[rows] = trace.outputs
-            advance(len(trace.outputs))
-    return outputs
 
 
 def _labels(recording: Recording, lag_bins: int) -> np.ndarray | None:

@@ -1,6 +1,7 @@
 """The keys of report.json that implantc reads back, which a saved report is checked against.
 
-A report has more keys than these, and they pass unchecked.
+A report has more keys than these, and they pass unchecked. Those with a default are missing from
+the reports of the first release.
 """
 
 from typing import Annotated, Literal
@@ -22,6 +23,7 @@ class Part(BaseModel):
 
 class Decoder(Part):
     name: str
+    imported: bool
     output_names: list[str]
     classes: list[str]
 
@@ -40,6 +42,11 @@ class Io(Part):
 Score = float | None
 
 
+class Unseen(Part):
+    scored_bins: Count
+    fixed: Score
+
+
 class Accuracy(Part):
     metric: Literal["r2", "accuracy", "agreement"]
     float: Score
@@ -49,6 +56,18 @@ class Accuracy(Part):
     lookahead_ms: Amount
     forecast_ms: Amount
     may_include_training_data: bool
+    seen_bins: Count = 0
+    unseen: Unseen | None = None
+
+
+class Fidelity(Part):
+    passed: bool
+    basis: Literal["agreement", "score", "firing"] | None
+    least_agreement: Score
+    max_loss: Amount
+    max_rate_error: Amount
+    failed: list[Literal["agreement", "score", "firing"]]
+    cause: Literal["clipped inputs", "rounded inputs", "pruning", "arithmetic"] | None
 
 
 class Memory(Part):
@@ -119,9 +138,25 @@ class Firing(Part):
     fixed_hz: Amount
 
 
+class Layer(Part):
+    weight_bits: list[Count]
+
+
+class Saturation(Part):
+    layer: str
+    count: Count
+
+
+class ClippedInputs(Part):
+    count: Count
+    names: list[str]
+
+
 class Diagnosis(Part):
     bins: Count
-    layers: list[object]
+    layers: list[Layer]
+    saturations: list[Saturation]
+    clipped_inputs: ClippedInputs | None = None
     first_departure: str | None
     firing: list[Firing]
 
@@ -155,6 +190,7 @@ class SavedReport(Part):
     decoder: Decoder
     io: Io
     accuracy: Accuracy
+    fidelity: Fidelity | None = None
     memory: Memory
     ops: Operations
     cycles: Cycles

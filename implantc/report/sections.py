@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from implantc.report import charts, units, wording
+from implantc.phrases import listed
+from implantc.report import charts, shortfall, units, wording
 from implantc.report.figures.diagnosis import DEPARTURE
 from implantc.report.figures.drift import RATE_HZ, RATIO, SHIFT, STANDARD_ERRORS
 from implantc.report.page import Badge, Block, Meter, Section, Table, Tone, render_page
@@ -79,6 +80,11 @@ def _evidence(report: Any) -> Table:
         "Outputs": f"The machine code ran on {units.counted(verified.steps, 'bin')}, and differed "
         f"from the integer executor in {verified.mismatches or 'none'} of them.",
     }
+    if report.fidelity.basis:
+        agreement = units.score(report.accuracy.agreement, "agreement")
+        rows["Fidelity"] = (
+            f"Agreement with float is {agreement}. The firmware {shortfall.standard(report)}."
+        )
     return Table("What the verdict rests on", (), list(rows.items()))
 
 
@@ -269,6 +275,8 @@ def _quantization(report: Any, series: Series) -> Iterator[Block]:
     diagnosis = report.diagnosis
     clipped = sum(each.count for each in diagnosis.saturations)
     text = f"{units.counted(clipped, 'value') if clipped else 'No value'} saturated in the run."
+    if (inputs := diagnosis.clipped_inputs).count:
+        text += f" Inputs were clipped {inputs.count:,} times, on channel {listed(inputs.names)}."
     if diagnosis.layers:
         first = diagnosis.first_departure
         who = "No layer departs" if first is None else f"Layer {first} is the first to depart"

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from implantc.console import safe_text, text_table
 from implantc.phrases import listed
-from implantc.report import units, wording
+from implantc.report import shortfall, units, wording
 
 STYLES = {"good": "green", "bad": "red", "warn": "yellow", "plain": ""}
 
@@ -31,6 +31,11 @@ def _figures(report: Any) -> Table:
         ("Dense operations", units.number(ops.dense), effective),
         ("Bins verified", f"{verified.steps:,}", f"{verified.mismatches} differ from the executor"),
     ]
+    if report.get("fidelity") and report.fidelity.basis:
+        agreement = units.score(report.accuracy.agreement, "agreement")
+        rows.append(("Agreement with float", agreement, shortfall.standard(report)))
+    if (clipped := report.diagnosis.get("clipped_inputs")) and clipped.count:
+        rows.append(("Inputs clipped", f"{clipped.count:,}", f"on {listed(clipped.names, 6)}"))
     rows += [
         (
             "Firing rate",

@@ -3,15 +3,13 @@
 from typing import Any
 
 from implantc.phrases import capitalised, listed
-from implantc.report import units
+from implantc.report import shortfall, units
 from implantc.report.page import Badge, Headline, Meter, Notice, Tone
 from implantc.simulator.targets import CORE_NAMES
 
 METRICS = {"r2": "R²", "accuracy": "Accuracy", "agreement": "Agreement"}
 # A line this full could tip over, given the error of the cycle counts and the power figures.
 MARGINAL = 0.9
-NOTABLE_LOSS = 0.02
-MISSED_SPIKES = 10  # fewer could be missed by chance in a short run
 
 
 def title(report: Any) -> str:
@@ -39,9 +37,11 @@ def span(report: Any, bins: int) -> str:
 
 
 def verdict(report: Any) -> Badge:
-    if report.budget.passed:
-        return Badge(f"Within the {report.budget.name} budget", "good")
-    return Badge(f"Over the {report.budget.name} budget", "bad")
+    passed = report.budget.passed
+    budget = f"{'within' if passed else 'over'} the {report.budget.name} budget"
+    if shortfall.falls_short(report):
+        return Badge(f"Falls short of the float model, {budget}", "bad")
+    return Badge(capitalised(budget), "good" if passed else "bad")
 
 
 def headlines(report: Any) -> list[Headline]:
@@ -57,6 +57,7 @@ def headlines(report: Any) -> list[Headline]:
     energy = f"{units.energy(power.energy_per_bin_uj)} a bin"
     return [
         Headline(METRICS[accuracy.metric], units.score(accuracy.fixed, accuracy.metric), against),
+        *_on_unseen_bins(accuracy),
         Headline("Cycles per bin", f"{cycles.mean:,.0f}", worst),
         Headline("Flash", units.size(memory.flash_bytes), ram),
         Headline(whose, units.power(power.average_uw), f"{energy}, estimated"),
@@ -68,6 +69,13 @@ def headlines(report: Any) -> list[Headline]:
         ),
         *(Headline(**each) for each in report.highlights),
     ]
+
+
+def _on_unseen_bins(accuracy: Any) -> list[Headline]:
+    if not (unseen := accuracy.get("unseen")):
+        return []
+    detail = f"{units.counted(unseen.scored_bins, 'bin')} that it has not seen"
+    return [Headline("On the other bins", units.score(unseen.fixed, accuracy.metric), detail)]
 
 
 def budget_row(line: Any) -> tuple[str, str, str, Meter, Badge]:
@@ -82,30 +90,24 @@ def budget_row(line: Any) -> tuple[str, str, str, Meter, Badge]:
 def notices(report: Any) -> list[Notice]:
     """What the reader must know before trusting the headlines, the gravest first."""
     failed = (line for line in report.budget.lines if not line.passed)
-    found = [Notice(f"{capitalised(line.name)}: {line.advice}", "bad") for line in failed]
-    seconds = report.diagnosis.bins * report.io.bin_ms / 1000
-    found += [
-        Notice(f"Layer {each.layer} fires in float and is silent in fixed point.", "bad")
-        for each in report.diagnosis.firing
-        if not each.fixed_hz and each.float_hz * each.neurons * seconds >= MISSED_SPIKES
-    ]
-    warnings = (_loss(report), _drift(report), _training_data(report), _core_alone(report))
-    return found + [Notice(text) for text in warnings if text]
+    found = [each for each in [shortfall.notice(report)] if each]
+    found += [Notice(f"{capitalised(line.name)}: {line.advice}", "bad") for line in failed]
+    warnings = (_seen(report), _drift(report), _training_data(report), _core_alone(report))
+    found += [Notice(text) for text in warnings if text]
+    return sorted(found, key=lambda each: each.tone != "bad")
 
 
-def _loss(report: Any) -> str | None:
-    accuracy, layer = report.accuracy, report.diagnosis.first_departure
-    if None in (accuracy.float, accuracy.fixed) or accuracy.float - accuracy.fixed < NOTABLE_LOSS:
+def _seen(report: Any) -> str | None:
+    accuracy = report.accuracy
+    if not (count := accuracy.get("seen_bins")):
         return None
-    text = f"The firmware scores {accuracy.float - accuracy.fixed:.3g} below the float model."
-    if report.diagnosis.firing and accuracy.metric == "agreement":
-        return (
-            "In a spiking network one spike out of place can change all that follow, at any "
-            "precision, so agreement with float says little. Judge it by firing rates or labels."
-        )
-    if layer is not None:
-        return f"{text} The first layer that departs is {layer}: try --weight-bits 16."
-    return text + (" No layer departs, so look to the pruning." if report.diagnosis.layers else "")
+    used = "are ones that the decoder was trained on or calibrated on, which flatters it."
+    if not (unseen := accuracy.get("unseen")):
+        return f"All {count:,} scored bins {used} Score another recording to judge it."
+    return (
+        f"{count:,} of the {accuracy.scored_bins:,} scored bins {used} On the other "
+        f"{unseen.scored_bins:,}, the firmware scores {units.score(unseen.fixed, accuracy.metric)}."
+    )
 
 
 def _drift(report: Any) -> str | None:
@@ -120,8 +122,11 @@ def _drift(report: Any) -> str | None:
 
 
 def _training_data(report: Any) -> str | None:
-    if not report.accuracy.may_include_training_data:
+    accuracy = report.accuracy
+    if not accuracy.may_include_training_data:
         return None
+    if not report.decoder.imported:
+        return None if accuracy.get("seen_bins") else "The score includes bins that trained it."
     return "The model was imported, so its score may include data that it was trained on."
 
 

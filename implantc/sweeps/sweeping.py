@@ -74,7 +74,7 @@ def sweep(
     forecaster = None if teacher is None else load_forecaster(teacher)
     if forecaster:
         check_teacher(forecaster, recording, lead_ms or 0.0)
-        pipeline.check_testable(recording, split, test, forecaster.seen_bins)
+        pipeline.check_testable(recording, split, test, forecaster.seen)
     job = Job(
         recording=recording,
         split=split,

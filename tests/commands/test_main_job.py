@@ -106,9 +106,7 @@ def test_recalibrating_never_tests_on_training_data(built, recording_file, tmp_p
     assert "first 4,500 bins" in refusal(*arguments, "--split", "30,20,50")
 
 
-@pytest.mark.parametrize(
-    "garbled", [{"seen_bins": 3}, {"seen_bins": {"a": "b"}}, {"split": 1}, {"footprint_bytes": "x"}]
-)
+@pytest.mark.parametrize("garbled", [{"split": 1}, {"footprint_bytes": "x"}])
 def test_a_model_with_a_garbled_record_is_refused(built, recording_file, tmp_path, garbled):
     model = implantc.load_build(built).model
     replace(model, settings=model.settings | garbled).save(tmp_path / "model")

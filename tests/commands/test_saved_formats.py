@@ -1,12 +1,15 @@
 """What an earlier release saved still opens whole. Never regenerate these files: add new ones."""
 
+import os
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import implantc
+from implantc.files import check_output_folder
 from tests.command_line import succeeds
 
 SAVED = Path(__file__).parent / "saved"
@@ -53,3 +56,30 @@ def test_a_saved_frontier_gives_its_table(tmp_path):
         archive.extractall(tmp_path)
     frontier = implantc.load_frontier(tmp_path / "study")
     assert len(frontier.rows()) == 2 and "kalman" in frontier.table("markdown")
+
+
+def test_a_saved_model_still_knows_the_bins_that_trained_it(saved):
+    build = implantc.load_build(saved / "build")
+    recording = implantc.load_recording(saved / "recording.npz")
+    build.save(saved / "again")
+    for each in (build, implantc.load_build(saved / "again")):
+        assert each.simulate(recording).accuracy.seen_bins == recording.split().used_bins
+    with pytest.raises(implantc.InputError, match="serve to train"):
+        implantc.compile(build, recording, split=(0.3, 0.2, 0.5))
+
+
+def test_a_saved_build_without_names_runs_on_a_recording_with_them(saved):
+    build = implantc.load_build(saved / "build")
+    recording = implantc.load_recording(saved / "recording.npz")
+    named = replace(recording, channel_names=tuple(f"e{i}" for i in range(recording.channels)))
+    np.testing.assert_array_equal(build.simulate(named).outputs, build.simulate(recording).outputs)
+
+
+@pytest.mark.parametrize("name", ["decoder.c", "CMakeLists.txt"])
+def test_an_edit_to_a_saved_build_is_never_replaced(saved, name):
+    for path in (saved / "build").rglob("*"):
+        os.utime(path, (1e9, 1e9))
+    check_output_folder(saved / "build")
+    (saved / "build" / "firmware" / name).write_text("mine")
+    with pytest.raises(implantc.InputError, match=f"{name} was edited"):
+        check_output_folder(saved / "build")

@@ -98,9 +98,9 @@ def test_the_checksum_refuses_any_change_to_what_a_file_holds(tmp_path):
 
 def test_a_file_of_a_later_version_asks_for_an_upgrade(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT_VERSION", 2)
+        patch.setattr(Model, "FORMAT_VERSION", 3)
         sample(Model, 1).save(tmp_path / "model")
-    with pytest.raises(InputError, match=r"format version 2.*Upgrade"):
+    with pytest.raises(InputError, match=r"format version 3.*Upgrade"):
         load_model(tmp_path / "model")
 
 

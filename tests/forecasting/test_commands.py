@@ -89,7 +89,7 @@ def test_no_student_is_tested_on_what_its_teacher_saw(joint, days, tmp_path):
     options = {"split": (0.3, 0.2, 0.5), "teacher": joint.forecaster}
     model = implantc.train(days[1], "wiener", **options)
     with pytest.raises(implantc.InputError, match="first 900 bins"):
-        check_testable(days[1], options["split"], None, model.settings["seen_bins"])
+        check_testable(days[1], options["split"], None, model.seen)
     with pytest.raises(implantc.InputError, match="first 900 bins"):
         implantc.sweep(days[1], tmp_path / "sweep", trials=1, **options)
     assert joint.forecaster.digest == model.settings["teacher_sha256"]

@@ -52,6 +52,30 @@ def measure_accuracy(
     return result
 
 
+def measure_unseen(
+    fixed: np.ndarray,
+    floating: np.ndarray | None,
+    labels: np.ndarray | None,
+    seen: np.ndarray | None,
+    *,
+    classes: bool,
+) -> dict[str, Any]:
+    """How many scored bins trained or calibrated the decoder and, if any, the others' scores."""
+    truth = floating if labels is None else labels
+    if truth is None or seen is None:
+        return {"seen_bins": 0, "unseen": None}
+    scored = ~np.isnan(truth).all(axis=1)
+    count, others = int((scored & seen).sum()), scored & ~seen
+    if not (count and others.any()):
+        return {"seen_bins": count, "unseen": None}
+    measure = scoring.agreement if labels is None else scoring.score
+    scores = {
+        key: np.nan if each is None else measure(each[others], truth[others], classes=classes)
+        for key, each in (("float", floating), ("fixed", fixed))
+    }
+    return {"seen_bins": count, "unseen": {"scored_bins": others.sum(), **scores}}
+
+
 def _recalls(decoded: np.ndarray, truth: np.ndarray, classes: int) -> np.ndarray:
     """The share of each class's bins that were decoded as it. NaN for a class that never comes."""
     edges = np.arange(classes + 1) - 0.5

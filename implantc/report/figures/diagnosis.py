@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from implantc.blocks import row_blocks
 from implantc.ir.graph import Graph, Hold, Node, Reduce, Reduction
 from implantc.ir.model import Model
 from implantc.ir.program import Program, instructions
@@ -52,7 +53,25 @@ def diagnose(
         result = _compare(quantized.reference, quantized, recording, inner)
         for layer in result["layers"]:
             layer["saturations"] = sum(c["count"] for c in clipped if c["layer"] == layer["layer"])
-    return result | {"saturations": clipped}
+    return result | {"saturations": clipped, "clipped_inputs": _clipped(quantized, recording)}
+
+
+def _clipped(quantized: Quantized, recording: Recording) -> dict[str, Any]:
+    """Features outside the range of the firmware's input, with the worst channel first."""
+    port, scaling = quantized.program.input, quantized.inputs
+    counts = np.zeros(recording.channels, np.int64)
+    if not scaling.is_identity:
+        ends = [scaling.to_real(np.array(end)) for end in (port.low - 0.5, port.high + 0.5)]
+        low, high = np.sort(ends, axis=0)
+        for rows in row_blocks(recording.bins, recording.channels):
+            counts += ((recording.inputs[rows] < low) | (recording.inputs[rows] > high)).sum(axis=0)
+    channels = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    names = recording.channel_names or range(recording.channels)
+    return {
+        "count": counts.sum(),
+        "channels": channels,
+        "names": [str(names[channel]) for channel in channels],
+    }
 
 
 def _saturations(program: Program, counts: Mapping[str, int]) -> list[dict[str, Any]]:

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from implantc.blocks import row_blocks
+from implantc.console import progress
 from implantc.ir.graph import Graph
 from implantc.recordings import Recording
+from implantc.simulator.executors import FloatExecutor
 from implantc.simulator.executors.engine import Engine, Trace
 
 CHUNK_VALUES = 1 << 19  # traced at a time: 4 MB of doubles
@@ -30,6 +32,15 @@ def chunks(
     engine.reset()
     for rows in row_blocks(len(inputs), width, CHUNK_VALUES):
         yield rows, engine.run(inputs[rows], names, resets=resets - rows.start)
+
+
+def float_outputs(graph: Graph, inputs: np.ndarray, resets: np.ndarray) -> np.ndarray:
+    outputs = np.empty((len(inputs), graph.tensors[graph.output].size))
+    with progress("Running the float model", len(inputs)) as advance:
+        for rows, trace in chunks(FloatExecutor(graph), inputs, resets, (), graph.channels):
+            outputs[rows] = trace.outputs
+            advance(len(trace.outputs))
+    return outputs
 
 
 def elapsed_bins(recording: Recording) -> np.ndarray:

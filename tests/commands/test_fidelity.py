@@ -1,0 +1,83 @@
+"""Firmware that falls short of its float model fails, and the advice names the cause."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import implantc
+from implantc import pipeline
+from implantc.report.figures.fidelity import judge_fidelity
+from implantc.report.wording import notices
+from tests.command_line import implantc_command
+from tests.workloads import WORKLOADS
+
+
+def advice(report):
+    return " ".join(each.text for each in notices(report))
+
+
+@pytest.fixture(scope="module")
+def features(reaching):
+    noise = np.random.default_rng(0).normal(0, 0.2, (2000, 24))
+    return implantc.from_arrays(reaching.inputs[:2000] + noise, reaching.labels[:2000], bin_ms=20)
+
+
+@pytest.fixture(scope="module")
+def build(features):
+    return implantc.compile(implantc.train(features, "wiener"), features)
+
+
+def test_a_build_that_passes_states_the_agreement_that_it_meets(build):
+    report = build.report
+    assert report.fidelity.passed and report.accuracy.agreement >= report.fidelity.least_agreement
+    assert "meets agreement of at least 0.95" in report.to_html()
+
+
+def test_clipped_inputs_are_counted_and_named(build, features):
+    inputs = features.inputs * np.where(np.isin(np.arange(24), [2, 7]), 1000, 1).astype("f4")
+    loud = replace(features, inputs=inputs, labels=None)
+    report, port = build.simulate(loud), build.program.input
+    clipped = report.diagnosis.clipped_inputs
+    assert sorted(clipped.channels) == [2, 7]
+    assert clipped.count == pytest.approx(
+        np.isin(build.encode(loud), [port.low, port.high]).sum(), abs=2
+    )
+    assert (report.fidelity.passed, report.fidelity.cause) == (False, "clipped inputs")
+    assert "were clipped" in advice(report) and "pruning" not in advice(report)
+
+
+def test_heavy_pruning_is_blamed_and_the_build_exits_4(tmp_path):
+    data = ["--calibrate", WORKLOADS / "calibration.npy", "--bin-ms", 4, "-o", tmp_path / "out"]
+    pruning = ["--sparsity", 0.95, "--no-fine-tune"]
+    result = implantc_command("compile", WORKLOADS / "mlp.onnx", *data, *pruning)
+    assert result.status == 4 and "The cause is the pruning" in result.out
+    fidelity = json.loads((tmp_path / "out" / "report.json").read_text())["fidelity"]
+    assert (fidelity["passed"], fidelity["cause"]) == (False, "pruning")
+    assert "Falls short of the float model" in (tmp_path / "out" / "report.html").read_text()
+    assert "Falls short" in repr(implantc.load_build(tmp_path / "out").report)
+
+
+def test_a_fault_in_the_arithmetic_fails_without_blaming_pruning(
+    build, features, monkeypatch, capsys
+):
+    outputs = replace(build.quantized.outputs, scale=build.quantized.outputs.scale / 4)
+    monkeypatch.setattr(pipeline, "quantize", lambda *_: replace(build.quantized, outputs=outputs))
+    report = implantc.compile(build.model, features).report
+    assert not report.fidelity.passed and report.fidelity.cause == "arithmetic"
+    assert "pruning" not in advice(report) and "falls short" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("fixed_hz", "gain", "failed"), [(21, 1, []), (10, 1, ["firing"]), (21, 0.3, ["agreement"])]
+)
+def test_chaos_is_harmless_while_rates_and_outputs_hold(build, features, fixed_hz, gain, failed):
+    floating, fixed = np.random.default_rng(0).normal(size=(2, 2000, 2))
+    firing = {"layer": "lif", "neurons": 32, "float_hz": 20, "fixed_hz": fixed_hz}
+    figures = {
+        "accuracy": {"float": 1.0, "fixed": -1.0, "agreement": -1.0},
+        "diagnosis": {"bins": 2000, "firing": [firing], "clipped_inputs": {"count": 0}},
+    }
+    made = build.model, build.quantized, features, figures
+    assert judge_fidelity(*made, gain * fixed, floating, None, pruned=False)["failed"] == failed
