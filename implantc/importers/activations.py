@@ -119,6 +119,14 @@ def ceiling(builder: GraphBuilder, x: str) -> str:
     return builder.add(nearest, builder.greater(x, nearest, "rounded_down"), "ceiling")
 
 
+def truncation(builder: GraphBuilder, x: str) -> str:
+    """Round toward zero: take back the step wherever the nearest whole number lies further out."""
+    nearest = builder.function(Curve.ROUND, x)
+    above = builder.greater(nearest, relu(builder, x), "rounded_up")
+    below = builder.greater(builder.clip(x, -math.inf, 0, "negative"), nearest, "rounded_down")
+    return builder.add(builder.subtract(nearest, above), below, "truncated")
+
+
 def power(builder: GraphBuilder, x: str, exponent: float) -> str:
     """For an exponent in POWERS."""
     if exponent < 0:

@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
 
 from implantc.importers import activations
 from implantc.ir import cells
@@ -11,6 +14,10 @@ from implantc.ir.graph_builder import GraphBuilder
 
 def binary(builder: GraphBuilder, left: str, right: str, operator: Operator) -> str:
     """Leaves out what changes nothing, and reads `u - threshold > 0` as `u > threshold`."""
+    if operator is Operator.DIVIDE and isinstance(
+        divisor := builder.producers.get(right), Constant
+    ):
+        operator, right = Operator.MULTIPLY, builder.constant(1 / divisor.value)
     commutes = operator in (Operator.ADD, Operator.MULTIPLY, Operator.MINIMUM, Operator.MAXIMUM)
     if commutes and isinstance(builder.producers.get(left), Constant):
         left, right = right, left
@@ -57,6 +64,24 @@ def linear(
     builder: GraphBuilder, source: Sequence[str], weight: Floats, bias: Floats, grid: Grid | None
 ) -> str:
     return builder.linear(source, weight, bias, grid=grid)
+
+
+def weighted_sum(builder: GraphBuilder, weights: str, matrix: str, terms: int) -> str:
+    """output[g, r] = sum over t of weights[t, g] matrix[t, g, r], where both vary, as in attention.
+
+    The terms lie one after another, so adding one half to the other sums them in a few nodes.
+    """
+    repeats = builder.size(matrix) // builder.size(weights)
+    spread = builder.gather(weights, np.arange(builder.size(matrix)) // repeats, "spread")
+    total, width = builder.multiply(spread, matrix, "terms"), builder.size(matrix) // terms
+    left_over = []
+    while terms > 1:
+        terms, is_odd = divmod(terms, 2)
+        half = np.arange(terms * width)
+        if is_odd:
+            left_over.append(builder.gather(total, 2 * len(half) + np.arange(width)))
+        total = builder.add(builder.gather(total, half), builder.gather(total, len(half) + half))
+    return reduce(builder.add, left_over, total)
 
 
 def gru(builder: GraphBuilder, source: str, hidden: str, *fields: object) -> str:

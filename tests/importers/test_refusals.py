@@ -5,9 +5,11 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from implantc.errors import InputError
+from implantc.errors import InputError, InternalError
 from implantc.importers import import_module
+from implantc.importers.from_torch import operators
 from implantc.importers.problems import Refusal
+from implantc.importers.tracing.rolling import Roller
 from implantc.ir.graph_builder import GraphBuilder
 from tests.importers.support import CHANNELS, OUTPUTS, UNITS, built, counts, imported
 
@@ -33,21 +35,76 @@ def problems(module, **options):
 
 def test_every_problem_is_listed_at_once():
     def between(h, layers):
-        h = layers["centred"](layers["both_ways"](h)[0].mT).mT
-        return layers["attention"](torch.sin(h))
+        return layers["attention"](torch.sin(layers["both_ways"](h)[0]))
 
     module = Custom(
         between,
         both_ways=nn.LSTM(UNITS, UNITS // 2, bidirectional=True, batch_first=True),
-        centred=nn.Conv1d(UNITS, UNITS, 3, padding=1),
         attention=nn.TransformerEncoderLayer(UNITS, 2, 8, batch_first=True),
     )
     found = problems(module)
     assert "bidirectional" in found.pop("extra.both_ways")
-    assert "bins that have not arrived" in found.pop("extra.centred")
     assert "sin" in found["Custom"] and "test_refusals.py line" in found.pop("Custom")
-    assert {layer.split(".")[1] for layer in found} == {"attention"}
-    assert "attention" in next(iter(found.values()))
+    assert list(found) == ["extra.attention.self_attn"]
+
+
+def test_attention_over_a_whole_sequence_asks_for_a_window():
+    attention = nn.TransformerEncoderLayer(UNITS, 2, 8, batch_first=True)
+    with pytest.raises(Refusal, match=r"extra.attention.self_attn: its attention .*window_bins"):
+        imported(Custom(lambda h, layers: layers["attention"](h), attention=attention))
+
+
+def decays(h):
+    ages = torch.arange(h.size(1))[:, None] - torch.arange(h.size(1))
+    return (0.8**ages).tril()
+
+
+def long_kernel(h):
+    kernel = torch.cos(torch.arange(h.size(1)) / 3).expand(UNITS, 1, -1)
+    return F.conv1d(F.pad(h.mT, (h.size(1) - 1, 0)), kernel, groups=UNITS).mT
+
+
+def by_fft(h):
+    bins = 2 * h.size(1)
+    response = torch.fft.rfft(decays(h)[:, :1], bins, 0)
+    return torch.fft.irfft(torch.fft.rfft(h, bins, 1) * response, bins, 1)[:, : h.size(1)]
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda h: h.logcumsumexp(1),
+        lambda h: h.sigmoid().cumprod(1),
+        lambda h: decays(h) @ h,
+        long_kernel,
+        by_fft,
+    ],
+)
+def test_a_recurrence_in_parallel_form_is_asked_for_its_step_form(between):
+    with pytest.raises(Refusal, match=r"step form: .* one time step"):
+        imported(built(lambda: Custom(lambda h, _: between(h))))
+
+
+def test_a_failure_while_tracing_is_our_fault(monkeypatch):
+    monkeypatch.setitem(operators.ARITHMETIC, "linear", lambda site: [][0])
+    with pytest.raises(Refusal, match=r"IndexError.* fault in implantc"):
+        imported(nn.Linear(CHANNELS, OUTPUTS))
+
+
+def test_a_failure_of_the_float64_copy_alone_is_our_fault():
+    class Single(nn.Linear):
+        def forward(self, x):
+            assert x.dtype is torch.float32
+            return super().forward(x)
+
+    with pytest.raises(Refusal, match="fault in implantc"):
+        imported(Single(CHANNELS, OUTPUTS))
+
+
+def test_a_failure_while_writing_the_graph_is_an_internal_error(monkeypatch):
+    monkeypatch.setattr(Roller, "_linear", lambda *_: [][0])
+    with pytest.raises(InternalError, match="IndexError"):
+        imported(nn.Linear(CHANNELS, OUTPUTS))
 
 
 @pytest.mark.parametrize(
@@ -64,7 +121,7 @@ def test_every_problem_is_listed_at_once():
         (lambda h, _: h * 2 if h.sum().item() > 1e9 else h, "into Python"),
         (lambda h, _: h + torch.from_numpy(h.numpy() ** 2), "outside torch"),
         (lambda h, _: h / h.sum(-1, keepdim=True).sub(0.2), "zero or negative"),
-        (lambda h, _: torch.fft.fft(h).real, "complex numbers"),
+        (lambda h, _: (1j * h).exp().real, "exp on complex numbers"),
         (lambda h, _: h + torch.zeros(100, 1)[: h.size(1)], "fails on 256 bins"),
         (lambda h, _: h.sort(-1).values, "sort"),
         (lambda h, _: F.instance_norm(h.mT).mT, "have not arrived"),

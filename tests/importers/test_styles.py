@@ -33,6 +33,23 @@ def test_a_wrapped_module_imports_as_the_module_inside(wrap):
     assert_same(imported(wrap(module)), counts(), module(torch.tensor(counts())))
 
 
+WHOLE_NUMBERS = {
+    "trunc": lambda y: (3 * y).trunc() + (2 * y).frac() + (5 * y).int(),
+    "multiple spikes": lambda y: (y > 0) * torch.div(y, 0.3, rounding_mode="trunc") + y // 0.4,
+    "remainders": lambda y: y.fmod(0.3) + y % 0.7 + y % -0.2 + y.fmod(y.sigmoid()),
+}
+
+
+@pytest.mark.parametrize("name", WHOLE_NUMBERS)
+def test_division_to_whole_numbers_keeps_torchs_signs(name):
+    class Computes(torch.nn.Linear):
+        def forward(self, x):
+            return WHOLE_NUMBERS[name](super().forward(x))
+
+    module = built(lambda: Computes(CHANNELS, 4))
+    assert_same(imported(module, outputs=0), counts(), module(torch.tensor(counts())))
+
+
 def masked(y):
     y = y.clone()
     y[y < 0] = 0.25

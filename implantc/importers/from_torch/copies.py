@@ -14,21 +14,28 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from implantc.errors import InputError
+from implantc.importers.from_torch.quantization import QuantizedInFloat, is_quantized
 from implantc.importers.problems import first_line
 from implantc.ir.graph import Floats
 from implantc.limits import MAX_WEIGHTS, check_limit
 
-NARROW = (torch.float32, torch.float16, torch.bfloat16)
+# Each precision that a private copy does not use, and the one that takes its place.
+WIDER = {
+    **dict.fromkeys((torch.float32, torch.float16, torch.bfloat16), torch.float64),
+    torch.complex64: torch.complex128,
+}
 CASTS = (torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16)
 
 
 def numbers(tensor: torch.Tensor) -> Floats:
-    return np.array(tensor.detach().cpu().double().numpy())
+    """A complex tensor gains a last axis, for its real and imaginary parts."""
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.detach().resolve_conj())
+    return np.array(tensor.detach().resolve_neg().cpu().double().numpy())
 
 
 def widened_copy(tensor: torch.Tensor) -> torch.Tensor:
-    dtype = torch.float64 if tensor.is_floating_point() else tensor.dtype
-    return tensor.detach().to("cpu", dtype, copy=True)
+    return tensor.detach().to("cpu", WIDER.get(tensor.dtype, tensor.dtype), copy=True)
 
 
 class _WidenedCopies(TorchFunctionMode):
@@ -57,7 +64,7 @@ def private_copy(module: nn.Module) -> nn.Module:
             f"{type(module).__name__} cannot be copied ({first_line(error)}), and implantc runs "
             "only a copy. Remove attributes such as open files or locks before compiling it."
         ) from error
-    return twin.to("cpu", torch.float64).eval()
+    return twin._apply(widened_copy).eval()
 
 
 def _copied(module: nn.Module, memo: dict[int, Any]) -> nn.Module:
@@ -95,8 +102,8 @@ def fresh_copy(twin: nn.Module, share_parameters: bool = True) -> nn.Module:
 
 
 def _widened(argument: Any) -> Any:
-    if isinstance(argument, torch.dtype) and argument in NARROW:
-        return torch.float64
+    if isinstance(argument, torch.dtype):
+        return WIDER.get(argument, argument)
     if isinstance(argument, torch.device) or (type(argument) is str and argument[:4] == "cuda"):
         return torch.device("cpu")
     return torch.DoubleTensor if argument is torch.FloatTensor else argument
@@ -112,17 +119,20 @@ class _Float64OnCpu(TorchFunctionMode):
             return args[0]
         if function in CASTS:
             return args[0].double()
+        if function is torch.Tensor.cfloat:
+            return args[0].cdouble()
         keywords = {name: _widened(value) for name, value in (kwargs or {}).items()}
         try:
             return function(*map(_widened, args), **keywords)
         except RuntimeError:  # a product of float64 and a float32 tensor from outside the module
             if not any(map(_is_narrow, args)):
                 raise
-        return function(*(each.double() if _is_narrow(each) else each for each in args), **keywords)
+        widened = (each.to(WIDER[each.dtype]) if _is_narrow(each) else each for each in args)
+        return function(*widened, **keywords)
 
 
 def _is_narrow(argument: Any) -> bool:
-    return isinstance(argument, torch.Tensor) and argument.dtype in NARROW
+    return isinstance(argument, torch.Tensor) and argument.dtype in WIDER
 
 
 @contextmanager
@@ -151,4 +161,6 @@ def isolated(twin: nn.Module, seed: int = 0) -> Iterator[None]:
         torch.default_generator.manual_seed(seed)
         stack.enter_context(torch.inference_mode())
         stack.enter_context(_Float64OnCpu())
+        if is_quantized(twin):
+            stack.enter_context(QuantizedInFloat())
         yield

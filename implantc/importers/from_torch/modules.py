@@ -1,5 +1,6 @@
 """Imports a torch module by running copies of it."""
 
+import copy
 import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -21,6 +22,7 @@ from implantc.importers.from_torch.copies import (
     widened_copy,
 )
 from implantc.importers.from_torch.described import append_layer, describes_itself
+from implantc.importers.from_torch.quantization import freeze_observers
 from implantc.importers.from_torch.snntorch_neurons import keep_neurons_whole, round_even_levels
 from implantc.importers.from_torch.tracer import Escapes, Tracer
 from implantc.importers.problems import Problem, Refusal, wrong_width
@@ -28,12 +30,14 @@ from implantc.importers.replay import Translation, check_replay, probe
 from implantc.importers.tracing.capture import capture, explain
 from implantc.importers.tracing.forms import (
     MAX_WINDOW_BINS,
+    DoesNotRun,
     Form,
     Layout,
     Readout,
     Stream,
     Wanted,
     choose_stream,
+    our_fault,
 )
 from implantc.importers.tracing.tape import Tape
 from implantc.ir.graph import Floats, Graph
@@ -64,17 +68,38 @@ def translate_module(
     if describes_itself(twin):
         return _import_described(twin, sample_inputs, name)
     round_even_levels(twin)
+    freeze_observers(twin)
     wanted = wanted or Wanted()
     offered = tree_map_only(torch.Tensor, widened_copy, initial_state)
     if offered is None and (needed := states.required_settings(twin)):
         reason = f"forward requires {' and '.join(needed)}, and firmware is given only the bins"
         raise Refusal([Problem(name, reason, "Give it a default, or pass it as initial_state.")])
-    stream = _find_stream(twin, offered, sample_inputs, wanted, name)
+    try:
+        stream = _find_stream(twin, offered, sample_inputs, wanted, name)
+    except DoesNotRun:
+        _check_copy_runs_alike(module, twin, probe(sample_inputs, wanted.window_bins or 24))
+        raise
     if (rested := _without_leftovers(stream, sample_inputs)) is not None:
         stream = _find_stream(rested, offered, sample_inputs, wanted, name)
     translation = capture(stream, sample_inputs, name)
     explain(stream, translation.graph, name)
     return translation
+
+
+def _check_copy_runs_alike(module: nn.Module, twin: nn.Module, rows: Floats) -> None:
+    """Take the blame if the module runs in its own precision where our float64 copy fails."""
+    for layout in Layout:
+        x = torch.tensor(layout.arrange(rows if "t" in layout else rows[:1]))
+        try:
+            with torch.no_grad(), torch.random.fork_rng(devices=[]):
+                copy.deepcopy(module).eval()(x.float())
+        except Exception:  # whatever the model raises on a shape that it does not take
+            continue
+        try:
+            with isolated(used := fresh_copy(twin)):
+                used(x)
+        except Exception as error:
+            raise our_fault(type(module).__name__, error) from error
 
 
 def unwrapped(module: nn.Module) -> nn.Module:

@@ -21,8 +21,11 @@ class Site:
     The first argument is also `x`, and one that this overload lacks is None.
     """
 
-    def __init__(self, tape: Tape, arguments: dict[str, Any], grid: Grid | None) -> None:
+    def __init__(
+        self, tape: Tape, arguments: dict[str, Any], grid: Grid | None, booleans: set[str]
+    ) -> None:
         self.__dict__.update(arguments)
+        self.booleans = booleans  # the names of the tensors that hold truth values
         self.tape, self.grid, self.x = tape, grid, next(iter(arguments.values()))
 
     def __getattr__(self, name: str) -> Any:
@@ -51,10 +54,10 @@ def _curve(which: Curve) -> Handler:
 
 
 def _divide(site: Site) -> Ids:
-    if site.rounding_mode == "trunc":
-        raise Unsupported("it divides with truncation", 'Use rounding_mode="floor".')
-    quotient = algebra.divide(site.tape, site.x, site.other)
-    return site.tape.elementwise(activations.floor, [quotient]) if site.rounding_mode else quotient
+    if not site.rounding_mode:
+        return algebra.divide(site.tape, site.x, site.other)
+    rounding = activations.floor if site.rounding_mode == "floor" else activations.truncation
+    return algebra.whole_quotient(site.tape, site.x, site.other, rounding)
 
 
 def _round(site: Site) -> Ids:
@@ -151,27 +154,58 @@ def _fake_quantize(site: Site) -> Ids:
     return algebra.rounded_to_levels(site.tape, site.x, step, low, high)
 
 
-def _taps(site: Site, kernel: Any, strides: Any, fill: float = 0.0) -> Ids:
-    def spread(values: Any) -> list[int]:
-        return np.broadcast_to(values, len(kernel)).tolist()
+def _attention(site: Site) -> Ids:
+    """softmax(scale query key^T + mask) value. Keys and values may be shared by groups of heads."""
+    tape, key, value = site.tape, site.key, site.value
+    if site.dropout_p:
+        raise Unsupported("it draws random numbers", "Pass dropout_p=0 in evaluation mode.")
+    if site.enable_gqa:
+        key, value = (each.repeat(site.x.shape[-3] // key.shape[-3], -3) for each in (key, value))
+    scale = site.x.shape[-1] ** -0.5 if site.scale is None else site.scale
+    scores = site.times(algebra.matmul(tape, site.x, key.mT), scale)
+    mask = None if site.attn_mask is None else tape.fixed(site.attn_mask, "masks")
+    if site.is_causal or "attn_mask" in site.booleans:
+        allowed = np.tri(*scores.shape[-2:]) if mask is None else mask
+        mask = np.where(allowed, 0.0, -math.inf)
+    scores = scores if mask is None else algebra.add(tape, scores, mask)
+    return algebra.matmul(tape, algebra.softmax(tape, scores, -1, False), value)
 
-    if site.ceil_mode or site.transposed:
-        option = "ceil_mode" if site.ceil_mode else "a transposed convolution"
-        raise Unsupported(f"it uses {option}", "Use a plain causal convolution or pooling.")
-    padding = [(each, each) for each in spread(site.padding)]
-    dilations = spread(site.dilation or 1)
-    return algebra.taps(site.tape, site.x, kernel, spread(strides), padding, dilations, fill)
+
+def _sliding(site: Site, rank: int, kernel: Any) -> tuple[Any, ...]:
+    """The kernel, strides, padding and dilations of a convolution or pooling, for each axis."""
+    sizes, strides, padding, dilations = (
+        np.broadcast_to(values, rank).tolist()
+        for values in (kernel, site.stride or kernel, site.padding, site.dilation or 1)
+    )
+    return sizes, strides, [(each, each) for each in padding], dilations
 
 
 def _convolution(site: Site) -> Ids:
-    covered = _taps(site, site.weight.shape[2:], site.stride)
+    if site.transposed:
+        raise Unsupported("it is a transposed convolution", "Use a plain convolution.")
+    sliding = _sliding(site, site.weight.ndim - 2, site.weight.shape[2:])
+    if sliding[1:] == ([1], [(0, 0)], [1]):
+        leaked = recurrence.as_leak(site.tape, site.x, site.tape.fixed(site.weight))
+        if leaked is not None:
+            return (
+                leaked if site.bias is None else algebra.add(site.tape, leaked, site.bias[:, None])
+            )
+    covered = algebra.taps(site.tape, site.x, *sliding)
     return algebra.convolution(site.tape, covered, site.weight, site.bias, site.grid)
 
 
-def _pool(rank: int, function: Callable[..., Ids], site: Site) -> Ids:
-    kernel = np.broadcast_to(site.kernel_size, rank).tolist()
-    fill = -math.inf if function is algebra.largest else 0.0
-    return function(site.tape, _taps(site, kernel, site.stride or kernel, fill))
+def _max_pool(rank: int, site: Site) -> Ids:
+    kernel, strides, padding, dilations = _sliding(site, rank, site.kernel_size)
+    return algebra.max_pool(site.tape, site.x, kernel, strides, padding, dilations, site.ceil_mode)
+
+
+def _average_pool(rank: int, site: Site) -> Ids:
+    if site.divisor_override:
+        raise Unsupported("it uses divisor_override", "Scale a plain average instead.")
+    kernel, strides, padding, _ = _sliding(site, rank, site.kernel_size)
+    return algebra.average_pool(
+        site.tape, site.x, kernel, strides, padding, site.ceil_mode, site.count_include_pad
+    )
 
 
 def _adaptive_pool(function: Callable[..., Ids], site: Site) -> Ids:
@@ -246,6 +280,9 @@ ARITHMETIC: dict[str, Handler] = {
     "rsub": lambda site: algebra.subtract(site.tape, site.other, site.times(site.x, site.alpha)),
     "mul": _pairwise(algebra.multiply),
     "div": _divide,
+    "floor_divide": lambda s: algebra.whole_quotient(s.tape, s.x, s.other, activations.floor),
+    "remainder": lambda s: algebra.remainder(s.tape, s.x, s.other, activations.floor),
+    "fmod": lambda s: algebra.remainder(s.tape, s.x, s.other, activations.truncation),
     "neg": lambda site: algebra.subtract(site.tape, 0.0, site.x),
     "addcmul": partial(_add_pairwise, algebra.multiply),
     "addcdiv": partial(_add_pairwise, algebra.divide),
@@ -299,6 +336,8 @@ ARITHMETIC: dict[str, Handler] = {
     "sign": lambda site: site.each(activations.sign),
     "floor": lambda site: site.each(activations.floor),
     "ceil": lambda site: site.each(activations.ceiling),
+    "trunc": lambda site: site.each(activations.truncation),
+    "frac": lambda site: algebra.subtract(site.tape, site.x, site.each(activations.truncation)),
     "round": _round,
     "fake_quantize_per_tensor_affine": _fake_quantize,
     "sigmoid": _curve(Curve.SIGMOID),
@@ -312,6 +351,7 @@ ARITHMETIC: dict[str, Handler] = {
     "log10": lambda site: site.each(activations.logarithm, 10),
     "expm1": lambda site: site.each(activations.exp_minus_one),
     "_softmax": lambda site: algebra.softmax(site.tape, site.x, site.dim, False),
+    "scaled_dot_product_attention": _attention,
     "_log_softmax": lambda site: algebra.softmax(site.tape, site.x, site.dim, True),
     "sum": lambda site: site.reduced(algebra.total),
     "mean": lambda site: site.reduced(algebra.mean),
@@ -332,10 +372,10 @@ ARITHMETIC: dict[str, Handler] = {
     "layer_norm": lambda s: algebra.layer_norm(
         s.tape, s.x, len(s.normalized_shape), s.weight, s.bias, s.eps
     ),
-    "avg_pool1d": partial(_pool, 1, algebra.mean),
-    "avg_pool2d": partial(_pool, 2, algebra.mean),
-    "max_pool1d": partial(_pool, 1, algebra.largest),
-    "max_pool2d": partial(_pool, 2, algebra.largest),
+    "avg_pool1d": partial(_average_pool, 1),
+    "avg_pool2d": partial(_average_pool, 2),
+    "max_pool1d": partial(_max_pool, 1),
+    "max_pool2d": partial(_max_pool, 2),
     "adaptive_avg_pool1d": partial(_adaptive_pool, algebra.mean),
     "adaptive_avg_pool2d": partial(_adaptive_pool, algebra.mean),
     "adaptive_max_pool1d": partial(_adaptive_pool, algebra.largest),
@@ -354,6 +394,7 @@ MOVES: dict[str, tuple[str, ...]] = {
     "_pack_padded_sequence": ("input",),
     **dict.fromkeys(("_unsafe_view", "clone", "flip", "repeat", "roll", "zero"), ("self",)),
     **dict.fromkeys(("gather", "im2col", "index", "index_select"), ("self",)),
+    **dict.fromkeys(("tril", "triu"), ("self",)),
     **dict.fromkeys(("reflection_pad1d", "replication_pad1d", "upsample_nearest1d"), ("self",)),
     **dict.fromkeys(("unsafe_split", "unsafe_split_with_sizes"), ("self",)),
 }

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 from implantc.importers.from_torch.copies import fresh_copy, isolated
 
 RESET_METHOD = re.compile(
-    r"reset|(reset|clear|zero|init|initialize|initialise|initial|get_initial|get_init|begin)_?"
+    r"reset|(reset|clear|zero|init|initialize|initialise|initial|get_initial|get_init|begin|default)_?"
     r"(hidden|hiddens|hidden_states?|states?|mems?|memory|membranes?|neurons|net)",
     re.IGNORECASE,
 )
@@ -129,6 +129,10 @@ def _zero_states(twin: nn.Module, batch: int) -> Iterator[Any]:
     yield from (torch.zeros(batch, size, dtype=torch.float64) for size in sizes)
     if len(states) > 1:
         yield states
+    # A diagonal recurrence has a state for each of its poles, which may be a matrix of them.
+    held = [*twin.parameters(), *twin.buffers()]
+    for shape in dict.fromkeys(each.shape for each in held if each.is_complex()):
+        yield torch.zeros(batch, *shape, dtype=torch.complex128)
 
 
 def threadings(result: Any, state: tuple[Any, ...]) -> Iterator[Threading]:

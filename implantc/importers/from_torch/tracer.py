@@ -21,16 +21,21 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from implantc.importers import activations
+from implantc.importers.from_torch.complex_numbers import real_parts
 from implantc.importers.from_torch.copies import numbers
 from implantc.importers.from_torch.operators import ARITHMETIC, INDIFFERENT, MOVES, PRODUCTS, Site
 from implantc.importers.problems import Problem, Unsupported
 from implantc.importers.tracing import algebra
+from implantc.importers.tracing.forms import STEP_FORM
 from implantc.importers.tracing.tape import Ids, Tape
-from implantc.ir.graph import Grid
+from implantc.ir.graph import Floats, Grid
 
 UNKNOWN = -1  # in a shadow: a constant that has no id
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-ATTENTION = ("attention", "transformer")
+# Operators that run a recurrence over a whole sequence at once.
+PARALLEL = ("cumprod", "cummax", "cummin", "logcumsumexp", "fft")
+WEIGHT_ROUNDINGS = ("fake_quantize_per_tensor_affine", "fake_quantize_per_channel_affine")
 DRAWS = (
     "it draws random numbers",
     "Add noise and dropout only when self.training is set, and start states at zero.",
@@ -44,6 +49,11 @@ def _tensors(tree: Any) -> list[torch.Tensor]:
 
 def _is_vector(tensor: torch.Tensor) -> bool:
     return tensor.numel() == max(tensor.shape, default=1)
+
+
+def _real_shape(tensor: torch.Tensor) -> tuple[int, ...]:
+    """A complex number is two elements, along one more axis."""
+    return (*tensor.shape, 2) if tensor.is_complex() else tuple(tensor.shape)
 
 
 def _is_random(operator: Any) -> bool:
@@ -84,18 +94,17 @@ class Tracer(TorchDispatchMode):
             self.listening = listening
 
     def _shadow(self, tensor: torch.Tensor, create: bool = False) -> Ids | None:
-        if tensor.layout is not torch.strided:
+        if tensor.layout is not torch.strided or tensor.is_quantized:
             return None
-        if tensor.is_complex():
-            raise TypeError("it computes with complex numbers")
-        storage = tensor.untyped_storage()
-        size, whole = storage.nbytes() // tensor.element_size(), self.shadows.get(storage)
+        storage, parts = tensor.untyped_storage(), 1 + tensor.is_complex()
+        size, whole = parts * storage.nbytes() // tensor.element_size(), self.shadows.get(storage)
         if whole is None or len(whole) != size:  # a storage that was resized starts afresh
             if not create:
                 return None
             whole = self.shadows[storage] = np.full(size, UNKNOWN)
-        strides = [whole.itemsize * stride for stride in tensor.stride()]
-        return as_strided(whole[tensor.storage_offset() :], tensor.shape, strides)
+        strides = [parts * stride for stride in tensor.stride()] + [1] * tensor.is_complex()
+        start, shape = parts * tensor.storage_offset(), _real_shape(tensor)
+        return as_strided(whole[start:], shape, [whole.itemsize * each for each in strides])
 
     def varies(self, tensor: torch.Tensor) -> bool:
         shadow = self._shadow(tensor)
@@ -110,11 +119,12 @@ class Tracer(TorchDispatchMode):
             ids = shadow.copy()
             if unknown.any():
                 ids[unknown] = self.tape.ids(numbers(tensor)[unknown])
-            return ids
+            # The imaginary part of a conjugate is a view that torch has yet to negate.
+            return algebra.subtract(self.tape, 0.0, ids) if tensor.is_neg() else ids
 
     def write(self, tensor: torch.Tensor, operand: np.ndarray) -> None:
         with self.paused():
-            ids = self.tape.ids(operand).reshape(tensor.shape)
+            ids = self.tape.ids(operand).reshape(_real_shape(tensor))
             self._shadow(tensor, create=True)[...] = ids  # type: ignore[index]
             self.tape.observe(ids, numbers(tensor))
 
@@ -128,7 +138,12 @@ class Tracer(TorchDispatchMode):
         tensors = _tensors((args, kwargs))
         varying = [tensor for tensor in tensors if self.varies(tensor)]
         # Vectors of constants are followed too: at reset a state is one, and so its first update.
-        followed = varying or name in PRODUCTS or all(map(_is_vector, tensors))
+        is_complex = any(isinstance(each, complex) for each in args) or any(
+            tensor.is_complex() for tensor in tensors
+        )
+        followed = varying or (
+            not is_complex and (name in PRODUCTS or all(map(_is_vector, tensors)))
+        )
         translated = name in ARITHMETIC or name in MOVES
         if followed and not translated and operator.has_kernel_for_dispatch_key(COMPOSITE):
             self.calling.append(name)
@@ -143,6 +158,12 @@ class Tracer(TorchDispatchMode):
             self.draws.append(self.problem(*DRAWS))
             return operator(*args, **kwargs)
 
+        if varying and (is_complex or name in ("complex", "_to_copy")):
+            with self:
+                parts = real_parts(name, args, kwargs)
+            if parts is not None:
+                return self._run_as(operator, args, kwargs, parts)
+
         given = (
             dict(zip((each.name for each in operator._schema.arguments), args, strict=False))
             | kwargs
@@ -151,24 +172,46 @@ class Tracer(TorchDispatchMode):
         result = operator(*args, **kwargs)
         outputs = _tensors(result)
         made: list[np.ndarray] = []
+        if name in WEIGHT_ROUNDINGS and not varying and outputs[0].ndim > 1:
+            bits = (given["quant_max"] - given["quant_min"]).bit_length()
+            self._keep_grid(outputs[0], numbers(torch.as_tensor(given["scale"])), bits)
         if varying and not outputs:
             self.branch()
         elif varying or (
             followed and outputs and _is_vector(outputs[0]) and outputs[0].numel() > 1
         ):
             try:
+                if is_complex or outputs[0].is_complex():
+                    raise self._unknown(operator, name, " on complex numbers")
                 made = self._translate(operator, name, given, operands, outputs)
             except Unsupported as problem:
                 if varying:
                     problem.reason += _calling_line()[0]
                     source = next(each for each in tree_leaves(operands) if self.tape.varies(each))
-                    made = self.tape.refuse(problem, source, [each.shape for each in outputs])
+                    made = self.tape.refuse(problem, source, list(map(_real_shape, outputs)))
         for index, output in enumerate(outputs):
             if index < len(made):
                 self.write(output, made[index])
             elif (shadow := self._shadow(output)) is not None:
                 shadow[...] = UNKNOWN
         return result
+
+    def _run_as(self, operator: Any, args: Any, kwargs: Any, parts: list[torch.Tensor]) -> Any:
+        """Run an operator whose result is known as its real part and any imaginary one."""
+        ids = [self.tape.ids(self.read(part)) for part in parts]
+        result = operator(*args, **kwargs)
+        whole = np.stack([np.broadcast_to(each, result.shape) for each in ids], -1)
+        self.write(result, whole if result.is_complex() else whole[..., 0])
+        return result
+
+    def _unknown(self, operator: Any, name: str, operands: str = "") -> Unsupported:
+        outermost = next(iter(self.calling), name).strip("_")
+        if any(word in outermost for word in PARALLEL):
+            remedy = f"If it runs a recurrence or a filter over the whole sequence, {STEP_FORM}."
+            return Unsupported(f"it calls {outermost}, which cannot run as bins arrive", remedy)
+        if _is_random(operator):
+            return Unsupported(*DRAWS)
+        return Unsupported(f"it calls {outermost}{operands}, which is not supported")
 
     def _translate(
         self, operator: Any, name: str, given: dict, operands: dict, outputs: list[torch.Tensor]
@@ -182,22 +225,18 @@ class Tracer(TorchDispatchMode):
         if name in MOVES and not given.get("accumulate"):
             return self._move(operator, given, operands, MOVES[name])
         if name not in ARITHMETIC:
-            outermost = next(iter(self.calling), name).strip("_")
-            if any(word in outermost for word in ATTENTION):
-                raise algebra.attention()
-            if _is_random(operator):
-                raise Unsupported(*DRAWS)
-            raise Unsupported(f"it calls {outermost}, which is not supported")
+            raise self._unknown(operator, name)
         defaults = {each.name: each.default_value for each in operator._schema.arguments}
         matrices = [
             each.untyped_storage() for each in _tensors(given) if each.layout is torch.strided
         ]
         grid = next((self.grids[each] for each in matrices if each in self.grids), None)
+        booleans = {key for key, each in given.items() if getattr(each, "dtype", 0) is torch.bool}
         outer = self.tape.layer
         if name in PRODUCTS:
             self.tape.layer = next(filter(None, map(self.matrix_names.get, matrices)), outer)
         try:
-            made = ARITHMETIC[name](Site(self.tape, defaults | operands, grid))
+            made = ARITHMETIC[name](Site(self.tape, defaults | operands, grid, booleans))
         finally:
             self.tape.layer = outer
         return made if isinstance(made, list) else [made]
@@ -207,7 +246,7 @@ class Tracer(TorchDispatchMode):
             return operand
         if output.dtype is torch.bool:
             return algebra.unequal(self.tape, operand, 0.0)
-        raise Unsupported("it casts fractions to integers", "Use torch.round or torch.floor.")
+        return self.tape.elementwise(activations.truncation, [operand])
 
     def _move(
         self, operator: Any, given: dict, operands: dict, moved: tuple[str, ...]
@@ -267,24 +306,22 @@ class Tracer(TorchDispatchMode):
             finally:
                 self.tape.layer = outer
             if path.endswith("weight_quant") and hasattr(result, "bit_width"):
-                self._keep_grid(result)
+                with self.paused():
+                    self._keep_grid(result.value, numbers(result.scale), int(result.bit_width))
             return result
 
         return named_forward
 
-    def _keep_grid(self, weight: Any) -> None:
-        """Remember the steps and bits that Brevitas rounded a matrix to, if they go by row."""
-        with self.paused():
-            rows = numbers(weight.value).reshape(len(weight.value), -1)
-            steps = numbers(weight.scale).reshape(-1, 1)
-            declared = int(weight.bit_width)
+    def _keep_grid(self, weight: torch.Tensor, scale: Floats, declared: int) -> None:
+        """Remember the steps and bits that training rounded a matrix to, if they go by row."""
+        rows, steps = numbers(weight).reshape(len(weight), -1), scale.reshape(-1, 1)
         if len(steps) in (1, len(rows)) and np.allclose(
             rows / steps, np.round(rows / steps), 0, 1e-3
         ):
             levels = np.round(rows / steps)  # a zero point or a binary code needs one bit more
             needed = int(max(levels.max(), -levels.min() - 1, 0)).bit_length() + 1
             step = np.broadcast_to(steps[:, 0], len(rows)).copy()
-            self.grids[weight.value.untyped_storage()] = Grid(max(declared, needed), step)
+            self.grids[weight.untyped_storage()] = Grid(max(declared, needed), step)
 
 
 class Escapes(TorchFunctionMode):

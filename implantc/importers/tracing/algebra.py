@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from implantc.importers import activations, operations
 from implantc.importers.problems import Unsupported
-from implantc.importers.tracing.tape import Ids, Operand, Tape, check_elements, is_ids
+from implantc.importers.tracing.tape import ZERO, Ids, Operand, Tape, check_elements, is_ids
 from implantc.ir.graph import Curve, Floats, Grid, Operator, Reduction
 
 ARITHMETIC: dict[Operator, np.ufunc] = {
@@ -24,6 +24,9 @@ ARITHMETIC: dict[Operator, np.ufunc] = {
     Operator.GREATER: np.greater,
     Operator.EQUAL: np.equal,
 }
+
+# A score this low is masked out: beside any other its share of a softmax is zero.
+MASKED = -1e4
 
 Padding = Sequence[tuple[int, int]]  # before and after, for each axis that a kernel slides along
 
@@ -74,11 +77,19 @@ def multiply(tape: Tape, left: Operand, right: Operand) -> Ids:
 
 
 def divide(tape: Tape, left: Operand, right: Operand) -> Ids:
-    if not tape.varies(right):
-        with np.errstate(divide="ignore"):
-            return multiply(tape, left, 1 / tape.values(right))
-    _require_positive(tape, right)
+    """A constant divisor is recorded as one too: it may be a running deviation at reset."""
+    if tape.varies(right):
+        _require_positive(tape, right)
     return binary(tape, Operator.DIVIDE, left, right)
+
+
+def whole_quotient(tape: Tape, left: Operand, right: Operand, rounding: Callable[..., str]) -> Ids:
+    return tape.elementwise(rounding, [divide(tape, left, right)])
+
+
+def remainder(tape: Tape, left: Operand, right: Operand, rounding: Callable[..., str]) -> Ids:
+    """With the divisor's sign for `activations.floor`, and the dividend's for `truncation`."""
+    return subtract(tape, left, multiply(tape, whole_quotient(tape, left, right, rounding), right))
 
 
 def _require_positive(tape: Tape, divisor: Operand) -> None:
@@ -157,16 +168,23 @@ def linear(
     """x @ weight.T + bias, for a weight of [outputs, inputs]."""
     matrix = tape.fixed(weight)
     offsets = np.broadcast_to(0.0 if bias is None else tape.fixed(bias, "biases"), len(matrix))
+    if parts := _with_positions(tape, x):
+        # W (x + p) = W x + W p, and W x is then computed once for a bin, not once in each window.
+        return add(tape, linear(tape, parts[0], matrix, offsets, grid), parts[1] @ matrix.T)
     (result,) = tape.vectors(operations.linear, [x], [len(matrix)], matrix, offsets, grid)
     tape.observe(result, tape.values(x) @ matrix.T + offsets)
     return result
 
 
-def attention() -> Unsupported:
-    return Unsupported(
-        "it multiplies two matrices that both depend on the input, as attention does",
-        "Use a GRU, an LSTM or a causal convolution to look back in time.",
-    )
+def _with_positions(tape: Tape, x: Operand) -> tuple[Ids, Floats] | None:
+    """The two terms of a sum of bins and a positional encoding, which differs from row to row."""
+    if np.ndim(x) < 2 or math.prod(np.shape(x)[:-1]) < 2:
+        return None
+    for bins, positions in permutations(_made_by(tape, x, Operator.ADD), 2):
+        if tape.varying(bins).all() and not tape.varies(positions):
+            rows = tape.values(positions).reshape(-1, positions.shape[-1])
+            return (bins, rows.reshape(positions.shape)) if (rows != rows[0]).any() else None
+    return None
 
 
 def matmul(tape: Tape, left: np.ndarray, right: np.ndarray) -> Ids:
@@ -175,13 +193,39 @@ def matmul(tape: Tape, left: np.ndarray, right: np.ndarray) -> Ids:
     left, right = np.atleast_2d(left), right[:, None] if right.ndim == 1 else right
     if tape.varies(left) and tape.varies(right):
         if 1 not in (left.shape[-2], right.shape[-1]):  # one vector is only a weighted sum
-            raise attention()
+            return _weighted_sums(tape, left, right).reshape(shape)
         terms = multiply(tape, left[..., None, :], right.mT[..., None, :, :])
         return total(tape, terms).reshape(shape)
     # At reset neither varies, and the state is the one that is a single vector.
     if tape.varies(right) or (not tape.varies(left) and right.shape[-1] == 1 < left.shape[-2]):
         return _times_matrices(tape, right.mT, left).mT.reshape(shape)
     return _times_matrices(tape, left, right.mT).reshape(shape)
+
+
+def _weighted_sums(tape: Tape, left: Ids, right: Ids) -> Ids:
+    """A product of matrices that both vary. Row i of every head is one operation.
+
+    A row that no output needs, as when only the last bin of a window is read, then costs nothing.
+    """
+    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    left, right = (
+        np.broadcast_to(each, batch + each.shape[-2:]).reshape(-1, *each.shape[-2:])
+        for each in (left, right)
+    )
+    _, rows, terms = left.shape
+    check_elements(rows * right.size)
+    newest = tape.elements["newest"][right]
+    spans_bins = bool(np.ptp(newest.max(axis=1), axis=-1).any())
+    tape.attending[tape.layer] = spans_bins or tape.attending.get(tape.layer, False)
+    sums = np.empty((len(left), rows, right.shape[-1]), np.int64)
+    # Heads that read different bins are members of a batch, and must not seem to read each other's.
+    latest = newest.max(axis=(1, 2))
+    for heads in latest == np.unique(latest)[:, None]:
+        weights, matrix = left[heads].transpose(1, 2, 0), right[heads].swapaxes(0, 1)
+        operands = [weights.reshape(rows, -1), matrix.ravel()]
+        (made,) = tape.vectors(operations.weighted_sum, operands, [matrix[0].size], terms)
+        sums[heads] = made.reshape(rows, *matrix.shape[1:]).swapaxes(0, 1)
+    return sums
 
 
 def _times_matrices(tape: Tape, x: np.ndarray, weights: np.ndarray) -> Ids:
@@ -252,8 +296,22 @@ def argmax(tape: Tape, x: np.ndarray) -> Ids:
 
 
 def softmax(tape: Tape, x: np.ndarray, axis: int, logarithm: bool) -> Ids:
-    size = [x.shape[axis]]
-    return along(x, [axis], lambda v: tape.vectors(operations.softmax, [v], size, logarithm)[0])
+    """Scores that a mask rules out are left out, as no fixed-point number could hold them."""
+
+    def over_last_axis(scores: np.ndarray) -> Ids:
+        rows = tape.ids(scores).reshape(-1, scores.shape[-1])
+        masked = np.zeros(rows.shape, bool)
+        for term in (rows, *_made_by(tape, rows, Operator.ADD)):
+            masked |= ~tape.varying(term) & (tape.values(term) <= MASKED)
+        masked &= ~masked.all(axis=1, keepdims=True) & (not logarithm)
+        shares = np.full_like(rows, ZERO)
+        for mask in np.unique(masked, axis=0):
+            kept = np.ix_((masked == mask).all(axis=1), ~mask)
+            size = [int((~mask).sum())]
+            shares[kept] = tape.vectors(operations.softmax, [rows[kept]], size, logarithm)[0]
+        return shares.reshape(scores.shape)
+
+    return along(x, [axis], over_last_axis)
 
 
 def layer_norm(
@@ -318,6 +376,53 @@ def taps(
     windows = windows[..., *(slice(None, None, step) for step in (*strides, *dilations))]
     check_elements(windows.size)
     return windows.reshape(*windows.shape[: x.ndim], -1)
+
+
+def _to_whole_strides(
+    x: np.ndarray, spans: Sequence[int], strides: Sequence[int], padding: Padding
+) -> Padding:
+    """The padding for ceil_mode, which keeps a last, partial window that starts in the input."""
+    sizes, extended = x.shape[-len(spans) :], []
+    for size, span, stride, (before, after) in zip(sizes, spans, strides, padding, strict=True):
+        extra = (span - size - before - after) % stride
+        extended.append((before, after + extra * (after + extra < span)))
+    return extended
+
+
+def max_pool(
+    tape: Tape,
+    x: np.ndarray,
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    padding: Padding,
+    dilations: Sequence[int],
+    ceil_mode: bool,
+) -> Ids:
+    if ceil_mode:
+        spans = [(size - 1) * gap + 1 for size, gap in zip(kernel, dilations, strict=True)]
+        padding = _to_whole_strides(x, spans, strides, padding)
+    return largest(tape, taps(tape, x, kernel, strides, padding, dilations, -math.inf))
+
+
+def average_pool(
+    tape: Tape,
+    x: np.ndarray,
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    padding: Padding,
+    ceil_mode: bool,
+    counts_padding: bool,
+) -> Ids:
+    """What ceil_mode adds beyond the padding is never counted."""
+    extended = _to_whole_strides(x, kernel, strides, padding) if ceil_mode else padding
+    sums = total(tape, taps(tape, x, kernel, strides, extended, [1] * len(kernel)))
+    counts = np.ones(())
+    for axis, (before, after) in enumerate(padding, -len(kernel)):
+        low, high = (-before, x.shape[axis] + after) if counts_padding else (0, x.shape[axis])
+        starts = np.arange(sums.shape[axis]) * strides[axis] - before
+        covered = np.minimum(starts + kernel[axis], high) - np.maximum(starts, low)
+        counts = np.multiply.outer(counts, covered)
+    return multiply(tape, sums, 1 / counts)
 
 
 def convolution(

@@ -11,6 +11,7 @@ import numpy as np
 
 from implantc.importers import operations
 from implantc.importers.problems import Problem
+from implantc.importers.tracing.forms import STEP_FORM
 from implantc.importers.tracing.tape import NEVER, Call, Ids, Tape, fingerprints
 from implantc.ir.graph import Operator
 
@@ -18,11 +19,20 @@ UNPAIRED = -1
 COMMUTATIVE = (Operator.ADD, Operator.MULTIPLY)
 
 
-class Alignment:
-    """`outputs` are [steps, outputs]. A step is `stride` bins."""
+def steps_ahead(tape: Tape, outputs: Ids, stride: int) -> int:
+    """The most steps by which any of [steps, outputs] reads beyond its own."""
+    needed = tape.elements["newest"][outputs].max(axis=1) // stride
+    return max(0, int((needed - np.arange(len(needed))).max()))
 
-    def __init__(self, tape: Tape, outputs: Ids, stride: int) -> None:
-        self.tape, self.stride = tape, stride
+
+class Alignment:
+    """`outputs` are [steps, outputs]. A step is `stride` bins.
+
+    Output n is due in step n + `delay`, which lets it read that many steps ahead.
+    """
+
+    def __init__(self, tape: Tape, outputs: Ids, stride: int, delay: int = 0) -> None:
+        self.tape, self.stride, self.delay = tape, stride, delay
         # A computation that is repeated, as in overlapping windows, counts only the first time.
         first = np.arange(len(tape.elements))
         varying = first[tape.varying(first)]
@@ -40,9 +50,8 @@ class Alignment:
         self.previous = np.full(count, UNPAIRED)  # an element's counterpart one step earlier
         self.repeats = np.zeros(count, bool)  # whether the same operation made both
         self.deadline = np.full(count, NEVER)  # the first step whose output needs the element
-        self.padded_layers: list[str] = []  # those that run out of input at the end of the tape
 
-        steps = np.arange(len(outputs))[:, None]
+        steps = np.arange(len(outputs))[:, None] + delay
         np.minimum.at(self.deadline, self.outputs, np.broadcast_to(steps, outputs.shape))
         self.previous[self.outputs[1:]] = self.outputs[:-1]
         for call in reversed(self.calls):
@@ -87,8 +96,6 @@ class Alignment:
             later, earlier = ids[rows], other_ids[other_rows]
             free = self.previous[later] == UNPAIRED
             self.previous[later[free]] = earlier[free]
-            if (self.tape.varying(earlier) & ~self.tape.varying(later)).any():
-                self.padded_layers.append(call.layer)
 
     def _unswap(self, call: Call, rows: Ids, other: Call, other_rows: Ids) -> None:
         """While a state is still a Python number, torch computes `state + x` as `x + state`."""
@@ -144,31 +151,21 @@ class Alignment:
             ids = np.where(self.repeats[ids], self.previous[ids], ids)
         return ids
 
-    def problems(self, model: str) -> list[Problem]:
-        """Everything that keeps the outputs from being computed as the bins arrive."""
+    def problems(self) -> list[Problem]:
+        """The operations that the outputs need and that could not be followed."""
         stand_ins = (call for call in self.calls if call.stands_in)
         blocked = any(self.deadline[call.results].min(initial=NEVER) < NEVER for call in stand_ins)
-        found = self.tape.problems + (self.tape.untranslated if blocked else [])
-        return found + self._look_ahead(model, blocked)
+        return self.tape.problems + (self.tape.untranslated if blocked else [])
 
-    def _look_ahead(self, model: str, blocked: bool) -> list[Problem]:
-        """The layers through which an output depends on a later bin."""
-        needed = self.tape.elements["newest"][self.outputs].max(axis=1)
-        ahead = needed - (np.arange(len(needed)) * self.stride + self.stride - 1)
-        if ahead.max() <= 0:
-            return []
-        if self.padded_layers:
-            reason = "it is padded on the right, so it reads bins that have not arrived"
-            remedy = "Pad on the left only, or trim the end of its output, and retrain."
-            return [Problem(layer, reason, remedy) for layer in reversed(self.padded_layers)]
-        if blocked:  # what stands in for a refused operation may mix bins
-            return []
+    def look_ahead(self, model: str) -> list[Problem]:
+        """The layer through which an output depends on the last bin, however far off that is."""
         return [
             Problem(
                 self._first_to_mix() or model,
                 "its output depends on bins that have not arrived",
-                "Use only the current and earlier bins, with fixed statistics for any scaling. "
-                "If it does, name its input's axes with layout (--layout).",
+                "Look only a fixed number of bins ahead, with fixed statistics for any scaling. "
+                "If it does, name its input's axes with layout (--layout). If it is a recurrence "
+                f"in parallel form, {STEP_FORM}.",
             )
         ]
 

@@ -1,17 +1,19 @@
 """Turns a model that can be run into a graph: trace it, roll up one step, and replay."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from implantc.console import note
+from implantc.errors import InputError, InternalError
 from implantc.importers import replay
-from implantc.importers.problems import Problem, Refusal
-from implantc.importers.tracing.alignment import Alignment
-from implantc.importers.tracing.forms import Readout, Stream
+from implantc.importers.problems import Problem, Refusal, first_line
+from implantc.importers.tracing.alignment import Alignment, steps_ahead
+from implantc.importers.tracing.forms import STEP_FORM, Readout, Stream
 from implantc.importers.tracing.rolling import Roller, Unsettled
-from implantc.importers.tracing.tape import Tape
+from implantc.importers.tracing.tape import Tape, TooLarge
 from implantc.ir.cells import Gru, Lif, Lstm
 from implantc.ir.graph import Floats, Graph
 
@@ -23,23 +25,42 @@ TRACED_STEPS = {
 }
 # A model that is run afresh for each output is compared in its first steps and then this often.
 SPOT_CHECK = 16
+# Steps within which a look-ahead must end, unless the span of a convolution accounts for more.
+LOOK_AHEAD_TRACE = 64
 
 
 def capture(stream: Stream, samples: np.ndarray, name: str) -> replay.Translation:
     """Return the graph of a stream, checked against it."""
+    try:
+        graph, delay = _first_that_agrees(stream, samples, name)
+    except (InputError, InternalError, MemoryError):
+        raise
+    except Exception as error:  # not the model's own, which Stream reports
+        raise InternalError(f"Translating {name} failed ({first_line(error)}).") from error
+    if late := delay * stream.stride:
+        note(f"{name} reads later bins, so each output comes {late} bins late, as a delay.")
+    return replay.Translation(graph, partial(_source_outputs, replace(stream, delay=delay)), late)
+
+
+def _first_that_agrees(stream: Stream, samples: np.ndarray, name: str) -> tuple[Graph, int]:
+    """The graph, and the steps by which its outputs come late."""
     refusals: list[Refusal] = []
-    for alignment, step in _candidates(stream, samples, name):
-        try:
-            graph = _checked(alignment, step, stream, samples, name)
-            return replay.Translation(graph, partial(_source_outputs, stream))
-        except Refusal as refusal:
-            if refusals and alignment.tape.suspects:
-                raise Refusal(alignment.tape.suspects) from None
-            # A mismatch that is the same in a longer trace is not a matter of length.
-            repeated = refusals and refusals[-1].problems == refusal.problems
-            if repeated and not isinstance(refusal, Unsettled) and not stream.form.bins:
-                raise
-            refusals.append(refusal)
+    try:
+        for alignment, step in _candidates(stream, samples, name):
+            try:
+                delayed = replace(stream, delay=alignment.delay)
+                return _checked(alignment, step, delayed, samples, name), alignment.delay
+            except Refusal as refusal:
+                if refusals and alignment.tape.suspects:
+                    raise Refusal(alignment.tape.suspects) from None
+                # A mismatch that is the same in a longer trace is not a matter of length.
+                repeated = refusals and refusals[-1].problems == refusal.problems
+                if repeated and not isinstance(refusal, Unsettled) and not stream.form.bins:
+                    raise
+                refusals.append(refusal)
+    except TooLarge:
+        if not refusals:  # otherwise it is the longer trace that is too large, not the model
+            raise
     raise refusals[-1]
 
 
@@ -56,21 +77,43 @@ def _candidates(stream: Stream, samples: np.ndarray, name: str) -> Iterator[tupl
     """
     fixed = _fixed_bins(stream)
     lengths = [fixed // stream.stride] if fixed else TRACED_STEPS[stream.readout]
+    reach = 0
     for steps in lengths:
         bins = fixed or steps * stream.stride
         tape = Tape(_after_history(stream, replay.probe(samples, bins)), stream.history)
-        alignment = Alignment(tape, stream.outputs(tape.inputs, tape, range(steps)), stream.stride)
-        if problems := [*stream.problems, *alignment.problems(name)]:
+        outputs = stream.outputs(tape.inputs, tape, range(steps))
+        delay = steps_ahead(tape, outputs, stream.stride)
+        is_bounded = 3 * delay < steps
+        delay *= is_bounded
+        alignment = Alignment(tape, outputs[: steps - delay], stream.stride, delay)
+        problems = [*stream.problems, *alignment.problems(), *_endless_attention(stream, tape)]
+        if problems:
             raise Refusal(problems)
+        if bins <= tape.reach > reach > 0:
+            reason = "it convolves with a kernel as long as the sequence"
+            raise Refusal([Problem(name, reason, f"If that is a recurrence, {STEP_FORM}.")])
+        reach = tape.reach
+        if not is_bounded:
+            if steps == lengths[-1] or (steps >= LOOK_AHEAD_TRACE and bins > 8 * reach):
+                raise Refusal(alignment.look_ahead(name))
+            continue
         if not tape.varies(alignment.outputs):
             reason = "its output does not depend on its input"
             remedy = "Compute it from the input with tensor operations."
             raise Refusal(tape.suspects or [Problem(name, reason, remedy)])
         if fixed:
-            for step in dict.fromkeys((steps // 2, max(steps - 2, steps // 2), steps - 1)):
+            last = steps - delay - 1
+            for step in dict.fromkeys((steps // 2, max(last - 1, steps // 2), last)):
                 yield alignment, step
         elif 2 * tape.reach <= bins or steps == lengths[-1]:
             yield alignment, steps * 5 // 8
+
+
+def _endless_attention(stream: Stream, tape: Tape) -> list[Problem]:
+    reason = "its attention covers the whole sequence, which firmware cannot keep"
+    remedy = "Give the number of bins that it was trained on as window_bins (--window-bins)."
+    layers = {} if stream.readout is Readout.WINDOW else tape.attending
+    return [Problem(layer, reason, remedy) for layer, spans_bins in layers.items() if spans_bins]
 
 
 def _after_history(stream: Stream, inputs: Floats) -> Floats:
@@ -93,16 +136,17 @@ def _checked(
 
 def _compared_bins(stream: Stream, bins: int) -> np.ndarray:
     """The last bin of each step that is checked."""
-    steps = np.arange(bins // stream.stride)
+    steps = np.arange(stream.delay, bins // stream.stride)
     if stream.readout is not Readout.EVERY_BIN:
         steps = steps[(steps < SPOT_CHECK // 2) | (steps % SPOT_CHECK == SPOT_CHECK - 1)]
     return (steps + 1) * stream.stride - 1
 
 
 def _source_outputs(stream: Stream, inputs: Floats) -> tuple[np.ndarray, Floats]:
-    inputs = inputs[: _fixed_bins(stream)]
-    compared = _compared_bins(stream, len(inputs))
-    steps = (compared // stream.stride).tolist()
+    bins = _fixed_bins(stream) or len(inputs)
+    compared = _compared_bins(stream, min(bins, len(inputs)))
+    inputs = np.pad(inputs[:bins], ((0, max(0, bins - len(inputs))), (0, 0)))
+    steps = (compared // stream.stride - stream.delay).tolist()
     return compared, stream.outputs(_after_history(stream, inputs), None, steps)
 
 
@@ -131,7 +175,8 @@ def _first_layer_to_differ(roller: Roller) -> str | None:
         for _ in range(roller.step):
             chain.insert(0, alignment.earlier(chain[0], 1))
         actual = traces[str(vector.name)][alignment.stride - 1 :: alignment.stride][: len(chain)]
-        shown = tape.values(np.array(chain))
+        is_due = alignment.step[chain] <= np.arange(len(chain))[:, None]
+        shown = np.where(is_due, tape.values(np.array(chain)), np.nan)
         step = replay.first_difference(np.where(np.isnan(shown), actual, shown), actual)
         if step is not None:
             differences.append((step, order, vector.layer))

@@ -9,7 +9,7 @@ from enum import Enum, StrEnum, auto
 import numpy as np
 
 from implantc.errors import InputError
-from implantc.importers.problems import REPLACE, Problem, Refusal, first_line
+from implantc.importers.problems import Problem, Refusal, first_line
 from implantc.importers.replay import probe
 from implantc.importers.tracing.tape import Ids, Tape
 
@@ -17,6 +17,22 @@ from implantc.importers.tracing.tape import Ids, Tape
 TRIAL_BINS = (24, 120, 600)
 STEPPED_TRIAL_BINS = 12
 MAX_WINDOW_BINS = 5_000
+FEWEST_OUTPUTS = 6  # from which a stride is measured
+STEP_FORM = (
+    "give its step form: a module whose forward takes one time step and the state, and returns "
+    "the output and the next state"
+)
+
+
+class DoesNotRun(InputError):
+    """The model raised an error in every form."""
+
+
+def our_fault(layer: str, error: BaseException) -> Refusal:
+    """For a model that runs by itself, and fails only as implantc runs it."""
+    reason = f"it runs, but implantc failed to follow it ({first_line(error)})"
+    remedy = "This is a fault in implantc, not in the model. Please report it."
+    return Refusal([Problem(layer, reason, remedy)])
 
 
 class Layout(StrEnum):
@@ -102,10 +118,12 @@ class Stream:
     time_axis: int | None = None
     stride: int = 1
     history: int = 0  # bins of zeros that it is given before the first real one
+    delay: int = 0  # steps that it reads ahead
     other_outputs: tuple[str, ...] = ()
     alternatives: tuple[str, ...] = ()  # those of them that might be the prediction
     remembers: bool = False  # whether an output depends on more than its own bin
     foresees: bool = False  # whether the first of several outputs depends on the last bin
+    attends: bool = False
     problems: tuple[Problem, ...] = ()
 
     def outputs(self, rows: np.ndarray, tape: Tape | None, steps: Sequence[int]) -> np.ndarray:
@@ -127,6 +145,8 @@ class Stream:
         except InputError:
             raise
         except Exception as error:  # whatever the model raises
+            if tape and _runs(self.form, tape.values(rows)):
+                raise our_fault(tape.layer, error) from error
             reason = (
                 f"it fails on {len(rows)} bins as {self.form.layout.shape} ({first_line(error)})"
             )
@@ -145,10 +165,15 @@ def choose_stream(
     without complaint as a model that has none. `hints` are lengths that it might insist on.
     """
     errors: dict[Layout, Exception] = {}
+    # Attention that spans no bins may be one bin broadcast over a table of positions. It is taken
+    # only if no length lets the model attend over a sequence.
+    last_resort = None
     allowed = (form for form in forms if wanted.layout in (None, form.layout))
     for attempts in _rounds(allowed, samples.shape[1], wanted, hints):
         streams, untraced = [], []
         for form, bins in attempts:
+            if last_resort and form.layout not in (Layout.BTC, Layout.TBC):
+                continue
             inputs = probe(samples, bins)
             if form.layout is Layout.BCT and not wanted.layout and _runs(form, inputs[:, 1:]):
                 continue  # it takes our bins for its channels, of which it has another number
@@ -159,19 +184,23 @@ def choose_stream(
             except Exception as error:  # whatever the model raises on a shape that it does not take
                 errors.setdefault(form.layout, error)
                 if _runs(form, inputs):
-                    reason = f"it runs, but cannot be followed ({first_line(error)})"
-                    untraced.append(Problem(name, reason, REPLACE))
+                    untraced.append(our_fault(name, error))
                 continue
             streams.append(stream)
             sound = not untraced and not any(each.foresees for each in streams)
             if sound and stream.remembers and wanted.outputs in (0, stream.size):
                 return stream
         if untraced:
-            raise Refusal(untraced[:1])
+            raise untraced[0]
         if streams:
-            return _best(streams, wanted)
+            best = _best(streams, wanted)
+            if best.remembers or not best.attends:
+                return best
+            last_resort = last_resort or best
+    if last_resort:
+        return last_resort
     failures = "".join(f"\n  as {layout.shape}: {first_line(e)}" for layout, e in errors.items())
-    raise InputError(
+    raise DoesNotRun(
         f"{name} does not run on {samples.shape[1]} channels.{failures}\n"
         "Check that it was trained on this recording's channels. Give a window's length as "
         "window_bins (--window-bins), and any state that forward requires as initial_state."
@@ -196,11 +225,14 @@ def _rounds(
 
 
 def _runs(form: Form, inputs: np.ndarray) -> bool:
+    return _output_sizes(form, inputs) is not None
+
+
+def _output_sizes(form: Form, inputs: np.ndarray) -> dict[str, int] | None:
     try:
-        form.forward(inputs, None)
+        return {key: output.size for key, output in form.run(inputs, None).items()}
     except Exception:  # whatever the model raises on a shape that it does not take
-        return False
-    return True
+        return None
 
 
 def _best(streams: list[Stream], wanted: Wanted) -> Stream:
@@ -228,6 +260,10 @@ def _try(form: Form, inputs: np.ndarray, wanted: Wanted) -> Stream:
     if not (form.stepped or form.bins or wanted.window_bins):
         if window := _window_taken_for_batch(stream, elements, len(inputs)):
             return _try(replace(form, bins=window), inputs[:window], wanted)
+        if longer := _length_that_shows_stride(stream, elements, inputs):
+            return _try(form, probe(inputs, longer), wanted)
+        if stream.stride > 1:
+            stream = replace(stream, history=_missing_bins(stream, elements.size, inputs))
         may_stop_early = 0 <= newest <= last - stream.stride
         shortest = _shortest(form, inputs) if may_stop_early or stream.time_axis is None else 1
         if may_stop_early and newest < shortest:  # a loop over a fixed number of bins
@@ -243,8 +279,39 @@ def _try(form: Form, inputs: np.ndarray, wanted: Wanted) -> Stream:
     return replace(
         stream,
         remembers=bool((elements["oldest"] < elements["newest"]).any() or delayed),
+        attends=bool(tape.attending),
         foresees=every_bin and bool((rows[0]["newest"] == last).any()),
     )
+
+
+def _length_that_shows_stride(stream: Stream, elements: np.ndarray, inputs: np.ndarray) -> int:
+    """A longer trial, or 0 if this one will do.
+
+    A long kernel or stride leaves a short trial with one output or a few. And a stride cannot be
+    measured from outputs that look ahead to the trial's end.
+    """
+    bins, count = len(inputs), elements.size // stream.size
+    if count >= bins or bins > MAX_WINDOW_BINS:
+        return 0
+    if stream.time_axis is not None:
+        newest = np.moveaxis(elements["newest"], stream.time_axis, 0).reshape(count, -1).max(axis=1)
+        early = int((newest < bins - 1).sum())
+        is_unbounded = not early and bins >= TRIAL_BINS[1] and count >= FEWEST_OUTPUTS
+        if is_unbounded or (count >= FEWEST_OUTPUTS and early > 2 * count // 3):
+            return 0
+    sizes = _output_sizes(stream.form, probe(inputs, 5 * bins)) or {}
+    return 2 * bins if sizes.get(stream.output, 0) > elements.size else 0
+
+
+def _missing_bins(stream: Stream, size: int, inputs: np.ndarray) -> int:
+    """How many more bins than a stride for each output an unpadded model needs."""
+
+    def gives_all(bins: int) -> bool:
+        return (_output_sizes(stream.form, inputs[:bins]) or {}).get(stream.output) == size
+
+    lowest = max(1, len(inputs) - stream.stride + 1)
+    fewest = bisect.bisect_left(range(len(inputs)), True, lowest, key=gives_all)
+    return max(0, fewest - size // stream.size * stream.stride)
 
 
 def _window_taken_for_batch(stream: Stream, elements: np.ndarray, bins: int) -> int | None:
@@ -303,9 +370,8 @@ def _stream(form: Form, key: str, tape: Tape, ids: Ids, wanted: Wanted) -> Strea
         return replace(stream, problems=(Problem("output", reason, remedy),))
     newest = np.moveaxis(tape.elements["newest"][ids], axis, 0).reshape(count, -1).max(axis=1)
     stride = max(1, int(np.median(np.diff(newest))))
-    missing = max(0, bins // stride - count) * stride
     unread = int(np.clip(bins - 1 - newest[-1], 0, stride - 1))
-    return replace(stream, stride=stride, history=max(0, missing - unread))
+    return replace(stream, stride=stride, history=max(0, bins - unread - count * stride))
 
 
 def _time_axis(tape: Tape, ids: Ids, windowed: bool) -> int | None:

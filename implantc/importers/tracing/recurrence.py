@@ -1,7 +1,7 @@
 """Recurrent layers written onto a tape, one step at a time."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,6 +51,26 @@ def rnn_step(curve: Curve | None) -> Step:
         return [tape.elementwise(activations.curve, [drive], curve)]
 
     return step
+
+
+def as_leak(tape: Tape, x: np.ndarray, kernel: Floats) -> Ids | None:
+    """h' = decay h + gain x, if a convolution of [batch, channels, bins] is that in parallel form.
+
+    It is when each channel has one geometric kernel as long as the sequence, which follows zeros.
+    """
+    taps = kernel.shape[-1]
+    if kernel.shape[:2] != (x.shape[1], 1) or x.shape[-1] != 2 * taps - 1 or taps < 3:
+        return None
+    padding, by_age = x[..., : taps - 1], kernel[:, 0, ::-1]
+    if tape.varies(padding) or tape.values(padding).any() or not by_age[:, 0].all():
+        return None
+    decay = by_age[:, 1] / by_age[:, 0]
+    if not np.allclose(by_age[:, 1:], by_age[:, :-1] * decay[:, None], 1e-6, 1e-30):
+        return None
+    states: list[Any] = [np.zeros(x.shape[:2])]
+    for drive in np.moveaxis(algebra.multiply(tape, x[..., taps - 1 :], by_age[:, :1]), -1, 0):
+        states.append(algebra.add(tape, algebra.multiply(tape, states[-1], decay), drive))
+    return np.stack(states[1:], -1)
 
 
 def unroll(

@@ -9,12 +9,13 @@ import numpy as np
 from implantc.importers import operations
 from implantc.importers.problems import Problem, Refusal
 from implantc.importers.tracing.alignment import Alignment
+from implantc.importers.tracing.forms import STEP_FORM
 from implantc.importers.tracing.tape import ZERO, Call, Ids, Shape
 from implantc.ir import graph as ir
-from implantc.ir.cells import compact
+from implantc.ir.cells import compact, scaled
 from implantc.ir.graph import Floats, Graph, Operator, Pooling, Reduction, split_by
 from implantc.ir.graph_builder import GraphBuilder
-from implantc.ir.passes import remove_dead_nodes
+from implantc.ir.passes import remove_dead_nodes, rewrite
 
 INPUT, CONSTANT = 0, -1  # owners of elements that no call computes in the step
 
@@ -26,7 +27,8 @@ class Unsettled(Refusal):
         reason = "it does not do the same thing in every bin"
         remedy = (
             "Remove what depends on a bin's position or on the sequence's length. If the model "
-            "takes a fixed window, give its length as window_bins (--window-bins)."
+            "takes a fixed window, give its length as window_bins (--window-bins). If it is a "
+            f"recurrence in parallel form, {STEP_FORM}."
         )
         super().__init__([Problem(layer, reason, remedy)])
 
@@ -55,6 +57,10 @@ class Read:
         return Read(self.ids[index], self.initial[index], self.borrowed[index])
 
 
+def _unless(builder: GraphBuilder, waiting: str, initial: Floats, source: str) -> str:
+    return operations.select(builder, waiting, builder.constant(compact(initial)), source)
+
+
 class Roller:
     """Builds `graph` from the operations of one step.
 
@@ -73,6 +79,9 @@ class Roller:
         self.recalled: dict[tuple[int, int], list[tuple[str, Floats, np.ndarray]]] = {}
         self.gathered: dict[tuple[str, bytes], str] = {}
         self.feedback: dict[str, Vector] = {}
+        self.delayed: dict[str, str] = {}  # for each Delay of a vector that begins late, `_waiting`
+        self.assembled: dict[bytes, str] = {}
+        self.countdowns: dict[int, str] = {}
 
         if (lone := (alignment.step == step) & ~alignment.repeats).any():
             culprit = self.tape.elements["call"][lone].max()  # all before it merely feed it
@@ -84,10 +93,86 @@ class Roller:
             self._write(call, rows, vectors)
         self.builder.layer = "output"
         outputs = alignment.outputs
-        output = self._vector(self._read(outputs[step], outputs[0]))
+        output = self._vector(self._read(outputs[step - alignment.delay], outputs[0]))
+        self.graph: Graph = remove_dead_nodes(self._finish(self.builder.hold(output)))
+
+    def _finish(self, output: str) -> Graph:
+        """Close the loops, and keep every memory at rest until what it remembers has begun.
+
+        A layer behind one that looks ahead begins some steps after reset. What it computes before
+        that is no part of the model, and would otherwise stay in its state for good.
+        """
+        builder = self.builder
         for state, vector in self.feedback.items():
-            self.builder.set_next(state, str(vector.name))
-        self.graph: Graph = remove_dead_nodes(self.builder.finish(self.builder.hold(output)))
+            builder.layer, source = vector.layer, str(vector.name)
+            if waiting := self._waiting(vector.ids):
+                source = _unless(builder, waiting, builder.states[state].initial, source)
+            builder.set_next(state, source)
+        rested: dict[tuple[str, bytes], str] = {}
+
+        def rest(builder: GraphBuilder, node: ir.Node) -> str | None:
+            if not (isinstance(node, ir.Delay) and node.output in self.delayed):
+                return None
+            key = (node.sources[0], node.initial.tobytes())
+            if key not in rested:
+                rested[key] = _unless(builder, self.delayed[node.output], node.initial, key[0])
+            return builder.emit(ir.Delay, "delayed", (rested[key],), node.steps, node.initial)
+
+        graph = builder.finish(output)
+        return rewrite(graph, rest) if self.delayed else graph
+
+    def _countdown(self, steps: int) -> str:
+        """1 in the first so many steps, and then 0."""
+        if steps not in self.countdowns:
+            self.countdowns[steps] = self.builder.delay(self._starting, steps - 1, 1.0)
+        return self.countdowns[steps]
+
+    def _scheduled(self, values: Floats) -> str:
+        """A tensor that holds values[n] in step n, and the last of them from then on."""
+        builder, changes = self.builder, values[:-1] - values[1:]
+        terms = [
+            scaled(builder, self._countdown(step + 1), changes[step])
+            for step in np.flatnonzero(changes.any(axis=1)).tolist()
+        ]
+        if values[-1].any() or not terms:
+            terms.append(builder.constant(compact(values[-1])))
+        return reduce(builder.add, terms)
+
+    def _waiting(self, ids: Ids) -> str | None:
+        """1 until each of these elements is first computed, or None if all are from the start."""
+        begins = self.alignment.step[self.alignment.earlier(ids, self.step)]
+        if not self.alignment.delay or begins.max() <= 0:
+            return None
+        key = b"waiting" + begins.tobytes()
+        if key not in self.assembled:
+            steps = np.arange(begins.max() + 1)[:, None]
+            self.assembled[key] = self._scheduled((steps < begins).astype(float))
+        return self.assembled[key]
+
+    def _constants_by_step(self, call: Call, results: Ids, operand: int) -> Floats:
+        """[steps, results, width] of an operand up to the chosen step, NaN where it varies."""
+        by_step = []
+        for _ in range(self.step + 1):
+            ids = self._operands(call, results)[operand]
+            by_step.append(np.where(self.tape.varying(ids), np.nan, self.tape.values(ids)))
+            results = self.alignment.earlier(results, 1)
+        return np.array(by_step[::-1])
+
+    def _operand(self, call: Call, rows: Ids, index: int, first: Ids, from_reset: Any) -> str:
+        """One operand of an element-wise call.
+
+        A constant may have other values in its first few steps, as the share of each bin in an
+        average has while the window still covers padding.
+        """
+        ids = call.operands[index][rows]
+        if not self.tape.varies(ids) and not self._agree(ids, first).all():
+            values = self._constants_by_step(call, call.results[rows, 0], index)[..., 0]
+            if (values[2 * self.step // 3 :] == values[-1]).all() and np.isfinite(values).all():
+                return self._scheduled(values)
+        return self._broadcast(self._read(ids, first, from_reset)[:, 0])
+
+    def _agree(self, ids: Ids, others: Ids) -> np.ndarray:
+        return np.isclose(self.tape.values(ids), self.tape.values(others), 1e-9, 0, equal_nan=True)
 
     def _claim(self, call: Call) -> list[tuple[Call, Ids, list[Vector]]]:
         """Make vectors of a call's results in the step. Returns them with the rows they need."""
@@ -134,7 +219,7 @@ class Roller:
         """`first` is the operand when first read, which was in step 0 where `from_reset`."""
         constant, values = ~self.tape.varying(ids), self.tape.values(first)
         lost = (self.owner[ids] == CONSTANT) & ~constant
-        drifting = constant & ~np.isclose(self.tape.values(ids), values, 1e-9, 0, equal_nan=True)
+        drifting = constant & ~self._agree(ids, first)
         if (lost | drifting).any():
             raise Unsettled(self.builder.layer)
         # A value that is not known at reset is taken as zero, and the replay is the judge.
@@ -170,7 +255,8 @@ class Roller:
     def _with_exact_start(self, vector: Vector, name: str) -> str:
         second = self.alignment.earlier(vector.ids, self.step - 1)
         first = self.alignment.previous[second]
-        usable = (first >= 0) & (self._is_first(first) | ~self.tape.varying(first))
+        is_number = ~self.tape.varying(first) & np.isfinite(self.tape.values(first))
+        usable = (first >= 0) & (self._is_first(first) | is_number)
         if self.alignment.repeats[second].any() or (self.alignment.step[second] != 1).any():
             return name
         if not usable.all():
@@ -180,18 +266,22 @@ class Roller:
     def _write(self, call: Call, rows: Ids, vectors: list[Vector]) -> None:
         self.builder.layer = call.layer
         earliest = self.alignment.earlier(call.results[rows, 0], self.step)
-        from_reset = self.alignment.step[earliest, None] == 0
-        firsts = zip(call.operands, self._operands(call, earliest), strict=True)
-        reads = [self._read(ids[rows], first, from_reset) for ids, first in firsts]
+        from_reset = self.alignment.step[earliest, None] <= self.alignment.delay
+        firsts = self._operands(call, earliest)
+        pairs = zip(call.operands, firsts, strict=True)
+        reads = (self._read(ids[rows], first, from_reset) for ids, first in pairs)
         if call.operation is None:
-            names = self._fold(reads[0], *call.parameters)
+            names = self._fold(call, rows, next(reads))
         elif call.operation is operations.linear:
-            names = self._linear(reads[0][0], *call.parameters)
+            names = self._linear(next(reads)[0], *call.parameters)
         elif call.shape is Shape.VECTORS:
             sources = [self._vector(read[0]) for read in reads]
             names = call.operation(self.builder, *sources, *call.parameters)
         else:
-            sources = [self._broadcast(read[:, 0]) for read in reads]
+            sources = [
+                self._operand(call, rows, index, first, from_reset)
+                for index, first in enumerate(firsts)
+            ]
             names = call.operation(self.builder, *sources, *call.parameters)
         for vector, name in zip(vectors, [names] if isinstance(names, str) else names, strict=True):
             vector.name = self._with_exact_start(vector, name) if self.exact_start else name
@@ -210,10 +300,13 @@ class Roller:
         return self._vector(read[:1] if alike else read)
 
     def _vector(self, read: Read) -> str:
-        groups = self._groups(read)
-        parts = [self._part(read[group]) for group in groups]
-        joined = parts[0] if len(parts) == 1 else self.builder.join(parts)
-        return self._gather(joined, np.argsort(np.concatenate(groups)))
+        key = read.ids.tobytes() + read.initial.tobytes() + read.borrowed.tobytes()
+        if key not in self.assembled:
+            groups = self._groups(read)
+            parts = [self._part(read[group]) for group in groups]
+            joined = parts[0] if len(parts) == 1 else self.builder.join(parts)
+            self.assembled[key] = self._gather(joined, np.argsort(np.concatenate(groups)))
+        return self.assembled[key]
 
     def _part(self, read: Read) -> str:
         """Elements of one owner and age."""
@@ -229,9 +322,7 @@ class Roller:
         if age > 1:  # keep the first value for as long as the history is not yet full
             kept = builder.state(np.zeros(len(positions)), "first_kept")
             builder.set_next(kept, latched := builder.add(kept, filling, "first"))
-            filling = builder.multiply(
-                builder.delay(self._starting, age - 1, 1.0), latched, "filling"
-            )
+            filling = builder.multiply(self._countdown(age), latched, "filling")
         return builder.add(part, filling, "filled")
 
     def _gather(self, source: str, positions: Ids) -> str:
@@ -263,7 +354,10 @@ class Roller:
             builder.declare(ir.State(name, name, initial, stride))
             self.feedback[name], age = vector, age - 1
         if age:
+            waiting = self._waiting(vector.ids) if owner != INPUT and vector.name else None
             name = builder.emit(ir.Delay, "delayed", (name,), age, initial)
+            if waiting:
+                self.delayed[name] = waiting
         return builder.pool(name, stride, Pooling.LAST) if owner == INPUT else name
 
     def _linear(self, read: Read, weight: Floats, bias: Floats, grid: ir.Grid | None) -> str:
@@ -279,8 +373,18 @@ class Roller:
         copied = grid and replace(grid, step=np.array(grid.step))
         return operations.linear(self.builder, sources, np.hstack(blocks), bias, copied)
 
-    def _fold(self, read: Read, reduction: Reduction) -> str:
+    def _fold(self, call: Call, rows: Ids, read: Read) -> str:
         """Combine each row of a [results, terms] operand."""
+        (reduction,) = call.parameters
+        if reduction is Reduction.MAXIMUM:
+            # No firmware number is as low as a maximum's padding. A repeated term does as well.
+            real = read.initial > -np.inf
+            kept = np.where(real, np.arange(real.shape[1]), real.argmax(axis=1, keepdims=True))
+            read = read[np.arange(len(kept))[:, None], kept]
+            if self.exact_start:
+                padded = np.isneginf(self._constants_by_step(call, call.results[rows, 0], 0))
+                if (padded := padded & real).any():
+                    return self._maximum_after_padding(read, padded)
         results, terms = read.ids.shape
         ages = self.age[read.ids]
         if reduction is Reduction.SUM and (
@@ -295,6 +399,20 @@ class Roller:
         operator = Operator.ADD if reduction is Reduction.SUM else Operator.MAXIMUM
         columns = (self._vector(read[:, term]) for term in range(terms))
         return reduce(lambda left, right: self.builder.binary(operator, left, right), columns)
+
+    def _maximum_after_padding(self, read: Read, padded: np.ndarray) -> str:
+        """While a term is still padding, as [steps, results, terms] say, another stands for it."""
+        builder = self.builder
+        first_real = (~padded.any(axis=0)).argmax(axis=1)
+        largest = substitute = self._vector(read[np.arange(len(first_real)), first_real])
+        for term in range(padded.shape[2]):
+            column = self._vector(read[:, term])
+            if padded[..., term].any():
+                is_padding = self._scheduled(padded[..., term].astype(float))
+                column = operations.select(builder, is_padding, substitute, column)
+            if column != substitute:
+                largest = builder.binary(Operator.MAXIMUM, largest, column)
+        return largest
 
     def _window_sum(self, read: Read) -> str | None:
         """A running sum, if the terms are one vector at consecutive ages, youngest first."""
@@ -311,7 +429,10 @@ class Roller:
             return None
         builder, stride = self.builder, self.alignment.stride
         if owner != INPUT:
-            return builder.window_sum(self._part(read[:, 0]), terms)
+            youngest = self._part(read[:, 0])
+            if not age and (waiting := self._waiting(read.ids[:, 0])):
+                youngest = _unless(builder, waiting, np.zeros(1), youngest)
+            return builder.window_sum(youngest, terms)
         source = builder.delay(self._gather(builder.input, positions[:, 0]), age)
         if terms == stride:
             return builder.pool(source, stride)

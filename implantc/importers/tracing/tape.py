@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from implantc.blocks import row_blocks
+from implantc.errors import InputError
 from implantc.importers.problems import Problem, Unsupported
 from implantc.ir.graph import Floats, Grid, split_by
 from implantc.limits import check_limit
@@ -100,10 +101,17 @@ def fingerprints(signature: int, operands: np.ndarray, width: int) -> NDArray[np
     return _mixed(by_row + np.arange(width, dtype=np.uint64))
 
 
+class TooLarge(InputError):
+    """A trace that would not fit in memory."""
+
+
 def check_elements(count: int) -> None:
     """Refuse a trace, or the operands of one operation, before they fill the memory."""
     remedy = "Use a smaller model or a shorter window."
-    check_limit("numbers computed in a few bins", count, MAX_ELEMENTS, remedy)
+    try:
+        check_limit("numbers computed in a few bins", count, MAX_ELEMENTS, remedy)
+    except InputError as error:
+        raise TooLarge(str(error)) from None
 
 
 def is_ids(operand: Operand) -> bool:
@@ -122,6 +130,7 @@ class Tape:
         self.problems: list[Problem] = []
         self.untranslated: list[Problem] = []  # these matter only if the output depends on one
         self.suspects: list[Problem] = []  # and these only as the explanation of a mismatch
+        self.attending: dict[str, bool] = {}  # for each layer of attention, whether it spans bins
         self.reach = 0  # the most bins that one convolution or pooling may span
         self.ids(0.0)
         self.inputs = self.ids(inputs)
