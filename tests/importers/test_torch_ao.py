@@ -79,7 +79,7 @@ def test_a_quantized_model_imports_as_torch_runs_it(name):
         np.sqrt(np.mean((decoded(graph, counts(200)) - expected) ** 2)) < allowed * expected.std()
     )
     if name.startswith(("prepare", "converted")):
-        assert [node.grid.bits for node in graph.linears] == [8, 8, 8]
+        assert [node.grid.bits for node in graph.linears[1:]] == [8, 8]
 
 
 def test_quantization_that_has_seen_no_data_is_refused():

@@ -109,4 +109,6 @@ def _pair(name: str, args: Any, kwargs: dict[str, Any]) -> Pair | None:
 def real_parts(name: str, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor] | None:
     """The real and imaginary parts of an operator's result, or None if it has no rule here."""
     pair = _pair(name, args, kwargs)
-    return pair and [torch.as_tensor(0.0 if part is None else part) for part in pair]  # type: ignore[return-value]
+    if pair is None:
+        return None
+    return [torch.as_tensor(0.0 if part is None else part) for part in pair]

@@ -119,7 +119,7 @@ class _Float64OnCpu(TorchFunctionMode):
             return args[0]
         if function in CASTS:
             return args[0].double()
-        if function is torch.Tensor.cfloat:
+        if function is torch.Tensor.cfloat:  # type: ignore[attr-defined]
             return args[0].cdouble()
         keywords = {name: _widened(value) for name, value in (kwargs or {}).items()}
         try:
