@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from implantc.cli.ending import OVER_BUDGET
+from implantc.cli.ending import OVER_BUDGET, SHORT_OF_FLOAT
 from implantc.cli.options import (
     Device,
     Seed,
@@ -65,5 +65,7 @@ def benchmark(
     )
     print_results(scores, results)
     typer.echo(f"Wrote {output / RESULTS_NAME}, beside a build for each recording.")
+    if any(row.short_of_float for row in scores.recordings):
+        raise typer.Exit(SHORT_OF_FLOAT)
     if not all(row.within_budget for row in scores.recordings):
         raise typer.Exit(OVER_BUDGET)

@@ -17,6 +17,9 @@ def print_results(results: Any, console: Console) -> None:
     console.print(_recordings(results), "", sep="\n")
     if over := [row.name for row in results.recordings if not row.within_budget]:
         console.print(f"Over budget, as their reports explain: {', '.join(over)}.\n", style="red")
+    if short := [row.name for row in results.recordings if row.get("short_of_float")]:
+        words = f"Short of the float model, as their reports explain: {', '.join(short)}.\n"
+        console.print(words, style="red")
     strangers = [row.name for row in results.recordings if not row.is_published_file]
     console.print("Means over the six recordings, beside the leaderboard", style="bold")
     console.print(_leaderboard(results, comparable=not strangers), "", sep="\n")

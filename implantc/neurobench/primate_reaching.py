@@ -24,6 +24,7 @@ from implantc.report import Report, load_report
 from implantc.report.figures.operations import count_operations
 from implantc.report.provenance import versions
 from implantc.report.record import Record, plain
+from implantc.report.shortfall import falls_short
 from implantc.resuming import resumable_folder
 from implantc.simulator.budgets import DEFAULT_BUDGET, Budget, load_budget
 from implantc.simulator.targets import DEFAULT_TARGET, Target, load_target
@@ -147,6 +148,7 @@ def _row(name: str, report: Report) -> dict[str, Any]:
         "is_published_file": report.file_checksum == public.public_recording(name).checksum,
         "test_bins": report.provenance.data.bins,
         "within_budget": report.budget.passed,
+        "short_of_float": falls_short(report),
         **{column: report[section][key] for column, (section, key) in COLUMNS.items()},
     }
 

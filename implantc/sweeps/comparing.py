@@ -204,7 +204,7 @@ def _cautions(contenders: Sequence[Contender], tasks: Sequence[str]) -> Iterator
         yield Notice(
             "Their budgets differ, and a budget sets the front end's and the radio's power."
         )
-    if imported := [each.name for each in contenders if each.basis.may_include_training_data]:
-        yield Notice(f"Imported, so perhaps scored on training data: {', '.join(imported)}.")
+    if flattered := [each.name for each in contenders if each.basis.may_include_training_data]:
+        yield Notice(f"Perhaps scored on training data: {', '.join(flattered)}.")
     if any(each.is_sweep for each in contenders):
         yield Notice(SWEPT, "plain")

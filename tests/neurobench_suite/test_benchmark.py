@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 from implantc import pipeline
 from implantc.cli import app
 from implantc.errors import InputError
+from implantc.neurobench import primate_reaching
 from implantc.neurobench.leaderboard import print_results
 from implantc.neurobench.primate_reaching import run_benchmark
 from implantc.recordings import load_recording, public
@@ -100,6 +101,14 @@ def test_a_row_ranks_against_the_higher_of_two_published_figures(finished, score
         ["GRU-t1", "published", "0.707", "0.707"],
         ["bigRSNN", "published", "0.6978", "0.698"],
     ]
+
+
+def test_firmware_that_falls_short_of_float_is_named_and_fails(finished, data, monkeypatch):
+    monkeypatch.setattr(primate_reaching, "falls_short", lambda report: report.accuracy.fixed < 0.5)
+    output = shutil.copytree(finished[0], finished[0].with_name("short"))
+    command = f"benchmark neurobench --decoder wiener --data {data} -o {output}"
+    result = CliRunner().invoke(app, command.split(), catch_exceptions=False)
+    assert result.exit_code == 4 and f"reports explain: {NAMES[5]}." in result.stdout
 
 
 def test_a_changed_file_is_built_again(finished, data, tmp_path, capsys):

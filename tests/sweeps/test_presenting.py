@@ -13,6 +13,7 @@ from matplotlib.image import imread
 
 import implantc
 from implantc.sweeps.presenting.spelling import latex
+from implantc.sweeps.searching import concluding
 from tests import needs
 from tests.report.browser import open_page
 from tests.sweeps.conftest import HOSTILE, NAMES
@@ -133,6 +134,13 @@ def test_the_method_says_what_a_paper_needs(sweep, swept, day_file):
     wanted += [f"{name} {number}" for name, number in versions.items()]
     wanted += ["**Target.** stm32l476", "**Target.** ibex", "nothing was measured on silicon"]
     assert [each for each in wanted if each not in text] == []
+
+
+def test_a_best_build_that_falls_short_of_float_says_why(swept):
+    sweep = implantc.load_frontier(swept[0])
+    sweep.build.report.fidelity.update(passed=False, cause="pruning", failed=["score"])
+    (notice,) = concluding._notices(sweep.best, sweep.build.report, 0)
+    assert "falls short of float" in notice.text and "lower --sparsity" in notice.text
 
 
 def test_a_saved_frontier_gives_what_was_written(sweep, swept):

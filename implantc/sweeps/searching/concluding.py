@@ -9,7 +9,7 @@ from implantc.console import progress
 from implantc.errors import InputError
 from implantc.phrases import capitalised
 from implantc.recordings import Recording
-from implantc.report import Report, units
+from implantc.report import Report, shortfall, units
 from implantc.report.page import Notice
 from implantc.report.record import plain
 from implantc.simulator.executors import Executor
@@ -104,6 +104,8 @@ def _notices(best: Entry, report: Report, failures: int) -> list[Notice]:
             lead = f"No build is within the budget. Trial {best.name} comes nearest."
         advice = (f"{capitalised(x.name)}: {x.advice}" for x in report.budget.lines if x.advice)
         notices.append(Notice(" ".join([lead, *advice]), "bad"))
+    if shortfall.falls_short(report) and (cause := shortfall.notice(report)):
+        notices.append(Notice(f"Trial {best.name} falls short of float. {cause.text}", "bad"))
     if failures:
         failed = f"{units.counted(failures, 'trial')} failed."
         notices.append(Notice(f"{failed} The page and the CSV give the causes."))
