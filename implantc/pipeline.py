@@ -6,15 +6,16 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from implantc import decoders, importers, scoring
+from implantc import decoders, importers
 from implantc.arguments import verb
 from implantc.builds import Build, Interface, Settings, assemble, load_build
+from implantc.builds.vetting import vet
 from implantc.console import note
 from implantc.errors import InputError
 from implantc.ir import storage
 from implantc.ir.model import Model, load_model
 from implantc.ir.quantized import Quantized
-from implantc.phrases import did_you_mean, listed
+from implantc.phrases import did_you_mean
 from implantc.quantize import Options, quantize
 from implantc.quantize.judge import MAX_JUDGED_BINS, Judge
 from implantc.recordings import DEFAULT_SPLIT, Recording, Split
@@ -32,8 +33,6 @@ Fractions = Sequence[float]
 
 # With a test recording of its own, all of the first one goes to training and validation.
 SPLIT_WITHOUT_TEST = (2 / 3, 1 / 3, 0.0)
-# Cohen's kappa is the share of the way from chance to perfect that a classifier goes.
-LEAST_KAPPA, LEAST_KAPPA_BELOW_A_CONSTANT = 0.05, 0.2
 
 
 def default_split(*, separate_test: bool) -> Fractions:
@@ -136,7 +135,7 @@ def compile(
     if test is not None:
         parts = parts._replace(test=Interface.of(model).matched(test))
     if not allow_low_score:
-        _check_float_score(model, parts.validation)
+        vet(model, parts.validation)
     part = "test recording" if test else "test part"
     return compile_parts(model, parts, settings, options, part, split=list(split))
 
@@ -251,47 +250,3 @@ def float_score(model: Model, recording: Recording) -> float:
     """The float model's R2 or accuracy on the first minutes of a labelled recording."""
     part = Interface.of(model).matched(recording.part(0, MAX_JUDGED_BINS))
     return Judge(part, model.lag_bins).of_graph(model.graph)
-
-
-def _no_better_than_chance(model: Model, validation: Recording) -> str | None:
-    """A classifier that a constant beats may still tell rare classes apart, which kappa shows."""
-    part = validation.part(0, MAX_JUDGED_BINS)
-    if part.labels is None:
-        return None
-    labels = scoring.lagged(part.labels, model.lag_bins, part.resets)
-    if not (constant := scoring.commonest_share(labels)) < 1:
-        return None
-    decoded = Judge(part, model.lag_bins).outputs(model.graph)
-    accuracy = scoring.score(decoded, labels, classes=True)
-    chance = scoring.chance_accuracy(decoded, labels)
-    kappa = (accuracy - chance) / (1 - chance)
-    if kappa >= (LEAST_KAPPA if accuracy > constant else LEAST_KAPPA_BELOW_A_CONSTANT):
-        return None
-    return (
-        f"The float model is right in {accuracy:.1%} of the validation part, no better than "
-        f"chance: a constant scores {constant:.1%}."
-    )
-
-
-def _worse_than_a_constant(model: Model, validation: Recording) -> str | None:
-    if not validation.is_labelled or (score := float_score(model, validation)) >= 0:
-        return None
-    return f"The float model scores R2 {score:.2f} on the validation part, worse than a constant."
-
-
-def _check_float_score(model: Model, validation: Recording) -> None:
-    check = _no_better_than_chance if model.classes else _worse_than_a_constant
-    if (problem := check(model, validation)) is None:
-        return
-    if not model.imported:
-        note(f"{problem} If this is another day's recording, see recalibrate and train --from.")
-        return
-    labels = "labels that were (--output-mean, --output-std)"
-    if model.classes:
-        labels = f"classes in another order than {listed(model.classes)}"
-    raise InputError(
-        f"{problem} The firmware takes raw counts, so the usual causes are inputs that were "
-        f"standardised outside the model (--input-mean, --input-std), {labels}, training at "
-        "another bin width (--model-bin-ms), or another day's recording. To compile it as it is, "
-        "pass --allow-low-score."
-    )

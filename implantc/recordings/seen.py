@@ -78,12 +78,13 @@ class Seen:
     def among(self, recording: Recording, as_read: Recording | None = None) -> NDArray[np.bool_]:
         """For each bin, whether it was seen. `as_read` is the recording before it was matched."""
         found = np.arange(recording.bins) < self._by_digest(as_read or recording)
-        steps = _steps(recording.inputs) if self.stretches else found[:0].astype(np.uint8)
-        for each in self.stretches:
-            if len(steps) and len(each.steps):
+        if not self.stretches:
+            return found
+        steps = _steps(recording.inputs)
+        for seen in (each.steps.ravel() for each in self.stretches):
+            if len(steps) and len(seen) and (shared := _shared(seen, steps)).any():
                 # A run ends with its last informative step, so silence is reached from both sides.
-                found |= _shared(each.steps.ravel(), steps)
-                found |= _shared(each.steps.ravel()[::-1], steps[::-1])[::-1]
+                found |= shared | _shared(seen[::-1], steps[::-1])[::-1]
         return found
 
     def _by_digest(self, recording: Recording) -> int:
