@@ -122,8 +122,13 @@ def _check_labels(part: Recording, subject: str, remedy: str) -> None:
 
 
 def _check_parts(forecaster: Forecaster, parts: Sequence[Split]) -> None:
-    """Refuse a part that holds no window or no label before training, and not after it."""
+    """Refuse a part that holds no window or no label, or a test on seen bins, before training."""
     for index, split in enumerate(parts):
+        if count := forecaster.seen.among(split.test).sum():
+            raise InputError(
+                f"{count:,} bins of the test part of {split.test.name} are copies of bins that the "
+                "forecaster is trained on. Give recordings that do not overlap."
+            )
         for part in split:
             if np.isnan(forecaster.steps(part, index).labels).all():
                 raise InputError(

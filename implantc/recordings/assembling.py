@@ -273,7 +273,9 @@ def _class_texts(reading: Reading, column: np.ndarray, given: Sequence[str]) -> 
     groups: dict[str, list[str]] = {}
     for text, _ in bins.most_common():
         groups.setdefault(class_key(text), []).append(text)
-    named = {class_key(name): name for name in reversed(given)}
+    expected: dict[str, list[str]] = {}
+    for name in given:
+        expected.setdefault(class_key(name), []).append(name)
     spelling: dict[str, str] = {}
     for key, group in groups.items():
         common = [
@@ -282,13 +284,14 @@ def _class_texts(reading: Reading, column: np.ndarray, given: Sequence[str]) -> 
             if bins[text] >= COMMON_BINS
             and (runs[text] >= COMMON_RUNS or bins[text] >= COMMON_SHARE * bins[group[0]])
         ]
-        kept = [text for text in group if text in given]
-        kept = kept + [text for text in common if text not in kept] if kept or common[1:] else kept
-        if not kept:
-            usual = group[0] if common else group[0].rstrip(CLOSING_MARKS) or group[0]
-            kept = [named.get(key, usual)]
+        known = expected.get(key, [])
+        kept = [text for text in group if text in known]
+        if common[1:] or known[1:]:
+            kept += [text for text in common if text not in kept]
+        usual = group[0] if common else group[0].rstrip(CLOSING_MARKS) or group[0]
+        kept = kept or known[:1] or [usual]
         spelling |= {text: text if text in kept else kept[0] for text in group}
-        if kept[1:] and not set(kept) <= set(given):
+        if kept[1:] and not set(kept) <= set(known):
             reading.warn(f"{listed(kept)} are separate classes. If they are one, spell it one way.")
         if group[1:] and (slips := [text for text in group if text not in kept]):
             reading.warn(f"The rare spelling {listed(slips)} is read as the class {kept[0]}.")

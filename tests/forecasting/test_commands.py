@@ -95,6 +95,11 @@ def test_no_student_is_tested_on_what_its_teacher_saw(joint, days, tmp_path):
     assert joint.forecaster.digest == model.settings["teacher_sha256"]
 
 
+def test_a_forecast_is_never_tested_on_a_copy_of_its_training_bins(days):
+    with pytest.raises(implantc.InputError, match="150 bins of the test part"):
+        implantc.forecast([days[1], days[1].part(0, 600)])
+
+
 def test_a_taught_build_sets_its_lead_against_the_latency(folder):
     reading = ["--behavior", "vel", "--bin-ms", 50]
     training = ["--decoder", "wiener", "--lead-ms", 100, "--teacher", folder / "out"]

@@ -106,6 +106,18 @@ def test_common_spellings_stay_apart_and_a_slip_is_mended(capsys):
         recording.matched_to(20, 12, None, ["s", "i", "i:", "up"])
 
 
+def test_a_rare_spelling_that_is_a_known_class_is_kept():
+    words = ["S"] + ["s"] * 199
+    assert from_arrays(COUNTS, words, bin_ms=20, classes=["s", "S"]).labels[:2, 0].tolist() == [
+        1,
+        0,
+    ]
+    assert from_arrays(COUNTS, words, bin_ms=20, classes=["t", "S"]).labels[:2, 0].tolist() == [
+        1,
+        1,
+    ]
+
+
 def test_classes_with_other_names_are_refused_and_numbers_are_positions():
     recording = from_arrays(COUNTS, np.tile(["fist", "open"], 100), bin_ms=20)
     for names in (["left", "right"], ["0", "1", "2"]):
