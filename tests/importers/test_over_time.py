@@ -69,6 +69,11 @@ STREAMS = {
         lambda: Decoder(smoothing(20), nn.Softsign(), Patches(14, 4), width=14 * CHANNELS),
         *(4, 10, 12),
     ),
+    "smoothed patches of 32": (
+        lambda: Decoder(smoothing(20), nn.Sigmoid(), Patches(32, 4), width=32 * CHANNELS),
+        *(4, 28, 12),
+    ),
+    "kernel beyond two trials": (lambda: Decoder(conv(130, stride=20)), 20, 110, 0),
     "centred": (lambda: Decoder(conv(5, padding="same")), 1, 0, 2),
     "centred and long": (lambda: Decoder(conv(31, padding="same", dilation=2)), 1, 0, 30),
     "centred twice": (
@@ -99,6 +104,14 @@ def test_a_stream_gives_the_modules_outputs_from_its_first(name):
     expected = held(outputs, stride, len(inputs) - delay)[stride - 1 :]
     actual = decoded(translation.graph, inputs)[delay + stride - 1 :]
     torch.testing.assert_close(torch.tensor(actual).float(), expected, rtol=1e-4, atol=2e-5)
+
+
+def test_a_filter_that_reflects_its_start_is_given_zeros_to_reflect():
+    module = built(lambda: Decoder(conv(5, padding=2, padding_mode="reflect")))
+    translation = translate_module(module, counts(200, seed=0), Wanted(OUTPUTS), None)
+    assert translation.delay_bins == 2
+    outputs = module(F.pad(torch.tensor(counts()), (0, 0, 5, 0))[None])[0]
+    assert_same(translation.graph, counts(), outputs[3:-2])
 
 
 @pytest.mark.parametrize(

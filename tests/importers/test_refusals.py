@@ -76,6 +76,7 @@ def by_fft(h):
         lambda h: h.logcumsumexp(1),
         lambda h: h.sigmoid().cumprod(1),
         lambda h: decays(h) @ h,
+        lambda h: (0.01 * h).cumsum(1).exp() * (h * (-0.01 * h.cumsum(1)).exp()).cumsum(1),
         long_kernel,
         by_fft,
     ],

@@ -343,7 +343,7 @@ ARITHMETIC: dict[str, Handler] = {
     "sigmoid": _curve(Curve.SIGMOID),
     "tanh": _curve(Curve.TANH),
     "erf": _curve(Curve.ERF),
-    "exp": _curve(Curve.EXP),
+    "exp": lambda site: algebra.exponential(site.tape, site.x),
     "log": _curve(Curve.LOG),
     "sqrt": _curve(Curve.SQRT),
     "log1p": lambda site: site.each(activations.log_one_plus),

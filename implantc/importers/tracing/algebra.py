@@ -10,7 +10,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from implantc.importers import activations, operations
-from implantc.importers.problems import Unsupported
+from implantc.importers.problems import Problem, Unsupported
+from implantc.importers.tracing.forms import STEP_FORM
 from implantc.importers.tracing.tape import ZERO, Ids, Operand, Tape, check_elements, is_ids
 from implantc.ir.graph import Curve, Floats, Grid, Operator, Reduction
 
@@ -27,6 +28,7 @@ ARITHMETIC: dict[Operator, np.ufunc] = {
 
 # A score this low is masked out: beside any other its share of a softmax is zero.
 MASKED = -1e4
+SCAN_DEPTH = 3  # operations from a cumulative sum to its exponential, as in exp(b - sum)
 
 Padding = Sequence[tuple[int, int]]  # before and after, for each axis that a kernel slides along
 
@@ -215,8 +217,11 @@ def _weighted_sums(tape: Tape, left: Ids, right: Ids) -> Ids:
     _, rows, terms = left.shape
     check_elements(rows * right.size)
     newest = tape.elements["newest"][right]
-    spans_bins = bool(np.ptp(newest.max(axis=1), axis=-1).any())
-    tape.attending[tape.layer] = spans_bins or tape.attending.get(tape.layer, False)
+    tape.attends = True
+    if np.ptp(newest.max(axis=1), axis=-1).any():
+        reason = "its attention covers the whole sequence, which firmware cannot keep"
+        remedy = "Give the number of bins that it was trained on as window_bins (--window-bins)."
+        tape.endless.append(Problem(tape.layer, reason, remedy))
     sums = np.empty((len(left), rows, right.shape[-1]), np.int64)
     # Heads that read different bins are members of a batch, and must not seem to read each other's.
     latest = newest.max(axis=(1, 2))
@@ -260,7 +265,25 @@ def running_total(tape: Tape, x: np.ndarray, axis: int) -> Ids:
     totals: list[Ids] = []
     for term in np.moveaxis(x, axis, 0):
         totals.append(add(tape, totals[-1] if totals else 0.0, term))
+    if np.ptp(tape.elements["newest"][[each.flat[0] for each in totals]]):
+        tape.running_totals.add(len(tape.calls) - 1)
     return np.stack(totals, axis)
+
+
+def exponential(tape: Tape, x: Operand) -> Ids:
+    """A scan written as exp(cumsum(log decay)) has terms that soon leave any number format."""
+    sources = np.asarray(x).ravel() if tape.running_totals and is_ids(x) else np.zeros(0, np.int64)
+    for _ in range(SCAN_DEPTH):
+        makers = set(tape.elements["call"][sources].tolist()) - {-1}
+        if makers & tape.running_totals:
+            reason = "it takes the exponential of a sum over all bins, which has no bound"
+            remedy = f"If that is a recurrence in parallel form, {STEP_FORM}."
+            tape.endless.append(Problem(tape.layer, reason, remedy))
+            break
+        calls = (tape.calls[each] for each in makers)
+        read = [ids for c in calls if c.operation is operations.binary for ids in c.operands]
+        sources = np.concatenate([sources[:0], *read], axis=None)
+    return tape.elementwise(activations.curve, [x], Curve.EXP)
 
 
 def largest(tape: Tape, x: np.ndarray) -> Ids:

@@ -32,36 +32,50 @@ LOOK_AHEAD_TRACE = 64
 def capture(stream: Stream, samples: np.ndarray, name: str) -> replay.Translation:
     """Return the graph of a stream, checked against it."""
     try:
-        graph, delay = _first_that_agrees(stream, samples, name)
+        translation = _first_that_agrees(stream, samples, name)
     except (InputError, InternalError, MemoryError):
         raise
     except Exception as error:  # not the model's own, which Stream reports
         raise InternalError(f"Translating {name} failed ({first_line(error)}).") from error
-    if late := delay * stream.stride:
+    if late := translation.delay_bins:
         note(f"{name} reads later bins, so each output comes {late} bins late, as a delay.")
-    return replay.Translation(graph, partial(_source_outputs, replace(stream, delay=delay)), late)
+    return translation
 
 
-def _first_that_agrees(stream: Stream, samples: np.ndarray, name: str) -> tuple[Graph, int]:
-    """The graph, and the steps by which its outputs come late."""
+def _first_that_agrees(stream: Stream, samples: np.ndarray, name: str) -> replay.Translation:
     refusals: list[Refusal] = []
     try:
         for alignment, step in _candidates(stream, samples, name):
             try:
                 delayed = replace(stream, delay=alignment.delay)
-                return _checked(alignment, step, delayed, samples, name), alignment.delay
+                graph = _checked(alignment, step, delayed, samples, name)
+                source = partial(_source_outputs, delayed)
+                return replay.Translation(graph, source, alignment.delay * stream.stride)
             except Refusal as refusal:
                 if refusals and alignment.tape.suspects:
                     raise Refusal(alignment.tape.suspects) from None
                 # A mismatch that is the same in a longer trace is not a matter of length.
                 repeated = refusals and refusals[-1].problems == refusal.problems
                 if repeated and not isinstance(refusal, Unsettled) and not stream.form.bins:
+                    if alignment.delay and not stream.skipped:
+                        return _after_silence(stream, alignment.delay, samples, name)
                     raise
                 refusals.append(refusal)
     except TooLarge:
         if not refusals:  # otherwise it is the longer trace that is too large, not the model
             raise
     raise refusals[-1]
+
+
+def _after_silence(
+    stream: Stream, delay: int, samples: np.ndarray, name: str
+) -> replay.Translation:
+    """For a filter that pads its start with later bins, as by reflection: let it reflect zeros."""
+    silence = (2 * delay + 1) * stream.stride
+    primed = replace(stream, history=stream.history + silence, skipped=delay + 1)
+    translation = _first_that_agrees(primed, samples, name)
+    note(f"{name} pads its start with later bins, so it is given {silence} bins of zeros first.")
+    return replace(translation, delay_bins=translation.delay_bins + delay * stream.stride)
 
 
 def _fixed_bins(stream: Stream) -> int | None:
@@ -86,8 +100,8 @@ def _candidates(stream: Stream, samples: np.ndarray, name: str) -> Iterator[tupl
         is_bounded = 3 * delay < steps
         delay *= is_bounded
         alignment = Alignment(tape, outputs[: steps - delay], stream.stride, delay)
-        problems = [*stream.problems, *alignment.problems(), *_endless_attention(stream, tape)]
-        if problems:
+        endless = [] if stream.readout is Readout.WINDOW else tape.endless
+        if problems := [*stream.problems, *alignment.problems(), *endless]:
             raise Refusal(problems)
         if bins <= tape.reach > reach > 0:
             reason = "it convolves with a kernel as long as the sequence"
@@ -107,13 +121,6 @@ def _candidates(stream: Stream, samples: np.ndarray, name: str) -> Iterator[tupl
                 yield alignment, step
         elif 2 * tape.reach <= bins or steps == lengths[-1]:
             yield alignment, steps * 5 // 8
-
-
-def _endless_attention(stream: Stream, tape: Tape) -> list[Problem]:
-    reason = "its attention covers the whole sequence, which firmware cannot keep"
-    remedy = "Give the number of bins that it was trained on as window_bins (--window-bins)."
-    layers = {} if stream.readout is Readout.WINDOW else tape.attending
-    return [Problem(layer, reason, remedy) for layer, spans_bins in layers.items() if spans_bins]
 
 
 def _after_history(stream: Stream, inputs: Floats) -> Floats:
@@ -160,7 +167,11 @@ def _mismatch(
     first_bin = replay.find_mismatch(roller.graph, run, samples, bins, compared, name)
     if first_bin is None:
         return None
-    return replay.mismatch(_first_layer_to_differ(roller) or name, first_bin)
+    problem = replay.mismatch(_first_layer_to_differ(roller) or name, first_bin)
+    if stream.readout is Readout.LAST_BIN:  # whose end may be padded, or pooled in part
+        window = "If it was trained on windows, give their length as window_bins (--window-bins)."
+        return problem._replace(remedy=f"{window} {problem.remedy}")
+    return problem
 
 
 def _first_layer_to_differ(roller: Roller) -> str | None:

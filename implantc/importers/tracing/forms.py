@@ -119,6 +119,7 @@ class Stream:
     stride: int = 1
     history: int = 0  # bins of zeros that it is given before the first real one
     delay: int = 0  # steps that it reads ahead
+    skipped: int = 0  # its first outputs, which belong to the history
     other_outputs: tuple[str, ...] = ()
     alternatives: tuple[str, ...] = ()  # those of them that might be the prediction
     remembers: bool = False  # whether an output depends on more than its own bin
@@ -129,7 +130,7 @@ class Stream:
     def outputs(self, rows: np.ndarray, tape: Tape | None, steps: Sequence[int]) -> np.ndarray:
         """Return [steps, size] for inputs that begin with the history."""
         if self.readout is Readout.EVERY_BIN:
-            by_time = self._by_time(rows, tape)
+            by_time = self._by_time(rows, tape)[self.skipped :]
             if max(steps) >= len(by_time):
                 reason = f"it gives {len(by_time)} outputs for {len(rows)} bins"
                 remedy = "Give one output in each bin, or one in every so many."
@@ -177,6 +178,8 @@ def choose_stream(
             inputs = probe(samples, bins)
             if form.layout is Layout.BCT and not wanted.layout and _runs(form, inputs[:, 1:]):
                 continue  # it takes our bins for its channels, of which it has another number
+            if form.bins in hints and _gives_more_for_more(form, inputs):
+                form = replace(form, bins=None)  # the hint was the length of a kernel
             try:
                 stream = _try(form, inputs, wanted)
             except InputError:
@@ -226,6 +229,11 @@ def _rounds(
 
 def _runs(form: Form, inputs: np.ndarray) -> bool:
     return _output_sizes(form, inputs) is not None
+
+
+def _gives_more_for_more(form: Form, inputs: np.ndarray) -> bool:
+    longer = _output_sizes(form, probe(inputs, 2 * len(inputs) + 1))
+    return longer is not None and longer != _output_sizes(form, inputs)
 
 
 def _output_sizes(form: Form, inputs: np.ndarray) -> dict[str, int] | None:
@@ -279,7 +287,7 @@ def _try(form: Form, inputs: np.ndarray, wanted: Wanted) -> Stream:
     return replace(
         stream,
         remembers=bool((elements["oldest"] < elements["newest"]).any() or delayed),
-        attends=bool(tape.attending),
+        attends=tape.attends,
         foresees=every_bin and bool((rows[0]["newest"] == last).any()),
     )
 

@@ -140,8 +140,13 @@ class Roller:
 
     def _waiting(self, ids: Ids) -> str | None:
         """1 until each of these elements is first computed, or None if all are from the start."""
-        begins = self.alignment.step[self.alignment.earlier(ids, self.step)]
-        if not self.alignment.delay or begins.max() <= 0:
+        if not self.alignment.delay:
+            return None
+        begins = np.full(len(ids), self.step)
+        for _ in range(self.step):
+            begins -= self.alignment.repeats[ids]
+            ids = self.alignment.earlier(ids, 1)
+        if not begins.any():
             return None
         key = b"waiting" + begins.tobytes()
         if key not in self.assembled:

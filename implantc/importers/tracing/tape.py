@@ -130,7 +130,9 @@ class Tape:
         self.problems: list[Problem] = []
         self.untranslated: list[Problem] = []  # these matter only if the output depends on one
         self.suspects: list[Problem] = []  # and these only as the explanation of a mismatch
-        self.attending: dict[str, bool] = {}  # for each layer of attention, whether it spans bins
+        self.endless: list[Problem] = []  # and these only if the model is not run on a window
+        self.attends = False
+        self.running_totals: set[int] = set()  # the calls that add a term to a cumulative sum
         self.reach = 0  # the most bins that one convolution or pooling may span
         self.ids(0.0)
         self.inputs = self.ids(inputs)
