@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from implantc.errors import InputError
+from implantc.importers.from_torch.loading import load_module
 from tests.importers.styles.base import stepped
 from tests.importers.support import assert_same, built, counts, imported
 
@@ -95,7 +96,7 @@ def test_a_notebook_serves_as_a_script(folder):
         "slope = 0.1\ndef configure():\n    global slope\n    slope = 0.3\nconfigure()",
         "import argparse\nparser = argparse.ArgumentParser()\n"
         "parser.add_argument('--slope', default=0.3)\nslope = parser.parse_args().slope",
-        "slope = 0.3\nif __name__ == '__main__':\n    slope = absent",
+        "slope = 0.3\nif __name__ == '__main__':\n    print(absent)",
         "from .lab_slopes import slope",
         "from lab_models.lab_slopes import *",
     ],
@@ -150,3 +151,147 @@ def test_a_script_given_as_the_model_is_not_run(folder):
     with pytest.raises(InputError, match=r"holds no trained weights.*--module net\.py"):
         imported("net.py")
     assert not (folder / "ran").exists()
+
+
+CONFIGURED = """
+import os, sys, functools, torch, numpy as np
+from torch import nn
+import lab_config, lab_tools
+
+class Config:
+    slope, path, rate = 0.1, "/absent/data.npy", 0.01
+    def sharpen(self):
+        self.slope = 0.3
+cfg, extras = Config(), {}
+
+def configure(c):
+    c.slope = 0.3
+
+class Net(nn.Sequential):
+    def __init__(self, own=None):
+        slopes = [cfg.slope, extras.get("slope", 0), float(os.environ.get("LAB_SLOPE", 0))]
+        slope = own or max(*slopes, lab_tools.slope())
+        super().__init__(nn.Linear(7, 2), nn.LeakyReLU(slope))
+
+def load(c):
+    data = np.load(c.path)
+    data -= data.mean()
+    return data
+
+def train(net, c):
+    rate, history = c.rate, {"config": c}
+    for x in load(c):
+        net(x).sum().backward()
+        rate *= 0.9
+        history["rate"] = rate
+        c.epochs_done = 1
+
+class Trainer:
+    def __init__(self, net, c):
+        self.net, self.c, self.losses = net, c, []
+    def fit(self):
+        self.losses.append(0)
+        train(self.net, self.c)
+"""
+LAB_FILES = {
+    "lab_config.py": "SLOPE = 0.1\ndef sharpen():\n    global SLOPE\n    SLOPE = 0.3",
+    "elsewhere/far_tools.py": "far_extras = {}\ndef sharpen():\n    far_extras['slope'] = 0.3",
+    "lab_overrides.py": "import lab_config\nlab_config.SLOPE = 0.3",
+    "lab_tools.py": "import lab_config, numpy\ndef slope():\n    return lab_config.SLOPE\n"
+    "def tune(c):\n    c.slope = 0.3\ndef read(c):\n    return numpy.load(c.path)",
+}
+SAVE = "torch.save(net.state_dict(), 'net.pt')"
+TRAINING = f"""
+data = load(cfg)
+data[0] = lab_tools.read(cfg)
+print(cfg, net)
+Trainer(net, cfg).fit()
+net = net.cpu()
+{SAVE}
+cfg.slope = 0.9
+"""
+
+
+def configured(folder, text):
+    (folder / "elsewhere").mkdir()
+    for name, content in {**LAB_FILES, "model.py": CONFIGURED + text}.items():
+        (folder / name).write_text(content)
+
+
+def sharpened():
+    return nn.Sequential(nn.Linear(7, 2), nn.LeakyReLU(0.3))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "configure(cfg)",
+        "done = configure(c=cfg)",
+        "def outer():\n    configure(cfg)\nouter()",
+        "cfg.sharpen()",
+        "Config.slope = 0.3",
+        "other = cfg\nother.slope = 0.3",
+        "both = {'a': cfg}\nboth['a'].slope = 0.3",
+        "def current():\n    return cfg\ncurrent().slope = 0.3",
+        "for each in [cfg]:\n    configure(each)",
+        "for step in [configure]:\n    step(cfg)",
+        "list(map(configure, [cfg]))",
+        "later = functools.partial(configure, cfg)\nlater()",
+        "change = lambda c: setattr(c, 'slope', 0.3)\nchange(cfg)",
+        "vars(cfg).update(slope=0.3)",
+        "put = extras.update\nput(slope=0.3)",
+        "found = extras.setdefault('slope', 0.3)",
+        "globals()['extras'] = {'slope': 0.3}",
+        "exec('cfg.slope = 0.3')",
+        "class Tuner:\n    def __init__(self, c):\n        self.c = c\n"
+        "    def go(self):\n        self.c.slope = 0.3\ntuner = Tuner(cfg)\ntuner.go()",
+        "os.environ['LAB_SLOPE'] = '0.3'",
+        "lab_tools.tune(cfg)",
+        "from lab_tools import tune as adjust\nadjust(cfg)",
+        "lab_config.SLOPE += 0.2",
+        "lab_config.sharpen()",
+        "import lab_overrides",
+        "sys.path.append('elsewhere')\n"
+        "from far_tools import sharpen, far_extras as extras\nsharpen()",
+        "if __name__ == '__main__':\n    configure(cfg)",
+    ],
+)
+def test_a_change_is_run_however_it_is_made_and_the_training_is_not(folder, change):
+    configured(folder, f"{change}\nnet = Net()\n{TRAINING}")
+    torch.save(sharpened().state_dict(), "net.pt")
+    for name in ("Net", "net"):
+        assert load_module("net.pt", f"model.py:{name}")[1].negative_slope == pytest.approx(0.3)
+
+
+@pytest.mark.parametrize(
+    "making",
+    [
+        "net = Net(0.3).to('cuda')",
+        "net = Net()\nnet[1].negative_slope = 0.3",
+        "net = Net()\nfor layer in net.modules():\n    layer.negative_slope = 0.3",
+    ],
+)
+def test_a_bare_class_is_built_as_its_training_script_has_it(folder, making):
+    configured(folder, f"{making}\n{TRAINING}")
+    assert_builds(folder, "model.py", sharpened)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("if __name__ == '__main__':\n    configure(cfg)", r"`configure\(cfg\)`, changes cfg only"),
+        ("def main():\n    configure(cfg)\n    train(Net(), cfg)\nmain()", "also starts to train"),
+        ("def main():\n    train(Net(0.3), cfg)\nmain()", r"in its own way \(Net\(0.3\)\)"),
+        (f"net = Net()\n{SAVE}\nconfigure(cfg)\nnet = Net()\n{SAVE}", "before or after it"),
+        ("cfg.slope = np.load(cfg.path)", "may depend on that file"),
+        ("def log(c):\n    c.slope = 0.3\n    open('net.pt', 'w')\nlog(cfg)", "write over"),
+        ("def log(c):\n    c.slope = 0.3\n    os.remove('net.pt')\nlog(cfg)", "write over"),
+    ],
+)
+def test_a_change_that_cannot_be_run_surely_and_safely_is_refused(folder, text, message):
+    configured(folder, text)
+    torch.save(sharpened().state_dict(), "net.pt")
+    saved = (folder / "net.pt").read_bytes()
+    with pytest.raises(InputError, match=message):
+        imported("net.pt", module="model.py:Net")
+    assert (folder / "net.pt").read_bytes() == saved

@@ -8,17 +8,19 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from torch import nn
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from implantc.console import note
 from implantc.errors import InputError
 from implantc.importers.from_torch.copies import swapped
-from implantc.importers.from_torch.statements import needed_statements
+from implantc.importers.from_torch.guards import Stopped, guarded
+from implantc.importers.from_torch.statements import Statements, Unclear
 from implantc.importers.problems import first_line
 from implantc.limits import small_file
 from implantc.phrases import listed
@@ -47,9 +49,44 @@ class Script:
                 f"class, function or variable to use, as in --module {path}:{[*models, 'Net'][0]}."
             )
         try:
-            return cls(path, tree, ast.parse((parts[2] or models[0]).strip(), mode="eval").body)
+            maker = ast.parse((parts[2] or models[0]).strip(), mode="eval").body
         except SyntaxError:
             raise InputError(f"Cannot use the module {module}. {FORMS}") from None
+        return cls(path, tree, maker)._as_trained()
+
+    def _as_trained(self) -> "Script":
+        try:
+            maker = self._statements.as_trained(self.maker)
+        except Unclear as doubt:
+            raise self._unclear(doubt) from None
+        if maker is self.maker:
+            return self
+        note(f"{self} is built as the script itself has it: {ast.unparse(maker)}.")
+        return replace(self, maker=maker)
+
+    @cached_property
+    def _depth(self) -> int:
+        """How many packages up its relative imports reach."""
+        imports = (each for each in ast.walk(self.tree) if isinstance(each, ast.ImportFrom))
+        return max((each.level for each in imports), default=0)
+
+    @cached_property
+    def _folders(self) -> list[Path]:
+        """Where the user's other files may be."""
+        folders = self.path.resolve().parents
+        return [folders[0], folders[min(self._depth, len(folders) - 1)], Path.cwd()]
+
+    @cached_property
+    def _statements(self) -> Statements:
+        return Statements(self.tree, self._folders)
+
+    def _unclear(self, doubt: Unclear) -> InputError:
+        is_numbered = self.path.suffix.lower() == ".py"
+        text = ast.unparse(doubt.statement).splitlines()[0][:80]
+        place = f"Line {doubt.statement.lineno}" if is_numbered else "A statement"
+        return InputError(
+            f"Cannot tell which model {self} is. {place}, `{text}`, {doubt.reason}. {doubt.remedy}"
+        )
 
     def __str__(self) -> str:
         return f"{self.path.name}:{ast.unparse(self.maker)}"
@@ -59,12 +96,19 @@ class Script:
         namespace = ModuleType(f"implantc_user_{self.path.stem}")
         namespace.__file__ = str(self.path)
         try:
-            needed = ast.Module(needed_statements(self.tree, self.maker), [])
+            needed = ast.Module(self._statements.needed(self.maker), [])
             with self._running(namespace):
                 exec(compile(needed, self.path, "exec"), vars(namespace))
                 network = self._made(vars(namespace), weights)
         except InputError:
             raise
+        except Unclear as doubt:
+            raise self._unclear(doubt) from None
+        except Stopped as stop:
+            raise InputError(
+                f"Building {self} {stop}{self._place(stop)}, so it was stopped. Name the model's "
+                "class, and keep training and saving apart from the code that sets the model up."
+            ) from None
         except (Exception, SystemExit) as error:
             raise self._failure(error) from error
         if not isinstance(network, nn.Module):
@@ -73,25 +117,30 @@ class Script:
 
     @contextmanager
     def _running(self, namespace: ModuleType) -> Iterator[None]:
-        """Let it find its neighbours and its arguments' defaults, and stop it from training."""
-
-        def refuse_training(*_: Any) -> None:
-            raise InputError(
-                f"Building {self} starts to train, so it was stopped. Name the model's class, and "
-                'keep the training in any file that it imports under if __name__ == "__main__".'
-            )
-
-        folders = self.path.resolve().parents
-        imports = (each for each in ast.walk(self.tree) if isinstance(each, ast.ImportFrom))
-        depth = max((each.level for each in imports), default=0)
-        namespace.__package__ = ".".join(each.name for each in reversed(folders[:depth]))
+        """Let it find its neighbours and its arguments' defaults, and do no harm."""
+        home, package, current = map(str, self._folders)
+        folders = self.path.resolve().parents[: self._depth]
+        namespace.__package__ = ".".join(each.name for each in reversed(folders))
         sys.modules[namespace.__name__] = namespace
         with ExitStack() as stack:
-            search = [str(folders[0]), *sys.path, str(folders[depth]), str(Path.cwd())]
-            stack.enter_context(swapped(sys, "path", search))
+            stack.callback(self._forget_neighbours, set(sys.modules))
+            stack.enter_context(swapped(sys, "path", [home, *sys.path, package, current]))
             stack.enter_context(swapped(sys, "argv", [str(self.path)]))
-            stack.enter_context(register_optimizer_step_pre_hook(refuse_training))
+            stack.enter_context(guarded())
             yield
+
+    def _forget_neighbours(self, earlier: set[str]) -> None:
+        """The next build must not find their settings as this one left them."""
+        files = set(map(str, self._statements.sources.files))
+        fresh = {name: sys.modules[name] for name in sys.modules.keys() - earlier}
+        tops = {
+            n.partition(".")[0]
+            for n, m in fresh.items()
+            if getattr(m, "__dict__", {}).get("__file__") in files
+        }
+        for name in fresh:
+            if name.partition(".")[0] in tops:
+                del sys.modules[name]
 
     def _made(self, names: dict[str, Any], weights: str) -> Any:
         call = self.maker if isinstance(self.maker, ast.Call) else None
@@ -119,17 +168,21 @@ class Script:
             + "".join(f" {self.path.name} itself calls {each}." for each in own[:1])
         )
 
-    def _failure(self, error: BaseException) -> InputError:
+    def _place(self, error: BaseException) -> str:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [each for each in frames if each.filename == str(self.path)]
-        place = ""
-        if lines and self.path.suffix.lower() == ".py":
-            place = f" in line {lines[-1].lineno}, {lines[-1].line}"
+        is_numbered = self.path.suffix.lower() == ".py"
+        return f" in line {lines[-1].lineno}, {lines[-1].line}" if lines and is_numbered else ""
+
+    def _failure(self, error: BaseException) -> InputError:
+        place = self._place(error)
         remedy = "Check its arguments, or ask its author."
         if isinstance(error, ModuleNotFoundError):
             remedy = f"Put {error.name}.py beside it, or install that package."
         elif isinstance(error, OSError):
-            remedy = "The model depends on that file. Supply it, or write what it gives as numbers."
+            remedy = (
+                "The model may depend on that file. Supply it, or write what it gives as numbers."
+            )
         return InputError(f"Building {self} failed{place} ({first_line(error)}). {remedy}")
 
 
