@@ -180,8 +180,7 @@ def export_nir(
     model = saved_model(source)
     if model is None:
         raise InputError(f"{source} is not a saved model or a build. Compile it first.")
-    write_nir(model, file, dt_ms)
-    return dt_ms or model.bin_ms
+    return write_nir(model, file, dt_ms)
 
 
 def _as_model(

@@ -10,7 +10,7 @@ def export(
     source: Annotated[Path, argument("MODEL_OR_BUILD", "A saved model, or a build's folder.")],
     nir: Annotated[Path, option("--nir", "FILE", "The NIR file to write.")],
     dt_ms: Annotated[
-        float | None, option("--dt-ms", "MS", "The time step. Default: the model's bin width.")
+        float | None, option("--dt-ms", "MS", "The time step. Default: 0.1, as snntorch assumes.")
     ] = None,
 ) -> None:
     """Write a spiking or linear model as a NIR graph."""

@@ -47,6 +47,14 @@ def takes_import_options(
         str | None,
         _importing("--model-output", "NAME", "Position or name of the prediction in its outputs."),
     ] = None,
+    model_classes: Annotated[
+        str | None,
+        _importing("--model-classes", "NAMES", "Its classes in the order of its outputs: a,b,c."),
+    ] = None,
+    class_threshold: Annotated[
+        float | None,
+        _importing("--class-threshold", "VALUE", "A lone output above it means the second class."),
+    ] = None,
     dt_ms: Annotated[
         float | None, _importing("--dt-ms", "MS", "The time that a NIR graph advances in a bin.")
     ] = None,

@@ -2,7 +2,8 @@
 
 Stepped by the forward Euler method, with a loop's returning edge one step late, the NIR graph
 gives the model's outputs. NIR's LIF resets to a fixed potential, so a neuron that subtracts its
-threshold is written as an integrator, a Threshold and a loop.
+threshold is written as an integrator, a Threshold and a loop. At snntorch's time step, which is the
+default, the graph is then rewritten in the nodes that snntorch reads.
 """
 
 import math
@@ -14,7 +15,9 @@ from typing import Any
 import numpy as np
 
 from implantc.arguments import verb
+from implantc.console import note
 from implantc.errors import InputError, import_extra
+from implantc.export.nir_for_snntorch import DT_MS, Rewriter, delay_weights
 from implantc.files import atomic_file, check_output_file
 from implantc.ir import graph as ir
 from implantc.ir.cells import Lif, LifReset
@@ -24,6 +27,8 @@ from implantc.ir.model import Model
 from implantc.ir.names import Names
 
 PRODUCER = "implantc"
+RUNS_IN_ORDER = "runs_in_order_of_names"  # in the metadata: an edge to an earlier name is late
+MAX_DELAY_WEIGHTS = 5_000_000  # in the loops that stand for delays
 SLOWEST_LEAK = 1e-12  # a step, for a neuron with no leak in a layer where others have one
 # These differ in their membranes, and not in their spikes.
 TO_ZERO = (LifReset.ZERO, LifReset.ZERO_DELAYED)
@@ -79,6 +84,7 @@ class _Writer:
         self.nir, self.graph, self.dt = import_extra("nir", "nir"), graph, dt
         self.nodes: dict[str, Any] = {"input": self.nir.Input(np.array([graph.channels]))}
         self.edges: list[tuple[str, str]] = []
+        self.late: set[tuple[str, str]] = set()  # the edges that close loops
         self.names = Names(["input", "output"])
         self.signals = {graph.input: "input"}  # the NIR node that gives each signal
         self.states = {state.name: state for state in graph.states}
@@ -189,6 +195,7 @@ class _Writer:
             drop = threshold * (cell.decay if cell.reset is LifReset.SUBTRACT else 1)
             reset = self._add(f"{cell.layer}_reset", self.nir.Scale(-drop))
             self.edges += [(self.signals[cell.output], reset), (reset, self.signals[cell.membrane])]
+            self.late.add(self.edges[-1])
 
     def _neuron_node(
         self, cell: Lif, size: int, with_synapse: bool, threshold: Floats | None
@@ -223,29 +230,35 @@ class _Writer:
 
     def _connect(self, form: Affine, target: str, loop: str | None) -> None:
         offset = form.offset
-        terms = form.terms or {self.graph.input: np.zeros((len(offset), self.graph.channels))}
+        returning = {name for name, state in self.states.items() if state.next == loop}
+        returning -= self.signals.keys()
+        terms = dict(sorted(form.terms.items(), key=lambda term: term[0] in returning))
+        if terms.keys() <= returning:  # the offset must not wait for a loop
+            terms = {self.graph.input: np.zeros((len(offset), self.graph.channels)), **terms}
         for signal, matrix in terms.items():
-            source = self._source(signal, loop)
+            source, weights = self._source(signal, loop), None
             if offset.any():
                 weights, offset = self.nir.Affine(matrix, offset), 0 * offset
             elif not _is_diagonal(matrix):
                 weights = self.nir.Linear(matrix)
-            elif (matrix.diagonal() != 1).any() or (source, target) in self.edges:
+            elif (
+                (matrix.diagonal() != 1).any() or (source, target) in self.edges or source == target
+            ):
                 weights = self.nir.Scale(matrix.diagonal().copy())
-            else:
-                self.edges.append((source, target))
-                continue
-            between = self._add(f"{source}_to_{target}", weights)
-            self.edges += [(source, between), (between, target)]
+            if weights:
+                self.edges.append((source, source := self._add(f"{source}_to_{target}", weights)))
+            self.edges.append((source, target))
+            if signal in returning:
+                self.late.add((source, target))
 
 
 @verb
 def to_nir(model: Model, dt_ms: float | None = None) -> Any:
-    """Return a nir.NIRGraph in which a bin lasts `dt_ms`, by default the model's own bin width.
+    """Return a nir.NIRGraph in which a bin lasts `dt_ms`, by default snntorch's 0.1 ms.
 
     A classifier's graph ends at its scores.
     """
-    graph, dt_ms = model.graph, model.bin_ms if dt_ms is None else dt_ms
+    graph, dt_ms = model.graph, DT_MS if dt_ms is None else dt_ms
     if not 0 < dt_ms < math.inf:
         raise InputError(f"A time step of {dt_ms:g} ms is not possible. Give a positive one.")
     last = graph.producers.get(graph.output)
@@ -269,17 +282,24 @@ def to_nir(model: Model, dt_ms: float | None = None) -> Any:
             f"{model.name} cannot be written as NIR.{lines}\nNIR holds linear maps, delays and "
             "spiking neurons. For other models, use a build's decoder.onnx."
         )
-    metadata = {"producer": PRODUCER, "dt_ms": float(dt_ms)}
-    return writer.nir.NIRGraph(writer.nodes, writer.edges, metadata=metadata)
+    nodes, edges = writer.nodes, writer.edges
+    metadata = {"producer": PRODUCER, "dt_ms": float(dt_ms), "bin_ms": float(model.bin_ms)}
+    if dt_ms == DT_MS and delay_weights(nodes) > MAX_DELAY_WEIGHTS:
+        note(f"{model.name}'s delays are too long to write as loops, so snntorch cannot read it.")
+    elif dt_ms == DT_MS:
+        nodes, edges = Rewriter(writer.nir, nodes, edges, writer.late).graph()
+        metadata[RUNS_IN_ORDER] = 1
+    return writer.nir.NIRGraph(nodes, edges, metadata=metadata)
 
 
-def write_nir(model: Model, path: str | Path, dt_ms: float | None = None) -> None:
-    """Write a model as a NIR file, over nothing but an earlier one of ours."""
+def write_nir(model: Model, path: str | Path, dt_ms: float | None = None) -> float:
+    """Write a model as a NIR file, over nothing but one of ours, and return its time step."""
     nir, path = import_extra("nir", "nir"), Path(path)
     check_output_file(path, partial(_is_ours, nir))
     graph = to_nir(model, dt_ms)
     with atomic_file(path) as temporary:
         nir.write(temporary, graph)
+    return graph.metadata["dt_ms"]
 
 
 def _is_ours(nir: Any, path: Path) -> bool:

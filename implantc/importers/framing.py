@@ -11,19 +11,30 @@ import numpy as np
 
 from implantc.console import note
 from implantc.errors import InputError
+from implantc.importers.classes import Choice
 from implantc.importers.problems import first_line
-from implantc.ir import graph as ir
+from implantc.importers.replay import (
+    REPLAY_BINS,
+    Translation,
+    before_hold,
+    check_on_real_bins,
+    require_finite,
+)
 from implantc.ir.cells import compact, scaled, shifted
-from implantc.ir.graph import Curve, Floats, Graph, Operator, Reduction
+from implantc.ir.graph import Floats, Graph
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.passes import remove_dead_nodes
 from implantc.limits import MAX_TENSOR_SIZE, small_file
+from implantc.phrases import listed
 from implantc.recordings import Recording
 from implantc.recordings.recording import same_bin_width
 
 SAMPLE_BINS = 1_024
+SPREAD_BINS = 20_000  # are enough to tell a channel's units
+FEWEST_STEPS = 32  # of a model's slowest layer, in the check on real bins
 MAX_BYTES = 1_000_000  # of a file of means or deviations
-INCREASING = {Curve.SIGMOID, Curve.TANH, Curve.SOFTPLUS, Curve.EXP, Curve.LOG}
+EPSILON_SHARE = 1.01e-3  # of a channel's spread
+LARGEST_EPSILON = 0.01
 
 
 def read_numbers(given: Any, what: str, size: int, default: float) -> Floats:
@@ -49,12 +60,35 @@ def read_numbers(given: Any, what: str, size: int, default: float) -> Floats:
 
 
 @dataclass(frozen=True)
-class Framing:
-    """The model sees (the sum of `factor` bins - mean) * gain."""
+class Units:
+    """The labels are a model's outputs times `deviation`, plus `mean`."""
 
-    factor: int
     mean: Floats
-    gain: Floats
+    deviation: Floats
+
+    @classmethod
+    def checked(cls, size: int, mean: Any = None, deviation: Any = None) -> "Units":
+        return cls(
+            read_numbers(mean, "output mean", size, 0.0),
+            read_numbers(deviation, "output deviation", size, 1.0),
+        )
+
+    def append(self, builder: GraphBuilder, output: str) -> str:
+        labels = shifted(builder, scaled(builder, output, self.deviation), self.mean)
+        return builder.hold(labels, self.mean)
+
+    def expected(self, outputs: Floats, given: Floats) -> Floats:
+        return outputs * self.deviation + self.mean
+
+
+@dataclass(frozen=True)
+class Framing:
+    """The model sees (a wide bin - mean) / deviation, and 0 for a silent channel."""
+
+    factor: int  # bins in a wide bin
+    averages: bool  # a wide bin of counts is a sum, and of continuous features a mean
+    mean: Floats
+    deviation: Floats  # infinite for a silent channel
 
     @classmethod
     def checked(
@@ -63,31 +97,35 @@ class Framing:
         factor = 1 if model_bin_ms is None else _bins_in(model_bin_ms, recording)
         means = read_numbers(mean, "input mean", recording.channels, 0.0)
         deviations = read_numbers(deviation, "input deviation", recording.channels, 1.0)
-        # Dividing by what was only added to keep from dividing by zero would let a channel's
-        # first spike swamp the model, and take the whole range of the fixed-point tensors.
-        silent = deviations <= 1e-5 * deviations.max()
-        if silent.all():
+        if not deviations.any():
             raise InputError("The input deviation is zero. Give the one used in training.")
-        if silent.any():
-            note(f"{silent.sum()} channels have no deviation, so the model is given 0 for them.")
-        # Wider bins of counts are sums, and of continuous features means.
-        averaged = factor if recording.is_continuous else 1
-        gains = np.where(silent, 0.0, 1 / np.where(silent, 1.0, deviations * averaged))
-        return cls(factor, means * averaged, gains)
+        if deviation is not None and (silent := _silent(recording, means, deviations)).any():
+            names = np.array(recording.channel_names or range(recording.channels))[silent]
+            note(
+                f"{silent.sum()} channels ({listed(names)}) have no deviation beyond an epsilon, "
+                "so the model is given 0 for them."
+            )
+            deviations[silent] = np.inf
+        return cls(factor, recording.is_continuous, means, deviations)
+
+    def seen(self, bins: np.ndarray) -> Floats:
+        """Bins as the lab's own script would give them to the model."""
+        narrow = bins.reshape(-1, self.factor, bins.shape[1]).astype(np.float64)
+        wide = narrow.mean(axis=1) if self.averages else narrow.sum(axis=1)
+        return (wide - self.mean) / self.deviation
 
     def samples(self, recording: Recording) -> Floats:
         """The start of a recording as the model sees it."""
         bins = min(SAMPLE_BINS, recording.bins // self.factor)
-        narrow = recording.inputs[: bins * self.factor].reshape(bins, self.factor, -1)
-        return (narrow.sum(axis=1, dtype=np.float64) - self.mean) * self.gain
+        return self.seen(recording.inputs[: bins * self.factor])
 
-    def around(self, core: Graph, output_mean: Any, output_std: Any, classes: int) -> Graph:
+    def around(self, core: Graph, ending: Units | Choice) -> Graph:
         """Return a graph from raw bins to labels, with the model's own graph inside it."""
         builder = GraphBuilder(core.channels, core.input, taken=core.tensors)
-        seen = builder.pool(builder.input, self.factor)
+        seen, terms = builder.pool(builder.input, self.factor), self.factor if self.averages else 1
         if self.mean.any():
-            seen = builder.subtract(seen, compact(self.mean), "centred")
-        renamed = {core.input: scaled(builder, seen, self.gain, "standardised")}
+            seen = builder.subtract(seen, compact(self.mean * terms), "centred")
+        renamed = {core.input: scaled(builder, seen, 1 / (self.deviation * terms), "standardised")}
         for state in core.states:
             following = renamed.get(state.next, state.next)
             builder.declare(replace(state, next=following, period=state.period * self.factor))
@@ -95,16 +133,45 @@ class Framing:
             builder.append(replace(node, sources=tuple(renamed.get(n, n) for n in node.sources)))
 
         builder.layer = "output"
-        output = _before_hold(core)
-        output = renamed.get(output, output)
-        if classes:
-            if output_mean is not None or output_std is not None:
-                raise InputError("Classes have no mean or deviation. Leave those out.")
-            return remove_dead_nodes(builder.finish(builder.hold(_class_index(builder, output))))
-        means = read_numbers(output_mean, "output mean", builder.size(output), 0.0)
-        deviations = read_numbers(output_std, "output deviation", builder.size(output), 1.0)
-        output = shifted(builder, scaled(builder, output, deviations), means)
-        return remove_dead_nodes(builder.finish(builder.hold(output, means)))
+        output = before_hold(core)
+        return remove_dead_nodes(
+            builder.finish(ending.append(builder, renamed.get(output, output)))
+        )
+
+    def check(
+        self, graph: Graph, core: Translation, ending: Units | Choice, bins: np.ndarray, name: str
+    ) -> None:
+        """Refuse a finished graph unless it gives what the model itself does on these real bins."""
+
+        def compare(inputs: Floats, outputs: Floats) -> tuple[np.ndarray, Floats]:
+            steps, own = core.source(self.seen(inputs))
+            compared = (steps + 1) * self.factor - 1
+            require_finite(own, name)
+            return compared, ending.expected(own, outputs[compared])
+
+        length = self.factor * max(REPLAY_BINS, FEWEST_STEPS * core.graph.slowest_period)
+        check_on_real_bins(graph, compare, bins, length, name)
+
+
+def _silent(recording: Recording, means: Floats, deviations: Floats) -> np.ndarray:
+    """The channels whose deviation is only what was added to keep from dividing by zero.
+
+    Dividing by that would let a channel's first spike swamp the model, and take the whole range of
+    the fixed-point tensors. Units may differ between channels, so each deviation is measured
+    against its own channel: one count, or the spread of a feature.
+    """
+    spread, flat = np.ones(recording.channels), np.zeros(recording.channels, bool)
+    if recording.is_continuous:
+        rows = recording.inputs[:: max(1, recording.bins // SPREAD_BINS)]
+        flat = np.ptp(recording.inputs, axis=0) == 0
+        spread = rows.std(axis=0, dtype=np.float64)
+        spread[spread == 0] = spread[spread > 0].min(initial=1.0)
+    shares = deviations / spread
+    dwarfed = shares <= min(EPSILON_SHARE, 10 * EPSILON_SHARE * shares.max())
+    # A feature that rests at its mean shows no units, and gives the model 0 as it is.
+    resting = flat & np.isclose(recording.inputs[0], means, 1e-6, 0)
+    resting &= deviations <= 1e-5 * deviations.max()
+    return (dwarfed & (deviations <= LARGEST_EPSILON)) | resting
 
 
 def _bins_in(model_bin_ms: float, recording: Recording) -> int:
@@ -118,56 +185,3 @@ def _bins_in(model_bin_ms: float, recording: Recording) -> int:
     if factor > min(recording.bins, MAX_TENSOR_SIZE):
         raise InputError(f"{recording.name} is shorter than one bin of {model_bin_ms:g} ms.")
     return factor
-
-
-def _before_hold(graph: Graph) -> str:
-    last = graph.producers.get(graph.output)
-    return last.sources[0] if isinstance(last, ir.Hold) else graph.output
-
-
-def _is_choice(node: ir.Node | None) -> bool:
-    return isinstance(node, ir.Reduce) and node.reduction is Reduction.ARGMAX
-
-
-def classes_for(graph: Graph, recording: Recording, name: str) -> tuple[str, ...]:
-    """The classes that the model's outputs stand for, in order, or none for a regression."""
-    size, known = graph.tensors[graph.output].size, recording.classes
-    last = graph.producers.get(_before_hold(graph))
-    if last and _is_choice(last) and (known or not recording.outputs):
-        size = graph.tensors[last.sources[0]].size
-    elif not known:
-        if recording.outputs in (0, size):
-            return ()
-        raise InputError(
-            f"{name} gives {size} outputs, but {recording.name} has {recording.outputs} behaviour "
-            "columns. Pick the columns with --behavior, or pass --behavior none."
-        )
-    if len(known) == max(size, 2):
-        return known
-    if all(each.isdigit() and int(each) < size for each in known):  # some do not occur here
-        return tuple(map(str, range(size)))
-    raise InputError(
-        f"{name} gives {size} scores, but {recording.name} has {len(known)} classes. Use a "
-        "recording with the classes that it was trained on, or pass --behavior none."
-    )
-
-
-def _class_index(builder: GraphBuilder, scores: str) -> str:
-    """The argmax of the scores, less any softmax or other last step that keeps their order."""
-    last = builder.producers.get(scores)
-    if last and _is_choice(last):
-        scores = last.sources[0]
-    if builder.size(scores) == 1:  # two classes, from the logit or the probability of the second
-        is_probability = isinstance(last, ir.Function) and last.curves == (Curve.SIGMOID,)
-        logit = last.sources[0] if last and is_probability else scores
-        return builder.reduce(Reduction.ARGMAX, builder.join([0.0, logit]), "class")
-    while (node := builder.producers.get(scores)) and _keeps_order(builder, node):
-        scores = node.sources[0]
-    return builder.reduce(Reduction.ARGMAX, scores, "class")
-
-
-def _keeps_order(builder: GraphBuilder, node: ir.Node) -> bool:
-    if isinstance(node, ir.Function):
-        return set(node.curves) <= INCREASING
-    shared = isinstance(node, ir.Binary) and builder.size(node.sources[1]) == 1
-    return shared and node.operator in (Operator.SUBTRACT, Operator.DIVIDE)  # type: ignore[attr-defined]

@@ -7,6 +7,7 @@ from implantc.errors import InputError
 
 MOST_LISTED = 30
 REPLACE = "Replace it with layers from the table in docs/importing.md."
+OUR_FAULT = "This is a fault in implantc, not in the model. Please report it."
 
 
 class Problem(NamedTuple):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from implantc.importers.problems import Problem, Refusal
-from implantc.ir.graph import Floats, Graph
+from implantc.importers.problems import OUR_FAULT, Problem, Refusal
+from implantc.ir.graph import Floats, Graph, Hold
 
 REPLAY_BINS = 256
 # Of the output's largest magnitude. A float32 source is within 1e-5, and a wrong layer is far out.
@@ -27,6 +27,11 @@ class Translation:
     # outputs that were computed, and those outputs.
     source: Callable[[Floats], tuple[np.ndarray, Floats]]
     delay_bins: int = 0  # the model looks this far ahead, so the graph gives each output this late
+    classes: tuple[str, ...] = ()  # in the order of its outputs, if the model's file names them
+
+    @property
+    def outputs(self) -> int:
+        return self.graph.tensors[self.graph.output].size
 
 
 def probe(samples: np.ndarray, bins: int, seed: int = 0) -> Floats:
@@ -59,6 +64,17 @@ def first_difference(expected: Floats, actual: Floats) -> int | None:
     return None if agrees.all() else int(agrees.argmin())
 
 
+def before_hold(graph: Graph) -> str:
+    last = graph.producers.get(graph.output)
+    return last.sources[0] if isinstance(last, Hold) else graph.output
+
+
+def require_finite(outputs: Floats, name: str) -> None:
+    if not np.isfinite(outputs).all():
+        remedy = "Check its weights, and any means and deviations that it needs."
+        raise Refusal([Problem(name, "its output is NaN or infinite on this recording", remedy)])
+
+
 def find_mismatch(
     graph: Graph, source: Run, samples: np.ndarray, bins: int, compared: np.ndarray, name: str
 ) -> int | None:
@@ -72,11 +88,7 @@ def find_mismatch(
     for seed in range(ATTEMPTS):
         inputs = probe(samples, bins, seed)
         expected = source(inputs)
-        if not np.isfinite(expected).all():
-            remedy = "Check its weights, and any means and deviations that it needs."
-            raise Refusal(
-                [Problem(name, "its output is NaN or infinite on this recording", remedy)]
-            )
+        require_finite(expected, name)
         outputs = run_graph(graph, inputs)[graph.output][compared]
         difference = first_difference(expected, outputs)
         if difference is None:
@@ -95,8 +107,47 @@ def mismatch(layer: str, first_bin: int) -> Problem:
     return Problem(
         layer,
         f"run beside the model, its translation first differs in bin {first_bin}",
-        "Make it treat every bin alike, the first ones too, using tensor operations alone.",
+        "If it treats some bins differently, or computes outside tensors, change that. "
+        f"If not: {OUR_FAULT}",
     )
+
+
+def check_on_real_bins(
+    graph: Graph,
+    compare: Callable[[Floats, Floats], tuple[np.ndarray, Floats]],
+    bins: np.ndarray,
+    length: int,
+    name: str,
+) -> None:
+    """Refuse a graph that departs from its source on a stretch from the middle of a recording.
+
+    `compare` takes inputs and the graph's outputs, and returns bins and what the source gives in
+    them. Real counts can land exactly on a threshold, where rounding decides. If that parts the
+    graph from itself as early, the stretch is judged with a little noise instead.
+    """
+
+    def departure(inputs: Floats) -> tuple[int | None, int | None]:
+        """The first outputs that differ from the source's, and that rounding can change."""
+        outputs = run_graph(graph, inputs)[graph.output]
+        compared, expected = compare(inputs, outputs)
+        if (difference := first_difference(expected, outputs[compared])) is None:
+            return None, None
+        nudged = (run_graph(graph, inputs * (1 + each))[graph.output] for each in (1e-6, -1e-6))
+        horizons = (first_difference(outputs[compared], each[compared]) for each in nudged)
+        early = [each for each in horizons if each is not None and each <= difference]
+        return int(compared[difference]), min(early, default=None)
+
+    rows = (max(0, len(bins) - length) // 2 + np.arange(length)) % len(bins)
+    real = inputs = bins[rows].astype(np.float64)
+    for seed in range(ATTEMPTS + 1):
+        first_bin, horizon = departure(inputs)
+        if first_bin is None or (horizon is not None and horizon >= SHORTEST_HORIZON):
+            return
+        if horizon is None:
+            break
+        inputs = real + 0.01 * real.std(axis=0) * np.random.default_rng(seed).random(real.shape)
+    reason = f"on real bins, the finished import first differs from the model in bin {first_bin}"
+    raise Refusal([Problem(name, reason, OUR_FAULT)])
 
 
 def check_replay(graph: Graph, source: Run, samples: np.ndarray, name: str) -> Translation:

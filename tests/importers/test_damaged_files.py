@@ -212,7 +212,8 @@ def sparse_weights():
 
 
 def endless_loop():
-    ports = [onnx.ValueInfoProto(name=name) for name in ("i", "go", "v")]
+    kinds = {"i": onnx.TensorProto.INT64, "go": onnx.TensorProto.BOOL, "v": onnx.TensorProto.FLOAT}
+    ports = [helper.make_tensor_value_info(n, k, [1] * (n == "v")) for n, k in kinds.items()]
     body = helper.make_graph([], "body", ports, ports[1:])
     loop = node("Loop", ["trips", "", "w"], ["z"], body=body)
     return onnx_model([loop, *adding("z")], trips=2**62, w=weights(1))
@@ -247,7 +248,7 @@ def oversized_onnx(case):
 
 @pytest.mark.parametrize("case", OVERSIZED_ONNX)
 def test_a_small_onnx_file_cannot_ask_for_endless_work(case):
-    reasons = {"loop": "a Loop node", "recursion": "in a cycle", "cycle": "cannot run it"}
+    reasons = {"recursion": "in a cycle", "cycle": "cannot run it"}
     assert reasons.get(case, "past the limit") in message_of(oversized_onnx, case)
 
 

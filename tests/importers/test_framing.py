@@ -1,5 +1,7 @@
 """Means, deviations, wider bins and classes are folded into the graph."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from torch import nn
 
 from implantc.errors import InputError
 from implantc.importers import import_model
+from implantc.importers.framing import Framing
 from implantc.ir.graph import Function
 from implantc.recordings import from_arrays
 from tests.importers.styles.base import held, windowed
@@ -67,6 +70,36 @@ def test_a_channel_that_was_silent_in_training_is_ignored():
     assert_same(graph, counts(), module(torch.tensor(scaled).float()))
 
 
+@pytest.mark.parametrize("units", [[1e-6] * 3 + [50] * 4, [1e-9] * 7, [1e7] + [1] * 6])
+def test_live_channels_are_kept_whatever_their_units(units):
+    module = built(lambda: nn.Linear(CHANNELS, 2))
+    features = np.float32((counts(200) + 0.3) * units)
+    mean, std = features.mean(axis=0), features.std(axis=0)
+    model = import_model(module, from_arrays(features, bin_ms=10), input_mean=mean, input_std=std)
+    assert_same(model.graph, features, module(torch.tensor((features - mean) / std)))
+
+
+@pytest.mark.parametrize("epsilon", [0, 1e-8, 1e-5, 1e-4])
+@pytest.mark.parametrize("scale", [1, 0.37])
+@pytest.mark.parametrize("wakes", [False, True])
+def test_an_epsilon_is_harmless_among_counts_and_features(epsilon, scale, wakes):
+    module, bins = built(lambda: nn.Linear(CHANNELS, 2)), counts(200) * scale
+    trained = bins * (np.arange(CHANNELS) > 0)
+    std = trained.std(axis=0) + epsilon
+    model = import_model(module, from_arrays(bins if wakes else trained, bin_ms=10), input_std=std)
+    assert_same(model.graph, bins, module(torch.tensor(trained / np.r_[1, std[1:]]).float()))
+
+
+@pytest.mark.parametrize(
+    "fault", [{"mean": MEAN * 1.01}, {"deviation": STD[::-1]}, {"factor": 2}, {"averages": True}]
+)
+def test_a_fault_in_our_framing_is_caught_and_owned(monkeypatch, fault):
+    around = Framing.around
+    monkeypatch.setattr(Framing, "around", lambda self, *a: around(replace(self, **fault), *a))
+    with pytest.raises(InputError, match=r"on real bins.*a fault in implantc"):
+        imported(built(BatchFirstGru), input_mean=MEAN, input_std=STD, model_bin_ms=30)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -106,7 +139,7 @@ def test_one_probability_decides_between_two_classes():
 def test_numbered_classes_need_not_all_occur():
     module = built(lambda: nn.Linear(CHANNELS, 4))
     assert import_model(module, classes(["0", "3"])).classes == ("0", "1", "2", "3")
-    with pytest.raises(InputError, match=r"4 scores, but .* has 3 classes"):
+    with pytest.raises(InputError, match=r"tells 4 classes apart, but .* has 3 classes"):
         import_model(module, classes(["left", "right", "up"]))
 
 

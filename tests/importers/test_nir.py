@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import snntorch as snn
 import torch
+from snntorch.import_nir import import_from_nir
 from torch import nn
 
 from implantc.errors import InputError
@@ -134,10 +135,58 @@ def test_nir_that_cannot_be_stepped_is_refused():
 )
 def test_exported_neurons_read_back_the_same(tmp_path, make, kinds):
     module = built(lambda: network(make()))
-    write_nir(import_model(module, recording()), tmp_path / "net.nir")
+    write_nir(import_model(module, recording()), tmp_path / "net.nir", dt_ms=10)
     written = {type(node).__name__ for node in nir.read(tmp_path / "net.nir").nodes.values()}
     assert written - {"Input", "Output", "Affine", "Linear", "Scale"} == kinds
     assert_same(imported(tmp_path / "net.nir"), counts(), stepped(module, torch.tensor(counts())))
+
+
+def through_snntorch(path, inputs):
+    network, state, outputs = import_from_nir(nir.read(path)), None, []
+    for row in torch.tensor(inputs):
+        output, state = network(row[None], state)
+        outputs.append(output[0].detach())
+    return torch.stack(outputs)
+
+
+def spiking(kind, *decays, **settings):
+    if kind.startswith("R"):
+        settings["linear_features"] = UNITS
+    return lambda: network(getattr(snn, kind)(*decays, init_hidden=True, **settings))
+
+
+TO_ZERO = {"reset_mechanism": "zero", "reset_delay": False}
+THRESHOLDS = torch.linspace(0.3, 1.1, UNITS)
+FOR_SNNTORCH = {
+    "zero": spiking("Leaky", torch.linspace(0.5, 0.95, UNITS), **TO_ZERO),
+    "zero, late": spiking("Leaky", 0.8, reset_mechanism="zero"),
+    "no leak": spiking("Leaky", 1.0, **TO_ZERO),
+    "thresholds": spiking("Leaky", 0.8, threshold=THRESHOLDS, **TO_ZERO),
+    "subtract": spiking("Leaky", 0.8),
+    "subtract, thresholds": spiking("Leaky", 0.8, threshold=THRESHOLDS),
+    "no reset": spiking("Synaptic", 0.5, 0.8, reset_mechanism="none"),
+    "synapse": spiking("Synaptic", 0.5, 0.8, **TO_ZERO),
+    "recurrent": spiking("RLeaky", 0.8, **TO_ZERO),
+    "recurrent, subtract": spiking("RSynaptic", 0.5, 0.8),
+}
+
+
+@pytest.mark.parametrize("kind", FOR_SNNTORCH)
+def test_the_default_export_comes_back_through_snntorch(tmp_path, kind):
+    module = built(FOR_SNNTORCH[kind])
+    write_nir(import_model(module, recording()), tmp_path / "net.nir")
+    expected = stepped(module, torch.tensor(counts())).detach()
+    assert_same(imported(tmp_path / "net.nir"), counts(), expected)
+    np.testing.assert_allclose(
+        through_snntorch(tmp_path / "net.nir", counts()), expected, atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("style", ["SnntorchTutorial", "WienerFilter", "EinsumKalman"])
+def test_membranes_delays_and_linear_loops_come_back_through_snntorch(tmp_path, style):
+    model = import_model(built(STYLES[style]), recording(), **STYLES[style].options)
+    write_nir(model, tmp_path / "net.nir")
+    assert_same(model.graph, counts(), through_snntorch(tmp_path / "net.nir", counts()))
 
 
 def test_an_exported_lif_has_the_constants_of_its_time_step():
@@ -149,9 +198,10 @@ def test_an_exported_lif_has_the_constants_of_its_time_step():
 
 
 @pytest.mark.parametrize("style", ["SnntorchTutorial", "WienerFilter", "EinsumKalman"])
-def test_other_exported_models_read_back_the_same(style):
+@pytest.mark.parametrize("dt_ms", [None, 10])
+def test_other_exported_models_read_back_the_same(style, dt_ms):
     model = import_model(built(STYLES[style]), recording(), **STYLES[style].options)
-    assert_same(imported(to_nir(model)), counts(), decoded(model.graph, counts()))
+    assert_same(imported(to_nir(model, dt_ms)), counts(), decoded(model.graph, counts()))
 
 
 def test_neurons_written_as_arithmetic_are_exported():

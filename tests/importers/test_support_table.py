@@ -12,7 +12,7 @@ from torch import nn
 
 from implantc.importers import import_model
 from implantc.importers.from_nir import nodes as nir_nodes
-from implantc.importers.from_onnx import operators as onnx_operators
+from implantc.importers.from_onnx import nodes as onnx_nodes
 from tests.importers.styles.base import stepped, windowed
 from tests.importers.support import CHANNELS, assert_same, built, counts, imported
 
@@ -26,7 +26,7 @@ def listed(heading, column=2):
 
 
 def test_the_onnx_and_nir_tables_are_complete():
-    operators = {*onnx_operators.ARITHMETIC, *onnx_operators.RESHAPES, *onnx_operators.MOVES}
+    operators = onnx_nodes.SUPPORTED
     assert set(listed("Supported operators")) == operators
     assert set(listed("Supported nodes")) == set(nir_nodes.KINDS)
 

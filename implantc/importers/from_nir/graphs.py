@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from implantc.errors import InputError
-from implantc.export.nir import PRODUCER
+from implantc.export.nir import PRODUCER, RUNS_IN_ORDER
 from implantc.importers.from_nir.files import read_nir
 from implantc.importers.from_nir.nodes import (
     RESETS,
@@ -25,7 +25,7 @@ from implantc.importers.from_nir.nodes import (
     translate,
 )
 from implantc.importers.problems import Problem, Refusal, Unsupported, wrong_width
-from implantc.importers.replay import check_replay
+from implantc.importers.replay import Translation, check_replay
 from implantc.ir.cells import LifReset
 from implantc.ir.graph import Floats, Graph
 from implantc.ir.graph_builder import GraphBuilder
@@ -44,7 +44,7 @@ def import_nir(
     output: str | None,
     dt_ms: float | None,
     reset: str | None,
-) -> Graph:
+) -> Translation:
     """`source` is a NIRGraph or a file of one, and advances by `dt_ms` in each bin."""
     graph = read_nir(Path(source)) if isinstance(source, str | Path) else source
     if dt_ms is None and str(graph.metadata.get("producer")) == PRODUCER:
@@ -57,9 +57,7 @@ def import_nir(
     if (reset := (reset or LifReset.ZERO).lower()) not in RESETS:
         raise InputError(f"There is no reset {reset}. Choose one of: {', '.join(RESETS)}.")
     network = Network.flattened(graph, name, output, float(dt_ms) / 1000, LifReset(reset))
-    imported = network.graph(samples.shape[1])
-    check_replay(imported, network.run, samples, name)
-    return imported
+    return check_replay(network.graph(samples.shape[1]), network.run, samples, name)
 
 
 def _flatten(graph: Any, prefix: str = "") -> tuple[dict[str, Any], list[Edge]]:
@@ -138,6 +136,8 @@ class Network:
         if problems:
             raise Refusal(problems)
         sources, late = _wiring(nodes, edges, inputs[0], dt)
+        if RUNS_IN_ORDER in graph.metadata:
+            late = {(start, end) for start, end in edges if start >= end and start != inputs[0]}
         prompt = {
             key: [each for each in sources[key] if (each, key) not in late] for key in sources
         }

@@ -64,6 +64,21 @@ def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
                 yield from all_nodes(graph.node)
 
 
+def outer_reads(node: onnx.NodeProto) -> list[str]:
+    """A node's inputs, and what any graphs inside it read from outside themselves."""
+    inner = (name for each in node.attribute for name in free_names(each.g))
+    return [*filter(None, node.input), *inner]
+
+
+def free_names(graph: onnx.GraphProto) -> list[str]:
+    """What the body of a loop or a branch reads from the graphs around it."""
+    own = {each.name for each in (*graph.input, *graph.initializer)}
+    own |= {name for node in graph.node for name in node.output}
+    read = [name for node in graph.node for name in outer_reads(node)]
+    read += [each.name for each in graph.output]
+    return [name for name in dict.fromkeys(read) if name not in own]
+
+
 def _node_count(model: onnx.ModelProto) -> int:
     """How many there will be once functions are inlined. A function may not call itself."""
 

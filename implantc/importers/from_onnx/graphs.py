@@ -1,7 +1,9 @@
 """Imports an ONNX file, with onnxruntime as the authority on what it computes."""
 
-from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +12,16 @@ import onnx
 from implantc.console import note
 from implantc.errors import InputError
 from implantc.importers.from_onnx.files import all_nodes, dtype_of, read_onnx, shape_of
-from implantc.importers.from_onnx.nodes import LOOPS, NodeTracer, unknown_operator
+from implantc.importers.from_onnx.loops import bound_loops
+from implantc.importers.from_onnx.nodes import NodeTracer, unknown_operator
+from implantc.importers.from_onnx.ports import Ports
 from implantc.importers.from_onnx.runtime import OnnxRuntimeError, Runtime, runtime
-from implantc.importers.problems import Problem, Refusal, first_line, wrong_width
+from implantc.importers.from_onnx.scikit_learn import make_numeric
+from implantc.importers.problems import OUR_FAULT, Problem, Refusal, first_line, wrong_width
+from implantc.importers.replay import Translation
 from implantc.importers.tracing.capture import capture, explain
 from implantc.importers.tracing.forms import Form, Layout, Wanted, choose_stream
 from implantc.importers.tracing.tape import Tape
-from implantc.ir.graph import Graph
 
 Arrays = dict[str, np.ndarray]
 
@@ -28,12 +33,14 @@ LAYOUTS_BY_RANK = {
 }
 
 
-def import_onnx(path: Path, samples: np.ndarray, wanted: Wanted) -> Graph:
+@contextmanager
+def translated_onnx(path: Path, samples: np.ndarray, wanted: Wanted) -> Iterator[Translation]:
+    """The translation's source can be run for as long as this is open."""
     with runtime(path.name) as runner:
-        return _imported(OnnxSource(path, runner), samples, wanted)
+        yield _translated(OnnxSource(path, runner, samples.shape[1], wanted), samples, wanted)
 
 
-def _imported(source: "OnnxSource", samples: np.ndarray, wanted: Wanted) -> Graph:
+def _translated(source: "OnnxSource", samples: np.ndarray, wanted: Wanted) -> Translation:
     path = source.path
     forms = list(source.forms(samples.shape[1], wanted.window_bins))
     if not forms and len(source.shape) == 2 and source.shape[1]:
@@ -51,77 +58,60 @@ def _imported(source: "OnnxSource", samples: np.ndarray, wanted: Wanted) -> Grap
             f"{path.name} updates at several rates. Compile its build's folder instead."
         )
     stream = choose_stream(forms, samples, wanted, path.name)
-    graph = capture(stream, samples, path.name).graph
+    try:
+        translation = capture(stream, samples, path.name)
+    except Refusal as refusal:
+        if not stream.form.stepped:
+            raise
+        # A file of one step does the same in every bin, so it cannot be the cause of a mismatch.
+        raise Refusal(
+            each._replace(remedy=OUR_FAULT) if OUR_FAULT in each.remedy else each
+            for each in refusal.problems
+        ) from None
     if not stream.remembers and (layers := source.stateful_layers()):
         reason = "its state was lost in export, so the file starts it afresh in every bin"
         remedy = (
             "Export it with its state as inputs and outputs, or compile the torch module itself."
         )
         raise Refusal(Problem(layer, reason, remedy) for layer in layers)
-    if not stream.remembers:
+    if not stream.remembers and source.model.producer_name != "skl2onnx":
         note(
             f"{path.name} carries nothing from bin to bin. If the model kept state in attributes, "
             "the export lost it: compile the torch module itself."
         )
-    explain(stream, graph, path.name)
-    return graph
+    explain(stream, translation.graph, path.name)
+    return replace(translation, classes=source.classes)
 
 
 class OnnxSource:
-    """The inputs after the first are state, paired in order with the outputs after the first."""
+    """A file as something to run: on bins, from a state of zeros that it passes back to itself."""
 
-    def __init__(self, path: Path, runner: Runtime) -> None:
+    def __init__(self, path: Path, runner: Runtime, channels: int, wanted: Wanted) -> None:
         self.path, self.runner = path, runner
         self.model, self.stored = read_onnx(path)
-        graph = self.model.graph
-        self.outputs = [each.name for each in graph.output]
-        free = [each for each in graph.input if each.name not in self.stored]
-        if not free or not self.outputs:
-            raise InputError(f"{path} has no input or no output. Export it again.")
-        self.input, *self.states = free
-        if len(self.outputs) < len(self.states):
-            raise InputError(
-                f"{path.name} has {len(self.states)} inputs after the first, which are taken as "
-                f"state, but only {len(self.outputs)} outputs. Export it with the prediction "
-                "first and then the next value of each state, in the order of the inputs."
-            )
+        self.classes = make_numeric(self.model, self.stored, wanted.output)
+        self.ports = ports = Ports.of(self.model.graph, self.stored, channels, path.name)
+        self.input, self.states, self.outputs = ports.bins, ports.states, ports.outputs
         self.shape = shape_of(self.input)
         if dtype_of(self.input) not in (np.float32, np.float64):
             raise InputError(
                 f"{path.name} takes {dtype_of(self.input)} input. Export the float32 model: "
                 "implantc does the quantizing."
             )
-        self.tracer = NodeTracer(self.model, self.stored)
-        if loops := self._unknown(lambda node: node.op_type in LOOPS):  # they may never end
-            raise Refusal(loops)
-        self.session = self._open("plain", self.model)
-
-    def _unknown(self, matches: Callable[[onnx.NodeProto], bool]) -> list[Problem]:
-        return [
-            unknown_operator(each).of(layer)
-            for node, layer in self.tracer.nodes
-            for each in filter(matches, all_nodes([node]))
-        ]
-
-    def _open(self, session: str, model: onnx.ModelProto) -> str:
+        self.tracer = NodeTracer(self.model, self.model.graph, self.stored, runner)
+        bounded = bound_loops(self.model).SerializeToString()
         try:
-            self.runner.call("open", session, model.SerializeToString())
+            runner.call("open", "plain", bounded)
         except OnnxRuntimeError as error:
             reason = f"onnxruntime cannot run it ({first_line(error)})"
             whole = Problem(self.path.name, reason, "Export it again, with standard operators.")
-            custom = self._unknown(lambda node: not onnx.defs.has(node.op_type, node.domain))
+            custom = [
+                unknown_operator(each).of(layer)
+                for node, layer in self.tracer.nodes
+                for each in all_nodes([node])
+                if not onnx.defs.has(each.op_type, each.domain)
+            ]
             raise Refusal([whole, *custom]) from error
-        return session
-
-    @cached_property
-    def revealing_session(self) -> str:
-        """A session whose outputs are all the graph's tensors."""
-        model = onnx.ModelProto()
-        model.CopyFrom(self.model)
-        shown = {"", *self.outputs}
-        hidden = [name for node in model.graph.node for name in node.output if name not in shown]
-        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in hidden)
-        return self._open("revealing", model)
 
     def stateful_layers(self) -> list[str]:
         """The recurrent nodes, and snntorch neurons, which leave their thresholds as weights."""
@@ -162,13 +152,15 @@ class OnnxSource:
         traced = (
             {name: tape.ids(value.astype(float)) for name, value in states.items()} if tape else {}
         )
-        session = self.revealing_session if tape else self.session
         calls = []
         for chunk in rows[:, None] if bins_a_call else [rows]:
             x = layout.arrange(chunk, batch)
             feed = {self.input.name: (tape.values(x) if tape else x).astype(dtype_of(self.input))}
-            shown = self.runner.call("run", session, feed | states)
-            values = feed | states | shown
+            for each in self.ports.lengths:
+                feed[each.name] = self._initial(each, batch) + len(chunk)
+            feed |= states
+            shown = self.tracer.run(feed) if tape else self.runner.call("run", "plain", feed)
+            values = feed | shown
             states = self._following(states, values)
             if tape:
                 ids = self.tracer.trace(
@@ -185,10 +177,10 @@ class OnnxSource:
         return {name: np.stack([call[name] for call in calls]) for name in self.outputs}
 
     def _following(self, states: Arrays, results: Arrays) -> Arrays:
-        """The states for the next call. If no output is left over, the first is a state too."""
-        sources = self.outputs[len(self.outputs) > len(states) :]
+        """The states for the next call."""
         following = {}
-        for (name, state), source in zip(states.items(), sources, strict=False):
+        for name, state in states.items():
+            source = self.ports.following[name]
             if results[source].size != state.size:
                 raise ValueError(
                     f"its input {name} is taken as state, but the output {source} that pairs with "

@@ -3,48 +3,18 @@
 import math
 import string
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from implantc.importers import activations
+from implantc.importers.from_onnx.sites import Site
 from implantc.importers.problems import Unsupported, bidirectional
 from implantc.importers.tracing import algebra, recurrence
-from implantc.importers.tracing.tape import Ids, Tape
+from implantc.importers.tracing.tape import ZERO, Ids, Tape
 from implantc.ir.cells import GruVariant
 from implantc.ir.graph import Curve
-
-
-@dataclass(frozen=True)
-class Site:
-    """One run of a node. Each operand is ids or numbers, or None where it is left out."""
-
-    tape: Tape
-    operands: list[Any]
-    attributes: dict[str, Any]
-    inputs: list[Any]  # as onnxruntime had them
-    results: list[Any]
-
-    @property
-    def x(self) -> np.ndarray:
-        return self.operands[0]
-
-    def operand(self, index: int) -> Any:
-        return self.operands[index] if index < len(self.operands) else None
-
-    def get(self, name: str, default: Any = None) -> Any:
-        value = self.attributes.get(name, default)
-        return value.decode() if isinstance(value, bytes) else value
-
-    def setting(self, index: int, name: str) -> Any:
-        """What later opsets give as an input and earlier ones as an attribute."""
-        given = self.operand(index)
-        return self.get(name) if given is None else self.tape.fixed(given, name)
-
-    def each(self, function: Callable[..., str], *parameters: Any) -> Ids:
-        return self.tape.elementwise(function, [self.x], *parameters)
 
 
 def _variadic(function: Callable[..., Ids], site: Site) -> Ids:
@@ -56,7 +26,8 @@ def _gemm(site: Site) -> Ids:
     right = site.operands[1].T if site.get("transB") else site.operands[1]
     tape, addend = site.tape, site.operand(2)
     alpha, beta = site.get("alpha", 1), site.get("beta", 1)
-    is_bias = addend is None or (addend.dtype.kind == "f" and addend.size == right.shape[1])
+    rows = ((right.shape[1],), (1, right.shape[1]))
+    is_bias = addend is None or (addend.dtype.kind == "f" and addend.shape in rows)
     if is_bias and not tape.varies(right):
         bias = None if addend is None else beta * addend.ravel()
         return algebra.linear(tape, left, alpha * tape.values(right).T, bias)
@@ -105,21 +76,57 @@ def _einsum(site: Site) -> Ids:
 
 
 def _running_total(site: Site) -> Ids:
-    if site.get("exclusive") or site.get("reverse"):
-        raise Unsupported("it is an exclusive or reversed sum", "Use a plain cumulative sum.")
-    return algebra.running_total(site.tape, site.x, int(site.setting(1, "axis").item()))
+    axis = int(site.setting(1, "axis").item())
+    terms = np.moveaxis(site.tape.ids(site.x), axis, 0)
+    order = slice(None, None, -1 if site.get("reverse") else 1)
+    terms = terms[order]
+    if site.get("exclusive"):
+        terms = np.concatenate([np.full_like(terms[:1], ZERO), terms[:-1]])
+    return np.moveaxis(algebra.running_total(site.tape, terms, 0)[order], 0, axis)
 
 
-def _scaler(site: Site) -> Ids:
-    centred = algebra.subtract(site.tape, site.x, np.array(site.get("offset", 0.0)))
-    return algebra.multiply(site.tape, centred, np.array(site.get("scale", 1.0)))
+def _softmax(logarithm: bool, site: Site) -> Ids:
+    if site.opset >= 13:
+        return algebra.softmax(site.tape, site.x, site.get("axis", -1), logarithm)
+    rows = site.x.reshape(*site.x.shape[: site.get("axis", 1)], -1)  # all later axes are one
+    return algebra.softmax(site.tape, rows, -1, logarithm)
 
 
-def _regressor(site: Site) -> Ids:
-    if site.get("post_transform", "NONE") != "NONE":
-        raise Unsupported("it transforms its outputs", "Export it with no post_transform.")
-    weight = np.reshape(site.get("coefficients"), (site.get("targets", 1), -1))
-    return algebra.linear(site.tape, site.x, weight, np.array(site.get("intercepts", 0.0)))
+def _extreme_index(sign: float, site: Site) -> Ids:
+    tape, picks_last = site.tape, site.get("select_last_index")
+
+    def index(scores: np.ndarray) -> Ids:
+        scores = algebra.multiply(tape, scores, sign)
+        if picks_last:  # of the scores that equal the largest, the one of highest rank
+            is_best = algebra.at_least(tape, scores, algebra.largest(tape, scores)[..., None])
+            scores = algebra.multiply(tape, is_best, np.arange(1.0, scores.shape[-1] + 1))
+        return algebra.argmax(tape, scores)
+
+    return algebra.along(site.x, [site.get("axis", 0)], index)
+
+
+def _whole(site: Site, x: Ids) -> Ids:
+    """Round toward zero where the node's result is an integer."""
+    is_float = site.results[0].dtype.kind == "f"
+    return x if is_float else site.tape.elementwise(activations.truncation, [x])
+
+
+def _remainder(site: Site) -> Ids:
+    rounding = activations.truncation if site.get("fmod") else activations.floor
+    return algebra.remainder(site.tape, site.x, site.operands[1], rounding)
+
+
+def _log_sum_exp(tape: Tape, x: np.ndarray) -> Ids:
+    top = algebra.largest(tape, x)
+    odds = tape.elementwise(
+        activations.curve, [algebra.subtract(tape, x, top[..., None])], Curve.EXP
+    )
+    logarithm = tape.elementwise(activations.curve, [algebra.total(tape, odds)], Curve.LOG)
+    return algebra.add(tape, top, logarithm)
+
+
+def _sum_of_squares(tape: Tape, x: np.ndarray) -> Ids:
+    return algebra.total(tape, algebra.multiply(tape, x, x))
 
 
 def _normalized_axes(site: Site) -> int:
@@ -130,8 +137,12 @@ def _cast(site: Site) -> Ids:
     before, after = site.inputs[0].dtype.kind, site.results[0].dtype.kind
     if after == "b" != before:
         return algebra.unequal(site.tape, site.x, 0.0)
+    if site.results[0].dtype not in (np.float32, np.float64) and after not in "biu":
+        raise Unsupported(f"it casts to {site.results[0].dtype}", "Export the float32 model.")
+    if before == "f" != after and site.tape.varies(site.x):
+        return _whole(site, site.x)
     if before == "f" != after:
-        raise Unsupported("it casts to an integer", "Export the float model, or use Round.")
+        return site.results[0].astype(float)
     return site.x
 
 
@@ -143,7 +154,8 @@ def _reduction(function: Callable[..., Ids], site: Site) -> Ids:
     return algebra.along(site.x, axes, partial(function, site.tape))
 
 
-def _taps(site: Site, kernel: list[int], fill: float = 0.0) -> Ids:
+def _geometry(site: Site, kernel: list[int]) -> tuple[list[int], algebra.Padding, list[int]]:
+    """The strides, the padding and the dilations."""
     rank = len(kernel)
     strides, dilations = site.get("strides", [1] * rank), site.get("dilations", [1] * rank)
     pads = site.get("pads", [0] * 2 * rank)
@@ -155,13 +167,26 @@ def _taps(site: Site, kernel: list[int], fill: float = 0.0) -> Ids:
             extra = max(0, (after - 1) * strides[axis] + span - before)
             front = extra // 2 if mode == "SAME_UPPER" else extra - extra // 2
             padding[axis] = (front, extra - front)
-    if site.get("ceil_mode"):
-        raise Unsupported("it pools with ceil_mode", "Set ceil_mode=False.")
-    return algebra.taps(site.tape, site.x, kernel, strides, padding, dilations, fill)
+    return strides, padding, dilations
+
+
+def _max_pool(site: Site) -> Ids:
+    kernel, ceiling = site.get("kernel_shape"), site.get("ceil_mode", 0)
+    return algebra.max_pool(site.tape, site.x, kernel, *_geometry(site, kernel), ceiling)
+
+
+def _average_pool(site: Site) -> Ids:
+    kernel = site.get("kernel_shape")
+    strides, padding, dilations = _geometry(site, kernel)
+    if set(dilations) != {1}:
+        raise Unsupported("it is an average with dilations", "Use a convolution.")
+    settings = site.get("ceil_mode", 0), site.get("count_include_pad", 0)
+    return algebra.average_pool(site.tape, site.x, kernel, strides, padding, *settings)
 
 
 def _convolution(site: Site) -> Ids:
-    covered = _taps(site, site.operands[1].shape[2:])
+    kernel = site.operands[1].shape[2:]
+    covered = algebra.taps(site.tape, site.x, kernel, *_geometry(site, kernel))
     return algebra.convolution(site.tape, covered, site.operands[1], site.operand(2))
 
 
@@ -171,9 +196,12 @@ def _spatial(function: Callable[..., Ids], site: Site) -> Ids:
 
 def _recurrent(site: Site, gates: list[int], steps: dict[str, recurrence.Step]) -> list[np.ndarray]:
     """`gates` lists ONNX's blocks of rows in torch's order, and `steps` goes by the activations."""
-    if site.get("direction", "forward") != "forward":
+    if (direction := site.get("direction", "forward")) == "bidirectional":
         raise bidirectional()
-    chosen = ", ".join(name.decode() for name in site.get("activations", [])) or next(iter(steps))
+    if direction != "forward":
+        raise Unsupported("it runs backwards in time", "Train it to run forwards.")
+    named = (name.decode().capitalize() for name in site.get("activations", []))
+    chosen = ", ".join(named) or next(iter(steps))
     options = [name for name in ("clip", "input_forget") if site.get(name)]
     options += ["peepholes"] * bool(site.operand(7) is not None and site.operand(7).any())
     options += [f"the activations {chosen}"] * (chosen not in steps)
@@ -189,7 +217,14 @@ def _recurrent(site: Site, gates: list[int], steps: dict[str, recurrence.Step]) 
     shape = (sequence.shape[1], units)
     starts = [site.operand(index) for index in ((5, 6) if len(gates) == 4 else (5,))]
     states = [np.zeros(shape) if start is None else start.reshape(shape) for start in starts]
-    outputs, *lasts = recurrence.unroll(tape, steps[chosen], weights, sequence, states)
+    length = len(sequence)
+    if site.operand(4) is not None:
+        lengths = np.unique(tape.fixed(site.operand(4), "sequence lengths"))
+        if len(lengths) != 1 or lengths[0] < 1:
+            raise Unsupported("its sequences differ in length", "Export it with a batch of one.")
+        length = int(lengths[0])
+    outputs, *lasts = recurrence.unroll(tape, steps[chosen], weights, sequence[:length], states)
+    outputs = np.pad(outputs, ((0, len(sequence) - length), (0, 0), (0, 0)), constant_values=ZERO)
     return [outputs.swapaxes(0, 1) if batch_first else outputs, *lasts]
 
 
@@ -215,8 +250,6 @@ ARITHMETIC: dict[str, Callable[[Site], Any]] = {
     "Gemm": _gemm,
     "MatMul": lambda site: algebra.matmul(site.tape, *site.operands),
     "Einsum": _einsum,
-    "LinearRegressor": _regressor,
-    "Scaler": _scaler,
     "CumSum": _running_total,
     "Conv": _convolution,
     "GRU": _gru,
@@ -226,7 +259,9 @@ ARITHMETIC: dict[str, Callable[[Site], Any]] = {
     "Sum": partial(_variadic, algebra.add),
     "Sub": partial(_variadic, algebra.subtract),
     "Mul": partial(_variadic, algebra.multiply),
-    "Div": partial(_variadic, algebra.divide),
+    "Div": lambda site: _whole(site, _variadic(algebra.divide, site)),
+    "Mean": lambda s: algebra.divide(s.tape, _variadic(algebra.add, s), float(len(s.operands))),
+    "Mod": _remainder,
     "Max": partial(_variadic, algebra.maximum),
     "Min": partial(_variadic, algebra.minimum),
     "Pow": partial(_variadic, algebra.power),
@@ -269,17 +304,20 @@ ARITHMETIC: dict[str, Callable[[Site], Any]] = {
     "Log": _curve(Curve.LOG),
     "Sqrt": _curve(Curve.SQRT),
     "Round": _curve(Curve.ROUND),
-    "Softmax": lambda site: algebra.softmax(site.tape, site.x, site.get("axis", -1), False),
-    "LogSoftmax": lambda site: algebra.softmax(site.tape, site.x, site.get("axis", -1), True),
-    "ArgMax": lambda s: algebra.along(s.x, [s.get("axis", 0)], partial(algebra.argmax, s.tape)),
+    "Softmax": partial(_softmax, False),
+    "LogSoftmax": partial(_softmax, True),
+    "ArgMax": partial(_extreme_index, 1.0),
+    "ArgMin": partial(_extreme_index, -1.0),
+    "ReduceLogSumExp": partial(_reduction, _log_sum_exp),
+    "ReduceSumSquare": partial(_reduction, _sum_of_squares),
     "ReduceSum": partial(_reduction, algebra.total),
-    "ReduceMean": partial(_reduction, algebra.mean),
+    "ReduceMean": lambda site: _whole(site, _reduction(algebra.mean, site)),
     "ReduceMax": partial(_reduction, algebra.largest),
     "ReduceMin": partial(_reduction, algebra.smallest),
     "ReduceL1": partial(_reduction, algebra.absolute_total),
     "ReduceL2": partial(_reduction, algebra.length),
-    "AveragePool": lambda site: algebra.mean(site.tape, _taps(site, site.get("kernel_shape"))),
-    "MaxPool": lambda s: algebra.largest(s.tape, _taps(s, s.get("kernel_shape"), -math.inf)),
+    "AveragePool": _average_pool,
+    "MaxPool": _max_pool,
     "GlobalAveragePool": partial(_spatial, algebra.mean),
     "GlobalMaxPool": partial(_spatial, algebra.largest),
     "BatchNormalization": lambda s: algebra.batch_norm(
@@ -318,5 +356,8 @@ MOVES: dict[str, tuple[int, ...]] = {
     "Tile": (0,),
     "Transpose": (0,),
 }
-SHAPE_QUERIES = ("Shape", "Size")
-PRODUCTS = ("Gemm", "LinearRegressor", "MatMul", "Einsum", "Conv", "GRU", "LSTM", "RNN")
+SHAPE_QUERIES = ("Shape", "Size", "SequenceLength")
+PRODUCTS = (
+    *("Gemm", "MatMul", "Einsum", "Conv", "GRU", "LSTM", "RNN"),
+    *("LinearRegressor", "LinearClassifier", "SVMRegressor", "SVMClassifier"),
+)
