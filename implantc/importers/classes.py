@@ -11,8 +11,10 @@ from implantc.console import note
 from implantc.errors import InputError
 from implantc.importers.replay import TOLERANCE, before_hold, run_graph
 from implantc.ir import graph as ir
+from implantc.ir.cells import Cell
 from implantc.ir.graph import Curve, Floats, Graph, Operator, Reduction
 from implantc.ir.graph_builder import GraphBuilder
+from implantc.ir.passes import remove_dead_nodes
 from implantc.phrases import listed
 from implantc.recordings import Recording
 from implantc.recordings.recording import folded
@@ -21,6 +23,8 @@ INCREASING = {Curve.SIGMOID, Curve.TANH, Curve.SOFTPLUS, Curve.EXP, Curve.LOG}
 CUTS = {"a logit": 0.0, "a probability": 0.5, "a log-probability": math.log(0.5)}
 # Multiples of real bins, which drive an output to the ends of any range that it has.
 EXTREMES = (1, 0, 4, -4, 30, -30, 1000, -1000)
+LOGITS = np.geomspace(1e-6, 1e6, 2_000)  # among which, and their negatives, a cut is looked for
+REFINEMENTS = 5  # of that search, each by a thousand
 BLOCK_BINS = 20  # neighbouring bins are alike, so this many of one class count as one observation
 CLEAR = 3.0  # standard errors
 
@@ -36,10 +40,7 @@ class Choice:
         """Add the argmax, less any softmax or other last step that keeps the scores' order."""
         last = builder.producers.get(scores)
         if self.threshold is not None:
-            cut = self.threshold
-            if last and _is_sigmoid(last) and 0 < cut < 1:
-                scores, cut = last.sources[0], math.log(cut / (1 - cut))
-            scores = builder.join([cut, scores])
+            scores = builder.join(_sides(builder, scores, self.threshold))
         elif last and _is_argmax(last):
             scores = last.sources[0]
         while (node := builder.producers.get(scores)) and _keeps_order(builder, node):
@@ -56,6 +57,41 @@ class Choice:
         margin = outputs.max(axis=1, keepdims=True) - own
         tied = margin <= TOLERANCE * np.abs(outputs).max()
         return np.where(tied, given, outputs.argmax(axis=1)[:, None])
+
+
+def _sides(builder: GraphBuilder, output: str, threshold: float) -> list[str | float]:
+    """Scores for the two classes: the threshold and the output, or better, a cut and the logit.
+
+    However a probability is spelt, it is a function of one earlier number. Cutting that number
+    spares the firmware the function, whose exponentials fixed point may not hold.
+    """
+    tail = _function_of_one_number(builder, output)
+    if tail is not None:
+        points = np.r_[-LOGITS[::-1], 0, LOGITS]
+        for _ in range(REFINEMENTS):
+            values = run_graph(tail, points[:, None])[tail.output][:, 0]
+            points, above = points[~np.isnan(values)], values[~np.isnan(values)] > threshold
+            if len(crossings := np.flatnonzero(np.diff(above))) != 1:
+                break
+            points = np.linspace(*points[crossings[0] :][:2], 1001)
+        else:
+            cut = round(float(points[500]), 12)
+            return [cut, tail.input] if above[-1] else [tail.input, cut]
+    return [threshold, output]
+
+
+def _function_of_one_number(builder: GraphBuilder, output: str) -> Graph | None:
+    """The most last nodes that keep no state and read only one number besides constants."""
+    pending, taken, tail = {output}, [], None
+    for node in reversed(builder.nodes):
+        if node.output in pending and not isinstance(node, ir.Temporal | Cell):
+            taken.append(node)
+            pending.remove(node.output)
+            pending |= {name for name in node.sources if builder.tensors[name].period}
+            if len(pending) == 1 and builder.size(source := min(pending)) == 1:
+                constants = [e for e in builder.nodes if not builder.tensors[e.output].period]
+                tail = Graph(source, 1, (), (*constants, *reversed(taken)), output)
+    return tail and remove_dead_nodes(tail)
 
 
 def _is_argmax(node: ir.Node | None) -> bool:

@@ -20,8 +20,9 @@ from torch import nn
 
 from implantc.errors import InputError
 from implantc.importers import import_model
+from implantc.ir.graph import Function
 from implantc.recordings import from_arrays
-from tests.importers.support import CHANNELS, assert_same, decoded
+from tests.importers.support import CHANNELS, assert_same, decoded, nodes
 
 NAMES = ["Rest", "left", "right", "up"]  # sorted as Python does, which is not a recording's order
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -59,6 +60,7 @@ ENDINGS = {
     "tanh": torch.tanh,
     "sigmoid": torch.sigmoid,
     "written out": lambda z: 1 / (1 + torch.exp(-z)),
+    "odds": lambda z: z.exp() / (1 + z.exp()),
     "by tanh": lambda z: 0.5 + 0.5 * torch.tanh(z / 2),
     "clamped": lambda z: torch.sigmoid(z).clamp(1e-6, 1 - 1e-6),
     "softmax": lambda z: torch.cat([0 * z, z], -1).softmax(-1)[..., 1:],
@@ -75,6 +77,7 @@ def test_a_lone_output_is_cut_where_its_kind_is(ending):
     fit = LogisticRegression(C=0.01).fit(bins, labels)
     model = import_model(Ending(fit, ENDINGS[ending]), labelled(bins, labels))
     assert (named(model, bins) == fit.predict(bins)).all()
+    assert not nodes(model.graph, Function)
 
 
 @pytest.mark.parametrize(("end", "cut"), [(lambda z: z, 0.5), (lambda z: 100 * z.clamp(0, 1), 50)])
