@@ -289,6 +289,8 @@ def to_nir(model: Model, dt_ms: float | None = None) -> Any:
     elif dt_ms == DT_MS:
         nodes, edges = Rewriter(writer.nir, nodes, edges, writer.late).graph()
         metadata[RUNS_IN_ORDER] = 1
+        if any(start > end for start, end in edges):
+            note("The graph has loops, so call it in snntorch as: output, state = net(x, state).")
     return writer.nir.NIRGraph(nodes, edges, metadata=metadata)
 
 

@@ -73,7 +73,7 @@ def _sides(builder: GraphBuilder, output: str, threshold: float) -> list[str | f
             points, above = points[~np.isnan(values)], values[~np.isnan(values)] > threshold
             if len(crossings := np.flatnonzero(np.diff(above))) != 1:
                 break
-            points = np.linspace(*points[crossings[0] :][:2], 1001)
+            points = np.linspace(points[crossings[0]], points[crossings[0] + 1], 1001)
         else:
             cut = round(float(points[500]), 12)
             return [cut, tail.input] if above[-1] else [tail.input, cut]
