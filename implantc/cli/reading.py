@@ -70,7 +70,12 @@ def reads_recordings(
         float | None, option("--rebin-ms", "MS", "Join bins into wider ones, causally.", GENERAL)
     ] = None,
     time_unit: Annotated[
-        str | None, option("--time-unit", "UNIT", "Unit of the file's times: s, ms or us.", GENERAL)
+        str | None,
+        option("--time-unit", "UNIT", "Of the file's times: s, ms, us, or as in 30kHz.", GENERAL),
+    ] = None,
+    axes: Annotated[
+        str | None,
+        option("--axes", "ORDER", "Of an array of trials, as in trials,channels,bins.", GENERAL),
     ] = None,
     protocol: Annotated[
         str | None,

@@ -56,6 +56,17 @@ def compact(values: np.ndarray) -> np.ndarray:
     return values
 
 
+def dense(
+    shape: tuple[int, int], values: np.ndarray, rows: np.ndarray, column_starts: np.ndarray
+) -> np.ndarray:
+    """Expand MATLAB's sparse columns. Unlike scipy, this checks indices and keeps counts narrow."""
+    values = compact(values)
+    columns = np.repeat(np.arange(shape[1]), np.diff(column_starts).astype(np.int64))
+    matrix = np.zeros(shape, values.dtype)
+    matrix.put(np.ravel_multi_index((rows.astype(np.int64), columns), shape), values)
+    return matrix
+
+
 def changes(values: np.ndarray) -> np.ndarray:
     """Return the first index of every run of equal values. NaN equals NaN here."""
     differs = values[1:] != values[:-1]

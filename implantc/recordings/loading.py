@@ -15,10 +15,10 @@ from implantc.errors import InputError
 from implantc.recordings.arrays import spelled
 from implantc.recordings.assembling import with_notes
 from implantc.recordings.formats import format_of
-from implantc.recordings.interpreting.binned import read_binned
+from implantc.recordings.interpreting import binned, choice, memory, names, trials
 from implantc.recordings.interpreting.sessions import choose_session
-from implantc.recordings.interpreting.spike_times import find_trains
 from implantc.recordings.interpreting.timed import read_timed
+from implantc.recordings.interpreting.trains import read_trains
 from implantc.recordings.public import credit_for
 from implantc.recordings.reading import Options, Reading
 from implantc.recordings.recording import Recording
@@ -48,6 +48,7 @@ def load_recording(
 
 def read_file(path: Path, reading: Reading) -> Recording:
     """Read a recording, and leave in `reading` what was found on the way."""
+    reading.options = memory.with_defaults(reading.options)
     paths = [path, *_second_file(reading)]
     fragile = [one for one in paths if _may_crash(one)]
     with _about(path):
@@ -56,15 +57,16 @@ def read_file(path: Path, reading: Reading) -> Recording:
         else:
             with progress(f"Reading {path.name}"):
                 recording = _read(path, reading)
-    return replace(recording, name=path.stem, credit=credit_for(path))
+    return replace(
+        recording, name=path.resolve().name if path.is_dir() else path.stem, credit=credit_for(path)
+    )
 
 
 @contextmanager
 def _about(path: Path) -> Iterator[None]:
     """Check that a file is there, and put its name before any complaint about it."""
-    if not path.is_file():
-        problem = "is not a file" if path.exists() else "does not exist"
-        raise InputError(f"{path} {problem}. Give the path of a recording.")
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give the path of a recording.")
     try:
         yield
     except InputError as error:
@@ -106,8 +108,8 @@ def _read(path: Path, reading: Reading) -> Recording:
     with reading.open_files, np.errstate(all="ignore"):
         content = format_of(path).read(path, reading)
         recording = content if isinstance(content, Recording) else _interpret(reading, content)
-    if reading.options.rebin_ms is not None and not reading.questions:
-        recording = rebin(recording, reading.options.rebin_ms)
+    if not reading.questions and (width := memory.rebin_width(reading, recording.bin_ms)):
+        recording = rebin(recording, width)
     return with_notes(recording, reading)
 
 
@@ -120,11 +122,23 @@ def _interpret(reading: Reading, variables: list[Variable]) -> Recording:
     for remarks in named(variables, "notes"):  # such as that the data is synthetic
         if remarks.kind == TEXT and remarks.width == 1 and remarks.length <= MOST_NOTES:
             reading.notes.extend(filter(None, map(spelled, remarks.matrix.ravel())))
-    behaviors = _behavior_file(reading) or variables
-    trains = find_trains(reading, variables)
+    variables = [names.with_column_names(variable, variables) for variable in variables]
+    recording = _by_layout(reading, variables, _behavior_file(reading) or variables)
+    reading.remember(time_unit=reading.options.time_unit or reading.remembered_time_unit)
+    return replace(recording, read_as=reading.read_as, passed_over=reading.passed_over)
+
+
+def _by_layout(reading: Reading, variables: list[Variable], behaviors: list[Variable]) -> Recording:
+    """`behaviors` are the variables among which the behaviour is sought."""
+    if binned.has_feature_mat(reading, variables):
+        return binned.read_feature_mat(reading, variables)
+    inputs = choice.choose_inputs(reading, variables)
+    if trials.are_trials(reading, variables, behaviors, inputs[0].variable):
+        return trials.read_trials(reading, variables, behaviors, inputs)
+    trains = read_trains(reading, variables, inputs)
     if trains or any(variable.times for variable in variables):
-        return read_timed(reading, variables, behaviors, trains)
-    return read_binned(reading, variables, behaviors)
+        return read_timed(reading, variables, behaviors, inputs, trains)
+    return binned.read_binned(reading, variables, behaviors, inputs)
 
 
 def _behavior_file(reading: Reading) -> list[Variable]:
@@ -135,5 +149,5 @@ def _behavior_file(reading: Reading) -> list[Variable]:
             if isinstance(content, Recording) or not content:
                 raise InputError("This is no file of behaviour arrays. Leave --behavior-file out.")
         reading.list_contents(content)
-        return content
+        return [names.with_column_names(variable, content) for variable in content]
     return []

@@ -17,4 +17,8 @@ class ReadAs:
     rebin_ms: float | None = None  # and the width that they were joined to
     time_unit: str | None = None
     protocol: str | None = None
+    axes: str | None = None  # of an array of trials, as --axes takes them
+    signal: str | None = None  # what the file stored: "counts", "rates" in Hz, or "fractions"
+    others: str | None = None  # the file's other series, with commas between them
+    had_rivals: bool = False  # one of those could have been the inputs too
     unit_ids: str | None = None  # if NWB's ids name the channels: "given", or "rows" for 0, 1, 2...

@@ -1,9 +1,10 @@
 """What a reader is asked for, and what it finds on the way."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,10 +18,24 @@ if TYPE_CHECKING:
     from implantc.recordings.variables import Variable
 
 MS_PER_UNIT = {"s": 1000.0, "ms": 1.0, "us": 0.001}
+AXES = ("trials", "channels", "bins")
 PROTOCOLS = {
     "neurobench": "a bin is 1 if any unit of the channel fired in it",
     "counts": "NeuroBench's bins, labels and split, with every spike counted",
 }
+
+
+def ms_per_unit(unit: str) -> float:
+    """Return the length of a unit of time: s, ms, us, or a sample at a rate such as 30kHz."""
+    rate = re.fullmatch(r"(\d+\.?\d*) ?(k?)hz", unit.casefold())
+    if rate and float(rate[1]):
+        return (1 if rate[2] else 1000) / float(rate[1])
+    if unit not in MS_PER_UNIT:
+        raise InputError(
+            f"--time-unit {unit} is unknown. Choose from {', '.join(MS_PER_UNIT)}, or give the "
+            "rate of samples, as in 30000Hz."
+        )
+    return MS_PER_UNIT[unit]
 
 
 def check_bin_width(bin_ms: float) -> None:
@@ -46,6 +61,7 @@ class Options:
     ignore_behavior_names: bool = False
     rebin_ms: float | None = None
     time_unit: str | None = None
+    axes: str | None = None
     protocol: str | None = None
     dataset: str | int | None = None
     animal: str | int | None = None
@@ -75,12 +91,13 @@ class Options:
         for width in (self.bin_ms, self.rebin_ms):
             if width is not None:
                 check_bin_width(width)
-        for flag, value, known in (
-            ("--time-unit", self.time_unit, MS_PER_UNIT),
-            ("--protocol", self.protocol, PROTOCOLS),
-        ):
-            if value is not None and value not in known:
-                raise InputError(f"{flag} {value} is unknown. Choose from {', '.join(known)}.")
+        if self.time_unit is not None:
+            ms_per_unit(self.time_unit)
+        if self.protocol is not None and self.protocol not in PROTOCOLS:
+            known = ", ".join(PROTOCOLS)
+            raise InputError(f"--protocol {self.protocol} is unknown. Choose from {known}.")
+        if self.axes is not None and sorted(self.axes.split(",")) != sorted(AXES):
+            raise InputError(f"--axes takes {','.join(AXES)} in some order, not {self.axes}.")
         if not self.align_event and (self.before_ms or self.after_ms is not None):
             raise InputError("--before-ms and --after-ms need an event. Pass --align-event NAME.")
 
@@ -103,6 +120,26 @@ class Reading:
     behaviors: list[str] = field(default_factory=list)  # those that the user has yet to choose from
     sessions: dict[str, int] = field(default_factory=dict)  # rows, by the options that choose them
     open_files: ExitStack = field(default_factory=ExitStack)  # closed when the attempt ends
+    read_as: ReadAs = field(default_factory=ReadAs)  # what has been settled so far
+    passed_over: tuple[str, ...] = ()  # the other variables, if the inputs were chosen unasked
+    is_recalled: bool = False  # the inputs are the very variable that the model was trained on
+
+    @property
+    def remembered(self) -> ReadAs:
+        """How the model's own recording was read."""
+        return self.options.default_read_as or ReadAs()
+
+    @property
+    def model_has_no_memory(self) -> bool:
+        """Whether there is a model, which was imported or made from arrays or by version 1."""
+        return self.options.default_channels is not None and self.remembered.signal is None
+
+    @property
+    def remembered_time_unit(self) -> str | None:
+        return self.remembered.time_unit if self.is_recalled else None
+
+    def remember(self, **settled: Any) -> None:
+        self.read_as = replace(self.read_as, **settled)
 
     def list_contents(self, variables: Iterable["Variable"]) -> None:
         for variable in variables:

@@ -91,7 +91,7 @@ def sample_step(times: np.ndarray) -> float:
 def labels_in_bins(
     times: np.ndarray, values: np.ndarray, bin_starts: np.ndarray, bin_s: float, classes: bool
 ) -> np.ndarray:
-    """Give each bin the mean of its samples, or the last of them if they are classes.
+    """Give each bin the mean of its known samples, or the last of them if they are classes.
 
     A bin without a sample is interpolated if the series is merely slower than the bins. In a gap
     of the series, and beyond its ends, the label is missing.
@@ -100,20 +100,29 @@ def labels_in_bins(
     # A sample stands for the step that it begins, and its middle is safe from timestamp jitter.
     middles = times + min(step, bin_s) / 2
     is_fast = step < bin_s or same_bin_width(step, bin_s)
+    if classes:
+        rows = np.arange(len(values))[:, None]
+        is_blank = np.isnan(values) if values.dtype.kind == "f" else values == ""
+        last_known = np.maximum.accumulate(np.where(is_blank, 0, rows)[:, 0])
 
     def block(starts: np.ndarray) -> np.ndarray:
         first, stop = (np.searchsorted(middles, starts + shift) for shift in (0, bin_s))
         sampled = (stop > first) & is_fast
         before, after, share = _neighbours(times, step, starts, bin_s)
         if classes:
-            held = values[np.where(sampled, stop - 1, before)]
+            held = values[np.where(sampled, np.maximum(last_known[stop - 1], first), before)]
             missing = np.nan if held.dtype.kind in "biuf" else ""
             return np.where((sampled | ~np.isnan(share))[:, None], held, missing)
         labels = values[before] * (1 - share[:, None]) + values[after] * share[:, None]
         if sampled.any():
             bounds = np.column_stack([first[sampled], stop[sampled]]).ravel()
-            sums = np.add.reduceat(values[: bounds[-1]], bounds[:-1], axis=0, dtype=np.float64)
-            labels[sampled] = sums[::2] / (stop - first)[sampled, None]
+            samples, edges = values[bounds[0] : bounds[-1]], bounds[:-1] - bounds[0]
+            known, counts = ~np.isnan(samples), (stop - first)[sampled, None]
+            if not known.all():
+                samples = np.where(known, samples, 0)
+                counts = np.add.reduceat(known, edges, axis=0, dtype=np.int64)[::2]
+            sums = np.add.reduceat(samples, edges, axis=0, dtype=np.float64)[::2]
+            labels[sampled] = np.where(counts, sums / np.maximum(counts, 1), np.nan)
         return labels.astype(np.float32)
 
     return np.concatenate([block(bin_starts[rows]) for rows in row_blocks(len(bin_starts), 32)])

@@ -70,6 +70,19 @@ def _near_events(
     return covered(first, np.minimum(events + after + 1, edges[trial]), bins)
 
 
+def without_blank_bins(
+    reading: Reading, inputs: np.ndarray, observed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """NaN in every channel marks a pause in a series, or pads a short trial."""
+    if inputs.dtype.kind != "f":
+        return inputs, observed
+    blank = np.isnan(np.fmax.reduce(inputs, axis=1))
+    if blank.any():
+        reading.warn(f"{blank.sum():,} bins have NaN in every channel.")
+        inputs[blank] = 0
+    return inputs, observed & ~blank
+
+
 def covered(starts: np.ndarray, stops: np.ndarray, bins: int) -> np.ndarray:
     """Return which bins lie in any of the ranges [start, stop)."""
     opened = np.bincount(starts, minlength=bins + 1) - np.bincount(stops, minlength=bins + 1)
@@ -125,5 +138,7 @@ def _events(name: str, columns: Sequence[Variable]) -> np.ndarray:
         raise InputError(f"--align-event {name} names no one event. The file's events: {held}.")
     flags = picks[0].variable.matrix.ravel()
     if flags.dtype.kind in "biuf":
+        if (flags > 0).all():
+            raise InputError(f"{name} marks every bin, so it is no event. Choose another.")
         return np.flatnonzero(flags > 0)
     return np.flatnonzero(np.strings.lower(flags.astype(str)) == "true")

@@ -3,7 +3,7 @@
 import fnmatch
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,12 +21,24 @@ QUICK_VALUES = 5_000_000
 TEXT = "text"
 VECTORS = "vectors"  # a list of vectors of any lengths, such as each unit's spike times
 INTERVALS = "lists of intervals"  # an array of (start, stop) rows for each unit
-CELLS = "cells"  # any other MATLAB cell array
+CELLS = "cells"  # a list of matrices, such as each trial's counts
 
 
 def plain(name: str) -> str:
     """Reduce a name to what matters in comparing it: "data.Bin_Size (ms)" is "binsizems"."""
     return re.sub(r"[\W_]", "", re.split(r"[./](?=[^\W\d])(?![^(\[]*[)\]]$)", name)[-1].casefold())
+
+
+def parent(name: str) -> str:
+    """Return the struct or table that holds a variable, with its dot or slash: "data." or ""."""
+    match = re.match(r"[^(\[]*[./](?=[^\W\d])", name)
+    return match[0] if match else ""
+
+
+def words(name: str) -> list[str]:
+    """Split the last part of a name: "data.handVel_times" is hand, vel and times."""
+    leaf = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.removeprefix(parent(name)))
+    return re.findall(r"[^\W_]+", leaf.casefold())
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +52,48 @@ class Variable:
     columns: tuple[str, ...] | None = None  # a table's column names
     time_first: bool = False  # the format says that time runs down the rows
     times: Callable[[], np.ndarray] | None = None  # gives each sample's time in seconds
-    rate_hz: float | None = None  # the mean of such a series, known without reading its times
+    rate_hz: float | None = None  # of such a series, known without reading all its times
     is_neural: bool = False  # the format says that it comes from electrodes
+    time_unit: str | None = None  # the format says that these are times, in this unit
+    omits_silent: bool = False  # a unit with no spikes is not among these vectors
+    cell: "Variable | None" = None  # a large one of the vectors or cells, which `load` yields
+    is_unread: bool = False  # it can only be listed, and `load` gives the remedy
+    hides_inputs: bool = False  # and for all that is known, it could be the inputs
 
     @classmethod
     def of(cls, name: str, values: np.ndarray, **details: Any) -> "Variable":
         return cls(name, values.shape, kind_of(values.dtype), lambda: values, **details)
+
+    @classmethod
+    def unread(
+        cls,
+        name: str,
+        shape: tuple[int, ...],
+        what: str,
+        may_be_inputs: bool = False,
+        remedy: str = "Choose another variable.",
+    ) -> "Variable":
+        kind = f"{what}, not read"
+        return cls(name, shape, kind, lambda: remedy, is_unread=True, hides_inputs=may_be_inputs)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        """The shape without its sides of one."""
+        return tuple(side for side in self.shape if side != 1)
+
+    @property
+    def is_stack(self) -> bool:
+        """Whether it is numbers along three axes, such as trials, channels and bins."""
+        is_array = self.kind not in (TEXT, VECTORS, CELLS) and not self.is_unread
+        return is_array and len(self.axes) == 3 and self.size > 0 and not self.time_first
+
+    @property
+    def may_be_inputs(self) -> bool:
+        return self.hides_inputs if self.is_unread else self.kind != TEXT and self.size > 1
 
     @property
     def sides(self) -> tuple[int, int] | None:
@@ -53,6 +101,7 @@ class Variable:
         shape = [side for side in self.shape if side != 1 or len(self.shape) <= 2]
         rows, columns, *_ = (*shape, 1, 1)
         is_matrix = len(shape) <= 2 and rows * columns > 0 and self.kind != CELLS
+        is_matrix = is_matrix and not self.is_unread
         return (rows, columns) if is_matrix else None
 
     @property
@@ -72,7 +121,8 @@ class Variable:
     @property
     def description(self) -> str:
         names = f": {listed(self.columns, 3)}" if self.columns and self.width > 1 else ""
-        return f"{' x '.join(map(str, self.shape)) or 'one'} {self.kind}{names}"
+        like = f", such as {self.cell.description}" if self.cell else ""
+        return f"{' x '.join(map(str, self.shape)) or 'one'} {self.kind}{names}{like}"
 
     def extent(self) -> str:
         """Describe the range of values, which tells a user what is what, if it is quick to read."""
@@ -86,14 +136,28 @@ class Variable:
 
     @cached_property
     def matrix(self) -> np.ndarray:
+        if self.is_unread:
+            raise InputError(f"{self.name} is {self.description}. {self.load()}")
         if self.sides is None or self.kind == VECTORS:
             raise InputError(
                 f"{self.name} is {self.description}, not a matrix of bins and columns. "
-                "Choose another variable, or join its trials into one matrix."
+                "Choose another variable, or save spikes and behaviour in the same trials."
             )
         check_size(self.length, self.width)
         with parsing():
             return np.asarray(self.load()).reshape(self.sides)
+
+    @cached_property
+    def parts(self) -> list[np.ndarray]:
+        """The vectors or cells, row by row."""
+        with parsing():
+            return list(self.load())
+
+    @cached_property
+    def stack(self) -> np.ndarray:
+        check_size(self.size / min(self.axes), min(self.axes))
+        with parsing():
+            return np.asarray(self.load()).reshape(self.axes)
 
     def along(self, length: int) -> np.ndarray:
         """Return the values as [samples, columns], with the axis of this length as time."""
@@ -198,9 +262,7 @@ def _part(variable: Variable, index: str, variables: Sequence[Variable]) -> Pick
     if "=" not in index:
         return Pick(variable, index)
     key, _, wanted = index.partition("=")
-    columns = [
-        v for v in variables if v.name.startswith(f"{variable.name}/") and v.kind != INTERVALS
-    ]
+    columns = unit_columns(variable, variables)
     chosen = [column for column in columns if plain(column.name) == plain(key)]
     if not chosen:
         raise InputError(f"{variable.name} has no column {key}. Choose from {described(columns)}.")
@@ -209,6 +271,13 @@ def _part(variable: Variable, index: str, variables: Sequence[Variable]) -> Pick
     if positions := [i for i, value in enumerate(values) if value.casefold() in asked]:
         return Pick.of(variable, positions)
     raise InputError(f"No {chosen[0].name} is {wanted}. Choose from {listed(sorted(set(values)))}.")
+
+
+def unit_columns(units: Variable, variables: Iterable[Variable]) -> list[Variable]:
+    """Return the other columns of a table of units, or the other fields of a struct array."""
+    tables = (f"{units.name}/", parent(units.name) or "/")
+    columns = [v for v in variables if v.name.startswith(tables) and v.size == units.size]
+    return [v for v in columns if v.is_numeric or v.kind == TEXT]
 
 
 def _matching(pattern: str, variable: Variable) -> list[Pick]:
@@ -233,3 +302,26 @@ def gather(picks: Iterable[Pick], length: int) -> tuple[np.ndarray, list[str]]:
 def named(variables: Iterable[Variable], pattern: str) -> list[Variable]:
     """Return the variables whose plain name matches a regular expression."""
     return [variable for variable in variables if re.fullmatch(pattern, plain(variable.name))]
+
+
+def nearest(
+    owner: Variable, stems: Mapping[Variable, str], aliases: str = "", strangers: bool = False
+) -> list[Variable]:
+    """Of variables that could describe `owner`, return those that their names tie closest to it.
+
+    A stem is what a name has besides its role: "vel" in vel_times, and nothing in `time`. It ties
+    if the owner's name holds it or if it matches `aliases`. Any other stem makes a stranger.
+    """
+
+    def closeness(variable: Variable) -> int:
+        stem, home = stems[variable], parent(variable.name)
+        is_own = stem and stem.removesuffix("s") in re.sub(r"[\W_]", "", owner.name.casefold())
+        if stem and not is_own and not re.fullmatch(aliases, stem):
+            return 0
+        if home == f"{owner.name}/":
+            return 10
+        place = 6 if home == parent(owner.name) else 3 if owner.name.startswith(home) else 0
+        return place + (3 if is_own else 2 if stem else 1)
+
+    best = max(map(closeness, stems), default=0)
+    return [v for v in stems if closeness(v) == best and (best or strangers)]

@@ -130,9 +130,9 @@ def test_behaviour_can_come_from_a_second_file(tmp_path):
     assert load_recording(tmp_path / "counts.npy", bin_ms=20).labels is None
     assert_is_sample(load_recording(tmp_path / "counts.npy", behavior_file=tmp_path / "hand.npz"))
     np.savez(tmp_path / "late.npz", spikes=COUNTS, time=TIMES + 1)
-    assert "not the bins' times" in refusal(
-        tmp_path / "late.npz", behavior_file=tmp_path / "hand.npz"
-    )
+    late = load_recording(tmp_path / "late.npz", behavior_file=tmp_path / "hand.npz")
+    np.testing.assert_array_equal(late.inputs, COUNTS[:350])
+    np.testing.assert_array_equal(late.labels, VELOCITY[50:])
 
 
 def test_fewer_bins_than_channels_follow_the_behaviour_or_the_model(npz):
@@ -194,7 +194,7 @@ def test_features_load_and_keep_their_sign(npz):
         ),
         ({"obs": COUNTS - 1.0, "vel": VELOCITY}, {}, "negative"),
         ({"obs": np.where(COUNTS == 2, np.nan, COUNTS), "vel": VELOCITY}, {}, "NaN"),
-        ({"spikes": COUNTS.reshape(4, 100, 8), "vel": VELOCITY}, {}, "join its trials"),
+        ({"spikes": COUNTS.reshape(2, 2, 100, 8)}, {}, "not a matrix of bins"),
         ({"spikes": cells([[1], [2, 3]]), "vel": VELOCITY}, {}, "could run code"),
         ({"spikes": COUNTS * 1j}, {}, "real numbers"),
         ({"note": "hello"}, {}, "no matrix"),

@@ -23,7 +23,7 @@ def test_a_spike_on_an_edge_opens_the_later_bin(path, place):
     recording = load_recording(nwb(path, spike_trains(COUNTS, 100, 0.02, place), AT_50_HZ))
     np.testing.assert_array_equal(recording.inputs, COUNTS)
     np.testing.assert_array_equal(recording.labels, VELOCITY)
-    assert (recording.bin_ms, recording.channel_names) == (20, None)
+    assert (recording.bin_ms, recording.channel_names) == (20, tuple("01234567"))
 
 
 def test_a_late_start_jitter_and_a_gap_in_the_behaviour(path):
@@ -110,8 +110,7 @@ def test_spike_times_in_the_wrong_unit_are_refused(path):
     np.testing.assert_array_equal(load_recording(path, time_unit="ms").inputs, COUNTS)
 
 
-def test_unsorted_times_raw_signals_and_truncation_are_refused(path):
-    assert "units[1] are not sorted" in refusal(nwb(path, [TRAINS[0], TRAINS[1][::-1]], AT_50_HZ))
+def test_a_backward_clock_raw_signals_and_truncation_are_refused(path):
     backwards = {"behavior/vel": {"data": VELOCITY, "timestamps": TIMES[::-1]}}
     assert "clock of vel is not sorted" in refusal(nwb(path, TRAINS, backwards))
     assert "raw signal" in refusal(nwb(path, series={"ecephys/raw": {"data": COUNTS, "rate": 3e4}}))

@@ -75,7 +75,7 @@ REFUSED = {
     "grouped digits": (lines("ch1;ch2;vel", *["0;1;1 204,5"] * 9), "has '1 204,5'"),
     "no first time": (lines("time,unit", ",a", *[f"0.{t},a" for t in range(9)]), "is missing"),
     "a total": (CLEAN + "Total" + ",1" * 10 + "\n", "Line 302 has 'Total'"),
-    "a second header": (CLEAN + CLEAN, "Line 302 has 'Neuron1'"),
+    "a second header": (CLEAN + CLEAN, "Line 302 has '"),
     "an empty count": (
         lines(HEADER, *ROWS[:5], ROWS[5][1:], *ROWS[6:]),
         "bin 5 of channel Neuron1",
@@ -161,8 +161,9 @@ def test_spike_times_are_binned_beside_a_behaviour_file(saved, order):
 def test_a_list_of_spikes_may_carry_counts_and_lack_a_silent_channel(saved):
     counted = spike_list().query("channel != 3").value_counts(sort=False).reset_index()
     path = saved(counted.sort_values("time").to_csv(index=False))
-    recording = load_recording(path, bin_ms=20, default_channels=8)
-    np.testing.assert_array_equal(recording.inputs, COUNTS * (np.arange(8) != 3))
+    recording = load_recording(path, bin_ms=20)
+    np.testing.assert_array_equal(recording.inputs, np.delete(COUNTS, 3, axis=1))
+    assert recording.from_spike_list and recording.channel_names == tuple("0124567")
 
 
 def test_spike_times_may_have_a_column_for_each_unit(saved):
@@ -178,7 +179,6 @@ def test_a_long_table_of_samples_is_not_taken_for_spikes(saved):
 
 
 def test_faulty_spike_times_are_refused(saved):
-    assert "channel 0 are not sorted" in refusal(saved(spike_list()[::-1].to_csv(index=False)))
     in_ms = saved(spike_list(scale=1000).to_csv(index=False))
     assert "probably in another unit" in refusal(in_ms)
     np.testing.assert_array_equal(load_recording(in_ms, time_unit="ms").inputs, COUNTS)

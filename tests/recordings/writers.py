@@ -168,3 +168,44 @@ def sabes(path, seconds, channels, units, seed=0, start=88.484, rate_hz=4.0, fir
         "wf": cells([np.ones((2, 48))] * 4, (2, 2)),
     }
     return matlab_73(path, variables, compression="gzip" if seconds > 100 else None)
+
+
+def structs(**fields):
+    """Return a 1 x n struct array, given each field's n values."""
+    columns = {name: list(values) for name, values in fields.items()}
+    array = np.empty((1, len(next(iter(columns.values())))), [(name, object) for name in columns])
+    for name, values in columns.items():
+        array[name] = cells(values, (1, -1))
+    return array
+
+
+def matlab(path, variables, version):
+    """Write with mat-io, which knows MATLAB's objects and the struct arrays of version 7.3."""
+    import matio
+
+    def converted(value):
+        if isinstance(value, dict):
+            value = structs(**{name: [content] for name, content in value.items()})
+        if isinstance(value, pd.DataFrame):
+            return value
+        value = np.array([value]) if isinstance(value, str) else np.asarray(value)
+        if value.dtype.names:
+            value = value.copy()
+            for name in value.dtype.names:
+                value[name] = converted(value[name])
+        elif value.dtype == object:
+            value = cells([converted(cell) for cell in value.flat], value.shape)
+        return value if value.ndim > 1 or value.dtype.kind == "U" else value.reshape(-1, 1)
+
+    matio.save_to_mat(path, {name: converted(v) for name, v in variables.items()}, version=version)
+    return path
+
+
+def kilosort(folder, samples, clusters):
+    folder.mkdir()
+    order = np.argsort(samples, kind="stable")
+    np.save(folder / "spike_times.npy", samples[order, None])
+    np.save(folder / "spike_clusters.npy", clusters[order].astype(np.int32))
+    np.save(folder / "spike_positions.npy", np.ones((len(samples), 2)))
+    (folder / "params.py").write_text("dat_path = 'raw.bin'\nsample_rate = 30000.\noffset = 0\n")
+    return folder

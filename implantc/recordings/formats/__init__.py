@@ -17,6 +17,15 @@ OTHER_ENDINGS = {".hdf5": ".h5", ".npz": ".npy", ".tsv": ".csv", ".txt": ".csv"}
 
 def format_of(path: Path) -> ModuleType:
     """Return a file's reader. It is imported, with the format's library, on first use."""
+    if path.is_dir() or path.suffix in (".npy", ".py"):
+        phy = import_module(".layouts.phy", __name__)
+        if phy.folder_of(path):
+            return phy
+    if not path.is_file():
+        raise InputError(
+            "This is not a file, nor Kilosort's folder with spike_times.npy and "
+            "spike_clusters.npy. Give the path of a recording."
+        )
     endings = [f".{module.name}" for module in pkgutil.iter_modules(__path__) if not module.ispkg]
     ending = OTHER_ENDINGS.get(path.suffix.lower(), path.suffix.lower())
     if ending not in endings:

@@ -17,7 +17,7 @@ from implantc.errors import InputError
 from implantc.recordings.arrays import compact
 from implantc.recordings.formats.layouts import tables
 from implantc.recordings.formats.layouts.text import MISSING, Layout, cells, find_layout
-from implantc.recordings.interpreting import timing
+from implantc.recordings.interpreting import clocks
 from implantc.recordings.reading import MS_PER_UNIT, Reading, parsing
 from implantc.recordings.variables import Variable, kind_of, plain
 
@@ -193,9 +193,9 @@ def _column(name: str, parts: list[np.ndarray], lines: np.ndarray, decimal: str)
     values = np.concatenate(parts)
     if values.dtype == object:
         texts = pd.Series(values).fillna("").astype(str).str.strip()
-        is_time = re.fullmatch(timing.TIME, plain(name))
+        is_time = re.fullmatch(clocks.TIME, plain(name))
         if is_time and ":" in texts[0]:
-            values = _clock(texts) * (1000 / MS_PER_UNIT[timing.named_unit(name) or "s"])
+            values = _clock(texts) * (1000 / MS_PER_UNIT[clocks.named_unit(name) or "s"])
         else:
             spelled = texts.str.replace(decimal, ".").str.replace("\N{MINUS SIGN}", "-")
             values = pd.to_numeric(spelled, errors="coerce").to_numpy(np.float64)

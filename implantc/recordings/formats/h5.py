@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import h5py
@@ -10,11 +10,12 @@ import numpy as np
 
 from implantc.blocks import BLOCK_VALUES
 from implantc.errors import InputError
-from implantc.recordings.arrays import check_expansion, compact, spelled
-from implantc.recordings.formats.layouts import sabes
+from implantc.recordings.arrays import check_expansion, compact, dense, spelled
+from implantc.recordings.formats.layouts import matlab_values, nested, sabes
+from implantc.recordings.formats.layouts.nested import Cells, Node
 from implantc.recordings.reading import Reading, parsing
 from implantc.recordings.recording import Recording
-from implantc.recordings.variables import CELLS, TEXT, VECTORS, Variable, kind_of
+from implantc.recordings.variables import TEXT, Variable, kind_of
 
 MAY_CRASH = True
 NARROW = 8  # a matrix no wider than this is small enough to read whole
@@ -22,7 +23,7 @@ NARROW = 8  # a matrix no wider than this is small enough to read whole
 
 def read(path: Path, reading: Reading) -> list[Variable] | Recording:
     with parsing():
-        variables = list(_variables(open_hdf5(path, reading)))
+        variables = list(_variables(path, open_hdf5(path, reading)))
     return sabes.read(reading, variables) if sabes.has_layout(variables) else variables
 
 
@@ -31,71 +32,78 @@ def open_hdf5(path: Path, reading: Reading) -> h5py.File:
 
 
 def walk(
-    group: h5py.Group, is_leaf: Callable[[h5py.Group], bool], seen: set[h5py.Group] | None = None
-) -> Iterator[h5py.Group | h5py.Dataset]:
-    """Yield the datasets below a group, and the leaf groups in place of their contents."""
+    group: h5py.Group,
+    is_leaf: Callable[[str, h5py.Group], bool],
+    place: str = "",
+    seen: set[h5py.Group] | None = None,
+) -> Iterator[tuple[str, h5py.Group | h5py.Dataset | h5py.ExternalLink]]:
+    """Yield the datasets and leaf groups below a group, each with its path from the root.
+
+    A link to another file is followed, and is yielded itself if that file is lost.
+    """
     seen = {group} if seen is None else seen  # links may form a cycle
     for key in group:
-        # "#refs#" holds the contents of cells, and other kinds of link may lead out of the file.
-        if key.startswith("#") or not isinstance(group.get(key, getlink=True), h5py.HardLink):
+        link, path = group.get(key, getlink=True), f"{place}/{key}"
+        # "#refs#" holds the contents of cells, and a soft link is a second name for something.
+        if key.startswith("#") or isinstance(link, h5py.SoftLink):
             continue
-        item = group[key]
-        if isinstance(item, h5py.Dataset) or (isinstance(item, h5py.Group) and is_leaf(item)):
-            yield item
+        item = group[key] if isinstance(link, h5py.HardLink) else group.get(key)
+        if item is None:
+            yield path, link
+        elif isinstance(item, h5py.Dataset) or (
+            isinstance(item, h5py.Group) and is_leaf(path, item)
+        ):
+            yield path, item
         elif isinstance(item, h5py.Group) and item not in seen:
             seen.add(item)
-            yield from walk(item, is_leaf, seen)
+            yield from walk(item, is_leaf, path, seen)
 
 
-def _variables(file: h5py.File) -> Iterator[Variable]:
-    for item in walk(file, is_leaf=lambda group: "MATLAB_sparse" in group.attrs):
-        name = item.name.strip("/").replace("/", ".")
-        if isinstance(item, h5py.Group):
-            shape = (int(item.attrs["MATLAB_sparse"]), len(item["jc"]) - 1)
-            yield Variable(name, shape, "sparse", partial(_read_sparse, name, item, shape))
-        elif item.size and "MATLAB_empty" not in item.attrs:
-            yield _variable(name, item)
+def lost_link(name: str, link: h5py.ExternalLink) -> Variable:
+    what = f"link to the missing file {link.filename}"
+    return Variable.unread(name, (), what, True, "Put that file beside this one.")
 
 
-def _variable(name: str, dataset: h5py.Dataset) -> Variable:
-    if h5py.check_ref_dtype(dataset.dtype):
-        return _cell_array(name, dataset)
-    if _is_text(dataset):
-        rows = dataset.shape[-1]
-        return Variable(name, (rows,), TEXT, lambda: [_text(row) for row in _whole(dataset).T])
-    kind = kind_of(dataset.dtype)
-    if "MATLAB_class" in dataset.attrs:
-        return Variable(name, dataset.shape[::-1], kind, lambda: read_dataset(dataset).T)
-    return Variable(name, dataset.shape, kind, partial(read_dataset, dataset))
+def _variables(path: Path, file: h5py.File) -> Iterator[Variable]:
+    for place, item in walk(file, lambda _, group: _is_matlab_value(group)):
+        name = place.strip("/").replace("/", ".")
+        if isinstance(item, h5py.ExternalLink):
+            yield lost_link(name, item)
+            continue
+        found = list(nested.flattened(name, _node(file, item)))
+        if "#subsystem#" in file and any(variable.is_unread for variable in found):
+            file.visititems(lambda _, one: _check(one) if isinstance(one, h5py.Dataset) else None)
+            if (value := matlab_values.with_objects(path, name)) is not None:
+                loaded = matlab_values.node_of(name, path.stat().st_size, value)
+                found = list(nested.flattened(name, loaded))
+        yield from found
 
 
-def _cell_array(name: str, references: h5py.Dataset) -> Variable:
-    file, shape = references.file, references.shape[::-1]
-
-    def contents(reference: h5py.Reference) -> np.ndarray:
-        cell = file[reference]
-        # An empty cell is stored as its own dimensions, which are not data.
-        return np.zeros(0) if "MATLAB_empty" in cell.attrs else _whole(cell).ravel()
-
-    def cells() -> list[np.ndarray]:
-        return [contents(reference) for reference in _whole(references).T.flat]
-
-    def rows() -> Iterator[list[np.ndarray]]:
-        """One at a time, so that a whole table of spike times is never in memory."""
-        return ([contents(reference) for reference in row] for row in _whole(references).T)
-
-    if min(shape) > 1:
-        return Variable(name, shape, CELLS, rows)
-    first = file[references[(0,) * references.ndim]]
-    if _is_text(first) or first.dtype == np.uint16:
-        return Variable(name, shape, TEXT, lambda: [_text(codes) for codes in cells()])
-    if min(first.shape) > 1 and "MATLAB_empty" not in first.attrs and first.ndim > 1:
-        return Variable(name, shape, CELLS, cells)
-    return Variable(name, (references.size,), VECTORS, cells)
+def _is_matlab_value(group: h5py.Group) -> bool:
+    return "MATLAB_class" in group.attrs or "MATLAB_sparse" in group.attrs
 
 
-def _is_text(dataset: h5py.Dataset) -> bool:
-    return dataset.attrs.get("MATLAB_class") in (b"char", "char")
+def _node(file: h5py.File, item: h5py.Group | h5py.Dataset) -> Node:
+    marks = set(item.attrs)
+    if "MATLAB_empty" in marks:  # it is stored as its own dimensions, which are not data
+        return nested.EMPTY
+    if "MATLAB_object_decode" in marks:
+        return matlab_values.unread_object(spelled(item.attrs.get("MATLAB_class", "object")))
+    if "MATLAB_sparse" in marks:
+        shape = (int(item.attrs["MATLAB_sparse"]), len(item["jc"]) - 1)
+        return Variable("", shape, "sparse", partial(_read_sparse, item.name[1:], item, shape))
+    if isinstance(item, h5py.Group):
+        return {field: _node(file, content) for field, content in item.items()}
+    if not item.size:
+        return nested.EMPTY
+    if h5py.check_ref_dtype(item.dtype):  # a cell array, or a field of a struct array
+        references = cache(lambda: _whole(item).T.ravel())
+        return Cells(item.shape[::-1], lambda index: _node(file, file[references()[index]]))
+    if item.dtype == np.uint16 and item.attrs.get("MATLAB_class") in (b"char", "char"):
+        return Variable("", item.shape[-1:], TEXT, lambda: [_text(row) for row in _whole(item).T])
+    if "MATLAB_class" in marks:
+        return Variable("", item.shape[::-1], kind_of(item.dtype), lambda: read_dataset(item).T)
+    return Variable("", item.shape, kind_of(item.dtype), partial(read_dataset, item))
 
 
 def _text(codes: np.ndarray) -> str:
@@ -107,17 +115,6 @@ def _read_sparse(name: str, group: h5py.Group, shape: tuple[int, int]) -> np.nda
     if "data" not in group:
         return np.zeros(shape, np.uint8)
     return dense(shape, *(_whole(group[part]) for part in ("data", "ir", "jc")))
-
-
-def dense(
-    shape: tuple[int, int], values: np.ndarray, rows: np.ndarray, column_starts: np.ndarray
-) -> np.ndarray:
-    """Expand MATLAB's sparse columns. Unlike scipy, this checks indices and keeps counts narrow."""
-    values = compact(values)
-    columns = np.repeat(np.arange(shape[1]), np.diff(column_starts).astype(np.int64))
-    matrix = np.zeros(shape, values.dtype)
-    matrix.put(np.ravel_multi_index((rows.astype(np.int64), columns), shape), values)
-    return matrix
 
 
 def _check(dataset: h5py.Dataset) -> None:

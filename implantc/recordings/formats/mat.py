@@ -1,6 +1,5 @@
-"""MATLAB files up to version 7, through scipy. Version 7.3 is HDF5."""
+"""MATLAB files up to version 7, through scipy, and mat-io for objects. Version 7.3 is HDF5."""
 
-import math
 import struct
 import zlib
 from collections.abc import Iterator
@@ -15,22 +14,27 @@ from scipy import io
 
 from implantc.recordings.arrays import check_expansion
 from implantc.recordings.formats import h5
+from implantc.recordings.formats.layouts import matlab_values, nested, sabes
 from implantc.recordings.reading import Reading, parsing
 from implantc.recordings.recording import Recording
-from implantc.recordings.variables import CELLS, VECTORS, Variable, kind_of
+from implantc.recordings.variables import Variable
 
 MAY_CRASH = True
 CONTAINERS = {"struct", "cell", "char"}
-NOT_DATA = {"object", "function", "opaque", "unknown"}
+ARRAYS = {"double", "single", "logical", "sparse"} | {
+    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
 HEADER_BYTES, COMPRESSED = 128, 15  # of version 5, and the type in the tag of a packed variable
+OBJECT_STORE = "__function_workspace__"  # scipy's name for the element that objects point into
 SMALL_VARIABLE_BYTES = 20_000_000  # cheap to copy
 
 
 def read(path: Path, reading: Reading) -> list[Variable] | Recording:
     with parsing():
-        if not h5py.is_hdf5(path):
-            return list(_variables(path))
-    return h5.read(path, reading)
+        variables = None if h5py.is_hdf5(path) else list(_variables(path))
+    if variables is None:
+        return h5.read(path, reading)
+    return sabes.read(reading, variables) if sabes.has_layout(variables) else variables
 
 
 class _Element(NamedTuple):
@@ -44,21 +48,41 @@ class _Element(NamedTuple):
 def _variables(path: Path) -> Iterator[Variable]:
     file_bytes = path.stat().st_size
     with path.open("rb") as stream:
-        directory = io.whosmat(stream)
-        # scipy skips from header to header, and stops quietly if that leads past the end.
-        if stream.tell() > file_bytes:
-            raise EOFError("it ends inside a variable")
         is_version_4 = io.matlab.matfile_version(stream)[0] == 0
-        elements = [None] * len(directory) if is_version_4 else list(_elements(stream))
+        elements = [] if is_version_4 else list(_elements(stream))
+        directory = _directory(path, stream)
+        # Readers skip from header to header, and stop quietly if that leads past the end.
+        if (elements[-1].stop if elements else stream.tell()) > file_bytes:
+            raise EOFError("it ends inside a variable")
+    places: list[_Element | None] = [*elements] or [None] * len(directory)
+    if has_objects := len(places) > len(directory):
+        check_expansion("The store of objects", elements[-1].unpacked_bytes, file_bytes)
+        places.pop()
 
     def load_array(name: str, element: _Element | None) -> np.ndarray:
-        return _dense(name, _load(path, name, element), file_bytes)
+        return matlab_values.densely(name, _load(path, name, element), file_bytes)
 
-    for (name, shape, kind), element in zip(directory, elements, strict=True):
-        if kind in CONTAINERS:
-            yield from _unpack(name, _load(path, name, element), file_bytes)
-        elif kind not in NOT_DATA:
+    for (name, shape, kind), element in zip(directory, places, strict=True):
+        if kind.removeprefix("complex ") in ARRAYS:
             yield Variable(name, shape, kind, partial(load_array, name, element))
+            continue
+        check_expansion(name, element.unpacked_bytes if element else 0, file_bytes)
+        value = matlab_values.with_objects(path, name) if has_objects else None
+        if value is None and kind in CONTAINERS:
+            value = _load(path, name, element)
+        if value is None:
+            yield from nested.flattened(name, matlab_values.unread_object(kind, shape))
+        else:
+            yield from nested.flattened(name, matlab_values.node_of(name, file_bytes, value))
+
+
+def _directory(path: Path, stream: BinaryIO) -> list[tuple[str, tuple[int, ...], str]]:
+    try:
+        return [entry for entry in io.whosmat(stream) if entry[0] != OBJECT_STORE]
+    except TypeError:  # scipy cannot list an object, and mat-io is slow to import
+        import matio
+
+        return [(name, tuple(shape), kind) for name, (shape, kind) in matio.whosmat(path).items()]
 
 
 def _elements(stream: BinaryIO) -> Iterator[_Element]:
@@ -84,29 +108,3 @@ def _load(path: Path, name: str, element: _Element | None) -> Any:
                 stream.seek(element.start)
                 source = BytesIO(header + stream.read(element.stop - element.start))
         return io.loadmat(source, variable_names=[name])[name]
-
-
-def _dense(name: str, value: Any, file_bytes: int) -> np.ndarray:
-    if isinstance(value, np.ndarray):
-        return value
-    check_expansion(name, math.prod(value.shape), file_bytes)
-    columns = value.tocsc()
-    return h5.dense(value.shape, columns.data, columns.indices, columns.indptr)
-
-
-def _unpack(name: str, value: Any, file_bytes: int) -> Iterator[Variable]:
-    """List what a value holds. The fields of a struct are named "struct.field"."""
-    if value.dtype.names:
-        for field in value.dtype.names if value.size == 1 else ():
-            yield from _unpack(f"{name}.{field}", value[field].item(), file_bytes)
-    elif value.dtype != object:
-        yield Variable(
-            name, value.shape, kind_of(value.dtype), partial(_dense, name, value, file_bytes)
-        )
-    elif all(cell.dtype.kind == "U" and cell.size <= 1 for cell in value.flat):
-        texts = np.array(["".join(cell.flat) for cell in value.flat])
-        yield Variable.of(name, texts.reshape(value.shape))
-    elif all(min(array.shape) <= 1 for array in (value, *value.flat)):
-        yield Variable(name, (value.size,), VECTORS, lambda: [cell.ravel() for cell in value.flat])
-    else:
-        yield Variable(name, value.shape, CELLS, lambda: value)

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,28 +19,39 @@ import numpy as np
 from implantc.blocks import row_blocks
 from implantc.errors import InputError
 from implantc.recordings.arrays import check_size, spelled
-from implantc.recordings.formats.h5 import open_hdf5, read_dataset, walk
+from implantc.recordings.formats.h5 import lost_link, open_hdf5, read_dataset, walk
 from implantc.recordings.formats.layouts import tables
-from implantc.recordings.interpreting.spike_times import check_spike_count
+from implantc.recordings.interpreting.trains import check_spike_count
 from implantc.recordings.reading import Reading, parsing
 from implantc.recordings.variables import INTERVALS, VECTORS, Variable, kind_of
 
 MAY_CRASH = True
 NEUROTASK_COUNTS = "/processing/spikes/spikes_counts"
+TIME_TABLES = ("trials", "invalid_times")
+DATA_FOLDERS = (
+    "acquisition",
+    "analysis",
+    "intervals",
+    "processing",
+    "scratch",
+    "stimulus",
+    "units",
+)
 
 
 @dataclass(frozen=True, eq=False)
 class _Series:
     """A TimeSeries: samples down the rows of `data`, with a rate or with timestamps."""
 
+    place: str  # its path in this file, which a link to another does not share
     group: h5py.Group
     data: h5py.Dataset
     rate: float | None  # Hz; None with timestamps
 
     @classmethod
-    def of(cls, group: h5py.Group) -> "_Series":
+    def of(cls, place: str, group: h5py.Group) -> "_Series":
         rate = None if "timestamps" in group else float(group["starting_time"].attrs["rate"])
-        return cls(group, group["data"], rate)
+        return cls(place, group, group["data"], rate)
 
     def values(self, rows: slice = slice(None)) -> np.ndarray:
         """value = stored * conversion * channel_conversion + offset"""
@@ -61,35 +73,59 @@ class _Series:
         samples = np.arange(*rows.indices(len(self.data)))
         return self.group["starting_time"][()] + samples / self.rate
 
-    def mean_rate(self) -> float | None:
+    def usual_rate(self) -> float | None:
         if self.rate is not None or len(self.group["timestamps"]) < 2:
             return self.rate
-        stamps = self.group["timestamps"]
-        return float((len(stamps) - 1) / np.float64(stamps[-1] - stamps[0]))
+        steps = np.diff(self.times(slice(1000)))
+        return float(1 / np.median(steps[steps > 0])) if (steps > 0).any() else None
 
 
 def read(path: Path, reading: Reading) -> list[Variable]:
     with parsing():
         file = open_hdf5(path, reading)
-        groups = [item for item in walk(file, _is_leaf) if isinstance(item, h5py.Group)]
-        units = [group for group in groups if _is_units(group)]
-        series = [_Series.of(group) for group in groups if _is_series(group)]
-        if not units and not series:
+        items = dict(walk(file, _is_leaf))
+        groups = {place: item for place, item in items.items() if isinstance(item, h5py.Group)}
+        units = {place: group for place, group in groups.items() if _is_units(group)}
+        series = [_Series.of(place, group) for place, group in groups.items() if _is_series(group)]
+        used = {*units, *(one.place for one in series), *(f"/intervals/{t}" for t in TIME_TABLES)}
+        rest = [v for place, item in items.items() if place not in used for v in _rest(place, item)]
+        if not units and not series and not any(variable.may_be_inputs for variable in rest):
             raise InputError("There is no units table or time series of NWB 2. Export it again.")
-        counts = [one for one in series if one.group.name == NEUROTASK_COUNTS]
+        counts = [one for one in series if one.place == NEUROTASK_COUNTS]
         if counts and "processing/indices" in file:
             return _neurotask(reading, counts[0], series)
-        series = _with_steps_as_rates(reading, series, units)
+        series = _with_steps_as_rates(reading, series, list(units.values()))
         return [
-            *(variable for table in units for variable in _units(table)),
-            *map(_variable, _series_names(series), series),
-            *_columns(file.get("intervals/trials"), "trials"),
-            *_columns(file.get("intervals/invalid_times"), "invalid_times"),
+            *chain.from_iterable(map(_units, map(_path, units), units.values())),
+            *chain.from_iterable(map(_variables, _series_names(series), series)),
+            *(v for table in TIME_TABLES for v in _columns(file.get(f"intervals/{table}"), table)),
+            *rest,
         ]
 
 
-def _is_leaf(group: h5py.Group) -> bool:
-    return group.name in ("/general", "/specifications") or _is_units(group) or _is_series(group)
+def _is_leaf(place: str, group: h5py.Group) -> bool:
+    is_table = "colnames" in group.attrs or _is_units(group)
+    return place in ("/general", "/specifications") or is_table or _has_clock(group)
+
+
+def _rest(place: str, item: h5py.Group | h5py.Dataset | h5py.ExternalLink) -> Iterator[Variable]:
+    """List what is neither the units, a series nor the trials, leaving the file's metadata out."""
+    if place.split("/")[1] not in DATA_FOLDERS:
+        return
+    name = _path(place)
+    if isinstance(item, h5py.Group) and _has_clock(item):
+        links = (item.get(key, getlink=True) for key in item if item.get(key) is None)
+        item = next((link for link in links if isinstance(link, h5py.ExternalLink)), item)
+    if isinstance(item, h5py.ExternalLink):
+        yield lost_link(name, item)
+    elif isinstance(item, h5py.Dataset):
+        yield Variable.unread(name, item.shape or (), "values with no clock")
+    else:
+        yield Variable.unread(name, (), "table" if "colnames" in item.attrs else "series of events")
+
+
+def _has_clock(group: h5py.Group) -> bool:
+    return any(group.get(key, getlink=True) for key in ("timestamps", "starting_time"))
 
 
 def _is_units(group: h5py.Group) -> bool:
@@ -97,13 +133,15 @@ def _is_units(group: h5py.Group) -> bool:
 
 
 def _is_series(group: h5py.Group) -> bool:
-    has_clock = "timestamps" in group or "starting_time" in group
-    return has_clock and isinstance(group.get("data"), h5py.Dataset)  # not a link to a lost file
+    def holds(key: str) -> bool:  # and not as a link to a lost file
+        return isinstance(group.get(key), h5py.Dataset)
+
+    return holds("data") and (holds("timestamps") or holds("starting_time"))
 
 
-def _path(group: h5py.Group) -> str:
+def _path(place: str) -> str:
     """Drop the folders that every file has, such as "acquisition" and "processing"."""
-    _, folder, *rest = group.name.split("/")
+    _, folder, *rest = place.split("/")
     return "/".join(rest[folder == "stimulus" :]) or folder
 
 
@@ -111,7 +149,7 @@ def _series_names(series: Sequence[_Series]) -> list[str]:
     """The processing module says little, so a name has it only to tell two series apart."""
     spellings = []
     for one in series:
-        full, path = one.group.name.strip("/"), _path(one.group)
+        full, path = one.place.strip("/"), _path(one.place)
         spellings.append(
             (path.partition("/")[2] if full.startswith("processing/") else path, path, full)
         )
@@ -119,17 +157,33 @@ def _series_names(series: Sequence[_Series]) -> list[str]:
     return [next((name for name in names if uses[name] == 1), names[-1]) for names in spellings]
 
 
-def _variable(name: str, series: _Series) -> Variable:
-    return Variable(
+def _variables(name: str, series: _Series) -> Iterator[Variable]:
+    yield Variable(
         name,
         series.data.shape,
         kind_of(series.data.dtype),
         series.values,
         time_first=True,
         times=series.times,
-        rate_hz=series.mean_rate(),
+        rate_hz=series.usual_rate(),
         is_neural="electrodes" in series.group,
     )
+    yield from _electrodes(name, series.group)
+
+
+def _electrodes(name: str, owner: h5py.Group) -> Iterator[Variable]:
+    """Name the electrode of each channel, or the first of each unit, by the table of electrodes."""
+    region = owner.get("electrodes")
+    if not isinstance(region, h5py.Dataset) or "table" not in region.attrs:
+        return
+    rows, table = read_dataset(region), region.file[region.attrs["table"]]
+    if "electrodes_index" in owner:
+        each = _ragged(owner, "electrodes")
+        if not all(len(found) for found in each):
+            return
+        rows = np.array([found[0] for found in each], np.int64)
+    ids = read_dataset(table["channel_name" if "channel_name" in table else "id"])
+    yield Variable.of(f"{name}/electrodes", ids[rows])
 
 
 def _with_steps_as_rates(
@@ -166,10 +220,12 @@ def _ragged(table: h5py.Group, column: str) -> list[np.ndarray]:
     return np.split(values, edges[1:-1])
 
 
-def _units(table: h5py.Group) -> Iterator[Variable]:
+def _units(name: str, table: h5py.Group) -> Iterator[Variable]:
     check_size(1, len(table["id"]))
-    name, ids = _path(table), tuple(map(spelled, read_dataset(table["id"])))
-    yield Variable(name, (len(ids),), VECTORS, partial(_ragged, table, "spike_times"), columns=ids)
+    ids, trains = read_dataset(table["id"]), partial(_ragged, table, "spike_times")
+    yield Variable(name, (len(ids),), VECTORS, trains, time_unit="s")
+    yield Variable.of(f"{name}/id", ids)
+    yield from _electrodes(name, table)
     if "obs_intervals" in table:
 
         def spans() -> list[np.ndarray]:
@@ -184,12 +240,16 @@ def _columns(table: h5py.Group | None, name: str) -> Iterator[Variable]:
     if table is None:
         return
     for key in map(spelled, table.attrs["colnames"]):
+        if key in ("spike_times", "electrodes", "obs_intervals"):
+            continue
         column = table[key]
         is_plain = isinstance(column, h5py.Dataset) and not h5py.check_ref_dtype(column.dtype)
         is_single = is_plain and column.shape == table["id"].shape and f"{key}_index" not in table
         if is_single and column.dtype.kind != "V":
             load = partial(read_dataset, column)
             yield Variable(f"{name}/{key}", column.shape, kind_of(column.dtype), load)
+        else:
+            yield Variable.unread(f"{name}/{key}", table["id"].shape, "rows of several values")
 
 
 def _neurotask(reading: Reading, counts: _Series, series: list[_Series]) -> list[Variable]:
@@ -210,7 +270,7 @@ def _neurotask(reading: Reading, counts: _Series, series: list[_Series]) -> list
     columns: list[tables.Column] = []
     for one in series:
         if one.data.shape[:1] == (rows,):
-            name, width = one.group.name.rpartition("/")[2], math.prod(one.data.shape[1:])
+            name, width = one.place.rpartition("/")[2], math.prod(one.data.shape[1:])
             check_size(1, width)
             for position in range(width):
                 title = f"{name}[{position}]" if width > 1 else name

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,19 +9,22 @@ import numpy as np
 from implantc.errors import InputError
 from implantc.recordings.arrays import changes, check_equal_lengths
 from implantc.recordings.assembling import assemble
-from implantc.recordings.interpreting import choice, intervals, spike_times, timing
-from implantc.recordings.interpreting.spike_times import Span, SpikeTrains
+from implantc.recordings.interpreting import (
+    choice,
+    clocks,
+    intervals,
+    memory,
+    names,
+    spike_times,
+    timing,
+)
+from implantc.recordings.interpreting.choice import MASK, TRIAL_NUMBER
+from implantc.recordings.interpreting.trains import Span, SpikeTrains
 from implantc.recordings.reading import Reading, parsing
 from implantc.recordings.recording import Recording
 from implantc.recordings.resampling import labels_in_bins, sample_step
-from implantc.recordings.selection import select_trials
-from implantc.recordings.variables import TEXT, Pick, Variable, find, gather, lookup, named, plain
-
-# Spike times are binned at the behaviour's own step, unless that is finer than decoders run.
-FINEST_DEFAULT_MS, DEFAULT_MS = 4.0, 20.0
-# Patterns for the plain names of series that mark time, and are no behaviour unless asked for.
-MASK = r"evalmask"
-TRIAL_NUMBER = r"trial(s|id|idx|index|num|number|no)?"
+from implantc.recordings.selection import select_trials, without_blank_bins
+from implantc.recordings.variables import VECTORS, Pick, Variable, find, gather, named
 
 
 class Series(NamedTuple):
@@ -35,71 +37,69 @@ def read_timed(
     reading: Reading,
     variables: Sequence[Variable],
     behaviors: Sequence[Variable],
+    source: list[Pick],
     spikes: SpikeTrains | None,
 ) -> Recording:
     """`behaviors` are the variables among which the behaviour is sought."""
-    source = [spikes.source] if spikes else _binned_series(reading, variables)
+    if not spikes and (untimed := [pick.variable for pick in source if not pick.variable.times]):
+        _ = untimed[0].matrix  # which says why, if it is unread
+        raise InputError(f"{untimed[0].name} is no series in time. Choose another with --spikes.")
     asked = reading.options.behavior or "".join(reading.options.default_outputs or ())
     by_trial = asked.startswith("trials/")  # a column of the trials table, as classes
-    series = [] if by_trial else _behavior(reading, behaviors, source[0].variable)
+    series = [] if by_trial else _behavior(reading, behaviors, source, spikes)
     span = _shared_span(series)
     if spikes:
-        bin_ms, names, gaps = _bin_width(reading, series), spikes.names, None
+        bin_ms = spike_times.bin_width(reading, sample_step(series[0].times) if series else 0.0)
+        channels, gaps = spikes.names, None
         bin_starts = spike_times.bin_grid(reading, spikes, span, bin_ms / 1000)
         inputs = spike_times.count_spikes(spikes.trains, bin_starts, bin_ms / 1000)
     else:
         bin_starts, bin_ms, gaps = _own_bins(reading, source[0].variable)
-        inputs, names = gather(source, len(bin_starts))[0], None
+        inputs = gather(source, len(bin_starts))[0]
+        widths = [pick.variable.width for pick in source]
+        channels = names.channel_names(reading, variables, source, widths)
         covering = (bin_starts[0], bin_starts[-1])
         spike_times.check_overlap(covering, span or covering)
     bins = intervals.Bins(bin_starts, bin_ms / 1000, {v.name: v for v in variables})
     if by_trial:
+        reading.remember(behavior=asked)
         columns = find(asked, intervals.trial_values(bins), "--behavior")
         labels, output_names = gather(columns, len(bin_starts))
     else:
         labels, output_names = _resampled(reading, series, bin_starts, bins.width)
     observed = intervals.observed(reading, bins, source[0])
     if not spikes:
-        inputs, observed = _without_blank_bins(reading, inputs, observed)
+        inputs, observed = without_blank_bins(reading, inputs, observed)
+    inputs = memory.settled_inputs(
+        reading, inputs, "" if spikes else source[0].variable.name, bin_ms
+    )
     recording = assemble(
         reading,
         inputs,
         labels if output_names else None,
         bin_ms,
-        channel_names=names,
+        channel_names=channels,
         output_names=output_names,
         trial_starts=_trial_starts(reading, bins),
         resets=gaps,
+        from_spike_list=bool(spikes and spikes.omits_silent),
     )
     recording = _masked(reading, recording, bins)
     return select_trials(reading, recording, intervals.results_and_events(bins), observed)
 
 
-def _without_blank_bins(
-    reading: Reading, inputs: np.ndarray, observed: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """A series at a fixed rate can mark a pause only as NaN in every channel."""
-    if inputs.dtype.kind != "f":
-        return inputs, observed
-    blank = np.isnan(np.fmax.reduce(inputs, axis=1))
-    if blank.any():
-        reading.warn(f"{blank.sum():,} bins have NaN in every channel.")
-        inputs[blank] = 0
-    return inputs, observed & ~blank
-
-
-def _marker(bins: intervals.Bins, pattern: str) -> tuple[str, np.ndarray] | None:
+def _marker(reading: Reading, bins: intervals.Bins, pattern: str) -> tuple[str, np.ndarray] | None:
     """Return the name of a series that marks time, and its value in each bin or NaN."""
     for variable in named(bins.variables.values(), pattern):
         if variable.times and variable.is_numeric and variable.width == 1 < variable.length:
-            times, values, _ = _series(Pick(variable))
+            times, values, _ = _series(reading, Pick(variable))
             return variable.name, labels_in_bins(times, values, bins.starts, bins.width, True)[:, 0]
     return None
 
 
 def _masked(reading: Reading, recording: Recording, bins: intervals.Bins) -> Recording:
     """FALCON's mask is true where the behaviour counts. The spikes are sound throughout."""
-    if recording.labels is None or not (marker := _marker(bins, MASK)):
+    if recording.labels is None or not (marker := _marker(reading, bins, MASK)):
         return recording
     name, mask = marker
     if not (mask == 0).any():
@@ -111,7 +111,7 @@ def _masked(reading: Reading, recording: Recording, bins: intervals.Bins) -> Rec
 def _trial_starts(reading: Reading, bins: intervals.Bins) -> np.ndarray | None:
     if "trials/start_time" in bins.variables:
         source, starts = "the trials table", intervals.trial_starts(bins)
-    elif marker := _marker(bins, TRIAL_NUMBER):
+    elif marker := _marker(reading, bins, TRIAL_NUMBER):
         source, numbers = marker
         known = np.flatnonzero(~np.isnan(numbers))
         starts = known[changes(numbers[known])] if known.size else known
@@ -137,27 +137,12 @@ def _resampled(
     return np.hstack(columns), [name for one in series for name in one.names]
 
 
-def _binned_series(reading: Reading, variables: Sequence[Variable]) -> list[Pick]:
-    series = [variable for variable in variables if variable.times]
-    if reading.options.spikes:
-        return find(reading.options.spikes, series, "--spikes")
-    # A raw signal is the largest matrix by far, but it is the inputs only for want of any other.
-    raw = [v for v in series if (v.rate_hz or 0) * timing.RAW_SIGNAL_MS > 1000]
-    series = [v for v in series if v not in raw and not named([v], f"{MASK}|{TRIAL_NUMBER}")]
-    neural = [v for v in series if v.is_neural or v.width > choice.KINEMATIC_COLUMNS]
-    if raw and not (neural or named(series, choice.SPIKES)):
-        return [Pick(raw[0])]
-    behavior = lookup(reading.options.behavior or "", series)
-    return [Pick(choice.guess_spikes(reading, series, behavior))]
-
-
 def _times(variable: Variable) -> np.ndarray:
     assert variable.times is not None
     samples = len(variable.along(variable.length))  # which checks the size before any clock is made
     with parsing():
         times = np.asarray(variable.times(), np.float64)
     check_equal_lengths(f"The clock of {variable.name}", len(times), samples)
-    timing.check_sorted(times, f"The clock of {variable.name}")
     if len(times) < 2:
         raise InputError(f"{variable.name} has a single sample. Choose another series.")
     return times
@@ -166,7 +151,8 @@ def _times(variable: Variable) -> np.ndarray:
 def _own_bins(reading: Reading, spikes: Variable) -> tuple[np.ndarray, float, np.ndarray]:
     """Return the start times, width and gaps of a series that is binned already."""
     _check_not_raw(spikes, spikes.rate_hz or 0)  # before reading a clock of such a length
-    times, source = _times(spikes), f"the clock of {spikes.name}"
+    source = f"the clock of {spikes.name}"
+    times = clocks.mended(reading, _times(spikes), f"The clock of {spikes.name}")
     step, gaps = timing.step_and_gaps(times, source)
     _check_not_raw(spikes, 1 / step)
     return times, timing.settle_bin_width(reading, float(f"{step * 1000:.6g}"), source), gaps
@@ -181,36 +167,49 @@ def _check_not_raw(spikes: Variable, rate_hz: float) -> None:
 
 
 def _with_clocks(
-    reading: Reading, variables: Sequence[Variable], spikes: Variable
+    reading: Reading, variables: Sequence[Variable], inputs: list[Pick], spikes: SpikeTrains | None
 ) -> list[Variable]:
-    """Return the variables with sample times: their own, or a time vector of their length."""
-    if any(variable.times for variable in variables):
-        return [variable for variable in variables if variable.times and variable is not spikes]
-    tables = ("trials/", "invalid_times/", f"{spikes.name}/")
-    variables = [v for v in variables if not v.name.startswith(tables)]
-    vectors = [v for v in variables if v.width == 1 < v.length and v.kind != TEXT]
-    clocks = named(vectors, rf"{timing.TIME}|.*time(s|stamps)?{timing.UNIT}")
+    """Return the variables with sample times: their own, a time vector's, or from a rate."""
+    used = {pick.variable for pick in inputs}
+    if spikes is None or any(variable.times for variable in variables):
+        return [v for v in variables if (v.times or v.hides_inputs) and v not in used]
+    source = spikes.source.variable
+    tables = ("trials/", "invalid_times/", f"{source.name}/")
     # What has a value for each spike, such as its amplitude, is not behaviour.
-    clocks = [c for c in clocks if spikes not in variables or c.length != spikes.length]
-    skipped = {spikes, *clocks, *choice.bookkeeping(variables)}
+    each_spike = {v.length for v in (source, *used) if v in variables and v.kind != VECTORS}
+    rest = [v for v in variables if not v.name.startswith(tables) and v not in (source, *used)]
+    rest = [
+        v for v in rest if not (spikes.omits_silent and len(used) == 1 and v.length in each_spike)
+    ]
+    skipped, found = {*choice.bookkeeping(rest), *names.id_lists(rest, source)}, []
+    in_samples = spikes.unit.endswith("Hz")  # so that a bare rate is the amplifier's
+    for variable in rest:
+        if variable in skipped or variable.length < 2 or variable.kind == VECTORS:
+            continue
+        samples = variable.length
+        fits = clocks.has_length(samples)
+        if clock := clocks.clock_of(variable, rest, fits, clocks.OF_BEHAVIOR, strangers=True):
+            times = clocks.in_seconds(clock, clock.matrix.ravel()[:samples], spikes.unit)
+        else:
+            regular = clocks.regular_times(variable, rest, samples, source if in_samples else None)
+            # With no time vector, only a series that lasts as long as the spikes is theirs.
+            if regular is None or abs(regular[-1] - spikes.span[1]) > 0.1 * np.ptp(regular):
+                continue
+            times = regular
+        found.append(replace(variable, times=times.view))
+    return found + [variable for variable in rest if variable.hides_inputs]
 
-    found = []
-    for variable in variables:
-        own = [clock for clock in clocks if clock.length == variable.length]
-        if own and variable not in skipped:
-            # With several clocks of one length, vel_times belongs to vel.
-            clock = max(own, key=lambda clock: plain(clock.name)[:3] == plain(variable.name)[:3])
-            times = partial(timing.in_seconds, clock, reading.options.time_unit)
-            found.append(replace(variable, times=times))
-    return found
 
-
-def _behavior(reading: Reading, variables: Sequence[Variable], spikes: Variable) -> list[Series]:
+def _behavior(
+    reading: Reading, variables: Sequence[Variable], inputs: list[Pick], spikes: SpikeTrains | None
+) -> list[Series]:
     options = reading.options
     if options.unlabelled:
         return []
-    timed = _with_clocks(reading, variables, spikes)
-    unclocked = named([v for v in variables if "/" not in v.name], choice.BEHAVIOR)
+    timed = _with_clocks(reading, variables, inputs, spikes)
+    series = [v for v in variables if "/" not in v.name and (v.cell or v).length > 3]
+    channels = len(spikes.trains) if spikes else 0
+    unclocked = named([v for v in series if v.length != channels], choice.BEHAVIOR)
     if not timed and (options.behavior or options.behavior_file or unclocked):
         raise InputError(
             "Behaviour needs its own sample times to be lined up with the spikes. Give it a time "
@@ -219,25 +218,17 @@ def _behavior(reading: Reading, variables: Sequence[Variable], spikes: Variable)
     markers = named(timed, f"{MASK}|{TRIAL_NUMBER}")
     narrow = [v for v in timed if 0 < v.width <= choice.WIDEST_BEHAVIOR]
     narrow = [v for v in narrow if not v.is_neural and v not in markers]
+    narrow += named([v for v in timed if v.is_unread], choice.BEHAVIOR)
     picks = choice.asked_behavior(reading, timed) or choice.only_behavior(reading, narrow)
-    return [_series(pick) for pick in picks]
+    return [_series(reading, pick) for pick in picks]
 
 
-def _series(pick: Pick) -> Series:
-    values, names = pick.take(pick.variable.length)
+def _series(reading: Reading, pick: Pick) -> Series:
+    values, titles = pick.take(pick.variable.length)
     if values.dtype.kind not in "biufOSU":
         raise InputError(
             f"{pick.variable.name} must hold real numbers or text, not {values.dtype}."
         )
-    return Series(_times(pick.variable), values, names)
-
-
-def _bin_width(reading: Reading, series: list[Series]) -> float:
-    if (bin_ms := reading.options.bin_ms or reading.options.default_bin_ms) is None:
-        step_ms = float(f"{sample_step(series[0].times) * 1000:.7g}") if series else 0.0
-        # Timestamp jitter leaves the mean step a hair off the clock's round figure.
-        if abs(round(step_ms, 1) - step_ms) < 1e-4 * step_ms:
-            step_ms = round(step_ms, 1)
-        bin_ms = step_ms if step_ms >= FINEST_DEFAULT_MS else DEFAULT_MS
-        reading.warn(f"Spikes are counted in {bin_ms:g} ms bins. --bin-ms chooses another width.")
-    return bin_ms
+    times = _times(pick.variable)
+    rows = clocks.sound_samples(reading, times, f"The clock of {pick.variable.name}")
+    return Series(times[rows], values[rows], titles)

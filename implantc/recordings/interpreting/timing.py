@@ -2,85 +2,58 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from implantc.errors import InputError
-from implantc.recordings.arrays import changes, check_equal_lengths
-from implantc.recordings.reading import MS_PER_UNIT, Reading
+from implantc.recordings.arrays import changes, check_equal_lengths, is_whole
+from implantc.recordings.interpreting import clocks
+from implantc.recordings.reading import MS_PER_UNIT, Reading, ms_per_unit
 from implantc.recordings.recording import same_bin_width
-from implantc.recordings.variables import VECTORS, Variable, named, plain
+from implantc.recordings.variables import VECTORS, Variable, named, nearest, parent, plain
 
 RAW_SIGNAL_MS = 0.5  # samples closer than this are voltage, not bins
 # Patterns for plain names.
-UNIT = r"(in)?(s|secs?|seconds|ms|msec|milliseconds|[uμ]s)?"
-TIME = rf"(t|(bin)?times?|timestamps?){UNIT}"
-WIDTH = rf"(dt|bin|binsize|binwidth){UNIT}"
-RATE = r"(fs|srate|sampl(e|ing)(rate|frequency))(hz)?"
 ROW = r"(bin|row|sample|frame)(id|idx|index|number)?|index|indexlevel0|unnamed0?"
-TRIAL = r"trial(s|id|ids|idx|index|num|number|no)?|(trial|target|reach)(onsets?|starts?)"
+TRIAL = (
+    r"trial(s|id|ids|idx|index|num|number|no)?"
+    r"|(trial|target|reach)(onsets?|starts?)(times?|bins?|idx|index|indices)?"
+)
 
 
 class Clock(NamedTuple):
     bin_ms: float
     gaps: np.ndarray  # bins that do not follow on from the one before
     trial_starts: np.ndarray | None
+    source: Variable | None = None  # the time vector, if there is one
+    ticks: np.ndarray | None = None  # its time for each bin
+    step: float = math.nan  # and its usual step
 
 
-def named_unit(name: str) -> str | None:
-    """Return the unit in a name such as "time_ms" or "Time (s)"."""
-    # "times" and "timestamps" are plurals, so a bare "s" counts only if it stands apart.
-    if re.search(r"[\W_]s\W?$", name.casefold()) or re.search("(?<!m)(?<!milli)sec", plain(name)):
-        return "s"
-    if re.search("(ms|msec|milliseconds)$", plain(name)):
-        return "ms"
-    return "us" if re.search("[uμ]s$", plain(name)) else None
+def unit_of(clock: Clock) -> str | None:
+    """Return the unit that the inputs' time vector turned out to be in."""
+    if math.isnan(tick_ms := clock.bin_ms / clock.step):
+        return None
+    known = [unit for unit, ms in MS_PER_UNIT.items() if same_bin_width(ms, tick_ms)]
+    return known[0] if known else f"{1000 / tick_ms:.6f}Hz"
 
 
-def in_seconds(clock: Variable, time_unit: str | None) -> np.ndarray:
-    """Read sample times. Steps below 1 are taken for seconds unless the name says otherwise."""
-    times = clock.matrix.ravel()
-    check_sorted(times, clock.name)
-    slow = len(times) > 1 and np.median(np.diff(times)) >= 1
-    unit = named_unit(clock.name) or (time_unit if slow else None) or "s"
-    return times / (1000 / MS_PER_UNIT[unit])
-
-
-def check_sorted(times: np.ndarray, name: str, exempt: np.ndarray | None = None) -> None:
-    """Refuse sample times that are missing or do not rise, except at the `exempt` samples."""
-    if times.dtype.kind not in "iuf" or not np.isfinite(times).all():
-        at = np.isfinite(times).argmin() if times.dtype.kind == "f" else 0
-        raise InputError(f"{name} holds no number at sample {at}. Give every sample its time.")
-    falls = np.flatnonzero(times[1:] <= times[:-1]) + 1
-    falls = falls if exempt is None else np.setdiff1d(falls, exempt)
-    if falls.size:
-        raise InputError(
-            f"{name} is not sorted: sample {falls[0]} is at {times[falls[0]]:.10g}, after one at "
-            f"{times[falls[0] - 1]:.10g}. Sort the samples by time and remove repeated ones."
-        )
-
-
-def step_and_gaps(
-    times: np.ndarray, name: str, trial_starts: np.ndarray | None = None
-) -> tuple[float, np.ndarray]:
-    """Return the usual step of bin times, and the bins that come more than a step late.
-
-    The clock may start again at a trial, which is a gap too.
-    """
-    check_sorted(times, name, trial_starts)
+def step_and_gaps(times: np.ndarray, name: str) -> tuple[float, np.ndarray]:
+    """Return the usual step of rising bin times, and the bins that come more than a step late."""
     steps = np.diff(times.astype(np.float64, copy=False))
-    if not (steps > 0).any():
+    if not steps.size:
         return math.nan, np.zeros(0, np.int64)
-    usual = np.quantile(steps[steps > 0], 0.5, method="lower", overwrite_input=True)
-    if (short := np.flatnonzero((steps > 0) & (steps < usual / 2))).size:
+    usual = np.quantile(steps, 0.5, method="lower")
+    if len(short := np.flatnonzero(steps < usual / 2)) > clocks.MOST_BAD_SHARE * len(steps):
         raise InputError(
             f"{name} is uneven: it mostly steps by {usual:.6g}, but by {steps[short[0]]:.6g} at "
             f"sample {short[0] + 1}. Bin the recording at one width."
         )
-    adjacent = (steps > 0) & (steps < 1.5 * usual)
-    return float(f"{steps.mean(where=adjacent):.4g}"), np.flatnonzero(~adjacent) + 1
+    is_late = steps >= 1.5 * usual
+    step = steps.mean(where=~is_late & (steps > 0.51 * usual))
+    return float(f"{step:.4g}"), np.flatnonzero(is_late) + 1
 
 
 def settle_bin_width(reading: Reading, stated_ms: float | None, source: str = "") -> float:
@@ -105,11 +78,15 @@ def settle_bin_width(reading: Reading, stated_ms: float | None, source: str = ""
     return math.nan
 
 
-def _width_from(reading: Reading, name: str, step: float) -> float:
+def _width_from(reading: Reading, variable: Variable, step: float) -> float:
     """Settle the width from a time step whose unit the file may not state."""
-    options = reading.options
-    if unit := options.time_unit or named_unit(name):
-        return settle_bin_width(reading, float(f"{step * MS_PER_UNIT[unit]:.6g}"), name)
+    options, name = reading.options, variable.name
+    given = options.time_unit
+    # A unit that makes the bins a raw signal was meant for another of the file's clocks.
+    given = given if given and (step >= 1 or step * ms_per_unit(given) >= RAW_SIGNAL_MS) else None
+    remembered = reading.remembered_time_unit if step > 1 else None
+    if unit := given or clocks.stated_unit(variable) or remembered:
+        return settle_bin_width(reading, float(f"{step * ms_per_unit(unit):.6g}"), name)
     if step < 1 and not (options.bin_ms and same_bin_width(options.bin_ms, step)):
         return settle_bin_width(reading, float(f"{step * 1000:.6g}"), f"{name}, in seconds")
     # A step of 1 or more could be milliseconds, clock ticks or a row count.
@@ -123,74 +100,147 @@ def _width_from(reading: Reading, name: str, step: float) -> float:
 
 
 def read_clock(
-    reading: Reading, variables: Sequence[Variable], bins: int, movement: Variable | None
+    reading: Reading,
+    variables: Sequence[Variable],
+    inputs: Variable,
+    bins: int,
+    movement: Variable | None,
 ) -> Clock:
     """Read the time base of binned arrays. `movement` is any behaviour that varies smoothly."""
-    trial_starts, trial_numbers = _read_trials(reading, variables, bins)
-    step, source, gaps = math.nan, "", np.zeros(0, np.int64)
-    if clocks := [clock for clock in named(variables, TIME) if clock.width == 1 < clock.length]:
-        clock = min(clocks, key=lambda candidate: abs(candidate.length - bins))
-        times = clock.matrix.ravel()
-        times = times[:-1] if len(times) == bins + 1 else times  # bin edges
-        check_equal_lengths(clock.name, len(times), bins)
-        (step, gaps), source = step_and_gaps(times, clock.name, trial_starts), clock.name
-    elif trial_starts is not None and trial_numbers is not None:
-        gaps = _gaps_between_trials(reading, bins, trial_starts, trial_numbers, movement)
+    source = _own_clock(variables, inputs, bins)
+    times = source.matrix.ravel()[:bins] if source else None
+    starts, numbers = _read_trials(reading, variables, bins, times)
+    if source and times is not None:
+        clock = from_times(reading, variables, inputs, source, times, starts)
+    else:
+        gaps = np.zeros(0, np.int64)
+        if starts is not None and numbers is not None:
+            gaps = _gaps_between_trials(reading, bins, starts, numbers, movement)
+        clock = Clock(read_width(reading, variables, inputs), gaps, starts)
+    gaps = clock.gaps
     for counter in named(variables, ROW):
         if counter.is_numeric and (counter.length, counter.width) == (bins, 1):
             skips = np.flatnonzero(np.diff(counter.matrix.ravel().astype(np.float64)) != 1) + 1
             gaps = np.union1d(gaps, skips) if 2 * len(skips) < bins else gaps
     if gaps.size:
         reading.warn(f"Time breaks off in {len(gaps):,} places. A decoder is reset at each.")
-    return Clock(_read_width(reading, variables, step, source), gaps, trial_starts)
+    return clock._replace(gaps=gaps)
 
 
-def _read_width(reading: Reading, variables: Sequence[Variable], step: float, source: str) -> float:
-    """Take the clock's step if its unit is clear, else a stated width, else a sampling rate."""
+def _own_clock(variables: Sequence[Variable], inputs: Variable, bins: int) -> Variable | None:
+    """A plain time vector beside the inputs has to fit them, unless it is another series'."""
+    if clock := clocks.clock_of(inputs, variables, clocks.has_length(bins), clocks.OF_INPUTS):
+        return clock
+    for other in named(variables, clocks.TIME):
+        sharing = [v for v in variables if v is not other and v.length == other.length]
+        if other.width == 1 < other.length and parent(other.name) == parent(inputs.name):
+            if other.length == bins:
+                return other
+            if not sharing:
+                check_equal_lengths(other.name, other.length, bins)
+    return None
+
+
+def from_times(
+    reading: Reading,
+    variables: Sequence[Variable],
+    inputs: Variable,
+    source: Variable,
+    times: np.ndarray,
+    trial_starts: np.ndarray | None,
+) -> Clock:
+    times = clocks.mended(reading, times, source.name, trial_starts)
+    step, gaps = step_and_gaps(times, source.name)
+    bin_ms = read_width(reading, variables, inputs, source, step)
+    return Clock(bin_ms, gaps, trial_starts, source, times, step)
+
+
+def read_width(
+    reading: Reading,
+    variables: Sequence[Variable],
+    inputs: Variable,
+    clock: Variable | None = None,
+    step: float = math.nan,
+) -> float:
+    """Take the step of the time vector, else a stated width, else a sampling rate.
+
+    A width or a rate may give the step its unit, but never overrules it.
+    """
     options = reading.options
-    if math.isnan(step) or not (step < 1 or options.time_unit or named_unit(source)):
-        for name, width in _constants(variables, WIDTH):
-            return _width_from(reading, name, float(f"{width:.6g}"))
-        # A rate may be the amplifier's rather than the bins', so the user's word goes before it.
-        for name, hertz in _constants(variables, RATE):
-            if options.bin_ms is None and 1000 / hertz >= RAW_SIGNAL_MS:
-                return settle_bin_width(reading, float(f"{1000 / hertz:.6g}"), name)
-    if math.isnan(step):
-        return settle_bin_width(reading, None)
-    return _width_from(reading, source, step)
+    if clock and (step < 1 or options.time_unit or clocks.stated_unit(clock)):
+        return _width_from(reading, clock, step)
+    only_counts = not step > 1  # there is no time vector, or it numbers the rows
+    for variable, width in _constants(variables, inputs, clocks.WIDTH):
+        is_the_step = any(same_bin_width(width * scale, step) for scale in (1, 1e3, 1e6))
+        if is_the_step and width >= 1 and not clocks.stated_unit(variable):
+            break
+        if only_counts or is_the_step or "bin" in plain(variable.name):
+            return _width_from(reading, variable, float(f"{width:.6g}"))
+    # A rate may be the amplifier's rather than the bins', so the user's word goes before it.
+    for variable, hertz in _constants(variables, inputs, clocks.RATE) * (not options.bin_ms):
+        if only_counts and 1000 / hertz >= RAW_SIGNAL_MS:
+            return settle_bin_width(reading, float(f"{1000 / hertz:.6g}"), variable.name)
+        if clock and not only_counts and (hertz == 1000 or same_bin_width(1000 / hertz, step)):
+            return settle_bin_width(reading, step, f"{clock.name}, in ms as {variable.name} shows")
+    if clock and not math.isnan(step):
+        return _width_from(reading, clock, step)
+    return settle_bin_width(reading, None)
 
 
-def _constants(variables: Sequence[Variable], pattern: str) -> Iterator[tuple[str, float]]:
-    """Yield the positive scalars, and the columns that repeat one, whose names match."""
-    for variable in named(variables, pattern):
-        if variable.is_numeric and variable.width == 1:
-            values = np.unique(variable.matrix)
-            if values.size == 1 and values.dtype.kind in "iuf" and 0 < values[0] < math.inf:
-                yield variable.name, float(values[0])
+def _constants(
+    variables: Sequence[Variable], inputs: Variable, role: str
+) -> list[tuple[Variable, float]]:
+    """Return the positive widths or rates that speak of the inputs, and not of another series."""
+    stems = clocks.stems(variables, role)
+    values = {variable: clocks.constant(variable) or 0 for variable in stems}
+    series = {parent(v.name) for v in variables if v.is_numeric and v.length > 100}
+    foreign = {home for home in series if not inputs.name.startswith(home)}
+    stems = {
+        v: stem for v, stem in stems.items() if values[v] > 0 and parent(v.name) not in foreign
+    }
+    return [(variable, values[variable]) for variable in nearest(inputs, stems, clocks.OF_INPUTS)]
 
 
 def _read_trials(
-    reading: Reading, variables: Sequence[Variable], bins: int
+    reading: Reading, variables: Sequence[Variable], bins: int, times: np.ndarray | None
 ) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """Return the bins where trials start, and the trials' numbers if the file numbers them."""
+    """Return the bins where trials start and, unless they are only events, the trials' numbers."""
     for variable in named(variables, TRIAL):
         if variable.width != 1 or variable.kind == VECTORS:
             continue
-        values = variable.matrix.ravel()
-        marks_starts = re.search("onset|start", plain(variable.name))
-        is_index = values.dtype.kind in "iu" and ((values >= 0) & (values < bins)).all()
-        if len(values) == bins and marks_starts and values.dtype.kind in "biuf":
+        values, name = variable.matrix.ravel(), plain(variable.name)
+        marks_starts = re.search("onset|start", name) and values.dtype.kind in "biuf"
+        are_flags = marks_starts and "time" not in name
+        if len(values) == bins and are_flags:
             starts = changes(values > 0)
             starts = starts[values[starts] > 0]
         elif len(values) == bins:
             starts = changes(values)
-        elif marks_starts and is_index:
-            starts = values
+        elif marks_starts and (found := _listed_starts(name, values, bins, times)) is not None:
+            starts = found
         else:
             continue
         reading.note(f"Trials: {len(starts):,}, from {variable.name}.")
-        return starts, None if marks_starts else values[starts]
+        if not marks_starts:
+            return starts, values[starts]
+        edges = np.union1d([0], starts)
+        return (edges, np.arange(len(edges))) if name.startswith("trial") else (starts, None)
     return None, None
+
+
+def _listed_starts(
+    name: str, values: np.ndarray, bins: int, times: np.ndarray | None
+) -> np.ndarray | None:
+    """Read bin numbers, which count from 1 as in MATLAB if the first is 1, or else times."""
+    values = np.unique(values[np.isfinite(values)]).astype(np.float64)
+    if values.size and is_whole(values[:, None]) and "time" not in name:
+        starts = values.astype(np.int64) - (values[0] == 1)
+        return starts if starts[0] >= 0 and starts[-1] < bins else None
+    if times is None or times.dtype.kind not in "iuf" or not (times[1:] >= times[:-1]).all():
+        return None
+    inside = values[(values >= times[0]) & (values <= times[-1])]
+    slack = 1e-6 * (times[-1] - times[0]) / bins
+    return np.unique(np.searchsorted(times, inside + slack, "right") - 1) if inside.size else None
 
 
 def _gaps_between_trials(

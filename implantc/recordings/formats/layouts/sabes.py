@@ -6,47 +6,49 @@ are sampled at 250 Hz. The waveforms, which make up most of a file, are never re
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from implantc.errors import InputError
 from implantc.recordings.arrays import check_equal_lengths, check_size
 from implantc.recordings.assembling import assemble
-from implantc.recordings.interpreting import choice, timing
+from implantc.recordings.interpreting import choice, clocks, memory, names, timing
 from implantc.recordings.interpreting.sessions import choose_session
-from implantc.recordings.interpreting.spike_times import (
-    Span,
-    add_counts,
-    check_overlap,
-    checked_train,
-)
-from implantc.recordings.reading import MS_PER_UNIT, PROTOCOLS, Reading, parsing
+from implantc.recordings.interpreting.spike_times import add_counts, check_overlap
+from implantc.recordings.interpreting.trains import Span, checked_train
+from implantc.recordings.reading import PROTOCOLS, Reading, ms_per_unit, parsing
 from implantc.recordings.recording import Recording, same_bin_width
 from implantc.recordings.resampling import rebin
 from implantc.recordings.selection import select_trials
-from implantc.recordings.variables import CELLS, Pick, Variable, find, gather
+from implantc.recordings.variables import VECTORS, Pick, Variable, find, gather
 
 STEP_S = 0.004
 
 
 def has_layout(variables: Sequence[Variable]) -> bool:
-    kinds = {variable.name: variable.kind for variable in variables}
-    return kinds.get("spikes") == CELLS and {"t", "cursor_pos", "target_pos"} <= set(kinds)
+    held = {variable.name: variable for variable in variables}
+    is_complete = {"spikes", "t", "cursor_pos", "target_pos"} <= set(held)
+    return is_complete and held["spikes"].kind == VECTORS and held["spikes"].width > 1
 
 
 def read(reading: Reading, variables: Sequence[Variable]) -> Recording:
     options = reading.options
     reading.list_contents(variables)
     choose_session(reading, {})
-    protocol = options.protocol or "neurobench"
+    protocol = options.protocol or reading.remembered.protocol or "neurobench"
     reading.note(f"Protocol {protocol}: {PROTOCOLS[protocol]}.")
     held = {variable.name: variable for variable in variables}
-    spikes = find(options.spikes or "spikes", [held["spikes"]], "--spikes")[0]
+    asked = [Pick(held["spikes"])]
+    if options.spikes:
+        asked = find(options.spikes, [held["spikes"]], "--spikes")
+    spikes = (memory.recalled_inputs(reading, [held["spikes"]]) or asked)[0]
+    memory.note_inputs(reading, [], [spikes])
     bins, channels = held["t"].length, spikes.variable.shape[0]
     check_size(bins, channels)
     for name in ("cursor_pos", "target_pos"):
         check_equal_lengths(name, held[name].length, bins)
-    span, starts = _read_clock(held["t"]), _reach_starts(held["target_pos"])
+    span, starts = _read_clock(reading, held["t"]), _reach_starts(held["target_pos"])
     reading.note(f"Trials: {len(starts):,}, from changes of target_pos.")
     labels, output_names = _labels(reading, held, bins)
     inputs = _bin_spikes(reading, spikes.variable, bins, span, binary=protocol == "neurobench")
@@ -55,10 +57,11 @@ def read(reading: Reading, variables: Sequence[Variable]) -> Recording:
         inputs if spikes.index is None else inputs.take(spikes.positions(channels), axis=1),
         labels,
         STEP_S * 1000,
-        channel_names=choice.channel_names(variables, spikes, channels),
+        channel_names=names.channel_names(reading, variables, [spikes], [channels]),
         output_names=output_names,
     )
-    recording = replace(recording, trial_starts=starts, protocol=protocol)
+    reading.remember(protocol=protocol, signal=memory.COUNTS, time_unit=options.time_unit)
+    recording = replace(recording, trial_starts=starts, protocol=protocol, read_as=reading.read_as)
     recording = select_trials(reading, recording, [])
     return rebin(recording, options.bin_ms or options.default_bin_ms or recording.bin_ms)
 
@@ -71,8 +74,8 @@ def _samples(variable: Variable) -> np.ndarray:
     return samples
 
 
-def _read_clock(clock: Variable) -> Span:
-    times = _samples(clock).ravel()
+def _read_clock(reading: Reading, clock: Variable) -> Span:
+    times = clocks.mended(reading, _samples(clock).ravel(), "t")
     step, gaps = timing.step_and_gaps(times, "t")
     if gaps.size or not same_bin_width(step, STEP_S):
         raise InputError(
@@ -97,10 +100,12 @@ def _bin_spikes(
     """Row i holds the spikes in [t[i-2], t[i-1]), by NeuroBench's own floating-point edges."""
     edges = np.arange(span[0] - STEP_S, span[1], STEP_S)
     inputs = np.zeros((bins, spikes.shape[0]), np.uint8)
-    scale = MS_PER_UNIT[reading.options.time_unit or "s"] / 1000
+    scale = ms_per_unit(reading.options.time_unit or "s") / 1000
     first, last = np.inf, -np.inf
     with parsing():
-        for channel, units in enumerate(spikes.load()):
+        cells = iter(spikes.load())  # one at a time, so that they are never all in memory
+        for channel in range(spikes.shape[0]):
+            units = islice(cells, spikes.shape[1])
             train = np.concatenate([checked_train(unit, f"channel {channel}") for unit in units])
             train *= scale
             first, last = train.min(initial=first), train.max(initial=last)

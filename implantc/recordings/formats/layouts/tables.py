@@ -45,12 +45,7 @@ def variables(reading: Reading, columns: Sequence[Column], length: int) -> list[
     uses = Counter(column.name.casefold() for column in columns)
     if repeated := {column.name for column in columns if uses[column.name.casefold()] > 1}:
         raise InputError(f"More than one column is named {listed(sorted(repeated))}. Rename them.")
-    groups: dict[str, list[Column]] = {}
-    for column in columns:
-        groups.setdefault(_group(column).casefold(), []).append(column)
-    whole = [
-        _variable(group, length, lambda column: column.read(0, length)) for group in groups.values()
-    ]
+    groups, whole = _groups(columns), grouped(columns, length)
     reading.list_contents(whole)
     indices = {
         option: _blocks(column, length)
@@ -68,11 +63,24 @@ def variables(reading: Reading, columns: Sequence[Column], length: int) -> list[
         values = column.read(start, stop)
         return values if adjacent else values[rows - start]
 
-    found = [_variable(group, len(rows), read) for group in groups.values()]
-    for position, (variable, group) in enumerate(zip(found, groups.values(), strict=True)):
+    found = [_variable(group, len(rows), read) for group in groups]
+    for position, (variable, group) in enumerate(zip(found, groups, strict=True)):
         if len(group) > 1 and re.fullmatch(choice.SPIKES, plain(variable.name)):
             found[position] = _without_padding(reading, group, len(rows), read)
     return found if adjacent else [Variable.of("row", rows), *found]
+
+
+def grouped(columns: Sequence[Column], length: int) -> list[Variable]:
+    return [_variable(group, length, lambda c: c.read(0, length)) for group in _groups(columns)]
+
+
+def _groups(columns: Sequence[Column]) -> list[list[Column]]:
+    groups: dict[str, list[Column]] = {}
+    for column in columns:
+        key = _group(column).casefold()
+        is_channel = key in ("chan", "channel") and key != column.name.casefold()
+        groups.setdefault("ch" if is_channel else key, []).append(column)
+    return list(groups.values())
 
 
 def _group(column: Column) -> str:
