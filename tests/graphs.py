@@ -163,6 +163,73 @@ class Layers:
         again = self.builder.pool(self.leaky(self.builder.hold(slow)), 2, ir.Pooling.LAST)
         return self.builder.add(self.builder.delay(slow, 1), self.builder.multiply(again, 0.5))
 
+    def stepped(self, level, goal, rate):
+        """level + rate (goal - level), in one of its spellings."""
+        builder = self.builder
+        if self.pick((True, False)):
+            moved = builder.add(level, builder.multiply(builder.subtract(goal, level), rate))
+        else:
+            moved = builder.add(builder.multiply(level, 1 - rate), builder.multiply(goal, rate))
+        builder.set_next(level, moved)
+        return moved
+
+    def slow_mean(self, source):
+        size = self.builder.size(source)
+        level, rate = (
+            self.state(source, size),
+            10 ** self.random.uniform(-4, -2, self.pick((1, size))),
+        )
+        self.stepped(level, source, rate)
+        return self.pick([level, self.builder.subtract(source, level)])
+
+    def running_score(self, source):
+        builder, size, rate = self.builder, self.builder.size(source), self.pick((3e-3, 3e-4))
+        mean = self.state(source, size)
+        variance = builder.state(np.ones(size), period=builder.tensors[source].period)
+        gap = builder.subtract(source, mean)
+        self.stepped(mean, source, rate)
+        self.stepped(variance, builder.multiply(gap, gap), rate)
+        deviation = builder.function(Curve.SQRT, builder.add(variance, 0.1))
+        return builder.binary(Operator.DIVIDE, gap, deviation)
+
+    def slow_gate(self, source):
+        size = self.pick(SIZES)
+        bias = self.random.uniform(-9, -3, size)
+        rate = self.builder.function(
+            Curve.SIGMOID, self.builder.add(self.linear(source, size), bias)
+        )
+        level, goal = self.state(source, size), self.linear(source, size)
+        change = self.builder.multiply(rate, self.builder.subtract(goal, level))
+        self.builder.set_next(level, moved := self.builder.add(level, change))
+        return moved
+
+    def resting(self, source):
+        builder, size = self.builder, self.pick(SIZES)
+        rest = self.pick((-65, 1000)) * self.near(1, size)
+        level = builder.state(rest, period=builder.tensors[source].period)
+        goal = builder.add(self.linear(source, size), rest)
+        return builder.subtract(self.stepped(level, goal, self.pick((0.3, 0.02))), rest)
+
+    def uneven(self, source):
+        size = self.pick(SIZES)
+        sizes = 10 ** self.random.uniform(-3, 3, size)
+        value = self.builder.multiply(self.linear(source, size), sizes)
+        value = self.pick([self.leaky, self.window, lambda x: self.builder.clip(x, 0, np.inf)])(
+            value
+        )
+        return self.builder.multiply(value, 1 / sizes)
+
+    def inhibited(self, source):
+        builder, units = self.builder, self.pick(SIZES[2:])
+        membrane, following = self.state(source, units), builder.fresh("membrane")
+        weight, bias = self.weights(units, builder.size(source)) * 0.2, self.near(0.5, units) * 0.3
+        weight[0], bias[0] = -self.pick((1, 30)), -self.pick((3, 100))
+        sources = builder.linear(source, weight, bias), membrane
+        fields = LifReset.SUBTRACT, np.array([self.pick((0.95, 0.99, 1))]), np.ones(1)
+        spikes = builder.emit(Lif, "spikes", sources, following, None, *fields)
+        builder.set_next(membrane, following)
+        return self.stepped(self.state(source, units), spikes, 0.01)
+
 
 def random_graph(seed, *, spiking=False):
     layers = Layers(seed)
@@ -186,6 +253,22 @@ def random_graph(seed, *, spiking=False):
         value = step(value)
     layers.builder.layer = "readout"
     return layers.builder.finish(layers.speed_up(layers.linear(value, layers.pick((1, 2, 3)))))
+
+
+def awkward_graph(seed):
+    """Has slow states, offsets, outlying neurons or elements of very different sizes."""
+    layers = Layers(seed)
+    awkward = [layers.slow_mean, layers.running_score, layers.slow_gate]
+    awkward += [layers.resting, layers.uneven, layers.inhibited]
+    plain = [layers.activation, layers.gru, layers.convolution, layers.slow_down, layers.residual]
+    steps = [awkward[seed % len(awkward)]]
+    steps += [layers.pick(awkward[:-1] + plain) for _ in range(layers.pick((0, 1, 2)))]
+    value = layers.builder.input
+    for index in layers.random.permutation(len(steps)):
+        layers.builder.layer = f"{steps[index].__name__}{index}"
+        value = steps[index](value)
+    layers.builder.layer = "readout"
+    return layers.builder.finish(layers.speed_up(layers.linear(value, 2)))
 
 
 def wild_graph(seed):
@@ -234,6 +317,13 @@ def random_counts(channels, bins=1200, seed=0):
     random = np.random.default_rng(seed)
     rates = random.choice([0.05, 0.4]) * random.uniform(0.2, 2, channels)
     return random.poisson(rates, (bins, channels)).astype(np.uint8)
+
+
+def shifted_counts(earlier, bins, seed=0):
+    """Counts of a later day, when each channel's rate has moved."""
+    random = np.random.default_rng(seed)
+    rates = earlier.mean(axis=0) * random.uniform(0.4, 1.6, earlier.shape[1])
+    return random.poisson(rates, (bins, len(rates))).astype(earlier.dtype)
 
 
 def quantized(graph, inputs, **options):

@@ -48,6 +48,8 @@ def with_needs(graph: Graph, seen: Calibration) -> Calibration:
     for node in reversed(graph.nodes if graph.states else ()):
         for reader in graph.readers[node.output]:
             if isinstance(reader, ir.State):
+                as_read = np.maximum(needs[reader.name], seen.spreads[reader.name])
+                ask(node.output, as_read)
                 levels[reader.name], memory = needs[node.output], loops[reader.name].memory
                 margin = np.where(memory > SLOW_STEPS, SLOW_MARGIN, 1)
                 ask(node.output, needs[node.output] / memory / margin)

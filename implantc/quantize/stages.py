@@ -16,10 +16,19 @@ from implantc.quantize.calibration import Calibration, Unstable, calibrate
 from implantc.quantize.judge import MAX_JUDGED_BINS, Judge, spike_tensors, taught_by
 from implantc.quantize.needs import with_needs
 from implantc.quantize.options import Options, check_layer_names
-from implantc.quantize.precision import NOTICEABLE_LOSS, Candidate, Rounder, noticeable_loss
-from implantc.quantize.shifts import with_shifted_rates
+from implantc.quantize.precision import (
+    ALLOWED_LOSS,
+    NOTICEABLE_LOSS,
+    Candidate,
+    Rounder,
+    noticeable_loss,
+)
+from implantc.quantize.shifts import shifted_inputs, with_shifted_rates
 from implantc.quantize.silence import without_huge_gains
 from implantc.recordings import Recording
+
+# A last trial takes every need to be this many times finer than it was worked out to be.
+CAUTION = 1024.0
 
 
 def quantize(model: Model, train: Recording, validation: Recording, options: Options) -> Quantized:
@@ -99,6 +108,8 @@ def _chosen(
         rounder, best = _fine_tuned(rounder, best, train, options)
     if goal is not None:
         best = _widened(rounder, best, options, goal)
+        best = _with_wide_values(rounder, best, goal)
+        best = _widened_for_later(rounder, best, train, options)
     judge.check_still_firing(rounder.graph, best.lowered)
     return rounder, best
 
@@ -128,9 +139,43 @@ def _fine_tuned(
 
 def _widened(rounder: Rounder, start: Candidate, options: Options, goal: float) -> Candidate:
     best = rounder.widened(start, options.widths, goal)
-    if names := [matrix.name for matrix in best.plan if best.plan[matrix] != start.plan[matrix]]:
-        note(
-            f"8-bit weights lost {goal - start.score:.4f} on the validation part, so these have "
-            f"16 bits: {', '.join(names)}."
-        )
+    _note_widening(start, best, goal, "on the validation part")
     return best
+
+
+def _with_wide_values(rounder: Rounder, start: Candidate, goal: float) -> Candidate:
+    """If a loss remains, see whether it lies in values that were thought to fit 16 bits."""
+    if (loss := goal - start.score) <= ALLOWED_LOSS:
+        return start
+    needs = {name: need / CAUTION for name, need in rounder.calibration.needs.items()}
+    wide = replace(rounder, calibration=replace(rounder.calibration, needs=needs))
+    candidate = wide.candidate(start.plan)
+    if candidate.score - start.score < max(ALLOWED_LOSS, loss / 2):
+        return start
+    note(f"16-bit values lost {loss:.4f} on the validation part, so most have 30 bits.")
+    rounder.calibration = wide.calibration
+    return candidate
+
+
+def _widened_for_later(
+    rounder: Rounder, start: Candidate, train: Recording, options: Options
+) -> Candidate:
+    """A slow state shows what rounded weights do to it only once rates have shifted."""
+    later = shifted_inputs(rounder.graph, rounder.calibration, train.inputs)
+    if later is None or spike_tensors(rounder.graph):
+        return start
+    judge = Judge(Recording(later[:MAX_JUDGED_BINS], train.bin_ms, classes=train.classes), 0)
+    outputs = judge.outputs(rounder.graph)
+    if not np.isfinite(outputs).all():
+        return start
+    judge = judge.taught(outputs)
+    before = replace(start, score=judge.of_program(start.lowered))
+    best = replace(rounder, judge=judge).widened(before, options.widths, 1 - ALLOWED_LOSS)
+    _note_widening(before, best, best.score, "at shifted firing rates")
+    return best
+
+
+def _note_widening(start: Candidate, best: Candidate, goal: float, where: str) -> None:
+    if names := [matrix.name for matrix in best.plan if best.plan[matrix] != start.plan[matrix]]:
+        lost = goal - start.score
+        note(f"8-bit weights lost {lost:.4f} {where}, so these have 16 bits: {', '.join(names)}.")

@@ -7,9 +7,17 @@ from implantc.ir.cells import Gru, GruVariant, Lif, LifReset, Lstm
 from implantc.ir.graph import Curve, Operator
 from implantc.processors import Core
 from implantc.scoring import score
-from implantc.simulator.executors import Executor
+from implantc.simulator.executors import Executor, FloatExecutor
 from tests.engines import assert_engines_agree
-from tests.graphs import Layers, fixed_outputs, float_outputs, quantized
+from tests.graphs import (
+    Layers,
+    awkward_graph,
+    fixed_outputs,
+    float_outputs,
+    quantized,
+    random_counts,
+    shifted_counts,
+)
 
 CHANNELS = 12
 RATES = np.geomspace(0.1, 3, CHANNELS)
@@ -26,6 +34,23 @@ def agreement(result, graph, inputs):
 
 def widest_register(result):
     return max(register.high for register in result.program.registers).bit_length() + 1
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_random_awkward_graphs_follow_float_on_a_later_day(seed):
+    graph = awkward_graph(seed)
+    inputs = random_counts(graph.channels, 3000, seed)
+    result, later = quantized(graph, inputs), shifted_counts(inputs, 6000, seed)
+    spikes = next((name for name in result.taps if name.endswith(".spikes")), None)
+    if spikes is None:
+        assert agreement(result, graph, later) > 0.99
+        return
+    # A neuron that fires regularly soon falls out of phase, at any precision.
+    expected = FloatExecutor(graph).decode(later, traces=[spikes]).tensors[spikes]
+    (actual,) = (
+        Executor(result.program).decode(later, traces=[result.taps[spikes]]).tensors.values()
+    )
+    np.testing.assert_allclose(actual.sum(axis=0), expected.sum(axis=0), rtol=0.03, atol=20)
 
 
 def spiking_layer(decay, inhibition, reset=LifReset.SUBTRACT):
@@ -172,6 +197,19 @@ def test_two_states_that_turn_into_each_other_keep_their_slow_decay():
         builder.set_next(state, builder.add(kept, layers.linear("input", 4)))
     graph = builder.finish(layers.linear(real, 2))
     assert agreement(quantized(graph, poisson()), graph, poisson(seed=1)) > 0.9995
+
+
+def test_a_slow_state_that_no_element_wise_loop_shows_is_found_by_its_loss():
+    layers, swap = Layers(0, CHANNELS), np.arange(8) ^ 1
+    builder = layers.builder
+    level = builder.state(np.full(8, 300.0))
+    kept = builder.multiply(builder.gather(level, swap), 1 - 1e-5)
+    drive = builder.linear(
+        "input", weight := layers.weights(8, CHANNELS) / 300, 3e-3 - weight @ RATES
+    )
+    builder.set_next(level, following := builder.add(kept, drive))
+    graph = builder.finish(layers.linear(following, 2))
+    assert agreement(quantized(graph, poisson()), graph, poisson(seed=1)) > 0.99
 
 
 BETWEEN = {

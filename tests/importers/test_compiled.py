@@ -20,9 +20,11 @@ from implantc.cli import app
 from implantc.ir.cells import Lif
 from implantc.quantize.tuning import retraining
 from implantc.recordings import from_arrays
+from implantc.scoring import agreement
 from implantc.simulator.executors import Executor
 from tests.engines import assert_engines_agree
-from tests.importers.generated import random_module
+from tests.graphs import shifted_counts
+from tests.importers.generated import awkward_module, random_framing, random_module
 from tests.importers.styles.base import stepped
 from tests.importers.styles.sequences import BatchFirstGru, TimeFirstLstm
 from tests.importers.support import (
@@ -63,6 +65,40 @@ def test_a_generated_model_compiles_close_to_float_and_bit_exact(seed):
     errors = np.abs(build.quantized.outputs.to_real(integers) - expected) / expected.std(axis=0)
     # A spike that comes one bin late is a large error in a few bins.
     assert (np.median if nodes(build.model.graph, Lif) else np.mean)(errors) < 0.03
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_build_that_passes_is_its_source_model_on_a_later_day_too(seed):
+    module, inputs = awkward_module(seed), counts(2000, seed=seed)
+    framed = random_framing(seed, module, torch.tensor(source_outputs(module, inputs)))
+    classes = bool(framed.classes)
+
+    def truth(inputs):
+        return framed.read(source_outputs(framed.module, inputs)).astype(int if classes else float)
+
+    def agreed(inputs):
+        outputs = build.simulate(from_arrays(inputs, bin_ms=10)).outputs
+        return agreement(outputs, truth(inputs).reshape(outputs.shape), classes=classes)
+
+    def recorded(inputs):
+        return from_arrays(inputs, truth(inputs), bin_ms=10, classes=framed.classes or False)
+
+    # Each part starts from reset, so a slow model cannot match labels from one long run.
+    calibration = recorded(inputs) if classes else from_arrays(inputs, bin_ms=10)
+    test, options = counts(1000, seed=seed + 1000), framed.options | {"allow_low_score": classes}
+    build = implantc.compile(framed.module, calibration, test=recorded(test), **options)
+    stated, later = build.report["accuracy"], shifted_counts(inputs, 3000, seed)
+    assert stated["float"] > 0.998  # the labels are the source's own outputs
+    assert agreed(test) == pytest.approx(stated["agreement"], abs=0.002)
+    fidelity = build.report.fidelity
+    if fidelity.passed:
+        assert agreed(test) > stated["float"] - fidelity.max_loss
+    if nodes(build.model.graph, Lif):  # spikes fall out of phase, so their rates are the measure
+        (rate,) = build.simulate(from_arrays(later, bin_ms=10)).diagnosis.firing
+        assert rate.fixed_hz == pytest.approx(rate.float_hz, rel=0.02)
+    else:
+        assert fidelity.passed
+        assert min(agreed(test), agreed(later)) > (0.97 if classes else 0.99)
 
 
 @pytest.fixture(scope="module")

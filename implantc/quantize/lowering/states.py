@@ -38,7 +38,7 @@ def state_format(
     wide = Format.wide(HEADROOM * held, headroom * held, need)
     readers = (reader for node in loop.nodes for reader in graph.readers[node.output])
     if np.isfinite(need) and any(ir.applies(reader, Operator.GREATER) for reader in readers):
-        # Rather let a neuron saturate a million thresholds down than blur the threshold for all.
+        # Rather let one neuron saturate far below its threshold than blur it for all.
         coarsest = formats.exponent_above(float(np.min(needs))) - formats.NEED_BITS
         wide = replace(wide, exponent=min(wide.exponent, coarsest))
     return wide, seen.peak(state.name)
