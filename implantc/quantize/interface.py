@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from implantc.ir.graph import Floats, Graph, Hold, Join, Linear, split_by
+from implantc.ir.graph import Floats, Graph, Hold, Join, Linear, Operator, applies, split_by
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.program import Input
 from implantc.ir.quantized import CHUNK_VALUES, Scaling
@@ -106,7 +106,10 @@ def _resolved(graph: Graph, builder: GraphBuilder, name: str, reach: Floats) -> 
     if isinstance(node, Hold | Join):
         parts = zip(node.sources, split_by(reach, map(builder.size, node.sources)), strict=True)
         return np.concatenate([_resolved(graph, builder, *part) for part in parts])
-    gain = np.abs(affine_of(builder, name).scale)
+    chain = affine_of(builder, name)
+    if applies(graph.producers.get(chain.source), Operator.ADD, Operator.SUBTRACT):
+        return reach  # a sum's elements get gains of their own
+    gain = np.abs(chain.scale)
     largest = np.max(reach[gain > 0] / gain[gain > 0], initial=0)
     return np.maximum(reach, gain * largest / FACTOR_SPREAD)
 

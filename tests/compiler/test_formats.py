@@ -232,6 +232,14 @@ def test_units_of_very_different_sizes_each_keep_their_precision(between):
     assert set(result.weight_bits.values()) == {8}
 
 
+def test_outputs_in_very_different_units_that_are_sums_keep_their_precision():
+    layers = Layers(0, CHANNELS)
+    builder = layers.builder
+    total = builder.add(layers.linear(layers.gru("input"), 2), layers.linear("input", 2))
+    graph = builder.finish(builder.add(builder.multiply(total, [40, 1e-4]), [-300, 0.02]))
+    assert agreement(quantized(graph, poisson()), graph, poisson(seed=1)) > 0.999
+
+
 def test_units_with_a_large_offset_keep_their_precision():
     layers, offsets = Layers(0, CHANNELS), np.linspace(0, 3e4, 8)
     builder, readout = layers.builder, layers.weights(2, 8)

@@ -68,9 +68,10 @@ class WideArithmetic:
         if self._bound(left) * self._bound(right) > WIDE_LIMIT:
             lefts, rights = self._halves(left), self._halves(right)
             pairs = [(first, second) for first in lefts for second in rights]
+        name = arithmetic.name if len(pairs) == 1 else f"{arithmetic.name}_part"
         terms = [
             Fixed(
-                builder.binary(Operator.MULTIPLY, first.name, self._operand(second), "part"),
+                builder.binary(Operator.MULTIPLY, first.name, self._operand(second), name),
                 first.exponent + second.exponent,
                 peak,
             )
