@@ -245,6 +245,9 @@ def sharpened():
         "exec('cfg.slope = 0.3')",
         "class Tuner:\n    def __init__(self, c):\n        self.c = c\n"
         "    def go(self):\n        self.c.slope = 0.3\ntuner = Tuner(cfg)\ntuner.go()",
+        "class Step:\n    def __call__(self):\n        configure(cfg)\nstep = Step()\nstep()",
+        "object.__setattr__(cfg, 'slope', 0.3)",
+        "getattr(extras, 'update')(slope=0.3)",
         "os.environ['LAB_SLOPE'] = '0.3'",
         "lab_tools.tune(cfg)",
         "from lab_tools import tune as adjust\nadjust(cfg)",
@@ -283,6 +286,7 @@ def test_a_bare_class_is_built_as_its_training_script_has_it(folder, making):
         ("def main():\n    configure(cfg)\n    train(Net(), cfg)\nmain()", "also starts to train"),
         ("def main():\n    train(Net(0.3), cfg)\nmain()", r"in its own way \(Net\(0.3\)\)"),
         (f"net = Net()\n{SAVE}\nconfigure(cfg)\nnet = Net()\n{SAVE}", "before or after it"),
+        ("if __name__ == '__main__':\n    pass\nelse:\n    configure(cfg)", "is imported"),
         ("cfg.slope = np.load(cfg.path)", "may depend on that file"),
         ("def log(c):\n    c.slope = 0.3\n    open('net.pt', 'w')\nlog(cfg)", "write over"),
         ("def log(c):\n    c.slope = 0.3\n    os.remove('net.pt')\nlog(cfg)", "write over"),

@@ -29,7 +29,7 @@ LIBRARIES = {
     *("sklearn", "pandas", "matplotlib", "seaborn", "tqdm", "wandb", "h5py", "pynwb", "yaml"),
 }
 CHANGES_ARGUMENTS = re.compile(
-    r"(set|del)(attr|item)|shuffle|copyto|put|fill_diagonal|fuse_\w+|prepare(_qat)?|convert|"
+    r"(__)?(set|del)(attr|item)(__)?|update|setdefault|shuffle|copyto|put|fill_diagonal|fuse_\w+|prepare(_qat)?|convert|"
     r"(register|remove)_parametrizations?|(remove_)?(weight|spectral)_norm|[a-z]\w*[a-z]_"
 )
 CHANGES_EVERYTHING = re.compile(
@@ -339,6 +339,14 @@ class Scope:
                     calls = [ast.Call(each, [], []) for each in node.decorator_list]
                     if getattr(node, "bases", ()):
                         calls.append(ast.Call(ast.Name("__init_subclass__"), [], []))
+            for owner, method in _implied(node):
+                for function in self._methods(owner, method):
+                    self._apply(
+                        total,
+                        function,
+                        None,
+                        self._all(ast.iter_child_nodes(node)) | self.references(owner),
+                    )
             for each in map(self._call, calls):
                 total.changes |= each.changes
                 total.trains |= each.trains
@@ -356,7 +364,9 @@ class Scope:
         )
         if CHANGES_EVERYTHING.fullmatch((origin or name).removeprefix("builtins.")):
             effect.changes.add(Change(EVERYTHING))
-        if "namespace" in (each.arg for each in call.keywords):  # which argparse fills
+        if origin == "builtins.eval" and any(map(_text, call.args)):
+            effect.changes.add(Change(EVERYTHING))
+        if re.fullmatch(r"parse_\w*args", name):  # which fills a namespace that it is given
             effect.changes |= _changed(given)
         for each in _arguments(call):  # a function that is handed on may be called with the rest
             handed = self._definitions(each) if isinstance(each, ast.Name) else []
@@ -370,7 +380,9 @@ class Scope:
                 key = (
                     _text(call.args[1]) if name.endswith(("attr", "item")) and call.args[1:] else ""
                 )
-                is_sure = not name.endswith("_")  # those set numbers, and mostly weights
+                is_sure = name.endswith("__") or not name.endswith(
+                    "_"
+                )  # those set numbers, and mostly weights
                 effect.changes |= _changed(self.references(call.args[0]), key, is_sure)
             if SHARES.fullmatch(name):
                 effect.result = (
@@ -392,13 +404,21 @@ class Scope:
             if not functions and name not in ("clone", "astype", "item", "tolist"):
                 effect.result |= _inside(owner)
         elif any(isinstance(each, ast.ClassDef) for each in self.sources.definitions.get(name, ())):
-            effect.result |= _held(given)
+            effect.result |= _held(given) | {(name, Link.HOLDS)}
         elif (
             not functions or name in self.callables
         ):  # a package that cannot be read, or a variable
-            itself = self.references(callee) if origin or name in self.callables else set()
+            is_bound = origin or name in self.callables or not isinstance(callee, ast.Name)
+            itself = self.references(callee) if is_bound else set()
             effect.changes |= _changed(given | _inside(itself), is_sure=False)
         return effect
+
+    def _methods(self, instance: ast.expr, method: str) -> list[ast.stmt]:
+        """Those of this name in the user's classes that the value was made from."""
+        names = (name for name, link in self.references(instance) if link is Link.HOLDS)
+        made = (each for name in names for each in self.sources.definitions.get(name, ()))
+        parts = (part for each in made if isinstance(each, ast.ClassDef) for part in each.body)
+        return [each for each in parts if isinstance(each, FUNCTIONS) and each.name == method]
 
     def _definitions(self, callee: ast.expr) -> list[ast.stmt]:
         if isinstance(callee, ast.Attribute):
@@ -454,6 +474,20 @@ class Scope:
             effect.result |= _held(taken) if link is Link.HOLDS else taken
         effect.trains |= summary.trains
         effect.saves |= summary.saves
+
+
+def _implied(node: ast.AST) -> list[tuple[ast.expr, str]]:
+    """The objects and methods that Python calls for a node, without its naming them."""
+    match node:
+        case ast.Call(ast.Name() | ast.Call() as callee):
+            return [(callee, "__call__")]
+        case ast.withitem(manager):
+            return [(manager, "__enter__"), (manager, "__exit__")]
+        case ast.Subscript(owner, ctx=ast.Store()):
+            return [(owner, "__setitem__")]
+        case ast.Attribute(owner, name, ast.Store()):
+            return [(owner, "__setattr__"), (owner, name)]  # the second is a property
+    return []
 
 
 def _arguments(call: ast.Call) -> list[ast.expr]:

@@ -44,6 +44,8 @@ class Statements:
         parts = [(part, is_main_guard(each)) for each in script.body for part in _parts(each)]
         self.all = [part for part, _ in parts]
         self.guarded = {index for index, (_, is_guarded) in enumerate(parts) if is_guarded}
+        guards = (each for each in script.body if isinstance(each, ast.If) and is_main_guard(each))
+        self.on_import = {part for each in guards for part in each.orelse}
         self.effects = self.sources.effects(self.all)
         self.binds = [_binds(each) for each in self.all]
         self.reads = [self._with_neighbours(_reads(each)) for each in self.all]
@@ -187,6 +189,9 @@ class Statements:
         if self.effects[index].trains:
             reason = f"changes {what}, on which the model depends, and also starts to train"
             raise Unclear(statement, reason, OWN_FUNCTION)
+        if statement in self.on_import:
+            reason = f"changes {what} only when the file is imported, and training may have run it"
+            raise Unclear(statement, reason, OWN_FUNCTION)
         is_new = all(self._binders(name)[:1] == [index] for name in names)
         if is_late and not is_new:
             reason = f"changes {what}, and the weights may be from before or after it"
@@ -208,6 +213,7 @@ def _parts(statement: ast.stmt) -> Iterator[ast.stmt]:
     if isinstance(statement, ast.Import):
         yield from (ast.copy_location(ast.Import([each]), statement) for each in statement.names)
     elif isinstance(statement, ast.If) and is_main_guard(statement):
+        yield from statement.orelse
         yield from (part for each in statement.body for part in _parts(each))
     else:
         yield statement
