@@ -15,7 +15,7 @@ from pathlib import Path
 
 import implantc
 from implantc.builds import Interface, Settings, assemble
-from implantc.learning.deploying import starting_from
+from implantc.ir.program_passes import starting_from
 from implantc.learning.preparing import make_session, with_actions
 from implantc.learning.rules import RULES, Rule
 from implantc.learning.study import HELD_OUT, NO_INPUT, Conditions, Repeat, Session, run_study

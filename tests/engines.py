@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from implantc.export import feedback_onnx, integer_onnx
+from implantc.export import integer_onnx
 from implantc.firmware_gen import link
 from implantc.processors import Core
 from implantc.simulator.cores import load_image
@@ -45,9 +45,9 @@ def run_onnx(model, inputs, *, resets=(), feedback=None, rewards=None):
 def assert_engines_agree(program, inputs, rewards=None, *, resets=(), core=Core.CORTEX_M4):
     """Check onnxruntime, sanitized host C and the ELF against the executor; return its outputs."""
     inputs = np.ascontiguousarray(inputs, program.input.dtype)
-    rewards = rewards if program.feedback else None
+    rewards = rewards if program.learns else None
     expected = Executor(program).decode(inputs, resets, rewards=rewards).outputs
-    feedback = feedback_onnx(program) if program.feedback else None
+    feedback = integer_onnx(program, {}, "feedback") if program.learns else None
     from_onnx = run_onnx(
         integer_onnx(program), inputs, resets=resets, feedback=feedback, rewards=rewards
     )

@@ -68,7 +68,8 @@ def run_checked(command, folder, data=b""):
 def run_on_host(sources, inputs, *, resets=(), rewards=None, cc="gcc", flags=("-O0", *SANITIZERS)):
     """Return the [bins, outputs] of the C, from reset. `inputs` must have the firmware's type."""
     name, bins = sources.name, len(inputs)
-    feedback = f"if (flags[1] >= 0) {name}_feedback(state, flags[1]);" if sources.learns else ""
+    learns = "feedback" in sources.entries
+    feedback = f"if (flags[1] >= 0) {name}_feedback(state, flags[1]);" if learns else ""
     driver = DRIVER.format(name=name, macro=name.upper(), feedback=feedback)
     marks = np.zeros((bins, 2), np.int8)
     marks[[0, *resets], 0] = 1

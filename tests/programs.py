@@ -225,7 +225,7 @@ def random_program(seed, length=20):
         writer.values = writer.values[-3:] + writer.vectors
     output = writer.digest()
     if seed % 3 == 0:
-        writer.values = [writer.builder.start_feedback(), *writer.vectors]
+        writer.values = [writer.builder.start_entry(ir.FEEDBACK, ir.REWARD), *writer.vectors]
         writer.write(5, [writer.state, writer.outer_update])
     return writer.builder.finish(output)
 

@@ -148,7 +148,7 @@ class Build:
         if target is not None:
             settings = build.settings.model_copy(update={"target": load_target(target), "cc": None})
             build = assemble(self.quantized, self.model, self.interface, settings, self.seen)
-        if self.program.feedback:
+        if self.program.learns:
             return simulate_learning(build, recording)
         return build.evaluate(
             recording, part="whole recording", built=getattr(self, "report", None)

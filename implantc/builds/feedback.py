@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from implantc.console import progress
-from implantc.ir.intervals import prove
-from implantc.ir.program import Input, Program, When
+from implantc.ir.composition import split_after
 from implantc.recordings import Recording
 from implantc.report import Headline, Report, Section, units
 from implantc.simulator.teaching import Lessons, Pupil, features_from
@@ -62,7 +61,7 @@ def _play_with_controls(
     build: "Build", recording: Recording
 ) -> tuple[np.ndarray, dict[str, float]]:
     """The rewards that the build earns, and its accuracy under each control."""
-    front, rule = _cut(build.program, build.settings.provenance["features"])
+    front, rule = split_after(build.program, build.settings.provenance["features"])
     lessons = Lessons.faultless(features_from(front, build.encode(recording)), recording.labels)
     controls = {
         "no_input": lessons.without_input(),
@@ -73,13 +72,3 @@ def _play_with_controls(
         rewards = lessons.rewards(Pupil(rule).play(lessons, advance))
         scores = {k: each.accuracy(Pupil(rule).play(each, advance)) for k, each in controls.items()}
     return rewards, scores
-
-
-def _cut(program: Program, features: str) -> tuple[Program, Program]:
-    """What computes the value `features`, and the rule, which takes that value as its input."""
-    results = [None if isinstance(each, When) else each.output for each in program.step]
-    edge = results.index(features) + 1 if features in results else 0
-    front = replace(program, step=program.step[:edge], output=features, feedback=())
-    bounds = prove(program)[features]
-    port = Input(features, bounds.size, bounds.low, bounds.high)
-    return front, replace(program, input=port, step=program.step[edge:])

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from implantc.builds.settings import Interface, Settings
 from implantc.firmware_gen import Sources, generate, link
+from implantc.ir.program import FEEDBACK, STEP
 from implantc.ir.quantized import Quantized
 from implantc.simulator.bound import worst_case
 from implantc.simulator.cores import Image, load_image
@@ -35,9 +36,12 @@ def link_firmware(
         classes=interface.classes,
     )
     elf = link(sources, core, cc=settings.cc)
-    image, input_bytes = image_on(settings.target, elf), quantized.program.input.dtype.itemsize
-    entries = ("step", "feedback") if sources.learns else ("step",)
-    cases = [worst_case(image, f"{name}_{entry}", name, input_bytes) for entry in entries]
-    feedback = cases[1].cycles if sources.learns else None
-    bounds = Bounds(cases[0].cycles, feedback, max(case.stack_bytes for case in cases))
+    image = image_on(settings.target, elf)
+    cases = {
+        entry.name: worst_case(image, f"{name}_{entry.name}", name, entry.input.dtype.itemsize)
+        for entry in quantized.program.entries
+    }
+    cycles = {entry: case.cycles for entry, case in cases.items()}
+    stack_bytes = max(case.stack_bytes for case in cases.values())
+    bounds = Bounds(cycles[STEP], cycles.get(FEEDBACK), stack_bytes)
     return sources, elf, image, bounds

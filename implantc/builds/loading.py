@@ -52,7 +52,8 @@ def load_build(folder: str | Path) -> Build:
         ) from error
     # A build may be someone else's, so the compiler that it names is never run.
     settings = record.settings.model_copy(update={"cc": None})
-    sources = Sources(settings.name, files, record.layers, bool(quantized.program.feedback))
+    entries = tuple(entry.name for entry in quantized.program.entries)
+    sources = Sources(settings.name, files, record.layers, entries)
     model = load_model(folder / MODEL) if MODEL in record.sha256 else None
     elf = (folder / ELF).read_bytes()
     seen = storage.load(Seen, folder / SEEN) if SEEN in record.sha256 else Seen()

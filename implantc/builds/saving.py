@@ -75,7 +75,7 @@ def _write_onnx(build: "Build", folder: Path) -> None:
     models = {"decoder.int.onnx": export.integer_onnx(build.program, timing | scales)}
     if build.model:
         models["decoder.onnx"] = export.float_onnx(build.model.graph, timing)
-    if build.program.feedback:
-        models["decoder.feedback.onnx"] = export.feedback_onnx(build.program)
+    for entry in build.program.entries[1:]:
+        models[f"decoder.{entry.name}.onnx"] = export.integer_onnx(build.program, {}, entry.name)
     for name, model in models.items():
         (folder / name).write_bytes(model.SerializeToString())

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from implantc.errors import InputError
+from implantc.ir.program import FEEDBACK
 from implantc.ir.quantized import Quantized
 from implantc.simulator.executors import Executor
 
@@ -23,7 +24,7 @@ class Stream:
         self._takes_any_byte = self._takes_counts and self._port.high >= 255
 
     def __repr__(self) -> str:
-        learns = ", learning" if self._quantized.program.feedback else ""
+        learns = ", learning" if self._quantized.program.learns else ""
         return f"<Stream of {self._port.size} channels{learns}>"
 
     def step_integers(self, inputs: ArrayLike) -> np.ndarray:
@@ -53,7 +54,7 @@ class Stream:
 
     def feedback(self, rewarded: bool) -> None:
         """Tell a decoder that learns whether its last output was right."""
-        if not self._quantized.program.feedback:
+        if not self._quantized.program.learns:
             raise InputError("This build does not learn. Make one that does with implantc.learn.")
         verdict = np.ravel(rewarded).tolist()
         if verdict not in ([0], [1]):
@@ -61,7 +62,7 @@ class Stream:
                 f"Feedback is True for right or False for wrong, not {rewarded!r}. Leave the call "
                 "out when that is not known."
             )
-        self._executor.feedback(verdict[0])
+        self._executor.call(FEEDBACK, verdict)
 
     def reset(self) -> None:
         self._executor.reset()

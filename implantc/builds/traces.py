@@ -50,13 +50,13 @@ def tensor_names(quantized: Quantized) -> dict[str, str]:
     """The names that can be traced, each with the program's own name for that value."""
     program = quantized.program
     names = {name: name for name in program.scales} | quantized.taps
-    if not program.feedback:
+    if not program.learns:
         return names | {"output": program.output}
-    reductions = [each for each in program.step if isinstance(each, Reduce)]
+    reductions = [each for each in program.step.body if isinstance(each, Reduce)]
     *_, choice = (each for each in reductions if each.reduction == Reduction.ARGMAX)
     scores = str(choice.sources[0])
     names.pop(scores, None)
-    return names | {"scores": scores, "action": program.output, "reward": REWARD}
+    return names | {"scores": scores, "action": program.output, "reward": REWARD.name}
 
 
 def trace_build(
@@ -72,24 +72,24 @@ def trace_build(
     if not recording.bins:
         raise InputError(f"This part of {recording.name} has no bins. Choose another.")
     wanted, bounds = _wanted(build, names, firmware=firmware), prove(program)
-    shapes = {value: bounds[value].shape for value in wanted.values() if value != REWARD}
+    shapes = {value: bounds[value].shape for value in wanted.values() if value != REWARD.name}
     size = recording.bins * sum(map(math.prod, shapes.values()))
     remedy = "Name fewer tensors, or trace a part of the recording, as in recording.part(0, 10000)."
     check_limit("values to trace", size, MAX_TRACE_VALUES, remedy)
 
     recording = replace(recording, inputs=build.encode(recording))
-    if program.feedback:
+    if program.learns:
         recording = replace(recording, resets=recording.resets[:0])  # one would erase the learning
     verdicts = _verdicts(build, recording, rewards)
     run = _from_firmware if firmware else _from_executor
-    arrays = run(build, recording, verdicts, shapes) | {REWARD: verdicts[:, None]}
+    arrays = run(build, recording, verdicts, shapes) | {REWARD.name: verdicts[:, None]}
     return {name: TensorTrace(arrays[v], program.scales.get(v)) for name, v in wanted.items()}
 
 
 def _wanted(build: "Build", names: str | Iterable[str] | None, *, firmware: bool) -> dict[str, str]:
     known = readable = tensor_names(build.quantized)
     if firmware:
-        kept = {*(_state_type(build).names or ()), build.program.output, REWARD}
+        kept = {*(_state_type(build).names or ()), build.program.output, REWARD.name}
         readable = {name: value for name, value in known.items() if value in kept}
     if names is None:
         return readable
@@ -109,7 +109,7 @@ def _wanted(build: "Build", names: str | Iterable[str] | None, *, firmware: bool
 
 def _verdicts(build: "Build", recording: Recording, rewards: ArrayLike | None) -> np.ndarray:
     """Each bin's feedback: that given, or else what the labels say about the build's choices."""
-    if not build.program.feedback:
+    if not build.program.learns:
         if rewards is not None:
             raise InputError("This build does not learn, so it takes no rewards. Leave them out.")
         return np.full(recording.bins, NONE, np.int32)

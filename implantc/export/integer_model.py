@@ -19,14 +19,14 @@ STATE_NOTE = (
 class ProgramExporter:
     """Conditional code is computed in every call, and its writes are kept only when it is due."""
 
-    def __init__(self, program: Program, name: str, size: int, dtype: np.dtype) -> None:
-        """The entry point's own input has this name in the program, this size and this type."""
+    def __init__(self, program: Program, port: ir.Input) -> None:
         self.program, self.intervals = program, prove(program)
         self.writer = writer = OnnxWriter(np.int32)
         self.op = writer.op
         self.registers = {register.name: register for register in program.registers}
         self.condition: str | None = None
-        self.values = {name: writer.cast(writer.input(name, (1, size), dtype))}
+        dtype = np.dtype(np.int32) if port.is_flag else port.dtype
+        self.values = {port.name: writer.cast(writer.input(port.name, (1, port.size), dtype))}
         for register in program.registers:
             writer.stem = register.name
             shape = np.atleast_2d(register.initial).shape
@@ -171,22 +171,17 @@ class ProgramExporter:
         return writer.join(draws)
 
 
-def integer_onnx(program: Program, metadata: Mapping[str, str] | None = None) -> onnx.ModelProto:
-    """One step: (input, state...) to (output, state...)."""
-    port = program.input
-    exporter = ProgramExporter(program, port.name, port.size, port.dtype)
-    exporter.body(program.step)
-    writer, size = exporter.writer, exporter.intervals[program.output].size
-    writer.output(
-        "output", writer.cast(exporter.value(program.output), np.int16), (1, size), np.int16
-    )
+def integer_onnx(
+    program: Program, metadata: Mapping[str, str] | None = None, entry_name: str = ir.STEP
+) -> onnx.ModelProto:
+    """One call of an entry point: (input, state...) to (its output if it has one, state...)."""
+    entry = program.entry(entry_name)
+    exporter = ProgramExporter(program, entry.input)
+    exporter.body(entry.body)
+    writer = exporter.writer
+    if entry.output:
+        output = writer.cast(exporter.value(entry.output), np.int16)
+        writer.output("output", output, (1, exporter.intervals[entry.output].size), np.int16)
     exporter.output_state()
-    return writer.finish("step", f"One bin of a fixed-point decoder. {STATE_NOTE}", metadata or {})
-
-
-def feedback_onnx(program: Program) -> onnx.ModelProto:
-    """One update of a decoder that learns: (reward, state...) to (state...)."""
-    exporter = ProgramExporter(program, ir.REWARD, 1, np.dtype(np.int32))
-    exporter.body(program.feedback)
-    exporter.output_state()
-    return exporter.writer.finish("feedback", f"Learns from a reward of 0 or 1. {STATE_NOTE}", {})
+    description = f"One call of a fixed-point decoder's {entry.name}. {STATE_NOTE}"
+    return writer.finish(entry.name, description, metadata or {})

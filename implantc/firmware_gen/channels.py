@@ -11,11 +11,6 @@ from implantc.ir.program import Program
 Mask = NDArray[np.bool_]
 
 
-def _conditions(body: tuple[ir.Statement, ...]) -> list[str]:
-    whens = [statement for statement in body if isinstance(statement, ir.When)]
-    return [name for when in whens for name in (when.condition, *_conditions(when.body))]
-
-
 def _propagate(program: Program, instruction: ir.Instruction, used: dict[str, Mask]) -> None:
     """Mark the elements (of a matrix, the columns) that the used part of a result depends on."""
     wanted = used[instruction.output]
@@ -44,8 +39,8 @@ def _propagate(program: Program, instruction: ir.Instruction, used: dict[str, Ma
 
 def unused_channels(program: Program) -> list[int]:
     used = {name: np.zeros(each.shape[-1], np.bool_) for name, each in prove(program).items()}
-    body = (*program.step, *program.feedback)
-    for name in (program.output, *_conditions(body)):
+    body = program.bodies
+    for name in (program.output, *ir.conditions(body)):
         used[name][:] = True
     backwards = list(ir.instructions(body))[::-1]
     marked = -1

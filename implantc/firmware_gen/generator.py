@@ -6,19 +6,18 @@ import numpy as np
 
 from implantc.console import progress
 from implantc.errors import InputError
-from implantc.firmware_gen import learned, rewrite, text, vectors
+from implantc.firmware_gen import entries, learned, text, vectors
 from implantc.firmware_gen.assembly.register_check import register_check
-from implantc.firmware_gen.header import signatures, write_header
+from implantc.firmware_gen.header import write_header
 from implantc.firmware_gen.helpers import helpers_for
 from implantc.firmware_gen.loops import write_loop
 from implantc.firmware_gen.memory import POOLS, Buffer, allocate
 from implantc.firmware_gen.products import KernelCall, Planner, write_kernel_call
 from implantc.firmware_gen.schedule import Conditional, Loop, Stage, schedule
-from implantc.firmware_gen.simplify import simplify
 from implantc.firmware_gen.toolchain import Sources
 from implantc.firmware_gen.unit import Goal, Unit
 from implantc.ir import program as ir
-from implantc.ir.intervals import prove
+from implantc.ir import program_passes
 from implantc.ir.quantized import Quantized
 from implantc.processors import InstructionSet
 from implantc.simulator.state_layout import Member
@@ -49,16 +48,14 @@ def _write_stage(unit: Unit, stage: Stage) -> list[str]:
     return []
 
 
-def _write_entry(
-    unit: Unit, entry: str, body: Sequence[ir.Statement], buffers: dict[str, Buffer]
-) -> list[str]:
+def _write_entry(unit: Unit, entry: ir.Entry, buffers: dict[str, Buffer]) -> list[str]:
     """Return an entry point with its scratch memory's type and the functions of its stages."""
     registers = {register.name: unit.places[register.name] for register in unit.program.registers}
-    stages = schedule(body, unit.bounds, registers)
+    stages = schedule(entry.body, unit.bounds, registers)
     places, lengths = allocate(stages, unit.bounds, registers, buffers)
     unit.places |= places
     unit.functions = []
-    tag = unit.symbol(f"{entry}_scratch")
+    tag = unit.symbol(f"{entry.name}_scratch")
     unit.scratch_type = f"struct {tag}"
     unit.kernels += [f"struct {tag}; /* in {unit.prefix}.c */", ""] if lengths else []
     pools = [dtype for dtype in reversed(POOLS) if dtype in lengths]
@@ -68,18 +65,21 @@ def _write_entry(
     if lengths:
         members = [f"{text.c_type(dtype)} {POOLS[dtype]}[{lengths[dtype]}];" for dtype in pools]
         scratch_type = [
-            *text.comment(f"Values that {entry} passes from stage to stage. They share the space."),
+            *text.comment(
+                f"Values that {entry.name} passes from stage to stage. They share the space."
+            ),
             *text.block(f"struct WORD_ALIGNED {tag}", members)[:-1],
             "};",
             "",
         ]
         opening.append(f"{unit.scratch_type} scratch[1];")
-    if text.mentions(lines, "rewarded"):
-        opening.append("const uint8_t rewarded[1] = {reward != 0};")
+    if entry.input.is_flag and text.mentions(lines, unit.places[entry.input.name].array):
+        opening.append(entries.flag_definition(entry))
     lines = [*opening, *lines]
-    parameters = ("state", "counts") if entry == "step" else ("state", "reward")
+    parameters = entries.parameters(unit.prefix, entry)
     lines += [f"(void){name};" for name in parameters if not text.mentions(lines, name)]
-    return [*scratch_type, *unit.functions, signatures(unit.prefix)[entry], *text.block("", lines)]
+    signature = entries.signature(unit.prefix, entry)
+    return [*scratch_type, *unit.functions, signature, *text.block("", lines)]
 
 
 def _initialize(unit: Unit, member: Member) -> list[str]:
@@ -107,13 +107,13 @@ def _write_reset(unit: Unit) -> list[str]:
     ]
     for member in unit.state.members:
         lines += _initialize(unit, member) if np.any(member.register.initial) else []
-    return [signatures(unit.prefix)["reset"], *text.block("", lines)]
+    return [entries.reset_signature(unit.prefix), *text.block("", lines)]
 
 
-def _write_sources(unit: Unit, learns: bool, buffers: dict[str, Buffer]) -> dict[str, list[str]]:
-    code = [*_write_reset(unit), "", *_write_entry(unit, "step", unit.program.step, buffers)]
-    if learns:
-        code += ["", *_write_entry(unit, "feedback", unit.program.feedback, buffers)]
+def _write_sources(unit: Unit, buffers: dict[str, Buffer]) -> dict[str, list[str]]:
+    code = _write_reset(unit)
+    for entry in unit.program.entries:
+        code += ["", *_write_entry(unit, entry, buffers)]
     prefix, kernels = unit.prefix, unit.kernels
     if text.mentions(kernels, "ASSEMBLY"):
         kernels = [*register_check(unit.symbol("register_check"), unit.goal.guard), *kernels]
@@ -150,7 +150,7 @@ def _byte_price(program: ir.Program, small: bool) -> float:
     For speed, a decoder with much work takes 2 % more flash only to save 1 % of its cycles.
     """
     cycles, weights = 0.0, {}
-    for each in rewrite.every_instruction(program):
+    for each in ir.instructions(program.bodies):
         if isinstance(each, ir.MatVec) and each.matrix in program.constants:
             weights[each.matrix] = int(np.count_nonzero(program.constants[each.matrix]))
             cycles += weights[each.matrix] * program.densities.get(str(each.sources[0]), 1.0) ** 0.5
@@ -177,15 +177,13 @@ def generate(
         raise InputError(f"Cannot optimize for {optimize!r}. Choose {' or '.join(GOALS)}.")
     program, small = quantized.program, optimize == "size"
     goal = Goal(InstructionSet(instruction_set), small, _byte_price(program, small))
-    learns = bool(program.feedback)
-    program = rewrite.store_output(program, prove(program)[program.output].size)
-    program = rewrite.remove_dead_code(program)
-    planner = Planner(*simplify(program), goal)
+    program = entries.store_outputs(program)
+    planner = Planner(program_passes.run(program_passes.SIMPLIFYING, program), goal)
     unit = Unit(planner.run(), planner.bounds, name, goal)
     files = {f"{name}.h": write_header(unit, quantized, bin_ms, classes)}
-    files |= _write_sources(unit, learns, planner.buffers)
+    files |= _write_sources(unit, planner.buffers)
     texts = {
         file: "\n".join(part for line in lines for part in text.wrapped(line)).rstrip() + "\n"
         for file, lines in files.items()
     }
-    return Sources(name, texts, unit.layers, learns)
+    return Sources(name, texts, unit.layers, tuple(entry.name for entry in program.entries))

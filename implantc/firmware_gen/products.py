@@ -15,12 +15,10 @@ from implantc.firmware_gen import text
 from implantc.firmware_gen.kernels import KERNELS
 from implantc.firmware_gen.kernels.base import BYTE, HALFWORD, WORD, Kernel, Problem, Source
 from implantc.firmware_gen.memory import Buffer
-from implantc.firmware_gen.rewrite import every_instruction, rewritten
-from implantc.firmware_gen.schedule import reads
 from implantc.firmware_gen.unit import Goal, Unit
 from implantc.ir import program as ir
 from implantc.ir.graph import Operator
-from implantc.ir.intervals import Interval, join_intervals, product_interval
+from implantc.ir.intervals import Interval, join_intervals, product_interval, prove
 from implantc.ir.names import Names
 from implantc.ir.program import Integers, Program
 from implantc.simulator.state_layout import vector_type
@@ -58,19 +56,19 @@ class Part:
 class Planner:
     """`bounds` and `buffers` come to cover the values that the rewritten program adds."""
 
-    def __init__(self, program: Program, bounds: dict[str, Interval], goal: Goal) -> None:
-        self.program, self.goal = program, goal
+    def __init__(self, program: Program, goal: Goal) -> None:
+        self.program, self.goal, bounds = program, goal, prove(program)
         self.bounds, self.constants = dict(bounds), dict(program.constants)
         self.buffers: dict[str, Buffer] = {}
         self.names = Names(bounds)
-        everything = every_instruction(program)
+        everything = list(ir.instructions(program.bodies))
         registers = {register.name for register in program.registers}
         self.views = {
             each.output: str(each.sources[0])
             for each in everything
             if isinstance(each, ir.Slice) and each.sources[0] not in registers
         }
-        uses = Counter(name for each in (*program.step, *program.feedback) for name in reads(each))
+        uses = Counter(name for each in program.bodies for name in ir.names_read(each))
         self.only_clipped = {
             str(each.sources[0]): each
             for each in everything
@@ -95,7 +93,7 @@ class Planner:
         }
 
     def run(self) -> Program:
-        return replace(rewritten(self.program, self._rewrite), constants=self.constants)
+        return replace(self.program.rewritten(self._rewrite), constants=self.constants)
 
     def _type(self, name: str) -> np.dtype:
         if name in self.views:

@@ -48,7 +48,7 @@ Stage = Loop | Conditional | ir.Instruction
 
 def reads(item: ir.Statement | Stage) -> list[str]:
     match item:
-        case ir.When(condition, inner) | Conditional(condition, inner):
+        case Conditional(condition, inner):
             return [condition, *(name for each in inner for name in reads(each))]
         case Loop(body=body):
             return [name for each in body for name in reads(each)]
@@ -57,11 +57,9 @@ def reads(item: ir.Statement | Stage) -> list[str]:
 
 def writes(item: ir.Statement | Stage) -> list[str]:
     match item:
-        case ir.When(body=inner) | Conditional(stages=inner) | Loop(body=inner):
+        case Conditional(stages=inner) | Loop(body=inner):
             return [name for each in inner for name in writes(each)]
-        case ir.Random():
-            return [item.output, item.generator]
-    return [item.output]
+    return ir.names_written(item)
 
 
 def flattened(stages: Iterable[Stage]) -> list[Stage]:

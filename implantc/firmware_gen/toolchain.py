@@ -19,7 +19,7 @@ class Sources:
     name: str  # the prefix of files and symbols
     files: dict[str, str]  # text by file name
     layers: dict[str, str]  # the source model's layer, by function symbol
-    learns: bool  # whether NAME_feedback exists
+    entries: tuple[str, ...]  # the program's entry points, each exported as NAME_entry
 
 
 # For each instruction set: clang's target, and the flags that gcc takes too.
@@ -133,7 +133,7 @@ def link(sources: Sources, core: Core, *, cc: str | None = None, level: str = "-
     """Return an ELF of the entry points and of NAME_instance, one state. It links no library."""
     name = sources.name
     flags = [*MACHINES[core.instruction_set][1], *COMMON_FLAGS, level]
-    kept = ["reset", "instance", *(["feedback"] if sources.learns else [])]
+    kept = ["reset", "instance", *sources.entries]
     linking = ["--script=memory.ld", "--gc-sections", "--nmagic", f"--entry={name}_step"]
     linking += [f"--undefined={name}_{symbol}" for symbol in kept]
     extras = {
@@ -163,4 +163,4 @@ def check_compiler(cc: str | None, core: Core) -> None:
         "probe.h": "#include <stdint.h>\ntypedef int32_t probe_state;\n",
         "probe.c": "void probe_reset(void) {}\nvoid probe_step(void) {}\n",
     }
-    link(Sources("probe", files, {}, learns=False), core, cc=cc)
+    link(Sources("probe", files, {}, ("step",)), core, cc=cc)

@@ -10,9 +10,9 @@ from typing import TypeVar
 import numpy as np
 
 from implantc.firmware_gen import text
+from implantc.firmware_gen.entries import OUTPUT, input_place
 from implantc.firmware_gen.helpers import HELPER_NAMES
 from implantc.firmware_gen.memory import Place
-from implantc.firmware_gen.rewrite import OUTPUT, every_instruction
 from implantc.ir import program as ir
 from implantc.ir.intervals import Interval
 from implantc.ir.names import Names
@@ -74,14 +74,14 @@ class Unit:
         self.kernels: list[str] = []
         self.functions: list[str] = []
         self.layers: dict[str, str] = {}
-        public = ("state", "input", "reset", "step", "feedback", "instance")
+        public = ("state", "input", "reset", "instance", *(each.name for each in program.entries))
         self._symbols = Names([*(f"{prefix}_{name}" for name in public), *HELPER_NAMES])
         self._tables: dict[tuple[str, bytes], str] = {}
         self._table_types: dict[str, str] = {}
         self._shared: dict[tuple[str, str], str] = {}
         self._views = {
             each.output: each
-            for each in every_instruction(program)
+            for each in ir.instructions(program.bodies)
             if isinstance(each, ir.Slice) and not self.is_register(each.sources[0])
         }
         kept = [each for each in program.registers if each.name != OUTPUT]
@@ -99,8 +99,7 @@ class Unit:
         self.lay_out(
             "state", [(name, each.dtype, each.length) for name, each in self.members.items()]
         )
-        self.places[program.input.name] = Place("counts", program.input.dtype, word_aligned=False)
-        self.places[ir.REWARD] = Place("rewarded", np.dtype(np.uint8), word_aligned=False)
+        self.places |= {entry.input.name: input_place(entry) for entry in program.entries}
         self.places[OUTPUT] = Place("out", np.dtype(np.int16), word_aligned=False)
 
     def lay_out(self, pointer: str, members: Sequence[tuple[str, np.dtype, int]]) -> None:

@@ -6,9 +6,9 @@ what lets the engines run without checks of their own.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -135,8 +135,11 @@ class Prover:
         self.intervals[name] = interval
         self.visible.add(name)
 
-    def add_input(self, port: ir.Input) -> None:
+    def start_entry(self, port: ir.Input) -> None:
+        """Begin an entry point, which cannot see the results of those before it."""
+        self.visible = {*self.constants, *self.registers}
         require(0 < port.size <= MAX_TENSOR_SIZE, "the input's size is out of range")
+        require(not port.is_flag or port == ir.Input.flag(port.name), "a flag is 0 or 1")
         self.define(port.name, Interval.of(port.low, port.high, port.size))
         require(self.intervals[port.name].dtype.itemsize <= 2, "the input exceeds 16 bits")
 
@@ -208,10 +211,6 @@ class Prover:
     def hide(self, body: Sequence[ir.Statement]) -> None:
         """End a conditional body, whose results cannot be read after it."""
         self.visible -= {e.output for e in ir.instructions(body) if e.output not in self.registers}
-
-    def start_feedback(self) -> None:
-        self.visible = {*self.constants, *self.registers}
-        self.define(ir.REWARD, Interval.of(0, 1))
 
     def _check_update(self, instruction: ir.Instruction, sources: list[Interval]) -> None:
         name = instruction.output
@@ -305,16 +304,21 @@ class Prover:
         return product_interval(matrix, vector, bias)
 
 
-def prove(program: Program) -> dict[str, Interval]:
+@lru_cache(maxsize=2)  # successive passes that find nothing to do ask about the same program
+def prove(program: Program) -> Mapping[str, Interval]:
     """Return the bounds of every named value, or raise MalformedGraph if the program is unsafe."""
     prover = Prover()
-    prover.add_input(program.input)
+    names = [entry.name for entry in program.entries]
+    require(names[:1] == [ir.STEP] and program.step.output, "It has no step with an output.")
+    require(len(set(names)) == len(names), "Two entry points have one name.")
     for name, values in program.constants.items():
         prover.add_constant(name, values)
     for register in program.registers:
         prover.add_register(register)
-    prover.add_body(program.step)
-    require(prover.vector(program.output).dtype.itemsize <= 2, "The output exceeds 16 bits.")
-    prover.start_feedback()
-    prover.add_body(program.feedback)
+    for entry in program.entries:
+        require(entry.name.isascii() and entry.name.isidentifier(), "An entry point is misnamed.")
+        prover.start_entry(entry.input)
+        prover.add_body(entry.body)
+        if entry.output:
+            require(prover.vector(entry.output).dtype.itemsize <= 2, "An output exceeds 16 bits.")
     return prover.intervals

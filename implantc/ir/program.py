@@ -7,8 +7,8 @@ state. In element-wise instructions a literal int or a vector of size 1 broadcas
 docs/arithmetic.md specifies the same in prose.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +23,6 @@ Operand = str | int
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 MAX_INSTRUCTIONS = 10 * MAX_NODES
-
-# The feedback entry point's one input: 1 for right, 0 for wrong.
-REWARD = "reward"
 
 # Pruning zeroes aligned blocks of this many rows and columns, which the pruned kernels skip.
 PRUNED_BLOCK = (4, 2)
@@ -172,6 +169,7 @@ class When:
 
 
 Statement = Instruction | When
+Body = Sequence[Statement]
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,10 +184,17 @@ class Register:
 
 @dataclass(frozen=True)
 class Input:
+    """A vector whose every element lies in [low, high], or a flag, which is a yes or a no."""
+
     name: str
     size: int
     low: int
     high: int
+    is_flag: bool = False  # the caller passes it by value, and anything but 0 counts as 1
+
+    @classmethod
+    def flag(cls, name: str) -> "Input":
+        return cls(name, 1, 0, 1, is_flag=True)
 
     @property
     def dtype(self) -> np.dtype:
@@ -197,19 +202,28 @@ class Input:
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
-    """`step` runs once a bin and leaves the 16-bit `output`, which may be a register.
+class Entry:
+    """A function that the firmware exports. It sees nothing of the others but the registers."""
 
-    `feedback`, if a decoder learns, reads REWARD and sees nothing of `step` but the registers.
-    The last three fields are hints, which never change a result.
-    """
-
+    name: str
     input: Input
+    body: tuple[Statement, ...]
+    output: str | None = None  # a 16-bit result or register, as it is when the body ends
+
+
+# Every program has STEP, which is called once a bin. One that learns also has FEEDBACK, which may
+# follow a step to say whether its output was right.
+STEP, FEEDBACK = "step", "feedback"
+REWARD = Input.flag("reward")
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """The first entry point is the step. The last three fields are hints, and change no result."""
+
+    entries: tuple[Entry, ...]
     constants: dict[str, Integers]
     registers: tuple[Register, ...]
-    step: tuple[Statement, ...]
-    output: str
-    feedback: tuple[Statement, ...] = ()
     # Real value = integer * scale, for the results and registers that stand for a real quantity.
     scales: dict[str, float] = field(default_factory=dict)
     # The measured share of non-zero elements in sources of products. Unlisted ones are dense.
@@ -217,18 +231,92 @@ class Program:
     # For the same sources, the mean magnitude of their integers: of counts, the spikes per element.
     means: dict[str, float] = field(default_factory=dict)
 
+    @property
+    def step(self) -> Entry:
+        return self.entries[0]
 
-def instructions(body: Sequence[Statement]) -> Iterator[Instruction]:
-    """Every instruction of a body, those under a condition included."""
+    @property
+    def input(self) -> Input:
+        return self.step.input
+
+    @property
+    def output(self) -> str:
+        return str(self.step.output)
+
+    @property
+    def learns(self) -> bool:
+        return any(entry.name == FEEDBACK for entry in self.entries)
+
+    @property
+    def bodies(self) -> tuple[Statement, ...]:
+        """The statements of all the entry points, one after another."""
+        return tuple(statement for entry in self.entries for statement in entry.body)
+
+    def entry(self, name: str) -> Entry:
+        return {entry.name: entry for entry in self.entries}[name]
+
+    def with_bodies(self, change: Callable[[Body], Body]) -> "Program":
+        entries = (replace(entry, body=tuple(change(entry.body))) for entry in self.entries)
+        return replace(self, entries=tuple(entries))
+
+    def rewritten(self, rule: Callable[[Instruction], Sequence[Instruction]]) -> "Program":
+        """Each instruction is replaced by those that `rule` gives. A When left empty goes."""
+
+        def rewrite(body: Body) -> list[Statement]:
+            result: list[Statement] = []
+            for statement in body:
+                if not isinstance(statement, When):
+                    result += rule(statement)
+                elif inner := rewrite(statement.body):
+                    result.append(When(statement.condition, tuple(inner)))
+            return result
+
+        return self.with_bodies(rewrite)
+
+    def declaring(self, names: Collection[str]) -> "Program":
+        """The program with no constant, register or hint but those of these names."""
+        return Program(
+            self.entries,
+            {name: values for name, values in self.constants.items() if name in names},
+            tuple(register for register in self.registers if register.name in names),
+            *(
+                {name: hint for name, hint in hints.items() if name in names}
+                for hints in (self.scales, self.densities, self.means)
+            ),
+        )
+
+
+def statements(body: Body) -> Iterator[Statement]:
+    """Every statement of a body in running order, each When before those under it."""
     for statement in body:
+        yield statement
         if isinstance(statement, When):
-            yield from instructions(statement.body)
-        else:
-            yield statement
+            yield from statements(statement.body)
 
 
-def names_read(instruction: Instruction) -> list[str]:
-    """The inputs, constants, registers and results that an instruction depends on."""
+def instructions(body: Body) -> Iterator[Instruction]:
+    """Every instruction of a body, those under a condition included."""
+    return (each for each in statements(body) if not isinstance(each, When))
+
+
+def conditions(body: Body) -> list[str]:
+    return [each.condition for each in statements(body) if isinstance(each, When)]
+
+
+def names_read(statement: Statement) -> list[str]:
+    """The inputs, constants, registers and results that a statement depends on."""
+    if isinstance(statement, When):
+        return [statement.condition, *(name for s in statement.body for name in names_read(s))]
     fields = ("table", "matrix", "bias", "indices", "generator")
-    operands = (*instruction.sources, *(getattr(instruction, name, None) for name in fields))
+    operands = (*statement.sources, *(getattr(statement, name, None) for name in fields))
     return [operand for operand in operands if isinstance(operand, str)]
+
+
+def names_written(statement: Statement) -> list[str]:
+    """The results that a statement defines, and the registers that it changes."""
+    match statement:
+        case When():
+            return [name for each in statement.body for name in names_written(each)]
+        case Random():
+            return [statement.output, statement.generator]
+    return [statement.output]

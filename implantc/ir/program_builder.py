@@ -1,6 +1,6 @@
 """Writes an integer program instruction by instruction, proving each as it is added."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from implantc.ir import program as ir
 from implantc.ir.graph import Operator, Reduction
-from implantc.ir.intervals import Interval, Prover
+from implantc.ir.intervals import Interval, Prover, prove
 from implantc.ir.names import Names
 from implantc.ir.program import Operand, Program
 
@@ -20,19 +20,37 @@ class ProgramBuilder:
     Those that would change nothing, such as a clip that can never act, return their source.
     """
 
-    def __init__(self, port: ir.Input) -> None:
+    def __init__(self, port: ir.Input, taken: Iterable[str] = ()) -> None:
+        """Begin the step. `taken` are the names of a program that this one is to be joined to."""
         self.port = port
         self.layer = port.name
-        self.names = Names([port.name, ir.REWARD])
+        self.names = Names(taken)
         self.scales: dict[str, float] = {}
         self.densities: dict[str, float] = {}
         self.means: dict[str, float] = {}
         self.prover = Prover()
-        self.prover.add_input(port)
-        self._step: list[ir.Statement] = []
-        self._feedback: list[ir.Statement] = []
-        self._body = self._step
+        self._entries: list[tuple[str, ir.Input, list[ir.Statement]]] = []
         self._constant_names: dict[tuple[tuple[int, ...], bytes], str] = {}
+        self.start_entry(ir.STEP, port)
+
+    @classmethod
+    def within(cls, program: Program, port: ir.Input | None = None) -> "ProgramBuilder":
+        """Begin a new step that has a program's constants and registers, to `include` its code."""
+        builder = cls(port or program.input, prove(program))
+        builder.scales, builder.densities = dict(program.scales), dict(program.densities)
+        for name, values in program.constants.items():
+            builder.prover.add_constant(name, values)
+        for register in program.registers:
+            builder.prover.add_register(register)
+        return builder
+
+    def start_entry(self, name: str, port: ir.Input) -> str:
+        """Later instructions go to this entry point, whose input is returned."""
+        self.names.claim(port.name)
+        self.prover.start_entry(port)
+        self._body: list[ir.Statement] = []
+        self._entries.append((name, port, self._body))
+        return port.name
 
     def interval(self, operand: Operand) -> Interval:
         return self.prover.vector(operand)
@@ -64,6 +82,10 @@ class ProgramBuilder:
         self._body.append(instruction)
         return instruction.output
 
+    def include(self, body: Sequence[ir.Statement]) -> None:
+        self.prover.add_body(body)
+        self._body += body
+
     def emit(
         self, kind: type[ir.Instruction], name: str, sources: Sequence[Operand], *fields: Any
     ) -> str:
@@ -78,17 +100,16 @@ class ProgramBuilder:
         self.prover.hide(self._body)
         self._body = outer_body
 
-    def start_feedback(self) -> str:
-        """End the step. Later instructions go to the feedback entry, whose input is returned."""
-        self.prover.start_feedback()
-        self._body = self._feedback
-        return ir.REWARD
-
-    def finish(self, output: str) -> Program:
+    def finish(self, output: str, **other_outputs: str) -> Program:
+        """`output` is the step's. Other entry points that have one are named in `other_outputs`."""
+        outputs = {ir.STEP: output, **other_outputs}
+        entries = [
+            ir.Entry(name, port, tuple(body), outputs.get(name))
+            for name, port, body in self._entries
+        ]
         constants, registers = dict(self.prover.constants), tuple(self.prover.registers.values())
-        step, feedback = tuple(self._step), tuple(self._feedback)
         hints = self.scales, self.densities, self.means
-        return Program(self.port, constants, registers, step, output, feedback, *hints)
+        return Program(tuple(entries), constants, registers, *hints)
 
     def binary(self, operator: Operator, left: Operand, right: Operand, name: str = "") -> str:
         return self.emit(ir.Binary, name or operator, (left, right), operator)

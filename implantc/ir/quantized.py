@@ -1,6 +1,8 @@
 """A decoder in fixed point: its program, and how the program's integers relate to real values."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -8,7 +10,7 @@ from implantc.blocks import row_blocks
 from implantc.errors import InputError
 from implantc.ir.graph import Floats, Graph, finite, require
 from implantc.ir.intervals import Interval, prove
-from implantc.ir.program import Input, Program
+from implantc.ir.program import FEEDBACK, REWARD, STEP, Input, Program
 
 CHUNK_VALUES = 1 << 18  # features are converted to double this many at a time
 
@@ -82,6 +84,21 @@ class Quantized:
     # Each channel's mean and standard deviation in the calibration data, in the recording's units.
     input_statistics: Scaling | None = None
 
+    FORMAT_VERSION: ClassVar = 2
+
+    @staticmethod
+    def migrated(fields: dict[str, Any], version: int) -> dict[str, Any]:
+        """Version 1 had a step and a feedback, as fields of the program."""
+        program = dict(fields["program"])
+        step = {"name": STEP, "body": program.pop("step")}
+        step |= {key: program.pop(key) for key in ("input", "output")}
+        entries = [step]
+        if feedback := program.pop("feedback"):
+            reward = {"type": "Input", **asdict(REWARD)}
+            entries.append({"name": FEEDBACK, "input": reward, "body": feedback})
+        program["entries"] = [{"type": "Entry", **entry} for entry in entries]
+        return fields | {"program": program}
+
     def verify(self) -> None:
         """Raise InputError unless the program is safe and the rest fits it."""
         program, values = self.program, prove(self.program)
@@ -95,7 +112,7 @@ class Quantized:
             require(graph.channels == channels, "Its float graph takes another input.")
         self._check_hints(values)
 
-    def _check_hints(self, values: dict[str, Interval]) -> None:
+    def _check_hints(self, values: Mapping[str, Interval]) -> None:
         program, tensors = self.program, self.reference.tensors if self.reference else {}
         scaled = all(name in values and 0 < s < np.inf for name, s in program.scales.items())
         shares = all(0 <= share <= 1 for share in program.densities.values())

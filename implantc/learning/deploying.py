@@ -7,31 +7,15 @@ import numpy as np
 
 from implantc.builds import Build, Interface, Settings, assemble
 from implantc.console import progress
-from implantc.ir import program as ir
 from implantc.ir.graph import Graph, Reduction
 from implantc.ir.passes import remove_dead_nodes
-from implantc.ir.program import Program, instructions
+from implantc.ir.program_passes import starting_from
 from implantc.learning.study import IN_ORDER, SHUFFLED, Repeat, Session, Study
 from implantc.recordings.seen import Seen
 from implantc.simulator.teaching import Pupil
 
 CHECKED_BINS = 256  # on which the exported firmware is verified, beyond the learner's own run
 SNAPSHOTS = 16
-
-
-def starting_from(program: Program, state: Mapping[str, np.ndarray]) -> Program:
-    """The program whose reset loads this state. Registers that never change become constants."""
-    written = {
-        each.generator if isinstance(each, ir.Random) else each.output
-        for each in instructions((*program.step, *program.feedback))
-    }
-    loaded = [
-        replace(each, initial=state.get(each.name, each.initial).astype(np.int64))
-        for each in program.registers
-    ]
-    fixed = {each.name: each.initial for each in loaded if each.name not in written}
-    registers = tuple(each for each in loaded if each.name in written)
-    return replace(program, constants=program.constants | fixed, registers=registers)
 
 
 def learning_build(

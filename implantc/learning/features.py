@@ -2,21 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from implantc.errors import InputError
 from implantc.ir import program as ir
+from implantc.ir.composition import followed_by, port_for
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.intervals import prove
-from implantc.ir.names import Names
 from implantc.ir.program import Input, Program, instructions, names_read
 from implantc.ir.program_builder import ProgramBuilder
+from implantc.ir.program_passes import remove_dead_code
 from implantc.ir.quantized import Quantized, Scaling
 from implantc.learning import smoothing
 from implantc.quantize.interface import channel_statistics, input_format
-from implantc.quantize.polish import remove_dead_code
 from implantc.recordings import Recording
 from implantc.simulator.executors import Executor
 from implantc.simulator.teaching import features_from
@@ -45,29 +45,19 @@ class Front:
 
     @property
     def is_empty(self) -> bool:
-        return not self.program.step
+        return not self.program.step.body
 
     @property
     def port(self) -> Input:
         """The features, as a rule's input."""
-        bounds = prove(self.program)[self.program.output]
-        return Input(self.program.output, bounds.size, bounds.low, bounds.high)
+        return port_for(self.program, self.program.output)
 
     def features(self, recording: Recording) -> np.ndarray:
         inputs = self.frozen.inputs.to_integers(recording.inputs, self.program.input)
         return features_from(self.program, inputs)
 
     def followed_by(self, rule: Program) -> Quantized:
-        front = self.program
-        program = replace(
-            rule,
-            input=front.input,
-            constants=front.constants | rule.constants,
-            registers=front.registers + rule.registers,
-            step=front.step + rule.step,
-            scales=front.scales | rule.scales,
-            densities=front.densities | rule.densities,
-        )
+        program = followed_by(self.program, rule)
         statistics = self.frozen.input_statistics
         return Quantized(
             program, self.frozen.inputs, Scaling.identity(1), input_statistics=statistics
@@ -124,14 +114,10 @@ def make_front(frozen: Quantized, recording: Recording, smoothing_bits: int) -> 
     return Front(frozen, tuple(sources), smoothing_bits, program)
 
 
-def names_in(program: Program) -> frozenset[str]:
-    return frozenset(prove(program)) - {ir.REWARD}
-
-
 def _last_products(program: Program) -> list[ir.MatVec]:
     """The products from which the output follows with no other product between: the readout."""
     writers = defaultdict(list)
-    for instruction in instructions(program.step):
+    for instruction in instructions(program.step.body):
         writers[instruction.output].append(instruction)
     found, visited, waiting = [], set(), [program.output]
     while waiting:
@@ -149,13 +135,8 @@ def _feature_program(
     program: Program, products: list[ir.MatVec], sources: Sequence[Source], smoothing_bits: int
 ) -> Program:
     """The program up to its readout, with the readout's sources as the output."""
-    builder = ProgramBuilder(program.input)
-    builder.names, builder.layer = Names(prove(program)), "features"
-    builder.scales, builder.densities = dict(program.scales), dict(program.densities)
-    for name, values in program.constants.items():
-        builder.prover.add_constant(name, values)
-    for register in program.registers:
-        builder.prover.add_register(register)
+    builder = ProgramBuilder.within(program)
+    builder.layer = "features"
     held = {}
 
     def copy(body: Sequence[ir.Statement]) -> None:
@@ -173,7 +154,7 @@ def _feature_program(
                     builder.store(held[name], name)
             builder.append(statement)
 
-    copy(program.step)
+    copy(program.step.body)
     parts = []
     for source in sources:
         parts.append(held.get(source.name, source.name))
@@ -187,7 +168,7 @@ def _tensor_of(frozen: Quantized, name: str) -> tuple[str, float]:
     program = frozen.program
     tensors = {value: tensor for tensor, value in frozen.taps.items()}
     tensors[program.input.name] = program.input.name
-    producers = {each.output: each for each in instructions(program.step)}
+    producers = {each.output: each for each in instructions(program.step.body)}
     scale, value = program.scales.get(name, 1.0), name
     while value not in tensors:
         earlier = producers.get(value)

@@ -93,7 +93,7 @@ def replayed(replay: Recording, interface: Interface) -> Recording:
 def on_channels_of(base: Build | None, recording: Recording) -> Recording:
     if base is None:
         return recording
-    if base.program.feedback:
+    if base.program.learns:
         raise InputError("The build given as --on learns already. Give one from build or compile.")
     return base.interface.with_matched_inputs(recording)
 

@@ -14,7 +14,8 @@ import numpy as np
 
 from implantc.console import progress
 from implantc.errors import InputError
-from implantc.learning.features import Front, names_in
+from implantc.ir.intervals import prove
+from implantc.learning.features import Front
 from implantc.learning.rules import FloatPupil, Problem, Rule
 from implantc.limits import check_limit
 from implantc.quantize.interface import channel_statistics
@@ -94,7 +95,7 @@ class Session:
             channel_statistics(self.lessons.inputs),
             counts=front.is_empty and not self.recording.is_continuous,
             span_bins=2**front.smoothing_bits,
-            taken=names_in(front.program),
+            taken=frozenset(prove(front.program)),
         )
 
 

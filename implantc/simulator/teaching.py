@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
 from implantc.blocks import row_blocks
 from implantc.console import progress
 from implantc.ir import program as ir
+from implantc.ir.composition import inlined
 from implantc.ir.graph import Operator
 from implantc.ir.intervals import prove
 from implantc.ir.program import Program
+from implantc.ir.program_builder import ProgramBuilder
 from implantc.simulator.executors import Executor
 
 NONE = -1  # as a label: not known. As a reward: no feedback.
@@ -29,7 +32,7 @@ def _pieces(inputs: np.ndarray, advance: Advance | None) -> Iterator[slice]:
 
 def features_from(front: Program, inputs: np.ndarray) -> np.ndarray:
     """What a rule sees: the outputs, from reset, of the part of a program that comes before it."""
-    if not front.step:
+    if not front.step.body:
         return inputs
     executor = Executor(front)
     features = np.empty((len(inputs), prove(front)[front.output].size), np.int16)
@@ -88,32 +91,21 @@ def with_teacher(program: Program) -> Program:
 
     Its input has two more elements: the right action, or NONE, and 1 if the reward is to be wrong.
     """
-    port, layer = program.input, "<teacher>"
-    lesson = ir.Input("<lesson>", port.size + 2, -(2**15), 2**15 - 1)
-
-    def with_reward(statement: ir.Statement) -> ir.Statement:
-        def renamed(operand: ir.Operand) -> ir.Operand:
-            return "<reward>" if operand == ir.REWARD else operand
-
-        if isinstance(statement, ir.When):
-            body = tuple(map(with_reward, statement.body))
-            return ir.When(str(renamed(statement.condition)), body)
-        return replace(statement, sources=tuple(map(renamed, statement.sources)))
-
-    step = (
-        ir.Slice("<inputs>", (lesson.name,), layer, 0, port.size),
-        ir.Clip(port.name, ("<inputs>",), layer, port.low, port.high),
-        *program.step,
-        ir.Join("<action>", (program.output,), layer),
-        ir.Slice("<label>", (lesson.name,), layer, port.size, port.size + 1),
-        ir.Slice("<wrong>", (lesson.name,), layer, port.size + 1, port.size + 2),
-        ir.Binary("<right>", ("<action>", "<label>"), layer, Operator.EQUAL),
-        ir.Binary("<missed>", ("<right>", 0), layer, Operator.EQUAL),
-        ir.Select("<reward>", ("<wrong>", "<missed>", "<right>"), layer),
-        ir.Binary("<given>", ("<label>", NONE), layer, Operator.GREATER),
-        ir.When("<given>", tuple(map(with_reward, program.feedback))),
+    port, size = program.input, program.input.size
+    builder = ProgramBuilder.within(program, ir.Input("<lesson>", size + 2, -(2**15), 2**15 - 1))
+    builder.layer = "<teacher>"
+    inputs, label, wrong = (
+        builder.emit(ir.Slice, "part", [builder.port.name], start, stop)
+        for start, stop in pairwise([0, size, size + 1, size + 2])
     )
-    return replace(program, input=lesson, step=step, output="<action>", feedback=())
+    builder.append(ir.Clip(port.name, (inputs,), builder.layer, port.low, port.high))
+    builder.include(program.step.body)
+    action = builder.emit(ir.Join, "action", [program.output])  # a copy: feedback may change it
+    right = builder.binary(Operator.EQUAL, action, label)
+    reward = builder.select(wrong, builder.binary(Operator.EQUAL, right, 0), right)
+    with builder.when(builder.binary(Operator.GREATER, label, NONE)):
+        builder.include(inlined(program.entry(ir.FEEDBACK), reward))
+    return builder.finish(action)
 
 
 class Pupil(Executor):

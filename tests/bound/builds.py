@@ -28,7 +28,7 @@ def image_of(body, core, *, above="", tables="", cc="clang", level="-O2", **flas
         void decoder_step(decoder_state *state, const uint8_t *in, volatile int16_t *out)
         {{ {body} }}"""
     files = {"decoder.h": HEADER, "decoder.c": step, "tables.c": f'#include "decoder.h"\n{tables}'}
-    elf = link(Sources("decoder", files, {}, False), core, cc=compiler(cc), level=level)
+    elf = link(Sources("decoder", files, {}, ("step",)), core, cc=compiler(cc), level=level)
     return load_image(elf, core, **flash)
 
 

@@ -45,9 +45,11 @@ def check(program, seed):
     sources = sources_of(program, core.instruction_set, optimize="speed" if seed % 4 else "size")
     image = load_image(link(sources, core, cc=cc), core, wait_states=2 * (seed % 7 == 6))
     width, outputs = program.input.dtype.itemsize, prove(program)[program.output].size
-    rewards = np.arange(100) % 2 if sources.learns else None
+    rewards = np.arange(100) % 2 if "feedback" in sources.entries else None
     run = Firmware(image, "decoder", width).run(random_inputs(program, 100, seed), outputs, rewards)
-    calls = {"step": run.cycles} | ({"feedback": run.feedback_cycles} if sources.learns else {})
+    calls = {"step": run.cycles} | (
+        {"feedback": run.feedback_cycles} if "feedback" in sources.entries else {}
+    )
     bounds = {call: worst_case(image, f"decoder_{call}", "decoder", width) for call in calls}
     for call, cycles in calls.items():
         assert bounds[call].cycles >= cycles.max()

@@ -74,7 +74,7 @@ def test_random_draws_follow_xorshift32():
 @pytest.mark.parametrize("seed", range(40))
 def test_every_value_stays_inside_its_proven_interval(seed):
     program = random_program(seed)
-    names = [each.output for each in program.step if not isinstance(each, ir.When)]
+    names = [each.output for each in program.step.body if not isinstance(each, ir.When)]
     trace = Executor(program).run(random_inputs(program, 60, seed), names)
     for name, interval in prove(program).items():
         if name in trace.tensors:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from implantc.errors import InputError
-from implantc.export import feedback_onnx, float_onnx, integer_onnx
+from implantc.export import float_onnx, integer_onnx
 from implantc.firmware_gen import generate
 from implantc.ir import graph as ir
 from implantc.ir import program, storage
@@ -58,7 +58,8 @@ def use_program(result):
     for graph in filter(None, (result.pruned, result.reference)):
         FloatExecutor(graph).decode(inputs)
     integer_onnx(made)
-    feedback_onnx(made)
+    for entry in made.entries[1:]:
+        integer_onnx(made, {}, entry.name)
     generate(result, instruction_set=Core.CORTEX_M4.instruction_set, optimize="speed", bin_ms=4)
 
 
@@ -116,7 +117,8 @@ def model_of(channels, nodes):
 
 
 def program_of(channels, step, constants=None):
-    made = program.Program(program.Input("x", channels, 0, 1), constants or {}, (), step, "x")
+    entry = program.Entry("step", program.Input("x", channels, 0, 1), step, "x")
+    made = program.Program((entry,), constants or {}, ())
     return Quantized(made, Scaling.identity(channels), Scaling.identity(channels))
 
 

@@ -67,7 +67,7 @@ def test_threads_give_the_run_of_one_stream(name, threads_used):
 @pytest.mark.parametrize("seed", range(5))
 def test_the_state_layout_is_that_of_generated_firmware(seed, threads_used):
     program = random_program(seed)
-    rewards = np.arange(BINS) % 3 - 1 if program.feedback else None
+    rewards = np.arange(BINS) % 3 - 1 if program.learns else None
     assert_same_as_one_stream(
         program, image_of(program), random_inputs(program, BINS, seed), rewards
     )

@@ -95,7 +95,7 @@ def test_the_self_test_and_the_readme_are_clean_c(seed, cc, tmp_path):
 
 
 def test_the_seeds_cover_a_learner_and_features():
-    assert random_program(LEARNER).feedback
+    assert random_program(LEARNER).learns
     assert random_program(FEATURES).input.dtype == np.int16
 
 
@@ -203,7 +203,7 @@ def self_test_image(files, core):
     flat["decoder_selftest.c"] += alias
     flat["main.c"] = """unsigned __aeabi_uidiv(unsigned a, unsigned b)
         { volatile unsigned n = 0; for (; a >= b; a -= b) n++; return n; }"""
-    return load_image(link(Sources("decoder", flat, {}, learns=True), core), core)
+    return load_image(link(Sources("decoder", flat, {}, ("step", "feedback")), core), core)
 
 
 class ArmBoard:
@@ -279,6 +279,6 @@ def test_mcycle_of_the_rtl_agrees_with_the_simulator_and_the_bound(core):
 def test_the_self_test_fits_beside_a_decoder_on_a_small_part(which):
     core = Core.CORTEX_M0PLUS
     files = firmware_files(which, core)
-    alone = Sources("decoder", {n: t for n, t in files.items() if "/" not in n}, {}, learns=False)
+    alone = Sources("decoder", {n: t for n, t in files.items() if "/" not in n}, {}, ("step",))
     decoder = load_image(link(alone, core), core)
     assert 0 < self_test_image(files, core).flash_bytes - decoder.flash_bytes < 4096

@@ -18,7 +18,7 @@ from tests.workloads import NAMES, workload_inputs, workload_program
 
 def random_case(seed, bins=40):
     program = random_program(seed)
-    rewards = np.random.default_rng(seed).integers(-1, 2, bins) if program.feedback else None
+    rewards = np.random.default_rng(seed).integers(-1, 2, bins) if program.learns else None
     return program, random_inputs(program, bins, seed), rewards
 
 

@@ -104,7 +104,7 @@ def test_learning_never_imports_torch(day, tmp_path):
 def test_a_frozen_learner_is_an_ordinary_classifier_that_can_be_pruned():
     recording = tuned(64, bins=2000)
     build = implantc.learn(recording, freeze=True, repeats=1, sparsity=0.4, fine_tune=False)
-    assert not build.program.feedback
+    assert not build.program.learns
     assert build.model.settings["recordings_sha256"] == [recording.digest]
     assert build.report.ops.connection_sparsity > 0.3
     assert build.report.accuracy.fixed > 0.95

@@ -154,7 +154,7 @@ def test_the_teacher_gives_the_rewards_that_a_caller_would():
     for row in range(len(lessons)):
         expected.append(executor.run(lessons.inputs[row : row + 1]).outputs[0, 0])
         if lessons.labels[row] >= 0 and not lessons.withheld[row]:
-            executor.feedback((expected[-1] == lessons.labels[row]) != lessons.wrong[row])
+            executor.call("feedback", (expected[-1] == lessons.labels[row]) != lessons.wrong[row])
     np.testing.assert_array_equal(Pupil(rule.program).play(lessons), expected)
 
 

@@ -57,7 +57,7 @@ def dropin_files(
         "speed_flags": SPEED_FLAGS,
         "clang_flags": " ".join(_clang_flags(core)),
         "units": sorted(file for file in sources.files if file.endswith((".c", ".S"))),
-        "learns": sources.learns,
+        "learns": quantized.program.learns,
         "takes_counts": quantized.inputs.is_identity,
         "bins": bins,
         "inputs": _rows(inputs[:bins]),

@@ -61,7 +61,7 @@ def _scramble(numbers: NDArray[np.uint32]) -> NDArray[np.uint32]:
 
 def _draw(pattern: Pattern, index: int, program: Program) -> tuple[np.ndarray, np.ndarray | None]:
     """A pattern's inputs, and a learner's rewards, which are negative where it gets none."""
-    port, learns = program.input, bool(program.feedback)
+    port, learns = program.input, program.learns
     count = PATTERN_STEPS * (port.size + learns)
     serials = np.arange(index * count, (index + 1) * count, dtype=np.uint32)
     draws = _scramble(serials).astype(np.int64).reshape(PATTERN_STEPS, -1)

@@ -3,12 +3,12 @@
 from collections import Counter
 
 from implantc.firmware_gen import text
+from implantc.firmware_gen.entries import OUTPUT
 from implantc.firmware_gen.loops import dsp, thumb1
 from implantc.firmware_gen.loops.operands import destination
 from implantc.firmware_gen.loops.scalar import write_elements
 from implantc.firmware_gen.loops.shortcuts import find_shortcut, with_gates, with_leaks
 from implantc.firmware_gen.loops.words import write_by_words
-from implantc.firmware_gen.rewrite import OUTPUT
 from implantc.firmware_gen.schedule import Loop
 from implantc.firmware_gen.unit import Unit
 from implantc.ir import program as ir

@@ -50,7 +50,7 @@ def close_loop(
     if min(trials, repeats) < 1:
         raise InputError("--trials and --repeats must be at least 1.")
     check_limit("trials a block, over all repeats,", trials * repeats, MAX_TRIALS, "Run fewer.")
-    learns = bool(build.program.feedback)
+    learns = build.program.learns
     if any(faults.values()) and not learns:
         raise InputError("This build does not learn, so it gets no feedback. Leave that out.")
     coupling = couple(build, seed)

@@ -24,6 +24,7 @@ from implantc.cache import jit
 from implantc.ir import program as ir
 from implantc.ir.graph import Curve, Operator, Reduction
 from implantc.ir.graph_builder import GraphBuilder
+from implantc.ir.program import FEEDBACK, REWARD
 from implantc.learning.rules import floats
 from implantc.learning.rules.base import Arrays, Rule
 from implantc.learning.rules.writer import RuleWriter
@@ -159,7 +160,7 @@ class Adaptive(Rule):
         action = writer.best(totals, 2.0**-LOGIT_BITS)
         played = writer.keep(action, "last_action")
 
-        reward = writer.start_feedback()
+        reward = writer.start_entry(FEEDBACK, REWARD)
         writer.layer = "evidence"
         chosen = writer.one_hot(played, actions, "chosen")
         prior = writer.add(_write_exponentials(writer, totals), round(FLOOR / actions * 2**P_BITS))

@@ -16,6 +16,7 @@ import numpy as np
 from implantc.cache import jit
 from implantc.ir.graph import Curve, Operator, Reduction
 from implantc.ir.graph_builder import GraphBuilder
+from implantc.ir.program import FEEDBACK, REWARD
 from implantc.learning.rules import floats
 from implantc.learning.rules.base import Arrays
 from implantc.learning.rules.counting import CountingRule
@@ -53,7 +54,7 @@ class Agrel(CountingRule):
         action = writer.explore(best, actions, EXPLORATION, self.generator_seed)
         played = writer.keep(action, "last_action")
 
-        reward = writer.start_feedback()
+        reward = writer.start_entry(FEEDBACK, REWARD)
         writer.layer = "update"
         row = writer.row(second, played)
         value = writer.reduce(Reduction.SUM, writer.multiply(row, hidden, "terms"), "value")

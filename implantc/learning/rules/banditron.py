@@ -14,6 +14,7 @@ import numpy as np
 from implantc.cache import jit
 from implantc.ir.graph import Operator
 from implantc.ir.graph_builder import GraphBuilder
+from implantc.ir.program import FEEDBACK, REWARD
 from implantc.learning.rules import floats
 from implantc.learning.rules.base import Arrays
 from implantc.learning.rules.counting import LARGEST_RMS, CountingRule
@@ -40,7 +41,7 @@ class Banditron(CountingRule):
         action = writer.explore(best, actions, EXPLORATION, self.generator_seed)
         best, played = writer.keep(best, "last_best"), writer.keep(action, "last_action")
 
-        reward = writer.start_feedback()
+        reward = writer.start_entry(FEEDBACK, REWARD)
         writer.layer = "update"
         # 1 / P(best) rounds to 1, so a rewarded greedy step changes nothing.
         greedy = writer.binary(Operator.EQUAL, best, played, "greedy")

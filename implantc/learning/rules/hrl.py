@@ -14,6 +14,7 @@ import numpy as np
 from implantc.cache import jit
 from implantc.ir.graph import Operator
 from implantc.ir.graph_builder import GraphBuilder
+from implantc.ir.program import FEEDBACK, REWARD
 from implantc.learning.rules import floats
 from implantc.learning.rules.base import Arrays
 from implantc.learning.rules.counting import CountingRule
@@ -43,7 +44,7 @@ class Hrl(CountingRule):
         scores = writer.keep(writer.matvec(second, [signs], name="scores"), "last_scores")
         action = writer.best(scores, 2.0**-W_BITS)
 
-        reward = writer.start_feedback()
+        reward = writer.start_entry(FEEDBACK, REWARD)
         writer.layer = "update"
         hidden, hidden_steps = _write_steps(writer, sums, V_BITS, reward)
         _, output_steps = _write_steps(writer, scores, W_BITS, reward)

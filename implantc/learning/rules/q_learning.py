@@ -14,6 +14,7 @@ import numpy as np
 from implantc.cache import jit
 from implantc.ir.graph import Reduction
 from implantc.ir.graph_builder import GraphBuilder
+from implantc.ir.program import FEEDBACK, REWARD
 from implantc.learning.rules import floats
 from implantc.learning.rules.base import Arrays, Rule
 from implantc.learning.rules.writer import RuleWriter
@@ -73,7 +74,7 @@ class QLearning(Rule):
     def write_feedback(
         self, writer: RuleWriter, matrices: list[str], sources: list[str], values: str, played: str
     ) -> None:
-        reward = writer.start_feedback()
+        reward = writer.start_entry(FEEDBACK, REWARD)
         writer.layer = "update"
         highest = writer.reduce(Reduction.MAXIMUM, values, "highest")
         future = writer.rescale(writer.multiply(highest, round(DISCOUNT * 2**12)), 12, "future")

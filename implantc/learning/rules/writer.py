@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from implantc.ir import program as ir
 from implantc.ir.graph import Operator, Reduction
-from implantc.ir.names import Names
 from implantc.ir.program_builder import ProgramBuilder
 
 DRAW_BITS = 15
@@ -17,8 +16,7 @@ CURVE_BITS, CURVE_ENTRIES = 8, 65  # a curve takes Q8
 
 class RuleWriter(ProgramBuilder):
     def __init__(self, port: ir.Input, taken: Iterable[str]) -> None:
-        super().__init__(port)
-        self.names = Names([port.name, ir.REWARD, *taken])
+        super().__init__(port, taken)
         # The registers that hold what was learned, as opposed to the last step's values.
         self.learned: dict[str, str] = {}
 

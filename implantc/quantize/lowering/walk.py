@@ -7,6 +7,7 @@ import numpy as np
 
 from implantc.errors import InputError
 from implantc.ir import graph as ir
+from implantc.ir import program_passes
 from implantc.ir.graph import Curve, Graph, Node, Operator
 from implantc.ir.program import Input, Program
 from implantc.ir.program_builder import ProgramBuilder
@@ -20,7 +21,6 @@ from implantc.quantize.lowering.schedule import Block, schedule
 from implantc.quantize.lowering.states import state_format
 from implantc.quantize.lowering.tables import lower_fine_sigmoid, lower_function, lower_gate
 from implantc.quantize.lowering.wide import WideArithmetic
-from implantc.quantize.polish import polish
 from implantc.quantize.recurrences import Recurrence, recurrences
 
 
@@ -105,7 +105,7 @@ class Lowering:
             output = self.memory.snapshot(output)
         self.memory.write_back(1)
         self.wide.finish()
-        program = polish(self.builder.finish(output.name))
+        program = program_passes.run(program_passes.TIDYING, self.builder.finish(output.name))
         return Lowered(program, 2.0**output.exponent, self.taps(program))
 
     def clock(self, period: int) -> str:

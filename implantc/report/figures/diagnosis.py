@@ -75,7 +75,7 @@ def _clipped(quantized: Quantized, recording: Recording) -> dict[str, Any]:
 
 
 def _saturations(program: Program, counts: Mapping[str, int]) -> list[dict[str, Any]]:
-    layers = {each.output: each.layer for each in instructions(program.step + program.feedback)}
+    layers = {each.output: each.layer for each in instructions(program.bodies)}
     return [
         {"tensor": name, "layer": layers[name], "count": count}
         for name, count in Counter(counts).most_common()

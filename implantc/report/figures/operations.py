@@ -140,7 +140,7 @@ def _program_connections(
 ) -> Iterator[tuple[Connection, str | None]]:
     """The step's products, each with the condition under which it runs."""
     registers = {register.name: register.initial for register in program.registers}
-    for statement in program.step:
+    for statement in program.step.body:
         condition = statement.condition if isinstance(statement, When) else None
         for product in instructions([statement]):
             if not isinstance(product, MatVec):

@@ -1,10 +1,14 @@
-"""The integer executor: the specification that ONNX, C and machine code are checked against."""
+"""The integer executor, which ONNX, C and machine code are checked against.
+
+It is `ir.reference` made fast: a program becomes a tape of rows for a numba interpreter.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from implantc.errors import InputError
 from implantc.ir import program as ir
@@ -23,15 +27,16 @@ class ProgramAssembler(VectorAssembler):
         self.registers = {register.name: register for register in program.registers}
         self.intervals = prove(program)
         self.saturating_rows: dict[str, int] = {}
-        self.result(program.input.name, program.input.size)
-        self.result(ir.REWARD, 1)
         for name, values in program.constants.items():
             self.allocate(values, name)
         for register in program.registers:
             self.allocate(register.initial, register.name)
-        self.body(program.step)
-        self.feedback_start = len(self.rows)
-        self.body(program.feedback)
+        self.spans: dict[str, range] = {}  # each entry point's rows of the tape
+        for entry in program.entries:
+            self.result(entry.input.name, entry.input.size)
+            first = len(self.rows)
+            self.body(entry.body)
+            self.spans[entry.name] = range(first, len(self.rows))
 
     def body(self, statements: Sequence[ir.Statement]) -> None:
         for statement in statements:
@@ -125,20 +130,32 @@ class Executor(Engine):
         self._port, self._registers = program.input, assembler.registers
         self._saturating_rows = assembler.saturating_rows
         self._clips = np.zeros(len(self._tape), np.int64)
-        reward = self._places[ir.REWARD].address
-        self._layout = (self._input.address, reward, assembler.feedback_start)
+        self._entries = {entry.name: entry for entry in program.entries}
+        self._spans = assembler.spans
+        self._step, self._feedback = self._call_of(ir.STEP), self._call_of(ir.FEEDBACK)
         self._input_span, self._output_span = self._input.span, self._output.span
+
+    def _call_of(self, name: str) -> loop.Call:
+        if name not in self._entries:
+            return loop.Call(0, 0, 0)
+        place, rows = self._places[self._entries[name].input.name], self._spans[name]
+        return loop.Call(place.address, rows.start, rows.stop)
 
     def step(self, inputs: np.ndarray) -> np.ndarray:
         """One bin, with no checks: the caller knows that the inputs lie within the port's range."""
         self._memory[self._input_span] = inputs
-        loop.run_entry(self._memory, self._tape, 0, self._layout[2], self._clips)
+        loop.run_entry(self._memory, self._tape, 0, self._step.stop, self._clips)
         return self._memory[self._output_span].astype(np.int16)
 
-    def feedback(self, reward: int) -> None:
-        _, reward_address, start = self._layout
-        self._memory[reward_address] = reward > 0
-        loop.run_entry(self._memory, self._tape, start, len(self._tape), self._clips)
+    def call(self, name: str, inputs: ArrayLike) -> np.ndarray | None:
+        """Run any entry point once, with no checks, and return its output if it has one."""
+        entry, rows = self._entries[name], self._spans[name]
+        given = np.not_equal(inputs, 0) if entry.input.is_flag else np.ravel(inputs)
+        self._memory[self._places[entry.input.name].span] = given
+        loop.run_entry(self._memory, self._tape, rows.start, rows.stop, self._clips)
+        if entry.output is None:
+            return None
+        return self._memory[self._places[entry.output].span].astype(np.int16)
 
     def _check_state(self, name: str, array: np.ndarray) -> None:
         super()._check_state(name, array)
@@ -157,7 +174,7 @@ class Executor(Engine):
         self, inputs: np.ndarray, watched: np.ndarray, records: np.ndarray, rewards: np.ndarray
     ) -> None:
         counts = np.ascontiguousarray(inputs, self._port.dtype)
-        machine = self._memory, self._tape, self._clips, self._layout
+        machine = self._memory, self._tape, self._clips, self._step, self._feedback
         loop.run_bins(*machine, counts, rewards, watched, records)
 
     def _collect(self, records: np.ndarray, traces: Sequence[str]) -> Trace:

@@ -1,6 +1,7 @@
 """The integer interpreter. The overflow proof is why it needs no checks."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,14 @@ from implantc.simulator.executors.vectors import (
     RANDOM,
     SKIP_UNLESS,
 ) = range(FIRST_OWN_OPCODE, FIRST_OWN_OPCODE + 10)
+
+
+class Call(NamedTuple):
+    """An entry point: where its input goes, and its rows of the tape, of which it may have none."""
+
+    input_address: int
+    start: int
+    stop: int
 
 
 @jit(_nrt=False, error_model="numpy")
@@ -101,19 +110,20 @@ def run_bins(
     memory: np.ndarray,
     tape: np.ndarray,
     clips: np.ndarray,
-    layout: tuple[int, int, int],
+    step: Call,
+    feedback: Call,
     inputs: np.ndarray,
     rewards: np.ndarray,
     watched: np.ndarray,
     records: np.ndarray,
 ) -> None:
-    """`layout` is the input's address, the reward's, and the row where feedback starts."""
-    input_address, reward_address, feedback_start = Address(layout[0]), layout[1], layout[2]
+    """Step once for each row of inputs, and give feedback where its reward is not negative."""
+    input_address = Address(step.input_address)
     for row in range(len(inputs)):
         for i in range(Address(inputs.shape[1])):
             memory[input_address + i] = inputs[row, i]
-        run_entry(memory, tape, 0, feedback_start, clips)
+        run_entry(memory, tape, step.start, step.stop, clips)
         record(memory, watched, records, row)
-        if row < len(rewards) and rewards[row] >= 0:
-            memory[reward_address] = rewards[row] > 0
-            run_entry(memory, tape, feedback_start, len(tape), clips)
+        if row < len(rewards) and rewards[row] >= 0 and feedback.start < feedback.stop:
+            memory[feedback.input_address] = rewards[row] > 0
+            run_entry(memory, tape, feedback.start, feedback.stop, clips)

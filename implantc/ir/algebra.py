@@ -1,9 +1,10 @@
-"""Algebra on a program that makes its loops shorter. No rewrite changes a result.
+"""Algebra on a program that makes its loops shorter. No rewrite changes an output or a register.
 
 Each puts its work where the earlier of its instructions stood, and needs only constants beside
 that one's sources, so none moves a read of a register past a write.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,11 +12,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from implantc.firmware_gen.rewrite import every_instruction, rewritten
-from implantc.firmware_gen.schedule import reads
 from implantc.ir import program as ir
+from implantc.ir.composition import renamed
 from implantc.ir.graph import MalformedGraph, Operator
-from implantc.ir.intervals import Interval, prove
+from implantc.ir.intervals import prove
 from implantc.ir.names import Names
 from implantc.ir.program import Instruction, Integers, Operand, Program
 
@@ -23,27 +23,25 @@ from implantc.ir.program import Instruction, Integers, Operand, Program
 class _Editor:
     """Collects replacements, at most one for an instruction, and applies them together."""
 
-    def __init__(self, program: Program, bounds: dict[str, Interval]) -> None:
-        self.program, self.bounds = program, bounds
-        self.constants, self.names = dict(program.constants), Names(bounds)
-        self.registers = {register.name for register in program.registers}
-        everything = every_instruction(program)
+    def __init__(self, program: Program) -> None:
+        self.program, self.bounds = program, prove(program)
+        self.constants, self.names = dict(program.constants), Names(self.bounds)
+        registers = {register.name for register in program.registers}
         self.makers = {
-            each.output: each for each in everything if each.output not in self.registers
+            each.output: each
+            for each in ir.instructions(program.bodies)
+            if each.output not in registers
         }
-        self.readers: dict[str, list[ir.Statement]] = defaultdict(list)
-        self._find_readers((*program.step, *program.feedback))
+        self.readers: dict[str, list[ir.Statement | ir.Entry]] = defaultdict(list)
+        for each in ir.statements(program.bodies):
+            for name in [each.condition] if isinstance(each, ir.When) else ir.names_read(each):
+                self.readers[name].append(each)
+        for entry in program.entries:
+            if entry.output:
+                self.readers[entry.output].append(entry)
         self.replacements: dict[Instruction, Sequence[Instruction]] = {}
-        self.renamed: dict[Operand, Operand] = {}
-
-    def _find_readers(self, body: Sequence[ir.Statement]) -> None:
-        for statement in body:
-            if isinstance(statement, ir.When):
-                self.readers[statement.condition].append(statement)
-                self._find_readers(statement.body)
-            else:
-                for name in reads(statement):
-                    self.readers[name].append(statement)
+        self.renamed: dict[str, str] = {}
+        self._added: dict[bytes, str] = {}
 
     def only_reader(self, name: str) -> Instruction | None:
         match self.readers[name]:
@@ -62,20 +60,41 @@ class _Editor:
         return np.array([operand]) if isinstance(operand, int) else self.constants.get(operand)
 
     def constant(self, values: Integers, name: str) -> str:
-        self.constants[name := self.names.claim(name)] = values
-        return name
+        """Equal new constants are stored once, so that products go on sharing a bias."""
+        key = values.tobytes()
+        if key not in self._added:
+            self._added[key] = self.names.claim(name)
+            self.constants[self._added[key]] = values
+        return self._added[key]
 
     def result(self) -> Program:
-        def rule(instruction: Instruction) -> list[Instruction]:
-            return [
-                replace(each, sources=tuple(self.renamed.get(s, s) for s in each.sources))
-                for each in self.replacements.get(instruction, [instruction])
-            ]
-
-        return replace(rewritten(self.program, rule), constants=self.constants)
+        edited = self.program.rewritten(lambda each: self.replacements.get(each, [each]))
+        edited = edited.with_bodies(lambda body: renamed(body, self.renamed))
+        return replace(edited, constants=self.constants)
 
 
-def _merge_pair(editor: _Editor, first: Instruction) -> None:
+def _repeated(rewrite: Callable[[_Editor, Instruction], None]) -> Callable[[Program], Program]:
+    """A pass that tries a rewrite on each instruction while it finds work and the proof holds."""
+
+    @functools.wraps(rewrite)
+    def program_pass(program: Program) -> Program:
+        editor = _Editor(program)
+        while True:
+            for instruction in editor.makers.values():
+                if instruction not in editor.replacements:
+                    rewrite(editor, instruction)
+            if not editor.replacements:
+                return editor.program
+            try:
+                editor = _Editor(editor.result())
+            except MalformedGraph:  # a product's bounds cover its partial sums, so they may loosen
+                return editor.program
+
+    return program_pass
+
+
+@_repeated
+def merge_pairs(editor: _Editor, first: Instruction) -> None:
     """Two shifts, clips or multiplications by literals in a row become one."""
     second = editor.only_reader(first.output)
     merged: Instruction
@@ -95,7 +114,8 @@ def _merge_pair(editor: _Editor, first: Instruction) -> None:
     editor.replacements |= {first: [merged], second: []}
 
 
-def _split_at_slices(editor: _Editor, whole: Instruction) -> None:
+@_repeated
+def split_at_slices(editor: _Editor, whole: Instruction) -> None:
     """Element-wise work that is only read in slices is done by slices, in their readers' loops."""
     slices, size = editor.slices(whole.output), editor.bounds[whole.output].size
     # An event kernel saturates its own sums.
@@ -122,7 +142,8 @@ def _split_at_slices(editor: _Editor, whole: Instruction) -> None:
     editor.replacements |= {whole: parts} | dict.fromkeys(slices, ())
 
 
-def _separate_bias(editor: _Editor, product: Instruction) -> None:
+@_repeated
+def separate_biases(editor: _Editor, product: Instruction) -> None:
     """A kernel's table holds its bias, so products that share a table add their own after it."""
     if not (isinstance(product, ir.MatVec) and product.bias and product.matrix in editor.constants):
         return
@@ -134,8 +155,11 @@ def _separate_bias(editor: _Editor, product: Instruction) -> None:
         editor.replacements[product] = [sums, addition]
 
 
-def _absorb(editor: _Editor, name: Operand, amounts: Integers) -> bool:
-    """Add `amounts` to a value that has one reader, through a bias or constant that it has."""
+def _absorb(editor: _Editor, name: Operand, amounts: Integers, shared: bool = False) -> bool:
+    """Add `amounts` to a value that has one reader, through a bias or constant that it has.
+
+    The bias of a product whose matrix others use too is left alone, unless `shared`.
+    """
     maker = editor.makers.get(str(name))
     if maker is None or len(editor.readers[maker.output]) != 1:
         return False
@@ -148,7 +172,7 @@ def _absorb(editor: _Editor, name: Operand, amounts: Integers) -> bool:
         case ir.MatVec():
             (product,) = editor.replacements.get(maker, [maker])
             assert isinstance(product, ir.MatVec)
-            if product.bias is None or len(editor.readers[product.matrix]) > 1:
+            if product.bias is None or (len(editor.readers[product.matrix]) > 1 and not shared):
                 return False
             bias = editor.constants[product.bias].copy()
             bias[rows] += amounts
@@ -170,7 +194,7 @@ def _absorb(editor: _Editor, name: Operand, amounts: Integers) -> bool:
     return False
 
 
-def _fold_constant(editor: _Editor, addition: Instruction) -> None:
+def _fold(editor: _Editor, addition: Instruction, shared: bool = False) -> None:
     """An added constant moves into a bias before it, or into one that its result meets later."""
     if not (isinstance(addition, ir.Binary) and addition.operator is Operator.ADD):
         return
@@ -179,9 +203,9 @@ def _fold_constant(editor: _Editor, addition: Instruction) -> None:
         return
     if editor.bounds[str(source)].size < editor.bounds[addition.output].size:
         return
-    if any(isinstance(each, ir.When) for each in editor.readers[addition.output]):
+    if not all(isinstance(each, Instruction) for each in editor.readers[addition.output]):
         return
-    absorbed = _absorb(editor, source, amounts)
+    absorbed = _absorb(editor, source, amounts, shared)
     name, reader = addition.output, editor.only_reader(addition.output)
     while not absorbed and isinstance(reader, ir.Binary):
         other = reader.sources[reader.sources[0] == name]
@@ -192,33 +216,20 @@ def _fold_constant(editor: _Editor, addition: Instruction) -> None:
         name, reader, amounts = reader.output, editor.only_reader(reader.output), amounts * other
     if absorbed:
         editor.replacements[addition] = []
-        editor.renamed[addition.output] = source
+        editor.renamed[addition.output] = str(source)
         editor.readers[str(source)] += editor.readers[addition.output]
 
 
-REWRITES: list[Callable[[_Editor, Instruction], None]] = [
-    _separate_bias,
-    _merge_pair,
-    _split_at_slices,
-    _merge_pair,
-    _fold_constant,
-    _merge_pair,
-]
+@_repeated
+def fold_constants(editor: _Editor, addition: Instruction) -> None:
+    _fold(editor, addition)
 
 
-def simplify(program: Program) -> tuple[Program, dict[str, Interval]]:
-    """Repeat each rewrite while it finds work and the proof still holds. Return its bounds too."""
-    bounds = prove(program)
-    for rewrite in REWRITES:
-        while True:
-            editor = _Editor(program, bounds)
-            for instruction in every_instruction(program):
-                if instruction not in editor.replacements and instruction.output in editor.makers:
-                    rewrite(editor, instruction)
-            if not editor.replacements:
-                break
-            try:
-                bounds, program = prove(edited := editor.result()), edited
-            except MalformedGraph:
-                break
-    return program, bounds
+@_repeated
+def fold_rounding(editor: _Editor, addition: Instruction) -> None:
+    """Products that share a matrix usually round alike, so even their bias can carry the half."""
+    match addition, editor.only_reader(addition.output):
+        case ir.Binary(sources=(str(source), int(half))), ir.Shift(bits=bits):
+            follows_product = isinstance(editor.makers.get(source), ir.MatVec | ir.Slice)
+            if follows_product and half == 1 << bits - 1:
+                _fold(editor, addition, shared=True)

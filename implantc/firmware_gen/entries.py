@@ -1,0 +1,73 @@
+"""How a program's entry points appear in C: their parameters, and the caller's output buffer."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from implantc.firmware_gen import text
+from implantc.firmware_gen.memory import Place
+from implantc.ir import program as ir
+from implantc.ir.intervals import prove
+from implantc.ir.program import Entry, Program
+
+# The caller's output buffer, which the generator treats as one more register.
+OUTPUT = "<output>"
+
+# What the header says of each entry point. MACRO stands for the prefix of its macros.
+RESET_NOTE = "Call it before the first step, and whenever the decoder should start afresh."
+NOTES = {
+    ir.STEP: "Call it once a bin, with MACRO_INPUTS inputs and room for MACRO_OUTPUTS outputs. "
+    "Neither buffer needs more than its type's alignment, and they must not overlap.",
+    ir.FEEDBACK: "Learn from the last step: reward is 1 if its output was right and 0 if it was "
+    "wrong. Leave the call out when that is not known. A reset forgets what was learned.",
+}
+
+
+def parameters(prefix: str, entry: Entry) -> dict[str, str]:
+    """The declaration of each parameter, by its name."""
+    port, name = entry.input, _input_parameter(entry)
+    element = f"{prefix}_input" if entry.name == ir.STEP else text.c_type(port.dtype)
+    declared = {
+        "state": f"{prefix}_state *state",
+        name: f"int32_t {name}" if port.is_flag else f"const {element} *{name}",
+    }
+    return declared | ({"out": "int16_t *out"} if entry.output else {})
+
+
+def _input_parameter(entry: Entry) -> str:
+    return "counts" if entry.name == ir.STEP else text.identifier(entry.input.name)
+
+
+def signature(prefix: str, entry: Entry) -> str:
+    return f"void {prefix}_{entry.name}({', '.join(parameters(prefix, entry).values())})"
+
+
+def reset_signature(prefix: str) -> str:
+    return f"void {prefix}_reset({prefix}_state *state)"
+
+
+def input_place(entry: Entry) -> Place:
+    """A flag is read from an array of one byte, which `flag_definition` makes."""
+    name = _input_parameter(entry) + "_given" * entry.input.is_flag
+    return Place(name, entry.input.dtype, word_aligned=False)
+
+
+def flag_definition(entry: Entry) -> str:
+    name = _input_parameter(entry)
+    return f"const uint8_t {name}_given[1] = {{{name} != 0}};"
+
+
+def store_outputs(program: Program) -> Program:
+    """Each entry point that has an output ends by storing it in OUTPUT."""
+    layers = {each.output: each.layer for each in ir.instructions(program.bodies)}
+
+    def storing(entry: Entry) -> Entry:
+        if not entry.output:
+            return entry
+        store = ir.Store(OUTPUT, (entry.output,), layers.get(entry.output, "output"))
+        return replace(entry, body=(*entry.body, store), output=OUTPUT)
+
+    size = prove(program)[program.output].size
+    buffer = ir.Register(OUTPUT, np.zeros(size, np.int64), -(2**15), 2**15 - 1)
+    entries = tuple(map(storing, program.entries))
+    return replace(program, entries=entries, registers=(*program.registers, buffer))

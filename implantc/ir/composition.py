@@ -1,0 +1,62 @@
+"""Joins programs, cuts them apart, and calls one entry point from another."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from implantc.ir import program as ir
+from implantc.ir.graph import require
+from implantc.ir.intervals import prove
+from implantc.ir.program import Entry, Input, Program, Statement
+
+
+def port_for(program: Program, value: str) -> Input:
+    """An input that takes whatever this value of the program can be."""
+    bounds = prove(program)[value]
+    return Input(value, bounds.size, bounds.low, bounds.high)
+
+
+def renamed(body: Sequence[Statement], names: Mapping[str, str]) -> tuple[Statement, ...]:
+    """The body, reading other values in place of these."""
+
+    def statement(each: Statement) -> Statement:
+        if isinstance(each, ir.When):
+            return ir.When(names.get(each.condition, each.condition), renamed(each.body, names))
+        sources = (names.get(s, s) if isinstance(s, str) else s for s in each.sources)
+        return replace(each, sources=tuple(sources))
+
+    return tuple(map(statement, body))
+
+
+def inlined(entry: Entry, argument: str) -> tuple[Statement, ...]:
+    """What an entry point does, for another body to do with `argument` as its input."""
+    return renamed(entry.body, {entry.input.name: argument})
+
+
+def followed_by(first: Program, second: Program) -> Program:
+    """A program whose step passes the first's output to the second. Other entry points carry over.
+
+    The two must have no name in common, but for the value that joins them.
+    """
+    shared = (prove(first).keys() & prove(second).keys()) - {second.input.name}
+    require(not shared, f"Both programs have {', '.join(sorted(shared))}.")
+    output = first.output if second.output == second.input.name else second.output
+    body = (*first.step.body, *inlined(second.step, first.output))
+    step = replace(first.step, body=body, output=output)
+    return Program(
+        (step, *first.entries[1:], *second.entries[1:]),
+        first.constants | second.constants,
+        first.registers + second.registers,
+        first.scales | second.scales,
+        first.densities | second.densities,
+        first.means | second.means,
+    )
+
+
+def split_after(program: Program, value: str) -> tuple[Program, Program]:
+    """Undo `followed_by`: what computes this value of the step, and what takes it as its input."""
+    step, others = program.step, program.entries[1:]
+    results = [None if isinstance(each, ir.When) else each.output for each in step.body]
+    edge = results.index(value) + 1 if value in results else 0
+    first = replace(step, body=step.body[:edge], output=value)
+    second = replace(step, input=port_for(program, value), body=step.body[edge:])
+    return replace(program, entries=(first,)), replace(program, entries=(second, *others))
