@@ -13,7 +13,6 @@ from itertools import pairwise
 import numpy as np
 
 from implantc.ir import program as ir
-from implantc.ir.composition import renamed
 from implantc.ir.graph import MalformedGraph, Operator
 from implantc.ir.intervals import prove
 from implantc.ir.names import Names
@@ -69,7 +68,7 @@ class _Editor:
 
     def result(self) -> Program:
         edited = self.program.rewritten(lambda each: self.replacements.get(each, [each]))
-        edited = edited.with_bodies(lambda body: renamed(body, self.renamed))
+        edited = edited.with_bodies(lambda body: ir.renamed(body, self.renamed))
         return replace(edited, constants=self.constants)
 
 

@@ -1,30 +1,17 @@
 """Joins programs, cuts them apart, and calls one entry point from another."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from implantc.ir import program as ir
 from implantc.ir.graph import require
 from implantc.ir.intervals import prove
-from implantc.ir.program import Entry, Input, Program, Statement
+from implantc.ir.program import Entry, Input, Program, Statement, renamed
+from implantc.ir.program_passes import remove_dead_code
 
 
 def port_for(program: Program, value: str) -> Input:
     """An input that takes whatever this value of the program can be."""
     bounds = prove(program)[value]
     return Input(value, bounds.size, bounds.low, bounds.high)
-
-
-def renamed(body: Sequence[Statement], names: Mapping[str, str]) -> tuple[Statement, ...]:
-    """The body, reading other values in place of these."""
-
-    def statement(each: Statement) -> Statement:
-        if isinstance(each, ir.When):
-            return ir.When(names.get(each.condition, each.condition), renamed(each.body, names))
-        sources = (names.get(s, s) if isinstance(s, str) else s for s in each.sources)
-        return replace(each, sources=tuple(sources))
-
-    return tuple(map(statement, body))
 
 
 def inlined(entry: Entry, argument: str) -> tuple[Statement, ...]:
@@ -54,9 +41,8 @@ def followed_by(first: Program, second: Program) -> Program:
 
 def split_after(program: Program, value: str) -> tuple[Program, Program]:
     """Undo `followed_by`: what computes this value of the step, and what takes it as its input."""
-    step, others = program.step, program.entries[1:]
-    results = [None if isinstance(each, ir.When) else each.output for each in step.body]
-    edge = results.index(value) + 1 if value in results else 0
-    first = replace(step, body=step.body[:edge], output=value)
-    second = replace(step, input=port_for(program, value), body=step.body[edge:])
-    return replace(program, entries=(first,)), replace(program, entries=(second, *others))
+    first = replace(program, entries=(replace(program.step, output=value),))
+    rest = program.rewritten(lambda each: [] if each.output == value else [each])
+    step = replace(rest.step, input=port_for(program, value))
+    second = replace(rest, entries=(step, *rest.entries[1:]))
+    return remove_dead_code(first), remove_dead_code(second)

@@ -289,7 +289,7 @@ class State:
     period: int = 1
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Graph:
     """A classifier's output is a Reduce(ARGMAX), perhaps held. Any output has period 1."""
 
@@ -298,6 +298,9 @@ class Graph:
     states: tuple[State, ...]
     nodes: tuple[Node, ...]
     output: str
+
+    def __repr__(self) -> str:
+        return f"<Graph of {len(self.nodes)} nodes and {len(self.states)} states>"
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:

@@ -4,10 +4,10 @@ Instructions run in order on vectors of exact integers; `intervals` proves that 
 in 32 bits, so no engine wraps or widens. Each `output` is assigned once and keeps its value even
 if a state that it was read from is written later. Only Store, OuterUpdate and Random write
 state. In element-wise instructions a literal int or a vector of size 1 broadcasts.
-docs/arithmetic.md specifies the same in prose.
+`reference` says exactly what each does, and docs/arithmetic.md says the same in prose.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -217,7 +217,7 @@ STEP, FEEDBACK = "step", "feedback"
 REWARD = Input.flag("reward")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Program:
     """The first entry point is the step. The last three fields are hints, and change no result."""
 
@@ -230,6 +230,10 @@ class Program:
     densities: dict[str, float] = field(default_factory=dict)
     # For the same sources, the mean magnitude of their integers: of counts, the spikes per element.
     means: dict[str, float] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        entries = ", ".join(entry.name for entry in self.entries)
+        return f"<Program of {len(list(instructions(self.bodies)))} instructions: {entries}>"
 
     @property
     def step(self) -> Entry:
@@ -320,3 +324,15 @@ def names_written(statement: Statement) -> list[str]:
         case Random():
             return [statement.output, statement.generator]
     return [statement.output]
+
+
+def renamed(body: Body, names: Mapping[str, str]) -> tuple[Statement, ...]:
+    """The body, reading other values in place of these."""
+
+    def statement(each: Statement) -> Statement:
+        if isinstance(each, When):
+            return When(names.get(each.condition, each.condition), renamed(each.body, names))
+        sources = (names.get(s, s) if isinstance(s, str) else s for s in each.sources)
+        return replace(each, sources=tuple(sources))
+
+    return tuple(map(statement, body))

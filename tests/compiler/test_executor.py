@@ -1,7 +1,6 @@
 """The integer executor against Python's own integers, and the overflow proof against both."""
 
 import math
-from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -161,4 +160,4 @@ def test_a_value_made_under_a_condition_cannot_be_read_outside_it():
     with builder.when("input"):
         inside = builder.add("input", 1)
     with pytest.raises(MalformedGraph, match="not defined here"):
-        prove(replace(builder.finish("input"), output=inside))
+        prove(builder.finish(inside))
