@@ -23,15 +23,23 @@ NOTES = {
 }
 
 
+def pointees(prefix: str, entry: Entry) -> dict[str, str]:
+    """The types that an entry point's input and output point to, by the pointers' names."""
+    element = f"{prefix}_input" if entry.name == ir.STEP else text.c_type(entry.input.dtype)
+    return {input_place(entry).array: f"const {element}"} | (
+        {"out": "int16_t"} if entry.output else {}
+    )
+
+
 def parameters(prefix: str, entry: Entry) -> dict[str, str]:
     """The declaration of each parameter, by its name."""
-    port, name = entry.input, _input_parameter(entry)
-    element = f"{prefix}_input" if entry.name == ir.STEP else text.c_type(port.dtype)
-    declared = {
-        "state": f"{prefix}_state *state",
-        name: f"int32_t {name}" if port.is_flag else f"const {element} *{name}",
-    }
-    return declared | ({"out": "int16_t *out"} if entry.output else {})
+    declared = {"state": f"{prefix}_state *state"}
+    for name, kind in pointees(prefix, entry).items():
+        if entry.input.is_flag and name != "out":
+            declared[_input_parameter(entry)] = f"int32_t {_input_parameter(entry)}"
+        else:
+            declared[name] = f"{kind} *{name}"
+    return declared
 
 
 def _input_parameter(entry: Entry) -> str:

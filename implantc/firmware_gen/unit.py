@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from implantc.firmware_gen import text
-from implantc.firmware_gen.entries import OUTPUT, input_place
+from implantc.firmware_gen.entries import OUTPUT, input_place, pointees
 from implantc.firmware_gen.helpers import HELPER_NAMES
 from implantc.firmware_gen.memory import Place
 from implantc.ir import program as ir
@@ -19,10 +19,6 @@ from implantc.ir.names import Names
 from implantc.ir.program import Operand, Program
 from implantc.processors import InstructionSet
 from implantc.simulator.state_layout import StateLayout, storage_type
-
-# Parameters and counters that every function may use.
-POINTERS = ("state", "scratch", "counts", "out", "rewarded")
-FIXED_NAMES = (*POINTERS, "reward", "i")
 
 Choice = TypeVar("Choice")
 
@@ -94,6 +90,10 @@ class Unit:
             each.register.name: Place(f"state->{name}", each.dtype)
             for name, each in self.members.items()
         }
+        # What the entry points' pointers point to, by name. Any function may take them.
+        self.pointees = {"state": f"{prefix}_state", "scratch": ""}
+        for entry in program.entries:
+            self.pointees |= pointees(prefix, entry)
         # For each member of the state and of scratch memory: its pointer, and its offset in bytes.
         self.origins: dict[str, tuple[str, int]] = {}
         self.lay_out(
@@ -120,7 +120,8 @@ class Unit:
         return self._symbols.claim(f"{self.prefix}_{text.identifier(wanted)}")
 
     def local_names(self) -> "LocalNames":
-        return LocalNames(self.prefix)
+        flags = [each.input.name for each in self.program.entries if each.input.is_flag]
+        return LocalNames(self.prefix, [*self.pointees, *flags, "i"])
 
     def describe(self, name: str) -> str:
         """A value's name in the model, with its scale if it stands for a real quantity."""
@@ -201,7 +202,7 @@ class Unit:
 
     def parameters(self, body: Sequence[str]) -> list[str]:
         """The entry point's pointers that some statements use."""
-        return [name for name in POINTERS if text.mentions(body, name)]
+        return [name for name in self.pointees if text.mentions(body, name)]
 
     def tables_in(self, body: Sequence[str]) -> list[str]:
         words = dict.fromkeys(re.findall(r"\w+", "\n".join(body)))
@@ -219,13 +220,12 @@ class Unit:
 
         Assembly cannot name a static table, so a function that has some is passed its tables.
         """
-        types = f"{self.prefix}_state", self.scratch_type, f"const {self.prefix}_input"
-        pointees = dict(zip(POINTERS, (*types, "int16_t", "const uint8_t"), strict=True))
+        types = self.pointees | {"scratch": self.scratch_type}
         arguments = self.parameters(body)
-        parameters = [f"{pointees[name]} *{name}" for name in arguments]
+        parameters = [f"{types[name]} *{name}" for name in arguments]
         for table in self.tables_in(body) if assembly else []:
             name = table.removeprefix(f"{self.prefix}_")
-            while text.mentions([*body, *parameters], name) or name in (*HELPER_NAMES, *POINTERS):
+            while text.mentions([*body, *parameters], name) or name in (*HELPER_NAMES, *types):
                 name += "_table"
             body = [re.sub(rf"\b{table}\b", name, line) for line in body]
             arguments.append(table)
@@ -250,14 +250,15 @@ class Unit:
 class LocalNames:
     """Names for the variables of one function or block."""
 
-    def __init__(self, prefix: str) -> None:
-        self._prefix = f"{prefix}_"
-        self._names = Names([*FIXED_NAMES, *HELPER_NAMES])
+    def __init__(self, prefix: str, fixed: Sequence[str]) -> None:
+        """`fixed` are the parameters and counters that every function may use."""
+        self._prefix, self._fixed = f"{prefix}_", fixed
+        self._names = Names([*fixed, *HELPER_NAMES])
 
     def claim(self, value: str, layer: str = "") -> str:
         """A value of the function's own layer is named without it, unless that name is taken."""
         name = text.identifier(value.removeprefix(f"{layer}."))
-        if re.sub(r"_\d+$", "", name) in FIXED_NAMES:
+        if re.sub(r"_\d+$", "", name) in self._fixed:
             name = text.identifier(value)
         hides_symbol = f"{name}_".startswith(self._prefix)
         return self._names.claim(f"_{name}" if hides_symbol else name)

@@ -1,7 +1,7 @@
 """Passes over a Program, and the lists in which they run. None changes an output."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,21 +13,26 @@ from implantc.ir.program import Program, Statement, names_read, names_written
 Pass = Callable[[Program], Program]
 
 
-def remove_dead_code(program: Program) -> Program:
-    """Drop the instructions, constants and registers that no entry point's output depends on."""
+def remove_dead_code(program: Program, kept: Iterable[str] = ()) -> Program:
+    """Drop instructions, constants and registers that no output depends on, nor any of `kept`."""
     needs: dict[str, list[str]] = defaultdict(list)
     for statement in ir.statements(program.bodies):
         read = [statement.condition] if isinstance(statement, ir.When) else names_read(statement)
         for name in names_written(statement):
             needs[name] += read
     live = {entry.input.name for entry in program.entries}
-    waiting = [entry.output for entry in program.entries if entry.output]
+    waiting = [*kept, *(entry.output for entry in program.entries if entry.output)]
     while waiting:
         if (name := waiting.pop()) not in live:
             live.add(name)
             waiting += needs[name]
-    kept = program.rewritten(lambda each: [each] if live.intersection(names_written(each)) else [])
-    return kept.declaring(live)
+    swept = program.rewritten(lambda each: [each] if live.intersection(names_written(each)) else [])
+    return swept.declaring(live)
+
+
+def remove_dead_results(program: Program) -> Program:
+    """Every register stays, since the state that a caller saves is that of the program."""
+    return remove_dead_code(program, kept=[register.name for register in program.registers])
 
 
 def hoist_stores(program: Program) -> Program:
@@ -77,6 +82,7 @@ TIDYING: list[Pass] = [remove_dead_code, hoist_stores]
 
 # Run before C is written. They shorten its loops, and keep only the outputs and the registers.
 SIMPLIFYING: list[Pass] = [
+    remove_dead_results,
     algebra.fold_rounding,
     algebra.separate_biases,
     algebra.merge_pairs,

@@ -22,7 +22,12 @@ def read_saved(path):
 
 
 def write_saved(path, content, arrays):
-    save_file(arrays, path, {METADATA_KEY: json.dumps({"version": 1, "content": content})})
+    """A file that is written over keeps its format version, and a new one has the first."""
+    version = 1
+    if path.exists():
+        with safe_open(path, "numpy") as stream:
+            version = json.loads(stream.metadata()[METADATA_KEY])["version"]
+    save_file(arrays, path, {METADATA_KEY: json.dumps({"version": version, "content": content})})
 
 
 def damaged_arrays(arrays, seed):
