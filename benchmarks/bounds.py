@@ -12,9 +12,9 @@ import numpy as np
 from implantc.firmware_gen import link
 from implantc.ir.program import PRUNED_BLOCK, Input, Program
 from implantc.ir.program_builder import ProgramBuilder
-from implantc.processors import Core
 from implantc.simulator.bound import worst_case
 from implantc.simulator.cores import Firmware, Image, load_image
+from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, IBEX_SMALL, Core
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))  # for the tests' workloads and search
 
@@ -23,13 +23,13 @@ from tests.host import sources_of
 from tests.workloads import NAMES, workload_inputs, workload_program
 
 ROUNDS = 1000
-CORES = (Core.CORTEX_M4, Core.CORTEX_M0PLUS, Core.IBEX_SMALL)
+CORES = (CORTEX_M4, CORTEX_M0PLUS, IBEX_SMALL)
 LARGE = 1024  # rows and columns
 
 
 def analyzed(program: Program, core: Core) -> tuple[Image, int, float]:
     """The image, its bound and the CPU seconds that the bound took."""
-    image = load_image(link(sources_of(program, core.instruction_set), core), core)
+    image = load_image(link(sources_of(program, core), core), core)
     start = time.process_time()
     bound = worst_case(image, "decoder_step", "decoder", program.input.dtype.itemsize).cycles
     return image, bound, time.process_time() - start

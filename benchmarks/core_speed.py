@@ -18,7 +18,6 @@ import unicorn
 
 import implantc
 from implantc.simulator.cores import Firmware, Image, load_image
-from implantc.simulator.cores.conventions import convention_of
 from implantc.simulator.targets import load_target
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))  # for the tests' Unicorn and linker
@@ -43,7 +42,7 @@ def unicorn_runner(
 ) -> Callable[[], bytes]:
     source = DRIVER_SOURCE.format(inputs=INPUTS, outputs=OUTPUTS, count=OUTPUT_COUNT)
     driver = load_image(link(source, image.core, flash=DRIVER), image.core)
-    emulator, convention = Emulator(image), convention_of(image.core)
+    emulator, convention = Emulator(image), image.convention
     output_bytes = 2 * OUTPUT_COUNT * len(inputs)
     emulator.map(DRIVER, driver.regions[0].data)
     emulator.map(INPUTS, inputs.tobytes())

@@ -15,8 +15,8 @@ from tables import print_head, print_row
 from workloads import WORKLOADS, by_yardstick
 
 import implantc
-from implantc.processors import Core
 from implantc.simulator.executors import Executor
+from implantc.targets.cores import CORTEX_M4
 
 SEEDS = (0, 1, 2)
 DECODERS = ("lean", "lean-max")
@@ -112,7 +112,7 @@ def yardstick(build, script):
     if script is None:
         return "not measured"
     wanted = Executor(build.program).decode(np.load(WORKLOADS / "inputs.npy")).outputs
-    return f"{by_yardstick(script, build.sources, Core.CORTEX_M4, wanted)[0]:,}"
+    return f"{by_yardstick(script, build.sources, CORTEX_M4, wanted)[0]:,}"
 
 
 def main():

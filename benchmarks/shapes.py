@@ -22,9 +22,9 @@ from onnx import helper, numpy_helper
 
 import implantc
 from implantc.cache import cache_directory
-from implantc.processors import Core
 from implantc.recordings import from_arrays
 from implantc.simulator.cores import Firmware, load_image
+from implantc.targets.cores import CORTEX_M4
 
 GCC = "arm-none-eabi-gcc"
 MACHINE = ["-mthumb", "-mcpu=cortex-m4", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard"]
@@ -228,7 +228,7 @@ def fastest(
     cycles = []
     for options in PEER_OPTIONS:
         run_quietly([GCC, *MACHINE, *options, "-w", "shim.c", *arguments, *linking], folder)
-        firmware = Firmware(load_image((folder / "peer.elf").read_bytes(), Core.CORTEX_M4), "peer")
+        firmware = Firmware(load_image((folder / "peer.elf").read_bytes(), CORTEX_M4), "peer")
         run = firmware.run(inputs.view(np.uint8), expected[0].nbytes // 2)
         np.testing.assert_allclose(run.outputs.view(expected.dtype), expected, atol=2e-3)
         cycles.append(run.cycles.mean())

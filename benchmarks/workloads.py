@@ -17,17 +17,17 @@ import numpy as np
 from implantc.firmware_gen import Sources, generate, link
 from implantc.ir.graph import Graph
 from implantc.ir.quantized import Quantized
-from implantc.processors import Core
 from implantc.simulator.cores import load_image
 from implantc.simulator.executors import Executor, FloatExecutor
 from implantc.simulator.verification import run_verified
+from implantc.targets.cores import CORES, CORTEX_M0PLUS, CORTEX_M4, Core
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))  # for the tests' workloads
 
 from tests.host import write_files
 from tests.workloads import NAMES, WORKLOADS, workload_inputs, workload_model, workload_quantized
 
-YARDSTICK_CORES = {Core.CORTEX_M4: "m4", Core.CORTEX_M0PLUS: "m0plus"}
+YARDSTICK_CORES = {CORTEX_M4: "m4", CORTEX_M0PLUS: "m0plus"}
 
 
 def error_of(quantized: Quantized, graph: Graph, inputs: np.ndarray) -> float:
@@ -59,8 +59,8 @@ def main() -> None:
     for name in NAMES:
         quantized = workload_quantized(name, options.optimize)
         error = error_of(quantized, workload_model(name).graph, inputs)
-        for core in Core:
-            goal = {"instruction_set": core.instruction_set, "optimize": options.optimize}
+        for core in CORES.values():
+            goal = {"core": core, "optimize": options.optimize}
             sources = generate(quantized, **goal, bin_ms=4)
             image = load_image(link(sources, core), core)
             run = run_verified(quantized.program, image, sources.name, inputs)
@@ -68,7 +68,7 @@ def main() -> None:
             figures = [round(run.cycles.mean()), image.flash_bytes, ram]
             if options.yardstick and core in YARDSTICK_CORES:
                 figures += by_yardstick(options.yardstick, sources, core, run.outputs)
-            cells = [name, f"{100 * error:.2f} %", core, *(f"{each:,}" for each in figures)]
+            cells = [name, f"{100 * error:.2f} %", core.name, *(f"{each:,}" for each in figures)]
             print(f"| {' | '.join(cells)} |" + " |" * (len(titles) - len(cells)), flush=True)
 
 

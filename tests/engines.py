@@ -6,10 +6,10 @@ import onnxruntime
 
 from implantc.export import integer_onnx
 from implantc.firmware_gen import link
-from implantc.processors import Core
 from implantc.simulator.cores import load_image
 from implantc.simulator.executors import Executor
 from implantc.simulator.verification import run_verified
+from implantc.targets.cores import CORTEX_M4
 from tests.host import run_on_host, sources_of
 
 ONNX_TYPES = {"tensor(float)": np.float32, "tensor(int32)": np.int32}
@@ -42,7 +42,7 @@ def run_onnx(model, inputs, *, resets=(), feedback=None, rewards=None):
     return np.array(outputs)
 
 
-def assert_engines_agree(program, inputs, rewards=None, *, resets=(), core=Core.CORTEX_M4):
+def assert_engines_agree(program, inputs, rewards=None, *, resets=(), core=CORTEX_M4):
     """Check onnxruntime, sanitized host C and the ELF against the executor; return its outputs."""
     inputs = np.ascontiguousarray(inputs, program.input.dtype)
     rewards = rewards if program.learns else None
@@ -52,7 +52,7 @@ def assert_engines_agree(program, inputs, rewards=None, *, resets=(), core=Core.
         integer_onnx(program), inputs, resets=resets, feedback=feedback, rewards=rewards
     )
     np.testing.assert_array_equal(from_onnx, expected, "integer ONNX")
-    sources = sources_of(program, core.instruction_set)
+    sources = sources_of(program, core)
     from_host = run_on_host(sources, inputs, resets=resets, rewards=rewards)
     np.testing.assert_array_equal(from_host, expected, "host C")
     image = load_image(link(sources, core), core)

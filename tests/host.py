@@ -9,7 +9,7 @@ import numpy as np
 from implantc.firmware_gen import generate
 from implantc.ir.intervals import prove
 from implantc.ir.quantized import Quantized, Scaling
-from implantc.processors import InstructionSet
+from implantc.targets.cores import CORTEX_M4
 from tests.needs import tool
 
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror"]
@@ -48,8 +48,8 @@ def unscaled(program):
     return Quantized(program, Scaling.identity(program.input.size), Scaling.identity(outputs))
 
 
-def sources_of(program, instruction_set=InstructionSet.ARMV7EM, **options):
-    return generate(unscaled(program), instruction_set=instruction_set, bin_ms=4, **options)
+def sources_of(program, core=CORTEX_M4, **options):
+    return generate(unscaled(program), core=core, bin_ms=4, **options)
 
 
 def write_files(files, folder):

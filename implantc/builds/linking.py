@@ -30,7 +30,7 @@ def link_firmware(
     sources = generate(
         quantized,
         name=name,
-        instruction_set=core.instruction_set,
+        core=core,
         optimize=settings.optimize,
         bin_ms=interface.bin_ms,
         classes=interface.classes,

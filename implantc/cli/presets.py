@@ -52,7 +52,7 @@ def _target_row(target: "Target") -> list[str]:
     clocks = (point.clock_mhz for point in target.operating_points)
     return [
         target.name,
-        target.core,
+        target.core.name,
         " ".join(f"{clock:g}{'*' * (clock == target.clock_mhz)}" for clock in clocks),
         size(target.flash_bytes),
         size(target.ram_bytes),

@@ -43,7 +43,7 @@ def _figures(found: "Profile") -> dict[str, object]:
     return vars(found) | {
         "version": 1,
         "target": found.target.name,
-        "core": found.target.core,
+        "core": found.target.core.name,
         "clock_mhz": found.target.clock_mhz,
         "wait_states": found.target.wait_states,
         "microseconds": found.microseconds,

@@ -13,7 +13,7 @@ from implantc.firmware_gen.schedule import Conditional, Loop, Piece, Stage, flat
 from implantc.firmware_gen.text import plus
 from implantc.ir import program as ir
 from implantc.ir.intervals import Interval
-from implantc.simulator.state_layout import vector_type, whole_words
+from implantc.ir.state_layout import vector_type, whole_words
 
 POOLS: dict[np.dtype, str] = {
     np.dtype(np.int32): "words",

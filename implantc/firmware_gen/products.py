@@ -21,10 +21,9 @@ from implantc.ir.graph import Operator
 from implantc.ir.intervals import Interval, join_intervals, product_interval, prove
 from implantc.ir.names import Names
 from implantc.ir.program import Integers, Program
-from implantc.simulator.state_layout import vector_type
+from implantc.ir.state_layout import vector_type
 
-# Cycles for each element, and bytes of code, of an extra pass over a vector.
-PASS_CYCLES, PASS_BYTES = 3.0, 40
+PASS_BYTES = 40  # the code of an extra pass over a vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,8 +117,7 @@ class Planner:
         return Source(sum(sizes), dtype, signed, *hints)
 
     def _pass_cost(self, elements: int) -> float:
-        slowness = 1 if self.goal.has_dsp else 3
-        return self.goal.cost(PASS_CYCLES * slowness * elements, PASS_BYTES)
+        return self.goal.cost(self.goal.core.pass_cycles * elements, PASS_BYTES)
 
     def _sum_bits(self, weights: Integers, bias: Integers, spans: Sequence[Span]) -> int:
         """16 where every sum fits that many bits, as one over spikes often does, or else 32."""

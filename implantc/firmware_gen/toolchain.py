@@ -11,7 +11,7 @@ from pathlib import Path
 
 from implantc.console import progress
 from implantc.errors import InputError, InternalError
-from implantc.processors import Core, InstructionSet
+from implantc.targets.cores import Core, InstructionSet
 
 
 @dataclass(frozen=True)
@@ -22,16 +22,9 @@ class Sources:
     entries: tuple[str, ...]  # the program's entry points, each exported as NAME_entry
 
 
-# For each instruction set: clang's target, and the flags that gcc takes too.
-MACHINES = {
-    InstructionSet.ARMV7EM: ("thumbv7em-none-eabi", ["-mthumb", "-mcpu=cortex-m4"]),
-    InstructionSet.ARMV6M: ("thumbv6m-none-eabi", ["-mthumb", "-mcpu=cortex-m0plus"]),
-    InstructionSet.RV32IMC: ("riscv32-none-elf", ["-march=rv32imc", "-mabi=ilp32"]),
-}
 COMMON_FLAGS = ["-std=c99", "-ffreestanding", "-ffunction-sections", "-fdata-sections", "-g0"]
 # The generator unrolls what is worth it. The rest are what gcc does without being told.
 CLANG_FLAGS = ["-fno-unroll-loops", "-fomit-frame-pointer", "-fno-unwind-tables"]
-CLANG_ARM_FLAGS = ["-mfloat-abi=soft", "-munaligned-access"]
 
 # These would let a user's shell change the code that a compiler makes.
 IGNORED = ("CPATH", "C_INCLUDE_PATH", "CCC_OVERRIDE_OPTIONS")
@@ -49,6 +42,10 @@ LINKER_SCRIPT = """SECTIONS {
     /DISCARD/ : { *(.ARM.exidx*) *(.ARM.extab*) *(.eh_frame*) *(.comment) }
 }
 """
+
+
+def clang_flags(instruction_set: InstructionSet) -> list[str]:
+    return [*CLANG_FLAGS, *instruction_set.clang_flags]
 
 
 def _no_room(folder: str | Path, reason: object) -> InputError:
@@ -102,9 +99,7 @@ def _bundled_commands(
         raise _failure(None, "is not installed")
     home = Path(spec.origin).parent
     zig, headers = str(home / "zig"), str(home / "lib" / "include")
-    flags = [f"--target={MACHINES[instruction_set][0]}", *flags, *CLANG_FLAGS]
-    if instruction_set is InstructionSet.ARMV7EM:
-        flags += CLANG_ARM_FLAGS
+    flags = [f"--target={instruction_set.clang_target}", *flags, *clang_flags(instruction_set)]
     objects = [str(Path(unit).with_suffix(".o")) for unit in units]
     return [
         [zig, "clang", *flags, "-nostdinc", "-isystem", headers, "-c", *units],
@@ -132,7 +127,7 @@ def _build(files: dict[str, str], commands: list[list[str]], cc: str | None) -> 
 def link(sources: Sources, core: Core, *, cc: str | None = None, level: str = "-O2") -> bytes:
     """Return an ELF of the entry points and of NAME_instance, one state. It links no library."""
     name = sources.name
-    flags = [*MACHINES[core.instruction_set][1], *COMMON_FLAGS, level]
+    flags = [*core.instruction_set.flags, *COMMON_FLAGS, level]
     kept = ["reset", "instance", *sources.entries]
     linking = ["--script=memory.ld", "--gc-sections", "--nmagic", f"--entry={name}_step"]
     linking += [f"--undefined={name}_{symbol}" for symbol in kept]

@@ -17,25 +17,29 @@ from implantc.ir import program as ir
 from implantc.ir.intervals import Interval
 from implantc.ir.names import Names
 from implantc.ir.program import Operand, Program
-from implantc.processors import InstructionSet
-from implantc.simulator.state_layout import StateLayout, storage_type
+from implantc.ir.state_layout import StateLayout, storage_type
+from implantc.targets.cores import ARMV6M, ARMV7EM, Core, InstructionSet
 
 Choice = TypeVar("Choice")
 
 
 @dataclass(frozen=True)
 class Goal:
-    instruction_set: InstructionSet
+    core: Core
     small: bool  # whether to optimize for size
     byte_price: float  # the cycles that a byte of flash has to save
 
     @property
+    def instruction_set(self) -> InstructionSet:
+        return self.core.instruction_set
+
+    @property
     def has_dsp(self) -> bool:
-        return self.instruction_set is InstructionSet.ARMV7EM
+        return self.instruction_set is ARMV7EM
 
     @property
     def is_m0(self) -> bool:
-        return self.instruction_set is InstructionSet.ARMV6M
+        return self.instruction_set is ARMV6M
 
     @property
     def most_sums(self) -> int:
@@ -45,7 +49,7 @@ class Goal:
     @property
     def guard(self) -> str:
         """The macro under which this goal's assembly is used."""
-        return "ARM_DSP" if self.has_dsp else "ARM_THUMB1"
+        return self.instruction_set.guard
 
     def on_arm(self, cortex_m4: Choice, cortex_m0: Choice) -> Choice | None:
         """The one that is for this goal's core."""

@@ -6,9 +6,9 @@ the reports of the first release.
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from implantc.processors import Core
+from implantc.simulator.targets import known_core
 
 # The outer bounds lie far from any real figure, and keep products and quotients of them finite.
 Amount = Annotated[float, Field(ge=0, le=1e100)]
@@ -121,7 +121,7 @@ class Budget(Part):
 
 class Target(Part):
     name: str
-    core: Annotated[Core, Field(strict=False)]
+    core: Annotated[str, AfterValidator(lambda name: known_core(name).name)]
     scope: Literal["chip", "core"]
     clock_mhz: Positive
 

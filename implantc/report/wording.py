@@ -5,7 +5,7 @@ from typing import Any
 from implantc.phrases import capitalised, listed
 from implantc.report import shortfall, units
 from implantc.report.page import Badge, Headline, Meter, Notice, Tone
-from implantc.simulator.targets import CORE_NAMES
+from implantc.targets.cores import CORES
 
 METRICS = {"r2": "R²", "accuracy": "Accuracy", "agreement": "Agreement"}
 # A line this full could tip over, given the error of the cycle counts and the power figures.
@@ -14,7 +14,7 @@ MARGINAL = 0.9
 
 def title(report: Any) -> str:
     target = report.target
-    place = f"{target.name} at {target.clock_mhz:g} MHz ({CORE_NAMES[target.core]})"
+    place = f"{target.name} at {target.clock_mhz:g} MHz ({CORES[target.core].title})"
     return f"{report.decoder.name} on {place}"
 
 

@@ -5,10 +5,9 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
 from implantc.errors import InputError
-from implantc.processors import Core
 from implantc.simulator.settings_files import (
     AnyCase,
     Count,
@@ -23,20 +22,13 @@ from implantc.simulator.settings_files import (
     validated,
     without_stale_sources,
 )
+from implantc.targets.cores import CORES, Core
 
 DEFAULT_TARGET = "stm32l476"
 TARGETS = Shelf("target", telling_key="core")
 
 WaitStates = Annotated[Count, Field(le=15)]
 ENERGY_KEYS = {"active_ua_per_mhz", "active_pj_per_cycle"}  # two ways to say one thing
-
-CORE_NAMES = {
-    Core.CORTEX_M4: "Cortex-M4",
-    Core.CORTEX_M0PLUS: "Cortex-M0+",
-    Core.IBEX_SMALL: "Ibex small",
-    Core.IBEX_MAXPERF: "Ibex maxperf",
-    Core.CV32E40P: "CV32E40P",
-}
 
 
 def _core_named(name: object) -> Core | None:
@@ -45,7 +37,13 @@ def _core_named(name: object) -> Core | None:
     def bare(text: str) -> str:
         return re.sub(r"^arm|cortex|[-_\s]", "", text.strip().lower().replace("+", "plus"))
 
-    return next((core for core in Core if bare(core) == bare(str(name))), None)
+    return next((core for core in CORES.values() if bare(core.name) == bare(str(name))), None)
+
+
+def known_core(name: object) -> Core:
+    if core := _core_named(name):
+        return core
+    raise ValueError(f"it should be one of {', '.join(CORES)}")
 
 
 class OperatingPoint(Settings):
@@ -59,7 +57,7 @@ class OperatingPoint(Settings):
 
 
 class Target(SettingsFile):
-    core: Annotated[Core, BeforeValidator(lambda name: _core_named(name) or name)]
+    core: Annotated[Core, PlainValidator(known_core), PlainSerializer(str)]
     # "core" says that the energy figures leave out the rest of a chip.
     scope: Annotated[Literal["chip", "core"], AnyCase] = "chip"
     flash_kb: Positive  # of 1,024 bytes
@@ -111,12 +109,7 @@ class Target(SettingsFile):
 
 def timing_note(target: Target) -> str:
     """How far the cycle counts can be trusted on this target."""
-    note = {
-        Core.CORTEX_M4: "Cycles follow Arm's timing tables. On compiled C, such rules came within "
-        "-10 to +9 % of published counts from silicon with no wait states.",
-        Core.CORTEX_M0PLUS: "Cycles follow Arm's timing tables. No Cortex-M0+ measurement was "
-        "found to check them; such rules came within -10 to +9 % on compiled C on a Cortex-M3.",
-    }.get(target.core, "Cycles follow timing rules that are tested against this core's RTL.")
+    note = target.core.timing_note
     if target.wait_states:
         note += (
             f" The flash's wait states ({target.wait_states}) are modelled, but that model has not "

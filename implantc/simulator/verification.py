@@ -20,9 +20,9 @@ from numpy.typing import ArrayLike
 from implantc.console import progress
 from implantc.errors import InternalError
 from implantc.ir.program import Program
+from implantc.ir.state_layout import StateLayout
 from implantc.simulator.cores import Fault, Firmware, Image, Run
 from implantc.simulator.executors import Executor, Trace
-from implantc.simulator.state_layout import StateLayout
 
 SAMPLE_BINS = 32  # on which the cost of a bin is measured
 PIECE_INSTRUCTIONS = 50_000_000  # a tenth of a second, between progress updates and Ctrl-C checks

@@ -3,11 +3,11 @@
 import numpy as np
 
 from implantc.firmware_gen import Sources, link
-from implantc.processors import Core
 from implantc.simulator.cores import Firmware, load_image
+from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4
 from tests.needs import tool
 
-ARM_CORES = (Core.CORTEX_M4, Core.CORTEX_M0PLUS)
+ARM_CORES = (CORTEX_M4, CORTEX_M0PLUS)
 HEADER = """#include <stdint.h>
 typedef struct { uint32_t words[16]; } decoder_state;
 void decoder_reset(decoder_state *state);

@@ -6,10 +6,10 @@ import pytest
 from implantc.firmware_gen import link
 from implantc.firmware_gen.kernels import KERNELS
 from implantc.ir.intervals import prove
-from implantc.processors import Core
 from implantc.quantize import Options, quantize
 from implantc.simulator.bound import worst_case
 from implantc.simulator.cores import Firmware, load_image
+from implantc.targets.cores import CORES, CORTEX_M4, IBEX_SMALL
 from tests.bound.builds import ARM_CORES, compiler, search
 from tests.firmware.test_kernels import choose_at_random, many_products
 from tests.host import sources_of
@@ -21,10 +21,10 @@ LIBRARY_CYCLES = {"mlp": 10_448, "gru": 29_279, "lif": 23_817}
 
 
 def workload_image(name, core):
-    return load_image(link(sources_of(workload_program(name), core.instruction_set), core), core)
+    return load_image(link(sources_of(workload_program(name), core), core), core)
 
 
-@pytest.mark.parametrize("core", [*ARM_CORES, Core.IBEX_SMALL])
+@pytest.mark.parametrize("core", [*ARM_CORES, IBEX_SMALL])
 @pytest.mark.parametrize("name", NAMES)
 def test_a_search_finds_no_slower_input_and_one_nearly_as_slow(name, core):
     image = workload_image(name, core)
@@ -34,15 +34,15 @@ def test_a_search_finds_no_slower_input_and_one_nearly_as_slow(name, core):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_bound_is_below_the_fastest_library(name):
-    image = workload_image(name, Core.CORTEX_M4)
+    image = workload_image(name, CORTEX_M4)
     assert worst_case(image, "decoder_step", "decoder").cycles < LIBRARY_CYCLES[name]
 
 
 def check(program, seed):
     """Seeds choose the core, the compiler, the goal and the wait states."""
-    core = list(Core)[seed % len(Core)]
+    core = list(CORES.values())[seed % len(CORES)]
     cc = compiler("gcc" if core in ARM_CORES and seed // 5 % 2 else "clang")
-    sources = sources_of(program, core.instruction_set, optimize="speed" if seed % 4 else "size")
+    sources = sources_of(program, core, optimize="speed" if seed % 4 else "size")
     image = load_image(link(sources, core, cc=cc), core, wait_states=2 * (seed % 7 == 6))
     width, outputs = program.input.dtype.itemsize, prove(program)[program.output].size
     rewards = np.arange(100) % 2 if "feedback" in sources.entries else None

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from implantc.errors import InternalError
-from implantc.processors import Core
 from implantc.simulator.bound import analysis, worst_case
 from implantc.simulator.cores import Firmware
+from implantc.targets.cores import CORES, CORTEX_M0PLUS, CORTEX_M4, CV32E40P, IBEX_SMALL
 from tests.bound.builds import ARM_CORES, image_of, slowest
 
-BUILDS = [(core, "clang") for core in Core] + [(core, "gcc") for core in ARM_CORES]
+BUILDS = [(core, "clang") for core in CORES.values()] + [(core, "gcc") for core in ARM_CORES]
 WORK = "#define WORK(n) for (int w = 0; w < (n); w++) out[0] = 1\n"
 every_build = pytest.mark.parametrize(("core", "cc"), BUILDS)
 
@@ -33,7 +33,7 @@ def test_counted_loops_are_exact(core, cc):
 def test_a_loop_too_long_to_run_is_summarized():
     def cycles(turns):
         body = f"for (int i = 0; i < 1000; i++) for (int j = 0; j < {turns}; j++) out[0] = j;"
-        image = image_of(body, Core.CORTEX_M4)
+        image = image_of(body, CORTEX_M4)
         return bound_of(image), image
 
     (short, image), (longer, _), (huge, _) = cycles(4096), cycles(8192), cycles(1 << 30)
@@ -56,7 +56,7 @@ def test_a_table_of_jumps_inside_a_loop_is_followed():
     body = f"for (int i = 0; i < 50; i++) switch (entries[i]) {{ {cases} }}"
     table = "const uint8_t entries[50]"
     options = {"above": f"extern {table};", "tables": f"{table} = {{8, 3, 0, 7, 200, 1}};"}
-    image = image_of(body, Core.CORTEX_M4, **options)
+    image = image_of(body, CORTEX_M4, **options)
     assert b"\xdf\xe8" in image.regions[0].data  # TBB or TBH
     assert bound_of(image) == slowest(image, [[0]])
 
@@ -74,7 +74,7 @@ def test_a_loop_that_data_counts_is_charged_for_the_most(core, cc):
     assert worst <= bound_of(image) <= 1.01 * worst
 
 
-@pytest.mark.parametrize("core", [Core.CORTEX_M0PLUS, Core.IBEX_SMALL])
+@pytest.mark.parametrize("core", [CORTEX_M0PLUS, IBEX_SMALL])
 def test_a_condition_kept_in_a_register_still_ends_its_loop(core):
     body = """const int n = in[0] & 31;
     for (int i = 0;; i++) {
@@ -89,7 +89,7 @@ def test_a_condition_kept_in_a_register_still_ends_its_loop(core):
 
 
 def test_any_state_is_allowed_for():
-    image = image_of("if (state->words[3] == 987654) WORK(100);", Core.CORTEX_M4, above=WORK)
+    image = image_of("if (state->words[3] == 987654) WORK(100);", CORTEX_M4, above=WORK)
     firmware = Firmware(image, "decoder")
     firmware.state = np.full(16, 987654, np.uint32).tobytes()
     assert bound_of(image) == firmware.run(np.zeros((1, 1), np.uint8), 1).cycles[0]
@@ -115,7 +115,7 @@ def test_the_zero_of_an_aligned_address_may_start_a_list():
     for (int i = 0; i < 7; i++) if (in[i]) *end++ = i;
     __asm__ volatile("" : "+r"(end));
     for (volatile uint32_t *event = events; event != end; event++) out[0] = *event;"""
-    image = image_of(body, Core.IBEX_SMALL)
+    image = image_of(body, IBEX_SMALL)
     worst = slowest(image, [np.ones(8)])
     assert worst <= bound_of(image) <= 1.2 * worst
 
@@ -129,7 +129,7 @@ def test_a_kernel_and_its_fallback_are_not_both_charged(core, cc):
     assert worst <= bound_of(image) <= 1.01 * worst
 
 
-@pytest.mark.parametrize("core", [Core.CORTEX_M4, Core.IBEX_SMALL])
+@pytest.mark.parametrize("core", [CORTEX_M4, IBEX_SMALL])
 def test_the_input_may_be_at_any_address(core):
     body = "for (int i = 0; i < 50; i++) state->words[0] ^= ((const volatile uint32_t *)in)[i];"
     image, inputs = image_of(body, core), np.zeros((1, 200), np.uint8)
@@ -138,7 +138,7 @@ def test_the_input_may_be_at_any_address(core):
     assert worst_case(image, "decoder_step", "decoder", input_bytes=2).cycles == by_two
 
 
-@pytest.mark.parametrize("core", [Core.CORTEX_M4, Core.IBEX_SMALL, Core.CV32E40P])
+@pytest.mark.parametrize("core", [CORTEX_M4, IBEX_SMALL, CV32E40P])
 def test_a_division_is_charged_at_its_longest(core):
     image = image_of("out[0] = (0xFFFFFFF0u + in[1]) / in[0];", core)
     assert bound_of(image) == slowest(image, [[0, 0], [1, 0], [255, 0]])
@@ -177,4 +177,4 @@ def test_the_stack_includes_a_path_that_is_rarely_taken(core, cc):
 def test_code_with_no_bound_is_refused(body, message, monkeypatch):
     monkeypatch.setattr(analysis, "BASE_WORK", 1000)
     with pytest.raises(InternalError, match=message):
-        bound_of(image_of(body, Core.CORTEX_M4))
+        bound_of(image_of(body, CORTEX_M4))

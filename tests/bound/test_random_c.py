@@ -7,9 +7,9 @@ long delay if it sees that value again, so a bound that thinks one impossible fa
 import numpy as np
 import pytest
 
-from implantc.processors import Core
 from implantc.simulator.bound import worst_case
 from implantc.simulator.cores import Firmware
+from implantc.targets.cores import CORES
 from tests.bound.builds import ARM_CORES, image_of
 
 CHANNELS, VARIABLES, POINTS = 12, 4, 14
@@ -124,7 +124,7 @@ def as_table(name, values):
 
 def check(seed):
     writer = Writer(seed)
-    body, random, core = writer.function(), writer.random, list(Core)[seed % len(Core)]
+    body, random, core = writer.function(), writer.random, list(CORES.values())[seed % len(CORES)]
     table = as_table("table", random.choice([*NUMBERS, *range(40)], 32))
     options = {
         "above": PRELUDE,

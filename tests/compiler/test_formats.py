@@ -5,9 +5,9 @@ import pytest
 
 from implantc.ir.cells import Gru, GruVariant, Lif, LifReset, Lstm
 from implantc.ir.graph import Curve, Operator
-from implantc.processors import Core
 from implantc.scoring import score
 from implantc.simulator.executors import Executor, FloatExecutor
+from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, IBEX_SMALL
 from tests.engines import assert_engines_agree
 from tests.graphs import (
     Layers,
@@ -253,9 +253,9 @@ def test_units_with_a_large_offset_keep_their_precision():
 @pytest.mark.parametrize(
     ("graph", "core"),
     [
-        (running_score("step", 1200), Core.CORTEX_M4),
-        (slow_cell(Gru, 2000), Core.CORTEX_M0PLUS),
-        (spiking_layer(0.99, 2), Core.IBEX_SMALL),
+        (running_score("step", 1200), CORTEX_M4),
+        (slow_cell(Gru, 2000), CORTEX_M0PLUS),
+        (spiking_layer(0.99, 2), IBEX_SMALL),
     ],
 )
 def test_every_engine_gives_the_same_bits_for_wide_states(graph, core):

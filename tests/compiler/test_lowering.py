@@ -13,10 +13,10 @@ from implantc.ir.cells import Lif, LifReset
 from implantc.ir.graph import Curve, Operator, Reduction
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.passes import expand_cells
-from implantc.processors import Core
 from implantc.quantize.calibration import calibrate
 from implantc.quantize.tuning.module import GraphModule
 from implantc.simulator.executors import Executor, FloatExecutor
+from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, IBEX_SMALL
 from tests.engines import assert_engines_agree, run_onnx
 from tests.graphs import (
     Layers,
@@ -31,7 +31,7 @@ from tests.graphs import (
 from tests.programs import random_inputs, random_program
 from tests.workloads import calibration, workload_model, workload_quantized
 
-CORES = (Core.CORTEX_M4, Core.CORTEX_M0PLUS, Core.IBEX_SMALL)
+CORES = (CORTEX_M4, CORTEX_M0PLUS, IBEX_SMALL)
 
 
 @pytest.mark.parametrize("seed", range(50))

@@ -16,10 +16,10 @@ from implantc.ir import graph as ir
 from implantc.ir import program, storage
 from implantc.ir.model import Model, load_model
 from implantc.ir.quantized import Quantized, Scaling
-from implantc.processors import Core
 from implantc.quantize import Options, quantize
 from implantc.recordings import from_arrays
 from implantc.simulator.executors import Executor, FloatExecutor
+from implantc.targets.cores import CORTEX_M4
 from tests.compiler.saved_files import damaged_arrays, read_saved, write_saved
 from tests.graphs import quantized, random_counts, random_graph
 from tests.mutation import damaged_bytes, damaged_tree, message_of, outcomes
@@ -60,7 +60,7 @@ def use_program(result):
     integer_onnx(made)
     for entry in made.entries[1:]:
         integer_onnx(made, {}, entry.name)
-    generate(result, instruction_set=Core.CORTEX_M4.instruction_set, optimize="speed", bin_ms=4)
+    generate(result, core=CORTEX_M4, optimize="speed", bin_ms=4)
 
 
 def attempt(case):

@@ -3,7 +3,7 @@
 import unicorn
 from unicorn import arm_const, riscv_const
 
-from implantc.processors import Core, InstructionSet
+from implantc.targets.cores import CORTEX_M4, RV32IMC
 
 PAGE = 4096
 
@@ -12,10 +12,10 @@ class Emulator:
     """Registers are numbered as in the core simulator."""
 
     def __init__(self, image):
-        self.is_arm = image.core.instruction_set is not InstructionSet.RV32IMC
+        self.is_arm = image.core.instruction_set is not RV32IMC
         if self.is_arm:
             self.cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
-            is_m4 = image.core is Core.CORTEX_M4
+            is_m4 = image.core is CORTEX_M4
             self.cpu.ctl_set_cpu_model(
                 arm_const.UC_CPU_ARM_CORTEX_M4 if is_m4 else arm_const.UC_CPU_ARM_CORTEX_M0
             )

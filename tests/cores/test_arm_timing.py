@@ -8,11 +8,11 @@ import functools
 
 import pytest
 
-from implantc.processors import Core
 from implantc.simulator.cores.machine import Machine
+from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4
 from tests.cores.toolchains import assemble
 
-CORTEX_M4 = {
+M4_RULES = {
     "alu": ("adds r3, #1; lsl r3, r2, r3; add r3, r2, r3, lsl #2; clz r3, r2; ssat r3, #8, r2", 5),
     "multiplies": (
         "mul r3, r2, r2; mla r3, r2, r2, r3; smull r0, r1, r2, r3; umaal r0, r1, r2, r3",
@@ -71,7 +71,7 @@ CORTEX_M4 = {
     "float_multiple": ("vpush {d0-d1}; vpop {s0-s3}", (1 + 4) + (1 + 4)),
     "float_pair": ("vmov r2, r3, s0, s1", 2),
 }
-CORTEX_M0PLUS = {
+M0PLUS_RULES = {
     "alu": ("adds r3, #1; lsls r3, r2; cmp r3, r2; mov r12, r3; rev r3, r2", 5),
     "multiply": ("muls r3, r2", 1),
     "loads_never_pair": ("ldr r3, [r0]; ldrb r3, [r0, r2]; ldr r3, =0x12345678", 3 * 2),
@@ -84,7 +84,7 @@ CORTEX_M0PLUS = {
     "move_to_pc": ("adr r3, 1f; mov pc, r3; .balign 4; 1:", 1 + 2),
     "special_register": ("mrs r3, primask", 3),
 }
-RULES = {Core.CORTEX_M4: CORTEX_M4, Core.CORTEX_M0PLUS: CORTEX_M0PLUS}
+RULES = {CORTEX_M4: M4_RULES, CORTEX_M0PLUS: M0PLUS_RULES}
 DATA = ".globl first, second; first: .word first, 0, 0, 0; second: .space 16"
 
 
@@ -108,12 +108,12 @@ def test_cycles_follow_the_tables(core, rule):
 
 
 def test_a_skipped_instruction_counts_but_makes_no_access():
-    _, usage = call(Machine(rules_image(Core.CORTEX_M4)), "skipped_load")
+    _, usage = call(Machine(rules_image(CORTEX_M4)), "skipped_load")
     assert (usage.instructions, usage.loads) == (5, 0)
 
 
 def test_pairing_goes_on_through_long_straight_code():
-    image = assemble({"f": ".rept 1000; ldr r3, [r0]; .endr; bx lr"}, Core.CORTEX_M4, DATA)
+    image = assemble({"f": ".rept 1000; ldr r3, [r0]; .endr; bx lr"}, CORTEX_M4, DATA)
     assert call(Machine(image), "f")[0] == 1001 + 2
 
 
@@ -135,9 +135,7 @@ SLOW_FLASH = {
     ],
 )
 def test_each_new_flash_line_costs_the_wait_states(function, cache_bytes, cold_waits, warm_waits):
-    fast, _ = call(Machine(assemble(SLOW_FLASH, Core.CORTEX_M4, DATA)), function)
-    slow = Machine(
-        assemble(SLOW_FLASH, Core.CORTEX_M4, DATA, wait_states=3, cache_bytes=cache_bytes)
-    )
+    fast, _ = call(Machine(assemble(SLOW_FLASH, CORTEX_M4, DATA)), function)
+    slow = Machine(assemble(SLOW_FLASH, CORTEX_M4, DATA, wait_states=3, cache_bytes=cache_bytes))
     assert call(slow, function)[0] == fast + 3 * cold_waits
     assert call(slow, function)[0] == fast + 3 * warm_waits

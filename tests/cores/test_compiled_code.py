@@ -5,17 +5,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from implantc.processors import Core
 from implantc.simulator.cores import load_image
 from implantc.simulator.cores.machine import Machine
+from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, IBEX_SMALL
 from tests.cores.emulator import Emulator
 from tests.cores.toolchains import link
 
 SOURCE = Path(__file__).with_name("workout.c").read_text()
 FUNCTIONS = ["products", "long_arithmetic", "switches", "structures", "calls", "floats"]
 BUILDS = [
-    *((core, "gcc") for core in (Core.CORTEX_M4, Core.CORTEX_M0PLUS)),
-    *((core, "zig") for core in (Core.CORTEX_M4, Core.CORTEX_M0PLUS, Core.IBEX_SMALL)),
+    *((core, "gcc") for core in (CORTEX_M4, CORTEX_M0PLUS)),
+    *((core, "zig") for core in (CORTEX_M4, CORTEX_M0PLUS, IBEX_SMALL)),
 ]
 STACK_BYTES = 16384
 

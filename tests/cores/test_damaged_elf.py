@@ -12,11 +12,11 @@ from elftools.elf.elffile import ELFFile
 
 from implantc.errors import InputError, InternalError
 from implantc.firmware_gen import link
-from implantc.processors import Core
 from implantc.simulator.bound import analysis, worst_case
 from implantc.simulator.cores import Firmware, load_image, machine
 from implantc.simulator.cores.profiling import profile
 from implantc.simulator.targets import load_target
+from implantc.targets.cores import CORTEX_M4
 from tests.cores.toolchains import assemble
 from tests.host import sources_of
 from tests.mutation import damaged_bytes, message_of, outcomes
@@ -31,7 +31,7 @@ SECTION_FIELDS = ("name", "type", "flags", "addr", "offset", "size", "link", "in
 @functools.cache
 def whole_elf(target):
     core = load_target(target).core
-    return link(sources_of(workload_program("lif"), core.instruction_set), core)
+    return link(sources_of(workload_program("lif"), core), core)
 
 
 def span_of(elf, part):
@@ -139,11 +139,11 @@ def test_a_file_cut_short_is_refused():
     elf = whole_elf(TARGETS[0])
     for cut in (b"", b"MZ" * 100, elf[:30], elf[: len(elf) // 2]):
         with pytest.raises(InputError, match="not an ELF file, or it is damaged"):
-            load_image(cut, Core.CORTEX_M4)
+            load_image(cut, CORTEX_M4)
 
 
 def stray_access_is_seen(_):
-    image = assemble({"f": "ldr r0, [r0]; bx lr"}, Core.CORTEX_M4, ".globl data; data: .word 0")
+    image = assemble({"f": "ldr r0, [r0]; bx lr"}, CORTEX_M4, ".globl data; data: .word 0")
     core = machine.Machine(image)
     entry = core.prepare(image.symbols["f"].address, [image.symbols["data"].address])
     core.call(entry)

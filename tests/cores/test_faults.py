@@ -7,16 +7,16 @@ import random
 import pytest
 
 from implantc.errors import InputError
-from implantc.processors import Core
 from implantc.simulator.cores import Fault, Image, load_image
 from implantc.simulator.cores.image import Region
 from implantc.simulator.cores.machine import Machine
+from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, CV32E40P, IBEX_SMALL
 from tests.cores.test_compiled_code import SOURCE
 from tests.cores.toolchains import assemble, link
 
 # r0 or a0 points to eight bytes of data.
 MISTAKES = {
-    Core.CORTEX_M4: {
+    CORTEX_M4: {
         "undefined": ("nop; udf #7", r"0x08000002 \(undefined\+0x2\), instruction de07 "),
         "sleeps": ("wfi", "instruction bf30 .* waits for an interrupt"),
         "double_precision": (".inst.w 0xee300b00", "instruction ee30 0b00 "),
@@ -34,14 +34,14 @@ MISTAKES = {
         "clobbers_float": ("vmov s17, r0", "register s17 changed"),
         "rounding": ("mov r0, #0x400000; vmsr fpscr, r0", "changes the FPU's mode"),
     },
-    Core.CORTEX_M0PLUS: {
+    CORTEX_M0PLUS: {
         "thumb2": (".inst.w 0xfb00f000", "instruction fb00 f000 .* cortex-m0plus does not have"),
         "if_then": (".inst.n 0xbf08; nop", "instruction bf08 "),
         "compare_and_branch": (".inst.n 0xb100; nop", "instruction b100 "),
         "word": ("adds r0, #2; ldr r1, [r0]", "reads 0x20000002, which is misaligned"),
         "halfword": ("adds r0, #1; strh r1, [r0]", "writes to 0x20000001, which is misaligned"),
     },
-    Core.IBEX_SMALL: {
+    IBEX_SMALL: {
         "system_call": ("ecall", "instruction 00000073 "),
         "null": ("lw a0, 0(zero)", "reads 0x00000000"),
         "null_jump": ("jr zero", "jumps to 0x00000000"),
@@ -53,7 +53,7 @@ MISTAKES = {
 
 @functools.cache
 def mistakes_image(core):
-    finish = "ret" if core is Core.IBEX_SMALL else "bx lr"
+    finish = "ret" if core is IBEX_SMALL else "bx lr"
     functions = {name: f"{code}; {finish}" for name, (code, _) in MISTAKES[core].items()}
     return assemble(functions | {"harmless": finish}, core, ".globl data; data: .space 8")
 
@@ -70,7 +70,7 @@ def test_a_mistake_is_named_and_leaves_the_machine_usable(core, name):
     assert (cycles, usage.cycles_by_symbol, usage.stack_bytes) == (2, {"harmless": 2}, 0)
 
 
-@pytest.mark.parametrize("core", [Core.CORTEX_M4, Core.CORTEX_M0PLUS, Core.CV32E40P])
+@pytest.mark.parametrize("core", [CORTEX_M4, CORTEX_M0PLUS, CV32E40P])
 def test_random_bytes_run_or_fault_without_touching_flash(core):
     rng = random.Random(0)
     flash, ram = Region(0, rng.randbytes(8192), False, True), Region(8192, bytes(4096), True, False)
@@ -86,9 +86,9 @@ def test_random_bytes_run_or_fault_without_touching_flash(core):
 
 def test_another_architecture_is_refused():
     with pytest.raises(InputError, match="for 32-bit ARM, not for the ibex-small core"):
-        load_image(link(SOURCE, Core.CORTEX_M4, flags=("-Os",)), Core.IBEX_SMALL)
+        load_image(link(SOURCE, CORTEX_M4, flags=("-Os",)), IBEX_SMALL)
 
 
 def test_an_object_file_is_refused():
     with pytest.raises(InputError, match="Link it"):
-        load_image(link("int f(void) { return 1; }", Core.CORTEX_M4, flags=("-c",)), Core.CORTEX_M4)
+        load_image(link("int f(void) { return 1; }", CORTEX_M4, flags=("-c",)), CORTEX_M4)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from implantc.errors import InputError
-from implantc.processors import Core
 from implantc.simulator.cores import Fault, Firmware, load_image
+from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, IBEX_SMALL
 from tests.cores.toolchains import link
 
 SOURCE = """
@@ -34,7 +34,7 @@ COUNTS = np.random.default_rng(0).integers(0, 256, (40, 3), dtype=np.uint8)
 JUNK = np.uint16(0xA5A5).view(np.int16)
 
 
-@pytest.fixture(params=[Core.CORTEX_M4, Core.CORTEX_M0PLUS, Core.IBEX_SMALL])
+@pytest.fixture(params=[CORTEX_M4, CORTEX_M0PLUS, IBEX_SMALL])
 def image(request):
     return load_image(link(SOURCE, request.param), request.param)
 

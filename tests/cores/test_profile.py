@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 from implantc.cli.profile import profile as command
 from implantc.errors import InputError
-from implantc.processors import Core
 from implantc.simulator.cores.profiling import profile
+from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, IBEX_SMALL
 from tests.cores.toolchains import link
 
 SOURCE = """
@@ -29,9 +29,9 @@ int32_t mixed(int a, float x, int b, int c, int d, float y, int e, int f, int g,
 }
 """
 BUILDS = {
-    "stm32l476": {"core": Core.CORTEX_M4, "compiler": "gcc"},
-    "stm32l053": {"core": Core.CORTEX_M0PLUS, "flash": 0x100, "ram": 0x60000000},
-    "ibex": {"core": Core.IBEX_SMALL, "flash": 0x80000000, "ram": 0xFFFF0000},
+    "stm32l476": {"core": CORTEX_M4, "compiler": "gcc"},
+    "stm32l053": {"core": CORTEX_M0PLUS, "flash": 0x100, "ram": 0x60000000},
+    "ibex": {"core": IBEX_SMALL, "flash": 0x80000000, "ram": 0xFFFF0000},
 }
 
 
@@ -73,7 +73,7 @@ def test_the_c_library_has_a_heap(tmp_path):
     char text[32];
     int format(int n) { return snprintf(text, sizeof text, "%.3f", n / 8.0); }"""
     flags = ("-O2", "--specs=nosys.specs")
-    (tmp_path / "own.elf").write_bytes(link(source, Core.CORTEX_M4, compiler="gcc", flags=flags))
+    (tmp_path / "own.elf").write_bytes(link(source, CORTEX_M4, compiler="gcc", flags=flags))
     found = profile(tmp_path / "own.elf", "format", [-1001])
     assert found.result == len("-125.125")
     assert "_malloc_r" in found.cycles_by_symbol

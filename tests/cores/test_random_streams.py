@@ -6,9 +6,7 @@ import numpy as np
 import pytest
 from unicorn import arm_const
 
-from implantc.processors import Core
-from implantc.simulator.cores import Image, riscv, thumb
-from implantc.simulator.cores.conventions import convention_of
+from implantc.simulator.cores import Image, riscv
 from implantc.simulator.cores.engine.operations import (
     FLAGS,
     FLOAT_STATUS,
@@ -17,10 +15,11 @@ from implantc.simulator.cores.engine.operations import (
     SATURATED,
     Op,
 )
-from implantc.simulator.cores.image import Region
+from implantc.simulator.cores.image import ENCODINGS, Region
 from implantc.simulator.cores.instruction import ACCESSES, Constant, Kind
 from implantc.simulator.cores.machine import Machine
 from implantc.simulator.cores.thumb import control, data, dsp, fpu, memory, narrow
+from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, IBEX_SMALL
 from tests.cores.emulator import Emulator
 from tests.cores.toolchains import assemble
 
@@ -47,11 +46,11 @@ class Streams:
     """Short streams, so that a wrong result is seldom overwritten before it is compared."""
 
     def __init__(self, core, rng):
-        self.core, self.rng, self.convention = core, rng, convention_of(core)
+        self.core, self.rng, self.convention = core, rng, core.instruction_set.convention
         self.is_arm = self.convention.code_bit
         self.code = bytearray(4096)  # for literal loads to read
         short, wide = narrow, [control]
-        if core is Core.CORTEX_M4:
+        if core is CORTEX_M4:
             wide += [data, dsp, dsp, fpu, memory]
         if self.is_arm:
             self.patterns = [(2, each) for each in short.encodings.patterns]
@@ -76,7 +75,8 @@ class Streams:
         if not self.is_arm:
             return code, riscv.decode(code, self.address)
         code = code[2:] + code[:2]
-        return code, thumb.decode(code, self.address, it_state, self.core.instruction_set)
+        encoding = ENCODINGS[self.core.instruction_set.encoding]
+        return code, encoding.decode(code, self.address, it_state)
 
     def is_usable(self, code, instruction):
         """Leave out what would end the stream, and what the architecture leaves unpredictable."""
@@ -140,7 +140,7 @@ class Streams:
             index = min(instruction.address_registers - {base}, default=8)
             if index >= 8:
                 return None
-            step = 1 if self.core is Core.CORTEX_M4 else 4
+            step = 1 if self.core is CORTEX_M4 else 4
             halves.append(0x2000 | index << 8 | self.rng.randrange(0, 256, step))  # movs index, #n
         return b"".join(half.to_bytes(2, "little") for half in halves)
 
@@ -184,7 +184,7 @@ def compare_streams(core, seed, count):
     image = Image(core, (code, Region(DATA, rng.randbytes(DATA_BYTES), True, False)), {}, ())
     machine, emulator = Machine(image), Emulator(image)
     machine.require_preserved([])
-    is_m4 = core is Core.CORTEX_M4
+    is_m4 = core is CORTEX_M4
     for start, stop in spans:
         entry = machine.prepare(start, [])
         values = entry.view(np.uint32)
@@ -215,7 +215,7 @@ def compare_streams(core, seed, count):
 
 
 @pytest.mark.parametrize(
-    ("core", "count"), [(Core.CORTEX_M4, 5000), (Core.CORTEX_M0PLUS, 1500), (Core.IBEX_SMALL, 1500)]
+    ("core", "count"), [(CORTEX_M4, 5000), (CORTEX_M0PLUS, 1500), (IBEX_SMALL, 1500)]
 )
 def test_random_streams_match_unicorn(core, count):
     compare_streams(core, seed=0, count=count)
@@ -231,7 +231,7 @@ def test_random_streams_match_unicorn(core, count):
     ],
 )
 def test_what_the_streams_leave_out_follows_the_manual(code, result, saturated):
-    image = assemble({"f": f"{code}; bx lr"}, Core.CORTEX_M4, "data: .word 5")
+    image = assemble({"f": f"{code}; bx lr"}, CORTEX_M4, "data: .word 5")
     machine = Machine(image)
     arguments = [0x80008000, -1, image.symbols["data"].address]
     machine.call(machine.prepare(image.symbols["f"].address, arguments))

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import implantc
-from implantc.processors import Core
 from implantc.simulator.cores import Firmware, load_image
 from implantc.simulator.cores.machine import Machine
+from implantc.targets.cores import CV32E40P, IBEX_MAXPERF, IBEX_SMALL
 from tests.cores import riscv_programs, rtl
 from tests.cores.test_compiled_code import FUNCTIONS, SOURCE
 from tests.cores.toolchains import WORKLOADS, assemble, link
@@ -20,7 +20,7 @@ PROGRAMS = 600
 BUFFERS = 0x50000000
 
 
-@pytest.fixture(params=[Core.IBEX_SMALL, Core.IBEX_MAXPERF, Core.CV32E40P])
+@pytest.fixture(params=[IBEX_SMALL, IBEX_MAXPERF, CV32E40P])
 def core(request):
     return request.param
 
@@ -30,7 +30,7 @@ def random_programs():
     rng, labels = random.Random(0), itertools.count()
     bodies = {f"f{n}": riscv_programs.random_function(rng, labels, 30) for n in range(PROGRAMS)}
     data = [riscv_programs.random_data(rng, f"data{n}") for n in range(PROGRAMS)]
-    return assemble(bodies, Core.IBEX_SMALL, "\n".join(data))
+    return assemble(bodies, IBEX_SMALL, "\n".join(data))
 
 
 def assert_same_as_rtl(image, calls):

@@ -8,12 +8,12 @@ import pytest
 
 from implantc.errors import InternalError
 from implantc.firmware_gen import link
-from implantc.processors import Core
+from implantc.ir.state_layout import StateLayout
 from implantc.simulator import verification
 from implantc.simulator.cores import Firmware, load_image
 from implantc.simulator.executors import Executor
-from implantc.simulator.state_layout import StateLayout
 from implantc.simulator.verification import run_verified
+from implantc.targets.cores import CORTEX_M4
 from tests.host import sources_of
 from tests.programs import random_inputs, random_program
 from tests.workloads import NAMES, workload_inputs, workload_program
@@ -22,8 +22,8 @@ BINS, RESETS = 300, [7, 128, 129]
 
 
 def image_of(program, **flash):
-    core = Core.CORTEX_M4
-    return load_image(link(sources_of(program, core.instruction_set), core), core, **flash)
+    core = CORTEX_M4
+    return load_image(link(sources_of(program, core), core), core, **flash)
 
 
 @pytest.fixture

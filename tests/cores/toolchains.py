@@ -8,19 +8,19 @@ import tempfile
 from pathlib import Path
 
 from implantc.cache import cache_directory
-from implantc.processors import Core, InstructionSet
 from implantc.simulator.cores import load_image
+from implantc.targets.cores import ARMV6M, ARMV7EM, CORTEX_M0PLUS, CORTEX_M4, RV32IMC
 from tests import needs
 
 WORKLOADS = Path(__file__).parents[2] / "benchmarks/workloads"
 ZIG_TARGETS = {
-    InstructionSet.ARMV7EM: "thumb-freestanding-eabihf -mcpu=cortex_m4+vfp4d16sp",
-    InstructionSet.ARMV6M: "thumb-freestanding-eabi -mcpu=cortex_m0plus",
-    InstructionSet.RV32IMC: "riscv32-freestanding-none -mcpu=generic_rv32+m+c",
+    ARMV7EM: "thumb-freestanding-eabihf -mcpu=cortex_m4+vfp4d16sp",
+    ARMV6M: "thumb-freestanding-eabi -mcpu=cortex_m0plus",
+    RV32IMC: "riscv32-freestanding-none -mcpu=generic_rv32+m+c",
 }
 GCC_TARGETS = {
-    Core.CORTEX_M4: "-mcpu=cortex-m4 -mfpu=fpv4-sp-d16 -mfloat-abi=hard",
-    Core.CORTEX_M0PLUS: "-mcpu=cortex-m0plus",
+    CORTEX_M4: "-mcpu=cortex-m4 -mfpu=fpv4-sp-d16 -mfloat-abi=hard",
+    CORTEX_M0PLUS: "-mcpu=cortex-m0plus",
 }
 LINKER_SCRIPT = """SECTIONS {{
   . = {flash:#x};
@@ -59,7 +59,7 @@ def link(
 
 def assemble(functions, core, data="", **options):
     """Return the image of named assembly bodies. Each starts on a multiple of 16 bytes."""
-    is_arm = core.instruction_set is not InstructionSet.RV32IMC
+    is_arm = core.instruction_set is not RV32IMC
     lines = [".syntax unified", ".thumb"] if is_arm else []
     for name, body in functions.items():
         lines += [".balign 16", f".globl {name}", f".type {name}, %function", f"{name}:", body]

@@ -4,13 +4,13 @@ import numpy as np
 
 from implantc.firmware_gen import link
 from implantc.ir.intervals import prove
-from implantc.processors import Core
 from implantc.simulator.cores import Firmware, load_image
 from implantc.simulator.executors import Executor
+from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, IBEX_SMALL
 from tests.host import sources_of
 
 # One core for each instruction set.
-CORES = (Core.CORTEX_M4, Core.CORTEX_M0PLUS, Core.IBEX_SMALL)
+CORES = (CORTEX_M4, CORTEX_M0PLUS, IBEX_SMALL)
 
 
 def expected(program, inputs, rewards=None):
@@ -18,7 +18,7 @@ def expected(program, inputs, rewards=None):
 
 
 def image_of(program, core, optimize="speed", **linking):
-    sources = sources_of(program, core.instruction_set, optimize=optimize)
+    sources = sources_of(program, core, optimize=optimize)
     return load_image(link(sources, core, **linking), core)
 
 

@@ -5,11 +5,11 @@ import pytest
 
 from implantc.ir import program as ir
 from implantc.ir.program_builder import ProgramBuilder
-from implantc.processors import Core
+from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4
 from tests.firmware.running import CORES, image_of, run_exactly
 from tests.workloads import workload_inputs, workload_program
 
-M4, M0 = Core.CORTEX_M4, Core.CORTEX_M0PLUS
+M4, M0 = CORTEX_M4, CORTEX_M0PLUS
 
 
 def product_of(weights, *, counts=None):

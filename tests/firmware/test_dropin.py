@@ -12,10 +12,10 @@ from unicorn import arm_const
 
 from implantc.firmware_gen import Sources, link
 from implantc.firmware_gen.dropin import dropin_files
-from implantc.processors import Core
 from implantc.simulator.bound import worst_case
 from implantc.simulator.cores import Firmware, load_image
 from implantc.simulator.executors import Executor
+from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, CV32E40P, IBEX_SMALL
 from tests.cores import rtl
 from tests.host import SANITIZERS, STRICT, run_checked, sources_of, unscaled, write_files
 from tests.needs import tool
@@ -26,10 +26,10 @@ LEARNER, FEATURES, SMALL = 3, 2, 11  # seeds of random programs
 
 
 @functools.cache
-def firmware_files(which, core=Core.CORTEX_M4, name="decoder"):
+def firmware_files(which, core=CORTEX_M4, name="decoder"):
     program = workload_program(which) if isinstance(which, str) else random_program(which)
     inputs = workload_inputs()[:256] if isinstance(which, str) else random_inputs(program, 256, 0)
-    sources = sources_of(program, core.instruction_set, name=name)
+    sources = sources_of(program, core, name=name)
     outputs = Executor(program).decode(inputs).outputs
     return sources.files | dropin_files(sources, unscaled(program), name, core, inputs, outputs)
 
@@ -68,13 +68,13 @@ def test_the_self_test_boots_under_qemu_and_notices_one_altered_weight(tmp_path)
 
 
 def test_a_learner_for_the_cortex_m0plus_boots_too(tmp_path):
-    files = firmware_files(LEARNER, Core.CORTEX_M0PLUS)
+    files = firmware_files(LEARNER, CORTEX_M0PLUS)
     result = boot(files, write_files(files, tmp_path))
     assert "decoder self-test: PASS" in result.stdout, result.stdout + result.stderr
 
 
 def test_the_self_test_runs_on_a_desktop_and_exercises_feedback(tmp_path):
-    files = firmware_files(LEARNER, Core.IBEX_SMALL)
+    files = firmware_files(LEARNER, IBEX_SMALL)
     (commands,) = readme_blocks(files, "sh")
     assert "decoder self-test: PASS" in run_commands(commands, write_files(files, tmp_path)).stdout
 
@@ -254,14 +254,14 @@ class ArmBoard:
         return np.frombuffer(self.cpu.mem_read(self.RESULT, 20), np.uint32).tolist()
 
 
-@pytest.mark.parametrize("core", [Core.CORTEX_M4, Core.CORTEX_M0PLUS])
+@pytest.mark.parametrize("core", [CORTEX_M4, CORTEX_M0PLUS])
 def test_arm_counters_are_started_read_across_a_wrap_and_given_back(core):
     board = ArmBoard(self_test_image(firmware_files("mlp", core), core))
     assert board.run()[1:] == [0, 0, board.STEP, board.STEP]
     assert (board.registers[board.SYST_CSR], board.registers[board.SYST_RVR]) == (7, 15999)
 
 
-@pytest.mark.parametrize("core", [Core.IBEX_SMALL, Core.CV32E40P])
+@pytest.mark.parametrize("core", [IBEX_SMALL, CV32E40P])
 def test_mcycle_of_the_rtl_agrees_with_the_simulator_and_the_bound(core):
     image, result = self_test_image(firmware_files(SMALL, core), core), 0x50000000
     entry, state = (image.symbol(f"decoder_{name}").address for name in ("selftest", "instance"))
@@ -277,7 +277,7 @@ def test_mcycle_of_the_rtl_agrees_with_the_simulator_and_the_bound(core):
 
 @pytest.mark.parametrize("which", ["gru", FEATURES])
 def test_the_self_test_fits_beside_a_decoder_on_a_small_part(which):
-    core = Core.CORTEX_M0PLUS
+    core = CORTEX_M0PLUS
     files = firmware_files(which, core)
     alone = Sources("decoder", {n: t for n, t in files.items() if "/" not in n}, {}, ("step",))
     decoder = load_image(link(alone, core), core)

@@ -7,8 +7,8 @@ from implantc.firmware_gen import link
 from implantc.ir import program as ir
 from implantc.ir.graph import Operator
 from implantc.ir.program_builder import ProgramBuilder
-from implantc.processors import Core
 from implantc.simulator.cores import load_image
+from implantc.targets.cores import CORTEX_M4
 from tests.firmware.running import CORES, expected, image_of, run_exactly
 from tests.host import run_on_host, sources_of
 from tests.needs import tool
@@ -25,7 +25,7 @@ def random_case(seed, bins=40):
 @pytest.mark.parametrize("seed", range(12))
 def test_random_programs_under_sanitizers(seed):
     program, inputs, rewards = random_case(seed)
-    sources = sources_of(program, CORES[seed // 2 % 3].instruction_set)
+    sources = sources_of(program, CORES[seed // 2 % 3])
     outputs = run_on_host(sources, inputs, rewards=rewards)
     np.testing.assert_array_equal(outputs, expected(program, inputs, rewards))
 
@@ -69,7 +69,7 @@ def test_workloads_on_the_host_with_clang_and_junk_in_scratch_memory(name):
 def test_a_hundred_thousand_bins_with_no_reset():
     program = workload_program("gru")
     inputs = np.random.default_rng(0).poisson(0.03, (100_000, 96)).astype(np.uint8)
-    run = run_exactly(program, image_of(program, Core.CORTEX_M4), inputs)
+    run = run_exactly(program, image_of(program, CORTEX_M4), inputs)
     flags = ["-O2", "-fsanitize=undefined", "-fno-sanitize-recover=all"]
     np.testing.assert_array_equal(
         run_on_host(sources_of(program), inputs, flags=flags), run.outputs
@@ -79,7 +79,7 @@ def test_a_hundred_thousand_bins_with_no_reset():
 def check_everywhere(program, inputs, wanted):
     np.testing.assert_array_equal(run_on_host(sources_of(program), inputs), wanted)
     for core in CORES:
-        image = load_image(link(sources_of(program, core.instruction_set), core), core)
+        image = load_image(link(sources_of(program, core), core), core)
         np.testing.assert_array_equal(run_exactly(program, image, inputs).outputs, wanted)
 
 
@@ -158,5 +158,5 @@ def test_learned_matrices_saturate_and_multiply(columns):
 @pytest.mark.parametrize(("tuned_for", "core"), [CORES[:2], CORES[1::-1], CORES[::-2], CORES[::2]])
 def test_c_that_was_tuned_for_one_core_runs_on_another(tuned_for, core):
     program = workload_program("lif")
-    image = load_image(link(sources_of(program, tuned_for.instruction_set), core), core)
+    image = load_image(link(sources_of(program, tuned_for), core), core)
     run_exactly(program, image, with_extremes(workload_inputs()))

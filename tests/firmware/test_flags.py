@@ -14,14 +14,13 @@ from implantc.firmware_gen.dropin import dropin_files, vectors
 from implantc.firmware_gen.kernels import Blocks, Columns, Dense, Events
 from implantc.firmware_gen.kernels.base import Kernel
 from implantc.firmware_gen.kernels.events import Form
-from implantc.firmware_gen.toolchain import MACHINES
-from implantc.processors import Core
+from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4
 from tests.firmware.running import expected
 from tests.firmware.test_loops import HIGH, LOW, Chains, wide_inputs
 from tests.host import run_checked, sources_of, unscaled, write_files
 from tests.needs import tool
 
-M4, M0 = Core.CORTEX_M4, Core.CORTEX_M0PLUS
+M4, M0 = CORTEX_M4, CORTEX_M0PLUS
 ZIG = Path(ziglang.__file__).with_name("zig")
 # The kernel that a product gets, by its rows. Four rows of repeated events have their own routine.
 FORCED = {
@@ -98,12 +97,12 @@ def folders(tmp_path_factory):
                 spy = lambda k, write=family.routines, to=written: to.append(k) or write(k)  # noqa: E731
                 patch.setattr(family, "routines", spy)
             program, inputs = every_kernel_and_some_loops(core), wide_inputs(0)[:2]
-            sources, outputs = sources_of(program, core.instruction_set), expected(program, inputs)
+            sources, outputs = sources_of(program, core), expected(program, inputs)
             files = dropin_files(sources, unscaled(program), "decoder", core, inputs, outputs)
         assert {each.problem.rows: kind_of(each) for each in written} == forced
         assert len(re.findall(r"ASSEMBLY void \w+_update", sources.files["decoder_kernels.h"])) > 3
         files |= sources.files | {"board.ld": LINKER_SCRIPT}
-        folder = result[core] = write_files(files, tmp_path_factory.mktemp(core))
+        folder = result[core] = write_files(files, tmp_path_factory.mktemp(core.name))
         board = Path(__file__).with_name("interrupted_board.c")
         for name, abi in (("soft", ""), ("hard", HARD_FLOAT))[: 1 + (core is M4)]:
             command = compiler(core, "gcc", f"-O1 -ffixed-r9 -w -I. {abi}")
@@ -112,7 +111,7 @@ def folders(tmp_path_factory):
 
 
 def compiler(core, cc, flags):
-    target, machine = MACHINES[core.instruction_set]
+    target, machine = core.instruction_set.clang_target, core.instruction_set.flags
     command = [tool("arm-none-eabi-gcc")]
     if cc != "gcc":
         command = (

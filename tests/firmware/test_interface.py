@@ -10,19 +10,18 @@ from elftools.elf.elffile import ELFFile
 
 from implantc.errors import InputError
 from implantc.firmware_gen import check_name, generate, link, unused_channels
-from implantc.firmware_gen.toolchain import MACHINES
 from implantc.ir import program as ir
 from implantc.ir.program_builder import ProgramBuilder
 from implantc.ir.quantized import Scaling
-from implantc.processors import Core, InstructionSet
 from implantc.simulator.cores import Firmware
+from implantc.targets.cores import CORTEX_M4
 from tests.firmware.running import CORES, expected, image_of, run_exactly
 from tests.host import STRICT, run_checked, run_on_host, sources_of, unscaled, write_files
 from tests.needs import tool
 from tests.programs import random_program
 from tests.workloads import workload_inputs, workload_program
 
-M4 = Core.CORTEX_M4
+M4 = CORTEX_M4
 
 
 def small_program(layer="layer", silent=()):
@@ -63,7 +62,7 @@ def test_a_layer_name_stays_text(layer):
 @pytest.mark.parametrize("core", CORES)
 def test_sizes_in_the_header_are_those_of_the_elf(core):
     program = random_program(0)
-    sources, image = sources_of(program, core.instruction_set), image_of(program, core)
+    sources, image = sources_of(program, core), image_of(program, core)
     declared = int(re.search(r"DECODER_STATE_BYTES (\d+)", sources.files["decoder.h"])[1])
     assert declared == image.symbol("decoder_instance").size == image.static_ram_bytes
 
@@ -137,14 +136,14 @@ def test_two_decoders_and_two_instances_run_interleaved_in_one_cpp_program(tmp_p
     np.testing.assert_array_equal(outputs.reshape(-1, 6), np.hstack(solo))
 
 
-@pytest.mark.parametrize("instruction_set", InstructionSet)
-def test_the_c_is_clean_under_strict_cross_compilers(instruction_set, tmp_path):
-    target, flags = MACHINES[instruction_set]
+@pytest.mark.parametrize("core", CORES)
+def test_the_c_is_clean_under_strict_cross_compilers(core, tmp_path):
+    target, flags = core.instruction_set.clang_target, core.instruction_set.flags
     compilers = [[tool("clang"), f"--target={target}"]]
     compilers += [[*compilers[0], "-munaligned-access"]] if "v7" in target else []
     compilers += [[tool("arm-none-eabi-gcc")]] if "thumb" in target else []
     for program in (workload_program("gru"), workload_program("lif"), random_program(6)):
-        write_files(sources_of(program, instruction_set).files, tmp_path)
+        write_files(sources_of(program, core).files, tmp_path)
         for compiler in compilers:
             run_checked(
                 [*compiler, *flags, *STRICT, "-ffreestanding", "-O1", "-c", "decoder.c"], tmp_path
@@ -176,7 +175,7 @@ def test_a_channel_that_acts_only_through_the_state_or_a_condition_is_used():
 def test_the_header_gives_each_scale_and_offset():
     scaling = Scaling(np.full(12, 0.25), np.arange(12.0))
     quantized = replace(unscaled(small_program()), inputs=scaling)
-    header = generate(quantized, instruction_set=M4.instruction_set, bin_ms=0.5).files["decoder.h"]
+    header = generate(quantized, core=M4, bin_ms=0.5).files["decoder.h"]
     assert "#define DECODER_INPUT_SCALE (0.25f)" in header
     offsets = re.search(r"DECODER_INPUT_OFFSETS {(.*?)}", header, re.DOTALL)[1]
     assert [float(each) for each in re.findall(r"([\d.]+)f", offsets)] == list(range(12))

@@ -90,7 +90,7 @@ def test_portable_path_reads_the_same_tables(family, core, monkeypatch, seed=7):
     written = choose_at_random(monkeypatch, family, seed)
     program = many_products(seed, family, 8)
     inputs = varied_inputs(program, seed)
-    outputs = run_on_host(sources_of(program, core.instruction_set), inputs)
+    outputs = run_on_host(sources_of(program, core), inputs)
     assert len(written) >= 3
     np.testing.assert_array_equal(outputs, expected(program, inputs))
 

@@ -7,7 +7,7 @@ from implantc.firmware_gen.unit import Goal
 from implantc.ir import program as ir
 from implantc.ir.graph import Operator
 from implantc.ir.program_builder import ProgramBuilder
-from implantc.processors import Core
+from implantc.targets.cores import CORTEX_M4
 from tests.firmware.running import CORES, expected, image_of, run_exactly
 from tests.host import run_on_host, sources_of
 
@@ -137,21 +137,21 @@ def test_assembly_is_exact_in_any_shape(seed, monkeypatch):
     random = np.random.default_rng(seed)
     monkeypatch.setattr(Goal, "cost", lambda *_: random.random())
     program = Chains(seed).program(8)
-    image = image_of(program, Core.CORTEX_M4)
+    image = image_of(program, CORTEX_M4)
     run_exactly(program, image, wide_inputs(seed), misalignment=2 * (seed % 2))
 
 
 @pytest.mark.parametrize("optimize", ["speed", "size"])
 @pytest.mark.parametrize("core", CORES)
 def test_neurons_windows_and_pools_are_exact(core, optimize):
-    program = Chains(len(core + optimize)).program(10)
+    program = Chains(len(core.name + optimize)).program(10)
     run_exactly(program, image_of(program, core, optimize), wide_inputs(0), misalignment=2)
 
 
 @pytest.mark.parametrize("core", CORES[:2])
 def test_portable_loops_are_exact_under_sanitizers(core):
-    program, inputs = Chains(len(core)).program(10), wide_inputs(1)
-    outputs = run_on_host(sources_of(program, core.instruction_set), inputs)
+    program, inputs = Chains(len(core.name)).program(10), wide_inputs(1)
+    outputs = run_on_host(sources_of(program, core), inputs)
     np.testing.assert_array_equal(outputs, expected(program, inputs))
 
 
@@ -167,4 +167,4 @@ def test_work_after_a_spike_is_right_on_both_sides_of_the_branch(monkeypatch):
     program, random = builder.finish(chains.outputs[0]), np.random.default_rng(0)
     monkeypatch.setattr(Goal, "cost", lambda *_: random.random())
     for _ in range(4):
-        run_exactly(program, image_of(program, Core.CORTEX_M4), wide_inputs(0))
+        run_exactly(program, image_of(program, CORTEX_M4), wide_inputs(0))

@@ -12,20 +12,20 @@ import pytest
 
 from implantc.errors import InputError
 from implantc.firmware_gen import check_compiler, link, toolchain
-from implantc.processors import Core
+from implantc.targets.cores import CORES, CORTEX_M4
 from tests.host import sources_of
 from tests.needs import tool
 from tests.programs import random_program
 
-M4 = Core.CORTEX_M4
+M4 = CORTEX_M4
 DIGEST = """
 import hashlib
 from implantc.firmware_gen import link
-from implantc.processors import Core
+from implantc.targets.cores import CORES, CORTEX_M4, Core
 from tests.host import sources_of
 from tests.programs import random_program
-for seed, core in enumerate(Core):
-    sources = sources_of(random_program(seed), core.instruction_set)
+for seed, core in enumerate(CORES.values()):
+    sources = sources_of(random_program(seed), core)
     print(hashlib.sha256(repr(sources).encode() + link(sources, core)).hexdigest())
 """
 
@@ -43,7 +43,7 @@ def test_the_bytes_depend_on_no_folder_hash_seed_or_system_compiler(tmp_path):
         for each in ({"PYTHONHASHSEED": "1"}, unusual)
     ]
     assert digests[0] == digests[1]
-    assert len(digests[0].split()) == len(Core)
+    assert len(digests[0].split()) == len(CORES)
     assert not list(odd.glob("implantc-*"))
 
 

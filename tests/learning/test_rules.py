@@ -5,11 +5,11 @@ import pytest
 
 from implantc.firmware_gen import link
 from implantc.learning.rules import RULES, FloatPupil
-from implantc.processors import Core
 from implantc.recordings import from_arrays
 from implantc.simulator.cores import Firmware, load_image
 from implantc.simulator.executors import Executor
 from implantc.simulator.teaching import Pupil
+from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, IBEX_SMALL
 from tests.engines import assert_engines_agree
 from tests.host import sources_of
 from tests.learning.lessons import rule_and_lessons, tuned
@@ -27,7 +27,7 @@ def test_every_engine_learns_the_same_bits(name):
     assert len(set(actions)) == 3
 
 
-@pytest.mark.parametrize("core", [Core.CORTEX_M0PLUS, Core.IBEX_SMALL])
+@pytest.mark.parametrize("core", [CORTEX_M0PLUS, IBEX_SMALL])
 def test_the_default_rule_agrees_on_other_cores_with_wide_counts_and_short_bins(core):
     rule, lessons = rule_and_lessons("adaptive", tuned(5, 2, 200, rate=400, bin_ms=20))
     lessons.inputs[100] = 32767
@@ -138,7 +138,7 @@ def exploring_seed(action):
 def test_firmware_state_saved_halfway_continues_bit_for_bit():
     rule, lessons = rule_and_lessons("agrel", tuned(bins=1000), units=10, wrong=0.1)
     expected = Pupil(rule.program).play(lessons)
-    rewards, core = lessons.rewards(expected), Core.CORTEX_M4
+    rewards, core = lessons.rewards(expected), CORTEX_M4
     image = load_image(link(sources_of(rule.program), core), core)
     first, second = Firmware(image, "decoder"), Firmware(image, "decoder")
     first.run(lessons.inputs[:500], 1, rewards[:500])

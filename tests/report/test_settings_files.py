@@ -5,9 +5,9 @@ import pytest
 
 from implantc.cli import presets
 from implantc.errors import InputError
-from implantc.processors import Core
 from implantc.simulator.budgets import BUDGETS, load_budget
 from implantc.simulator.targets import TARGETS, load_target, preset_operating_points
+from implantc.targets.cores import CORES, CORTEX_M0PLUS
 
 OWN_TARGET = """core = "cortex-m4"
 flash_kb = 256
@@ -37,7 +37,7 @@ def test_every_preset_figure_has_a_source_and_survives_json():
     for preset in (*preset_operating_points(), *budgets):
         assert "user" not in grades(preset).values(), preset.name
         assert type(preset).model_validate_json(preset.model_dump_json()) == preset
-    assert {target.core for target in preset_operating_points()} == set(Core)
+    assert {target.core for target in preset_operating_points()} == set(CORES.values())
 
 
 def test_the_defaults_are_those_documented():
@@ -162,7 +162,7 @@ def test_an_unknown_name_lists_the_presets():
 @pytest.mark.parametrize("name", ["cortex-m0plus", "Cortex-M0+", "M0+", "Arm Cortex M0+"])
 def test_a_core_is_read_as_people_spell_it(name, written):
     assert load_target(name) == load_target("stm32l053")
-    assert load_target(written(OWN_TARGET.replace("cortex-m4", name))).core is Core.CORTEX_M0PLUS
+    assert load_target(written(OWN_TARGET.replace("cortex-m4", name))).core is CORTEX_M0PLUS
     assert load_target("m4@80") == load_target("stm32l476@80")
 
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from implantc.firmware_gen import text
 from implantc.firmware_gen.dropin import vectors
-from implantc.firmware_gen.toolchain import CLANG_ARM_FLAGS, CLANG_FLAGS, MACHINES, Sources
+from implantc.firmware_gen.toolchain import Sources, clang_flags
 from implantc.ir.quantized import Quantized
-from implantc.processors import Core, InstructionSet
+from implantc.targets.cores import Core
 
 SPEED_FLAGS = ["-O2", "-ffunction-sections", "-fdata-sections"]
 
@@ -22,12 +22,6 @@ def _rows(values: np.ndarray) -> str:
         *lines_of_row, last = ["{" + first, *(" " + line for line in rest)]
         lines += [*lines_of_row, last.removesuffix(",") + "},"]
     return "\n".join(text.indented(lines))
-
-
-def _clang_flags(core: Core) -> list[str]:
-    """Those of the bundled compiler, except the ABI, which is the user's choice."""
-    flags = CLANG_FLAGS + CLANG_ARM_FLAGS * (core.instruction_set is InstructionSet.ARMV7EM)
-    return [flag for flag in flags if "abi" not in flag]
 
 
 def dropin_files(
@@ -47,15 +41,17 @@ def dropin_files(
         keep_trailing_newline=True,
     )
     bins = vectors.recorded_bins(inputs, outputs)
-    is_arm = core.instruction_set is not InstructionSet.RV32IMC
+    instructions = core.instruction_set
     context = {
         "name": name,
         "NAME": name.upper(),
         "core": core,
-        "is_arm": is_arm,
-        "machine_flags": " ".join(MACHINES[core.instruction_set][1]),
+        "has_assembly": bool(instructions.guard),
+        "board": instructions.board,
+        "machine_flags": " ".join(instructions.flags),
         "speed_flags": SPEED_FLAGS,
-        "clang_flags": " ".join(_clang_flags(core)),
+        # The ABI is the user's choice.
+        "clang_flags": " ".join(flag for flag in clang_flags(instructions) if "abi" not in flag),
         "units": sorted(file for file in sources.files if file.endswith((".c", ".S"))),
         "learns": quantized.program.learns,
         "takes_counts": quantized.inputs.is_identity,
@@ -68,7 +64,7 @@ def dropin_files(
     }
     files = {}
     for template in environment.list_templates():
-        if is_arm or "/qemu/" not in template:
+        if instructions.board or "/qemu/" not in template:
             path = template.removesuffix(".jinja").replace("PREFIX", name)
             files[path] = environment.get_template(template).render(context)
     return files

@@ -87,7 +87,7 @@ def _savings(demand: Demand, target: Target, allowed_uw: float) -> list[str]:
     others = [
         (chip_power(other, demand.latency["bin_ms"], chip.cycles).average_uw, other.name)
         for other in _other_chips(target)
-        if other.core is target.core and other.wait_states <= target.wait_states
+        if other.core == target.core and other.wait_states <= target.wait_states
     ]
     if others and min(others)[0] <= chip.average_uw - excess:
         average_uw, name = min(others)

@@ -14,7 +14,6 @@ from implantc.simulator.bound.loops import Induction, Pending
 from implantc.simulator.bound.memory import INPUTS, OUTPUTS, STACK_TOP, Memory, forget_stack
 from implantc.simulator.bound.state import Location, State, Unbounded, Undecided, join
 from implantc.simulator.cores import Image
-from implantc.simulator.cores.conventions import convention_of
 from implantc.simulator.cores.engine.operations import DISCARD, FLAGS, Op
 from implantc.simulator.cores.instruction import ACCESSES, Condition, Instruction, Kind
 from implantc.simulator.cores.timing import SKIPPED_CYCLES, TIMINGS
@@ -63,7 +62,7 @@ def worst_case(image: Image, function: str, prefix: str, input_bytes: int = 1) -
 class _Analysis:
     def __init__(self, image: Image, summarize: bool) -> None:
         self.image, self.summarize = image, summarize
-        self.timing, self.convention = TIMINGS[image.core], convention_of(image.core)
+        self.timing, self.convention = TIMINGS[image.core], image.convention
         self.inductions: dict[Symbol, Induction] = {}  # those being proved, by counter
         self.memory = Memory(image, self.inductions)
         self.flow_of = functools.cache(functools.partial(flow_of, image))

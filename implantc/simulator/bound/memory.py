@@ -10,7 +10,6 @@ from implantc.simulator.bound import words
 from implantc.simulator.bound.conditions import FLAG_REGISTERS
 from implantc.simulator.bound.forms import UNSIGNED, Form, Symbol, origin_of, unknown
 from implantc.simulator.bound.state import Cell, State, Undecided
-from implantc.simulator.cores.conventions import convention_of
 from implantc.simulator.cores.engine.layout import FLASH_LINE_BYTES
 from implantc.simulator.cores.engine.operations import MUST_BE_ALIGNED, Op
 from implantc.simulator.cores.image import Image
@@ -46,7 +45,7 @@ class Memory:
         self.image = image
         self.summarized = summarized  # the counters of loops that could be unrolled instead
         self.flash = [region for region in image.regions if not region.writable]
-        self.stack_pointer = convention_of(image.core).stack_pointer
+        self.stack_pointer = image.convention.stack_pointer
         self.misaligned = TIMINGS[image.core].misaligned
         code = (region.address for region in image.regions if region.executable)
         self.first_line = min(code, default=0) // FLASH_LINE_BYTES

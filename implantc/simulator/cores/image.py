@@ -5,8 +5,9 @@ import hashlib
 import io
 import struct
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple, cast
 
@@ -19,14 +20,27 @@ from elftools.elf.sections import SymbolTableSection
 from implantc.errors import InputError
 from implantc.limits import check_limit
 from implantc.phrases import did_you_mean
-from implantc.processors import Core, InstructionSet
 from implantc.simulator.cores import riscv, thumb
 from implantc.simulator.cores.engine.layout import FLASH_LINE_BYTES
 from implantc.simulator.cores.instruction import Instruction
+from implantc.targets.cores import Convention, Core
 
 MAX_IMAGE_BYTES = 500_000_000
 DEFAULT_CACHE_BYTES = 1024
 _PADDING = 64  # sections that are at most this far apart form one region
+
+
+class Encoding(NamedTuple):
+    elf_machine: str
+    decode: Callable[[bytes, int, int], Instruction]  # of the code, its address and the IT state
+    unit_bytes: int  # that a disassembler shows as one number
+
+
+ENCODINGS = {
+    "thumb1": Encoding("EM_ARM", partial(thumb.decode, baseline=True), 2),
+    "thumb2": Encoding("EM_ARM", partial(thumb.decode, baseline=False), 2),
+    "riscv": Encoding("EM_RISCV", lambda code, address, _: riscv.decode(code, address), 4),
+}
 
 
 class Symbol(NamedTuple):
@@ -62,6 +76,14 @@ class Image:
     decoded: dict[tuple[int, int], Instruction] = field(default_factory=dict, repr=False)
 
     @property
+    def encoding(self) -> Encoding:
+        return ENCODINGS[self.core.instruction_set.encoding]
+
+    @property
+    def convention(self) -> Convention:
+        return self.core.instruction_set.convention
+
+    @property
     def cache_lines(self) -> int:
         """With no cache there is still the line being executed."""
         return max(self.cache_bytes // FLASH_LINE_BYTES, 1)
@@ -80,12 +102,7 @@ class Image:
             if region is None or not region.executable:
                 return None
             code = region.data[address - region.address : address - region.address + 4]
-            instructions = self.core.instruction_set
-            self.decoded[address, it_state] = (
-                riscv.decode(code, address)
-                if instructions is InstructionSet.RV32IMC
-                else thumb.decode(code, address, it_state, instructions)
-            )
+            self.decoded[address, it_state] = self.encoding.decode(code, address, it_state)
         return self.decoded[address, it_state]
 
     def symbol(self, name: str) -> Symbol:
@@ -157,7 +174,7 @@ def load_image(
 
 
 def _check_header(file: ELFFile, core: Core) -> None:
-    expected = "EM_RISCV" if core.instruction_set is InstructionSet.RV32IMC else "EM_ARM"
+    expected = ENCODINGS[core.instruction_set.encoding].elf_machine
     if (file["e_machine"], file.elfclass, file.little_endian) != (expected, 32, True):
         order = "" if file.little_endian else " big-endian"
         raise InputError(

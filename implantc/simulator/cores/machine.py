@@ -7,9 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from implantc.errors import InputError
-from implantc.processors import InstructionSet
 from implantc.simulator.cores import riscv
-from implantc.simulator.cores.conventions import convention_of
 from implantc.simulator.cores.engine import layout
 from implantc.simulator.cores.engine.interpreter import run_bins, settle
 from implantc.simulator.cores.engine.layout import JUNK, Control, Stop
@@ -46,7 +44,7 @@ class Usage:
 
 class Machine:
     def __init__(self, image: Image, cycle_limit: int | None = None) -> None:
-        self.image, self.convention = image, convention_of(image.core)
+        self.image, self.convention = image, image.convention
         self._memory = np.zeros(0, np.uint8)
         self._regions = np.zeros((0, 5), np.int64)
         self._map(image.regions, image.wait_states)
@@ -64,7 +62,8 @@ class Machine:
         control[Control.REWARD_REGISTER] = self.convention.arguments[1]
         control[Control.WAIT_STATES] = image.wait_states
         control[Control.MISALIGNED : layout.CACHE_TAGS] = np.ravel(TIMINGS[image.core].misaligned)
-        self.require_preserved(self.convention.preserved)
+        floats = (FLOAT + number for number in self.convention.preserved_floats)
+        self.require_preserved([*self.convention.preserved, *floats])
 
     def require_preserved(self, registers: Sequence[int]) -> None:
         """Make it a fault for a call to return with any of these registers changed."""
@@ -239,10 +238,8 @@ class Machine:
         if instruction.kind is not Kind.UNDEFINED and instruction.size == 4:
             return "the program changes the FPU's mode. Only the mode after reset is simulated."
         code = region.data[address - region.address :][: instruction.size]
-        if self.image.core.instruction_set is InstructionSet.RV32IMC:
-            text = code[::-1].hex()
-        else:
-            text = " ".join(code[at : at + 2][::-1].hex() for at in range(0, len(code), 2))
+        unit = self.image.encoding.unit_bytes
+        text = " ".join(code[at : at + unit][::-1].hex() for at in range(0, len(code), unit))
         return (
             f"instruction {text} is one that the {self.image.core} does not have, or one that "
             "traps or waits for an interrupt. Check the target and the compiler's flags."

@@ -10,10 +10,10 @@ access.
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from implantc.processors import Core
 from implantc.simulator.cores.engine.operations import FLOAT, DivideRule, Op
 from implantc.simulator.cores.instruction import Condition, Constant, Instruction, Kind, MicroOp
 from implantc.simulator.cores.thumb.lowering import LR
+from implantc.targets import cores
 
 HISTORY = 2
 SKIPPED_CYCLES = 1
@@ -215,16 +215,16 @@ class CV32E40P(RiscV):
         return 1 if overwrites else super()._stalls(instruction, before)
 
 
-TIMINGS: dict[Core, Timing] = {
-    Core.CORTEX_M4: CortexM4(),
-    Core.CORTEX_M0PLUS: CortexM0Plus(),
-    Core.IBEX_SMALL: Ibex(
+TIMINGS: dict[cores.Core, Timing] = {
+    cores.CORTEX_M4: CortexM4(),
+    cores.CORTEX_M0PLUS: CortexM0Plus(),
+    cores.IBEX_SMALL: Ibex(
         access=2, multiply=3, multiply_high=4, shortest_divide=2, taken_branch=3, load_use=0
     ),
-    Core.IBEX_MAXPERF: Ibex(
+    cores.IBEX_MAXPERF: Ibex(
         access=1, multiply=1, multiply_high=2, shortest_divide=2, taken_branch=2, load_use=1
     ),
-    Core.CV32E40P: CV32E40P(
+    cores.CV32E40P: CV32E40P(
         access=1, multiply=1, multiply_high=5, shortest_divide=3, taken_branch=3, load_use=1
     ),
 }

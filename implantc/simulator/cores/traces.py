@@ -4,7 +4,6 @@ A trace starts where a branch lands and goes on through untaken branches. Each w
 cost of all that came before it, so the interpreter counts only when a branch is taken.
 """
 
-from implantc.simulator.cores.conventions import convention_of
 from implantc.simulator.cores.engine.layout import CACHE_TAGS, FLASH_LINE_BYTES
 from implantc.simulator.cores.engine.operations import Op
 from implantc.simulator.cores.image import Image
@@ -38,7 +37,7 @@ def build_trace(image: Image, start: Start) -> list[Step]:
 class _Trace:
     def __init__(self, image: Image, start: Start) -> None:
         self.image, self.timing = image, TIMINGS[image.core]
-        self.stack_pointer = convention_of(image.core).stack_pointer
+        self.stack_pointer = image.convention.stack_pointer
         self.address, self.before = start
         self.label = image.label_at(start.address)
         self.page_end = (start.address // _PAGE_BYTES + 1) * _PAGE_BYTES

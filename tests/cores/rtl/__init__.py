@@ -11,8 +11,8 @@ import pythondata_cpu_cv32e40p
 import pythondata_cpu_ibex
 
 from implantc.cache import cache_directory
-from implantc.processors import Core
 from implantc.simulator.cores import load_image
+from implantc.targets.cores import CV32E40P, IBEX_SMALL
 from tests import needs
 from tests.cores.toolchains import link
 
@@ -51,11 +51,12 @@ def _cv32e40p_arguments():
 @functools.cache
 def _simulator(core):
     """Build the core once, and keep it for as long as its sources stay the same."""
+    macro = core.name.upper().replace("-", "_")
     sources = [HERE / "top.sv", HERE / "testbench.cpp"]
     command = [needs.tool("verilator"), "--cc", "--exe", "--build", "-O3", "--top-module", "top"]
-    command += ["-Wno-fatal", "-Wno-lint", "-Wno-style", "--x-assign", "0", f"-D{core.name}"]
+    command += ["-Wno-fatal", "-Wno-lint", "-Wno-style", "--x-assign", "0", f"-D{macro}"]
     command += ["-CFLAGS", "-std=c++17", "-MAKEFLAGS", "OPT_FAST=-O1 OPT_GLOBAL=-O0"]
-    command += _cv32e40p_arguments() if core is Core.CV32E40P else _ibex_arguments()
+    command += _cv32e40p_arguments() if core is CV32E40P else _ibex_arguments()
     versions = pythondata_cpu_ibex.version_str + pythondata_cpu_cv32e40p.version_str
     recipe = f"{command}{versions}".encode() + b"".join(path.read_bytes() for path in sources)
     program = cache_directory("rtl") / hashlib.sha256(recipe).hexdigest()[:16]
@@ -69,8 +70,8 @@ def _simulator(core):
 
 @functools.cache
 def _driver():
-    elf = link((HERE / "driver.S").read_text(), Core.IBEX_SMALL, suffix=".S", flash=BOOT)
-    return load_image(elf, Core.IBEX_SMALL)
+    elf = link((HERE / "driver.S").read_text(), IBEX_SMALL, suffix=".S", flash=BOOT)
+    return load_image(elf, IBEX_SMALL)
 
 
 def run(image, calls, buffers=()):

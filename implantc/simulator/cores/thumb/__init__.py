@@ -4,7 +4,6 @@ Field letters follow Arm's manual: d, n, m, t and a are registers, i is an immed
 flags and o chooses the operation.
 """
 
-from implantc.processors import InstructionSet
 from implantc.simulator.cores.instruction import (
     UNDEFINED,
     Condition,
@@ -24,9 +23,9 @@ def _decode_wide(bits: int, site: Site) -> Effect:
     return next((effect for effect in effects if effect is not UNDEFINED), UNDEFINED)
 
 
-def decode(code: bytes, address: int, it_state: int, instructions: InstructionSet) -> Instruction:
-    """Decode the instruction that `code` starts with."""
-    site = Site(address, in_it=it_state != 0, baseline=instructions is InstructionSet.ARMV6M)
+def decode(code: bytes, address: int, it_state: int, *, baseline: bool) -> Instruction:
+    """Decode the instruction that `code` starts with. The `baseline` is ARMv6-M."""
+    site = Site(address, in_it=it_state != 0, baseline=baseline)
     first = int.from_bytes(code[:2], "little")
     size = 4 if first >= 0xE800 else 2
     if len(code) < size:

@@ -1,0 +1,152 @@
+"""Each core's description. Other code reads these fields, and never asks which core it has.
+
+A core's timing rules are in simulator.cores.timing, and its emitters in firmware_gen.arch.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Convention(NamedTuple):
+    """How functions are called. Registers go by their numbers."""
+
+    stack_pointer: int
+    link: int
+    arguments: range  # the first also holds the result
+    preserved: tuple[int, ...]  # a function must give these back as it found them
+    preserved_floats: range
+    code_bit: int  # set in every pointer to code
+    register_prefix: str
+
+
+AAPCS = Convention(13, 14, range(4), (*range(4, 12), 13), range(16, 32), 1, "r")
+ILP32 = Convention(2, 1, range(10, 18), (2, 8, 9, *range(18, 28)), range(0), 0, "x")
+
+
+@dataclass(frozen=True, kw_only=True)
+class InstructionSet:
+    name: str
+    emitters: str  # its entry in firmware_gen.arch.EMITTERS
+    encoding: str  # its entry in simulator.cores.image.ENCODINGS
+    convention: Convention
+    clang_target: str
+    flags: tuple[str, ...]  # for gcc and clang
+    clang_flags: tuple[str, ...] = ()  # what gcc does without being told
+    guard: str = ""  # the macro of helpers.h under which its assembly is used, if it has any
+    board: str = ""  # the QEMU machine on which the self-test boots, if there is one
+
+    registers: int  # that arithmetic can use
+    lanes: int = 1  # the 16-bit elements that one instruction adds or multiplies
+    saturates: bool = False  # whether one instruction clips to any number of bits
+    unaligned: bool = False  # whether a word may be loaded from any address
+
+
+ARMV7EM = InstructionSet(
+    name="armv7e-m",  # Thumb-2 with the DSP extension
+    emitters="armv7em",
+    encoding="thumb2",
+    convention=AAPCS,
+    clang_target="thumbv7em-none-eabi",
+    flags=("-mthumb", "-mcpu=cortex-m4"),
+    clang_flags=("-mfloat-abi=soft", "-munaligned-access"),
+    guard="ARM_DSP",
+    board="mps2-an386",
+    registers=14,
+    lanes=2,
+    saturates=True,
+    unaligned=True,
+)
+ARMV6M = InstructionSet(
+    name="armv6-m",
+    emitters="armv6m",
+    encoding="thumb1",
+    convention=AAPCS,
+    clang_target="thumbv6m-none-eabi",
+    flags=("-mthumb", "-mcpu=cortex-m0plus"),
+    guard="ARM_THUMB1",
+    board="mps2-an386",
+    registers=8,
+)
+RV32IMC = InstructionSet(
+    name="rv32imc",
+    emitters="rv32",
+    encoding="riscv",
+    convention=ILP32,
+    clang_target="riscv32-none-elf",
+    flags=("-march=rv32imc", "-mabi=ilp32"),
+    registers=28,
+)
+
+
+class Costs(NamedTuple):
+    """Rough mean cycles of our firmware, for choosing between equal forms of a graph."""
+
+    dense_mac: float
+    event_mac: float
+    pruned_mac: float
+    scan: float  # finding the non-zero elements, for each element
+    event: float  # listing one of them
+    row: float  # rescaling and storing one result
+    history: float  # passing one element through a delay or a running sum
+    gather: float  # picking one element by its index
+    pool: float  # adding one count to a sum of bytes
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Core:
+    name: str  # as a target file gives it
+    title: str  # as a report gives it
+    instruction_set: InstructionSet
+    pass_cycles: float  # for each element, of an extra pass that copies or adds a vector
+    timing_note: str  # how far its cycle counts can be trusted
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class PricedCore(Core):
+    costs: Costs
+
+
+CORTEX_M4 = PricedCore(
+    name="cortex-m4",
+    title="Cortex-M4",
+    instruction_set=ARMV7EM,
+    pass_cycles=3,
+    timing_note="Cycles follow Arm's timing tables. On compiled C, such rules came within -10 to "
+    "+9 % of published counts from silicon with no wait states.",
+    costs=Costs(
+        dense_mac=1.2,
+        event_mac=1.3,
+        pruned_mac=1.6,
+        scan=0.8,
+        event=16,
+        row=8,
+        history=6,
+        gather=9,
+        pool=1.4,
+    ),
+)
+CORTEX_M0PLUS = Core(
+    name="cortex-m0plus",
+    title="Cortex-M0+",
+    instruction_set=ARMV6M,
+    pass_cycles=9,
+    timing_note="Cycles follow Arm's timing tables. No Cortex-M0+ measurement was found to check "
+    "them; such rules came within -10 to +9 % on compiled C on a Cortex-M3.",
+)
+
+
+def _open_core(name: str, title: str) -> Core:
+    note = "Cycles follow timing rules that are tested against this core's RTL."
+    return Core(name=name, title=title, instruction_set=RV32IMC, pass_cycles=9, timing_note=note)
+
+
+IBEX_SMALL = _open_core("ibex-small", "Ibex small")
+IBEX_MAXPERF = _open_core("ibex-maxperf", "Ibex maxperf")
+CV32E40P = _open_core("cv32e40p", "CV32E40P")
+
+CORES = {each.name: each for each in (CORTEX_M4, CORTEX_M0PLUS, IBEX_SMALL, IBEX_MAXPERF, CV32E40P)}
+# Its costs shape the program for every target, so that a model has one set of bits.
+REFERENCE_CORE = CORTEX_M4
