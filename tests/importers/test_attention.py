@@ -5,8 +5,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from implantc.ir.graph import Curve, Function
 from tests.importers.styles.base import windowed
-from tests.importers.support import CHANNELS, OUTPUTS, assert_same, built, counts, imported
+from tests.importers.support import CHANNELS, OUTPUTS, assert_same, built, counts, imported, nodes
 
 WINDOW, WIDTH, HEADS = 6, 8, 2
 pytestmark = pytest.mark.filterwarnings("ignore:enable_nested_tensor")
@@ -66,6 +67,8 @@ def test_attention_over_a_window_matches_the_module(name):
     module = built(MODELS[name]).eval()
     graph = imported(module, window_bins=WINDOW)
     assert_same(graph, counts(), windowed(module, torch.tensor(counts()), WINDOW))
+    exponentials = [node for node in nodes(graph, Function) if node.curves == (Curve.EXP,)]
+    assert len(exponentials) == 1 + name.startswith("two")
     assert all(abs(array).max() < 1e3 for node in graph.nodes for array in node.arrays)
 
 

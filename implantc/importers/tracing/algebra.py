@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from implantc.importers import activations, operations
 from implantc.importers.problems import Problem, Unsupported
 from implantc.importers.tracing.forms import STEP_FORM
-from implantc.importers.tracing.tape import ZERO, Ids, Operand, Tape, check_elements, is_ids
+from implantc.importers.tracing.tape import Ids, Operand, Tape, check_elements, is_ids
 from implantc.ir.graph import Curve, Floats, Grid, Operator, Reduction
 
 ARITHMETIC: dict[Operator, np.ufunc] = {
@@ -322,19 +322,34 @@ def softmax(tape: Tape, x: np.ndarray, axis: int, logarithm: bool) -> Ids:
     """Scores that a mask rules out are left out, as no fixed-point number could hold them."""
 
     def over_last_axis(scores: np.ndarray) -> Ids:
-        rows = tape.ids(scores).reshape(-1, scores.shape[-1])
-        masked = np.zeros(rows.shape, bool)
-        for term in (rows, *_made_by(tape, rows, Operator.ADD)):
+        ids = tape.ids(scores)
+        masked = np.zeros(ids.shape, bool)
+        for term in (ids, *_made_by(tape, ids, Operator.ADD)):
             masked |= ~tape.varying(term) & (tape.values(term) <= MASKED)
-        masked &= ~masked.all(axis=1, keepdims=True) & (not logarithm)
-        shares = np.full_like(rows, ZERO)
-        for mask in np.unique(masked, axis=0):
-            kept = np.ix_((masked == mask).all(axis=1), ~mask)
-            size = [int((~mask).sum())]
-            shares[kept] = tape.vectors(operations.softmax, [rows[kept]], size, logarithm)[0]
-        return shares.reshape(scores.shape)
+        if not logarithm and (masked.any() or (tape.attends and ids.ndim > 2)):
+            return _softmax_of_rows(tape, ids, ~masked | masked.all(axis=-1, keepdims=True))
+        return tape.vectors(operations.softmax, [ids], ids.shape[-1:], logarithm)[0]
 
     return along(x, [axis], over_last_axis)
+
+
+def _softmax_of_rows(tape: Tape, scores: Ids, kept: np.ndarray) -> Ids:
+    """All rows in the same few nodes, so that attention needs one table of exp and not hundreds."""
+
+    def placed(ids: Ids, fill: float) -> Ids:
+        whole = np.full(kept.shape, tape.ids(fill))
+        whole[kept] = ids
+        return whole
+
+    def for_each(of_row: Ids) -> Ids:
+        return np.broadcast_to(of_row[..., None], kept.shape)[kept]
+
+    joined = multiply(tape, scores[kept], 1.0)  # one vector, from which the maximum takes columns
+    margins = subtract(tape, joined, for_each(largest(tape, placed(joined, -math.inf))))
+    odds = tape.elementwise(activations.curve, [margins], Curve.EXP)
+    tape.observe(odds, np.exp(tape.values(margins)))
+    totals = for_each(total(tape, placed(odds, 0.0)))
+    return placed(binary(tape, Operator.DIVIDE, odds, totals), 0.0)
 
 
 def layer_norm(
