@@ -133,6 +133,16 @@ def test_s4d_imports_with_complex_parameters_and_a_required_state():
     assert_same(imported(module), counts(), threaded(module, torch.tensor(counts()), start))
 
 
+def test_a_complex_state_may_start_as_the_number_zero():
+    class FromZero(Resonators):
+        def forward(self, x, h=None):
+            h = self.first(x.cfloat()) + (0 if h is None else (0.6 + 0.5j) * h)
+            return self.out(torch.view_as_real(h).flatten(-2)), h
+
+    module = built(FromZero)
+    assert_same(imported(module), counts(), threaded(module, torch.tensor(counts())))
+
+
 def test_complex_layers_and_state_that_changes_in_place():
     module = built(Resonators)
     graph = imported(module)

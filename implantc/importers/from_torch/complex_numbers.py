@@ -46,7 +46,9 @@ def _plus(left: Any, right: Any, factor: float = 1) -> Any:
 
 
 def _sum(left: Pair, right: Pair, factor: float = 1) -> Pair:
-    return _plus(left[0], right[0], factor), _plus(left[1], right[1], factor)
+    """Zero is added too: it may be a state at reset, and every step must do the same."""
+    first, second = (0.0 if part is None else part for part in (left[1], right[1]))
+    return _plus(left[0], right[0], factor), _plus(first, second, factor)
 
 
 def _product(multiply: Callable[[Any, Any], Any], left: Pair, right: Pair) -> Pair:

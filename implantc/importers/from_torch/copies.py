@@ -148,9 +148,19 @@ def swapped(owner: object, attribute: str, value: object) -> Iterator[None]:
 @contextmanager
 def isolated(twin: nn.Module, seed: int = 0) -> Iterator[None]:
     """Run a private copy in float64, and restore every process-wide setting afterwards."""
-    with ExitStack() as stack:
+    with unseen(twin, seed), ExitStack() as stack:
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float64)
+        stack.enter_context(_Float64OnCpu())
+        if is_quantized(twin):
+            stack.enter_context(QuantizedInFloat())
+        yield
+
+
+@contextmanager
+def unseen(twin: nn.Module, seed: int = 0) -> Iterator[None]:
+    """Run a copy without touching the user's random numbers, neurons or warnings."""
+    with ExitStack() as stack:
         if snntorch := sys.modules.get("snntorch"):
             # snntorch resets the neurons on one process-wide list, so show it only the copy's.
             neurons = [each for each in twin.modules() if isinstance(each, snntorch.SpikingNeuron)]
@@ -160,7 +170,4 @@ def isolated(twin: nn.Module, seed: int = 0) -> Iterator[None]:
         stack.enter_context(torch.random.fork_rng(devices=[]))
         torch.default_generator.manual_seed(seed)
         stack.enter_context(torch.inference_mode())
-        stack.enter_context(_Float64OnCpu())
-        if is_quantized(twin):
-            stack.enter_context(QuantizedInFloat())
         yield

@@ -1,6 +1,5 @@
 """Imports a torch module by running copies of it."""
 
-import copy
 import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -19,6 +18,7 @@ from implantc.importers.from_torch.copies import (
     isolated,
     numbers,
     private_copy,
+    unseen,
     widened_copy,
 )
 from implantc.importers.from_torch.described import append_layer, describes_itself
@@ -30,6 +30,7 @@ from implantc.importers.replay import Translation, check_replay, probe
 from implantc.importers.tracing.capture import capture, explain
 from implantc.importers.tracing.forms import (
     MAX_WINDOW_BINS,
+    TRIAL_BINS,
     DoesNotRun,
     Form,
     Layout,
@@ -77,7 +78,7 @@ def translate_module(
     try:
         stream = _find_stream(twin, offered, sample_inputs, wanted, name)
     except DoesNotRun:
-        _check_copy_runs_alike(module, twin, probe(sample_inputs, wanted.window_bins or 24))
+        _check_precision(twin, probe(sample_inputs, wanted.window_bins or TRIAL_BINS[0]))
         raise
     if (rested := _without_leftovers(stream, sample_inputs)) is not None:
         stream = _find_stream(rested, offered, sample_inputs, wanted, name)
@@ -86,20 +87,20 @@ def translate_module(
     return translation
 
 
-def _check_copy_runs_alike(module: nn.Module, twin: nn.Module, rows: Floats) -> None:
-    """Take the blame if the module runs in its own precision where our float64 copy fails."""
+def _check_precision(twin: nn.Module, rows: Floats) -> None:
+    """Take the blame if the module runs in float32, and fails only in our float64."""
     for layout in Layout:
         x = torch.tensor(layout.arrange(rows if "t" in layout else rows[:1]))
         try:
-            with torch.no_grad(), torch.random.fork_rng(devices=[]):
-                copy.deepcopy(module).eval()(x.float())
+            with unseen(narrow := fresh_copy(twin, share_parameters=False).float()):
+                narrow(x.float())
         except Exception:  # whatever the model raises on a shape that it does not take
             continue
         try:
             with isolated(used := fresh_copy(twin)):
                 used(x)
         except Exception as error:
-            raise our_fault(type(module).__name__, error) from error
+            raise our_fault(type(twin).__name__, error) from error
 
 
 def unwrapped(module: nn.Module) -> nn.Module:

@@ -176,6 +176,8 @@ QUANTIZED: dict[str, Callable[..., Any]] = {
     "quantized_lstm_cell_dynamic": partial(_cell, torch.lstm_cell),
     "quantized_rnn_tanh_cell_dynamic": partial(_cell, torch.rnn_tanh_cell),
     "quantized_rnn_relu_cell_dynamic": partial(_cell, torch.rnn_relu_cell),
+    "elu": lambda x, scale, zero_point, alpha=1: _rounded(F.elu(x, alpha), scale, zero_point),
+    "relu6": lambda x, *_: F.relu6(x),
     "add_scalar": torch.add,
     "mul_scalar": torch.mul,
     "dropout": lambda x, *_: x,
@@ -199,6 +201,8 @@ class QuantizedInFloat(TorchFunctionMode):
         name, kwargs = getattr(function, "__name__", ""), kwargs or {}
         if not (args and _is_float(args[0])):
             return function(*args, **kwargs)
+        if function == torch.Tensor.is_quantized.__get__:  # type: ignore[attr-defined]
+            return True  # some layers check their input
         if not str(getattr(function, "_qualified_op_name", "")).startswith("quantized::"):
             return FUNCTIONS.get(name, function)(*args, **kwargs)
         if name in QUANTIZED:

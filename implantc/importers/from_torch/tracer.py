@@ -48,7 +48,7 @@ def _tensors(tree: Any) -> list[torch.Tensor]:
 
 
 def _is_vector(tensor: torch.Tensor) -> bool:
-    return tensor.numel() == max(tensor.shape, default=1)
+    return tensor.numel() == max(tensor.shape, default=1) and not tensor.is_quantized
 
 
 def _real_shape(tensor: torch.Tensor) -> tuple[int, ...]:
@@ -94,7 +94,7 @@ class Tracer(TorchDispatchMode):
             self.listening = listening
 
     def _shadow(self, tensor: torch.Tensor, create: bool = False) -> Ids | None:
-        if tensor.layout is not torch.strided or tensor.is_quantized:
+        if tensor.layout is not torch.strided:
             return None
         storage, parts = tensor.untyped_storage(), 1 + tensor.is_complex()
         size, whole = parts * storage.nbytes() // tensor.element_size(), self.shadows.get(storage)

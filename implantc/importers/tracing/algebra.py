@@ -12,7 +12,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 from implantc.importers import activations, operations
 from implantc.importers.problems import Problem, Unsupported
 from implantc.importers.tracing.forms import STEP_FORM
-from implantc.importers.tracing.tape import Ids, Operand, Tape, check_elements, is_ids
+from implantc.importers.tracing.tape import (
+    TRACED_WINDOWS,
+    Ids,
+    Operand,
+    Tape,
+    check_elements,
+    is_ids,
+)
 from implantc.ir.graph import Curve, Floats, Grid, Operator, Reduction
 
 ARITHMETIC: dict[Operator, np.ufunc] = {
@@ -215,7 +222,7 @@ def _weighted_sums(tape: Tape, left: Ids, right: Ids) -> Ids:
         for each in (left, right)
     )
     _, rows, terms = left.shape
-    check_elements(rows * right.size)
+    check_elements(TRACED_WINDOWS * rows * right.size)  # the tape keeps each row's operands
     newest = tape.elements["newest"][right]
     tape.attends = True
     if np.ptp(newest.max(axis=1), axis=-1).any():

@@ -13,7 +13,7 @@ from implantc.importers.problems import Problem, Refusal, first_line
 from implantc.importers.tracing.alignment import Alignment, steps_ahead
 from implantc.importers.tracing.forms import STEP_FORM, Readout, Stream
 from implantc.importers.tracing.rolling import Roller, Unsettled
-from implantc.importers.tracing.tape import Tape, TooLarge
+from implantc.importers.tracing.tape import TRACED_WINDOWS, Tape, TooLarge
 from implantc.ir.cells import Gru, Lif, Lstm
 from implantc.ir.graph import Floats, Graph
 
@@ -21,7 +21,7 @@ from implantc.ir.graph import Floats, Graph
 TRACED_STEPS = {
     Readout.EVERY_BIN: [16, 64, 256, 1024],
     Readout.LAST_BIN: [16, 64],
-    Readout.WINDOW: [16],
+    Readout.WINDOW: [TRACED_WINDOWS],
 }
 # A model that is run afresh for each output is compared in its first steps and then this often.
 SPOT_CHECK = 16

@@ -1,7 +1,7 @@
 """Writes one step of an aligned tape as a graph, with state wherever it reads earlier steps."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ from implantc.importers import operations
 from implantc.importers.problems import Problem, Refusal
 from implantc.importers.tracing.alignment import Alignment
 from implantc.importers.tracing.forms import STEP_FORM
+from implantc.importers.tracing.opening import Opening
 from implantc.importers.tracing.tape import ZERO, Call, Ids, Shape
 from implantc.ir import graph as ir
-from implantc.ir.cells import compact, scaled
+from implantc.ir.cells import compact
 from implantc.ir.graph import Floats, Graph, Operator, Pooling, Reduction, split_by
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.passes import remove_dead_nodes, rewrite
@@ -81,7 +82,7 @@ class Roller:
         self.feedback: dict[str, Vector] = {}
         self.delayed: dict[str, str] = {}  # for each Delay of a vector that begins late, `_waiting`
         self.assembled: dict[bytes, str] = {}
-        self.countdowns: dict[int, str] = {}
+        self.opening = Opening(self.builder, alignment.stride)
 
         if (lone := (alignment.step == step) & ~alignment.repeats).any():
             culprit = self.tape.elements["call"][lone].max()  # all before it merely feed it
@@ -121,23 +122,6 @@ class Roller:
         graph = builder.finish(output)
         return rewrite(graph, rest) if self.delayed else graph
 
-    def _countdown(self, steps: int) -> str:
-        """1 in the first so many steps, and then 0."""
-        if steps not in self.countdowns:
-            self.countdowns[steps] = self.builder.delay(self._starting, steps - 1, 1.0)
-        return self.countdowns[steps]
-
-    def _scheduled(self, values: Floats) -> str:
-        """A tensor that holds values[n] in step n, and the last of them from then on."""
-        builder, changes = self.builder, values[:-1] - values[1:]
-        terms = [
-            scaled(builder, self._countdown(step + 1), changes[step])
-            for step in np.flatnonzero(changes.any(axis=1)).tolist()
-        ]
-        if values[-1].any() or not terms:
-            terms.append(builder.constant(compact(values[-1])))
-        return reduce(builder.add, terms)
-
     def _waiting(self, ids: Ids) -> str | None:
         """1 until each of these elements is first computed, or None if all are from the start."""
         if not self.alignment.delay:
@@ -146,13 +130,8 @@ class Roller:
         for _ in range(self.step):
             begins -= self.alignment.repeats[ids]
             ids = self.alignment.earlier(ids, 1)
-        if not begins.any():
-            return None
-        key = b"waiting" + begins.tobytes()
-        if key not in self.assembled:
-            steps = np.arange(begins.max() + 1)[:, None]
-            self.assembled[key] = self._scheduled((steps < begins).astype(float))
-        return self.assembled[key]
+        steps = np.arange(begins.max() + 1)[:, None]
+        return self.opening.scheduled((steps < begins).astype(float)) if begins.any() else None
 
     def _constants_by_step(self, call: Call, results: Ids, operand: int) -> Floats:
         """[steps, results, width] of an operand up to the chosen step, NaN where it varies."""
@@ -173,7 +152,7 @@ class Roller:
         if not self.tape.varies(ids) and not self._agree(ids, first).all():
             values = self._constants_by_step(call, call.results[rows, 0], index)[..., 0]
             if (values[2 * self.step // 3 :] == values[-1]).all() and np.isfinite(values).all():
-                return self._scheduled(values)
+                return self.opening.scheduled(values)
         return self._broadcast(self._read(ids, first, from_reset)[:, 0])
 
     def _agree(self, ids: Ids, others: Ids) -> np.ndarray:
@@ -250,13 +229,6 @@ class Roller:
         values = np.where(self.tape.varying(ids), 0.0, self.tape.values(ids))
         return self._vector(Read(now, values, np.full_like(ids, ZERO)))
 
-    @cached_property
-    def _starting(self) -> str:
-        """1 in the first step, and then 0."""
-        flag = self.builder.state(1.0, "starting", self.alignment.stride)
-        self.builder.set_next(flag, self.builder.multiply(flag, 0.0, "started"))
-        return flag
-
     def _with_exact_start(self, vector: Vector, name: str) -> str:
         second = self.alignment.earlier(vector.ids, self.step - 1)
         first = self.alignment.previous[second]
@@ -266,7 +238,9 @@ class Roller:
             return name
         if not usable.all():
             return name
-        return operations.select(self.builder, self._starting, self._in_first_step(first), name)
+        return operations.select(
+            self.builder, self.opening.starting, self._in_first_step(first), name
+        )
 
     def _write(self, call: Call, rows: Ids, vectors: list[Vector]) -> None:
         self.builder.layer = call.layer
@@ -323,11 +297,13 @@ class Roller:
         if (read.borrowed == ZERO).all():
             return part
         builder = self.builder
-        filling = builder.multiply(self._starting, self._in_first_step(read.borrowed), "first")
+        filling = builder.multiply(
+            self.opening.starting, self._in_first_step(read.borrowed), "first"
+        )
         if age > 1:  # keep the first value for as long as the history is not yet full
             kept = builder.state(np.zeros(len(positions)), "first_kept")
             builder.set_next(kept, latched := builder.add(kept, filling, "first"))
-            filling = builder.multiply(self._countdown(age), latched, "filling")
+            filling = builder.multiply(self.opening.countdown(age), latched, "filling")
         return builder.add(part, filling, "filled")
 
     def _gather(self, source: str, positions: Ids) -> str:
@@ -413,7 +389,7 @@ class Roller:
         for term in range(padded.shape[2]):
             column = self._vector(read[:, term])
             if padded[..., term].any():
-                is_padding = self._scheduled(padded[..., term].astype(float))
+                is_padding = self.opening.scheduled(padded[..., term].astype(float))
                 column = operations.select(builder, is_padding, substitute, column)
             if column != substitute:
                 largest = builder.binary(Operator.MAXIMUM, largest, column)

@@ -25,6 +25,7 @@ Ids = NDArray[np.int64]
 Operand = Ids | Floats | float
 
 MAX_ELEMENTS = 30_000_000
+TRACED_WINDOWS = 16  # of a model that is run afresh on each
 BLOCK_ELEMENTS = 50_000  # are worked on at once, so that temporaries stay in the cache
 ZERO = 0  # the id of the constant 0, so that padding ids with zeros pads with zeros
 NEVER = 1 << 30  # a bin beyond any trace
