@@ -219,7 +219,7 @@ def _rivals(other: Variable, largest: Variable) -> bool:
     if not (largest.sides or largest.cell or largest.is_stack):
         return True
     samples = [v.size * _cell_size(v) / _width(v) for v in (other, largest)]
-    if 2 * samples[0] < samples[1] and bool(other.is_numeric) == bool(largest.is_numeric):
+    if 2 * samples[0] < samples[1] and (other.is_numeric or not largest.is_numeric):
         return False
     if _is_whole(other):
         return _width(other) > SPATIAL_AXES or _width(other) == _width(largest)
