@@ -15,7 +15,7 @@ from implantc.errors import InputError
 from implantc.recordings.arrays import spelled
 from implantc.recordings.assembling import with_notes
 from implantc.recordings.formats import format_of
-from implantc.recordings.interpreting import binned, choice, memory, names, trials
+from implantc.recordings.interpreting import binned, choice, cutting, memory, names, trials
 from implantc.recordings.interpreting.sessions import choose_session
 from implantc.recordings.interpreting.timed import read_timed
 from implantc.recordings.interpreting.trains import read_trains
@@ -133,7 +133,7 @@ def _by_layout(reading: Reading, variables: list[Variable], behaviors: list[Vari
     if binned.has_feature_mat(reading, variables):
         return binned.read_feature_mat(reading, variables)
     inputs = choice.choose_inputs(reading, variables)
-    if trials.are_trials(reading, variables, behaviors, inputs[0].variable):
+    if cutting.are_trials(reading, variables, behaviors, inputs[0].variable):
         return trials.read_trials(reading, variables, behaviors, inputs)
     trains = read_trains(reading, variables, inputs)
     if trains or any(variable.times for variable in variables):

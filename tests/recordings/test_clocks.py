@@ -44,7 +44,12 @@ def test_series_with_their_own_clocks_are_aligned_by_them(mat):
         {"vel": VELOCITY[:380], "t": TIMES[:380]},
     )
     assert_is_sample(load_recording(mat(neural=neural, kin=kin)), slice(20, 380))
-    for ours, theirs in (("t_neural", "t_kin"), ("spike_times", "velTimes"), ("t", "vel_t")):
+    for ours, theirs in (
+        ("t_neural", "t_kin"),
+        ("spike_times", "velTimes"),
+        ("t", "veltime"),
+        ("tspk", "daq_time"),
+    ):
         flat = {"spikes": COUNTS[20:], ours: TIMES[20:], "vel": VELOCITY[:380], theirs: TIMES[:380]}
         assert_is_sample(load_recording(mat(**flat)), slice(20, 380))
     in_ms = {"vel": FAST, "time_ms": 3000 + 2 * np.arange(4000)}
@@ -52,6 +57,8 @@ def test_series_with_their_own_clocks_are_aligned_by_them(mat):
     by_rate = mat(neural={"spikes": COUNTS, "fs": 50}, kin={"vel": FAST, "fs": 500})
     assert_is_sample(load_recording(by_rate))
     assert "barely overlap" in refusal(mat(neural=neural, kin={"vel": VELOCITY, "t": TIMES + 99}))
+    unclear = mat(spikes=COUNTS, t1=TIMES, vel=VELOCITY, t2=TIMES + 1)
+    assert "could be t1, t2, which differ" in refusal(unclear, bin_ms=20)
     lost = mat(spikes=COUNTS, bin_ms=20, vel=FAST, vel_t=3 + np.arange(4000) / 500)
     assert "no time vector to line it up by" in refusal(lost)
 
@@ -109,6 +116,10 @@ def test_spike_times_are_found_however_they_are_stored(mat, layout):
     assert_is_sample(load_recording(mat(**SPIKE_TIMES[layout], vel=VELOCITY, t=TIMES)))
 
 
+def test_behaviour_in_milliseconds_beside_spikes_in_samples(mat):
+    assert_is_sample(load_recording(mat(**SPIKE_TIMES["samples"], vel=VELOCITY, t=TIMES * 1000)))
+
+
 def test_one_unit_beside_its_behaviour(mat):
     recording = load_recording(mat(spiketimes=TRAINS[0], X=VELOCITY, t=TIMES))
     np.testing.assert_array_equal(recording.inputs, COUNTS[:, :1])
@@ -117,6 +128,8 @@ def test_one_unit_beside_its_behaviour(mat):
 def test_times_that_start_again_in_each_trial_are_not_sorted_together(mat):
     path = mat(spikes=cells([(train - 3) % 0.5 for train in TRAINS]))
     assert "start again about 15 times" in refusal(path)
+    path = mat(spike_times=SAMPLES % 3000 / 3e4, unit=OWNERS, trial=SAMPLES // 3000)
+    assert "start again with each trial" in refusal(path)
 
 
 def test_a_kilosort_folder_whose_parameters_are_never_run(tmp_path):

@@ -162,7 +162,9 @@ def built(request, tmp_path_factory):
     counts = random.poisson(1.5 * np.exp(velocity @ random.normal(0, 0.5, (2, 10))))
     behavior = {"vel_x": velocity[:, 0], "vel_y": velocity[:, 1]}
     if request.param == "classes":
-        behavior = {"cue": np.array(["left", "rest", "up"])[np.digitize(velocity[:, 0], [-0.5, 0.5])]}
+        behavior = {
+            "cue": np.array(["left", "rest", "up"])[np.digitize(velocity[:, 0], [-0.5, 0.5])]
+        }
     day = Day(counts, np.arange(1, 11), behavior)
     path, _ = LAYOUTS["npz"](tmp_path_factory.mktemp("first"), day)
     recording = implantc.load_recording(path)
@@ -185,7 +187,9 @@ def renamed(day, random):
     if "cue" in day.behavior:
         cue = np.strings.replace(day.behavior["cue"], "rest", "grip")
         return replace(day, behavior={"cue": cue}), "grip"
-    return replace(day, behavior={k.replace("vel", "pos"): v for k, v in day.behavior.items()}), "pos"
+    return replace(
+        day, behavior={k.replace("vel", "pos"): v for k, v in day.behavior.items()}
+    ), "pos"
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

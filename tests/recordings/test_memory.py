@@ -95,7 +95,10 @@ def test_two_arrays_each_keep_their_own_numbers(mat):
     ids = np.arange(1, 9)
     path = mat(M1_spikes=COUNTS, M1_chans=ids, PMd_spikes=OTHER, PMd_chans=ids[::-1], t=TIMES)
     assert load_recording(path, spikes="PMd_spikes").channel_names == tuple("87654321")
-    assert load_recording(path, spikes="*spikes").channel_names[7:9] == ("m1_spikes 8", "pmd_spikes 8")
+    assert load_recording(path, spikes="*spikes").channel_names[7:9] == (
+        "m1_spikes 8",
+        "pmd_spikes 8",
+    )
 
 
 def test_no_column_of_counts_is_dropped_unnamed(tmp_path, capsys):
@@ -104,6 +107,8 @@ def test_no_column_of_counts_is_dropped_unnamed(tmp_path, capsys):
     np.testing.assert_array_equal(load_recording(path).inputs, COUNTS)
     frame.rename(columns={"ch8": "PMd1"}).to_csv(path)
     assert "--spikes ch,PMd1" in refusal(path, behavior="hand_vel")
+    frame.assign(ch2="1 spike").to_csv(path)
+    assert "ch2 holds text" in refusal(path, behavior="hand_vel")
     frame.rename(columns={"ch8": "spare"}).to_csv(path)
     assert load_recording(path, behavior="hand_vel").channels == 7
     assert "Not among the inputs: spare" in capsys.readouterr().err

@@ -73,6 +73,14 @@ def test_a_grid_of_trials_with_time_along_the_columns_and_an_empty_one(mat):
     assert_is_sample(load_recording(path, bin_ms=20))
 
 
+def test_a_field_called_label_is_the_trial_s_and_epoch_is_no_list_of_channels(mat):
+    path = mat(R=structs(spikes=SPIKES, label=["go", "stop"] * 3), bin_ms=20)
+    assert load_recording(path).labels[STARTS, 0].tolist() == [0, 1] * 3
+    for name in ("labels", "epoch"):
+        path = mat(R=structs(spikes=SPIKES, **{name: [m[:, 0] for m in MOVES]}), bin_ms=20)
+        np.testing.assert_array_equal(load_recording(path).labels, VELOCITY[:, :1])
+
+
 def test_cells_of_trials_are_read_however_they_are_wrapped(mat):
     times = [0.02 * np.arange(len(part)) for part in SPIKES]
     assert_is_sample(load_recording(mat(X=cells(SPIKES), Y=cells(MOVES), t=cells(times))))
@@ -127,6 +135,8 @@ def test_a_struct_array_of_units(mat):
     assert_is_sample(recording, [0])
     assert recording.channel_names == tuple(map(str, range(11, 19)))
     assert load_recording(path, spikes="units.ts[quality=mua]").channel_names[:2] == ("12", "14")
+    unnamed = mat(data=structs(times=trains, electrode=range(8)), vel=VELOCITY, t=times)
+    assert_is_sample(load_recording(unnamed), [0])
     binned = mat(neuron=structs(counts=COUNTS.T), vel=VELOCITY, t=times)
     assert_is_sample(load_recording(binned), [0])
 

@@ -44,7 +44,7 @@ def find_axes(
 
     for behavior in behaviors:
         narrow([o for o in orders if _labels(behavior, shape[o.trials], shape[o.bins])])
-    for ids in names.id_lists(variables, inputs):
+    for ids in names.id_lists([v for v in variables if v not in behaviors], inputs):
         narrow([o for o in orders if shape[o.channels] == ids.length])
     for clock in clocks.stems(variables, clocks.TIME):
         narrow([o for o in orders if clock.size - shape[o.bins] in (0, 1)])
@@ -55,6 +55,8 @@ def find_axes(
         if len(orders) > 1 and (axis := _smoothest(stack, sides)) is not None:
             narrow([o for o in orders if shape[o.bins] == stack.axes[axis]])
             narrow([o for o in orders if o.bins == axis])
+    if len({order.trials for order in orders}) == 1:  # then time is the longer axis, as in a matrix
+        narrow([o for o in orders if shape[o.bins] > shape[o.channels]])
     if len({order.channels for order in orders}) > 1:
         raise AmbiguityError(
             f"Nothing shows which axes of {inputs.name} ({inputs.description}) are its channels "
@@ -63,7 +65,7 @@ def find_axes(
     # Either way each bin keeps its label. Trials come first, unless the channels do, as in MATLAB.
     order = (max if orders[0].channels == 0 else min)(orders, key=lambda order: order.trials)
     told = f"The axes of {inputs.name} are read as {order}."
-    reading.warn(told + " --axes gives another order." * (len(orders) > 1))
+    reading.warn(told + " --axes gives another order.")
     reading.remember(axes=str(order))
     return order
 

@@ -108,7 +108,10 @@ def _in_bins(
     series, bins = pick.variable, len(observed)
     values, titles = pick.take(bins)
     fits, is_apart = clocks.has_length(len(values)), len(values) != bins
-    own = clocks.clock_of(series, behaviors, fits, clocks.OF_BEHAVIOR, strangers=is_apart)
+    # Beside a clock that is named for the inputs, such as spike_t, any other is the behaviour's.
+    is_theirs_alone = clock.source is not None and not named([clock.source], clocks.TIME)
+    rest = [v for v in behaviors if not (is_theirs_alone and v is clock.source)]
+    own = clocks.clock_of(series, rest, fits, clocks.OF_BEHAVIOR, is_apart or is_theirs_alone)
     unit = reading.options.time_unit or timing.unit_of(clock)
     if own is None:
         times = clocks.regular_times(series, behaviors, len(values), inputs)

@@ -102,7 +102,8 @@ def likely_behavior(
     """Return the variables whose shapes may show how the inputs are laid out, best first."""
     if picks := _known_behavior(reading, variables):
         return [pick.variable for pick in picks]
-    taken = {inputs, *bookkeeping(variables), *names.id_lists(variables, inputs)}
+    lists = set(names.id_lists(variables, inputs)) - set(named(variables, "labels?"))
+    taken = {inputs, *bookkeeping(variables), *lists}
     others = [v for v in variables if v not in taken and v.size > 1 and not v.is_unread]
     likely = named(others, f"{BEHAVIOR}|{CLASS}") or (others if inputs.is_stack else [])
     return sorted(likely, key=lambda variable: -variable.size)
@@ -110,6 +111,7 @@ def likely_behavior(
 
 def only_behavior(reading: Reading, candidates: Sequence[Variable]) -> list[Pick]:
     """Return the one variable that could be the behaviour, or ask which of several it is."""
+    candidates = [v for v in candidates if not re.search("spike|spk", plain(v.name))]
     groups, picks = _by_quantity(candidates), [Pick(variable) for variable in candidates]
     if len(groups) == 1 and memory.is_other_behavior(reading, candidates):
         reading.behaviors = groups
@@ -248,7 +250,15 @@ def name_unused_counts(
     """Say which other series of whole numbers are not among the inputs."""
     skipped = bookkeeping(variables) | set(named(variables, BEHAVIOR))
     skipped |= {pick.variable for pick in used}
-    series = [v for v in variables if v not in skipped and v.is_numeric and v.kind != TEXT]
+    for column in variables if used[0].variable.columns and not reading.options.spikes else ():
+        if column.kind == TEXT and re.fullmatch(
+            rf"{plain(used[0].variable.name)}\d+", plain(column.name)
+        ):
+            raise InputError(
+                f"The channel {column.name} holds text, such as {column.matrix[0, 0]!r}. "
+                "Write its counts as bare numbers."
+            )
+    series = [v for v in variables if v not in skipped and v.is_numeric]
     unused = [v for v in series if v.length == bins and _could_be_counts(v)]
     unused = [v for v in unused if v.name not in reading.behaviors]
     if titles := [title for v in unused for title in v.columns or [v.name]]:

@@ -28,13 +28,20 @@ def stems(variables: Iterable[Variable], role: str) -> dict[Variable, str]:
     """Return the variables whose names begin or end with a role, and the rest of each name."""
     found = {}
     for variable in variables:
-        parts = words(variable.name)
+        parts = [part for word in words(variable.name) for part in _unglued(word)]
         for cut in range(len(parts)):
             head, tail = "".join(parts[:cut]), "".join(parts[cut:])
             if re.fullmatch(role, tail) or (head and re.fullmatch(role, head)):
                 found[variable] = head if re.fullmatch(role, tail) else tail
                 break
     return found
+
+
+def _unglued(word: str) -> Sequence[str]:
+    """Split tvel, t2 and veltime."""
+    owner = r"\d+|spk|spikes?|neural|kin|beh|vel|pos|force|emg|hand|cursor"
+    match = re.fullmatch(f"(t|time|fs)({owner})|({owner})(t|times?|fs)", word)
+    return [part for part in match.groups() if part] if match else [word]
 
 
 def named_unit(name: str) -> str | None:
@@ -202,4 +209,7 @@ def all_clocks(variables: Sequence[Variable]) -> list[Variable]:
     vectors = [v for v in variables if v.is_numeric and v.width == 1]
     rising = [v for v in stems(vectors, TIME) if v.length > 1 and _mostly_rises(_values(v))]
     cells = [v for v in stems(variables, TIME) if v.cell and v.cell.width == 1]
+    cells = [
+        v for v in cells if any(w.cell and w.size == v.size and w not in cells for w in variables)
+    ]
     return [*rising, *cells, *named(vectors, f"{TIME}|{WIDTH}|{RATE}")]

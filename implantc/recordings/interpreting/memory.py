@@ -101,7 +101,8 @@ def _check_stand_in(reading: Reading, picks: Sequence[Pick], is_lone: bool) -> N
     is_other_signal = before.signal != FRACTIONS and any(
         re.fullmatch(OTHER_SIGNAL, name) for name in (old, new * (not is_lone))
     )
-    is_alike = old_is_any or (not before.had_rivals and (new_is_any or is_lone))
+    had_twin = old in map(plain, (before.others or "").split(","))  # M1.spikes beside PMd.spikes
+    is_alike = (old_is_any and not had_twin) or (not before.had_rivals and (new_is_any or is_lone))
     if is_other_signal or not is_alike or _passed_over_before(reading, picks):
         held = listed(dict.fromkeys(pick.variable.name for pick in picks), 4)
         raise AmbiguityError(

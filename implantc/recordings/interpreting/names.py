@@ -12,7 +12,7 @@ import numpy as np
 
 from implantc.recordings.arrays import spelled
 from implantc.recordings.reading import Reading
-from implantc.recordings.variables import TEXT, Pick, Variable, nearest, parent, plain, words
+from implantc.recordings.variables import CELLS, TEXT, Pick, Variable, nearest, parent, plain, words
 
 # Patterns for plain names.
 ELECTRODE, UNIT = r"(ch|chan|channel|elec|electrode)", r"(unit|neuron|cluster|cell)"
@@ -30,8 +30,12 @@ def id_lists(variables: Sequence[Variable], inputs: Variable) -> dict[Variable, 
         name, home = plain(variable.name), parent(variable.name)
         if variable is inputs or variable.is_unread or variable.times or variable.kind == "bool":
             continue
-        if match := re.fullmatch(f"(.*?){IDS}", name):
-            found[variable] = match[1]
+        parts = words(variable.name)
+        cuts = [cut for cut in range(len(parts)) if re.fullmatch(IDS, "".join(parts[cut:]))]
+        if cuts:
+            found[variable] = "".join(parts[: cuts[0]])
+        elif inputs.kind == CELLS and variable.size == inputs.size:
+            continue  # a trial's own label or id
         elif home and f"{inputs.name}/".startswith(home) and re.fullmatch(ID, name):
             found[variable] = ""
     return found

@@ -189,7 +189,7 @@ def _with_clocks(
         samples = variable.length
         fits = clocks.has_length(samples)
         if clock := clocks.clock_of(variable, rest, fits, clocks.OF_BEHAVIOR, strangers=True):
-            times = clocks.in_seconds(clock, clock.matrix.ravel()[:samples], spikes.unit)
+            times = _beside_spikes(clock, clock.matrix.ravel()[:samples], spikes)
         else:
             regular = clocks.regular_times(variable, rest, samples, source if in_samples else None)
             # With no time vector, only a series that lasts as long as the spikes is theirs.
@@ -198,6 +198,13 @@ def _with_clocks(
             times = regular
         found.append(replace(variable, times=times.view))
     return found + [variable for variable in rest if variable.hides_inputs]
+
+
+def _beside_spikes(clock: Variable, ticks: np.ndarray, spikes: SpikeTrains) -> np.ndarray:
+    """A clock without a unit has the spikes', unless only milliseconds make it last as long."""
+    times, in_ms = (clocks.in_seconds(clock, ticks, unit) for unit in (spikes.unit, "ms"))
+    ratio = (np.nanmax(in_ms) - np.nanmin(in_ms)) / np.diff(spikes.span)[0]
+    return in_ms if 0.8 < ratio < 1.25 else times
 
 
 def _behavior(

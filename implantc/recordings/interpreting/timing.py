@@ -131,6 +131,8 @@ def _own_clock(variables: Sequence[Variable], inputs: Variable, bins: int) -> Va
     """A plain time vector beside the inputs has to fit them, unless it is another series'."""
     if clock := clocks.clock_of(inputs, variables, clocks.has_length(bins), clocks.OF_INPUTS):
         return clock
+    # Where several clocks differ and none is named as the inputs', rows may not be paired either.
+    clocks.clock_of(inputs, variables, clocks.has_length(bins), "", strangers=True)
     for other in named(variables, clocks.TIME):
         sharing = [v for v in variables if v is not other and v.length == other.length]
         if other.width == 1 < other.length and parent(other.name) == parent(inputs.name):

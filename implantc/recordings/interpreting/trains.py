@@ -33,6 +33,7 @@ OWNER = rf"(spike|spk)?({names.IDS}|clu|templates)"
 ONE_UNIT = rf"(sig|spk|spikes?|spiketimes?|tt|{names.CHANNEL})+\d+(\D{{0,4}}\d*)"
 COUNT = r"(n|num)?(spike)?(counts?|spikes)"
 GRADE = r"heldout|(unit|cluster)?quality|kslabel|group"
+WIDEST_BESIDE_UNITS = 9  # a wider matrix may be the inputs, and ch1 and ch2 something else
 SLOWEST_SAMPLING_HZ = 1000  # a lower rate is the behaviour's, and no unit of spike times
 
 Span = tuple[float, float]
@@ -102,7 +103,8 @@ def guess_times(variables: Sequence[Variable], has_binned: bool) -> list[Pick]:
         if _times_beside(owner, variables):
             return [Pick(owner)]
     units = [v for v in vectors if v.kind != TEXT and _is_one_unit(v)]
-    if len(units) > 1:
+    wide = [v for v in variables if v.width > WIDEST_BESIDE_UNITS and v.is_numeric]
+    if len(units) > 1 and len(named(wide, ".*(wf|wave|emg|kin).*")) == len(wide):
         return [*map(Pick, units)]
     lone = [v for v in named(variables, SPIKE_TIMES) if v.is_numeric and not v.times]
     others = [v for v in variables if v.width > 1 and v not in lone]
@@ -126,6 +128,7 @@ def _is_one_unit(variable: Variable) -> bool:
 
 def _times_beside(owner: Variable, variables: Sequence[Variable]) -> Variable | None:
     fitting = [v for v in variables if v.width == 1 and v.length == owner.length and not v.times]
+    fitting = [v for v in fitting if v.kind != VECTORS]
     return next(iter(named(fitting, SPIKE_TIMES) or named(fitting, LIST_TIMES)), None)
 
 
@@ -208,20 +211,19 @@ def _padded(variable: Variable) -> list[np.ndarray] | None:
         return line[: len(line) - int(np.argmin(np.r_[is_filler[::-1], False]))]
 
     lines = variable.along(variable.length).T
-    if lines.dtype.kind not in "iuf" or lines[:, :2000].max() <= 1 == is_whole(lines[:, :2000]):
+    if lines.dtype.kind not in "iuf" or _are_counts(lines[:16]):
         return None
-    for candidates in (lines, lines.T):
+    is_named = re.fullmatch(SPIKE_TIMES, plain(variable.name))
+    for candidates in (lines, lines.T) if is_named else (lines,):
         sample = [unpadded(line) for line in candidates[:16]]
         steps = np.concatenate([np.diff(line[:2000].astype(np.float64)) for line in sample])
-        if (steps > 0).sum() > 50 * (steps < 0).sum() + 2 and not _are_counts(sample):
+        if (steps > 0).sum() > 50 * (steps < 0).sum() + 2:
             return [unpadded(line) for line in candidates]
-    is_named = re.fullmatch(SPIKE_TIMES, plain(variable.name)) and not _are_counts(lines[:16])
     return [unpadded(line) for line in lines] if is_named else None
 
 
-def _are_counts(lines: Sequence[np.ndarray] | np.ndarray) -> bool:
-    values = np.concatenate([line[:2000] for line in lines])
-    return is_whole(values.reshape(-1, 1)) and values.max(initial=0) < 50
+def _are_counts(lines: np.ndarray) -> bool:
+    return is_whole(lines[:, :2000]) and bool(np.nan_to_num(lines[:, :2000]).max() < 50)
 
 
 def _as_list(variable: Variable) -> tuple[Variable, Variable] | None:
@@ -327,6 +329,9 @@ def _from_list(
     moments, rows = times.matrix.ravel(), rows_by_owner(owner.name, owner.matrix.ravel())
     if moments.dtype.kind == "f" and np.isnan(moments).any():
         raise InputError(f"The time of spike {np.isnan(moments).argmax()} is missing. Remove it.")
+    for trials in named(variables, r"trial(s|ids?|idx|index|num|number|no)?"):
+        if trials.sides == times.sides:
+            _check_trials_follow(times.name, moments, trials)
     tallies = [v for v in named(variables, COUNT) if v.sides == times.sides and v is not times]
     if tallies:
         repeats = _repeats(reading, tallies[0])
@@ -339,6 +344,16 @@ def _from_list(
     trains = [checked_train(moments[found], f"{owner.name} {name}") for name, found in rows.items()]
     trains, unit = in_seconds(reading, variables, times, trains)
     return SpikeTrains(trains, list(rows), Pick(times), unit, omits_silent=True)
+
+
+def _check_trials_follow(name: str, moments: np.ndarray, trials: Variable) -> None:
+    numbers = np.unique(trials.matrix.ravel().astype(str), return_inverse=True)[1]
+    in_time = numbers[np.argsort(moments, kind="stable")]
+    if len(changes(in_time)) > 4 * (numbers.max() + 1):
+        raise InputError(
+            f"The times in {name} start again with each {trials.name}. Put them on one clock, or "
+            "save a cell for each trial and unit."
+        )
 
 
 def _repeats(reading: Reading, tally: Variable) -> np.ndarray:
