@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import implantc
 from implantc.importers.from_torch.modules import translate_module
 from implantc.importers.tracing.forms import Wanted
 from tests.importers.styles.base import held, windowed
@@ -18,6 +19,7 @@ from tests.importers.support import (
     counts,
     decoded,
     imported,
+    recording,
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
@@ -104,6 +106,14 @@ def test_a_stream_gives_the_modules_outputs_from_its_first(name):
     expected = held(outputs, stride, len(inputs) - delay)[stride - 1 :]
     actual = decoded(translation.graph, inputs)[delay + stride - 1 :]
     torch.testing.assert_close(torch.tensor(actual).float(), expected, rtol=1e-4, atol=2e-5)
+
+
+def test_the_delay_of_a_centred_filter_is_the_models_lag_and_part_of_the_latency():
+    module = built(lambda: Decoder(conv(7, padding="same")))
+    build = implantc.compile(module, recording(outputs=0, bins=400, bin_ms=10))
+    assert build.model.lag_bins == 3
+    assert build.report.latency.lookahead_ms == 30
+    assert build.report.latency.total_ms > 30 + 10
 
 
 def test_a_filter_that_reflects_its_start_is_given_zeros_to_reflect():

@@ -9,7 +9,7 @@ from enum import Enum, StrEnum, auto
 import numpy as np
 
 from implantc.errors import InputError
-from implantc.importers.problems import Problem, Refusal, first_line
+from implantc.importers.problems import OUR_FAULT, Problem, Refusal, first_line
 from implantc.importers.replay import probe
 from implantc.importers.tracing.tape import Ids, Tape
 
@@ -31,8 +31,7 @@ class DoesNotRun(InputError):
 def our_fault(layer: str, error: BaseException) -> Refusal:
     """For a model that runs by itself, and fails only as implantc runs it."""
     reason = f"it runs, but implantc failed to follow it ({first_line(error)})"
-    remedy = "This is a fault in implantc, not in the model. Please report it."
-    return Refusal([Problem(layer, reason, remedy)])
+    return Refusal([Problem(layer, reason, OUR_FAULT)])
 
 
 class Layout(StrEnum):
