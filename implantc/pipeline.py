@@ -2,29 +2,27 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from implantc import decoders, importers
 from implantc.arguments import verb
-from implantc.builds import Build, Interface, Settings, assemble, load_build
+from implantc.builds import Build, Interface, Settings, load_build
 from implantc.builds.vetting import vet
-from implantc.console import note
 from implantc.errors import InputError
 from implantc.ir import storage
 from implantc.ir.model import Model, load_model
-from implantc.ir.quantized import Quantized
 from implantc.phrases import did_you_mean
-from implantc.quantize import Options, quantize
+from implantc.quantize import Options
 from implantc.quantize.judge import MAX_JUDGED_BINS, Judge
-from implantc.recordings import DEFAULT_SPLIT, Recording, Split
+from implantc.recordings import DEFAULT_SPLIT, Recording
 from implantc.recordings.matching import are_made_up, read_as
 from implantc.recordings.read_as import ReadAs
 from implantc.recordings.seen import Seen
-from implantc.report.failures import add_failures
 from implantc.simulator.budgets import DEFAULT_BUDGET, Budget
 from implantc.simulator.targets import DEFAULT_TARGET, Target
+from implantc.stages import compile_parts
 
 if TYPE_CHECKING:
     from implantc.forecasting import Forecaster
@@ -138,36 +136,6 @@ def compile(
         vet(model, parts.validation)
     part = "test recording" if test else "test part"
     return compile_parts(model, parts, settings, options, part, split=list(split))
-
-
-def compile_parts(
-    model: Model, parts: Split, settings: Settings, options: Options, part: str, **provenance: Any
-) -> Build:
-    """`compile`, for a model and data that are known to fit each other."""
-    quantized = quantize(model, parts.train, parts.validation, options)
-    return assess_parts(model, quantized, parts, settings, options, part, **provenance)
-
-
-def assess_parts(
-    model: Model,
-    quantized: Quantized,
-    parts: Split,
-    settings: Settings,
-    options: Options,
-    part: str,
-    **provenance: Any,
-) -> Build:
-    """The rest of `compile_parts`, for a model that was quantized on these parts."""
-    made_with = {"options": asdict(options), "seed": options.seed, **provenance}
-    made_with["calibration_sha256"] = parts.train.digest
-    settings = settings.model_copy(update={"provenance": made_with})
-    calibrated = Seen.of(parts.train, parts.validation)
-    build = assemble(quantized, model, Interface.of(model), settings, calibrated)
-    report = build.assess(parts.test, part=part)
-    add_failures(report, quantized, parts.test, model.lag_bins, options.seed)
-    if not report.fidelity.passed:
-        note("The firmware falls short of the float model. Its report says why.")
-    return build
 
 
 @verb

@@ -9,10 +9,11 @@ from implantc.arguments import verb
 from implantc.builds import Build, load_build
 from implantc.errors import InputError
 from implantc.ir.quantized import Scaling
-from implantc.pipeline import Fractions, check_testable, compile_parts
+from implantc.pipeline import Fractions, check_testable
 from implantc.quantize import Options
 from implantc.quantize.interface import channel_statistics, with_input_scaling
 from implantc.recordings import DEFAULT_SPLIT, Recording, Split
+from implantc.stages import compile_parts
 
 # Added to both days' variances, so that a channel gone nearly silent is not amplified without
 # limit: a share of that channel's own earlier variance, and of the median channel's.

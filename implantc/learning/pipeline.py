@@ -130,7 +130,7 @@ def _frozen_model(study: Study, name: str, interface: Interface, settings: dict[
 
 
 def _compiled(model: Model, parts: Split, settings: Settings, options: Options) -> Build:
-    from implantc.pipeline import compile_parts  # slow to import, and only --freeze needs it
+    from implantc.stages import compile_parts  # slow to import, and only --freeze needs it
 
     split = model.settings["split"]
     return compile_parts(model, parts, settings, options, "test part", split=split)

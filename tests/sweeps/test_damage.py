@@ -14,7 +14,7 @@ from unittest import mock
 import pytest
 
 import implantc
-from implantc import pipeline
+from implantc import stages
 from implantc.builds import Build
 from implantc.sweeps import frontier as frontier_module
 from implantc.sweeps.searching import running, steps
@@ -68,7 +68,7 @@ def resume_damaged(finished, seed):
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(running.Runner, "run", choose_one_trial),
-        mock.patch.object(pipeline, "assess_parts", return_value=saved_build(finished / "best")),
+        mock.patch.object(stages, "assess_parts", return_value=saved_build(finished / "best")),
         mock.patch.object(Build, "save"),
     ):
         study = Path(folder)

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from implantc import pipeline, scoring
+from implantc import scoring, stages
 from implantc.builds import Build
 from implantc.console import progress
 from implantc.errors import InputError
@@ -75,7 +75,7 @@ def _final_build(study: Study, job: Job, point: Point, held_out: Recording, part
     model, quantized = study.inputs(chain(point, study.space)[-1])
     parts = job.recording.split(job.split)._replace(test=held_out)
     made_with = (job.settings[point.target], job.options(point), part)
-    return pipeline.assess_parts(model, quantized, parts, *made_with, split=list(job.split))
+    return stages.assess_parts(model, quantized, parts, *made_with, split=list(job.split))
 
 
 def _failures(study: Study) -> list[Failure]:
