@@ -15,8 +15,9 @@ from implantc.quantize.formats import FLAT_BEYOND, NEGLIGIBLE
 from implantc.quantize.recurrences import SLOW_STEPS, recurrences
 
 SWEEPS = 3  # each carries the needs back through one more state
-# A comparison needs its operand to within this many thresholds, and this many usual increments.
-THRESHOLDS, INCREMENTS = 2.0, 8.0
+# A comparison's need is the lesser of this many thresholds and this many usual increments. A
+# threshold counts as no less than LEAST_THRESHOLD increments, since each step then leaps past it.
+THRESHOLDS, INCREMENTS, LEAST_THRESHOLD = 4.0, 32.0, 1 / 16
 BEND = 2.0  # a curve that flattens out does so over about this much of its input
 # Errors in a slow state's increments last for longer than any validation, so they get a margin.
 SLOW_MARGIN = 8.0
@@ -96,10 +97,11 @@ def _of_operands(graph: Graph, node: ir.Binary, need: Floats, seen: Calibration)
             gap = np.maximum(
                 seen.lows[left] - seen.highs[right], seen.lows[right] - seen.highs[left]
             )
-            near = np.maximum(INCREMENTS * np.maximum(seen.motions[left], seen.motions[right]), gap)
+            motion = np.maximum(seen.motions[left], seen.motions[right])
+            near = np.maximum(INCREMENTS * motion, gap)
             for name in node.sources:
                 if isinstance(constant := graph.producers.get(name), ir.Constant):
-                    threshold = THRESHOLDS * np.abs(constant.value)
-                    near = np.where(threshold > 1e-3 * near.min(), np.fmin(near, threshold), near)
+                    size = THRESHOLDS * np.maximum(np.abs(constant.value), LEAST_THRESHOLD * motion)
+                    near = np.where(constant.value != 0, np.fmin(near, size), near)
             return [near, near]
     return [need, need]
