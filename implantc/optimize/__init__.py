@@ -6,7 +6,7 @@ import numpy as np
 
 from implantc.ir.graph import Graph
 from implantc.ir.passes import expand_cells, remove_dead_nodes
-from implantc.optimize import affine, history, products, sums, tidy, units
+from implantc.optimize import affine, exponentials, history, products, sums, tidy, units
 from implantc.optimize.costs import Costs, Goal
 
 MAX_ROUNDS = 16  # each round of the local rules moves a scaling or a slice past one more node
@@ -49,7 +49,7 @@ def _simplified(graph: Graph) -> Graph:
 
 def optimize(graph: Graph, inputs: np.ndarray, goal: Goal = Goal.SPEED) -> Graph:
     """Run every pass. `inputs` are [bins, channels] of typical data."""
-    graph = _simplified(remove_dead_nodes(expand_cells(graph)))
+    graph = _simplified(remove_dead_nodes(exponentials.recognise_curves(expand_cells(graph))))
     costs = Costs(graph, inputs, goal)
     for costed_pass in COSTED_PASSES:
         changed = costed_pass(graph, costs)

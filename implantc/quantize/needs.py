@@ -17,7 +17,7 @@ from implantc.quantize.recurrences import SLOW_STEPS, recurrences
 SWEEPS = 3  # each carries the needs back through one more state
 # A comparison's need is the lesser of this many thresholds and this many usual increments. A
 # threshold counts as no less than LEAST_THRESHOLD increments, since each step then leaps past it.
-THRESHOLDS, INCREMENTS, LEAST_THRESHOLD = 4.0, 32.0, 1 / 16
+THRESHOLDS, INCREMENTS, LEAST_THRESHOLD = 2.0, 32.0, 1 / 8
 BEND = 2.0  # a curve that flattens out does so over about this much of its input
 # Errors in a slow state's increments last for longer than any validation, so they get a margin.
 SLOW_MARGIN = 8.0

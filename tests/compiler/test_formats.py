@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from implantc.ir.cells import Gru, GruVariant, Lif, LifReset, Lstm
-from implantc.ir.graph import Curve, Operator
+from implantc.ir.graph import Curve, Operator, Reduction
 from implantc.scoring import score
 from implantc.simulator.executors import Executor, FloatExecutor
 from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, IBEX_SMALL
@@ -210,6 +210,36 @@ def test_a_slow_state_that_no_element_wise_loop_shows_is_found_by_its_loss():
     builder.set_next(level, following := builder.add(kept, drive))
     graph = builder.finish(layers.linear(following, 2))
     assert agreement(quantized(graph, poisson()), graph, poisson(seed=1)) > 0.99
+
+
+def exp(builder, value, factor=1.0):
+    return builder.function(Curve.EXP, builder.multiply(value, factor))
+
+
+def ratio(builder, dividend, divisor):
+    return builder.binary(Operator.DIVIDE, dividend, divisor)
+
+
+SPELT_WITH_EXP = {
+    "sigmoid": lambda b, z: ratio(b, 1.0, b.add(1.0, exp(b, z, -1.0))),
+    "odds": lambda b, z: ratio(b, exp(b, z), b.add(exp(b, z), 3.0)),
+    "silu": lambda b, z: ratio(b, z, b.add(1.0, exp(b, z, -1.0))),
+    "softplus": lambda b, z: b.function(Curve.LOG, b.add(exp(b, z), 2.0)),
+    "tanh": lambda b, z: ratio(b, b.add(exp(b, z, 2.0), -1.0), b.add(exp(b, z, 2.0), 1.0)),
+    "sinh over cosh": lambda b, z: ratio(
+        b, b.subtract(exp(b, z), exp(b, z, -1.0)), b.add(exp(b, z, -1.0), exp(b, z))
+    ),
+    "softmax": lambda b, z: ratio(b, exp(b, z), b.reduce(Reduction.SUM, exp(b, z))),
+}
+
+
+@pytest.mark.parametrize("curve", SPELT_WITH_EXP)
+def test_a_curve_spelt_with_exponentials_follows_float(curve):
+    layers = Layers(0, CHANNELS)
+    weight = 4 * layers.weights(3, CHANNELS)
+    drive = layers.builder.linear("input", weight, -weight @ RATES)
+    graph = layers.builder.finish(SPELT_WITH_EXP[curve](layers.builder, drive))
+    assert agreement(quantized(graph, poisson()), graph, poisson(seed=1)) > 0.999
 
 
 BETWEEN = {
