@@ -8,7 +8,7 @@ LOWEST ?= .venv-lowest
 QUICK_TESTS ?= tests/test_locks.py tests/test_files.py tests/recordings tests/importers/test_nir.py \
 	tests/importers/test_onnx.py tests/importers/test_snntorch.py \
 	tests/importers/test_brevitas_and_pruning.py tests/learning/test_loop.py \
-	tests/neurobench_suite/test_metrics.py tests/sweeps/test_presenting.py tests/sweeps/test_workers.py
+	tests/neurobench_suite/test_metrics.py tests/sweeps/test_views.py tests/sweeps/test_workers.py
 
 .PHONY: demo test lint lowest
 

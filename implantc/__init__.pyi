@@ -24,6 +24,6 @@ from .recordings import load_recording as load_recording
 from .recordings import synthetic_reaching as synthetic_reaching
 from .report import Report as Report
 from .simulator.cores.profiling import profile as profile
-from .sweeps.comparing import compare as compare
+from .sweeps.comparison import compare as compare
 from .sweeps.frontier import load_frontier as load_frontier
-from .sweeps.sweeping import sweep as sweep
+from .sweeps.sweep import sweep as sweep

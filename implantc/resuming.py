@@ -4,7 +4,9 @@ import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
 
 from implantc.errors import InputError
 from implantc.files import (
@@ -14,10 +16,13 @@ from implantc.files import (
     read_saved_json,
     write_text,
 )
+from implantc.limits import small_file
 from implantc.locks import holding
 
 OPTIONS_NAME, LOCK_NAME = "options.json", ".implantc-lock"
-MAX_OPTIONS_BYTES = 10_000_000
+MAX_JSON_BYTES = 10_000_000
+
+Saved = TypeVar("Saved", bound=BaseModel)
 
 
 @contextmanager
@@ -47,13 +52,25 @@ def resumable_folder(
         yield
 
 
+def read_result(path: Path, kind: type[Saved]) -> Saved:
+    """One of the results that a job saves as each ends, in a JSON file of its own."""
+    try:
+        return kind.model_validate_json(small_file(path, MAX_JSON_BYTES).read_bytes())
+    except JSON_DAMAGE as error:
+        raise damaged_result(path) from error
+
+
+def damaged_result(path: Path) -> InputError:
+    return InputError(f"{path} is damaged. Delete it, and run the same command again.")
+
+
 def _check_same(path: Path, options: Mapping[str, Any], ignoring: Collection[str]) -> None:
     def settled(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         """An option that a later release added, and that is not set, changes nothing."""
         return {key: value for key, value in pairs if value is not None and key not in ignoring}
 
     try:
-        saved = read_saved_json(path, options["format_version"], MAX_OPTIONS_BYTES)
+        saved = read_saved_json(path, options["format_version"], MAX_JSON_BYTES)
         earlier = json.loads(json.dumps(saved), object_pairs_hook=settled)
     except JSON_DAMAGE as error:
         raise InputError(

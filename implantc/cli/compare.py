@@ -17,9 +17,9 @@ def compare(
     ] = Path("comparison"),
 ) -> None:
     """Set builds side by side, and draw their fronts of accuracy against cost."""
-    from implantc.sweeps.comparing import compare
+    from implantc.sweeps.comparison import compare
     from implantc.sweeps.frontier import where_to_look
-    from implantc.sweeps.presenting import terminal
+    from implantc.sweeps.views import terminal
 
     terminal.print_findings(compare(folders, output))
     typer.echo(f"Wrote {output}. {where_to_look(output)}")

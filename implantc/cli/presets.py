@@ -8,7 +8,7 @@ import typer
 
 if TYPE_CHECKING:
     from implantc.simulator.budgets import Budget
-    from implantc.simulator.settings_files import SettingsFile
+    from implantc.simulator.settings import SettingsFile
     from implantc.simulator.targets import Target
 
 Name = Annotated[

@@ -122,16 +122,16 @@ def sweep(
 ) -> None:
     """Search for the best trade of accuracy against power. Run it again to resume."""
     from implantc.files import check_output_folder
-    from implantc.sweeps import sweeping
     from implantc.sweeps.frontier import BEST, where_to_look
-    from implantc.sweeps.presenting import terminal
+    from implantc.sweeps.sweep import sweep as run_sweep
+    from implantc.sweeps.views import terminal
 
     check_output_folder(output, "sweep")
-    for name in axes.keys() & sweeping.sweep.__annotations__.keys() - {"target"}:
+    for name in axes.keys() & run_sweep.__annotations__.keys() - {"target"}:
         raise InputError(f"{name} is not a setting of a decoder. See --help for its option.")
     data = read(recording)
     common = given(split=fractions(split), test=test and read_for(data, read, test))
-    frontier = sweeping.sweep(data, output, seed=seed, device=device, **common, **axes, **options)
+    frontier = run_sweep(data, output, seed=seed, device=device, **common, **axes, **options)
     terminal.print_findings(frontier)
     typer.echo(f"That build is in {output / BEST}. {where_to_look(output)}")
     assert frontier.build is not None

@@ -49,7 +49,7 @@ COLUMNS = {
 
 
 @dataclass(frozen=True)
-class Job:
+class Treatment:
     """What is done to each recording: the keyword arguments of `train` and of `compile`."""
 
     training: dict[str, Any]
@@ -86,14 +86,14 @@ def run_benchmark(
         raise InputError("The benchmark trains on each recording afresh. Leave out --from.")
     training["decoder"] = decoder_name(training.get("decoder", DEFAULT_DECODER))
     hardware = {"target": load_target(target), "budget": load_budget(budget)}
-    job = Job(training | common, compiling | hardware | common)
+    treatment = Treatment(training | common, compiling | hardware | common)
     files = _find_files(data, download, mirror)
     started = any((output / path.stem).exists() for path in files)
-    with resumable_folder(output, "benchmark", job.description(), started=started):
-        return _run(job, files, output)
+    with resumable_folder(output, "benchmark", treatment.description(), started=started):
+        return _run(treatment, files, output)
 
 
-def _run(job: Job, files: list[Path], output: Path) -> Record:
+def _run(treatment: Treatment, files: list[Path], output: Path) -> Record:
     rows = []
     for number, path in enumerate(files, 1):
         checksum = f"md5:{file_digest(path, 'md5')}"
@@ -102,16 +102,16 @@ def _run(job: Job, files: list[Path], output: Path) -> Record:
         done = report is not None and report.get("file_checksum") == checksum
         note(f"[{number}/{len(files)}] {path.stem}{': done earlier' if done else ''}")
         if report is None or not done:
-            report = _build(job, path, checksum, folder)
+            report = _build(treatment, path, checksum, folder)
         rows.append(_row(path.stem, report))
     results = plain(
         {
             "format_version": FORMAT_VERSION,
-            "decoder": job.training["decoder"],
-            "target": job.compiling["target"].label,
+            "decoder": treatment.training["decoder"],
+            "target": treatment.compiling["target"].label,
             "recordings": rows,
             "mean": {key: _mean([row[key] for row in rows]) for key in COLUMNS},
-            "provenance": {"options": job.description(), "versions": versions()},
+            "provenance": {"options": treatment.description(), "versions": versions()},
         }
     )
     write_text(output / RESULTS_NAME, json.dumps(results, indent=1, allow_nan=False))
@@ -132,10 +132,10 @@ def _find_files(data: str | Path | None, download: bool, mirror: str | None) -> 
     return files
 
 
-def _build(job: Job, path: Path, checksum: str, folder: Path) -> Report:
+def _build(treatment: Treatment, path: Path, checksum: str, folder: Path) -> Report:
     recording = load_recording(path, protocol="neurobench")
-    model = pipeline.train(recording, **job.training)
-    build = pipeline.compile(model, recording, **job.compiling)
+    model = pipeline.train(recording, **treatment.training)
+    build = pipeline.compile(model, recording, **treatment.compiling)
     ops = count_operations(model, build.quantized, recording.split().test, whole=True)
     build.report.extend(ops=ops, file_checksum=checksum)
     build.save(folder)

@@ -5,16 +5,8 @@ from typing import Self
 
 from pydantic import model_validator
 
-from implantc.simulator.settings_files import (
-    Count,
-    NonNegative,
-    Positive,
-    SettingsFile,
-    Shelf,
-    overlay,
-    validated,
-    without_stale_sources,
-)
+from implantc.simulator.settings import Count, NonNegative, Positive, SettingsFile
+from implantc.simulator.settings_files import Shelf, overlay
 
 DEFAULT_BUDGET = "cortical"
 BUDGETS = Shelf("budget")
@@ -86,7 +78,7 @@ def load_budget(name_or_path: str | Path | Budget = DEFAULT_BUDGET) -> Budget:
     budget = _read(BUDGETS.find(name_or_path))
     if name_or_path in BUDGETS.names():
         return budget
-    return without_stale_sources(budget, (load_budget(name) for name in BUDGETS.names()))
+    return budget.without_stale_sources([load_budget(name) for name in BUDGETS.names()])
 
 
 def _read(path: Path) -> Budget:
@@ -95,4 +87,4 @@ def _read(path: Path) -> Budget:
     fallbacks = HARDWARE_KEYS + (("heat_flux_mw_per_cm2",) if "area_mm2" in table else ())
     hardware = {key: default[key] for key in fallbacks}
     sources = {key: default["sources"][key] for key in fallbacks}
-    return validated(Budget, overlay(hardware | {"sources": sources}, table), path)
+    return Budget.validated(overlay(hardware | {"sources": sources}, table), path)

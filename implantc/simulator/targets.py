@@ -8,20 +8,16 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
 from implantc.errors import InputError
-from implantc.simulator.settings_files import (
+from implantc.simulator.settings import (
     AnyCase,
     Count,
     NonNegative,
     Positive,
     Settings,
     SettingsFile,
-    Shelf,
     Table,
-    is_file,
-    overlay,
-    validated,
-    without_stale_sources,
 )
+from implantc.simulator.settings_files import Shelf, is_file, overlay
 from implantc.targets.cores import CORES, Core
 
 DEFAULT_TARGET = "stm32l476"
@@ -134,7 +130,7 @@ def load_target(name_or_path: str | Path | Target = DEFAULT_TARGET) -> Target:
     target = _read(TARGETS.find(name), clock_mhz)
     if name in TARGETS.names():
         return target
-    return without_stale_sources(target, preset_operating_points())
+    return target.without_stale_sources(preset_operating_points())
 
 
 def _preset_with(core: Core) -> str:
@@ -169,12 +165,12 @@ def _read(path: Path, clock_mhz: float | None = None) -> Target:
         clock = {"clock_mhz": point["clock_mhz"]} if point else {}
         table = overlay(lower, own) | clock
         _check_complete(table, path)
-        return validated(Target, table, path)
+        return Target.validated(table, path)
 
     tables = {point.clock_mhz: point.model_dump(exclude_none=True) for point in points}
     if clock_mhz is None:
         wanted = {"clock_mhz": merged.get("clock_mhz", next(iter(tables), 1))}
-        clock_mhz = validated(OperatingPoint, wanted, path).clock_mhz
+        clock_mhz = OperatingPoint.validated(wanted, path).clock_mhz
         if not tables or (clock_mhz not in tables and "wait_states" in own):
             return at({})
     if clock_mhz in tables:
@@ -210,7 +206,7 @@ def _operating_points(table: Table, path: Path) -> list[OperatingPoint]:
     tables = table.get("operating_points", [])
     if not (isinstance(tables, list) and all(isinstance(each, dict) for each in tables)):
         raise InputError(f"{path}: start each operating point with [[operating_points]].")
-    points = [validated(OperatingPoint, each, path, "operating_points.") for each in tables]
+    points = [OperatingPoint.validated(each, path, "operating_points.") for each in tables]
     if len({point.clock_mhz for point in points}) < len(points):
         raise InputError(f"{path}: two operating_points have the same clock_mhz. Keep one.")
     return points

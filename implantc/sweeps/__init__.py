@@ -1,8 +1,8 @@
-"""Energy against accuracy: `sweeping.sweep` makes builds, and `comparing.compare` reads them.
+"""Energy against accuracy: a `sweep` makes builds, and a `comparison` reads them.
 
-    sweeping -> searching/ -+
-                            +-> findings (builds, ranked by fronts) -> presenting/ -> frontier
-    comparing --------------+
+    sweep -> search/ -+
+                      +-> findings (builds, ranked by fronts) -> views/ -> frontier
+    comparison -------+
 
-Only `searching` needs torch and Optuna.
+Only `search` needs torch.
 """

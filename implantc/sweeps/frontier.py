@@ -14,9 +14,9 @@ from implantc.console import progress
 from implantc.files import atomic_file
 from implantc.sweeps.findings import JSON_NAME, Findings, read_findings, to_json
 from implantc.sweeps.fronts import COSTS, ENERGY, Cost, cost_named
-from implantc.sweeps.presenting import tables, wording
-from implantc.sweeps.presenting.figure import draw_figure
-from implantc.sweeps.presenting.page import frontier_page
+from implantc.sweeps.views import tables, wording
+from implantc.sweeps.views.figure import draw_figure
+from implantc.sweeps.views.page import frontier_page
 
 BEST, PAGE = "best", "frontier.html"
 OVERVIEW, PAPER_FIGURE = "frontier", "frontier-energy"  # each as a PDF and a PNG

@@ -12,6 +12,7 @@ import h5py
 import nir
 import numpy as np
 import onnx
+import psutil
 import pytest
 from google.protobuf import json_format
 from onnx import helper, numpy_helper
@@ -284,7 +285,7 @@ def test_a_file_past_the_limit_is_not_read(tmp_path, name):
 
 def test_a_crash_of_onnxruntime_is_a_message_and_the_next_file_imports():
     with pytest.raises(InputError, match="crashed on net"), runtime.runtime("net") as runner:
-        runner.process.kill()
+        psutil.Process(runner.process.pid).kill()
         runner.call("close")
     attempt_bytes("net.onnx", sound_onnx(0).SerializeToString())
 

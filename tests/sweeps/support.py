@@ -9,7 +9,8 @@ from unittest import mock
 import numpy as np
 
 import implantc
-from implantc.sweeps import frontier, sweeping
+from implantc import workers
+from implantc.sweeps import frontier
 from implantc.sweeps.fronts import Entry, Figures
 
 # The filters train in closed form, and 16 bits need no fine-tuning, so such trials are quick.
@@ -26,19 +27,20 @@ def saved(recording, path):
     return path
 
 
-class InThisProcess:
-    def __init__(self, job, *_):
+class InThisProcess(workers.Workers):
+    def __init__(self, job, _):
+        super().__init__()
         self.job = job
 
-    def count(self):
+    def _count(self):
         return 1
 
-    def submit(self, call):
+    def _start(self, call, release):
         future = Future()
-        future.set_result(call(self.job))
+        future.set_result(workers.perform(self.job, call, release))
         return future
 
-    def outcome(self, future):
+    def _outcome(self, future):
         return future.result()
 
     def close(self):
@@ -46,7 +48,7 @@ class InThisProcess:
 
 
 def in_this_process(kind=InThisProcess):
-    return mock.patch.object(sweeping, "LocalWorkers", kind)
+    return mock.patch.object(workers, "LocalWorkers", kind)
 
 
 def without_figure():

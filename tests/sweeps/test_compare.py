@@ -72,7 +72,7 @@ def test_compare_refuses_what_is_not_a_build_and_never_writes_over_one(builds, t
     assert "damaged" in refusal("compare", tmp_path, "-o", tmp_path / "out")
 
 
-def test_compare_needs_neither_torch_nor_optuna():
+def test_compare_needs_no_torch():
     code = "from implantc import compare, load_frontier; import sys; "
     code += "assert not {*sys.modules} & {*sys.argv}"
-    assert subprocess.run([sys.executable, "-c", code, "torch", "optuna"]).returncode == 0
+    assert subprocess.run([sys.executable, "-c", code, "torch"]).returncode == 0

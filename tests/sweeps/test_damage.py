@@ -17,7 +17,7 @@ import implantc
 from implantc import stages
 from implantc.builds import Build
 from implantc.sweeps import frontier as frontier_module
-from implantc.sweeps.searching import running, steps
+from implantc.sweeps.search import runner, steps
 from tests.mutation import damaged_bytes, damaged_tree, outcomes
 from tests.sweeps import support
 from tests.sweeps.support import FILTERS, contents, quickly, trials_in
@@ -56,8 +56,8 @@ def damage(path, seed):
         path.write_bytes(damaged_bytes(path.read_bytes(), seed))
 
 
-def choose_one_trial(runner):
-    runner.search.next_point([], runner._work_that_fits())
+def choose_one_trial(self):
+    self.search.next_point([], self._work_that_fits())
 
 
 saved_build, reaching = cache(implantc.load_build), cache(support.reaching)
@@ -67,7 +67,7 @@ def resume_damaged(finished, seed):
     """All of a sweep but its builds, which take most of the time."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch.object(running.Runner, "run", choose_one_trial),
+        mock.patch.object(runner.Runner, "run", choose_one_trial),
         mock.patch.object(stages, "assess_parts", return_value=saved_build(finished / "best")),
         mock.patch.object(Build, "save"),
     ):

@@ -8,9 +8,9 @@ import pytest
 
 import implantc
 from implantc.sweeps.fronts import COSTS
-from implantc.sweeps.searching.choosing import Search, opening
-from implantc.sweeps.searching.space import make_space
-from implantc.sweeps.searching.study import Study, Trial
+from implantc.sweeps.search.space import make_space
+from implantc.sweeps.search.strategy import Search, opening
+from implantc.sweeps.search.study import Study, Trial
 from tests.sweeps.support import figures
 
 TARGET = "chip"
@@ -44,7 +44,7 @@ def landscape(point, most_flash):
 def explore(space, folder, work, choose=None, most_flash=1e6):
     """Run trials until they have taken this much work, with the study kept in memory."""
     study = Study(folder, space)
-    search = Search(study, {TARGET: "chip"}, seed=0, effort=1)
+    search = Search(study, {TARGET: "chip"}, effort=1)
     while work > 0.3 and (point := choose() if choose else search.next_point([], work)):
         work -= search.work(point) + 0.1
         study._saved |= {step.name for step in study.missing(point)}
@@ -100,7 +100,7 @@ def test_steps_are_whole_bins_down_to_one(space):
 
 def test_parallel_trials_never_run_the_same_step(space, tmp_path):
     study, running = Study(tmp_path, space), []
-    search = Search(study, {TARGET: "chip"}, seed=0, effort=1)
+    search = Search(study, {TARGET: "chip"}, effort=1)
     for _ in range(8):
         running.append(search.next_point(running, math.inf))
     steps = [step for point in running for step in study.missing(point)]

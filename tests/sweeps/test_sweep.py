@@ -13,7 +13,7 @@ import implantc
 from implantc import pipeline
 from implantc.quantize.tuning import retraining
 from implantc.resuming import resumable_folder
-from implantc.sweeps.searching import running
+from implantc.sweeps.search import runner
 from tests.command_line import implantc_command, refusal
 from tests.sweeps.support import FILTER_OPTIONS, FILTERS, InThisProcess, quickly, rows_in, trials_in
 
@@ -114,9 +114,12 @@ def test_a_failed_trial_is_recorded_and_the_sweep_goes_on(recording, tmp_path):
 
 def test_a_trial_that_keeps_killing_its_worker_fails_alone(recording, tmp_path):
     class Dying(InThisProcess):
-        def submit(self, call):
-            fatal = call.keywords["step"].point.decoder == "wiener"
-            return super().submit((lambda job: None) if fatal else call)
+        def _start(self, call, release):
+            self.fatal = call.keywords["step"].point.decoder == "wiener"
+            return super()._start((lambda job: None) if self.fatal else call, release)
+
+        def _outcome(self, future):
+            return None if self.fatal else future.result()
 
     with quickly(Dying):
         implantc.sweep(recording, tmp_path, trials=2, **FILTERS)
@@ -130,11 +133,11 @@ def test_the_time_limit_counts_every_run_of_the_study(recording, tmp_path):
 
         now = 0
 
-        def submit(self, call):
+        def submit(self, tag, call):
             Slow.now += 10
-            return super().submit(call)
+            return super().submit(tag, call)
 
-    with quickly(Slow), mock.patch.object(running, "time", mock.Mock(monotonic=lambda: Slow.now)):
+    with quickly(Slow), mock.patch.object(runner, "time", mock.Mock(monotonic=lambda: Slow.now)):
         implantc.sweep(recording, tmp_path, minutes=0.01, **FILTERS)
         assert len(trials_in(tmp_path)) == 1  # a sweep never ends without a build
         Slow.now += 3600
@@ -146,19 +149,19 @@ def test_a_workers_slow_start_does_not_end_a_sweep_early(recording, tmp_path):
     class SlowToStart(InThisProcess):
         now = 0
 
-        def submit(self, call):
+        def submit(self, tag, call):
             SlowToStart.now = max(SlowToStart.now + 1, 48)
-            return super().submit(call)
+            return super().submit(tag, call)
 
     clock = mock.Mock(monotonic=lambda: SlowToStart.now)
-    with quickly(SlowToStart), mock.patch.object(running, "time", clock):
+    with quickly(SlowToStart), mock.patch.object(runner, "time", clock):
         implantc.sweep(recording, tmp_path, minutes=1.25, trials=2, **FILTERS)
     assert len(trials_in(tmp_path)) == 2
 
 
 def test_ctrl_c_writes_what_was_found(recording, tmp_path):
     class Interrupted(InThisProcess):
-        def count(self):
+        def _count(self):
             if trials_in(tmp_path):
                 raise KeyboardInterrupt
             return 1

@@ -8,13 +8,12 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from types import SimpleNamespace
 
 import psutil
 import pytest
 
 import implantc
-from implantc.sweeps.searching import workers
+from implantc import workers
 from tests.command_line import succeeds
 from tests.sweeps.support import FILTER_OPTIONS, FILTERS, quickly, trials_in, without_figure
 
@@ -53,7 +52,9 @@ def test_killing_a_worker_and_then_the_sweep_loses_no_trial(day_file, tmp_path):
     command = ["sweep", day_file, "--behavior", "velocity", *FILTER_OPTIONS, "-o", out]
 
     def worker_of(sweep):
-        (worker,) = (each for each in sweep.children() if "LokyProcess" in " ".join(each.cmdline()))
+        (worker,) = (
+            each for each in sweep.children() if "processes.py" in " ".join(each.cmdline())
+        )
         return worker
 
     with started(log, "implantc", *command, "--workers", 1) as sweep:
@@ -74,55 +75,52 @@ def test_killing_a_worker_and_then_the_sweep_loses_no_trial(day_file, tmp_path):
     assert len(steps) == len(set(steps))
 
 
-SWEEP_THAT_HANGS = """
-import os, sys, time, types
-from implantc.sweeps.searching.workers import LocalWorkers
+PARENT_THAT_HANGS = """
+from implantc.processes import Process
+from implantc.workers import LocalWorkers
 
-job = types.SimpleNamespace(recording=types.SimpleNamespace(inputs=types.SimpleNamespace(size=0)))
-
-def pin_parent(job, parent=os.getpid()):
-    os.getppid = lambda: parent  # as on Windows
-    return os.getpid()
-
-pool = LocalWorkers(job, 2)
-pids = [future.result() for future in [pool.submit(pin_parent) for _ in range(2)]]
-print(*pids, flush=True)
-time.sleep(240)
+pool = LocalWorkers("import os; os.write(2, b'%d ' % os.getpid()); import time; time.sleep(240)", 2)
+for tag in range(2):
+    pool.submit(tag, exec)
+Process.forked(pool._job).call(exec)
 """
 
 
-def test_workers_end_with_a_killed_sweep_whose_id_lives_on():
-    with subprocess.Popen(
-        [sys.executable, "-c", SWEEP_THAT_HANGS], stdout=subprocess.PIPE
-    ) as sweep:
+def test_busy_children_end_with_a_killed_parent_whose_id_lives_on():
+    command = [sys.executable, "-c", PARENT_THAT_HANGS]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as parent:
         try:
-            both = [psutil.Process(int(pid)) for pid in sweep.stdout.readline().split()]
-            assert len(both) == 2 and not any(map(has_ended, both))
+            said = b""
+            while said.count(b" ") < 3:
+                said += parent.stderr.read1()
+            children = [psutil.Process(int(pid)) for pid in said.split()]
+            assert not any(map(has_ended, children))
         finally:
-            sweep.kill()
-        until(lambda: all(map(has_ended, both)), 30)  # the sweep is not yet reaped
+            parent.kill()
+        until(lambda: all(map(has_ended, children)), 30)  # the parent is not yet reaped
 
 
 class Counted:
-    """A job that counts the times that it is sent."""
+    """A job that counts the times that it is sent, and arrives as an expression to evaluate."""
 
     sent = 0
 
-    def __init__(self):
-        self.recording = SimpleNamespace(inputs=SimpleNamespace(size=0))
-
     def __reduce__(self):
         Counted.sent += 1
-        return str, ("the job",)
+        return str, ("__import__('signal').getsignal(2), 'torch' in __import__('sys').modules",)
 
 
-def test_a_worker_is_sent_the_recording_once_and_ignores_ctrl_c_from_its_start():
-    def state(job):
-        return job, signal.getsignal(signal.SIGINT), "torch" in sys.modules
+def outcome_of(pool, call):
+    pool.submit("it", call)
+    ((_, outcome),) = until(lambda: list(pool.finished()))
+    return outcome
 
+
+def test_a_worker_is_sent_the_job_once_and_ignores_ctrl_c_from_its_start():
     with closing(workers.LocalWorkers(Counted(), 1)) as pool:
-        states = [pool.outcome(pool.submit(state)) for _ in range(3)]
-    assert states == [("the job", signal.SIG_IGN, False)] * 3 and Counted.sent == 1
+        states = [outcome_of(pool, eval).result for _ in range(2)]
+        assert outcome_of(pool, int).error.startswith("ValueError: invalid literal")
+    assert states == [(signal.SIG_IGN, False)] * 2 and Counted.sent == 1
 
 
 def test_a_dask_cluster_finishes_a_sweep_though_a_worker_is_killed(recording, tmp_path):

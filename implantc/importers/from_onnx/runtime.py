@@ -1,60 +1,43 @@
 """Runs onnxruntime in a process of its own, where a damaged file cannot crash or hang implantc."""
 
 import atexit
+import faulthandler
+import functools
 import os
-import pickle
 import re
-import subprocess
-import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from implantc.errors import InputError
+from implantc.processes import Died, Process
 
 MAX_RUNTIME_BYTES = 600_000_000  # of the tensors that one call computes
 MAX_RUNTIME_SECONDS = 60  # for one call
 
 _lock = threading.Lock()
-_idle: dict[int, "subprocess.Popen[bytes]"] = {}  # by our own process id, which a fork changes
+_idle: dict[int, Process] = {}  # by our own process id, which a fork changes
 
 
 class OnnxRuntimeError(Exception):
     """onnxruntime refused a model or an input."""
 
 
-class Runtime:
-    """Calls the methods of worker.Sessions for the file of this name."""
+class Runtime(NamedTuple):
+    """Calls the methods of Sessions for the file of this name."""
 
-    def __init__(self, process: "subprocess.Popen[bytes]", name: str) -> None:
-        self.process, self.name = process, name
+    process: Process
+    name: str
 
     def call(self, method: str, *arguments: Any) -> Any:
-        assert self.process.stdin and self.process.stdout
         try:
-            pickle.dump((method, arguments), self.process.stdin, pickle.HIGHEST_PROTOCOL)
-            self.process.stdin.flush()
-            error, result = pickle.load(self.process.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            _stop(self.process)
+            return self.process.call(Sessions.answer, self.name, method, arguments)
+        except Died:
             raise InputError(
                 f"onnxruntime crashed on {self.name}, or spent over {MAX_RUNTIME_SECONDS} s on one "
                 "call. The file is probably damaged: export it again."
             ) from None
-        except BaseException:  # after Ctrl-C, its reply would be taken for the next request's
-            _stop(self.process)
-            raise
-        if error is None:
-            return result
-        if "is smaller than requested bytes" in error:
-            raise InputError(
-                f"The tensors that {self.name} computes are past the limit of "
-                f"{MAX_RUNTIME_BYTES:,} bytes. Export a smaller model, with a batch of one."
-            )
-        # Its messages begin with a status code, and often with a place in its own source.
-        raise OnnxRuntimeError(re.sub(r"\[ONNXRuntimeError\] : \d+ : |/\S+:\d+ .*?\) ", "", error))
 
 
 @contextmanager
@@ -62,29 +45,63 @@ def runtime(name: str) -> Iterator[Runtime]:
     """Lend the process, which is kept for the next file because it takes 0.2 s to start."""
     with _lock:
         process = _idle.get(os.getpid())
-        if process is None or process.poll() is not None:
-            process = _idle[os.getpid()] = _started()
+        if process is None or not process.is_alive:
+            process = _idle[os.getpid()] = Process.spawned(Sessions(), silent=True)
+            atexit.register(process.close)
         lent = Runtime(process, name)
         try:
             yield lent
         finally:
-            if process.poll() is None:
+            if process.is_alive:
                 lent.call("close")
 
 
-def _started() -> "subprocess.Popen[bytes]":
-    limits = map(str, (MAX_RUNTIME_BYTES, MAX_RUNTIME_SECONDS))
-    process = subprocess.Popen(
-        [sys.executable, "-P", Path(__file__).with_name("worker.py"), *limits],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))},
+class Sessions(dict[str, Any]):
+    """The models that are open in that process."""
+
+    def answer(self, name: str, method: str, arguments: tuple[Any, ...]) -> Any:
+        faulthandler.dump_traceback_later(MAX_RUNTIME_SECONDS, exit=True)
+        try:
+            return getattr(self, method)(*arguments)
+        except Exception as error:  # onnxruntime's errors share no base class
+            if "is smaller than requested bytes" in str(error):
+                raise InputError(
+                    f"The tensors that {name} computes are past the limit of "
+                    f"{MAX_RUNTIME_BYTES:,} bytes. Export a smaller model, with a batch of one."
+                ) from error
+            # Its messages begin with a status code, and often with a place in its own source.
+            words = re.sub(r"\[ONNXRuntimeError\] : \d+ : |/\S+:\d+ .*?\) ", "", str(error))
+            raise OnnxRuntimeError(words) from error
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+
+    def open(self, key: str, model: bytes) -> None:
+        onnxruntime = _capped_onnxruntime()
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        options.enable_mem_pattern = False
+        options.add_session_config_entry("session.use_env_allocators", "1")
+        options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
+        self[key] = onnxruntime.InferenceSession(
+            model, options, ["CPUExecutionProvider"], enable_fallback=False
+        )
+
+    def run(self, key: str, feed: dict[str, Any]) -> dict[str, Any]:
+        names = [each.name for each in self[key].get_outputs()]
+        return dict(zip(names, self[key].run(None, feed), strict=True))
+
+    def close(self) -> None:
+        self.clear()
+
+
+@functools.cache
+def _capped_onnxruntime() -> Any:
+    import onnxruntime
+
+    arena, memory = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, onnxruntime.OrtMemType.DEFAULT
+    onnxruntime.create_and_register_allocator(
+        onnxruntime.OrtMemoryInfo("Cpu", arena, 0, memory),
+        onnxruntime.OrtArenaCfg({"max_mem": MAX_RUNTIME_BYTES, "arena_extend_strategy": 1}),
     )
-    atexit.register(_stop, process)
-    return process
-
-
-def _stop(process: "subprocess.Popen[bytes]") -> None:
-    with suppress(OSError), process:  # which closes its pipes and waits
-        process.kill()
+    return onnxruntime

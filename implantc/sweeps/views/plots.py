@@ -7,7 +7,7 @@ from typing import NamedTuple
 from implantc.decoders.catalog import DECODERS
 from implantc.sweeps.findings import Findings
 from implantc.sweeps.fronts import Cost, Entry, pareto, rivals
-from implantc.sweeps.presenting import wording
+from implantc.sweeps.views import wording
 
 # Okabe and Ito's colours, which stay apart without full colour vision, with grey for their yellow.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000", "#888888")

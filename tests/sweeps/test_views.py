@@ -12,8 +12,8 @@ from markdown_it import MarkdownIt
 from matplotlib.image import imread
 
 import implantc
-from implantc.sweeps.presenting.spelling import latex
-from implantc.sweeps.searching import concluding
+from implantc.sweeps.search import results
+from implantc.sweeps.views.characters import latex
 from tests import needs
 from tests.report.browser import open_page
 from tests.sweeps.conftest import HOSTILE, NAMES
@@ -139,7 +139,7 @@ def test_the_method_says_what_a_paper_needs(sweep, swept, day_file):
 def test_a_best_build_that_falls_short_of_float_says_why(swept):
     sweep = implantc.load_frontier(swept[0])
     sweep.build.report.fidelity.update(passed=False, cause="pruning", failed=["score"])
-    (notice,) = concluding._notices(sweep.best, sweep.build.report, 0)
+    (notice,) = results._notices(sweep.best, sweep.build.report, 0)
     assert "falls short of float" in notice.text and "lower --sparsity" in notice.text
 
 

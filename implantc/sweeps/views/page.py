@@ -10,8 +10,8 @@ from implantc.report.charts import GREY, PALE, RED
 from implantc.report.page import Badge, Chart, Headline, Section, Table, render_page
 from implantc.sweeps.findings import Findings
 from implantc.sweeps.fronts import COSTS, ENERGY, Entry, grouped, rivals
-from implantc.sweeps.presenting import wording
-from implantc.sweeps.presenting.plots import INK, Plot, looks, plots
+from implantc.sweeps.views import wording
+from implantc.sweeps.views.plots import INK, Plot, looks, plots
 
 REBUILD = (
     "The best build is in the folder best. To make any other, take the model that the CSV names "

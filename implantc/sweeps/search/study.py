@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from implantc.errors import InputError
 from implantc.files import file_digest, write_text
@@ -19,14 +19,13 @@ from implantc.ir.model import Model, load_model
 from implantc.ir.quantized import Quantized
 from implantc.limits import small_file
 from implantc.phrases import listed
-from implantc.resuming import resumable_folder
+from implantc.resuming import damaged_result, read_result, resumable_folder
 from implantc.sweeps.fronts import Entry, Figures
-from implantc.sweeps.searching.space import Point, Space
-from implantc.sweeps.searching.steps import Kind, Step, chain
+from implantc.sweeps.search.space import Point, Space
+from implantc.sweeps.search.steps import Kind, Step, chain
 
 FORMAT_VERSION = 1
 TRIALS, MODELS, PROGRAMS = "trials", "models", "programs"
-MAX_TRIAL_BYTES = 10_000_000
 # The words of a target or a budget decide nothing, and a later release may reword a preset.
 PROSE = ("description", "sources")
 
@@ -71,14 +70,14 @@ class Study:
         self.entries: dict[Entry, Trial] = {}  # of the trials that gave a build
         self._saved = {path.stem for path in _saved_files(folder)}
         trials = _read_trials(folder)
-        if not any(trial.figures for trial in trials.values()):
-            for path in trials:  # whatever made them all fail may since have been mended
-                path.unlink()
-            return
-        for path, trial in sorted(trials.items(), key=lambda each: each[1].number):
-            if not space.has(trial.decoder, trial.choices):
-                raise _damaged(path)
-            self._remember(trial)
+        hopeless = not any(trial.figures for trial in trials)
+        for trial in trials:
+            if hopeless:  # whatever made them all fail may since have been mended
+                (folder / TRIALS / trial.file_name).unlink()
+            elif space.has(trial.decoder, trial.choices):
+                self._remember(trial)
+            else:
+                raise damaged_result(folder / TRIALS / trial.file_name)
 
     def _remember(self, trial: Trial) -> None:
         self.trials.append(trial)
@@ -162,29 +161,19 @@ def _saved_files(folder: Path) -> list[Path]:
     return [path for shelf in (MODELS, PROGRAMS) for path in (folder / shelf).glob("*.safetensors")]
 
 
-def _damaged(path: Path) -> InputError:
-    return InputError(f"{path} is damaged. Delete it, and run the sweep again.")
-
-
-def _read_trials(folder: Path) -> dict[Path, Trial]:
+def _read_trials(folder: Path) -> list[Trial]:
     paths = (path for path in (folder / TRIALS).glob("*.json") if path.stem.isdecimal())
-    return {path: _read_trial(path) for path in paths}
-
-
-def _read_trial(path: Path) -> Trial:
-    try:
-        trial = Trial.model_validate_json(small_file(path, MAX_TRIAL_BYTES).read_bytes())
-    except (OSError, ValidationError) as error:
-        raise _damaged(path) from error
-    if trial.file_name != path.name:  # or a later trial could take its file
-        raise _damaged(path)
-    return trial
+    trials = {path: read_result(path, Trial) for path in paths}
+    for path, trial in trials.items():
+        if trial.file_name != path.name:  # or a later trial could take its file
+            raise damaged_result(path)
+    return sorted(trials.values(), key=lambda trial: trial.number)
 
 
 @contextmanager
 def open_study(folder: Path, space: Space, options: Mapping[str, Any]) -> Iterator[Study]:
     """Start a study, or take up the one that these same options began."""
     options = {"format_version": FORMAT_VERSION, **options}
-    started = any(_saved_files(folder)) or any(t.figures for t in _read_trials(folder).values())
+    started = any(_saved_files(folder)) or any(t.figures for t in _read_trials(folder))
     with resumable_folder(folder, "sweep", options, started=started, ignoring=PROSE):
         yield Study(folder, space)

@@ -10,9 +10,9 @@ from implantc.console import safe_text
 from implantc.errors import InputError
 from implantc.sweeps.findings import Findings
 from implantc.sweeps.fronts import COSTS, ENERGY, Cost, Entry
-from implantc.sweeps.presenting import wording
-from implantc.sweeps.presenting.spelling import as_latex_shows, latex
-from implantc.sweeps.presenting.wording import Column
+from implantc.sweeps.views import wording
+from implantc.sweeps.views.characters import as_latex_shows, latex
+from implantc.sweeps.views.wording import Column
 
 # A spreadsheet runs a cell that starts with one of these, even after blanks.
 FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
@@ -123,15 +123,12 @@ def _letters(text: str) -> int:
 
 def _fitted(widths: Sequence[int], columns: Sequence[Column]) -> list[int]:
     """Narrow the widest columns of text until a line fits the page."""
-    for most in range(min(max(widths), LINE_LETTERS), NARROWEST_WRAP, -1):
-        if sum(_capped(widths, columns, most)) <= LINE_LETTERS:
-            return _capped(widths, columns, most)
-    return _capped(widths, columns, NARROWEST_WRAP)
-
-
-def _capped(widths: Sequence[int], columns: Sequence[Column], most: int) -> list[int]:
-    pairs = zip(widths, columns, strict=True)
-    return [width if column.numeric else min(width, most) for width, column in pairs]
+    for most in range(LINE_LETTERS, NARROWEST_WRAP - 1, -1):
+        pairs = zip(widths, columns, strict=True)
+        capped = [width if column.numeric else min(width, most) for width, column in pairs]
+        if sum(capped) <= LINE_LETTERS:
+            break
+    return capped
 
 
 def _latex_table(columns: Sequence[Column], cells: Sequence[list[str]], caption: str) -> str:

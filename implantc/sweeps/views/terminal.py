@@ -8,7 +8,7 @@ from implantc.console import results, safe_text, text_table
 from implantc.report.summary import STYLES
 from implantc.sweeps.findings import Findings
 from implantc.sweeps.fronts import Entry, grouped
-from implantc.sweeps.presenting import wording
+from implantc.sweeps.views import wording
 
 WIDE = 160  # characters that leave room for every column
 

@@ -1,7 +1,8 @@
-"""Ends a sweep. Only here, with every choice made, is the test part read."""
+"""What a sweep found, and how. Only here, with every choice made, is the test part read."""
 
 from collections import Counter
 from dataclasses import replace
+from importlib.metadata import version
 
 from implantc import scoring, stages
 from implantc.builds import Build
@@ -18,9 +19,9 @@ from implantc.sweeps.findings import Failure
 from implantc.sweeps.frontier import Frontier
 from implantc.sweeps.fronts import Entry, best_of, finalists, rivals
 from implantc.sweeps.provenance import Assumption, Basis, Fact, listed_options, target_fact
-from implantc.sweeps.searching.space import Ladders, Point
-from implantc.sweeps.searching.steps import Job, chain
-from implantc.sweeps.searching.study import Study
+from implantc.sweeps.search.space import Ladders, Point
+from implantc.sweeps.search.steps import Job, chain
+from implantc.sweeps.search.study import Study
 
 SELECTION = Fact(
     "Selection",
@@ -31,7 +32,7 @@ SELECTION = Fact(
 )
 
 
-def conclude(study: Study, job: Job, held_out: Recording, part: str) -> Frontier:
+def frontier_of(study: Study, job: Job, held_out: Recording, part: str) -> Frontier:
     entries = list(study.entries)
     if not entries:
         if not study.trials:
@@ -117,7 +118,7 @@ def _method(study: Study, job: Job, basis: Basis) -> list[Fact]:
     for label, settings in job.settings.items():
         figures = [Assumption(**each) for each in settings.target.figures()]
         facts.append(target_fact(label, figures, timing_note(settings.target)))
-    if others := {trial.version for trial in study.trials} - {job.version, None}:
+    if others := {trial.version for trial in study.trials} - {version("implantc"), None}:
         releases = ", ".join(sorted(map(str, others)))
         facts.append(Fact("Earlier runs", f"Some trials were made by implantc {releases}."))
     return list(dict.fromkeys(facts))

@@ -2,22 +2,17 @@
 
     train -> select (once for each rung down to its channels) -> quantize -> build
 
-A step is one job for a worker, which is handed all that it needs and touches no file of the study.
+A step is one call on a worker, which is handed all that it needs and touches no file of the study.
 """
 
-import threading
-import time
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import lru_cache
-from importlib.metadata import version
 from typing import Any
 
 from implantc import pipeline
 from implantc.builds import Interface, Settings, assemble
-from implantc.console import console
 from implantc.errors import InputError
 from implantc.forecasting import Forecaster
 from implantc.ir.model import Model
@@ -25,7 +20,7 @@ from implantc.ir.quantized import Quantized
 from implantc.quantize import Options, quantize
 from implantc.recordings import Recording
 from implantc.sweeps.fronts import Figures
-from implantc.sweeps.searching.space import Point, Space
+from implantc.sweeps.search.space import Point, Space
 
 # Halving the channels fine-tunes three times, so each fine-tuning is made shorter.
 SELECTION_EFFORT = 0.5
@@ -44,8 +39,6 @@ SELECTION_WORK = 0.8  # as a share of the training's
 PRUNING_WORK = 1.4  # times the sparsity
 ROUNDING_WORK = {4: 0.25, 8: 0.02, 16: 0.02}
 BUILD_WORK = 0.03
-
-_ONE_AT_A_TIME = threading.Lock()  # torch's generator and thread count belong to the whole process
 
 
 class Kind(StrEnum):
@@ -105,7 +98,6 @@ class Job:
     effort: float
     lead_ms: float | None
     max_count: int | None
-    version: str
     teacher: Forecaster | None = None
 
     @property
@@ -128,31 +120,9 @@ class Job:
         return Options(point.weight_bits, point.sparsity, None, *common)
 
 
-@dataclass(frozen=True)
-class Outcome:
-    result: Model | Quantized | Figures | None
-    seconds: float = 0.0  # of the worker's CPU
-    error: str | None = None
-
-
-def run_step(job: Job, step: Step, model: Model | None, program: Quantized | None) -> Outcome:
-    """Run on a worker. Whatever goes wrong comes back as text, so that the sweep can go on."""
-    with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore"):
-        start, quiet, console.quiet = time.process_time(), console.quiet, True
-        try:
-            return Outcome(_result(job, step, model, program), time.process_time() - start)
-        except Exception as error:
-            kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-            return Outcome(None, time.process_time() - start, f"{kind}{error}")
-        finally:
-            console.quiet = quiet
-
-
-def _result(
+def run_step(
     job: Job, step: Step, model: Model | None, program: Quantized | None
 ) -> Model | Quantized | Figures:
-    if (installed := version("implantc")) != job.version:
-        raise InputError(f"A worker has implantc {installed}. Install {job.version} on it.")
     point = step.point
     common: dict[str, Any] = {"seed": job.seed, "split": job.split, "device": job.device}
     common["teacher"] = job.teacher

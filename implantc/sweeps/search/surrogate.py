@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from implantc.sweeps.fronts import COSTS, Figures
-from implantc.sweeps.searching.space import Point, Space
+from implantc.sweeps.search.space import Point, Space
 
 MARGIN = 0.03
 # What one doubling along an axis is expected to add, before any trial has said otherwise, to

@@ -20,9 +20,9 @@ from implantc.report import units
 from implantc.report.charts import GREY, PALE, RED
 from implantc.sweeps.findings import Findings
 from implantc.sweeps.fronts import Cost, Entry, grouped
-from implantc.sweeps.presenting import wording
-from implantc.sweeps.presenting.plots import INK, Look, Plot, looks, plots
-from implantc.sweeps.presenting.spelling import spelled
+from implantc.sweeps.views import wording
+from implantc.sweeps.views.characters import spelled
+from implantc.sweeps.views.plots import INK, Look, Plot, looks, plots
 
 ONE_COLUMN, TWO_COLUMNS, ROW, TRIM = 3.4, 7.1, 2.0, 0.55  # inches
 LONGEST_SIDE = 50  # inches

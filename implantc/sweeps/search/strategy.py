@@ -1,8 +1,7 @@
 """Chooses the next trial.
 
-A sweep opens with fixed points that span the range. After those, candidates come from Optuna's
-multi-objective TPE, once for each front, and from one-choice changes to the front's own points.
-The one that runs is that which should add the most area under the fronts for its work.
+A sweep opens with fixed points that span the range. After those, candidates are one-choice changes
+to earlier trials. The one that runs should add the most area under the fronts for its work.
 """
 
 import itertools
@@ -14,11 +13,10 @@ import numpy as np
 from scipy.special import ndtr
 
 from implantc.sweeps.fronts import COSTS, best_of, fronts_of, rivals
-from implantc.sweeps.searching.proposals import propose
-from implantc.sweeps.searching.space import SHARED_AXES, SIZE_SETTINGS, Point, Space
-from implantc.sweeps.searching.steps import TRAINING_WORK, Step, chain
-from implantc.sweeps.searching.study import Study, Trial
-from implantc.sweeps.searching.surrogate import Prediction, Surrogate
+from implantc.sweeps.search.space import SHARED_AXES, SIZE_SETTINGS, Point, Space
+from implantc.sweeps.search.steps import TRAINING_WORK, Step, chain
+from implantc.sweeps.search.study import Study, Trial
+from implantc.sweeps.search.surrogate import Prediction, Surrogate
 
 MOST_EVIDENCE = 200  # trials that inform one choice: the front's, and then the latest
 SPARE_CANDIDATES = 50
@@ -57,8 +55,8 @@ def opening(space: Space) -> list[Point]:
 class Search:
     """It keeps no state beyond the study's, so a resumed sweep chooses as if it had not stopped."""
 
-    def __init__(self, study: Study, scopes: Mapping[str, str], seed: int, effort: float) -> None:
-        self.study, self.space, self.seed, self.effort = study, study.space, seed, effort
+    def __init__(self, study: Study, scopes: Mapping[str, str], effort: float) -> None:
+        self.study, self.space, self.effort = study, study.space, effort
         self.scopes = scopes  # by target
 
     def work(self, point: Point) -> float:
@@ -79,7 +77,7 @@ class Search:
             if self.work(point) <= most_work:
                 return point
         evidence = self._evidence()
-        candidates = list(filter(is_open, self._candidates(evidence, len(running))))
+        candidates = list(filter(is_open, self._candidates(evidence)))
         candidates = candidates or [
             *itertools.islice(filter(is_open, self.space), SPARE_CANDIDATES)
         ]
@@ -99,13 +97,7 @@ class Search:
         trials = [*self._leaders(), *reversed(self.study.entries.values())]
         return list({trial.number: trial for trial in trials}.values())[:MOST_EVIDENCE]
 
-    def _candidates(self, evidence: Sequence[Trial], running: int) -> list[Point]:
-        seeds = np.random.SeedSequence([self.seed, len(self.study.trials), running])
-        scopes, proposed = sorted(set(self.scopes.values())), []
-        for cost, seed in zip(COSTS, seeds.generate_state(len(COSTS)).tolist(), strict=True):
-            scope = scopes[seed % len(scopes)]  # one, so that no bare core is ranked against a chip
-            alike = [trial for trial in evidence if self.scopes[trial.point.target] == scope]
-            proposed += propose(self.space, alike, cost, seed)
+    def _candidates(self, evidence: Sequence[Trial]) -> list[Point]:
         near = (point for trial in self._leaders() for point in self.space.neighbours(trial.point))
         # Any model that is already trained is worth a look at other widths and on other targets.
         cheap = (
@@ -114,7 +106,7 @@ class Search:
             for axis in SHARED_AXES
             for value in self.space.shared[axis]
         )
-        return list(dict.fromkeys(itertools.chain(proposed, near, cheap)))
+        return list(dict.fromkeys(itertools.chain(near, cheap)))
 
     def _chances(self, candidates: Sequence[Point]) -> np.ndarray:
         """Of giving a build at all, going by the record of each decoder and each target."""

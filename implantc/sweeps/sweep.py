@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from contextlib import closing
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +21,14 @@ from implantc.report.record import plain
 from implantc.simulator.budgets import DEFAULT_BUDGET, Budget
 from implantc.simulator.targets import DEFAULT_TARGET
 from implantc.sweeps.frontier import BEST, Frontier, writing
-from implantc.sweeps.searching.choosing import Search
-from implantc.sweeps.searching.concluding import conclude
-from implantc.sweeps.searching.running import Limits, Runner
-from implantc.sweeps.searching.space import Space, as_ladder, make_space
-from implantc.sweeps.searching.steps import Job
-from implantc.sweeps.searching.study import Study, open_study
-from implantc.sweeps.searching.workers import ClusterWorkers, LocalWorkers, Workers
+from implantc.sweeps.search.results import frontier_of
+from implantc.sweeps.search.runner import Limits, Runner
+from implantc.sweeps.search.space import Space, as_ladder, make_space
+from implantc.sweeps.search.steps import Job
+from implantc.sweeps.search.strategy import Search
+from implantc.sweeps.search.study import Study, open_study
 from implantc.training import check_effort
+from implantc.workers import Workers, open_workers
 
 DEFAULT_MINUTES = 20
 
@@ -84,7 +83,6 @@ def sweep(
         effort=effort,
         lead_ms=lead_ms or None,
         max_count=max_count,
-        version=version("implantc"),
         teacher=forecaster,
     )
     space = make_space(recording, list(settings), **axes)
@@ -92,8 +90,8 @@ def sweep(
         check_output_folder(output / BEST)
         if study.trials:
             note(f"Resuming after {units.counted(len(study.trials), 'trial')}.")
-        _search(study, job, _workers(job, workers, scheduler), limits)
-        frontier = conclude(study, job, held_out, "test recording" if test else "test part")
+        _search(study, job, open_workers(job, recording.inputs.size, workers, scheduler), limits)
+        frontier = frontier_of(study, job, held_out, "test recording" if test else "test part")
         assert frontier.build is not None
         with writing(frontier, output):
             frontier.build.save(output / BEST)
@@ -152,12 +150,8 @@ def _search(study: Study, job: Job, pool: Workers, limits: Limits) -> None:
     scopes = {label: each.target.scope for label, each in job.settings.items()}
     with closing(pool):
         try:
-            Runner(Search(study, scopes, job.seed, job.effort), pool, limits).run()
+            Runner(Search(study, scopes, job.effort), pool, limits).run()
         except KeyboardInterrupt:
             if not study.entries:
                 raise
             note("Stopped. Writing what was found; the same command goes on from here.")
-
-
-def _workers(job: Job, count: int | None, scheduler: str | None) -> Workers:
-    return LocalWorkers(job, count) if scheduler is None else ClusterWorkers(job, scheduler, count)
