@@ -121,6 +121,8 @@ def trial_structs(day):
 
 LAYOUTS = {
     "npz": lambda p, d: npz(p, spikes=d.counts, channels=d.ids, **d.arrays()),
+    "bare ids": lambda p, d: npz(p, spikes=d.counts, ids=d.ids, **d.arrays()),
+    "map": lambda p, d: npz(p, spikes=d.counts, channel_map=d.ids, **d.arrays()),
     "mat 7.3": lambda p, d: mat(p, matlab_73, spikes=d.counts.T, chan_ids=d.ids, **d.arrays()),
     "rates": lambda p, d: mat(
         p, spikeratedata=d.counts * 50.0, neuronIDs=np.c_[d.ids, 0 * d.ids], **d.arrays()

@@ -17,7 +17,7 @@ from implantc.recordings.variables import CELLS, TEXT, Pick, Variable, nearest, 
 # Patterns for plain names.
 ELECTRODE, UNIT = r"(ch|chan|channel|elec|electrode)", r"(unit|neuron|cluster|cell)"
 CHANNEL = f"({ELECTRODE}|{UNIT})"
-ID = r"(ids?|idx|index|names?|labels?|numbers?|nums?|nos?|guide|list)"
+ID = r"(ids?|idx|index|names?|labels?|numbers?|nums?|nos?|guide|list|map)"
 IDS = rf"{CHANNEL}s?{ID}?"
 COLUMN_NAMES = r"(.*?)(col|column)?(names|labels|guide)"
 ANY_CHANNEL = r"spikes?|spk|neural"
@@ -36,7 +36,7 @@ def id_lists(variables: Sequence[Variable], inputs: Variable) -> dict[Variable, 
             found[variable] = "".join(parts[: cuts[0]])
         elif inputs.kind == CELLS and variable.size == inputs.size:
             continue  # a trial's own label or id
-        elif home and f"{inputs.name}/".startswith(home) and re.fullmatch(ID, name):
+        elif f"{inputs.name}/".startswith(home) and re.fullmatch(ID if home else "ids", name):
             found[variable] = ""
     return found
 
