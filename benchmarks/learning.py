@@ -16,9 +16,9 @@ from pathlib import Path
 import implantc
 from implantc.builds import Interface, Settings, assemble
 from implantc.ir.program_passes import starting_from
-from implantc.learning.preparing import make_session, with_actions
 from implantc.learning.rules import RULES, Rule
 from implantc.learning.study import HELD_OUT, NO_INPUT, Conditions, Repeat, Session, run_study
+from implantc.learning.study_inputs import make_session, with_actions
 from implantc.recordings import Recording
 from implantc.simulator.power import chip_power
 from implantc.simulator.verification import run_verified

@@ -16,8 +16,8 @@ from snntorch import surrogate
 from implantc.decoders import train
 from implantc.decoders.base import Task
 from implantc.decoders.layers import dropout
+from implantc.decoders.spiking.hidden_layer import DROPOUT
 from implantc.decoders.spiking.rsnn import FIRST_OUTPUT, TinyRsnn
-from implantc.decoders.spiking.streaming import DROPOUT
 from implantc.decoders.trainer import Trainer
 from implantc.recordings import load_recording, synthetic_reaching
 from implantc.training import seeded

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from implantc.importers import import_model
-from implantc.optimize import Goal
+from implantc.optimize import Objective
 from implantc.quantize import Options, quantize
 from implantc.recordings import load_recording
 
@@ -31,7 +31,7 @@ def workload_model(name):
 @functools.cache
 def workload_quantized(name, optimize="speed"):
     train, validation, _ = calibration().split()
-    return quantize(workload_model(name), train, validation, Options(goal=Goal(optimize)))
+    return quantize(workload_model(name), train, validation, Options(goal=Objective(optimize)))
 
 
 def workload_program(name, optimize="speed"):

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, PositiveFloat
 from implantc.errors import InputError
 from implantc.firmware_gen import check_compiler, check_name
 from implantc.ir.model import Model
-from implantc.optimize import Goal
+from implantc.optimize import Objective
 from implantc.recordings import Recording, from_arrays
 from implantc.recordings.arrays import is_whole
 from implantc.recordings.directions import as_directions
@@ -101,7 +101,7 @@ class Settings(BaseModel):
     target: Target
     budget: Budget
     name: str  # the prefix of C files and symbols
-    optimize: Goal
+    optimize: Objective
     cc: str | None
     # The options, seed and split that the decoder was made with, for its reports.
     provenance: dict[str, Any]
@@ -112,14 +112,14 @@ class Settings(BaseModel):
         target: str | Path | Target = DEFAULT_TARGET,
         budget: str | Path | Budget = DEFAULT_BUDGET,
         name: str = "decoder",
-        optimize: str = Goal.SPEED,
+        optimize: str = Objective.SPEED,
         cc: str | None = None,
         **provenance: Any,
     ) -> "Settings":
         """Read the user's choices. Call it before long work, so that a slip is refused at once."""
         check_name(name)
-        if optimize.lower() not in list(Goal):
-            raise InputError(f"Cannot optimize for {optimize!r}. Choose {' or '.join(Goal)}.")
+        if optimize.lower() not in list(Objective):
+            raise InputError(f"Cannot optimize for {optimize!r}. Choose {' or '.join(Objective)}.")
         target = load_target(target)
         if cc:
             check_compiler(cc, target.core)
@@ -127,7 +127,7 @@ class Settings(BaseModel):
             target=target,
             budget=load_budget(budget),
             name=name,
-            optimize=Goal(optimize.lower()),
+            optimize=Objective(optimize.lower()),
             cc=cc,
             provenance=provenance,
         )

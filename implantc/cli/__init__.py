@@ -15,12 +15,12 @@ INTERNAL_FAULT, BAD_INPUT = 1, 2
 
 # (command, its module in this package), in the order that --help shows them.
 COMMANDS = [
-    ("demo", "building"),
+    ("demo", "main_job"),
     ("inspect", "inspect"),
     ("download", "download"),
-    ("train", "building"),
-    ("compile", "building"),
-    ("build", "building"),
+    ("train", "main_job"),
+    ("compile", "main_job"),
+    ("build", "main_job"),
     ("simulate", "simulate"),
     ("recalibrate", "simulate"),
     ("sweep", "sweep"),

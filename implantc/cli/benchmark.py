@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from implantc.cli.ending import OVER_BUDGET, SHORT_OF_FLOAT
+from implantc.cli.exit_status import OVER_BUDGET, SHORT_OF_FLOAT
 from implantc.cli.options import (
     Device,
     Seed,

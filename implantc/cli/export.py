@@ -14,7 +14,7 @@ def export(
     ] = None,
 ) -> None:
     """Write a spiking or linear model as a NIR graph."""
+    from implantc.api import export_nir
     from implantc.console import note
-    from implantc.pipeline import export_nir
 
     note(f"Wrote {nir}, with a time step of {export_nir(source, nir, dt_ms):g} ms.")

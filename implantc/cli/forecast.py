@@ -95,13 +95,13 @@ def forecast(
     device: Device = "cpu",
 ) -> None:
     """Show how far ahead a recording can be predicted, with a diffusion model."""
-    from implantc import forecasting
+    from implantc import api
 
     check_output_folder(output, "forecast")
     overrides = _own_options(own or [], len(recordings))
     shares = given(split=fractions(split))
     data = [read(path, **each) for path, each in zip(recordings, overrides, strict=True)]
-    result = forecasting.forecast(data, seed=seed, device=device, **shares, **options)
+    result = api.forecast(data, seed=seed, device=device, **shares, **options)
     result.save(output)
     typer.echo(result.summary())
     typer.echo(f"Wrote {output}. Open {output / 'report.html'}.")

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from implantc.cli.ending import deliver
+from implantc.cli.exit_status import deliver
 from implantc.cli.groups import given, option_group
 from implantc.cli.options import (
     OutputFolder,
@@ -86,7 +86,7 @@ def learn(
     seed: Seed = 0,
 ) -> None:
     """Build a decoder that learns on the device from right-or-wrong feedback."""
-    from implantc import learning
+    from implantc import api
     from implantc.builds import load_build
 
     check_output_folder(output)
@@ -95,7 +95,7 @@ def learn(
     base = on and load_build(on)
     known = base.interface.reading_defaults if base else {}
     defaults = {key: value for key, value in known.items() if key.startswith("default_")}
-    build = learning.learn(
+    build = api.learn(
         [read(path, **defaults) for path in recordings],
         decoder,
         actions=actions,

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from implantc.cli.ending import conclude
+from implantc.cli.exit_status import conclude
 from implantc.cli.groups import given
 from implantc.cli.learn import takes_faults
 from implantc.cli.options import BuildFolder, ReportFolder, Seed, argument, option
@@ -65,7 +65,7 @@ def synthesize(
     seed: Seed = 0,
 ) -> None:
     """Write a synthetic recording."""
-    from implantc.learning import izhikevich, saving
+    from implantc.learning import izhikevich, synthetic_files
 
     own = {
         "cursor": given(neurons=neurons, bin_ms=bin_ms),
@@ -77,12 +77,12 @@ def synthesize(
     for other, foreign in own.items():
         for key in foreign:
             raise InputError(f"--{key.replace('_', '-')} is for {other}. Leave it out.")
-    saving.check_destination(output)
+    synthetic_files.check_destination(output)
     if kind == "cursor":
         from implantc.learning.loop import cursor_recording
 
         recording = cursor_recording(**options)
     else:
         recording = izhikevich(**options)
-    saving.save_synthetic(recording, output)
+    synthetic_files.save_synthetic(recording, output)
     typer.echo(f"Wrote {output}: {recording.bins:,} bins of {recording.channels} channels.")

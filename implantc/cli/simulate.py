@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from implantc.cli.ending import conclude, deliver
+from implantc.cli.exit_status import conclude, deliver
 from implantc.cli.groups import given
 from implantc.cli.options import (
     BuildFolder,
@@ -71,7 +71,7 @@ def recalibrate(
     cc: Compiler = None,
 ) -> None:
     """Make a new build whose input scaling suits a later day's recording."""
-    from implantc import recalibration
+    from implantc import api
     from implantc.builds import load_build
 
     build = load_build(folder)
@@ -80,4 +80,4 @@ def recalibrate(
     check_output_folder(output)
     data = build.load_recording(recording, **read.options)
     shares = given(split=fractions(split))
-    deliver(recalibration.recalibrate(build, data, cc=cc, **shares), output)
+    deliver(api.recalibrate(build, data, cc=cc, **shares), output)

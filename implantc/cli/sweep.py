@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from implantc.cli.building import read_for
-from implantc.cli.ending import conclude
+from implantc.cli.exit_status import conclude
 from implantc.cli.groups import given, option_group
+from implantc.cli.main_job import read_for
 from implantc.cli.options import (
     BudgetName,
     Compiler,

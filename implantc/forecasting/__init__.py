@@ -1,8 +1,7 @@
 """A diffusion model that forecasts activity and behaviour. It runs beside an implant, not in it."""
 
+from implantc.forecasting.distillation import taught
 from implantc.forecasting.forecaster import Forecaster, Prediction, load_forecaster
 from implantc.forecasting.outputs import Forecast
-from implantc.forecasting.pipeline import forecast
-from implantc.forecasting.teaching import taught
 
-__all__ = ["Forecast", "Forecaster", "Prediction", "forecast", "load_forecaster", "taught"]
+__all__ = ["Forecast", "Forecaster", "Prediction", "load_forecaster", "taught"]

@@ -10,7 +10,7 @@ REPLACE = "Replace it with layers from the table in docs/importing.md."
 OUR_FAULT = "This is a fault in implantc, not in the model. Please report it."
 
 
-class Problem(NamedTuple):
+class Obstacle(NamedTuple):
     layer: str
     reason: str  # a clause that follows the layer's name
     remedy: str
@@ -23,14 +23,14 @@ class Unsupported(Exception):
         super().__init__(reason)
         self.reason, self.remedy = reason, remedy
 
-    def of(self, layer: str) -> Problem:
-        return Problem(layer, self.reason, self.remedy)
+    def of(self, layer: str) -> Obstacle:
+        return Obstacle(layer, self.reason, self.remedy)
 
 
 class Refusal(InputError):
     """A model that cannot be imported faithfully."""
 
-    def __init__(self, problems: Iterable[Problem]) -> None:
+    def __init__(self, problems: Iterable[Obstacle]) -> None:
         self.problems = list(dict.fromkeys(problems))
         lines = [f"  {layer}: {reason}. {remedy}" for layer, reason, remedy in self.problems]
         if len(lines) > MOST_LISTED:

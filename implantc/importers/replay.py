@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from implantc.importers.problems import OUR_FAULT, Problem, Refusal
+from implantc.importers.problems import OUR_FAULT, Obstacle, Refusal
 from implantc.ir.graph import Floats, Graph, Hold
 
 REPLAY_BINS = 256
@@ -72,7 +72,7 @@ def before_hold(graph: Graph) -> str:
 def require_finite(outputs: Floats, name: str) -> None:
     if not np.isfinite(outputs).all():
         remedy = "Check its weights, and any means and deviations that it needs."
-        raise Refusal([Problem(name, "its output is NaN or infinite on this recording", remedy)])
+        raise Refusal([Obstacle(name, "its output is NaN or infinite on this recording", remedy)])
 
 
 def find_mismatch(
@@ -103,8 +103,8 @@ def find_mismatch(
     return min(differences)
 
 
-def mismatch(layer: str, first_bin: int) -> Problem:
-    return Problem(
+def mismatch(layer: str, first_bin: int) -> Obstacle:
+    return Obstacle(
         layer,
         f"run beside the model, its translation first differs in bin {first_bin}",
         "If it treats some bins differently, or computes outside tensors, change that. "
@@ -147,7 +147,7 @@ def check_on_real_bins(
             break
         inputs = real + 0.01 * real.std(axis=0) * np.random.default_rng(seed).random(real.shape)
     reason = f"on real bins, the finished import first differs from the model in bin {first_bin}"
-    raise Refusal([Problem(name, reason, OUR_FAULT)])
+    raise Refusal([Obstacle(name, reason, OUR_FAULT)])
 
 
 def check_replay(graph: Graph, source: Run, samples: np.ndarray, name: str) -> Translation:

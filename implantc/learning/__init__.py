@@ -1,13 +1,12 @@
 """Decoders that learn on the implant from right-or-wrong feedback. None of this needs torch.
 
-    preparing -> features, smoothing -> rules -> study -> deploying -> reporting
-    (classes)    (what a rule sees)              (scores)  (firmware)
+    study_inputs -> features, leaky_average -> rules -> study -> deployment -> study_report
+    (classes)       (what a rule sees)                  (scores) (firmware)
 
-`pipeline` runs these in order. `synthetic` and `saving` make recordings to try them on. `loop`
-closes the loop, and needs Gymnasium.
+`implantc.learn` runs these in order. `synthetic` makes recordings to try them on. `loop` closes the
+loop, and needs Gymnasium.
 """
 
-from implantc.learning.pipeline import learn
 from implantc.learning.synthetic import izhikevich
 
-__all__ = ["izhikevich", "learn"]
+__all__ = ["izhikevich"]

@@ -15,7 +15,7 @@ from implantc.ir.program import Input, Program, instructions, names_read
 from implantc.ir.program_builder import ProgramBuilder
 from implantc.ir.program_passes import remove_dead_code
 from implantc.ir.quantized import Quantized, Scaling
-from implantc.learning import smoothing
+from implantc.learning import leaky_average
 from implantc.quantize.interface import channel_statistics, input_format
 from implantc.recordings import Recording
 from implantc.simulator.executors import Executor
@@ -101,11 +101,11 @@ def make_front(frozen: Quantized, recording: Recording, smoothing_bits: int) -> 
     program, bounds = frozen.program, prove(frozen.program)
     products = _last_products(program)
     names = [name for each in products for name in map(str, each.sources)] or [program.input.name]
-    inputs = frozen.inputs.to_integers(smoothing.sample_of(recording.inputs), program.input)
+    inputs = frozen.inputs.to_integers(leaky_average.sample_of(recording.inputs), program.input)
     seen, sources = Executor(program).decode(inputs, traces=names).tensors, []
     for name in dict.fromkeys(names):
         if smoothing_bits and (name == program.input.name or bounds[name].within(0, 255)):
-            gains = smoothing.gains_for(seen[name], bounds[name].peak, smoothing_bits)
+            gains = leaky_average.gains_for(seen[name], bounds[name].peak, smoothing_bits)
             sources.append(Source(name, gains))
         else:
             sources.append(Source(name))
@@ -159,7 +159,7 @@ def _feature_program(
     for source in sources:
         parts.append(held.get(source.name, source.name))
         if source.gains is not None:
-            parts[-1] = smoothing.write(builder, parts[-1], source.gains, smoothing_bits)
+            parts[-1] = leaky_average.write(builder, parts[-1], source.gains, smoothing_bits)
     return remove_dead_code(builder.finish(builder.emit(ir.Join, "all", parts)))
 
 

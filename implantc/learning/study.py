@@ -16,7 +16,7 @@ from implantc.console import progress
 from implantc.errors import InputError
 from implantc.ir.intervals import prove
 from implantc.learning.features import Front
-from implantc.learning.rules import FloatPupil, Problem, Rule
+from implantc.learning.rules import FloatPupil, LearningTask, Rule
 from implantc.limits import check_limit
 from implantc.quantize.interface import channel_statistics
 from implantc.recordings import Recording
@@ -86,9 +86,9 @@ class Session:
         return int(labelled[int(len(labelled) * (1 - HELD_OUT_SHARE))])
 
     @cached_property
-    def problem(self) -> Problem:
+    def problem(self) -> LearningTask:
         front = self.front
-        return Problem(
+        return LearningTask(
             front.port,
             len(self.recording.classes),
             self.recording.bin_ms,

@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from implantc import pipeline
+from implantc import api
 from implantc.arguments import verb
 from implantc.cache import cache_directory
 from implantc.console import note
@@ -134,8 +134,8 @@ def _find_files(data: str | Path | None, download: bool, mirror: str | None) -> 
 
 def _build(treatment: Treatment, path: Path, checksum: str, folder: Path) -> Report:
     recording = load_recording(path, protocol="neurobench")
-    model = pipeline.train(recording, **treatment.training)
-    build = pipeline.compile(model, recording, **treatment.compiling)
+    model = api.train(recording, **treatment.training)
+    build = api.compile(model, recording, **treatment.compiling)
     ops = count_operations(model, build.quantized, recording.split().test, whole=True)
     build.report.extend(ops=ops, file_checksum=checksum)
     build.save(folder)

@@ -7,7 +7,7 @@ import numpy as np
 from implantc.ir.graph import Graph
 from implantc.ir.passes import expand_cells, remove_dead_nodes
 from implantc.optimize import affine, exponentials, history, products, sums, tidy, units
-from implantc.optimize.costs import Costs, Goal
+from implantc.optimize.costs import Costs, Objective
 
 MAX_ROUNDS = 16  # each round of the local rules moves a scaling or a slice past one more node
 
@@ -47,7 +47,7 @@ def _simplified(graph: Graph) -> Graph:
     return graph
 
 
-def optimize(graph: Graph, inputs: np.ndarray, goal: Goal = Goal.SPEED) -> Graph:
+def optimize(graph: Graph, inputs: np.ndarray, goal: Objective = Objective.SPEED) -> Graph:
     """Run every pass. `inputs` are [bins, channels] of typical data."""
     graph = _simplified(remove_dead_nodes(exponentials.recognise_curves(expand_cells(graph))))
     costs = Costs(graph, inputs, goal)
@@ -59,4 +59,4 @@ def optimize(graph: Graph, inputs: np.ndarray, goal: Goal = Goal.SPEED) -> Graph
     return graph
 
 
-__all__ = ["Goal", "optimize"]
+__all__ = ["Objective", "optimize"]

@@ -28,7 +28,7 @@ SAMPLE_BINS = 4096
 SAMPLE_VALUES = 4_000_000
 
 
-class Goal(StrEnum):
+class Objective(StrEnum):
     SPEED = "speed"
     SIZE = "size"
 
@@ -46,7 +46,7 @@ class Price:
 class Costs:
     graph: Graph
     inputs: np.ndarray
-    goal: Goal
+    goal: Objective
 
     @cached_property
     def densities(self) -> dict[str, float]:
@@ -76,7 +76,7 @@ class Costs:
 
     def prefers(self, candidate: Price, current: Price) -> bool:
         """Speed may at most double the bytes, or add 1 kB; size takes any saving."""
-        if self.goal is Goal.SIZE:
+        if self.goal is Objective.SIZE:
             return candidate.bytes < current.bytes
         affordable = candidate.bytes <= max(2 * current.bytes, current.bytes + 1024)
         return affordable and candidate.cycles < current.cycles

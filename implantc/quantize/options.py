@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from implantc.errors import InputError
 from implantc.ir.graph import Graph, Node
-from implantc.optimize import Goal
+from implantc.optimize import Objective
 from implantc.quantize.balance import SUFFIX
 
 WEIGHT_WIDTHS = (4, 8, 16)
@@ -20,7 +20,7 @@ class Options:
     weight_bits: int | Mapping[str, int] | None = None
     sparsity: float = 0.0
     fine_tune: bool | None = None  # None: only after pruning, or to win back lost accuracy
-    goal: Goal = Goal.SPEED
+    goal: Objective = Objective.SPEED
     max_count: int | None = None
     seed: int = 0
     device: str = "cpu"

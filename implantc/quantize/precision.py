@@ -8,7 +8,7 @@ import numpy as np
 
 from implantc.ir.graph import Floats, Graph, Grid
 from implantc.ir.program import Input
-from implantc.optimize import Goal
+from implantc.optimize import Objective
 from implantc.quantize.calibration import Calibration
 from implantc.quantize.judge import Judge
 from implantc.quantize.lowering import Lowered, lower
@@ -47,7 +47,7 @@ class Rounder:
     calibration: Calibration
     port: Input
     judge: Judge
-    goal: Goal = Goal.SPEED
+    goal: Objective = Objective.SPEED
     _rounded: dict[tuple[Matrix, Precision], tuple[Grid, Floats]] = field(default_factory=dict)
 
     @cached_property

@@ -6,14 +6,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from implantc import pipeline
+from implantc import api
 from implantc.arguments import verb
 from implantc.builds import Interface, Settings
 from implantc.console import note
 from implantc.errors import InputError
 from implantc.files import check_output_folder
 from implantc.forecasting import Forecaster, load_forecaster
-from implantc.forecasting.teaching import check_teacher
+from implantc.forecasting.distillation import check_teacher
 from implantc.quantize import Options
 from implantc.recordings import Recording
 from implantc.report import units
@@ -65,7 +65,7 @@ def sweep(
     Steps run in `workers` processes, or on the Dask cluster whose `scheduler` is at that address.
     """
     output, limits = Path(output), _limits(minutes, trials, workers)
-    split = split or pipeline.default_split(separate_test=test is not None)
+    split = split or api.default_split(separate_test=test is not None)
     held_out = _test_part(recording, split, test)
     settings = _by_target(target, budget, name, optimize, cc)
     check_effort(effort)
@@ -73,7 +73,7 @@ def sweep(
     forecaster = None if teacher is None else load_forecaster(teacher)
     if forecaster:
         check_teacher(forecaster, recording, lead_ms or 0.0)
-        pipeline.check_testable(recording, split, test, forecaster.seen)
+        api.check_testable(recording, split, test, forecaster.seen)
     job = Job(
         recording=recording,
         split=split,
@@ -116,7 +116,7 @@ def _test_part(recording: Recording, split: Sequence[float], test: Recording | N
     test = test and Interface.of(recording).matched(test)
     if test is not None and test.labels is None:
         raise InputError(f"{test.name} has no behaviour to test on. Name it with --behavior.")
-    pipeline.check_testable(recording, split, test)
+    api.check_testable(recording, split, test)
     return test or recording.split(split).test
 
 

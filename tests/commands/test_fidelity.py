@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import implantc
-from implantc import pipeline
+from implantc import stages
 from implantc.report.figures.fidelity import judge_fidelity
 from implantc.report.wording import notices
 from tests.command_line import implantc_command
@@ -63,7 +63,7 @@ def test_a_fault_in_the_arithmetic_fails_without_blaming_pruning(
     build, features, monkeypatch, capsys
 ):
     outputs = replace(build.quantized.outputs, scale=build.quantized.outputs.scale / 4)
-    monkeypatch.setattr(pipeline, "quantize", lambda *_: replace(build.quantized, outputs=outputs))
+    monkeypatch.setattr(stages, "quantize", lambda *_: replace(build.quantized, outputs=outputs))
     report = implantc.compile(build.model, features).report
     assert not report.fidelity.passed and report.fidelity.cause == "arithmetic"
     assert "pruning" not in advice(report) and "falls short" in capsys.readouterr().err

@@ -106,7 +106,7 @@ def test_a_rebuild_keeps_edited_c_and_crlf_is_no_edit(folder, tmp_path, monkeypa
     build.save(out)
     source = out / "firmware" / "decoder.c"
     source.write_text(source.read_text() + "/* mine */")
-    monkeypatch.setattr(implantc.pipeline, "train", lambda *_, **__: pytest.fail("It trained."))
+    monkeypatch.setattr(implantc.api, "train", lambda *_, **__: pytest.fail("It trained."))
     assert "firmware/decoder.c was edited" in refusal("build", day2, "-o", out)
     with pytest.raises(implantc.InputError, match="was edited"):
         build.save(out)

@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import implantc
-from implantc import pipeline
+from implantc import api
 from implantc.builds import linking
 from implantc.scoring import score
 from tests import needs
@@ -96,7 +96,7 @@ def test_the_calibration_data_is_refused_as_the_test_recording(built, reaching):
 def test_build_refuses_a_test_on_its_own_data_before_training(
     recording_file, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(pipeline, "train", lambda *_, **__: pytest.fail("It began to train."))
+    monkeypatch.setattr(api, "train", lambda *_, **__: pytest.fail("It began to train."))
     arguments = ["build", recording_file, "--test", recording_file, "-o", tmp_path / "out"]
     assert "first 6,000 bins" in refusal(*arguments)
 

@@ -7,7 +7,7 @@ import pytest
 
 from implantc.ir import graph as ir
 from implantc.ir.graph import Curve
-from implantc.optimize import Goal, optimize
+from implantc.optimize import Objective, optimize
 from tests.graphs import Layers, float_outputs, random_counts, random_graph
 
 
@@ -15,7 +15,7 @@ def sparse_counts(channels):
     return np.random.default_rng(1).poisson(0.03, (600, channels)).astype(np.uint8)
 
 
-def optimized(layers, output, inputs=None, goal=Goal.SPEED):
+def optimized(layers, output, inputs=None, goal=Objective.SPEED):
     graph = layers.builder.finish(layers.speed_up(output))
     inputs = sparse_counts(graph.channels) if inputs is None else inputs
     result = optimize(graph, inputs, goal)
@@ -37,7 +37,7 @@ def of_kind(graph, kind):
 def test_random_graphs_keep_their_outputs(seed):
     graph = random_graph(seed)
     inputs = random_counts(graph.channels, 300, seed)
-    result = optimize(graph, inputs, list(Goal)[seed % 2])
+    result = optimize(graph, inputs, list(Objective)[seed % 2])
     np.testing.assert_allclose(
         float_outputs(result, inputs), float_outputs(graph, inputs), atol=1e-8
     )
@@ -46,9 +46,9 @@ def test_random_graphs_keep_their_outputs(seed):
 @pytest.mark.parametrize(
     ("rate", "goal", "expected"),
     [
-        (0.03, Goal.SPEED, [(96, 96)]),
-        (3.0, Goal.SPEED, [(32, 96), (96, 32)]),
-        (0.03, Goal.SIZE, [(32, 96), (96, 32)]),
+        (0.03, Objective.SPEED, [(96, 96)]),
+        (3.0, Objective.SPEED, [(32, 96), (96, 32)]),
+        (0.03, Objective.SIZE, [(32, 96), (96, 32)]),
     ],
 )
 def test_linear_maps_fold_only_where_that_is_cheaper(rate, goal, expected):
@@ -103,7 +103,8 @@ def test_a_map_shared_by_several_ages_runs_once():
 
 
 @pytest.mark.parametrize(
-    ("spacing", "goal", "products"), [(2, Goal.SPEED, 1), (50, Goal.SPEED, 3), (2, Goal.SIZE, 3)]
+    ("spacing", "goal", "products"),
+    [(2, Objective.SPEED, 1), (50, Objective.SPEED, 3), (2, Objective.SIZE, 3)],
 )
 def test_a_widening_map_of_several_ages_runs_once_if_its_history_is_short(spacing, goal, products):
     layers = Layers(0, 32)

@@ -12,7 +12,7 @@ def sample_few_windows(patch):
         "OCCLUDED_WINDOWS": 30,
         "SELECTIVE_NEURONS": 2,
     }.items():
-        patch.setattr(f"implantc.forecasting.assessing.{name}", count)
+        patch.setattr(f"implantc.forecasting.assessment.{name}", count)
 
 
 def circling(seed, channels=8, outputs=2, bins=1200, bin_ms=50.0):

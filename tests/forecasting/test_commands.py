@@ -5,8 +5,8 @@ import pytest
 from pytest import approx
 
 import implantc
+from implantc.api import check_testable
 from implantc.forecasting import taught
-from implantc.pipeline import check_testable
 from tests.command_line import refusal, succeeds
 from tests.forecasting.conftest import circling
 from tests.report.browser import open_page

@@ -6,7 +6,7 @@ import torch
 from pytest import approx
 
 import implantc
-from implantc.forecasting import fitting
+from implantc.forecasting import fits
 from implantc.forecasting.baselines import PENALTIES, Ridge
 from implantc.forecasting.diffusion import Diffusion
 from implantc.training import seeded
@@ -99,7 +99,7 @@ def test_sampling_recovers_the_spread_of_white_data():
 def test_padding_is_masked_from_the_loss(joint, days):
     data = [joint.forecaster.steps(each, index) for index, each in enumerate(days)]
     module = joint.forecaster.loaded_module()
-    module.loss(*fitting.draw(data, 8, shuffle=False)).backward()
+    module.loss(*fits.draw(data, 8, shuffle=False)).backward()
     own = module.network.embeddings
     for table, used in [(own.neurons_out, 8), (own.outputs_out, 2), (own.neurons_in, 8)]:
         assert table.grad[1, :used].all() and not table.grad[1, used:].any()
@@ -108,7 +108,7 @@ def test_padding_is_masked_from_the_loss(joint, days):
 def test_shuffling_gives_each_window_its_own_order(joint, days):
     steps = joint.forecaster.steps(days[1], 1)
     steps.activity = lambda windows: torch.arange(8.0).repeat(len(windows), 15, 1)
-    orders = fitting.draw([steps], 6, shuffle=True)[0][0, :, 5:7, :8]
+    orders = fits.draw([steps], 6, shuffle=True)[0][0, :, 5:7, :8]
     assert (orders == orders[:, :1]).all() and (orders.sort().values == torch.arange(8)).all()
     assert len(orders[:, 0].unique(dim=0)) > 1
 
@@ -131,8 +131,8 @@ def test_a_few_trials_fit_the_embedding_alone(joint):
 
 def test_no_trials_find_the_nearest_recording_without_labels(joint, days):
     later = replace(circling(1, channels=11, outputs=3), name="later", inputs=days[0].inputs + 1)
-    assert fitting.nearest(joint.forecaster, replace(later, labels=None), [0, 1]) == 0
-    assert fitting.nearest(joint.forecaster, replace(days[1], labels=None), [0, 1]) == 1
+    assert fits.nearest(joint.forecaster, replace(later, labels=None), [0, 1]) == 0
+    assert fits.nearest(joint.forecaster, replace(days[1], labels=None), [0, 1]) == 1
     adapted = implantc.forecast(later, start_from=joint.forecaster, trials=0)
     assert adapted.report.adaptation.nearest == "day1"
     assert adapted.report.horizons[1].forecaster > 0.8

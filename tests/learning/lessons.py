@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from implantc.learning.preparing import make_session, with_actions
 from implantc.learning.rules import RULES
+from implantc.learning.study_inputs import make_session, with_actions
 from implantc.recordings import from_arrays
 
 

@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from implantc.learning import smoothing
-from implantc.learning.preparing import make_session
+from implantc.learning import leaky_average
 from implantc.learning.rules import RULES
 from implantc.learning.study import (
     HELD_OUT,
@@ -17,6 +16,7 @@ from implantc.learning.study import (
     run_study,
     usual_repeats,
 )
+from implantc.learning.study_inputs import make_session
 from implantc.recordings import from_arrays
 from tests.engines import assert_engines_agree
 from tests.learning.lessons import rule_and_lessons, tuned
@@ -80,7 +80,7 @@ def test_smoothing_follows_how_long_labels_last_and_not_their_noise(hold, flicke
     recording, random = tuned(1, bins=20_000, hold=hold, bin_ms=4), np.random.default_rng(1)
     noise = random.integers(4, size=recording.labels.shape).astype(np.float32)
     labels = np.where(random.random(noise.shape) < flicker, noise, recording.labels)
-    assert smoothing.bits_for(replace(recording, labels=labels), None) == bits
+    assert leaky_average.bits_for(replace(recording, labels=labels), None) == bits
 
 
 def test_the_held_out_score_is_chance_for_untuned_neurons_where_the_shuffled_one_is_not():

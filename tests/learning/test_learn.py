@@ -9,11 +9,11 @@ from scipy.io import savemat
 
 import implantc
 from implantc.cli.learn import RULES as HELP
-from implantc.learning.deploying import frozen_graph
+from implantc.learning.deployment import frozen_graph
 from implantc.learning.features import direct, make_front
-from implantc.learning.preparing import make_session, with_actions
 from implantc.learning.rules import RULES
 from implantc.learning.study import IN_ORDER, Conditions, Repeat, run_study
+from implantc.learning.study_inputs import make_session, with_actions
 from implantc.recordings.directions import as_directions
 from implantc.simulator.executors import FloatExecutor
 from tests.command_line import refusal, succeeds
@@ -113,7 +113,7 @@ def test_a_frozen_learner_is_an_ordinary_classifier_that_can_be_pruned():
 
 @pytest.mark.parametrize("name", RULES)
 def test_a_frozen_graph_chooses_as_its_learner_does_without_feedback(name, monkeypatch):
-    monkeypatch.setattr("implantc.learning.deploying.SNAPSHOTS", 1)
+    monkeypatch.setattr("implantc.learning.deployment.SNAPSHOTS", 1)
     recording = with_actions(tuned(rate=1, hold=50, bin_ms=10, bins=3000), None)
     session = make_session(RULES[name], recording)
     repeat = Repeat(RULES[name], None, session, Conditions(), 0)

@@ -5,9 +5,9 @@ from functools import cache
 import pytest
 
 import implantc
-from implantc.learning.preparing import make_session, with_actions
 from implantc.learning.rules import RULES
 from implantc.learning.study import IN_ORDER, NO_INPUT, SHUFFLED, Conditions, run_study
+from implantc.learning.study_inputs import make_session, with_actions
 from tests import needs
 
 MONKEYS = (1, 2)

@@ -10,7 +10,7 @@ from rich.console import Console
 from scipy.signal import lfilter
 from typer.testing import CliRunner
 
-from implantc import pipeline
+from implantc import api
 from implantc.cli import app
 from implantc.errors import InputError
 from implantc.neurobench import primate_reaching
@@ -41,7 +41,7 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def finished(data, tmp_path_factory):
     """A run that was stopped in its third recording and then resumed by the command."""
-    output, trained, train = tmp_path_factory.mktemp("run") / "out", [], pipeline.train
+    output, trained, train = tmp_path_factory.mktemp("run") / "out", [], api.train
 
     def train_or_stop(recording, **options):
         trained.append(recording.name)
@@ -50,7 +50,7 @@ def finished(data, tmp_path_factory):
         return train(recording, **options)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pipeline, "train", train_or_stop)
+        patch.setattr(api, "train", train_or_stop)
         with pytest.raises(KeyboardInterrupt):
             run_benchmark(output, data=data, training=WIENER)
         command = f"benchmark neurobench --decoder wiener --data {data} -o {output}"

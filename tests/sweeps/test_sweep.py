@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import implantc
-from implantc import pipeline
+from implantc import api
 from implantc.quantize.tuning import retraining
 from implantc.resuming import resumable_folder
 from implantc.sweeps.search import runner
@@ -99,12 +99,12 @@ def test_neither_the_test_part_nor_a_stop_changes_any_choice(recording, tmp_path
 
 
 def test_a_failed_trial_is_recorded_and_the_sweep_goes_on(recording, tmp_path):
-    def train(recordings, decoder=None, real=pipeline.train, **options):
+    def train(recordings, decoder=None, real=api.train, **options):
         if decoder == "wiener":
             raise ZeroDivisionError("<b>no</b>")
         return real(recordings, decoder, **options)
 
-    with quickly(), mock.patch.object(pipeline, "train", train):
+    with quickly(), mock.patch.object(api, "train", train):
         frontier = implantc.sweep(recording, tmp_path, trials=4, **FILTERS)
     errors = {row["name"]: row["error"] for row in rows_in(tmp_path)}
     assert errors["1"] == "ZeroDivisionError: <b>no</b>" and errors["2"] == ""

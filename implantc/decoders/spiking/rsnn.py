@@ -23,12 +23,12 @@ from torch.nn import functional
 
 from implantc.decoders.base import Task
 from implantc.decoders.layers import append_layers, delayed, integrated
-from implantc.decoders.spiking.neurons import Neurons
-from implantc.decoders.spiking.streaming import (
+from implantc.decoders.spiking.hidden_layer import (
     SpikingDecoder,
     describe_integrator,
     describe_neurons,
 )
+from implantc.decoders.spiking.neurons import Neurons
 from implantc.decoders.trainer import Trainer, prune, zeros_frozen
 from implantc.importers.from_torch.copies import numbers
 from implantc.ir.cells import LifReset

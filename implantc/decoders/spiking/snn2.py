@@ -14,12 +14,12 @@ from torch import Tensor, nn
 
 from implantc.decoders.base import Task
 from implantc.decoders.layers import append_layers, integrated
-from implantc.decoders.spiking.neurons import Neurons
-from implantc.decoders.spiking.streaming import (
+from implantc.decoders.spiking.hidden_layer import (
     SpikingDecoder,
     describe_integrator,
     describe_neurons,
 )
+from implantc.decoders.spiking.neurons import Neurons
 from implantc.importers.from_torch.copies import numbers
 from implantc.ir.cells import LifReset
 from implantc.ir.graph_builder import GraphBuilder

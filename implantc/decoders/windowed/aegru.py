@@ -17,7 +17,7 @@ from torch.nn import functional
 from implantc.decoders.base import Task
 from implantc.decoders.layers import append_layers, dropout, dropout_mask
 from implantc.decoders.trainer import Trainer, prune, zeros_frozen
-from implantc.decoders.windowed.sliding import WindowedDecoder
+from implantc.decoders.windowed.sliding_window import WindowedDecoder
 from implantc.importers import operations
 from implantc.importers.from_torch.copies import numbers
 from implantc.ir.cells import GruVariant

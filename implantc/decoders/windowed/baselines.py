@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from implantc.decoders.base import Task
 from implantc.decoders.layers import append_layers, dropout
-from implantc.decoders.windowed.sliding import WindowedDecoder
+from implantc.decoders.windowed.sliding_window import WindowedDecoder
 from implantc.importers import operations
 from implantc.importers.from_torch.copies import numbers
 from implantc.ir.cells import LifReset

@@ -24,7 +24,7 @@ from implantc.importers.from_nir.nodes import (
     misfitting,
     translate,
 )
-from implantc.importers.problems import Problem, Refusal, Unsupported, wrong_width
+from implantc.importers.problems import Obstacle, Refusal, Unsupported, wrong_width
 from implantc.importers.replay import Translation, check_replay
 from implantc.ir.cells import LifReset
 from implantc.ir.graph import Floats, Graph
@@ -113,20 +113,20 @@ class Network:
         outputs = [key for key, node in graph.nodes.items() if kind_of(node) == "Output"]
         outputs = [key for key in outputs if output in (None, key)]
         problems = [
-            Problem(end, "an edge names it, but it is not a node", "Export the graph again.")
+            Obstacle(end, "an edge names it, but it is not a node", "Export the graph again.")
             for edge in edges
             for end in edge
             if end not in nodes
         ]
         problems += [
-            Problem(end, "it is the input, but an edge leads into it", "Export the graph again.")
+            Obstacle(end, "it is the input, but an edge leads into it", "Export the graph again.")
             for _, end in edges
             if end in inputs
         ]
         if len(inputs) != 1 or len(outputs) != 1:
             reason = f"it has {len(inputs)} inputs and {len(outputs)} outputs"
             problems.append(
-                Problem(name, reason, "Keep one input, and name one output as model_output.")
+                Obstacle(name, reason, "Keep one input, and name one output as model_output.")
             )
         for key, node in nodes.items():
             try:
@@ -144,7 +144,7 @@ class Network:
         ordered = {key: nodes[key] for key in graphlib.TopologicalSorter(prompt).static_order()}
         if outputs[0] not in ordered:
             raise Refusal(
-                [Problem(outputs[0], "no edges lead to it from the input", "Connect it.")]
+                [Obstacle(outputs[0], "no edges lead to it from the input", "Connect it.")]
             )
         return cls(name, ordered, sources, late, inputs[0], outputs[0], dt, reset)
 
@@ -179,7 +179,7 @@ class Network:
                 total = reduce(builder.add, self._terms(key, earlier, now))
                 if misfits := misfitting(node, builder.size(total)):
                     reason = f"its {misfits[0]} does not fit its {builder.size(total)} inputs"
-                    raise Refusal([Problem(key, reason, "Export the graph again.")])
+                    raise Refusal([Obstacle(key, reason, "Export the graph again.")])
                 now[key] = translate(builder, node, total, self.dt, self.reset)
         for key, state in earlier.items():
             builder.set_next(state, now[key])

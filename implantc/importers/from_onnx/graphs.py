@@ -17,7 +17,7 @@ from implantc.importers.from_onnx.nodes import NodeTracer, unknown_operator
 from implantc.importers.from_onnx.ports import Ports
 from implantc.importers.from_onnx.runtime import OnnxRuntimeError, Runtime, runtime
 from implantc.importers.from_onnx.scikit_learn import make_numeric
-from implantc.importers.problems import OUR_FAULT, Problem, Refusal, first_line, wrong_width
+from implantc.importers.problems import OUR_FAULT, Obstacle, Refusal, first_line, wrong_width
 from implantc.importers.replay import Translation
 from implantc.importers.tracing.capture import capture, explain
 from implantc.importers.tracing.forms import Form, Layout, Wanted, choose_stream
@@ -73,7 +73,7 @@ def _translated(source: "OnnxSource", samples: np.ndarray, wanted: Wanted) -> Tr
         remedy = (
             "Export it with its state as inputs and outputs, or compile the torch module itself."
         )
-        raise Refusal(Problem(layer, reason, remedy) for layer in layers)
+        raise Refusal(Obstacle(layer, reason, remedy) for layer in layers)
     if not stream.remembers and source.model.producer_name != "skl2onnx":
         note(
             f"{path.name} carries nothing from bin to bin. If the model kept state in attributes, "
@@ -104,7 +104,7 @@ class OnnxSource:
             runner.call("open", "plain", bounded)
         except OnnxRuntimeError as error:
             reason = f"onnxruntime cannot run it ({first_line(error)})"
-            whole = Problem(self.path.name, reason, "Export it again, with standard operators.")
+            whole = Obstacle(self.path.name, reason, "Export it again, with standard operators.")
             custom = [
                 unknown_operator(each).of(layer)
                 for node, layer in self.tracer.nodes

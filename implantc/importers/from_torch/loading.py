@@ -11,7 +11,7 @@ from implantc.importers.from_torch.scripts import Script
 from implantc.importers.from_torch.snntorch_neurons import relabelled_neurons
 from implantc.importers.from_torch.state_dicts import StateDict, read_state_dict
 from implantc.importers.from_torch.states import plain_tensors
-from implantc.importers.problems import Problem, Refusal
+from implantc.importers.problems import Obstacle, Refusal
 from implantc.phrases import listed
 
 
@@ -44,11 +44,11 @@ def load_module(weights: str | Path, module: str) -> nn.Module:
     return network
 
 
-def _unsaved(network: nn.Module, again: nn.Module) -> list[Problem]:
+def _unsaved(network: nn.Module, again: nn.Module) -> list[Obstacle]:
     """Tensors outside the state dict that differ between two builds, as a random mask does."""
     others = plain_tensors(again)
     return [
-        Problem(
+        Obstacle(
             f"{path}.{name}".lstrip("."),
             "it is drawn at random when the module is built, and a state dict does not hold it",
             "Make it a buffer with register_buffer, or compile the trained module from Python.",

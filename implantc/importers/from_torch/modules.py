@@ -25,7 +25,7 @@ from implantc.importers.from_torch.described import append_layer, describes_itse
 from implantc.importers.from_torch.quantization import freeze_observers
 from implantc.importers.from_torch.snntorch_neurons import keep_neurons_whole, round_even_levels
 from implantc.importers.from_torch.tracer import Escapes, Tracer
-from implantc.importers.problems import Problem, Refusal, wrong_width
+from implantc.importers.problems import Obstacle, Refusal, wrong_width
 from implantc.importers.replay import Translation, check_replay, probe
 from implantc.importers.tracing.capture import capture, explain
 from implantc.importers.tracing.forms import (
@@ -74,7 +74,7 @@ def translate_module(
     offered = tree_map_only(torch.Tensor, widened_copy, initial_state)
     if offered is None and (needed := states.required_settings(twin)):
         reason = f"forward requires {' and '.join(needed)}, and firmware is given only the bins"
-        raise Refusal([Problem(name, reason, "Give it a default, or pass it as initial_state.")])
+        raise Refusal([Obstacle(name, reason, "Give it a default, or pass it as initial_state.")])
     try:
         stream = _find_stream(twin, offered, sample_inputs, wanted, name)
     except DoesNotRun:
@@ -251,7 +251,7 @@ def _check_unambiguous(stream: Stream, samples: np.ndarray, wanted: Wanted, name
     if any(each is None for each in caller.start) and not stream.remembers and stream.other_outputs:
         names = " and ".join(states.state_names(caller.twin))
         reason = f"forward takes {names}, but nothing that it returns can be passed back there"
-        raise Refusal([Problem(name, reason, "Return the prediction and then the next state.")])
+        raise Refusal([Obstacle(name, reason, "Return the prediction and then the next state.")])
     if stream.readout is Readout.WINDOW and not wanted.window_bins:
         window = probe(samples, stream.history + 1)
         if replace(caller, layout=Layout.BC).last_result(window) is not None:

@@ -14,7 +14,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from implantc.console import note
-from implantc.importers.problems import Problem, Refusal
+from implantc.importers.problems import Obstacle, Refusal
 
 USE_FLOAT = "Compile the model as it was before quantization: implantc does the quantizing."
 
@@ -36,7 +36,7 @@ def freeze_observers(twin: nn.Module) -> None:
     rounding = {path: each for path, each in layers.items() if hasattr(each, "fake_quant_enabled")}
     reason = "its quantization has seen no data, so it has no range yet"
     if unready := [
-        Problem(path, reason, "Train or calibrate it first, or compile the model without it.")
+        Obstacle(path, reason, "Train or calibrate it first, or compile the model without it.")
         for path, each in rounding.items()
         if each.fake_quant_enabled.any() and (each.scale == 1).all() and _is_unused(each)
     ]:
@@ -210,7 +210,7 @@ class QuantizedInFloat(TorchFunctionMode):
         if (unfused := name.replace("_relu", "")) in QUANTIZED:
             return _then_relu(QUANTIZED[unfused], *args, **kwargs)
         reason = "this operator of torch.ao's quantization is not supported"
-        raise Refusal([Problem(f"quantized.{name}", reason, USE_FLOAT)])
+        raise Refusal([Obstacle(f"quantized.{name}", reason, USE_FLOAT)])
 
 
 def _is_float(operand: Any) -> bool:

@@ -16,7 +16,7 @@ from torch import nn
 from implantc.importers import operations
 from implantc.importers.from_torch.copies import numbers
 from implantc.importers.from_torch.tracer import Tracer
-from implantc.importers.problems import Problem, Unsupported
+from implantc.importers.problems import Obstacle, Unsupported
 from implantc.importers.tracing import algebra
 from implantc.ir.cells import LifReset, compact
 from implantc.ir.graph import Floats
@@ -44,10 +44,10 @@ def _mechanisms(neuron: Any) -> tuple[str | None, str]:
     return UPDATES.get(neuron.state_function.__name__), label
 
 
-def relabelled_neurons(module: nn.Module) -> list[Problem]:
+def relabelled_neurons(module: nn.Module) -> list[Obstacle]:
     """Neurons into which a state dict of another reset mechanism was loaded."""
     return [
-        Problem(
+        Obstacle(
             path,
             f"it was saved with the {label} reset, but is built with the {update} reset",
             f'Build it with reset_mechanism="{label}".',

@@ -25,7 +25,7 @@ from implantc.importers import activations
 from implantc.importers.from_torch.complex_numbers import real_parts
 from implantc.importers.from_torch.copies import numbers
 from implantc.importers.from_torch.operators import ARITHMETIC, INDIFFERENT, MOVES, PRODUCTS, Site
-from implantc.importers.problems import Problem, Unsupported
+from implantc.importers.problems import Obstacle, Unsupported
 from implantc.importers.tracing import algebra
 from implantc.importers.tracing.forms import STEP_FORM
 from implantc.importers.tracing.tape import Ids, Tape
@@ -82,7 +82,7 @@ class Tracer(TorchDispatchMode):
         self.grids: WeakKeyDictionary[torch.UntypedStorage, Grid] = WeakKeyDictionary()
         # The layer names of products written as functions of a parameter.
         self.matrix_names: WeakKeyDictionary[torch.UntypedStorage, str] = WeakKeyDictionary()
-        self.draws: list[Problem] = []  # which matter unless the noise is scaled to nothing
+        self.draws: list[Obstacle] = []  # which matter unless the noise is scaled to nothing
         self.calling: list[str] = []  # the operators being decomposed, outermost first
 
     @contextmanager
@@ -273,8 +273,8 @@ class Tracer(TorchDispatchMode):
         results = _tensors(operator(*args, **arguments))
         return [each.numpy().astype(np.int64) for each in results if each.is_floating_point()]
 
-    def problem(self, reason: str, remedy: str) -> Problem:
-        return Problem(self.tape.layer, reason + _calling_line()[0], remedy)
+    def problem(self, reason: str, remedy: str) -> Obstacle:
+        return Obstacle(self.tape.layer, reason + _calling_line()[0], remedy)
 
     def branch(self) -> None:
         """Python has taken a number that depends on the input, and may act on it."""

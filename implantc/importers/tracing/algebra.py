@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from implantc.importers import activations, operations
-from implantc.importers.problems import Problem, Unsupported
+from implantc.importers.problems import Obstacle, Unsupported
 from implantc.importers.tracing.forms import STEP_FORM
 from implantc.importers.tracing.tape import (
     TRACED_WINDOWS,
@@ -228,7 +228,7 @@ def _weighted_sums(tape: Tape, left: Ids, right: Ids) -> Ids:
     if np.ptp(newest.max(axis=1), axis=-1).any():
         reason = "its attention covers the whole sequence, which firmware cannot keep"
         remedy = "Give the number of bins that it was trained on as window_bins (--window-bins)."
-        tape.endless.append(Problem(tape.layer, reason, remedy))
+        tape.endless.append(Obstacle(tape.layer, reason, remedy))
     sums = np.empty((len(left), rows, right.shape[-1]), np.int64)
     # Heads that read different bins are members of a batch, and must not seem to read each other's.
     latest = newest.max(axis=(1, 2))
@@ -285,7 +285,7 @@ def exponential(tape: Tape, x: Operand) -> Ids:
         if makers & tape.running_totals:
             reason = "it takes the exponential of a sum over all bins, which has no bound"
             remedy = f"If that is a recurrence in parallel form, {STEP_FORM}."
-            tape.endless.append(Problem(tape.layer, reason, remedy))
+            tape.endless.append(Obstacle(tape.layer, reason, remedy))
             break
         calls = (tape.calls[each] for each in makers)
         read = [ids for c in calls if c.operation is operations.binary for ids in c.operands]

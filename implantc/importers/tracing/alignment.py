@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from implantc.importers import operations
-from implantc.importers.problems import Problem
+from implantc.importers.problems import Obstacle
 from implantc.importers.tracing.forms import STEP_FORM
 from implantc.importers.tracing.tape import NEVER, Call, Ids, Tape, fingerprints
 from implantc.ir.graph import Operator
@@ -151,16 +151,16 @@ class Alignment:
             ids = np.where(self.repeats[ids], self.previous[ids], ids)
         return ids
 
-    def problems(self) -> list[Problem]:
+    def problems(self) -> list[Obstacle]:
         """The operations that the outputs need and that could not be followed."""
         stand_ins = (call for call in self.calls if call.stands_in)
         blocked = any(self.deadline[call.results].min(initial=NEVER) < NEVER for call in stand_ins)
         return self.tape.problems + (self.tape.untranslated if blocked else [])
 
-    def look_ahead(self, model: str) -> list[Problem]:
+    def look_ahead(self, model: str) -> list[Obstacle]:
         """The layer through which an output depends on the last bin, however far off that is."""
         return [
-            Problem(
+            Obstacle(
                 self._first_to_mix() or model,
                 "its output depends on bins that have not arrived",
                 "Look only a fixed number of bins ahead, with fixed statistics for any scaling. "

@@ -9,7 +9,7 @@ import numpy as np
 from implantc.console import note
 from implantc.errors import InputError, InternalError
 from implantc.importers import replay
-from implantc.importers.problems import Problem, Refusal, first_line
+from implantc.importers.problems import Obstacle, Refusal, first_line
 from implantc.importers.tracing.alignment import Alignment, steps_ahead
 from implantc.importers.tracing.forms import STEP_FORM, Readout, Stream
 from implantc.importers.tracing.rolling import Roller, Unsettled
@@ -105,7 +105,7 @@ def _candidates(stream: Stream, samples: np.ndarray, name: str) -> Iterator[tupl
             raise Refusal(problems)
         if bins <= tape.reach > reach > 0:
             reason = "it convolves with a kernel as long as the sequence"
-            raise Refusal([Problem(name, reason, f"If that is a recurrence, {STEP_FORM}.")])
+            raise Refusal([Obstacle(name, reason, f"If that is a recurrence, {STEP_FORM}.")])
         reach = tape.reach
         if not is_bounded:
             if steps == lengths[-1] or (steps >= LOOK_AHEAD_TRACE and bins > 8 * reach):
@@ -114,7 +114,7 @@ def _candidates(stream: Stream, samples: np.ndarray, name: str) -> Iterator[tupl
         if not tape.varies(alignment.outputs):
             reason = "its output does not depend on its input"
             remedy = "Compute it from the input with tensor operations."
-            raise Refusal(tape.suspects or [Problem(name, reason, remedy)])
+            raise Refusal(tape.suspects or [Obstacle(name, reason, remedy)])
         if fixed:
             last = steps - delay - 1
             for step in dict.fromkeys((steps // 2, max(last - 1, steps // 2), last)):
@@ -159,7 +159,7 @@ def _source_outputs(stream: Stream, inputs: Floats) -> tuple[np.ndarray, Floats]
 
 def _mismatch(
     roller: Roller, stream: Stream, samples: np.ndarray, bins: int, name: str
-) -> Problem | None:
+) -> Obstacle | None:
     def run(inputs: Floats) -> Floats:
         return _source_outputs(stream, inputs)[1]
 

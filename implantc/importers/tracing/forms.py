@@ -9,7 +9,7 @@ from enum import Enum, StrEnum, auto
 import numpy as np
 
 from implantc.errors import InputError
-from implantc.importers.problems import OUR_FAULT, Problem, Refusal, first_line
+from implantc.importers.problems import OUR_FAULT, Obstacle, Refusal, first_line
 from implantc.importers.replay import probe
 from implantc.importers.tracing.tape import Ids, Tape
 
@@ -31,7 +31,7 @@ class DoesNotRun(InputError):
 def our_fault(layer: str, error: BaseException) -> Refusal:
     """For a model that runs by itself, and fails only as implantc runs it."""
     reason = f"it runs, but implantc failed to follow it ({first_line(error)})"
-    return Refusal([Problem(layer, reason, OUR_FAULT)])
+    return Refusal([Obstacle(layer, reason, OUR_FAULT)])
 
 
 class Layout(StrEnum):
@@ -124,7 +124,7 @@ class Stream:
     remembers: bool = False  # whether an output depends on more than its own bin
     foresees: bool = False  # whether the first of several outputs depends on the last bin
     attends: bool = False
-    problems: tuple[Problem, ...] = ()
+    problems: tuple[Obstacle, ...] = ()
 
     def outputs(self, rows: np.ndarray, tape: Tape | None, steps: Sequence[int]) -> np.ndarray:
         """Return [steps, size] for inputs that begin with the history."""
@@ -133,7 +133,7 @@ class Stream:
             if max(steps) >= len(by_time):
                 reason = f"it gives {len(by_time)} outputs for {len(rows)} bins"
                 remedy = "Give one output in each bin, or one in every so many."
-                raise Refusal([Problem("output", reason, remedy)])
+                raise Refusal([Obstacle("output", reason, remedy)])
             return by_time[steps]
         sliding = self.readout is Readout.WINDOW
         spans = (rows[step if sliding else 0 : step + self.history + 1] for step in steps)
@@ -151,7 +151,7 @@ class Stream:
                 f"it fails on {len(rows)} bins as {self.form.layout.shape} ({first_line(error)})"
             )
             remedy = "Let it take any number of bins, or give window_bins (--window-bins)."
-            raise Refusal([Problem("forward", reason, remedy)]) from error
+            raise Refusal([Obstacle("forward", reason, remedy)]) from error
         by_time = output[None] if self.time_axis is None else np.moveaxis(output, self.time_axis, 0)
         return by_time.reshape(len(by_time), -1)
 
@@ -374,7 +374,7 @@ def _stream(form: Form, key: str, tape: Tape, ids: Ids, wanted: Wanted) -> Strea
     if count > bins:
         reason = f"it gives {count} outputs for {bins} bins"
         remedy = "Trim what padding adds from the end of its output, so that each bin has one."
-        return replace(stream, problems=(Problem("output", reason, remedy),))
+        return replace(stream, problems=(Obstacle("output", reason, remedy),))
     newest = np.moveaxis(tape.elements["newest"][ids], axis, 0).reshape(count, -1).max(axis=1)
     stride = max(1, int(np.median(np.diff(newest))))
     unread = int(np.clip(bins - 1 - newest[-1], 0, stride - 1))

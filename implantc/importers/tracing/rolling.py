@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from implantc.importers import operations
-from implantc.importers.problems import Problem, Refusal
+from implantc.importers.problems import Obstacle, Refusal
 from implantc.importers.tracing.alignment import Alignment
 from implantc.importers.tracing.forms import STEP_FORM
 from implantc.importers.tracing.opening import Opening
@@ -31,7 +31,7 @@ class Unsettled(Refusal):
             "takes a fixed window, give its length as window_bins (--window-bins). If it is a "
             f"recurrence in parallel form, {STEP_FORM}."
         )
-        super().__init__([Problem(layer, reason, remedy)])
+        super().__init__([Obstacle(layer, reason, remedy)])
 
 
 @dataclass

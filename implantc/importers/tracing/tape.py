@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from implantc.blocks import row_blocks
 from implantc.errors import InputError
-from implantc.importers.problems import Problem, Unsupported
+from implantc.importers.problems import Obstacle, Unsupported
 from implantc.ir.graph import Floats, Grid, split_by
 from implantc.limits import check_limit
 
@@ -128,10 +128,10 @@ class Tape:
         self._parameters: dict[int, tuple[Any, ...]] = {}
         self.calls: list[Call] = []
         self.layer = "input"  # the front end keeps this up to date
-        self.problems: list[Problem] = []
-        self.untranslated: list[Problem] = []  # these matter only if the output depends on one
-        self.suspects: list[Problem] = []  # and these only as the explanation of a mismatch
-        self.endless: list[Problem] = []  # and these only if the model is not run on a window
+        self.problems: list[Obstacle] = []
+        self.untranslated: list[Obstacle] = []  # these matter only if the output depends on one
+        self.suspects: list[Obstacle] = []  # and these only as the explanation of a mismatch
+        self.endless: list[Obstacle] = []  # and these only if the model is not run on a window
         self.attends = False
         self.running_totals: set[int] = set()  # the calls that add a term to a cumulative sum
         self.reach = 0  # the most bins that one convolution or pooling may span

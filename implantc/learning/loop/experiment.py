@@ -9,10 +9,10 @@ from implantc.arguments import verb
 from implantc.builds import Build
 from implantc.console import note, progress
 from implantc.errors import InputError, InternalError
-from implantc.learning.loop import reporting
+from implantc.learning.loop import loop_report
 from implantc.learning.loop.coupling import couple
-from implantc.learning.loop.piloting import Pilot, Trial
-from implantc.learning.loop.reporting import BUILD, FROZEN, NO_INPUT, Runs
+from implantc.learning.loop.loop_report import BUILD, FROZEN, NO_INPUT, Runs
+from implantc.learning.loop.pilot import Pilot, Trial
 from implantc.learning.study import check_shares
 from implantc.limits import check_limit
 from implantc.recordings import Recording
@@ -56,7 +56,7 @@ def close_loop(
     coupling = couple(build, seed)
     if coupling.matched:
         note("This build has never seen the task's neurons, so they were tuned to it.")
-    blocks = reporting.plan(changes=any(changes.values()), learns=learns)
+    blocks = loop_report.plan(changes=any(changes.values()), learns=learns)
     pilots = (BUILD, FROZEN, NO_INPUT) if learns else (BUILD,)
 
     runs: Runs = {name: {block: [] for block in blocks} for name in pilots}
@@ -85,7 +85,7 @@ def close_loop(
     }
     asked |= changes | faults
     report.extend(provenance=report["provenance"] | {"loop": asked})
-    reporting.add_loop(report, runs, asked)
+    loop_report.add_loop(report, runs, asked)
     return report
 
 

@@ -7,7 +7,7 @@ and make the same random draws.
 from implantc.learning.rules.adaptive import Adaptive
 from implantc.learning.rules.agrel import Agrel, AgrelBatch, AgrelTransfer
 from implantc.learning.rules.banditron import Banditron, BanditronRp
-from implantc.learning.rules.base import FloatPupil, Problem, Rule
+from implantc.learning.rules.base import FloatPupil, LearningTask, Rule
 from implantc.learning.rules.hrl import Hrl
 from implantc.learning.rules.q_learning import QLearning
 
@@ -16,4 +16,4 @@ RULES: dict[str, type[Rule]] = {
     for rule in (Adaptive, Banditron, BanditronRp, Agrel, AgrelBatch, AgrelTransfer, Hrl, QLearning)
 }
 
-__all__ = ["RULES", "FloatPupil", "Problem", "Rule"]
+__all__ = ["RULES", "FloatPupil", "LearningTask", "Rule"]

@@ -19,7 +19,7 @@ from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.program import FEEDBACK, REWARD
 from implantc.learning.rules import floats
 from implantc.learning.rules.base import Arrays
-from implantc.learning.rules.counting import CountingRule
+from implantc.learning.rules.raw_counts import CountingRule
 from implantc.learning.rules.writer import RuleWriter
 
 RATE, EXPLORATION, INITIAL_REACH = 0.01, 0.01, 0.1

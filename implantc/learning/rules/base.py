@@ -20,7 +20,7 @@ Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class LearningTask:
     """What is known when the firmware is written. None of it depends on which action is right."""
 
     port: Input  # the features that the rule sees
@@ -41,7 +41,7 @@ class Rule(ABC):
     # The rule that replays earlier data on the host, before this one takes over its state.
     tutor: ClassVar[type["Rule"] | None] = None
 
-    def __init__(self, problem: Problem, seed: int, units: int | None = None) -> None:
+    def __init__(self, problem: LearningTask, seed: int, units: int | None = None) -> None:
         self.problem, self.units = problem, units or self.default_units
         weights = self.units * problem.port.size
         check_limit(

@@ -11,7 +11,7 @@ from implantc.ir import program_passes
 from implantc.ir.graph import Curve, Graph, Node, Operator
 from implantc.ir.program import Input, Program
 from implantc.ir.program_builder import ProgramBuilder
-from implantc.optimize import Goal
+from implantc.optimize import Objective
 from implantc.quantize.calibration import Calibration
 from implantc.quantize.formats import NEED_BITS, STATE_BITS, Format
 from implantc.quantize.lowering.arithmetic import Arithmetic, Fixed, Value, peak_of
@@ -32,7 +32,9 @@ class Lowered:
 
 
 class Lowering:
-    def __init__(self, graph: Graph, calibration: Calibration, port: Input, goal: Goal) -> None:
+    def __init__(
+        self, graph: Graph, calibration: Calibration, port: Input, goal: Objective
+    ) -> None:
         self.graph, self.calibration, self.goal = graph, calibration, goal
         self.builder = ProgramBuilder(port)
         self.arithmetic = Arithmetic(self.builder)
@@ -162,7 +164,7 @@ class Lowering:
                 return Fixed(str(whole), max(0, source.exponent), peak)
             case ir.Function(curves=(Curve.SIGMOID,), offset=0) if self.is_wide(1.0):
                 return lower_fine_sigmoid(self.arithmetic, node, source, peak)
-            case ir.Function() if self.goal is Goal.SPEED and self.is_gate(node):
+            case ir.Function() if self.goal is Objective.SPEED and self.is_gate(node):
                 return lower_gate(self.arithmetic, node, source, peak)
             case ir.Function():
                 seen = self.calibration.span(node.sources[0])
@@ -219,6 +221,8 @@ class Lowering:
         return self.arithmetic.multiply(variable, other, peak)
 
 
-def lower(graph: Graph, calibration: Calibration, port: Input, goal: Goal = Goal.SPEED) -> Lowered:
+def lower(
+    graph: Graph, calibration: Calibration, port: Input, goal: Objective = Objective.SPEED
+) -> Lowered:
     with np.errstate(over="ignore"):
         return Lowering(graph, calibration, port, goal).run()

@@ -11,7 +11,7 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import Any
 
-from implantc import pipeline
+from implantc import api
 from implantc.builds import Interface, Settings, assemble
 from implantc.errors import InputError
 from implantc.forecasting import Forecaster
@@ -128,10 +128,10 @@ def run_step(
     common["teacher"] = job.teacher
     if model is None:
         common |= {"effort": job.effort, "lead_ms": job.lead_ms, **dict(point.settings)}
-        return pipeline.train(job.recording, point.decoder, **common)
+        return api.train(job.recording, point.decoder, **common)
     if step.kind is Kind.SELECT:
         common |= {"effort": job.effort * SELECTION_EFFORT, "channels": point.channels}
-        return pipeline.train(job.recording, start_from=model, **common)
+        return api.train(job.recording, start_from=model, **common)
     train, validation, _ = job.recording.split(job.split)
     if step.kind is Kind.QUANTIZE:
         if program and program.pruned:

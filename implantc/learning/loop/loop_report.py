@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from implantc.learning.loop.piloting import Trial
+from implantc.learning.loop.pilot import Trial
 from implantc.learning.loop.task import HOLD_MS, TARGET_DISTANCE, TARGET_RADIUS, TIMEOUT_MS
 from implantc.report import Chart, Headline, Report, Section, Table, charts, units
 

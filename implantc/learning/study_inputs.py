@@ -8,7 +8,7 @@ import numpy as np
 from implantc.builds import Build, Interface
 from implantc.builds.settings import with_whole_numbers_as_classes
 from implantc.errors import InputError
-from implantc.learning import smoothing
+from implantc.learning import leaky_average
 from implantc.learning.features import direct, make_front
 from implantc.learning.rules import RULES, Rule
 from implantc.learning.study import Session
@@ -121,7 +121,7 @@ def make_session(
             raise InputError(f"{replay.name} would be both replayed and scored. Give another.")
         widest = max(recording, replay, key=lambda each: each.inputs.itemsize)
     frozen = base.quantized if base else direct(widest, max_count)
-    front = make_front(frozen, recording, smoothing.bits_for(recording, smooth_ms))
+    front = make_front(frozen, recording, leaky_average.bits_for(recording, smooth_ms))
     if kind.tutor and replay is None:
         replay, recording, _ = recording.split((0.5, 0.5, 0))
         check_labelled(recording)

@@ -11,7 +11,7 @@ import numpy as np
 from implantc.arguments import verb
 from implantc.console import note, progress
 from implantc.errors import InputError
-from implantc.forecasting import assessing, fitting
+from implantc.forecasting import assessment, fits
 from implantc.forecasting.forecaster import Forecaster, load_forecaster
 from implantc.forecasting.network import SIZES
 from implantc.forecasting.outputs import Forecast
@@ -59,7 +59,7 @@ def forecast(
         raise InputError("A forecast needs at least one recording.")
     check_effort(effort)
     hardware = load_target(target), load_budget(budget)
-    run = fitting.Run(effort, shuffle, seed, torch_device(device))
+    run = fits.Run(effort, shuffle, seed, torch_device(device))
     start = None if start_from is None else load_forecaster(start_from)
     if start is None and trials is not None:
         raise InputError("--trials adapts an earlier forecaster. Name one with --from.")
@@ -74,11 +74,11 @@ def forecast(
             blank = _blank(recordings, parts, history_ms, size, diffuses=diffusion is not False)
             _check_parts(blank, parts)
             train, validation, _ = zip(*parts, strict=True)
-            forecaster = fitting.train(blank, train, validation, run)
+            forecaster = fits.train(blank, train, validation, run)
         else:
             forecaster, parts[0], adaptation = _adapted(start, recordings[0], parts[0], trials, run)
-        results = [assessing.assess(forecaster, *each) for each in enumerate(parts)]
-        cost = assessing.cost(forecaster, *hardware)
+        results = [assessment.assess(forecaster, *each) for each in enumerate(parts)]
+        cost = assessment.cost(forecaster, *hardware)
     model = {"size": forecaster.size, "diffusion": forecaster.diffuses, "shuffle": shuffle}
     model["history_ms"] = forecaster.history * forecaster.known[-1].step_ms
     options = model | {"effort": effort, "trials": trials, "device": str(run.device)}
@@ -172,7 +172,7 @@ def _blank(
 
 
 def _adapted(
-    start: Forecaster, recording: Recording, parts: Split, trials: int | None, run: fitting.Run
+    start: Forecaster, recording: Recording, parts: Split, trials: int | None, run: fits.Run
 ) -> tuple[Forecaster, Split, dict[str, Any]]:
     """The new forecaster, the parts that the baselines get, and what was done."""
     _check_step(recording, start.known[-1].step_ms)
@@ -193,7 +193,7 @@ def _adapted(
             f"No recording that the forecaster knows has {recording.outputs} outputs, as "
             f"{recording.name} has. Pick the same --behavior, or fit some --trials."
         )
-    index = fitting.nearest(start, train, candidates)
+    index = fits.nearest(start, train, candidates)
     like = start.known[index]
     note(f"The nearest known recording is {like.name}.")
     if trials == 0:  # the outputs are then the known recording's own
@@ -202,11 +202,11 @@ def _adapted(
         train = parts.train
     known = Known.of(train, recording.digest, like if trials == 0 else None)
     all_seen = start.seen | Seen.start_of(recording, train.bins)
-    forecaster = replace(fitting.borrowed(start, index, known), seen=all_seen)
+    forecaster = replace(fits.borrowed(start, index, known), seen=all_seen)
     parts = parts._replace(train=train)
     _check_parts(forecaster, [parts])
     if trials != 0:
-        forecaster = fitting.adapt(forecaster, train, run)
+        forecaster = fits.adapt(forecaster, train, run)
     fitted_ms = 0.0 if trials == 0 else train.bins * train.bin_ms
     return forecaster, parts, {"nearest": like.name, "trials": trials, "fitted_ms": fitted_ms}
 

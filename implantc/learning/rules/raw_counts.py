@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from implantc.ir.graph_builder import GraphBuilder
-from implantc.learning.rules.base import Problem, Rule
+from implantc.learning.rules.base import LearningTask, Rule
 from implantc.learning.rules.writer import RuleWriter
 
 LARGEST_RMS = 48
 MANY_FEATURES = 64  # beyond this, inputs give up two bits so that the weights need not
 
 
-def excess_bits(problem: Problem) -> int:
+def excess_bits(problem: LearningTask) -> int:
     """The power of two that brings features to that size. Smaller counts stay as they are."""
     rms = math.sqrt(np.mean(problem.statistics.scale**2 + problem.statistics.offset**2))
     bits = math.ceil(math.log2(max(rms, 1) / LARGEST_RMS))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from implantc.cli.ending import deliver
+from implantc.cli.exit_status import deliver
 from implantc.cli.importing import takes_import_options
 from implantc.cli.options import (
     Device,
@@ -45,7 +45,7 @@ def read_for(model: "Model | Recording | None", read: Read, path: Path) -> "Reco
 
 
 def _training_data(paths: list[Path], read: Read, training: Keywords) -> list["Recording"]:
-    from implantc.pipeline import saved_model
+    from implantc.api import saved_model
 
     start = saved_model(training["start_from"]) if "start_from" in training else None
     return [read_for(start, read, path) for path in paths]
@@ -58,14 +58,14 @@ def demo(
     seed: Seed = 0,
 ) -> None:
     """Run the main job on a synthetic reaching recording."""
-    from implantc import pipeline
+    from implantc import api
     from implantc.recordings import synthetic_reaching
 
     check_output_folder(output)
     recording = synthetic_reaching(seed)
     note(f"Training on a synthetic recording of {recording.channels} channels.")
-    model = pipeline.train(recording, seed=seed)
-    deliver(pipeline.compile(model, recording, seed=seed, **hardware), output)
+    model = api.train(recording, seed=seed)
+    deliver(api.compile(model, recording, seed=seed, **hardware), output)
 
 
 @reads_recordings
@@ -80,16 +80,16 @@ def train(
     device: Device = "cpu",
 ) -> None:
     """Train a built-in decoder, and save it as a model."""
-    from implantc import pipeline
+    from implantc import api
     from implantc.ir.storage import check_destination
 
     check_destination(output)
-    shares = fractions(split) or pipeline.DEFAULT_SPLIT
+    shares = fractions(split) or api.default_split(separate_test=False)
     data = _training_data(recordings, read, training)
-    model = pipeline.train(data, seed=seed, split=shares, device=device, **training)
+    model = api.train(data, seed=seed, split=shares, device=device, **training)
     model.save(output)
     metric = "accuracy" if model.classes else "R2"
-    score = pipeline.float_score(model, data[-1].split(shares).validation)
+    score = api.float_score(model, data[-1].split(shares).validation)
     typer.echo(f"Wrote {output}: {model.name}, with validation {metric} {score:.3f}.")
 
 
@@ -122,12 +122,12 @@ def compile(
     device: Device = "cpu",
 ) -> None:
     """Prune, quantize, export, generate, simulate and report on a trained model."""
-    from implantc import pipeline
+    from implantc import api
 
     check_output_folder(output)
-    saved = pipeline.saved_model(model)
+    saved = api.saved_model(model)
     recording = read_for(saved, read, calibrate)
-    build = pipeline.compile(
+    build = api.compile(
         saved or model,
         recording,
         test=read_for(saved or recording, read, test) if test else None,
@@ -160,7 +160,7 @@ def build(
     device: Device = "cpu",
 ) -> None:
     """Train a built-in decoder, then compile it."""
-    from implantc import pipeline
+    from implantc import api
     from implantc.builds import Interface
 
     check_output_folder(output)
@@ -168,10 +168,8 @@ def build(
     held_out = read_for(data[-1], read, test) if test else None
     if held_out and "start_from" not in training:  # else the model says which channels count
         held_out = Interface.of(data[-1]).matched(held_out)
-    shares = fractions(split) or pipeline.default_split(separate_test=test is not None)
-    pipeline.check_testable(data[-1], shares, held_out)
+    shares = fractions(split) or api.default_split(separate_test=test is not None)
+    api.check_testable(data[-1], shares, held_out)
     common: Keywords = {"seed": seed, "split": shares, "device": device}
-    model = pipeline.train(data, **common, **training)
-    deliver(
-        pipeline.compile(model, data[-1], test=held_out, **common, **hardware, **quantizing), output
-    )
+    model = api.train(data, **common, **training)
+    deliver(api.compile(model, data[-1], test=held_out, **common, **hardware, **quantizing), output)

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from implantc.api.splits import Fractions, check_testable
 from implantc.arguments import verb
 from implantc.builds import Build, load_build
 from implantc.errors import InputError
 from implantc.ir.quantized import Scaling
-from implantc.pipeline import Fractions, check_testable
 from implantc.quantize import Options
 from implantc.quantize.interface import channel_statistics, with_input_scaling
 from implantc.recordings import DEFAULT_SPLIT, Recording, Split

@@ -9,10 +9,10 @@ from implantc.arguments import verb
 from implantc.builds import Build, Interface, Settings, load_build
 from implantc.errors import InputError
 from implantc.ir.model import Model
-from implantc.learning import preparing
-from implantc.learning.deploying import frozen_graph, learning_build
-from implantc.learning.reporting import add_study
+from implantc.learning import study_inputs
+from implantc.learning.deployment import frozen_graph, learning_build
 from implantc.learning.study import Conditions, Study, run_study, usual_repeats
+from implantc.learning.study_report import add_study
 from implantc.quantize import Options
 from implantc.recordings import DEFAULT_SPLIT, Recording, Split
 from implantc.recordings.seen import Seen
@@ -56,7 +56,7 @@ def learn(
     and compiles an ordinary classifier, to which `split`, `weight_bits`, `sparsity` and `fine_tune`
     apply.
     """
-    kind = preparing.rule_named(decoder, units)
+    kind = study_inputs.rule_named(decoder, units)
     given = [recordings] if isinstance(recordings, Recording) else list(recordings)
     if not given:
         raise InputError("There is nothing to learn from. Give at least one recording.")
@@ -73,14 +73,19 @@ def learn(
     if freeze and untrained:
         raise InputError("A frozen, untrained decoder would never know anything. Choose one.")
     base = load_build(on) if isinstance(on, str | Path) else on
-    classed = [preparing.on_channels_of(base, preparing.with_actions(r, actions)) for r in given]
-    interface, shares = preparing.interface_of(given[-1], classed[-1]), list(split or DEFAULT_SPLIT)
+    classed = [
+        study_inputs.on_channels_of(base, study_inputs.with_actions(r, actions)) for r in given
+    ]
+    interface, shares = (
+        study_inputs.interface_of(given[-1], classed[-1]),
+        list(split or DEFAULT_SPLIT),
+    )
     whole = classed[-1]
     if freeze:
-        parts, classed[-1] = preparing.without_test_part(classed[-1], shares)
-    earlier = None if replay is None else preparing.replayed(replay, interface)
+        parts, classed[-1] = study_inputs.without_test_part(classed[-1], shares)
+    earlier = None if replay is None else study_inputs.replayed(replay, interface)
     sessions = [
-        preparing.make_session(
+        study_inputs.make_session(
             kind, each, base=base, replay=earlier, smooth_ms=smooth_ms, max_count=max_count
         )
         for each in classed

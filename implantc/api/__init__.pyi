@@ -1,0 +1,10 @@
+from .builds import compile as compile
+from .forecasts import forecast as forecast
+from .learners import learn as learn
+from .models import export_nir as export_nir
+from .models import float_score as float_score
+from .models import saved_model as saved_model
+from .models import train as train
+from .recalibration import recalibrate as recalibrate
+from .splits import check_testable as check_testable
+from .splits import default_split as default_split
