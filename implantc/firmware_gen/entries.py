@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from implantc.firmware_gen import text
-from implantc.firmware_gen.memory import Place
+from implantc.firmware_gen.places import Place
 from implantc.ir import program as ir
 from implantc.ir.intervals import prove
 from implantc.ir.program import Entry, Program

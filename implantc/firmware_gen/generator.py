@@ -7,15 +7,17 @@ import numpy as np
 from implantc.console import progress
 from implantc.errors import InputError
 from implantc.firmware_gen import entries, learned, text, vectors
-from implantc.firmware_gen.assembly.register_check import register_check
+from implantc.firmware_gen.arch import emitters_for
+from implantc.firmware_gen.c_file import CFile
 from implantc.firmware_gen.header import write_header
 from implantc.firmware_gen.helpers import helpers_for
+from implantc.firmware_gen.kernels import kernels_with
 from implantc.firmware_gen.loops import write_loop
-from implantc.firmware_gen.memory import POOLS, Buffer, allocate
+from implantc.firmware_gen.places import POOLS, Buffer, allocate
 from implantc.firmware_gen.products import KernelCall, Planner, write_kernel_call
 from implantc.firmware_gen.schedule import Conditional, Loop, Stage, schedule
 from implantc.firmware_gen.toolchain import Sources
-from implantc.firmware_gen.unit import Goal, Unit
+from implantc.firmware_gen.tuning import Tuning
 from implantc.ir import program as ir
 from implantc.ir import program_passes
 from implantc.ir.quantized import Quantized
@@ -27,40 +29,40 @@ LEAST_BYTE_PRICE = 0.125  # cycles
 OTHER_FLASH = 8_000  # bytes beside the weights, roughly: code and tables
 
 
-def _write_stage(unit: Unit, stage: Stage) -> list[str]:
+def _write_stage(file: CFile, stage: Stage) -> list[str]:
     match stage:
         case Loop():
-            return write_loop(unit, stage)
+            return write_loop(file, stage, emitters_for(file.tuning.core).compile_loop)
         case Conditional(condition, stages):
-            test = f"if ({unit.place(condition).at('0')} != 0)"
-            return text.block(test, [line for each in stages for line in _write_stage(unit, each)])
+            test = f"if ({file.place(condition).at('0')} != 0)"
+            return text.block(test, [line for each in stages for line in _write_stage(file, each)])
         case KernelCall():
-            return write_kernel_call(unit, stage)
+            return write_kernel_call(file, stage)
         case ir.MatVec():
-            return learned.write_product(unit, stage)
+            return learned.write_product(file, stage)
         case ir.Reduce():
-            return vectors.write_reduction(unit, stage)
+            return vectors.write_reduction(file, stage)
         case ir.OuterUpdate():
-            return learned.write_outer_update(unit, stage)
+            return learned.write_outer_update(file, stage)
         case ir.Random():
-            return vectors.write_draws(unit, stage)
+            return vectors.write_draws(file, stage)
     assert isinstance(stage, ir.Slice)
     return []
 
 
-def _write_entry(unit: Unit, entry: ir.Entry, buffers: dict[str, Buffer]) -> list[str]:
+def _write_entry(file: CFile, entry: ir.Entry, buffers: dict[str, Buffer]) -> list[str]:
     """Return an entry point with its scratch memory's type and the functions of its stages."""
-    registers = {register.name: unit.places[register.name] for register in unit.program.registers}
-    stages = schedule(entry.body, unit.bounds, registers)
-    places, lengths = allocate(stages, unit.bounds, registers, buffers)
-    unit.places |= places
-    unit.functions = []
-    tag = unit.symbol(f"{entry.name}_scratch")
-    unit.scratch_type = f"struct {tag}"
-    unit.kernels += [f"struct {tag}; /* in {unit.prefix}.c */", ""] if lengths else []
+    registers = {register.name: file.places[register.name] for register in file.program.registers}
+    stages = schedule(entry.body, file.bounds, registers)
+    places, lengths = allocate(stages, file.bounds, registers, buffers)
+    file.places |= places
+    file.functions = []
+    tag = file.symbol(f"{entry.name}_scratch")
+    file.scratch_type = f"struct {tag}"
+    file.kernels += [f"struct {tag}; /* in {file.prefix}.c */", ""] if lengths else []
     pools = [dtype for dtype in reversed(POOLS) if dtype in lengths]
-    unit.lay_out("scratch", [(POOLS[dtype], dtype, lengths[dtype]) for dtype in pools])
-    lines = [line for stage in stages for line in _write_stage(unit, stage)]
+    file.lay_out("scratch", [(POOLS[dtype], dtype, lengths[dtype]) for dtype in pools])
+    lines = [line for stage in stages for line in _write_stage(file, stage)]
     opening, scratch_type = [], []
     if lengths:
         members = [f"{text.c_type(dtype)} {POOLS[dtype]}[{lengths[dtype]}];" for dtype in pools]
@@ -72,17 +74,17 @@ def _write_entry(unit: Unit, entry: ir.Entry, buffers: dict[str, Buffer]) -> lis
             "};",
             "",
         ]
-        opening.append(f"{unit.scratch_type} scratch[1];")
-    if entry.input.is_flag and text.mentions(lines, unit.places[entry.input.name].array):
+        opening.append(f"{file.scratch_type} scratch[1];")
+    if entry.input.is_flag and text.mentions(lines, file.places[entry.input.name].array):
         opening.append(entries.flag_definition(entry))
     lines = [*opening, *lines]
-    parameters = entries.parameters(unit.prefix, entry)
+    parameters = entries.parameters(file.prefix, entry)
     lines += [f"(void){name};" for name in parameters if not text.mentions(lines, name)]
-    signature = entries.signature(unit.prefix, entry)
-    return [*scratch_type, *unit.functions, signature, *text.block("", lines)]
+    signature = entries.signature(file.prefix, entry)
+    return [*scratch_type, *file.functions, signature, *text.block("", lines)]
 
 
-def _initialize(unit: Unit, member: Member) -> list[str]:
+def _initialize(file: CFile, member: Member) -> list[str]:
     """Equal rows, as a history's are, are stored once, and equal elements not at all."""
     rows = np.atleast_2d(member.register.initial)
     repeats = len(rows) if (rows == rows[0]).all() else 1
@@ -90,33 +92,34 @@ def _initialize(unit: Unit, member: Member) -> list[str]:
     value = text.literal(int(pattern[0]))
     if (pattern != pattern[0]).any():
         name = f"{member.register.name}.initial"
-        value = f"{unit.table(pattern.astype(member.dtype), name, unit.describe(name))}[i]"
+        value = f"{file.table(pattern.astype(member.dtype), name, file.describe(name))}[i]"
     index = f"row * {pattern.size} + i" if repeats > 1 else "i"
-    element = unit.element(member.register.name, index)
+    element = file.element(member.register.name, index)
     step = f"*(volatile {text.c_type(member.dtype)} *)&{element} = {value};"
     lines = text.counted("i", pattern.size, [step])
     return text.counted("row", repeats, lines) if repeats > 1 else lines
 
 
-def _write_reset(unit: Unit) -> list[str]:
+def _write_reset(file: CFile) -> list[str]:
     lines = [
         "/* Here and below, volatile stores keep compilers from calling memset and memcpy. */",
         *text.counted(
-            "i", f"{unit.prefix.upper()}_STATE_BYTES", ["((volatile unsigned char *)state)[i] = 0;"]
+            "i", f"{file.prefix.upper()}_STATE_BYTES", ["((volatile unsigned char *)state)[i] = 0;"]
         ),
     ]
-    for member in unit.state.members:
-        lines += _initialize(unit, member) if np.any(member.register.initial) else []
-    return [entries.reset_signature(unit.prefix), *text.block("", lines)]
+    for member in file.state.members:
+        lines += _initialize(file, member) if np.any(member.register.initial) else []
+    return [entries.reset_signature(file.prefix), *text.block("", lines)]
 
 
-def _write_sources(unit: Unit, buffers: dict[str, Buffer]) -> dict[str, list[str]]:
-    code = _write_reset(unit)
-    for entry in unit.program.entries:
-        code += ["", *_write_entry(unit, entry, buffers)]
-    prefix, kernels = unit.prefix, unit.kernels
+def _write_sources(file: CFile, buffers: dict[str, Buffer]) -> dict[str, list[str]]:
+    code = _write_reset(file)
+    for entry in file.program.entries:
+        code += ["", *_write_entry(file, entry, buffers)]
+    prefix, kernels = file.prefix, file.kernels
     if text.mentions(kernels, "ASSEMBLY"):
-        kernels = [*register_check(unit.symbol("register_check"), unit.goal.guard), *kernels]
+        check = emitters_for(file.tuning.core).register_check
+        kernels = [*check(file.symbol("register_check"), file.tuning.features.guard), *kernels]
     checks = f"(-3 >> 1) == -2 && sizeof({prefix}_state) == {prefix.upper()}_STATE_BYTES"
     included = {
         f"{prefix}_kernels.h": [
@@ -126,21 +129,21 @@ def _write_sources(unit: Unit, buffers: dict[str, Buffer]) -> dict[str, list[str
             ),
             "",
             "/* Fails to compile unless >> rounds down and the state has the expected size. */",
-            f"typedef char {unit.symbol('checks')}[{checks} ? 1 : -1];",
+            f"typedef char {file.symbol('checks')}[{checks} ? 1 : -1];",
             "",
             *helpers_for([*kernels, *code, "WORD_ALIGNED"]),
             *kernels,
         ]
     }
-    if unit.tables:
+    if file.tables:
         title = text.comment(f"The constants of {prefix}.c, which alone includes this file.")
-        included[f"{prefix}_tables.h"] = [*title, "", *unit.tables]
+        included[f"{prefix}_tables.h"] = [*title, "", *file.tables]
     title = text.comment(
-        f"{prefix}: generated by implantc, tuned for {unit.goal.instruction_set.name}. "
+        f"{prefix}: generated by implantc, tuned for {file.tuning.features.name}. "
         "Do not edit.\nNo result can overflow for any input within the limits of the header, and "
         "every compiler, core and optimization level gives the same bits."
     )
-    includes = [f'#include "{file}"' for file in (f"{prefix}.h", *included)]
+    includes = [f'#include "{each}"' for each in (f"{prefix}.h", *included)]
     return {f"{prefix}.c": [*title, *includes, "", *code]} | included
 
 
@@ -176,14 +179,15 @@ def generate(
     if optimize not in GOALS:
         raise InputError(f"Cannot optimize for {optimize!r}. Choose {' or '.join(GOALS)}.")
     program, small = quantized.program, optimize == "size"
-    goal = Goal(core, small, _byte_price(program, small))
+    tuning = Tuning(core, small, _byte_price(program, small))
     program = entries.store_outputs(program)
-    planner = Planner(program_passes.run(program_passes.SIMPLIFYING, program), goal)
-    unit = Unit(planner.run(), planner.bounds, name, goal)
-    files = {f"{name}.h": write_header(unit, quantized, bin_ms, classes)}
-    files |= _write_sources(unit, planner.buffers)
+    kernels = kernels_with(emitters_for(core).kernels)
+    planner = Planner(program_passes.run(program_passes.SIMPLIFYING, program), tuning, kernels)
+    file = CFile(planner.run(), planner.bounds, name, tuning)
+    files = {f"{name}.h": write_header(file, quantized, bin_ms, classes)}
+    files |= _write_sources(file, planner.buffers)
     texts = {
-        file: "\n".join(part for line in lines for part in text.wrapped(line)).rstrip() + "\n"
-        for file, lines in files.items()
+        path: "\n".join(part for line in lines for part in text.wrapped(line)).rstrip() + "\n"
+        for path, lines in files.items()
     }
-    return Sources(name, texts, unit.layers, tuple(entry.name for entry in program.entries))
+    return Sources(name, texts, file.layers, tuple(entry.name for entry in program.entries))

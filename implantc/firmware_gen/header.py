@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from implantc.firmware_gen import entries, text
+from implantc.firmware_gen.c_file import CFile
 from implantc.firmware_gen.channels import unused_channels
-from implantc.firmware_gen.unit import Unit
 from implantc.ir.names import Names
 from implantc.ir.quantized import Quantized, Scaling
 
@@ -73,24 +73,24 @@ def _class_macros(macro: str, classes: Sequence[str]) -> list[str]:
     return [*lines, ""]
 
 
-def _state_type(unit: Unit) -> list[str]:
+def _state_type(file: CFile) -> list[str]:
     members = []
-    for name, member in unit.members.items():
+    for name, member in file.members.items():
         shape = member.register.initial.shape
         rows = f"; {shape[0]} rows of {shape[1]}" if len(shape) == 2 else ""
-        note = f"/* {unit.describe(member.register.name)}{rows} */"
+        note = f"/* {file.describe(member.register.name)}{rows} */"
         members.append(f"{text.c_type(member.dtype)} {name}[{member.length}]; {note}")
-    if unit.state.ends_in_spare_word:
+    if file.state.ends_in_spare_word:
         members.append("int32_t alignment; /* unused: puts the struct on a word boundary */")
     *lines, closing = text.block("typedef struct", members)
     note = "All that the decoder remembers. It holds no pointers: copy it to save or restore it."
-    return [*text.comment(note), *lines, f"{closing} {unit.prefix}_state;"]
+    return [*text.comment(note), *lines, f"{closing} {file.prefix}_state;"]
 
 
 def write_header(
-    unit: Unit, quantized: Quantized, bin_ms: float, classes: Sequence[str]
+    file: CFile, quantized: Quantized, bin_ms: float, classes: Sequence[str]
 ) -> list[str]:
-    prefix, macro, program = unit.prefix, unit.prefix.upper(), quantized.program
+    prefix, macro, program = file.prefix, file.prefix.upper(), quantized.program
     functions = [
         *text.comment(
             "Call it before the first step, and whenever the decoder should start afresh."
@@ -112,8 +112,8 @@ def write_header(
         "#include <stdint.h>",
         "",
         f"#define {macro}_INPUTS {program.input.size}",
-        f"#define {macro}_OUTPUTS {unit.bounds[unit.program.output].size}",
-        f"#define {macro}_STATE_BYTES {unit.state.byte_count}",
+        f"#define {macro}_OUTPUTS {file.bounds[file.program.output].size}",
+        f"#define {macro}_STATE_BYTES {file.state.byte_count}",
         f"#define {macro}_BIN_US {round(bin_ms * 1000)} /* the time between steps */",
         "",
         *_input_macros(macro, quantized),
@@ -125,7 +125,7 @@ def write_header(
         *("#ifdef __cplusplus", 'extern "C" {', "#endif", ""),
         f"typedef {text.c_type(program.input.dtype)} {prefix}_input;",
         "",
-        *_state_type(unit),
+        *_state_type(file),
         "",
         *functions,
         *("#ifdef __cplusplus", "}", "#endif", ""),

@@ -66,6 +66,7 @@
 #define ASSEMBLY static __attribute__((naked, noinline, aligned(4), no_instrument_function, \
     no_sanitize_address, no_sanitize_thread, NO_CANARY, NO_COUNTERS, NO_TRACING))
 #pragma GCC diagnostic ignored "-Wunused-parameter"
+#pragma GCC diagnostic ignored "-Woverlength-strings"
 #endif
 
 /* Asks the compiler to unroll the next loop. */

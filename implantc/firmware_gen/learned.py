@@ -3,28 +3,24 @@
 import numpy as np
 
 from implantc.firmware_gen import text
+from implantc.firmware_gen.c_file import CFile
 from implantc.firmware_gen.kernels.base import row_groups
 from implantc.firmware_gen.loops.operands import saturation
-from implantc.firmware_gen.unit import Unit
 from implantc.ir import program as ir
 from implantc.ir.program import Operand
 
 
-def _is_paired(unit: Unit, matrix: str, vector: Operand) -> bool:
+def _is_paired(file: CFile, matrix: str, vector: Operand) -> bool:
     """Whether both can be read two elements a word."""
-    halves = isinstance(vector, str) and {unit.place(each).dtype for each in (matrix, vector)}
-    return unit.goal.has_dsp and halves == {np.dtype(np.int16)} and unit.interval(vector).size > 1
-
-
-def _unrolling(unit: Unit, times: int) -> list[str]:
-    return text.unrolling(1 if unit.goal.small else times)
+    halves = isinstance(vector, str) and {file.place(each).dtype for each in (matrix, vector)}
+    return file.tuning.paired and halves == {np.dtype(np.int16)} and file.interval(vector).size > 1
 
 
 def _add_source(
-    unit: Unit, product: ir.MatVec, source: Operand, start: int, sums: list[str]
+    file: CFile, product: ir.MatVec, source: Operand, start: int, sums: list[str]
 ) -> list[str]:
     """Add the terms of the source whose first column is `start`. `weights` is at the first row."""
-    width, size = unit.bounds[product.matrix].shape[1], unit.interval(source).size
+    width, size = file.bounds[product.matrix].shape[1], file.interval(source).size
 
     def weight(row: int, column: str) -> str:
         if product.transposed:
@@ -33,53 +29,56 @@ def _add_source(
 
     def singly(column: str) -> list[str]:
         terms = [f"{each} += {weight(row, column)} * factor;" for row, each in enumerate(sums)]
-        sparse = unit.program.densities.get(str(source), 1) < 0.7
-        load = f"const int32_t factor = {unit.element(source, column)};"
+        sparse = file.program.densities.get(str(source), 1) < 0.7
+        load = f"const int32_t factor = {file.element(source, column)};"
         return [load, *(text.block("if (factor != 0)", terms) if sparse else terms)]
 
-    if product.transposed or not _is_paired(unit, product.matrix, source):
-        return [*_unrolling(unit, 4 // len(sums)), *text.counted("column", size, singly("column"))]
-    step = [f"const uint32_t factors = load_pair(&{unit.element(source, 'column')});"]
+    if product.transposed or not _is_paired(file, product.matrix, source):
+        return [
+            *file.tuning.unrolling(4 // len(sums)),
+            *text.counted("column", size, singly("column")),
+        ]
+    step = [f"const uint32_t factors = load_pair(&{file.element(source, 'column')});"]
     for row in range(len(sums)):
         step.append(f"const uint32_t pair{row} = load_pair(&{weight(row, 'column')});")
     step += [
         f"{e} = to_signed(dual_mac(pair{k}, factors, (uint32_t){e}));" for k, e in enumerate(sums)
     ]
     last = text.block("", singly(str(size - 1))) * (size % 2)
-    return [*_unrolling(unit, 4), *text.counted("column", size // 2 * 2, step, 2), *last]
+    return [*file.tuning.unrolling(4), *text.counted("column", size // 2 * 2, step, 2), *last]
 
 
-def write_product(unit: Unit, product: ir.MatVec) -> list[str]:
+def write_product(file: CFile, product: ir.MatVec) -> list[str]:
     """A few rows at a time, so that each element of the sources is loaded once for all of them."""
-    matrix, (height, width) = unit.place(product.matrix), unit.bounds[product.matrix].shape
+    matrix, (height, width) = file.place(product.matrix), file.bounds[product.matrix].shape
     rows, columns = (width, height) if product.transposed else (height, width)
-    group = 2 if unit.goal.is_m0 else 8 if product.transposed else 4
+    group = 2 if file.tuning.features.registers <= 8 else 8 if product.transposed else 4
     lines, first = [], 0
     for size, count in row_groups(rows, group):
         sums, start = [f"sum{k}" for k in range(size)], 0
         origin = "row" if product.transposed else f"row * {width}"
         body = [f"const {text.c_type(matrix.dtype)} *weights = &{matrix.at(origin)};"]
         for k, each in enumerate(sums):
-            body.append(f"int32_t {each} = {unit.element(product.bias or 0, text.plus('row', k))};")
+            body.append(f"int32_t {each} = {file.element(product.bias or 0, text.plus('row', k))};")
         for source in product.sources:
-            body += _add_source(unit, product, source, start, sums)
-            start += unit.interval(source).size
+            body += _add_source(file, product, source, start, sums)
+            start += file.interval(source).size
         body += [
-            unit.assignment(product.output, text.plus("row", k), e) for k, e in enumerate(sums)
+            file.assignment(product.output, text.plus("row", k), e) for k, e in enumerate(sums)
         ]
         lines += text.counted("row", first + size * count, body, size, first)
         first += size * count
-    description = f"{unit.describe(product.output)}: {rows} x {columns} learned weights."
-    return unit.stage(product.layer, "product", description, lines)
+    description = f"{file.describe(product.output)}: {rows} x {columns} learned weights."
+    return file.stage(product.layer, "product", description, lines)
 
 
-def write_outer_update(unit: Unit, update: ir.OuterUpdate) -> list[str]:
-    matrix, bounds = unit.place(update.output), unit.bounds[update.output]
+def write_outer_update(file: CFile, update: ir.OuterUpdate) -> list[str]:
+    matrix, bounds = file.place(update.output), file.bounds[update.output]
     (rows, columns), (left, right) = bounds.shape, update.sources
     half, kind = 1 << update.bits >> 1, text.c_type(matrix.dtype)
 
     def singly(column: str) -> list[str]:
-        change = f"factor * {unit.element(right, column)}"
+        change = f"factor * {file.element(right, column)}"
         moved = (
             f"weights[{column}] + ({f'({change} + {half}) >> {update.bits}' if half else change})"
         )
@@ -88,23 +87,23 @@ def write_outer_update(unit: Unit, update: ir.OuterUpdate) -> list[str]:
             clipped = f"SATURATE(moved, {width[1]})"
         return [f"const int32_t moved = {moved};", f"weights[{column}] = ({kind}){clipped};"]
 
-    lines = [*_unrolling(unit, 4), *text.counted("column", columns, singly("column"))]
-    largest = (unit.interval(left).peak * unit.interval(right).peak + half) >> update.bits
-    halves = unit.interval(left).within(-(2**15), 2**15 - 1) and largest < 2**15
+    lines = [*file.tuning.unrolling(4), *text.counted("column", columns, singly("column"))]
+    largest = (file.interval(left).peak * file.interval(right).peak + half) >> update.bits
+    halves = file.interval(left).within(-(2**15), 2**15 - 1) and largest < 2**15
     if (
         halves
         and (bounds.low, bounds.high) == (-(2**15), 2**15 - 1)
-        and _is_paired(unit, update.output, right)
+        and _is_paired(file, update.output, right)
     ):
-        inputs = unit.element(right, "column")
+        inputs = file.element(right, "column")
         step = f"learn_pair(&weights[column], &{inputs}, factor, {update.bits});"
-        paired = [*_unrolling(unit, 4), *text.counted("column", columns // 2 * 2, [step], 2)]
+        paired = [*file.tuning.unrolling(4), *text.counted("column", columns // 2 * 2, [step], 2)]
         paired += text.block("", singly(str(columns - 1))) * (columns % 2)
-        lines = ["#if ARM_DSP", *paired, "#else", *lines, "#endif"]
+        lines = [f"#if {file.tuning.features.guard}", *paired, "#else", *lines, "#endif"]
     row = [f"{kind} *weights = &{matrix.at(f'row * {columns}')};", *lines]
     body = [
-        f"const int32_t factor = {unit.element(left, 'row')};",
+        f"const int32_t factor = {file.element(left, 'row')};",
         *text.block("if (factor != 0)", row),
     ]
-    description = f"Adds an outer product to {unit.describe(update.output)}."
-    return unit.stage(update.layer, "learn", description, text.counted("row", rows, body))
+    description = f"Adds an outer product to {file.describe(update.output)}."
+    return file.stage(update.layer, "learn", description, text.counted("row", rows, body))

@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from implantc.firmware_gen import text
-from implantc.firmware_gen.kernels import KERNELS
-from implantc.firmware_gen.kernels.base import BYTE, HALFWORD, WORD, Kernel, Problem, Source
-from implantc.firmware_gen.memory import Buffer
-from implantc.firmware_gen.unit import Goal, Unit
+from implantc.firmware_gen.c_file import CFile
+from implantc.firmware_gen.kernels.base import BYTE, HALFWORD, WORD, Kernel, Product, Source
+from implantc.firmware_gen.places import Buffer
+from implantc.firmware_gen.tuning import Tuning
 from implantc.ir import program as ir
 from implantc.ir.graph import Operator
 from implantc.ir.intervals import Interval, join_intervals, product_interval, prove
@@ -55,8 +55,9 @@ class Part:
 class Planner:
     """`bounds` and `buffers` come to cover the values that the rewritten program adds."""
 
-    def __init__(self, program: Program, goal: Goal) -> None:
-        self.program, self.goal, bounds = program, goal, prove(program)
+    def __init__(self, program: Program, tuning: Tuning, kernels: Sequence[type[Kernel]]) -> None:
+        self.kernels = kernels
+        self.program, self.tuning, bounds = program, tuning, prove(program)
         self.bounds, self.constants = dict(bounds), dict(program.constants)
         self.buffers: dict[str, Buffer] = {}
         self.names = Names(bounds)
@@ -117,7 +118,7 @@ class Planner:
         return Source(sum(sizes), dtype, signed, *hints)
 
     def _pass_cost(self, elements: int) -> float:
-        return self.goal.cost(self.goal.core.pass_cycles * elements, PASS_BYTES)
+        return self.tuning.cost(self.tuning.core.pass_cycles * elements, PASS_BYTES)
 
     def _sum_bits(self, weights: Integers, bias: Integers, spans: Sequence[Span]) -> int:
         """16 where every sum fits that many bits, as one over spikes often does, or else 32."""
@@ -125,7 +126,7 @@ class Planner:
         peaks = np.abs(weights) @ np.maximum(-inputs.lows, inputs.highs) + np.abs(bias)
         return 16 if peaks.max() < 2**15 else 32
 
-    def _best_part(self, whole: Problem, spans: Sequence[Span], bias: Integers) -> Part:
+    def _best_part(self, whole: Product, spans: Sequence[Span], bias: Integers) -> Part:
         weights = np.hstack([whole.weights[:, s.column : s.column + s.size] for s in spans])
         is_whole = weights.shape == whole.weights.shape and bias is whole.bias
         kept_bits = min(whole.kept_bits if is_whole else 32, self._sum_bits(weights, bias, spans))
@@ -137,8 +138,8 @@ class Planner:
         copying = self._pass_cost(weights.shape[1])
         parts = []
         for sources, joined in forms:
-            problem = Problem(weights, bias, sources, self.goal, whole.peak, kept_bits)
-            kernels = (kernel for kind in KERNELS for kernel in kind.candidates(problem))
+            product = Product(weights, bias, sources, self.tuning, whole.peak, kept_bits)
+            kernels = (kernel for kind in self.kernels for kernel in kind.candidates(product))
             parts += [Part(spans, each, joined, each.cost + joined * copying) for each in kernels]
         return min(parts, key=lambda part: part.cost)
 
@@ -160,7 +161,7 @@ class Planner:
                     starts = range(0, span.size, size)
                     yield [[Span(span.name, s, min(size, span.size - s), s)] for s in starts]
 
-    def _choose(self, whole: Problem, spans: list[Span]) -> tuple[list[Part], bool]:
+    def _choose(self, whole: Product, spans: list[Span]) -> tuple[list[Part], bool]:
         """Return the parts, and whether the bias is left to be added after them."""
         zeros, options = np.zeros_like(whole.bias), []
         for groups in self._partitions(spans):
@@ -177,15 +178,15 @@ class Planner:
         self.buffers |= {name: buffer} if buffer else {}
         return name
 
-    def _call(self, product: ir.MatVec, part: Part, output: str) -> list[ir.Instruction]:
-        kernel, layer = part.kernel, product.layer
+    def _call(self, matvec: ir.MatVec, part: Part, output: str) -> list[ir.Instruction]:
+        kernel, layer = part.kernel, matvec.layer
         self.buffers[output] = Buffer(kernel.sums_type, kernel.padded_rows)
         names = tuple(span.name for span in part.spans)
         if not part.is_joined:
             return [KernelCall(output, names, layer, kernel, tuple(s.start for s in part.spans))]
-        (source,) = kernel.problem.sources
+        (source,) = kernel.product.sources
         buffer = Buffer(source.dtype, source.size)
-        joined = self._define(f"{product.output}_inputs", self._interval(part.spans), buffer)
+        joined = self._define(f"{matvec.output}_inputs", self._interval(part.spans), buffer)
         return [ir.Join(joined, names, layer), KernelCall(output, (joined,), layer, kernel, (0,))]
 
     def _saturated_output(self, name: str, bits: int) -> str:
@@ -198,75 +199,77 @@ class Planner:
         self.absorbed.add(clip)
         return clip.output
 
-    def _learned(self, product: ir.MatVec) -> list[ir.Instruction]:
+    def _learned(self, matvec: ir.MatVec) -> list[ir.Instruction]:
         """SMLAD needs 16-bit sources, which repay a copy if there are enough rows."""
-        names, matrix = [str(each) for each in product.sources], self.bounds[product.matrix]
-        paired = self.goal.has_dsp and matrix.dtype == HALFWORD and not product.transposed
+        names, matrix = [str(each) for each in matvec.sources], self.bounds[matvec.matrix]
+        paired = self.tuning.paired and matrix.dtype == HALFWORD and not matvec.transposed
         if not paired or matrix.shape[0] < 4 or all(self._type(n) == HALFWORD for n in names):
-            return [product]
+            return [matvec]
         interval = join_intervals([self.bounds[name] for name in names])
-        joined = self._define(f"{product.output}_inputs", interval, Buffer(HALFWORD, interval.size))
+        joined = self._define(f"{matvec.output}_inputs", interval, Buffer(HALFWORD, interval.size))
         return [
-            ir.Join(joined, product.sources, product.layer),
-            replace(product, sources=(joined,)),
+            ir.Join(joined, matvec.sources, matvec.layer),
+            replace(matvec, sources=(joined,)),
         ]
 
-    def _rewrite(self, product: ir.Instruction) -> list[ir.Instruction]:
-        if not isinstance(product, ir.MatVec):
-            return [] if product in self.absorbed else [product]
-        if product.matrix not in self.constants:
-            return self._learned(product)
-        name, weights = product.output, self.constants[product.matrix]
-        bias = self.constants[product.bias] if product.bias else np.zeros(len(weights), np.int64)
-        sizes = [self.bounds[str(source)].size for source in product.sources]
+    def _rewrite(self, matvec: ir.Instruction) -> list[ir.Instruction]:
+        if not isinstance(matvec, ir.MatVec):
+            return [] if matvec in self.absorbed else [matvec]
+        if matvec.matrix not in self.constants:
+            return self._learned(matvec)
+        name, weights = matvec.output, self.constants[matvec.matrix]
+        bias = self.constants[matvec.bias] if matvec.bias else np.zeros(len(weights), np.int64)
+        sizes = [self.bounds[str(source)].size for source in matvec.sources]
         columns = np.cumsum([0, *sizes]).tolist()
-        spans = [Span(str(s), 0, sizes[i], columns[i]) for i, s in enumerate(product.sources)]
-        users, clip = self.users[product.matrix], self.only_clipped.get(name)
+        spans = [Span(str(s), 0, sizes[i], columns[i]) for i, s in enumerate(matvec.sources)]
+        users, clip = self.users[matvec.matrix], self.only_clipped.get(name)
         peak = max(self.peaks[each.output] for each in users)
         kept_bits = max(~clip.low, clip.high, 1).bit_length() + 1 if clip else 32
-        parts, outside = self._choose(Problem(weights, bias, (), self.goal, peak, kept_bits), spans)
+        parts, outside = self._choose(
+            Product(weights, bias, (), self.tuning, peak, kept_bits), spans
+        )
         if len(parts) == 1 and not outside:
             if clip and (bits := parts[0].kernel.sum_bits) < 32:
                 name = self._saturated_output(name, bits)
-            return self._call(product, parts[0], name)
+            return self._call(matvec, parts[0], name)
 
         result, terms = [], []
         for part in parts:
-            problem = part.kernel.problem
-            matrix = Interval(problem.weights, problem.weights)
-            interval = product_interval(matrix, self._interval(part.spans), problem.bias)
+            product = part.kernel.product
+            matrix = Interval(product.weights, product.weights)
+            interval = product_interval(matrix, self._interval(part.spans), product.bias)
             terms.append(self._define(f"{name}_part", interval))
-            result += self._call(product, part, terms[-1])
-        total, *addends = [*terms, str(product.bias)] if outside else terms
+            result += self._call(matvec, part, terms[-1])
+        total, *addends = [*terms, str(matvec.bias)] if outside else terms
         for count, addend in enumerate(addends, 1):
             output = name if count == len(addends) else self._define(name, self.bounds[name])
-            result.append(ir.Binary(output, (total, addend), product.layer, Operator.ADD))
+            result.append(ir.Binary(output, (total, addend), matvec.layer, Operator.ADD))
             total = output
         return result
 
 
-def write_kernel_call(unit: Unit, call: KernelCall) -> list[str]:
-    kernel, problem = call.kernel, call.kernel.problem
+def write_kernel_call(file: CFile, call: KernelCall) -> list[str]:
+    kernel, product = call.kernel, call.kernel.product
     parameters = [f"{text.c_type(kernel.sums_type)} *sums"]
-    arguments = [unit.place(call.output).pointer]
+    arguments = [file.place(call.output).pointer]
     for role, values in kernel.tables().items():
         parameters.append(f"const {text.c_type(values.dtype)} *{role}")
-        description = f"The {role} for {unit.describe(call.output)}, laid out for their kernel."
-        arguments.append(unit.table(values, f"{call.layer}.{role}", description))
+        description = f"The {role} for {file.describe(call.output)}, laid out for their kernel."
+        arguments.append(file.table(values, f"{call.layer}.{role}", description))
     for (name, source), value, start in zip(
-        problem.named_sources, call.sources, call.starts, strict=True
+        product.named_sources, call.sources, call.starts, strict=True
     ):
         parameters.append(f"const {text.c_type(source.dtype)} *{name}")
-        arguments.append(unit.place(str(value)).moved(start).pointer)
+        arguments.append(file.place(str(value)).moved(start).pointer)
 
     lines: list[str] = []
     for routine in reversed(kernel.routines()):
         result = "int32_t" if routine.may_decline else "void"
         opening = f"{result} <name>({', '.join(parameters)})"
         versions = routine.portable, routine.assembly
-        symbol = unit.kernel(call.layer, routine.role, routine.description, opening, *versions)
+        symbol = file.kernel(call.layer, routine.role, routine.description, opening, *versions)
         invocation = f"{symbol}({', '.join(arguments)})"
         lines = text.block(f"if (!{invocation})", lines) if lines else [f"{invocation};"]
     sources = " and ".join(text.quoted(str(source)) for source in call.sources)
-    shape = f"{problem.rows} x {problem.columns}"
-    return [*text.comment(f"{unit.describe(call.output)}: {shape} weights times {sources}"), *lines]
+    shape = f"{product.rows} x {product.columns}"
+    return [*text.comment(f"{file.describe(call.output)}: {shape} weights times {sources}"), *lines]

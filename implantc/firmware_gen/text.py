@@ -138,11 +138,6 @@ def mentions(lines: Iterable[str], name: str) -> bool:
     return re.search(rf"(?<![\w.])(?<!->){name}\b", code) is not None
 
 
-def unrolling(times: int) -> list[str]:
-    """The line to put before a loop."""
-    return [f"UNROLL({times})"] if times > 1 else []
-
-
 def grouped(expression: str) -> str:
     """Parenthesize all but a name, a number, a call or an array element."""
     outline = expression

@@ -1,38 +1,38 @@
 """The instructions that take a whole vector at once: reductions and random draws."""
 
 from implantc.firmware_gen import text
+from implantc.firmware_gen.c_file import CFile
 from implantc.firmware_gen.loops import SHORT
-from implantc.firmware_gen.unit import Unit
 from implantc.ir import program as ir
 from implantc.ir.graph import Reduction
 
 
-def write_reduction(unit: Unit, reduce: ir.Reduce) -> list[str]:
+def write_reduction(file: CFile, reduce: ir.Reduce) -> list[str]:
     (source,) = reduce.sources
-    size, element = unit.interval(source).size, unit.element(source, "i")
+    size, element = file.interval(source).size, file.element(source, "i")
     if reduce.reduction is Reduction.SUM:
         start, step = "result = 0", [f"result += {element};"]
     elif reduce.reduction is Reduction.MAXIMUM:
         start, step = "result = INT32_MIN", [f"result = larger(result, {element});"]
     else:
-        start = f"result = 0, best = {unit.element(source, '0')}"
+        start = f"result = 0, best = {file.element(source, '0')}"
         step = text.block(f"if ({element} > best)", [f"best = {element};", "result = i;"])
-    unrolling = text.unrolling(1 if unit.goal.small else min(size, 4))
+    unrolling = file.tuning.unrolling(min(size, 4))
     lines = [f"int32_t {start};", *unrolling, *text.counted("i", size, step)]
-    lines.append(unit.assignment(reduce.output, "0", "result"))
-    description = f"{unit.describe(reduce.output)}: the {reduce.reduction} of {size} elements."
+    lines.append(file.assignment(reduce.output, "0", "result"))
+    description = f"{file.describe(reduce.output)}: the {reduce.reduction} of {size} elements."
     if size <= SHORT:
         return [*text.comment(description), *text.block("", lines)]
-    return unit.stage(reduce.layer, reduce.reduction, description, lines)
+    return file.stage(reduce.layer, reduce.reduction, description, lines)
 
 
-def write_draws(unit: Unit, draw: ir.Random) -> list[str]:
-    generator = unit.place(draw.generator).at("0")
-    body = ["bits = next_random(bits);", unit.assignment(draw.output, "i", "to_signed(bits >> 17)")]
+def write_draws(file: CFile, draw: ir.Random) -> list[str]:
+    generator = file.place(draw.generator).at("0")
+    body = ["bits = next_random(bits);", file.assignment(draw.output, "i", "to_signed(bits >> 17)")]
     lines = [
         f"uint32_t bits = (uint32_t){generator};",
         *text.counted("i", draw.size, body),
         f"{generator} = to_signed(bits);",
     ]
-    description = f"{unit.describe(draw.output)}: random numbers from 0 to 32767."
+    description = f"{file.describe(draw.output)}: random numbers from 0 to 32767."
     return [*text.comment(description), *text.block("", lines)]

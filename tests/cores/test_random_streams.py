@@ -18,7 +18,7 @@ from implantc.simulator.cores.engine.operations import (
 from implantc.simulator.cores.image import ENCODINGS, Region
 from implantc.simulator.cores.instruction import ACCESSES, Constant, Kind
 from implantc.simulator.cores.machine import Machine
-from implantc.simulator.cores.thumb import control, data, dsp, fpu, memory, narrow
+from implantc.simulator.cores.thumb import control, data, dsp, fpu, load_store, narrow
 from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, IBEX_SMALL
 from tests.cores.emulator import Emulator
 from tests.cores.toolchains import assemble
@@ -51,7 +51,7 @@ class Streams:
         self.code = bytearray(4096)  # for literal loads to read
         short, wide = narrow, [control]
         if core is CORTEX_M4:
-            wide += [data, dsp, dsp, fpu, memory]
+            wide += [data, dsp, dsp, fpu, load_store]
         if self.is_arm:
             self.patterns = [(2, each) for each in short.encodings.patterns]
             self.patterns += [(4, each) for group in wide for each in group.encodings.patterns]

@@ -11,9 +11,9 @@ import pytest
 import ziglang
 
 from implantc.firmware_gen.dropin import dropin_files, vectors
-from implantc.firmware_gen.kernels import Blocks, Columns, Dense, Events
+from implantc.firmware_gen.kernels import KERNELS, Columns, Dense, Events, Pruned
 from implantc.firmware_gen.kernels.base import Kernel
-from implantc.firmware_gen.kernels.events import Form
+from implantc.firmware_gen.kernels.events.layout import Form
 from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4
 from tests.firmware.running import expected
 from tests.firmware.test_loops import HIGH, LOW, Chains, wide_inputs
@@ -24,9 +24,9 @@ M4, M0 = CORTEX_M4, CORTEX_M0PLUS
 ZIG = Path(ziglang.__file__).with_name("zig")
 # The kernel that a product gets, by its rows. Four rows of repeated events have their own routine.
 FORCED = {
-    M4: {16: Dense, 8: Columns, 12: Blocks, 4: Form.REPEATED}
+    M4: {16: Dense, 8: Columns, 12: Pruned, 4: Form.REPEATED}
     | {20: Form.REPEATED, 17: Form.UNROLLED, 18: Form.LISTED, 19: Form.SWEPT},
-    M0: {16: Dense, 8: Columns, 12: Blocks, 18: Form.LISTED, 19: Form.SWEPT},
+    M0: {16: Dense, 8: Columns, 12: Pruned, 18: Form.LISTED, 19: Form.SWEPT},
 }
 LINKER_SCRIPT = """ENTRY(reset) SECTIONS {
     .vectors 0 : { KEEP(*(.vectors)) }
@@ -65,7 +65,8 @@ RESERVING = [
 
 
 def kind_of(kernel):
-    return kernel.form if isinstance(kernel, Events) else type(kernel)
+    family = next(each for each in KERNELS if isinstance(kernel, each))
+    return kernel.form if family is Events else family
 
 
 def every_kernel_and_some_loops(core):
@@ -89,17 +90,17 @@ def folders(tmp_path_factory):
         written = []
         with pytest.MonkeyPatch.context() as patch:
             cost = property(
-                lambda k, forced=forced: 1e6 * (kind_of(k) != forced.get(k.problem.rows))
+                lambda k, forced=forced: 1e6 * (kind_of(k) != forced.get(k.product.rows))
             )
             patch.setattr(Kernel, "cost", cost)
             patch.setattr(vectors, "PATTERN_STEPS", 2)
-            for family in (Dense, Columns, Blocks, Events):
+            for family in (Dense, Columns, Pruned, Events):
                 spy = lambda k, write=family.routines, to=written: to.append(k) or write(k)  # noqa: E731
                 patch.setattr(family, "routines", spy)
             program, inputs = every_kernel_and_some_loops(core), wide_inputs(0)[:2]
             sources, outputs = sources_of(program, core), expected(program, inputs)
             files = dropin_files(sources, unscaled(program), "decoder", core, inputs, outputs)
-        assert {each.problem.rows: kind_of(each) for each in written} == forced
+        assert {each.product.rows: kind_of(each) for each in written} == forced
         assert len(re.findall(r"ASSEMBLY void \w+_update", sources.files["decoder_kernels.h"])) > 3
         files |= sources.files | {"board.ld": LINKER_SCRIPT}
         folder = result[core] = write_files(files, tmp_path_factory.mktemp(core.name))

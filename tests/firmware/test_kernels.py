@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from implantc.firmware_gen.kernels import KERNELS, Blocks, Events, Singles
+from implantc.firmware_gen.kernels import KERNELS, Events, Pruned, Sparse
 from implantc.firmware_gen.kernels.base import Kernel
 from implantc.ir import program as ir
 from implantc.ir.graph import Operator
@@ -21,7 +21,7 @@ def random_weights(random, shape, family):
     weights = random.integers(-limit, limit, shape)
     if random.random() < 0.3:
         weights[:] = random.choice([-limit, limit - 1], (shape[0], 1))
-    if family in (Blocks, Singles):
+    if family in (Pruned, Sparse):
         kept = np.kron(random.random(shape) < random.choice([0.1, 0.6]), np.ones(ir.PRUNED_BLOCK))
         weights *= kept[: shape[0], : shape[1]].astype(int)
     return weights
@@ -66,7 +66,7 @@ def choose_at_random(monkeypatch, family, seed):
     monkeypatch.setattr(family, "routines", lambda each: written.append(each) or write(each))
 
     def cost(kernel):
-        return 1e6 * (random.random() + 9 * (type(kernel) is not family))
+        return 1e6 * (random.random() + 9 * (not isinstance(kernel, family)))
 
     monkeypatch.setattr(Kernel, "cost", property(cost))
     return written

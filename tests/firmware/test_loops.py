@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from implantc.firmware_gen.unit import Goal
+from implantc.firmware_gen.tuning import Tuning
 from implantc.ir import program as ir
 from implantc.ir.graph import Operator
 from implantc.ir.program_builder import ProgramBuilder
@@ -135,7 +135,7 @@ def wide_inputs(seed):
 def test_assembly_is_exact_in_any_shape(seed, monkeypatch):
     """With costs drawn at random, shapes that are seldom the cheapest get their turn."""
     random = np.random.default_rng(seed)
-    monkeypatch.setattr(Goal, "cost", lambda *_: random.random())
+    monkeypatch.setattr(Tuning, "cost", lambda *_: random.random())
     program = Chains(seed).program(8)
     image = image_of(program, CORTEX_M4)
     run_exactly(program, image, wide_inputs(seed), misalignment=2 * (seed % 2))
@@ -165,6 +165,6 @@ def test_work_after_a_spike_is_right_on_both_sides_of_the_branch(monkeypatch):
     leaked = builder.shift(builder.multiply(kick, 40001), 16, leak=True)
     chains.keep(builder.clip(builder.add(leaked, chains.part("input")), LOW, HIGH))
     program, random = builder.finish(chains.outputs[0]), np.random.default_rng(0)
-    monkeypatch.setattr(Goal, "cost", lambda *_: random.random())
+    monkeypatch.setattr(Tuning, "cost", lambda *_: random.random())
     for _ in range(4):
         run_exactly(program, image_of(program, CORTEX_M4), wide_inputs(0))

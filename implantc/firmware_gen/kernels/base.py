@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from implantc.firmware_gen.unit import Goal
+from implantc.firmware_gen.tuning import Tuning
 from implantc.ir.program import Integers
 
 BYTE, HALFWORD, WORD = np.dtype(np.uint8), np.dtype(np.int16), np.dtype(np.int32)
@@ -28,11 +28,13 @@ class Source:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class Product:
+    """A constant matrix times the sources, plus the bias."""
+
     weights: Integers
     bias: Integers
     sources: tuple[Source, ...]
-    goal: Goal
+    tuning: Tuning
     peak: int  # bounds the magnitude of any partial sum
     kept_bits: int  # the sums may saturate to a signed integer of this width or more; at most 32
 
@@ -45,12 +47,9 @@ class Problem:
         return self.weights.shape[1]
 
     @property
-    def has_dsp(self) -> bool:
-        return self.goal.has_dsp
-
-    @property
-    def is_m0(self) -> bool:
-        return self.goal.is_m0
+    def index_type(self) -> np.dtype:
+        """The narrowest that holds a column's number."""
+        return np.min_scalar_type(self.columns)
 
     @property
     def density(self) -> float:
@@ -81,16 +80,16 @@ class Routine:
 
 @dataclass(frozen=True, eq=False)
 class Kernel(ABC):
-    """Costs are estimates for choosing: mean cycles on the goal's core, and flash bytes."""
+    """Costs are estimates for choosing: mean cycles on the core, and flash bytes."""
 
-    problem: Problem
-    # The sums saturate to this width: 32, or at most 16 and at least the problem's `kept_bits`.
+    product: Product
+    # The sums saturate to this width: 32, or at most 16 and at least the product's `kept_bits`.
     sum_bits: int = field(default=32, kw_only=True)
 
     @classmethod
     @abstractmethod
-    def candidates(cls, problem: Problem) -> Iterator[Self]:
-        """Its variants that are exact for this problem, for every input. There may be none."""
+    def candidates(cls, product: Product) -> Iterator[Self]:
+        """Its variants that are exact for this product, for every input. There may be none."""
 
     @property
     @abstractmethod
@@ -101,9 +100,13 @@ class Kernel(ABC):
     def bytes(self) -> float: ...
 
     @property
-    @abstractmethod
+    def row_multiple(self) -> int:
+        return 1
+
+    @property
     def padded_rows(self) -> int:
         """The number of sums that it writes."""
+        return rounded_up(self.product.rows, self.row_multiple)
 
     @abstractmethod
     def tables(self) -> dict[str, np.ndarray]:
@@ -111,6 +114,10 @@ class Kernel(ABC):
 
     @abstractmethod
     def routines(self) -> list[Routine]: ...
+
+    def assembly(self) -> list[str] | None:
+        """The twin of its first routine, where a subclass in `arch` has one."""
+        return None
 
     @property
     def sums_type(self) -> np.dtype:
@@ -124,7 +131,7 @@ class Kernel(ABC):
     @property
     def cost(self) -> float:
         """RAM is several times scarcer than flash, once past what other stages need anyway."""
-        return self.problem.goal.cost(self.cycles, self.bytes + 4 * max(self.stack - 192, 0))
+        return self.product.tuning.cost(self.cycles, self.bytes + 4 * max(self.stack - 192, 0))
 
 
 def rounded_up(number: int, multiple: int) -> int:

@@ -140,28 +140,11 @@ class Packing:
                 lines.append(f"{target} -= {sums[step.source]} << {step.bits};")
         return lines
 
-    def accumulate_dsp(self, sums: list[str], *, first: bool = False) -> list[str]:
-        """Instructions over {w}, {x} and, for nibbles, {t}. `first` starts the sums at zero."""
-
-        def mac(row: int, lane: str = "{w}") -> str:
-            operands = f"{sums[row]}, {lane}, {{x}}"
-            return f"smuad {operands}" if first else f"smlad {operands}, {sums[row]}"
-
-        high = "sxtb16 {w}, {w}, ror #8"
-        if self.bits == 4:
-            low_nibbles = "and {t}, {w}, #0x000f000f"
-            return [mac(1), low_nibbles, mac(0, "{t}"), high, mac(3), low_nibbles, mac(2, "{t}")]
-        return [mac(0), high, mac(1)] if self.bits == 8 else [mac(0)]
-
-    def separate_dsp(self, sums: list[str], total: str) -> list[str]:
-        lines = []
-        for step in self.separations(len(sums)):
-            target = sums[step.target]
-            if step.source is None:
-                lines.append(f"asr {target}, {target}, #{step.bits}")
-                continue
-            corrects = step.source == CORRECTION
-            source = total if corrects else sums[step.source]
-            bits = step.bits + corrects * (self.bits - 1)
-            lines.append(f"sub {target}, {target}, {source}" + (f", lsl #{bits}" if bits else ""))
-        return lines
+    def group_c(self, sums: list[str], work: list[str], first: str = "*weights++") -> list[str]:
+        """Start some rows' accumulators at `first`, do the work on them, and store their sums."""
+        return [
+            *(f"uint32_t {each} = {first};" for each in sums),
+            *work,
+            *self.separate_c(sums),
+            *(f"*sums++ = to_signed({each});" for each in sums),
+        ]

@@ -7,47 +7,39 @@ from typing import Self
 import numpy as np
 
 from implantc.firmware_gen import text
-from implantc.firmware_gen.kernels.base import Kernel, Problem, Routine
+from implantc.firmware_gen.kernels.base import Kernel, Product, Routine
 
 
 @dataclass(frozen=True, eq=False)
-class Singles(Kernel):
+class Sparse(Kernel):
     """Compressed rows: `columns` holds a row's number of weights and then their places in x."""
 
     kept: int
+    weight_cycles = 15
 
     @classmethod
-    def candidates(cls, problem: Problem) -> Iterator[Self]:
-        if len(problem.sources) == 1 and (kept := int(np.count_nonzero(problem.weights))):
-            yield cls(problem, kept)
-
-    @property
-    def index_type(self) -> np.dtype:
-        return np.min_scalar_type(self.problem.columns)
-
-    @property
-    def padded_rows(self) -> int:
-        return self.problem.rows
+    def candidates(cls, product: Product) -> Iterator[Self]:
+        if len(product.sources) == 1 and (kept := int(np.count_nonzero(product.weights))):
+            yield cls(product, kept)
 
     @property
     def cycles(self) -> float:
-        weight = 10 if self.problem.has_dsp else 15
-        return 30 + 16 * self.problem.rows + weight * self.kept
+        return 30 + 16 * self.product.rows + self.weight_cycles * self.kept
 
     @property
     def bytes(self) -> float:
-        index = self.index_type.itemsize
-        weight = max(self.problem.bits, 8) // 8
-        return 80 + self.problem.rows * (4 + index) + self.kept * (weight + index)
+        index = self.product.index_type.itemsize
+        weight = max(self.product.bits, 8) // 8
+        return 80 + self.product.rows * (4 + index) + self.kept * (weight + index)
 
     def tables(self) -> dict[str, np.ndarray]:
-        weights = self.problem.weights
+        weights = self.product.weights
         rows = [np.flatnonzero(row) for row in weights]
         columns = np.concatenate([[len(row), *row] for row in rows])
         return {
-            "weights": weights[weights != 0].astype(np.int16 if self.problem.bits > 8 else np.int8),
-            "columns": columns.astype(self.index_type),
-            "bias": self.problem.bias.astype(np.int32),
+            "weights": weights[weights != 0].astype(np.int16 if self.product.bits > 8 else np.int8),
+            "columns": columns.astype(self.product.index_type),
+            "bias": self.product.bias.astype(np.int32),
         }
 
     def routines(self) -> list[Routine]:
@@ -61,4 +53,4 @@ class Singles(Kernel):
             f"Sparse: {self.kept} weights are not zero.\nFor each row, `columns` holds a count of "
             "weights and their places in x, and `weights` holds their values."
         )
-        return [Routine("sparse", description, text.counted("row", self.problem.rows, row))]
+        return [Routine("sparse", description, text.counted("row", self.product.rows, row))]

@@ -4,25 +4,32 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from implantc.firmware_gen.c_file import CFile
 from implantc.firmware_gen.kernels.packing import words_of
-from implantc.firmware_gen.memory import Place
+from implantc.firmware_gen.places import Place
 from implantc.firmware_gen.schedule import Loop, Piece
-from implantc.firmware_gen.unit import Unit
 from implantc.ir import program as ir
 from implantc.ir.program import Operand
 
 
-def is_broadcast(unit: Unit, loop: Loop, operand: Operand) -> bool:
-    return isinstance(operand, int) or unit.bounds[operand].size < loop.size
+def is_broadcast(file: CFile, loop: Loop, operand: Operand) -> bool:
+    return isinstance(operand, int) or file.bounds[operand].size < loop.size
 
 
-def destination(unit: Unit, instruction: ir.Instruction) -> Place | None:
+def destination(file: CFile, instruction: ir.Instruction) -> Place | None:
     """Where a result is written, if anywhere. One that a register holds is left to its Store."""
-    place = unit.places.get(instruction.output)
+    place = file.places.get(instruction.output)
     if isinstance(instruction, Piece):
-        return unit.place(instruction.output).moved(instruction.start)
+        return file.place(instruction.output).moved(instruction.start)
     kept = isinstance(instruction, ir.Store) or (place and place.array.startswith("scratch"))
     return place if kept else None
+
+
+def origin_of(file: CFile, instruction: ir.Row | ir.Slice) -> tuple[Place, Operand]:
+    """The array that it reads, and the row."""
+    if isinstance(instruction, ir.Row):
+        return file.place(instruction.matrix), instruction.sources[0]
+    return file.place(str(instruction.sources[0])).moved(instruction.start), 0
 
 
 def saturation(low: int, high: int) -> tuple[bool, int] | None:
@@ -32,16 +39,16 @@ def saturation(low: int, high: int) -> tuple[bool, int] | None:
     return None
 
 
-def only_reader(unit: Unit, loop: Loop, name: str) -> ir.Instruction | None:
+def only_reader(file: CFile, loop: Loop, name: str) -> ir.Instruction | None:
     """The instruction that reads a result, if there is no other and it is not kept in memory."""
     readers = loop.readers[name]
-    return readers[0] if len(readers) == 1 and name not in unit.places else None
+    return readers[0] if len(readers) == 1 and name not in file.places else None
 
 
-def quotient_bits(unit: Unit, loop: Loop, name: str) -> int:
+def quotient_bits(file: CFile, loop: Loop, name: str) -> int:
     """The bits of a quotient's magnitude that can matter: fewer, if it is about to be clipped."""
-    peak = unit.interval(name).peak
-    if isinstance(clip := only_reader(unit, loop, name), ir.Clip):
+    peak = file.interval(name).peak
+    if isinstance(clip := only_reader(file, loop, name), ir.Clip):
         peak = min(peak, max(-clip.low, clip.high))
     return max(peak, 1).bit_length()
 
@@ -55,19 +62,19 @@ class Table:
     has_rises: bool  # whether an entry is a word: its value, above the rise to the next
 
 
-def table_of(unit: Unit, lookup: ir.Lookup) -> Table:
-    values, description = unit.program.constants[lookup.table], unit.describe(lookup.table)
+def table_of(file: CFile, lookup: ir.Lookup) -> Table:
+    values, description = file.program.constants[lookup.table], file.describe(lookup.table)
     rises = np.diff(values)
-    wanted = lookup.fraction_bits > 0 and unit.goal.has_dsp and not unit.goal.small
+    wanted = lookup.fraction_bits > 0 and file.tuning.paired and not file.tuning.small
     has_rises = bool(wanted and np.abs(rises).max() < 2**15)
     if has_rises:
         entries = words_of(np.stack([rises, values[:-1]], axis=1), 16)
         description += ": each value, above the rise to the next."
     else:
         entries = values.astype(
-            np.int16 if lookup.fraction_bits else unit.bounds[lookup.table].dtype
+            np.int16 if lookup.fraction_bits else file.bounds[lookup.table].dtype
         )
-    place = Place(unit.table(entries, lookup.table, description), entries.dtype)
+    place = Place(file.table(entries, lookup.table, description), entries.dtype)
     origin, misalignment = divmod(-lookup.first, 1 << lookup.fraction_bits)
     if misalignment or not 0 <= origin < len(entries):
         return Table(place, -lookup.first, has_rises)

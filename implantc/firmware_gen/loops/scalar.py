@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from implantc.firmware_gen import text
+from implantc.firmware_gen.c_file import CFile
 from implantc.firmware_gen.loops.operands import (
     destination,
     is_broadcast,
@@ -12,10 +13,9 @@ from implantc.firmware_gen.loops.operands import (
     table_of,
 )
 from implantc.firmware_gen.loops.shortcuts import Copy, Gate, Leak, Shortcut
-from implantc.firmware_gen.memory import Place
+from implantc.firmware_gen.places import Place
 from implantc.firmware_gen.schedule import Loop, Piece
 from implantc.firmware_gen.text import grouped
-from implantc.firmware_gen.unit import Unit
 from implantc.ir import program as ir
 from implantc.ir.graph import Operator
 from implantc.ir.program import Operand
@@ -42,10 +42,10 @@ def _compares(instruction: ir.Instruction) -> bool:
 class _Writer:
     """`setup` runs before the loop, and `lines` are those of the block being written."""
 
-    def __init__(self, unit: Unit, loop: Loop, layer: str) -> None:
-        self.unit, self.loop, self.layer = unit, loop, layer
+    def __init__(self, file: CFile, loop: Loop, layer: str) -> None:
+        self.file, self.loop, self.layer = file, loop, layer
         self.index = "i" if loop.size > 1 else "0"
-        self.names = unit.local_names()
+        self.names = file.local_names()
         # Compilers warn of comparing a narrow type with a number outside its range.
         self.compared = {source for each in loop.body if _compares(each) for source in each.sources}
         self.is_branching = False
@@ -60,7 +60,7 @@ class _Writer:
 
     def _declare(self, name: str, expression: str, *, once: bool = False) -> str:
         variable = self.names.claim(name, self.layer)
-        scale = self.unit.program.scales.get(name, 1)
+        scale = self.file.program.scales.get(name, 1)
         note = f" /* unit {text.scale_text(scale)} */" if scale != 1 else ""
         (self.setup if once else self.lines).append(
             f"const int32_t {variable} = {expression};{note}"
@@ -74,14 +74,14 @@ class _Writer:
     def value(self, operand: Operand) -> str:
         if isinstance(operand, int):
             return text.literal(operand)
-        once = is_broadcast(self.unit, self.loop, operand)
+        once = is_broadcast(self.file, self.loop, operand)
         known = self.broadcasts if once else self.values
         if operand not in known:
-            element = self.unit.place(operand).at("0" if once else self.index)
+            element = self.file.place(operand).at("0" if once else self.index)
             # Only the state changes during a loop, so other memory can be read where it is used.
             speaks = text.identifier(operand) in element or element.startswith("scratch")
             unnamed = (
-                operand not in self.unit.program.scales and speaks and "state->" not in element
+                operand not in self.file.program.scales and speaks and "state->" not in element
             )
             if (
                 unnamed
@@ -96,7 +96,7 @@ class _Writer:
 
     def _row(self, matrix: str, row: Operand) -> tuple[Place, str]:
         """A matrix, and the index of this element in one of its rows."""
-        place, columns = self.unit.place(matrix), self.loop.size
+        place, columns = self.file.place(matrix), self.loop.size
         if isinstance(row, int):
             return place.moved(row * columns), self.index
         number = grouped(self.value(row))
@@ -111,21 +111,23 @@ class _Writer:
         self.lines.append(f"{target} = {text.narrowed(expression, place.dtype)};")
 
     def _clip(self, clip: ir.Clip) -> str:
-        source, bounds = self.value(clip.sources[0]), self.unit.interval(clip.sources[0])
+        source, bounds = self.value(clip.sources[0]), self.file.interval(clip.sources[0])
         low, high = text.literal(clip.low), text.literal(clip.high)
         if bounds.within(clip.low, clip.high):
             return source
         if clip.low == 0 and bounds.high <= clip.high:
             return f"rectify({source})"
         two_sided = bounds.low < clip.low and bounds.high > clip.high
-        if (width := saturation(clip.low, clip.high)) and (two_sided or self.unit.goal.has_dsp):
+        if (width := saturation(clip.low, clip.high)) and (
+            two_sided or self.file.tuning.features.saturates
+        ):
             return f"{'SATURATE' if width[0] else 'SATURATE_UNSIGNED'}({source}, {width[1]})"
         if two_sided:
             return f"clip({source}, {low}, {high})"
         return f"larger({source}, {low})" if bounds.low < clip.low else f"smaller({source}, {high})"
 
     def _lookup(self, lookup: ir.Lookup) -> str:
-        table, position = table_of(self.unit, lookup), self.value(lookup.sources[0])
+        table, position = table_of(self.file, lookup), self.value(lookup.sources[0])
         position = text.plus(grouped(position), table.bias) if table.bias else position
         if not lookup.fraction_bits:
             return table.origin.at(grouped(position) if table.origin.offset else position)
@@ -149,7 +151,7 @@ class _Writer:
                 above, otherwise = (terms[2], 0) if opens else (0, terms[2])
                 return f"{terms[0]} > {terms[1]} ? {above} : {otherwise}"
             case ir.Binary(operator=Operator.DIVIDE):
-                bits = quotient_bits(self.unit, self.loop, instruction.output)
+                bits = quotient_bits(self.file, self.loop, instruction.output)
                 return f"divide({sources[0]}, {sources[1]}, {bits})"
             case ir.Binary(operator=operator) if operator in FUNCTIONS:
                 return f"{FUNCTIONS[operator]}({sources[0]}, {sources[1]})"
@@ -169,14 +171,14 @@ class _Writer:
             case ir.Select():
                 return f"{terms[0]} != 0 ? {terms[1]} : {terms[2]}"
         assert isinstance(instruction, ir.SquareRoot)
-        digits = max((self.unit.interval(instruction.sources[0]).high.bit_length() + 1) // 2, 1)
+        digits = max((self.file.interval(instruction.sources[0]).high.bit_length() + 1) // 2, 1)
         return f"square_root({sources[0]}, {digits})"
 
     def _compute(self, instruction: ir.Instruction) -> str:
         """A variable for the result, unless it is short, unnamed in the model and used once."""
         name, expression = instruction.output, self.expression(instruction)
         named = (
-            name in self.unit.program.scales or name in self.unit.places or _compares(instruction)
+            name in self.file.program.scales or name in self.file.places or _compares(instruction)
         )
         short = self._is_read_once(name) and not named and len(expression) <= INLINE_LENGTH
         return (
@@ -189,10 +191,10 @@ class _Writer:
         if isinstance(instruction, ir.Row):
             place, index = self._row(instruction.matrix, instruction.sources[0])
             return place.at(index)
-        source = self.unit.place(str(instruction.sources[0]))
+        source = self.file.place(str(instruction.sources[0]))
         if isinstance(instruction, ir.Slice):
             return source.moved(instruction.start).at(self.index)
-        return source.at(self.unit.place(instruction.indices).at(self.index))
+        return source.at(self.file.place(instruction.indices).at(self.index))
 
     def _add(self, instruction: ir.Instruction) -> None:
         name = instruction.output
@@ -207,7 +209,7 @@ class _Writer:
                 result = self.values[name] = self._load(name, self._element(instruction))
             case _:
                 result = self.values[name] = self._compute(instruction)
-        if place := destination(self.unit, instruction):
+        if place := destination(self.file, instruction):
             self._write(place, self.index, result)
 
     def run(self, body: Sequence[ir.Instruction]) -> list[str]:
@@ -228,14 +230,14 @@ class _Writer:
 
 
 def write_elements(
-    unit: Unit, loop: Loop, layer: str, shortcut: Shortcut | None = None, start: int = 0
+    file: CFile, loop: Loop, layer: str, shortcut: Shortcut | None = None, start: int = 0
 ) -> list[str]:
     """The loop over the elements from `start` on."""
-    writer = _Writer(unit, loop, layer)
+    writer = _Writer(file, loop, layer)
     turn = writer.run_with(shortcut) if shortcut else writer.run(loop.body)
     if loop.size == 1:
         return turn
     count = loop.size - start
     times = count if count <= 4 else min(UNROLLED_LENGTH // len(loop.body), 4)
-    unrolling = text.unrolling(1 if unit.goal.small else times)
+    unrolling = file.tuning.unrolling(times)
     return [*writer.setup, *unrolling, *text.counted("i", loop.size, turn, start=start)]

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeGuard
 
+from implantc.firmware_gen.c_file import CFile
 from implantc.firmware_gen.loops.operands import destination, only_reader
 from implantc.firmware_gen.schedule import Loop, reads
-from implantc.firmware_gen.unit import Unit
 from implantc.ir import program as ir
 from implantc.ir.graph import Operator
 from implantc.ir.program import Operand
@@ -39,16 +39,16 @@ def _is(instruction: ir.Instruction | None, operator: Operator) -> TypeGuard[ir.
     return isinstance(instruction, ir.Binary) and instruction.operator is operator
 
 
-def with_leaks(unit: Unit, loop: Loop) -> Loop:
+def with_leaks(file: CFile, loop: Loop) -> Loop:
     body = list(loop.body)
     products = {each.output: each for each in body if _is(each, Operator.MULTIPLY)}
     for shift in loop.body:
         if not (isinstance(shift, ir.Shift) and shift.toward_zero and shift.bits == 16):
             continue
         product = products.get(str(shift.sources[0]))
-        if product is None or only_reader(unit, loop, product.output) is None:
+        if product is None or only_reader(file, loop, product.output) is None:
             continue
-        value, factor = map(unit.interval, product.sources)
+        value, factor = map(file.interval, product.sources)
         odd = (factor.lows == factor.highs).all() and (factor.lows % 2 == 1).all()
         if odd and factor.within(1, 65535) and value.within(-32768, 32767):
             body[body.index(product)] = Leak(shift.output, product.sources, shift.layer)
@@ -56,15 +56,15 @@ def with_leaks(unit: Unit, loop: Loop) -> Loop:
     return Loop(loop.size, tuple(body))
 
 
-def with_gates(unit: Unit, loop: Loop) -> Loop:
+def with_gates(file: CFile, loop: Loop) -> Loop:
     """A comparison that is only multiplied by, or whose 1 - x is, becomes a Gate."""
     body = list(loop.body)
     for test in (each for each in loop.body if _is(each, Operator.GREATER)):
-        chain, reader = [test], only_reader(unit, loop, test.output)
+        chain, reader = [test], only_reader(file, loop, test.output)
         if _is(reader, Operator.SUBTRACT) and reader.sources[0] == 1:
-            chain, reader = [test, reader], only_reader(unit, loop, reader.output)
+            chain, reader = [test, reader], only_reader(file, loop, reader.output)
         # Without SIMD, a gate that opens is no cheaper than its multiplication.
-        pays = len(chain) > 1 or unit.goal.has_dsp
+        pays = len(chain) > 1 or file.tuning.paired
         if not (pays and _is(reader, Operator.MULTIPLY) and reader in body):
             continue
         # The operands are now read later, so they must not be written meanwhile.
@@ -73,7 +73,7 @@ def with_gates(unit: Unit, loop: Loop) -> Loop:
         if (
             a != b
             and not written & {a, b}
-            and unit.interval(a).peak + unit.interval(b).peak < 2**31
+            and file.interval(a).peak + file.interval(b).peak < 2**31
         ):
             body[body.index(reader)] = Gate(reader.output, (a, b, x), reader.layer, len(chain) == 1)
             body = [each for each in body if each not in chain]
@@ -91,7 +91,7 @@ class Shortcut:
     spiking: Sequence[ir.Instruction]
 
 
-def _folded(unit: Unit, instruction: ir.Instruction) -> Operand | None:
+def _folded(file: CFile, instruction: ir.Instruction) -> Operand | None:
     """The operand that an instruction's result equals, if there is one."""
     match instruction, instruction.sources:
         case (ir.Binary(operator=Operator.MULTIPLY), (0, _) | (_, 0)) | (ir.Shift(), (0,)):
@@ -106,24 +106,24 @@ def _folded(unit: Unit, instruction: ir.Instruction) -> Operand | None:
             return 0
         case ir.Select(), (0, _, source) | (1, source, _):
             return source
-        case ir.Clip(low=low, high=high), (source,) if unit.interval(source).within(low, high):
+        case ir.Clip(low=low, high=high), (source,) if file.interval(source).within(low, high):
             return source
     return None
 
 
 def _assuming(
-    unit: Unit, spike: ir.Instruction, result: int, after: Sequence[ir.Instruction]
+    file: CFile, spike: ir.Instruction, result: int, after: Sequence[ir.Instruction]
 ) -> list[ir.Instruction]:
     same: dict[Operand, Operand] = {spike.output: result}
     body: list[ir.Instruction] = [Copy(spike.output, (result,), spike.layer)]
     for instruction in after:
         each = replace(instruction, sources=tuple(same.get(s, s) for s in instruction.sources))
-        if (equal := _folded(unit, each)) is not None:
+        if (equal := _folded(file, each)) is not None:
             # A register may be written before the result's last use, so it cannot stand for it.
-            same |= {} if unit.is_register(equal) else {each.output: equal}
+            same |= {} if file.is_register(equal) else {each.output: equal}
             each = Copy(each.output, (equal,), each.layer)
         body.append(each)
-    needed, kept = {each.output for each in body if destination(unit, each)}, []
+    needed, kept = {each.output for each in body if destination(file, each)}, []
     for each in reversed(body):
         if each.output in needed:
             needed.update(reads(each))
@@ -131,8 +131,8 @@ def _assuming(
     return kept[::-1]
 
 
-def find_shortcut(unit: Unit, loop: Loop) -> Shortcut | None:
-    rates = dict(unit.program.densities)
+def find_shortcut(file: CFile, loop: Loop) -> Shortcut | None:
+    rates = dict(file.program.densities)
     for each in loop.body:
         if isinstance(each, ir.Store) and each.output in rates:
             rates.setdefault(str(each.sources[0]), rates[each.output])
@@ -140,5 +140,5 @@ def find_shortcut(unit: Unit, loop: Loop) -> Shortcut | None:
         is_rare = rates.get(each.output, 1) <= RARE_SPIKES
         if is_rare and _is(each, Operator.GREATER) and len(set(each.sources)) == 2:
             before, after = loop.body[:position], loop.body[position + 1 :]
-            return Shortcut(before, each, after, *(_assuming(unit, each, n, after) for n in (0, 1)))
+            return Shortcut(before, each, after, *(_assuming(file, each, n, after) for n in (0, 1)))
     return None

@@ -3,12 +3,11 @@
 import numpy as np
 
 from implantc.firmware_gen import text
-from implantc.firmware_gen.loops.frame import Frame
+from implantc.firmware_gen.c_file import CFile
 from implantc.firmware_gen.loops.operands import destination, is_broadcast
 from implantc.firmware_gen.loops.scalar import write_elements
-from implantc.firmware_gen.memory import Place
+from implantc.firmware_gen.places import Place
 from implantc.firmware_gen.schedule import Loop, Piece
-from implantc.firmware_gen.unit import Unit
 from implantc.ir import program as ir
 from implantc.ir.graph import Operator
 from implantc.ir.program import Operand
@@ -19,9 +18,9 @@ class _Unsuited(Exception):
 
 
 class _WordWriter:
-    def __init__(self, unit: Unit, loop: Loop, layer: str) -> None:
-        self.unit, self.loop, self.layer = unit, loop, layer
-        self.names = unit.local_names()
+    def __init__(self, file: CFile, loop: Loop, layer: str) -> None:
+        self.file, self.loop, self.layer = file, loop, layer
+        self.names = file.local_names()
         self.setup: list[str] = []
         self.lines: list[str] = []
         self.words: dict[Operand, str] = {0: "0"}
@@ -34,7 +33,7 @@ class _WordWriter:
             return f"&{place.moved((row or 0) * self.loop.size).at('i')}"
         start = self.names.claim(f"{row}_start", self.layer)
         self.setup.append(
-            f"const int32_t {start} = {self.unit.place(row).at('0')} * {self.loop.size};"
+            f"const int32_t {start} = {self.file.place(row).at('0')} * {self.loop.size};"
         )
         return f"&{place.at(f'{start} + i')}"
 
@@ -49,9 +48,9 @@ class _WordWriter:
     def _word(self, operand: Operand) -> str:
         if operand in self.words:
             return self.words[operand]
-        if operand in self.sums or is_broadcast(self.unit, self.loop, operand):
+        if operand in self.sums or is_broadcast(self.file, self.loop, operand):
             raise _Unsuited
-        return self._load(str(operand), self.unit.place(str(operand)))
+        return self._load(str(operand), self.file.place(str(operand)))
 
     def add(self, instruction: ir.Instruction) -> None:
         name, row = instruction.output, None
@@ -60,23 +59,23 @@ class _WordWriter:
                 word, row = self._word(source), next(iter(rows), None)
                 self.words.pop(name, None)
             case ir.Row(matrix=matrix, sources=(index,)):
-                word = self._load(name, self.unit.place(matrix), index)
+                word = self._load(name, self.file.place(matrix), index)
             case ir.Slice(sources=(str(source),), start=start):
-                word = self._load(name, self.unit.place(source).moved(start))
-            case ir.Binary(operator=Operator.ADD) if name not in self.unit.places:
+                word = self._load(name, self.file.place(source).moved(start))
+            case ir.Binary(operator=Operator.ADD) if name not in self.file.places:
                 self.sums[name] = ", ".join(map(self._word, instruction.sources))
                 return
             case ir.Clip(sources=(source,), low=0, high=255) if source in self.sums:
                 word = self._declare(name, f"add_bytes({self.sums[source]})")
             case _:
                 raise _Unsuited
-        if place := destination(self.unit, instruction):
+        if place := destination(self.file, instruction):
             self.lines.append(f"store_word({self._address(place, row)}, {word});")
 
 
-def _written(unit: Unit, loop: Loop, layer: str) -> tuple[_WordWriter, int]:
+def _written(file: CFile, loop: Loop, layer: str) -> tuple[_WordWriter, int]:
     """The loop's turn, and the elements in a word: 1 if it is not of this kind."""
-    writer = _WordWriter(unit, loop, layer)
+    writer = _WordWriter(file, loop, layer)
     try:
         for instruction in loop.body:
             writer.add(instruction)
@@ -86,65 +85,29 @@ def _written(unit: Unit, loop: Loop, layer: str) -> tuple[_WordWriter, int]:
     return writer, 1 if others or (writer.sums and dtype != np.uint8) else 4 // dtype.itemsize
 
 
-def is_on_bytes(unit: Unit, loop: Loop) -> bool:
-    return _written(unit, loop, "")[1] == 4
+def is_on_bytes(file: CFile, loop: Loop) -> bool:
+    return _written(file, loop, "")[1] == 4
 
 
-class QuadSelector:
-    """Chooses Cortex-M4 instructions for four elements of a loop that is on bytes."""
-
-    def __init__(self, frame: Frame, offset: int) -> None:
-        self.frame, self.unit, self.offset = frame, frame.unit, offset
-        self.words: dict[Operand, str] = {}
-
-    def _load(self, place: Place, row: Operand = 0) -> str:
-        address, element = self.frame.address(place, self.offset, row)
-        return self.frame.emit(f"ldr {{}}, {address}", element=element)
-
-    def _word(self, operand: Operand) -> str:
-        if isinstance(operand, int):
-            return self.frame.constant(operand)
-        return self.words.get(operand) or self._load(self.unit.place(operand))
-
-    def add(self, instruction: ir.Instruction) -> None:
-        source, *rest = instruction.sources
-        match instruction:
-            case ir.Row(matrix=matrix):
-                word = self._load(self.unit.place(matrix), source)
-            case ir.Slice(start=start):
-                word = self._load(self.unit.place(str(source)).moved(start))
-            case ir.Binary():
-                word = self.frame.emit(
-                    f"uqadd8 {{}}, {self._word(source)}, {self._word(rest.pop())}"
-                )
-            case _:
-                word = self._word(source)
-        if not isinstance(instruction, ir.Store):
-            self.words[instruction.output] = word
-        if place := destination(self.unit, instruction):
-            address, element = self.frame.address(place, self.offset, *rest)
-            self.frame.store(f"str {word}, {address}", element)
-
-
-def write_by_words(unit: Unit, loop: Loop, layer: str) -> list[str]:
+def write_by_words(file: CFile, loop: Loop, layer: str) -> list[str]:
     """Return the loop in C, or nothing if it is not of this kind."""
-    writer, step = _written(unit, loop, layer)
+    writer, step = _written(file, loop, layer)
     if step == 1:
         return []
 
     def by_elements(start: int) -> list[str]:
-        return write_elements(unit, loop, layer, start=start)
+        return write_elements(file, loop, layer, start=start)
 
     # Where words must be aligned, the caller's buffers are tested, and ours are known.
     tested = {place.pointer for place in writer.places if not place.word_aligned}
-    if unit.goal.has_dsp:
-        guard, tested = "ARM_DSP", set()
+    if file.tuning.features.unaligned:
+        guard, tested = file.tuning.features.guard, set()
     elif all(place.aligned or not place.word_aligned for place in writer.places):
         guard = "WORD_ACCESS"
     else:
         return []
     stop = loop.size // step * step
-    unrolling = text.unrolling(1 if unit.goal.small else max(8 // len(writer.places) * 3, 1))
+    unrolling = file.tuning.unrolling(max(8 // len(writer.places) * 3, 1))
     lines = [*writer.setup, *unrolling, *text.counted("i", stop, writer.lines, step)]
     lines = [*text.block("", lines), *by_elements(stop)] if stop < loop.size else lines
     if tested:

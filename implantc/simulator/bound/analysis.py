@@ -8,10 +8,10 @@ from typing import NamedTuple
 from implantc.console import progress
 from implantc.errors import InternalError
 from implantc.simulator.bound import conditions, words
+from implantc.simulator.bound.accesses import INPUTS, OUTPUTS, STACK_TOP, Memory, forget_stack
 from implantc.simulator.bound.flow import Block, Ending, Flow, Loop, Nest, flow_of
 from implantc.simulator.bound.forms import WORD, Form, Symbol, Test, origin_of, unknown
 from implantc.simulator.bound.loops import Induction, Pending
-from implantc.simulator.bound.memory import INPUTS, OUTPUTS, STACK_TOP, Memory, forget_stack
 from implantc.simulator.bound.state import Location, State, Unbounded, Undecided, join
 from implantc.simulator.cores import Image
 from implantc.simulator.cores.engine.operations import DISCARD, FLAGS, Op

@@ -1,30 +1,21 @@
-"""The event-driven kernel in portable C."""
-
-from typing import TYPE_CHECKING
+"""The events kernel in portable C."""
 
 from implantc.firmware_gen import text
 from implantc.firmware_gen.kernels.base import Source
+from implantc.firmware_gen.kernels.events.layout import EventsLayout
 from implantc.firmware_gen.kernels.packing import Packing
-from implantc.firmware_gen.kernels.scanning import HIDE_END, scan
-
-if TYPE_CHECKING:
-    from implantc.firmware_gen.kernels.events import Events
+from implantc.firmware_gen.kernels.scanning import scan
 
 
-def _scan(kernel: "Events", name: str, source: Source, first_column: int) -> list[str]:
-    def note(offset: int) -> list[str]:
-        count, column = f"{name}[{text.plus('i', offset)}]", text.plus("i", first_column + offset)
-        entry = f"(uint32_t){text.grouped(column)} * {kernel.stride << 10}u + {count}"
-        return text.block(f"if ({count} != 0)", [f"*end++ = {entry};", f"total += {count};"])
-
-    full = text.block(f"if (end > &events[{kernel.capacity}])", ["return 0;"])
-    return scan(name, source, kernel.problem.goal, note, full)
+def _sweep(kernel: EventsLayout, name: str, source: Source, work: list[str]) -> list[str]:
+    step = [f"const uint32_t count = {name}[i];", *text.block("if (count != 0)", work)]
+    return text.counted("i", source.size, [*step, f"column += {kernel.stride};"])
 
 
-def _narrow_chunk(kernel: "Events", rows: int) -> list[str]:
+def _narrow_chunk(kernel: EventsLayout, rows: int) -> list[str]:
     lanes, per_word, bits = [f"lanes{k}" for k in range(rows // 2)], kernel.fields // 2, kernel.bits
     mask = f"0x{((1 << bits) - 1) * 0x10001:08x}u"
-    small, terms, finish = kernel.problem.goal.small, [], []
+    small, terms, finish = kernel.product.tuning.small, [], []
     for word in range(rows // kernel.fields):
         first, *others = lanes[word * per_word : (word + 1) * per_word]
         terms.append((first, f"column[{word}]"))
@@ -37,13 +28,9 @@ def _narrow_chunk(kernel: "Events", rows: int) -> list[str]:
 
     if kernel.sweeps:
         loops = ["const uint32_t *column = chunk;"]
-        for name, source in kernel.problem.named_sources:
-            step = [f"const uint32_t count = {name}[i];"]
-            step += [
-                *text.block("if (count != 0)", additions(" * count")),
-                f"column += {kernel.stride};",
-            ]
-            loops += [*text.unrolling(1 if small else 2), *text.counted("i", source.size, step)]
+        for name, source in kernel.product.named_sources:
+            loops += kernel.product.tuning.unrolling(2)
+            loops += _sweep(kernel, name, source, additions(" * count"))
     else:
         step = additions(" * count")
         if not small:
@@ -63,28 +50,29 @@ def _narrow_chunk(kernel: "Events", rows: int) -> list[str]:
     ]
 
 
-def _list_events(kernel: "Events") -> list[str]:
-    lines = [
+def _list_events(kernel: EventsLayout) -> list[str]:
+    def note(count: str, column: str) -> list[str]:
+        entry = f"(uint32_t){column} * {kernel.stride << 10}u + {count}"
+        return [f"*end++ = {entry};", f"total += {count};"]
+
+    full = text.block(f"if (end > &events[{kernel.capacity}])", ["return 0;"])
+    return [
         "/* An event is its column's place in the table times 1024, plus its count. */",
         f"uint32_t events[{kernel.capacity + 4}], *end = events, total = 0;",
+        *scan(kernel.product, note, full),
     ]
-    start = 0
-    for name, source in kernel.problem.named_sources:
-        lines += _scan(kernel, name, source, start)
-        start += source.size
-    return [*lines, HIDE_END]
 
 
-def _total(kernel: "Events") -> list[str]:
+def _total(kernel: EventsLayout) -> list[str]:
     lines = ["uint32_t total = 0;"]
-    for name, source in kernel.problem.named_sources:
-        lines += text.unrolling(1 if kernel.problem.goal.small else 8)
+    for name, source in kernel.product.named_sources:
+        lines += kernel.product.tuning.unrolling(8)
         lines += text.counted("i", source.size, [f"total += {name}[i];"])
     return lines
 
 
-def narrow(kernel: "Events") -> list[str]:
-    sources = kernel.problem.named_sources
+def narrow(kernel: EventsLayout) -> list[str]:
+    sources = kernel.product.named_sources
     if kernel.repeats:
         names = ["sums", "weights", *(name for name, _ in sources)]
         note = "/* These fields are laid out for SXTAB16, and have no use without it. */"
@@ -100,7 +88,7 @@ def narrow(kernel: "Events") -> list[str]:
     return [*lines, "return 1;"]
 
 
-def _bias(kernel: "Events", row: int) -> str:
+def _bias(kernel: EventsLayout, row: int) -> str:
     word = f"biases[{row // 2}]"
     if row % 2:
         bias = f"high_half({word})"
@@ -109,13 +97,10 @@ def _bias(kernel: "Events", row: int) -> str:
     return f"({bias} >> {kernel.lane_shift})" if kernel.lane_shift else bias
 
 
-def wide(kernel: "Events") -> list[str]:
+def burst(kernel: EventsLayout) -> list[str]:
     """Flipping top bits gives the dense kernel's fields: the last signed, the rest offset."""
-    packing, fields, height = (
-        Packing(kernel.bits, paired=False),
-        kernel.fields,
-        min(kernel.padded_rows, 8),
-    )
+    packing = Packing(kernel.bits, paired=False)
+    fields, height = kernel.fields, min(kernel.padded_rows, 8)
     signs = sum(1 << bit for bit in range(kernel.bits - 1, 32, kernel.bits))
     flip = signs - 2**31 if kernel.repeats else 2**31
     sums = [f"sum{k}" for k in range(height)]
@@ -128,9 +113,8 @@ def wide(kernel: "Events") -> list[str]:
         f"const uint32_t *column = &weights[{start} + {height // fields} * group];",
         f"uint32_t total = 0, {', '.join(f'{each} = 0' for each in sums)};",
     ]
-    for name, source in kernel.problem.named_sources:
-        step = [f"const uint32_t count = {name}[i];", *text.block("if (count != 0)", work)]
-        body += text.counted("i", source.size, [*step, f"column += {kernel.stride};"])
+    for name, source in kernel.product.named_sources:
+        body += _sweep(kernel, name, source, work)
     body += packing.separate_c(sums)
     for index, each in enumerate(sums):
         row = index // fields * fields + kernel.row_of(index % fields)

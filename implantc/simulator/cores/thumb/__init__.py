@@ -11,10 +11,10 @@ from implantc.simulator.cores.instruction import (
     Instruction,
     assemble,
 )
-from implantc.simulator.cores.thumb import control, data, dsp, fpu, memory, narrow
+from implantc.simulator.cores.thumb import control, data, dsp, fpu, load_store, narrow
 from implantc.simulator.cores.thumb.lowering import PC, Site
 
-_WIDE = (data.encodings, memory.encodings, dsp.encodings, control.encodings, fpu.encodings)
+_WIDE = (data.encodings, load_store.encodings, dsp.encodings, control.encodings, fpu.encodings)
 
 
 def _decode_wide(bits: int, site: Site) -> Effect:

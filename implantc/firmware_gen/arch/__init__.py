@@ -1,0 +1,28 @@
+"""Each instruction set's emitters: the kernels that are tuned for it, and its compiler of loops."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from implantc.firmware_gen.arch import armv6m, armv7em, rv32
+from implantc.firmware_gen.arch.thumb.register_check import register_check
+from implantc.firmware_gen.kernels import Kernel
+from implantc.firmware_gen.loops import LoopCompiler
+from implantc.targets.cores import Core
+
+
+class Emitters(NamedTuple):
+    kernels: tuple[type[Kernel], ...]  # each takes the place of the kernel that it derives from
+    compile_loop: LoopCompiler = lambda *_: None
+    # Given a symbol and the guard, C that fails to compile if the assembly's registers are taken.
+    register_check: Callable[[str, str], list[str]] = lambda *_: []
+
+
+EMITTERS = {
+    "armv6m": Emitters(armv6m.KERNELS, armv6m.compile_loop, register_check),
+    "armv7em": Emitters(armv7em.KERNELS, armv7em.compile_loop, register_check),
+    "rv32": Emitters((rv32.Dense,)),
+}
+
+
+def emitters_for(core: Core) -> Emitters:
+    return EMITTERS[core.instruction_set.emitters]

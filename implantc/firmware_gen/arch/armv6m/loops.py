@@ -1,0 +1,120 @@
+"""Compiles a loop to Thumb-1, one element a turn. Only the eight low registers can compute."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Sequence
+
+from implantc.firmware_gen.arch.armv6m.selection import Thumb1Frame, Thumb1Selector
+from implantc.firmware_gen.arch.thumb.frame import Frame
+from implantc.firmware_gen.arch.thumb.functions import Thumb1
+from implantc.firmware_gen.arch.thumb.instructions import GENERAL, HIGH, LOW
+from implantc.firmware_gen.arch.thumb.selection import select
+from implantc.firmware_gen.assembler.function import RETURN
+from implantc.firmware_gen.assembler.instructions import (
+    Instruction,
+    Operand,
+    Physical,
+    Virtual,
+    asm,
+    at,
+)
+from implantc.firmware_gen.assembler.scheduling import (
+    Bundle,
+    OutOfRegisters,
+    allocated,
+    placed,
+    scheduled,
+)
+from implantc.firmware_gen.c_file import CFile
+from implantc.firmware_gen.loops.shortcuts import Shortcut
+from implantc.firmware_gen.loops.words import write_by_words
+from implantc.firmware_gen.schedule import Loop
+from implantc.ir.graph import Operator
+
+MOST_LINES = 800  # which a branch can span
+SHORT_TURN = 64  # lines, up to which a turn is unrolled: conditional branches reach 128
+SPIKE = "<spike>"  # stands for the label of the work for a spike
+
+
+def _housed(bundles: Sequence[Bundle], frame: Frame, homes: dict[Virtual, Operand]) -> list[Bundle]:
+    """Fetch each use of a value from its home, a high register or a stack slot, and store it."""
+    result = []
+    for bundle in bundles:
+        copies = {each: frame.fresh() for each in bundle.registers if each in homes}
+        stores = []
+        for each, copy in copies.items():
+            home = homes[each]
+            is_high = isinstance(home, Physical)
+            if each is bundle.result:
+                stores.append(
+                    Bundle([asm("mov", home, copy) if is_high else asm("str", copy, home)])
+                )
+            else:
+                result.append(Bundle([asm("mov" if is_high else "ldr", copy, home)]))
+        lines = [line.replaced(copies) for line in bundle.lines]
+        result += [Bundle(lines, remark=bundle.remark), *stores]
+    return result
+
+
+def _blocks(frame: Frame, shortcut: Shortcut | None) -> list[list[Bundle]]:
+    """The head of a turn with any branch, the work for a spike, and the rest of the turn."""
+    selector = Thumb1Selector(frame, 0)
+    select(shortcut.before if shortcut else frame.loop.body, selector)
+    if shortcut is None:
+        return [scheduled(frame.take(), 0), [], []]
+    branch = Bundle([selector.comparison(*shortcut.spike.sources), asm("bgt", SPIKE)])
+    head = [*scheduled(frame.take(), 0), branch]
+    with frame.rarely():
+        select(shortcut.spiking, selector.copy())
+    spiking = frame.take()
+    select(shortcut.quiet, selector)
+    return [head, spiking, frame.take()]
+
+
+def _assembled(frame: Frame, blocks: list[list[Bundle]], others: list[Virtual]) -> list[str]:
+    """The `others` wait in high registers or, once those run out, on the stack."""
+    code = Thumb1()
+    homes: dict[Virtual, Operand] = {
+        e: Physical(r, e.name) for e, r in zip(others, HIGH, strict=False)
+    }
+    homes |= {each: at("sp", each.name.upper()) for each in others[len(HIGH) :]}
+    code.reserve(*(each.name.upper() for each in others[len(HIGH) :]))
+    setup, head, spiking, quiet = (_housed(each, frame, homes) for each in (frame.setup, *blocks))
+    ending = [Bundle([asm("adds", index, size)]) for index, size in frame.strides.items()]
+    lasting = (each for each in frame.lasting.values() if each not in homes)
+    assigned = allocated([*setup, *head, *spiking, *quiet, *ending], frame.fixed, lasting)
+    turn = placed([*head, *quiet], assigned)
+    short = [n for n in (4, 2) if n * len(turn) <= SHORT_TURN and frame.loop.size % n == 0]
+    rare: list[str | Instruction] = []
+    code(*placed(setup, assigned))
+    with code.loop("turn"):
+        for _ in range(1 if frame.file.tuning.small else max(short, default=1)):
+            spike, join = code.label("spike"), code.label("rejoin")
+            code(*(line.replaced({SPIKE: spike}) for line in turn), *[f"{join}:"] * bool(spiking))
+            code(*placed(ending, assigned))
+            rare += [f"{spike}:", *placed(spiking, assigned), f"b {join}"] if spiking else []
+    code(RETURN, *rare)
+    return code.finished()
+
+
+def compile_loop(
+    file: CFile, loop: Loop, shortcut: Shortcut | None, parameters: list[str]
+) -> list[str] | None:
+    divides = any(getattr(each, "operator", None) is Operator.DIVIDE for each in loop.body)
+    # C that moves whole words is faster than any loop over single elements.
+    if divides or write_by_words(file, loop, ""):
+        return None
+    frame = Thumb1Frame(file, loop, parameters, hoists=len(GENERAL))
+    # A conditional branch has to reach past the quiet part.
+    blocks = _blocks(frame, shortcut if shortcut and len(shortcut.quiet) <= 5 else None)
+    if 2 * sum(len(bundle.lines) for block in blocks for bundle in block) > MOST_LINES:
+        return None
+    # The indexes and the most used other values stay in low registers. Among equals, the order
+    # can decide whether the setup has registers enough.
+    uses = Counter(each for bundle in (*blocks[0], *blocks[2]) for each in bundle.registers)
+    values = [each for each in frame.lasting.values() if each not in frame.strides]
+    for in_low in reversed(range(len(LOW) - len(frame.strides))):
+        for order in (values, values[::-1]):
+            with contextlib.suppress(OutOfRegisters):
+                return _assembled(frame, blocks, sorted(order, key=lambda e: -uses[e])[in_low:])
+    return None

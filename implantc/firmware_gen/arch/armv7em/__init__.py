@@ -1,0 +1,17 @@
+"""The emitters for Thumb-2 with the DSP extension, scheduled for the Cortex-M4."""
+
+from implantc.firmware_gen import kernels
+from implantc.firmware_gen.arch.armv7em.columns import Columns
+from implantc.firmware_gen.arch.armv7em.dense import Dense
+from implantc.firmware_gen.arch.armv7em.events import Events
+from implantc.firmware_gen.arch.armv7em.loops import compile_loop
+from implantc.firmware_gen.arch.armv7em.pruned import Pruned
+
+__all__ = ["KERNELS", "compile_loop"]
+
+
+class Sparse(kernels.Sparse):
+    weight_cycles = 10
+
+
+KERNELS = (Dense, Events, Columns, Pruned, Sparse)

@@ -1,0 +1,200 @@
+"""The dense kernel in Thumb-2, where SMLAD takes a pair of columns."""
+
+from implantc.firmware_gen import kernels
+from implantc.firmware_gen.arch.armv7em.packing import accumulate, separate
+from implantc.firmware_gen.arch.thumb.functions import Step, Thumb2
+from implantc.firmware_gen.arch.thumb.instructions import REGISTERS, add, load_of
+from implantc.firmware_gen.assembler.function import RETURN, Lines, listed
+from implantc.firmware_gen.assembler.instructions import note
+from implantc.firmware_gen.kernels.base import BYTE, HALFWORD, Product, Source
+
+# Past this many columns a stack copy of the sources, or fully unrolled code, is too large.
+MOST_COPIED_COLUMNS, MOST_UNROLLED_PAIRS = 1900, 48
+SHORT_REACH = 124  # of a 16-bit load instruction
+FRAME = ("SUMS", "SUMS_END", "TOTAL", "X", "X_END")  # the words below the copy of x
+
+
+def _is_in_pairs(product: Product) -> bool:
+    return [source.dtype for source in product.sources] == [HALFWORD]
+
+
+class Dense(kernels.Dense):
+    branch_cycles = (1, 8)
+
+    @staticmethod
+    def takes(product: Product) -> bool:
+        copyable = len(product.sources) <= 2 and product.columns <= MOST_COPIED_COLUMNS
+        return copyable or _is_in_pairs(product)
+
+    @property
+    def unrolls(self) -> list[int]:
+        whole = [self.steps] if self.steps <= MOST_UNROLLED_PAIRS else []
+        return [each for each in (1, 2, 4, 8, 16) if each < self.steps] + whole
+
+    @property
+    def copies_sources(self) -> bool:
+        """Reading x at the stack pointer frees a register, which saves half a cycle a step."""
+        return not _is_in_pairs(self.product) or (self.is_unrolled and self.padded_rows >= 24)
+
+    @property
+    def ends_in_half(self) -> bool:
+        return not self.copies_sources and self.product.columns % 2 == 1
+
+    @property
+    def turns_and_rest(self) -> tuple[int, int]:
+        """Half a pair is always left for after the loop."""
+        turns, left = super().turns_and_rest
+        return (turns - 1, self.unroll) if self.ends_in_half and not left else (turns, left)
+
+    @property
+    def has_start_values(self) -> bool:
+        """Unrolled code can start its sums with SMUAD instead."""
+        return bool(self.product.bias.any()) or not self.is_unrolled or self.skips_zeros
+
+    def step_cycles(self, height: int, words: int) -> tuple[float, float]:
+        # A pointer to x takes a register, and the loads then need more runs.
+        crowded = not self.is_unrolled and height > 6
+        return 2 * height + 1 + (2 + crowded if self.skips_zeros else 1 + crowded / 2), 4.5
+
+    @property
+    def other_cycles(self) -> tuple[float, float]:
+        packing = self.packing
+        row = 1 + self.has_start_values + len(packing.separations(packing.rows)) / packing.rows
+        return 2.2 * packing.is_offset + 1.1 * self.copies_sources, row
+
+    @property
+    def stack(self) -> int:
+        return 4 * self.steps * self.copies_sources
+
+    def _prepare_words(self, code: Thumb2, pointer: str, bytewise: bool, count: int) -> None:
+        """Load some words of a source, add them to the total, and append them to the copy."""
+        pairs = code.numbered("pair", REGISTERS[4 : 4 + count * (1 + bytewise)])
+        loaded, adding = (pairs[1::2], "usada8") if bytewise else (pairs, "smlad")
+        code(*(f"ldr {each}, [{pointer}, #{4 * k}]" for k, each in enumerate(loaded)))
+        if self.packing.is_offset:
+            code(*(f"{adding} total, {each}, neutral, total" for each in loaded))
+        for even, odd in zip(pairs[::2], loaded, strict=True) if bytewise else ():
+            code(f"uxtb16 {even}, {odd}", f"uxtb16 {odd}, {odd}, ror #8")
+        if self.copies_sources:
+            code(f"stm copy!, {listed(pairs)}" if len(pairs) > 1 else "str pair0, [copy], #4")
+        code(f"adds {pointer}, #{4 * count}")
+
+    def _prepare(self, code: Thumb2, pointer: str, source: Source) -> None:
+        bytewise = source.dtype == BYTE
+        words, left = divmod(source.size, 4 // source.dtype.itemsize)
+        batch = (4 if bytewise else 8) // (2 if self.product.tuning.small else 1)
+        if self.packing.is_offset:
+            code(f"mov neutral, #{0 if bytewise else 0x00010001}")
+        if words > 3 * batch:
+            code("push {weights}", f"movw turns, #{words // batch}")
+            with code.loop("prepare"):
+                self._prepare_words(code, pointer, bytewise, batch)
+                code("subs turns, #1")
+            code("pop {weights}")
+            words %= batch
+        for done in range(0, words, batch):
+            self._prepare_words(code, pointer, bytewise, min(batch, words - done))
+        for index in range(left):
+            code(f"{load_of(source.dtype)} value, [{pointer}, #{index}]", "add total, value")
+            code(*["strh value, [copy], #2"] * self.copies_sources)
+        if left % 2 and self.copies_sources:
+            code("movs value, #0", "strh value, [copy], #2")
+
+    def assembly(self) -> list[str]:
+        code, (height, count) = Thumb2("sums", "weights", "x", "y"), self.groups[0]
+        code.reserve(*FRAME, COPY=self.stack)
+        code.name(copy="r0", turns="r1", x_end="r4", value="r4", neutral="r12", total="lr")
+        code("str sums, [sp, #SUMS]")
+        if count > 1:
+            code(*add("sums", "sums", 4 * height * count), "str sums, [sp, #SUMS_END]")
+        code("add copy, sp, #COPY" if self.copies_sources else "str x, [sp, #X]")
+        if turns := self.turns_and_rest[0]:
+            code(*add("x_end", "copy" if self.copies_sources else "x", 4 * turns * self.unroll))
+            code("str x_end, [sp, #X_END]")
+        jobs = ["add it up"] * self.packing.is_offset + ["copy it in pairs"] * self.copies_sources
+        if jobs:
+            code.note(f"First go through x, to {' and '.join(jobs)}.")
+            code("mov total, #0")
+            for pointer, source in self.product.named_sources:
+                self._prepare(code, pointer, source)
+            code("str total, [sp, #TOTAL]")
+        for index, (height, count) in enumerate(self.groups):
+            code.note(f"{height} rows at a time.")
+            with code.loop("rows", repeats=count > 1):
+                _Group(code, self, height).write(count > 1, index + 1 < len(self.groups))
+        code(RETURN)
+        return code.finished()
+
+
+class _Group:
+    """The code of one group of rows. `pairs` walks x, unless that is read at the stack pointer."""
+
+    def __init__(self, code: Thumb2, kernel: Dense, height: int) -> None:
+        self.code, self.kernel = code, kernel
+        self.at_stack = kernel.copies_sources and kernel.is_unrolled
+        registers = REGISTERS[: height + 8]
+        self.sums = code.numbered("sum", registers[-height:])
+        self.pool = [*["r0"] * self.at_stack, *registers[2:-height]]
+        code.name(pairs="r0", pair=self.pool[0])
+        self.words = height // kernel.packing.rows
+        self.offset = 0  # of the next word from `weights`
+
+    def _next_word(self, register: str, *, may_advance: bool = False) -> str:
+        """A load that also advances costs nothing, and keeps later ones to 16-bit opcodes."""
+        advances = may_advance and self.offset + 4 * self.words > SHORT_REACH
+        load = f"ldr {register}, [weights, #{self.offset}]" + "!" * advances
+        self.offset = 4 if advances else self.offset + 4
+        return load
+
+    def _advance(self) -> None:
+        self.code(*add("weights", "weights", self.offset))
+        self.offset = 0
+
+    def _words(self, *, first: bool) -> list[Step]:
+        steps, packing, is_tested = [], self.kernel.packing, self.kernel.skips_zeros
+        for word in range(self.words):
+            lines = accumulate(packing, "word", self.sums[word * packing.rows :], first=first)
+            last = word == self.words - 1
+            load = self._next_word("word", may_advance=last and not is_tested)
+            steps.append(Step([load], lines, () if last or is_tested else ["pair"]))
+        return steps
+
+    def _pairs(self, count: int, ending: Step, *, halved: bool = False) -> None:
+        """Emit `count` pairs, the last of them perhaps `halved`. `ending` must keep `weights`."""
+        code, kernel, steps = self.code, self.kernel, []
+        base, start = ("sp", 4 * len(FRAME)) if self.at_stack else ("pairs", 0)
+        for index in range(count):
+            mnemonic = "ldrh" if halved and index == count - 1 else "ldr"
+            load = f"{mnemonic} pair, [{base}, #{start + 4 * index}]"
+            work = self._words(first=index == 0 and not kernel.has_start_values)
+            if not kernel.skips_zeros:
+                steps += [Step([load], keeps=["pair"]), *work]
+                continue
+            code(load)
+            with code.unless_zero("pair"):
+                code.batched(work, self.pool[1:])
+        code.batched([*steps, ending], self.pool)
+        self._advance()
+
+    def write(self, repeats: bool, followed: bool) -> None:
+        code, kernel, sums = self.code, self.kernel, self.sums
+        if not self.at_stack:
+            code("add pairs, sp, #COPY" if kernel.copies_sources else "ldr.w pairs, [sp, #X]")
+        if kernel.has_start_values:
+            code(*map(self._next_word, sums))
+        turns, left = kernel.turns_and_rest
+        if turns:
+            self._advance()
+            with code.loop("columns"):
+                test = [f"add pairs, pairs, #{4 * kernel.unroll}", "cmp pairs, x_end"]
+                self._pairs(kernel.unroll, Step(["ldr x_end, [sp, #X_END]"], test))
+        loads = ["ldr sums, [sp, #SUMS]", *["ldr total, [sp, #TOTAL]"] * kernel.packing.is_offset]
+        loads += ["ldr sums_end, [sp, #SUMS_END]"] * repeats
+        lines: Lines = [
+            *[note("Separate the rows, and store them.")] * kernel.packing.is_offset,
+            *separate(kernel.packing, sums),
+            f"stm sums!, {listed(sums)}" if len(sums) > 1 else "str sum0, [sums], #4",
+            *["str sums, [sp, #SUMS]"] * (repeats or followed),
+            *["cmp sums, sums_end"] * repeats,
+        ]
+        self._pairs(left, Step(loads, lines), halved=kernel.ends_in_half)

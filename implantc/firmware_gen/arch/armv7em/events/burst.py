@@ -1,0 +1,102 @@
+"""The routine with 32-bit sums, for a bin with too many counts."""
+
+from implantc.firmware_gen.arch.thumb.functions import Step, Thumb2
+from implantc.firmware_gen.arch.thumb.instructions import REGISTERS, add
+from implantc.firmware_gen.assembler.function import RETURN, Lines, listed
+from implantc.firmware_gen.kernels import Events
+from implantc.firmware_gen.kernels.base import HALFWORD
+
+TEMPORARIES = REGISTERS[2:6]
+
+
+def _widen(code: Thumb2, pointer: str, size: int) -> None:
+    """Append a source to the copy."""
+    code.name(even="r6", count="r6", odd="r7", later="r7", earlier="r8")
+    code(*add("end", pointer, size // 4 * 4))
+    with code.loop("widen"):
+        code(f"ldr odd, [{pointer}], #4", "uxtb16 even, odd", "uxtb16 odd, odd, ror #8")
+        code("pkhbt earlier, even, odd, lsl #16", "pkhtb later, odd, even, asr #16")
+        code("str later, [copy, #4]", "str earlier, [copy], #8", f"cmp {pointer}, end")
+    for index in range(size % 4):
+        code(f"ldrb count, [{pointer}, #{index}]", "strh count, [copy], #2")
+
+
+def _add_pair(kernel: Events, sums: list[str], pair: int, *, halved: bool = False) -> list[Step]:
+    """Multiply two columns past `weights` by their counts past `counts`, or if `halved`, one."""
+    steps = [Step([f"{'ldrh' if halved else 'ldr'} pair, [counts, #{4 * pair}]"], keeps=["pair"])]
+    words, columns = (
+        len(sums) // kernel.fields,
+        {"left": 2 * pair, "right": 2 * pair + (not halved)},
+    )
+    for word in range(words):
+        lines = [] if kernel.repeats else [f"eor {each}, {each}, #0x80808080" for each in columns]
+        lines += ["pkhbt spare, left, right, lsl #16", "pkhtb right, right, left, asr #16"]
+        for field in range(kernel.fields):
+            half, bit = divmod(field * kernel.bits, 16)
+            source = "right" if half else "spare"
+            total = sums[word * kernel.fields + kernel.row_of(field)]
+            if kernel.bits == 4:
+                lines += [f"lsl left, {source}, #4"] * (bit % 8 == 0)
+                lines.append(f"and left, {source if bit % 8 else 'left'}, #0xf0f0f0f0")
+                source, bit = "left", bit // 8
+            lines.append(f"sxtb16 left, {source}" + (", ror #8" if bit else ""))
+            lines.append(f"smlad {total}, left, pair, {total}")
+        loads = [
+            f"ldr {e}, [weights, #{4 * (k * kernel.stride + word)}]" for e, k in columns.items()
+        ]
+        steps.append(Step(loads, lines, ["pair"] * (word < words - 1)))
+    return steps
+
+
+def _start(code: Thumb2, kernel: Events, sums: list[str]) -> None:
+    offset = [] if kernel.repeats else sums[::2]
+    for row, each in enumerate(sums):
+        code(f"{'ldrh' if each in offset else 'ldrsh'} {each}, [biases, #{2 * row}]")
+    code(*(f"sub {each}, {each}, #0x8000" for each in offset), f"adds biases, #{2 * len(sums)}")
+    code("str biases, [sp, #BIASES]", "str weights, [sp, #CHUNK]", "add counts, sp, #COUNTS")
+
+
+def _store(code: Thumb2, kernel: Events, sums: list[str]) -> None:
+    code("ldr sums, [sp, #SUMS]", "ldr weights, [sp, #CHUNK]", "ldr sums_end, [sp, #SUMS_END]")
+    code("ldr biases, [sp, #BIASES]", *(f"asr {e}, {e}, #4" for e in sums if kernel.lane_shift))
+    if kernel.sums_type == HALFWORD:
+        for each in sums:
+            code(f"ssat {each}, #{kernel.sum_bits}, {each}", f"strh {each}, [sums], #2")
+    else:
+        code(f"stm sums!, {listed(sums)}")
+    code("str sums, [sp, #SUMS]", f"adds weights, #{4 * len(sums) // kernel.fields}")
+
+
+def write_burst(kernel: Events) -> list[str]:
+    code, rows = Thumb2("sums", "weights", "x", "y"), kernel.padded_rows
+    pairs, odd = divmod(kernel.product.columns, 2)
+    reachable = [n for n in (4, 3, 2) if 8 * n * kernel.stride < 4096 and pairs >= n]
+    unroll = (
+        1 if kernel.product.tuning.small else min(reachable, key=lambda n: pairs % n, default=1)
+    )
+    code.reserve("SUMS", "SUMS_END", "BIASES", "CHUNK", "COUNTS_END", COUNTS=4 * (pairs + odd))
+    code.name(counts="r0", sums_end="r2", biases="r3", copy="r4", end="r5")
+    code.note("Widen the counts to 16 bits, on the stack.")
+    code("add copy, sp, #COUNTS", *add("end", "copy", 4 * (pairs - pairs % unroll)))
+    code("str end, [sp, #COUNTS_END]")
+    for pointer, source in kernel.product.named_sources:
+        _widen(code, pointer, source.size)
+    code("str sums, [sp, #SUMS]", *add("sums_end", "sums", kernel.sums_type.itemsize * rows))
+    code(
+        "str sums_end, [sp, #SUMS_END]", "mov biases, weights", *add("weights", "weights", 2 * rows)
+    )
+    sums = code.numbered("sum", REGISTERS[6 : 6 + min(rows, 8)])
+    code.note(f"{len(sums)} rows at a time. PKHBT and PKHTB pair two columns for SMLAD.")
+    with code.loop("rows", aligned=False):
+        _start(code, kernel, sums)
+        with code.loop("columns"):
+            steps = [step for pair in range(unroll) for step in _add_pair(kernel, sums, pair)]
+            onward = add("weights", "weights", 8 * unroll * kernel.stride)
+            test: Lines = [*onward, f"adds counts, #{4 * unroll}", "cmp counts, end"]
+            code.batched([*steps, Step(["ldr end, [sp, #COUNTS_END]"], test)], TEMPORARIES)
+        for pair in range(pairs % unroll + odd):
+            code.batched(_add_pair(kernel, sums, pair, halved=pair == pairs % unroll), TEMPORARIES)
+        _store(code, kernel, sums)
+        code("cmp sums, sums_end")
+    code(RETURN)
+    return code.finished()

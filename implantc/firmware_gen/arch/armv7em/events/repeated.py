@@ -1,0 +1,164 @@
+"""The forms that find spikes a word at a time, and add a column once for each."""
+
+from implantc.firmware_gen.arch.armv7em.events.narrow import INPUTS, NEXT_ENTRY, Narrow
+from implantc.firmware_gen.arch.thumb.instructions import add
+from implantc.firmware_gen.kernels.base import Source
+
+# CBNZ reaches 126 bytes, which is this many handlers.
+NEAR_HANDLERS = 3
+SCANNING = {"origin": "r9", "stride": "r10", "skipped": "r12"}
+ORIGIN = "An input's column is at origin + input * stride."
+
+
+class Repeated(Narrow):
+    block_sizes: tuple[int, ...] = (6, 5, 4)  # the words that a turn of the scan may test
+
+    @property
+    def starts_itself(self) -> bool:
+        """With no bias, the first column sets the lanes, at the price of some more code."""
+        return not (self.kernel.product.bias.any() or self.kernel.product.tuning.small)
+
+    def _record(self) -> None:
+        """Take note of a spike whose weights are at `column`."""
+        self.code("cmp list_end, limit", f"beq {self.decline}", "str column, [list_end], #4")
+
+    def _handler(self, word: str, last_column: int, resume: str) -> None:
+        """List a word's counts, top byte first. Its top byte is `last_column` past `input`."""
+        code = self.code
+        code(
+            "mla column, input, stride, origin", *add("column", "column", last_column * self.stride)
+        )
+        code.place(again := code.label("spike"))
+        code(f"clz skipped, {word}", "and skipped, skipped, #24", f"lsl {word}, {word}, skipped")
+        if self.stride.bit_count() == 1:
+            bits = self.stride.bit_length() - 4
+            code("sub column, column, skipped, " + (f"lsl #{bits}" if bits >= 0 else "lsr #1"))
+        else:
+            code("lsr skipped, skipped, #3", "mls column, skipped, stride, column")
+        self._record()
+        code(f"subs {word}, {word}, #0x01000000", f"beq {resume}", f"b {again}")
+
+    def _block(self, offsets: list[int], overlap: int, turns: int) -> None:
+        """Test the words at `offsets` from `input`. The last repeats `overlap` bytes."""
+        code = self.code
+        words, advance = (
+            code.numbered("four", INPUTS[: len(offsets)]),
+            4 * len(offsets) * (turns > 0),
+        )
+        handlers, resumes = ([code.label(name) for _ in words] for name in ("found", "resume"))
+        hops = {handler: code.label("hop") for handler in handlers[NEAR_HANDLERS:]}
+        loads = [f"ldr {word}, [input, #{at}]" for word, at in zip(words, offsets, strict=True)]
+        code(*add("input_end", "input", advance * turns) * (turns > 1))
+        with code.loop("words", repeats=turns > 1, aligned=turns > 1):
+            code(*loads[1:], f"ldr {words[0]}, [input], #{advance}" if advance else loads[0])
+            code(*[f"bfc {words[-1]}, #0, #{8 * overlap}"] * (overlap > 0))
+            for word, handler, resume in zip(words, handlers, resumes, strict=True):
+                code(f"cbnz {word}, {hops.get(handler, handler)}", f"{resume}:")
+            code(*["cmp input, input_end"] * (turns > 1))
+        code(f"b {(done := code.label('scanned'))}")
+        for handler, hop in hops.items():
+            code(f"{hop}:", f"b {handler}")
+        code.note("From a word that is not zero, take one spike at a time, top byte first.")
+        for word, offset, handler, resume in zip(words, offsets, handlers, resumes, strict=True):
+            code.place(handler)
+            self._handler(word, offset + 3 - advance, resume)
+        code.place(done)
+
+    def _scan_spikes(self, source: Source) -> None:
+        words, extra = divmod(source.size, 4)
+        sizes = (2,) if self.kernel.product.tuning.small else self.block_sizes
+        # The cycles of the loop's turns, and a charge for the code of any words left after it.
+        size = min(sizes, key=lambda n: 5 * (words // n) + 6 * (words % n))
+        turns, left = divmod(words, size)
+        if turns:
+            self._block(list(range(0, 4 * size, 4)), 0, turns)
+        # The last few bytes are read as the end of a word, so that nothing past them is touched.
+        offsets = [*range(0, 4 * left, 4), *[4 * left + extra - 4] * (extra > 0)]
+        if offsets:
+            self._block(offsets, -extra % 4, 0)
+
+    def _scan(self) -> None:
+        code, sources = self.code, self.kernel.product.sources
+        first = 2 * self.kernel.padded_rows
+        code.name(**SCANNING, COLUMN_BYTES=self.stride, zeros="r0", list_start="r1")
+        self._start_list(f"the address of a spike's column. {ORIGIN[:-1]}")
+        code("movw stride, #COLUMN_BYTES", *add("origin", "weights", first))
+        for index, source in enumerate(sources):
+            if index:
+                code.note("The same for y.")
+                code("ldr origin, [sp, #WEIGHTS]")
+                code(*add("origin", "origin", first + sources[0].size * self.stride))
+                code("ldr input, [sp, #Y]")
+            code("mls origin, input, stride, origin")
+            self._scan_spikes(source)
+        if self.starts_itself:
+            code.note("With no spike, add the bias, which is a column of zeros.")
+            code("ldr zeros, [sp, #WEIGHTS]", "add list_start, sp, #4", "cmp list_end, list_start")
+            code("it eq", "streq zeros, [list_end], #4")
+        code("str list_end, [sp, #LIST_END]")
+
+    def _add_column(self, lanes: list[str], offset: int | None, *, first: bool = False) -> None:
+        """Add the column at `entry`, and fetch the next. With no offset, `chunk` holds it."""
+        code, count = self.code, 2 * len(lanes) // self.kernel.fields
+
+        def add_bytes(source: str, targets: list[str]) -> None:
+            for each, operand in zip(targets, (source, f"{source}, ror #8"), strict=False):
+                code(f"sxtb16 {each}, {operand}" if first else f"sxtab16 {each}, {each}, {operand}")
+
+        # A chunk's offset leaves no register in which to fetch ahead of four words.
+        fetches_late = offset is None and count == 4
+        words = code.numbered(
+            "word", (("r1", "r2", "r3", "r5") if offset is None else INPUTS)[:count]
+        )
+        code(*["add entry, chunk"] * (offset is None))
+        code(*(f"ldr {each}, [entry, #{(offset or 0) + 4 * k}]" for k, each in enumerate(words)))
+        code(*[NEXT_ENTRY] * (not fetches_late))
+        for k, word in enumerate(words):
+            if self.kernel.bits == 8:
+                add_bytes(word, lanes[2 * k :])
+                continue
+            code(f"lsls nibbles, {word}, #4", "and nibbles, nibbles, #0xf0f0f0f0")
+            add_bytes("nibbles", lanes[4 * k :: 2])
+            code(f"and nibbles, {word}, #0xf0f0f0f0")
+            add_bytes("nibbles", lanes[4 * k + 1 :: 2])
+        code(*[NEXT_ENTRY] * fetches_late, "cmp sp, cursor")
+
+    def _sum(self, lanes: list[str], first_row: int) -> None:
+        """The cursor walks the list down to sp, one entry ahead."""
+        code, kernel, done = self.code, self.kernel, self.code.label("store")
+        code.name(biases="r1", nibbles="r3")
+        offset = first_row * 4 // kernel.fields if kernel.unrolled else None
+        if self.starts_itself:
+            code("ldr cursor, [sp, #LIST_END]", NEXT_ENTRY)
+            self._add_column(lanes, offset, first=True)
+        else:
+            code("ldr biases, [sp, #WEIGHTS]", "ldr cursor, [sp, #LIST_END]")
+            code(*[f"add biases, biases, chunk, lsl #{kernel.fields // 4}"] * (offset is None))
+            start = 2 * first_row * kernel.unrolled
+            code(*(f"ldr {each}, [biases, #{start + 4 * k}]" for k, each in enumerate(lanes)))
+            code(NEXT_ENTRY, "cmp sp, cursor")
+        code(f"beq {done}")
+        with code.loop("add", aligned=False):
+            self._add_column(lanes, offset)
+        code.place(done)
+
+
+class Direct(Repeated):
+    """A readout's column is one word, which is added as soon as its spike is found."""
+
+    block_sizes = (4,)
+
+    def _record(self) -> None:
+        self.code("subs allowed, #1", f"bmi {self.decline}", "ldr word, [column]")
+        self.code("sxtab16 lanes0, lanes0, word", "sxtab16 lanes1, lanes1, word, ror #8")
+
+    def _body(self) -> None:
+        code, lanes = self.code, self.code.numbered("lanes", ["r4", "r5"])
+        code.name(**SCANNING, allowed="r7", kept_sums="r11", word="r12")
+        code.name(MOST_SPIKES=self.kernel.capacity)
+        code.note(f"Add each spike's column as it is found. {ORIGIN}")
+        code("mov kept_sums, sums", "mov input, x", "movs allowed, #MOST_SPIKES")
+        code("ldm weights!, {lanes0, lanes1}", "mov stride, #4", "sub origin, weights, x, lsl #2")
+        self._scan_spikes(*self.kernel.product.sources)
+        code("mov outputs, kept_sums")
+        self._store(lanes, 0)

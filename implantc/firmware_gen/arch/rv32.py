@@ -1,0 +1,10 @@
+"""The emitters for RV32IMC. Compilers do well with its many registers, so it has no assembly."""
+
+from implantc.firmware_gen import kernels
+
+
+class Dense(kernels.Dense):
+    @property
+    def crosses(self) -> bool:
+        """The smallest of these cores take three cycles to multiply, and one to add."""
+        return not self.skips_zeros and self.padded_rows >= 8 and self.steps >= 8
