@@ -18,7 +18,7 @@ import unicorn
 
 import implantc
 from implantc.simulator.cores import Firmware, Image, load_image
-from implantc.simulator.targets import load_target
+from implantc.targets.chips import load_target
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))  # for the tests' Unicorn and linker
 

@@ -19,9 +19,9 @@ from implantc.quantize import Options
 from implantc.recordings import Recording
 from implantc.recordings.matching import are_made_up, read_as
 from implantc.recordings.read_as import ReadAs
-from implantc.simulator.budgets import DEFAULT_BUDGET, Budget
-from implantc.simulator.targets import DEFAULT_TARGET, Target
 from implantc.stages import compile_parts
+from implantc.targets.budgets import DEFAULT_BUDGET, Budget
+from implantc.targets.chips import DEFAULT_TARGET, Target
 
 
 @verb

@@ -21,8 +21,8 @@ from implantc.recordings import DEFAULT_SPLIT, Recording, Split
 from implantc.recordings.seen import Seen
 from implantc.report.provenance import versions
 from implantc.report.record import plain
-from implantc.simulator.budgets import DEFAULT_BUDGET, Budget, load_budget
-from implantc.simulator.targets import DEFAULT_TARGET, Target, load_target
+from implantc.targets.budgets import DEFAULT_BUDGET, Budget, load_budget
+from implantc.targets.chips import DEFAULT_TARGET, Target, load_target
 from implantc.training import bins_in, check_effort, one_thread, seeded, torch_device
 
 REPORT_VERSION = 1

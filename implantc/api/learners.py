@@ -16,8 +16,8 @@ from implantc.learning.study_report import add_study
 from implantc.quantize import Options
 from implantc.recordings import DEFAULT_SPLIT, Recording, Split
 from implantc.recordings.seen import Seen
-from implantc.simulator.budgets import DEFAULT_BUDGET, Budget
-from implantc.simulator.targets import DEFAULT_TARGET, Target
+from implantc.targets.budgets import DEFAULT_BUDGET, Budget
+from implantc.targets.chips import DEFAULT_TARGET, Target
 
 
 @verb

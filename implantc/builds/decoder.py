@@ -25,10 +25,10 @@ from implantc.recordings import Recording, load_recording
 from implantc.recordings.matching import channel_order
 from implantc.recordings.seen import Seen
 from implantc.report import Report, make_report
-from implantc.simulator.budgets import Budget, load_budget
 from implantc.simulator.cores import Image
-from implantc.simulator.targets import Target, load_target
 from implantc.simulator.verification import run_verified
+from implantc.targets.budgets import Budget, load_budget
+from implantc.targets.chips import Target, load_target
 
 SELF_TEST_BINS = 256  # offered to the self-test, which takes as many as suit the part's flash
 

@@ -8,7 +8,7 @@ from implantc.ir.program import FEEDBACK, STEP
 from implantc.ir.quantized import Quantized
 from implantc.simulator.bound import worst_case
 from implantc.simulator.cores import Image, load_image
-from implantc.simulator.targets import Target
+from implantc.targets.chips import Target
 
 
 class Bounds(NamedTuple):

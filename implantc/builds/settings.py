@@ -16,8 +16,8 @@ from implantc.recordings.arrays import is_whole
 from implantc.recordings.directions import as_directions
 from implantc.recordings.matching import read_alike, read_as
 from implantc.recordings.read_as import ReadAs
-from implantc.simulator.budgets import DEFAULT_BUDGET, Budget, load_budget
-from implantc.simulator.targets import DEFAULT_TARGET, Target, load_target
+from implantc.targets.budgets import DEFAULT_BUDGET, Budget, load_budget
+from implantc.targets.chips import DEFAULT_TARGET, Target, load_target
 
 
 def with_whole_numbers_as_classes(recording: Recording) -> Recording:

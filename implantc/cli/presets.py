@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from implantc.simulator.budgets import Budget
-    from implantc.simulator.settings import SettingsFile
-    from implantc.simulator.targets import Target
+    from implantc.targets.budgets import Budget
+    from implantc.targets.chips import Target
+    from implantc.targets.settings import SettingsFile
 
 Name = Annotated[
     str | None,
@@ -23,8 +23,8 @@ Name = Annotated[
 
 def targets(name: Name = None) -> None:
     """List the chips and cores that --target can name."""
-    from implantc.simulator.settings_files import is_file
-    from implantc.simulator.targets import TARGETS, load_target
+    from implantc.targets.chips import TARGETS, load_target
+    from implantc.targets.settings_files import is_file
 
     if name is not None:
         target = load_target(name)
@@ -62,8 +62,8 @@ def _target_row(target: "Target") -> list[str]:
 
 def budgets(name: Name = None) -> None:
     """List the implant budgets that --budget can name."""
-    from implantc.simulator.budgets import BUDGETS, load_budget
-    from implantc.simulator.settings_files import is_file
+    from implantc.targets.budgets import BUDGETS, load_budget
+    from implantc.targets.settings_files import is_file
 
     if name is not None:
         budget = load_budget(name)

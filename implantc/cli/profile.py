@@ -31,7 +31,7 @@ def profile(
 ) -> None:
     """Count the cycles and stack of a function in your own ELF file, symbol by symbol."""
     from implantc.simulator.cores import profiling
-    from implantc.simulator.targets import DEFAULT_TARGET
+    from implantc.targets.chips import DEFAULT_TARGET
 
     found = profiling.profile(
         file, function, tuple(arguments or ()), target=target or DEFAULT_TARGET, setup=setup
@@ -51,7 +51,7 @@ def _figures(found: "Profile") -> dict[str, object]:
 
 
 def _summary(found: "Profile") -> str:
-    from implantc.simulator.targets import timing_note
+    from implantc.targets.chips import timing_note
 
     target = found.target
     lines = [

@@ -15,8 +15,8 @@ from implantc.forecasting.forecaster import Forecaster, mean_behaviour
 from implantc.forecasting.steps import Steps
 from implantc.recordings import Recording, Split
 from implantc.scoring import score
-from implantc.simulator.budgets import Budget
-from implantc.simulator.targets import Target
+from implantc.targets.budgets import Budget
+from implantc.targets.chips import Target
 from implantc.training import bins_in
 
 # The truth falls within the range of n honest samples with a chance of (n - 1) / (n + 1): 90 %.

@@ -26,8 +26,8 @@ from implantc.report.provenance import versions
 from implantc.report.record import Record, plain
 from implantc.report.shortfall import falls_short
 from implantc.resuming import resumable_folder
-from implantc.simulator.budgets import DEFAULT_BUDGET, Budget, load_budget
-from implantc.simulator.targets import DEFAULT_TARGET, Target, load_target
+from implantc.targets.budgets import DEFAULT_BUDGET, Budget, load_budget
+from implantc.targets.chips import DEFAULT_TARGET, Target, load_target
 
 FORMAT_VERSION = 1
 RESULTS_NAME = "results.json"

@@ -1,6 +1,6 @@
 """Rough prices for choosing between equal forms of a graph.
 
-They are Cortex-M4 cycles, and serve every core so that a model has one program and one set of bits.
+They are the reference core's cycles on every target, so that a model has one set of bits.
 """
 
 from collections.abc import Sequence
@@ -13,16 +13,9 @@ import numpy as np
 from implantc.ir import graph as ir
 from implantc.ir.graph import Floats, Graph
 from implantc.simulator.executors import FloatExecutor
+from implantc.targets.cores import REFERENCE_CORE
 
-DENSE_MAC = 1.2
-EVENT_MAC = 1.3
-PRUNED_MAC = 1.6
-SCAN = 0.8  # finding the non-zero elements, for each element
-EVENT = 16.0  # listing one of them
-ROW = 8.0  # rescaling and storing one result
-HISTORY = 6.0  # passing one element through a delay or a running sum
-GATHER = 9.0  # picking one element by its index
-POOL = 1.4  # adding one count to a sum of bytes
+RATES = REFERENCE_CORE.rates
 
 SAMPLE_BINS = 4096
 SAMPLE_VALUES = 4_000_000
@@ -62,9 +55,9 @@ class Costs:
     def product(self, weight: Floats, density: float = 1.0) -> Price:
         rows, columns = weight.shape
         kept = np.count_nonzero(weight)
-        events = SCAN * columns + density * columns * (EVENT + EVENT_MAC * rows)
-        cycles = min(DENSE_MAC * weight.size, PRUNED_MAC * kept, events)
-        return Price(cycles + ROW * rows, min(weight.size, 1.25 * kept) + 4 * rows)
+        events = RATES.scan * columns + density * columns * (RATES.event + RATES.event_mac * rows)
+        cycles = min(RATES.dense_mac * weight.size, RATES.pruned_mac * kept, events)
+        return Price(cycles + RATES.row * rows, min(weight.size, 1.25 * kept) + 4 * rows)
 
     def linear(self, weight: Floats, sources: Sequence[str]) -> Price:
         """A source that the current pass has just made has no measurements, and counts as dense."""

@@ -11,7 +11,7 @@ from implantc.ir.graph import Floats, Graph, Linear, Node
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.passes import rewrite
 from implantc.optimize.affine import Affine, affine_of
-from implantc.optimize.costs import GATHER, HISTORY, POOL, Costs, Price
+from implantc.optimize.costs import RATES, Costs, Price
 from implantc.optimize.products import blocks, from_blocks
 from implantc.optimize.tidy import evaluate, fingerprint
 
@@ -66,7 +66,7 @@ def widen_before_delaying(graph: Graph, costs: Costs) -> Graph:
         oldest = max(_undelayed(graph.producers, node.sources[0])[1] for node in nodes)
 
         def price(products: int, width: int) -> Price:
-            history = Price(HISTORY / 3 * width * len(nodes), 2 * oldest * width)
+            history = Price(RATES.history / 3 * width * len(nodes), 2 * oldest * width)
             return Price(products * product.cycles, product.bytes) + history
 
         return costs.prefers(price(1, rows), price(len(nodes), columns))
@@ -85,8 +85,10 @@ def pool_before_gathering(graph: Graph, costs: Costs) -> Graph:
         if is_slice or not counts or gather.sources != (graph.input,):
             return None
         kept = len(gather.indices)
-        moved = Price(POOL * graph.channels + GATHER * kept / node.factor, graph.channels)
-        if not costs.prefers(moved, Price((GATHER + POOL) * kept, kept)):
+        moved = Price(
+            RATES.pool * graph.channels + RATES.gather * kept / node.factor, graph.channels
+        )
+        if not costs.prefers(moved, Price((RATES.gather + RATES.pool) * kept, kept)):
             return None
         return builder.gather(builder.pool(graph.input, node.factor, node.pooling), gather.indices)
 
@@ -114,9 +116,11 @@ def project_before_summing(graph: Graph, costs: Costs) -> Graph:
             return None
         (length,), rows = lengths, len(node.bias)
         width = sum(builder.size(origin) for origin in windows)
-        after = costs.linear(node.weight, node.sources) + Price(HISTORY * width, length * width)
+        after = costs.linear(node.weight, node.sources) + Price(
+            RATES.history * width, length * width
+        )
         before = costs.linear(node.weight, [source for source, _, _ in taps])
-        if not costs.prefers(before + Price(HISTORY * rows, 2 * length * rows), after):
+        if not costs.prefers(before + Price(RATES.history * rows, 2 * length * rows), after):
             return None
         parts = [(builder.delay(source, age), columns) for source, age, columns in taps]
         total = builder.window_sum(from_blocks(builder, parts, None, node.grid), length)
@@ -162,8 +166,10 @@ def project_before_delaying(graph: Graph, costs: Costs) -> Graph:
             return None
         stacked, width = np.vstack([tap.columns for tap in taps]), builder.size(source)
         direct = costs.linear(node.weight, node.sources)
-        direct += Price(HISTORY / 3 * width * len(taps), 1.5 * oldest * width)
-        moved = costs.linear(stacked, [source]) + Price(HISTORY * len(stacked), 2 * oldest * rows)
+        direct += Price(RATES.history / 3 * width * len(taps), 1.5 * oldest * width)
+        moved = costs.linear(stacked, [source]) + Price(
+            RATES.history * len(stacked), 2 * oldest * rows
+        )
         if not costs.prefers(moved, direct):
             return None
         grid = node.grid and ir.Grid(node.grid.bits, np.tile(node.grid.step, len(taps)))

@@ -22,10 +22,10 @@ from implantc.report.provenance import run_provenance
 from implantc.report.record import FORMAT_VERSION, Report
 from implantc.report.series import Series
 from implantc.scoring import lagged
-from implantc.simulator.budgets import Budget
 from implantc.simulator.cores import Image
-from implantc.simulator.targets import Target, timing_note
 from implantc.simulator.verification import VerifiedRun
+from implantc.targets.budgets import Budget
+from implantc.targets.chips import Target, timing_note
 
 
 @progress("Making the report")

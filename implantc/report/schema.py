@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from implantc.simulator.targets import known_core
+from implantc.targets.chips import known_core
 
 # The outer bounds lie far from any real figure, and keep products and quotients of them finite.
 Amount = Annotated[float, Field(ge=0, le=1e100)]

@@ -1,1 +1,1 @@
-"""Engines that run graphs, programs and machine code, and the hardware they model."""
+"""Engines that run graphs, programs and machine code, and the power that they imply."""

@@ -6,8 +6,8 @@ pJ / us = uW. Each result keeps its formulas, with the numbers put in, for the r
 
 from dataclasses import dataclass
 
-from implantc.simulator.budgets import Budget
-from implantc.simulator.targets import Target
+from implantc.targets.budgets import Budget
+from implantc.targets.chips import Target
 
 OUTPUT_BITS = 16
 

@@ -18,8 +18,6 @@ from implantc.quantize import Options
 from implantc.recordings import Recording
 from implantc.report import units
 from implantc.report.record import plain
-from implantc.simulator.budgets import DEFAULT_BUDGET, Budget
-from implantc.simulator.targets import DEFAULT_TARGET
 from implantc.sweeps.frontier import BEST, Frontier, writing
 from implantc.sweeps.search.results import frontier_of
 from implantc.sweeps.search.runner import Limits, Runner
@@ -27,6 +25,8 @@ from implantc.sweeps.search.space import Space, as_ladder, make_space
 from implantc.sweeps.search.steps import Job
 from implantc.sweeps.search.strategy import Search
 from implantc.sweeps.search.study import Study, open_study
+from implantc.targets.budgets import DEFAULT_BUDGET, Budget
+from implantc.targets.chips import DEFAULT_TARGET
 from implantc.training import check_effort
 from implantc.workers import Workers, open_workers
 

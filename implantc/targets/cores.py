@@ -78,7 +78,7 @@ RV32IMC = InstructionSet(
 )
 
 
-class Costs(NamedTuple):
+class Rates(NamedTuple):
     """Rough mean cycles of our firmware, for choosing between equal forms of a graph."""
 
     dense_mac: float
@@ -106,7 +106,7 @@ class Core:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class PricedCore(Core):
-    costs: Costs
+    rates: Rates
 
 
 CORTEX_M4 = PricedCore(
@@ -116,7 +116,7 @@ CORTEX_M4 = PricedCore(
     pass_cycles=3,
     timing_note="Cycles follow Arm's timing tables. On compiled C, such rules came within -10 to "
     "+9 % of published counts from silicon with no wait states.",
-    costs=Costs(
+    rates=Rates(
         dense_mac=1.2,
         event_mac=1.3,
         pruned_mac=1.6,
@@ -148,5 +148,5 @@ IBEX_MAXPERF = _open_core("ibex-maxperf", "Ibex maxperf")
 CV32E40P = _open_core("cv32e40p", "CV32E40P")
 
 CORES = {each.name: each for each in (CORTEX_M4, CORTEX_M0PLUS, IBEX_SMALL, IBEX_MAXPERF, CV32E40P)}
-# Its costs shape the program for every target, so that a model has one set of bits.
+# Its rates shape the program for every target, so that a model has one set of bits.
 REFERENCE_CORE = CORTEX_M4

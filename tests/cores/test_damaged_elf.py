@@ -15,7 +15,7 @@ from implantc.firmware_gen import link
 from implantc.simulator.bound import analysis, worst_case
 from implantc.simulator.cores import Firmware, load_image, machine
 from implantc.simulator.cores.profiling import profile
-from implantc.simulator.targets import load_target
+from implantc.targets.chips import load_target
 from implantc.targets.cores import CORTEX_M4
 from tests.cores.toolchains import assemble
 from tests.host import sources_of

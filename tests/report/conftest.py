@@ -9,8 +9,8 @@ import implantc
 from implantc.ir.graph import Reduction
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.model import Model
-from implantc.simulator.budgets import load_budget
-from implantc.simulator.targets import load_target
+from implantc.targets.budgets import load_budget
+from implantc.targets.chips import load_target
 
 CHANNELS, UNITS, POOLED_BINS, UNUSED = 24, 8, 5, [3, 17]
 

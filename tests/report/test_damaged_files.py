@@ -14,8 +14,8 @@ import implantc
 from implantc.errors import InputError
 from implantc.report import load_report
 from implantc.report.record import MAX_REPORT_BYTES
-from implantc.simulator.budgets import BUDGETS, Budget, load_budget
-from implantc.simulator.targets import TARGETS, Target, load_target
+from implantc.targets.budgets import BUDGETS, Budget, load_budget
+from implantc.targets.chips import TARGETS, Target, load_target
 from tests.mutation import damaged_bytes, damaged_tree, message_of, outcomes
 
 KINDS = {"target": (TARGETS, load_target, Target), "budget": (BUDGETS, load_budget, Budget)}

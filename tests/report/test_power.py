@@ -7,7 +7,7 @@ from pytest import approx
 
 import implantc
 from implantc.simulator.power import chip_power, dedicated_power
-from implantc.simulator.targets import load_target
+from implantc.targets.chips import load_target
 
 BIN_S, ELECTRODES = 0.010, 22  # two of the 24 inputs are unused
 

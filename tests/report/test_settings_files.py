@@ -5,8 +5,8 @@ import pytest
 
 from implantc.cli import presets
 from implantc.errors import InputError
-from implantc.simulator.budgets import BUDGETS, load_budget
-from implantc.simulator.targets import TARGETS, load_target, preset_operating_points
+from implantc.targets.budgets import BUDGETS, load_budget
+from implantc.targets.chips import TARGETS, load_target, preset_operating_points
 from implantc.targets.cores import CORES, CORTEX_M0PLUS
 
 OWN_TARGET = """core = "cortex-m4"

@@ -8,10 +8,10 @@ from typing import Any
 from implantc.ir.quantized import Quantized
 from implantc.recordings import Recording
 from implantc.report.figures.verdict import Demand, judge
-from implantc.simulator.budgets import Budget
 from implantc.simulator.power import ChipPower, chip_power, dedicated_power, implant_power
-from implantc.simulator.targets import Target
 from implantc.simulator.verification import VerifiedRun
+from implantc.targets.budgets import Budget
+from implantc.targets.chips import Target
 
 ACTIVATION_BYTES = 2
 SHARED_CODE = "calls and shared code"

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from implantc.report import units
-from implantc.simulator.budgets import Budget
 from implantc.simulator.power import ChipPower, ImplantPower, chip_power
-from implantc.simulator.targets import Target, preset_operating_points
+from implantc.targets.budgets import Budget
+from implantc.targets.chips import Target, preset_operating_points
 
 SHRINK = "a smaller decoder or --sparsity"
 

@@ -13,7 +13,7 @@ from implantc.limits import check_limit, small_file
 from implantc.simulator.cores.engine.operations import FLOAT
 from implantc.simulator.cores.image import MAX_IMAGE_BYTES, Image, load_image
 from implantc.simulator.cores.machine import Machine, Usage
-from implantc.simulator.targets import DEFAULT_TARGET, Target, load_target
+from implantc.targets.chips import DEFAULT_TARGET, Target, load_target
 
 Argument = int | float | np.integer | np.floating | str | np.ndarray
 

@@ -14,7 +14,6 @@ from implantc.report import Report, shortfall, units
 from implantc.report.page import Notice
 from implantc.report.record import plain
 from implantc.simulator.executors import Executor
-from implantc.simulator.targets import timing_note
 from implantc.sweeps.findings import Failure
 from implantc.sweeps.frontier import Frontier
 from implantc.sweeps.fronts import Entry, best_of, finalists, rivals
@@ -22,6 +21,7 @@ from implantc.sweeps.provenance import Assumption, Basis, Fact, listed_options, 
 from implantc.sweeps.search.space import Ladders, Point
 from implantc.sweeps.search.steps import Job, chain
 from implantc.sweeps.search.study import Study
+from implantc.targets.chips import timing_note
 
 SELECTION = Fact(
     "Selection",

@@ -5,8 +5,8 @@ from typing import Self
 
 from pydantic import model_validator
 
-from implantc.simulator.settings import Count, NonNegative, Positive, SettingsFile
-from implantc.simulator.settings_files import Shelf, overlay
+from implantc.targets.settings import Count, NonNegative, Positive, SettingsFile
+from implantc.targets.settings_files import Shelf, overlay
 
 DEFAULT_BUDGET = "cortical"
 BUDGETS = Shelf("budget")

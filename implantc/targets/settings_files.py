@@ -10,7 +10,7 @@ from typing import Any
 from implantc.errors import InputError
 from implantc.limits import small_file
 from implantc.phrases import did_you_mean
-from implantc.simulator.settings import Table
+from implantc.targets.settings import Table
 
 PRESETS = Path(__file__).parent / "presets"
 MAX_FILE_BYTES = 100_000

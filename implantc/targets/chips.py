@@ -8,7 +8,8 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
 from implantc.errors import InputError
-from implantc.simulator.settings import (
+from implantc.targets.cores import CORES, Core
+from implantc.targets.settings import (
     AnyCase,
     Count,
     NonNegative,
@@ -17,8 +18,7 @@ from implantc.simulator.settings import (
     SettingsFile,
     Table,
 )
-from implantc.simulator.settings_files import Shelf, is_file, overlay
-from implantc.targets.cores import CORES, Core
+from implantc.targets.settings_files import Shelf, is_file, overlay
 
 DEFAULT_TARGET = "stm32l476"
 TARGETS = Shelf("target", telling_key="core")
@@ -126,16 +126,16 @@ def load_target(name_or_path: str | Path | Target = DEFAULT_TARGET) -> Target:
     if chosen and not is_file(name):
         name, clock_mhz = chosen[1], float(chosen[2])
     if name not in TARGETS.names() and not is_file(name) and (core := _core_named(name)):
-        name = _preset_with(core)
+        name = _preset_with(core) or name
     target = _read(TARGETS.find(name), clock_mhz)
     if name in TARGETS.names():
         return target
     return target.without_stale_sources(preset_operating_points())
 
 
-def _preset_with(core: Core) -> str:
-    names = [each.name for each in preset_operating_points() if each.core is core]
-    return DEFAULT_TARGET if DEFAULT_TARGET in names else names[0]
+def _preset_with(core: Core) -> str | None:
+    names = [each.name for each in preset_operating_points() if each.core == core]
+    return DEFAULT_TARGET if DEFAULT_TARGET in names else next(iter(names), None)
 
 
 @functools.cache
@@ -195,7 +195,7 @@ def _check_complete(table: Table, path: Path) -> None:
     if missing and table.keys() <= Target.model_fields.keys():
         # Finding a preset reads them all, which one that is incomplete itself must not do.
         core = _core_named(table.get("core")) if path.parent != TARGETS.folder else None
-        base = _preset_with(core) if core else DEFAULT_TARGET
+        base = (core and _preset_with(core)) or DEFAULT_TARGET
         raise InputError(
             f"{path} lacks {', '.join(missing)}. Add what is missing, or take it from a preset "
             f'with the line base = "{base}".'
