@@ -5,8 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnx
 
+from implantc.export import integer_blocks as blocks
+from implantc.export.integer_blocks import floor_shift
 from implantc.export.onnx_writer import OnnxWriter
 from implantc.ir import program as ir
+from implantc.ir.composition import inlined
 from implantc.ir.intervals import prove
 from implantc.ir.program import Operand, Program
 
@@ -75,24 +78,19 @@ class ProgramExporter:
                 continue
             self.writer.stem = statement.output
             sources = [self.value(operand) for operand in statement.sources]
-            if isinstance(statement, ir.Store | ir.OuterUpdate):
+            if isinstance(statement, ir.Store | ir.OuterUpdate | ir.Settle):
                 self.write(statement.output, self.updated(statement, sources))
             else:
                 self.values[statement.output] = self.result(statement, sources)
 
-    def floor_shift(self, value: str, bits: int) -> str:
-        """Div truncates, so take off the remainder first. Mod has the divisor's sign."""
-        if bits > 30:
-            return self.floor_shift(self.floor_shift(value, 30), bits - 30)
-        whole = self.op("Sub", value, self.op("Mod", value, 1 << bits))
-        return self.op("Div", whole, 1 << bits)
-
     def updated(self, instruction: ir.Instruction, sources: list[str]) -> str:
         register, old = self.registers[instruction.output], self.values[instruction.output]
+        if isinstance(instruction, ir.Settle):
+            return blocks.settled(self.writer, instruction, sources, old, register.initial.shape[1])
         if isinstance(instruction, ir.OuterUpdate):
             outer = self.op("Mul", self.op("Transpose", sources[0]), sources[1])
             rounded = self.op("Add", outer, 1 << instruction.bits >> 1)
-            moved = self.op("Add", old, self.floor_shift(rounded, instruction.bits))
+            moved = self.op("Add", old, floor_shift(self.writer, rounded, instruction.bits))
             return self.op("Clip", moved, register.low, register.high)
         if len(sources) == 1:
             return self.op("Expand", sources[0], self.writer.indices(1, register.initial.size))
@@ -107,7 +105,7 @@ class ProgramExporter:
             case ir.Shift(bits=bits, toward_zero=True):
                 return op("Div", op("Div", sources[0], 1 << bits - 1), 2)
             case ir.Shift():
-                return self.floor_shift(sources[0], instruction.bits)
+                return floor_shift(self.writer, sources[0], instruction.bits)
             case ir.Clip():
                 return op("Clip", *sources, instruction.low, instruction.high)
             case ir.Select():
@@ -132,7 +130,20 @@ class ProgramExporter:
                 return op("Gather", self.value(instruction.matrix), index)
             case ir.Random():
                 return self.random(instruction)
+            case ir.OverBlock():
+                return self.over_block(instruction, sources)
         return writer.join(sources)
+
+    def over_block(self, instruction: ir.OverBlock, sources: list[str]) -> str:
+        writer, columns = self.writer, self.program.constants[instruction.indices]
+        rows = blocks.chosen_channels(writer, sources[0], instruction.width, columns)
+        if not isinstance(instruction, ir.Scan):
+            return blocks.block_sums(writer, instruction, rows, len(columns))
+        old = instruction.state and self.values[instruction.state]
+        results, new = blocks.scanned(writer, instruction, [rows, *sources[1:]], old, len(columns))
+        if instruction.state and new:
+            self.write(instruction.state, new)
+        return results
 
     def lookup(self, instruction: ir.Lookup, source: str) -> str:
         op, bits = self.op, instruction.fraction_bits
@@ -144,7 +155,7 @@ class ProgramExporter:
             return entry
         rise = op("Sub", op("Gather", table, op("Add", index, 1)), entry)
         part = op("Mul", rise, op("Mod", position, 1 << bits))
-        return op("Add", entry, self.floor_shift(part, bits))
+        return op("Add", entry, floor_shift(self.writer, part, bits))
 
     def square_root(self, source: str) -> str:
         """Set each bit, from the top, if trial <= source / trial; squaring could overflow."""
@@ -174,14 +185,23 @@ class ProgramExporter:
 def integer_onnx(
     program: Program, metadata: Mapping[str, str] | None = None, entry_name: str = ir.STEP
 ) -> onnx.ModelProto:
-    """One call of an entry point: (input, state...) to (its output if it has one, state...)."""
+    """One call of an entry point: (input, state...) to (its output if it has one, state...).
+
+    One that feeds the step gives (the step's output, ready, state...). That output counts only if
+    ready is 1.
+    """
     entry = program.entry(entry_name)
     exporter = ProgramExporter(program, entry.input)
     exporter.body(entry.body)
-    writer = exporter.writer
-    if entry.output:
-        output = writer.cast(exporter.value(entry.output), np.int16)
-        writer.output("output", output, (1, exporter.intervals[entry.output].size), np.int16)
+    writer, result = exporter.writer, entry.output
+    if entry.ready:
+        exporter.body([ir.When(entry.ready, inlined(program.step, str(entry.output)))])
+        result = entry.output if program.output == program.input.name else program.output
+    if result:
+        output = writer.cast(exporter.value(result), np.int16)
+        writer.output("output", output, (1, exporter.intervals[result].size), np.int16)
+    if entry.ready:
+        writer.output("ready", exporter.value(entry.ready), (1, 1), np.int32)
     exporter.output_state()
     description = f"One call of a fixed-point decoder's {entry.name}. {STATE_NOTE}"
     return writer.finish(entry.name, description, metadata or {})

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from implantc.firmware_gen import entries, text
 from implantc.firmware_gen.c_file import CFile
-from implantc.firmware_gen.channels import unused_channels
+from implantc.ir.channels import unused_channels
 from implantc.ir.names import Names
 from implantc.ir.quantized import Quantized, Scaling
 

@@ -36,8 +36,8 @@ class _Editor:
             for name in [each.condition] if isinstance(each, ir.When) else ir.names_read(each):
                 self.readers[name].append(each)
         for entry in program.entries:
-            if entry.output:
-                self.readers[entry.output].append(entry)
+            for name in entry.results:
+                self.readers[name].append(entry)
         self.replacements: dict[Instruction, Sequence[Instruction]] = {}
         self.renamed: dict[str, str] = {}
         self._added: dict[bytes, str] = {}

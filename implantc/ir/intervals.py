@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from implantc.blocks import row_blocks
 from implantc.ir import program as ir
+from implantc.ir.filters import Filter, Statistic, measure_range, peaks
 from implantc.ir.graph import MalformedGraph, Operator, Reduction, broadcast_size, require
 from implantc.ir.program import INT32_MAX, INT32_MIN, Integers, Operand, Program
 from implantc.limits import MAX_TENSOR_SIZE, MAX_WEIGHTS, check_limit
@@ -120,6 +121,9 @@ class Prover:
         self.registers: dict[str, ir.Register] = {}
         self.visible: set[str] = set()
         self._totals: Counter[str] = Counter()
+        # For each register that is written, the filter whose state it is, if any.
+        self._owners: dict[str, Filter | None] = {}
+        self._scanned: set[str] = set()
 
     def _count(self, what: str, amount: int) -> None:
         self._totals[what] += amount
@@ -185,7 +189,7 @@ class Prover:
         self._count("instructions", 1)
         try:
             sources = [self.vector(operand) for operand in instruction.sources]
-            if isinstance(instruction, ir.Store | ir.OuterUpdate):
+            if isinstance(instruction, ir.Store | ir.OuterUpdate | ir.Settle):
                 self._check_update(instruction, sources)
                 size = self.intervals[instruction.output].shape[-1]
             else:
@@ -212,10 +216,27 @@ class Prover:
         """End a conditional body, whose results cannot be read after it."""
         self.visible -= {e.output for e in ir.instructions(body) if e.output not in self.registers}
 
+    def _claim(self, name: str, owner: Filter | None) -> None:
+        """A filter's bounds hold for the states that it reaches, so nothing else may set one."""
+        require(name in self.registers, f"{name} is not a register")
+        require(self._owners.setdefault(name, owner) == owner, f"{name} belongs to a filter")
+        if owner:
+            register = self.registers[name]
+            whole = (register.low, register.high) == (INT32_MIN, INT32_MAX)
+            require(whole and not register.initial.any(), f"{name} is no filter's state")
+            require(peaks(owner).inner <= INT32_MAX, "a filter could overflow 32 bits")
+
     def _check_update(self, instruction: ir.Instruction, sources: list[Interval]) -> None:
         name = instruction.output
-        require(name in self.registers, f"{name} is not a register")
+        self._claim(name, instruction.filter if isinstance(instruction, ir.Settle) else None)
         match instruction, sources:
+            case ir.Settle(filter=filter_), [inputs, chosen] if filter_.blocks_constants:
+                channels, words = self._read(name, dimensions=2).shape
+                fits = {inputs.size, chosen.size} <= {1, channels} and words >= 2 * len(
+                    filter_.sections
+                )
+                require(fits and inputs.peak <= filter_.limit, "its inputs do not fit its filter")
+                return
             case ir.OuterUpdate(bits=bits), [left, right] if 0 <= bits <= 30:
                 matrix = self._read(name, dimensions=2)
                 require(matrix.shape == (left.size, right.size), "its sizes do not match")
@@ -285,11 +306,46 @@ class Prover:
                 self._count("weights", rows.size)
                 return Interval(rows.lows.min(axis=0), rows.highs.max(axis=0))
             case ir.Random(generator=generator, size=size), [] if 0 < size <= MAX_TENSOR_SIZE:
-                require(generator in self.registers, f"{generator} is not a register")
+                self._claim(generator, None)
                 require(self.vector(generator).size == 1, "a generator has one element")
                 self._check_write(generator, Interval.of(INT32_MIN, INT32_MAX))
                 return Interval.of(0, 2**15 - 1, size)
+            case ir.OverBlock(), [_, *_] if isinstance(instruction.sources[0], str):
+                return self._over_block(instruction, sources)
         raise MalformedGraph("its operands are malformed")
+
+    def _over_block(self, instruction: ir.OverBlock, sources: list[Interval]) -> Interval:
+        block, width, columns = sources[0], instruction.width, self._constant(instruction.indices)
+        require(0 <= columns.min() <= columns.max() < width, "a channel is outside its block")
+        require(block.size % width == 0 and len(columns) <= width, "a block has a part row")
+        rows, channels = block.size // width, len(columns)
+        low, high = min(block.low, 0), max(block.high, 0)
+        match instruction, sources:
+            case ir.Decimate(factor=factor), [_] if factor > 0 and rows % factor == 0:
+                return Interval.of(factor * low, factor * high, rows // factor * channels)
+            case ir.RowSums(), [_]:
+                return Interval.of(channels * low, channels * high, rows)
+            case ir.Scan(fraction_bits=bits), [_, reference, levels] if 0 <= bits <= 16:
+                given = zip(instruction.sources[1:], sources[1:], (rows, channels), strict=True)
+                fits = all(s == 0 or (isinstance(s, str) and v.size == n) for s, v, n in given)
+                require(fits, "its sizes do not match")
+                limit = (block.peak << bits) + reference.peak
+                require(limit <= instruction.filter.limit <= 2**30, "a filter is overdriven")
+                return self._scan(instruction, rows, channels, levels.peak)
+        raise MalformedGraph("its operands are malformed")
+
+    def _scan(self, scan: ir.Scan, rows: int, channels: int, level: int) -> Interval:
+        require(bool(scan.state) == bool(scan.memory), "it lacks its state")
+        if scan.state:
+            self._claim(scan.state, scan.filter)
+            fits = self.intervals[scan.state].shape == (channels, len(scan.memory))
+            require(fits and scan.state not in self._scanned, f"{scan.state} is not its state")
+            self._scanned.add(scan.state)
+        once = [each.statistic for each in scan.measures if each.statistic is not Statistic.POWER]
+        require(scan.measures and len(set(once)) == len(once), "a measure is repeated")
+        peak = peaks(scan.filter).output
+        ranges = [measure_range(measure, peak, level, rows) for measure in scan.measures]
+        return join_intervals([Interval.of(low, high, channels) for low, high in ranges])
 
     def _product(self, instruction: ir.MatVec, vector: Interval) -> Interval:
         matrix = self._read(instruction.matrix, dimensions=2)
@@ -321,4 +377,10 @@ def prove(program: Program) -> Mapping[str, Interval]:
         prover.add_body(entry.body)
         if entry.output:
             require(prover.vector(entry.output).dtype.itemsize <= 2, "An output exceeds 16 bits.")
+        if entry.ready:
+            port, flag = program.input, prover.vector(entry.ready)
+            fed = prover.vector(str(entry.output))
+            fits = fed.size == port.size and fed.within(port.low, port.high)
+            feeds = entry is not program.step and entry.output in prover.registers
+            require(feeds and fits and flag.size == 1 and flag.within(0, 1), "A step is misfed.")
     return prover.intervals

@@ -14,6 +14,7 @@ import numpy as np
 
 from implantc.ir import graph as floating
 from implantc.ir import program as ir
+from implantc.ir.filters import ONE, Filter, Measure, Section
 from implantc.ir.graph import TIMELESS, Graph, Node, Operator
 from implantc.ir.intervals import Interval, prove
 from implantc.ir.program import Program
@@ -69,7 +70,10 @@ def program_text(program: Program) -> str:
         parameter = f"flag {port.name}" if port.is_flag else f"{port.name}[{port.size}]"
         lines += ["", f"entry {entry.name}({parameter}):{_note(bounds[port.name], None)}"]
         lines += _body(entry.body, bounds, scales, INDENT)
-        lines += [f"{INDENT}return {entry.output}"] if entry.output else []
+        if entry.ready:
+            lines += [f"{INDENT}when {entry.ready}:", f"{2 * INDENT}return step({entry.output})"]
+        elif entry.output:
+            lines.append(f"{INDENT}return {entry.output}")
     return _joined(lines)
 
 
@@ -83,7 +87,7 @@ def _body(
                 yield from _body(statement.body, bounds, scales, indent + INDENT)
             case ir.Store(sources=(value, *row)):
                 yield f"{indent}{statement.output}{''.join(f'[{each}]' for each in row)} <- {value}"
-            case ir.OuterUpdate():
+            case ir.OuterUpdate() | ir.Settle():
                 yield f"{indent}{statement.output} <- {_operation(statement)}"
             case _:
                 name = statement.output
@@ -130,6 +134,13 @@ def _value(value: object) -> str:
             return f"<{'x'.join(map(str, value.shape))}>"
         case floating.Grid():
             return f"{value.bits} bits"
+        case Filter():
+            return _value(value.sections) or "none"
+        case Section(shift, a1, a2, b1, b2):
+            poles, zeros = f"{a1 / ONE:.6g}, {a2 / ONE:.6g}", f"{b1 / ONE:.6g}, {b2 / ONE:.6g}"
+            return f"(2^{shift}; poles {poles}; zeros {zeros})"
+        case Measure(statistic, bits, dead):
+            return f"{statistic}{f' >> {bits}' * (bits > 0)}{f' after {dead}' * (dead > 0)}"
         case tuple():
             return " then ".join(map(_value, value))
         case Enum():

@@ -2,8 +2,8 @@
 
 Instructions run in order on vectors of exact integers; `intervals` proves that each result fits
 in 32 bits, so no engine wraps or widens. Each `output` is assigned once and keeps its value even
-if a state that it was read from is written later. Only Store, OuterUpdate and Random write
-state. In element-wise instructions a literal int or a vector of size 1 broadcasts.
+if a state that it was read from is written later. Only Store, OuterUpdate, Random, Scan and
+Settle write state. In element-wise instructions a literal int or a vector of size 1 broadcasts.
 `reference` says exactly what each does, and docs/arithmetic.md says the same in prose.
 """
 
@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from implantc.ir.filters import LOOKING_BACK, Filter, Measure, Statistic
 from implantc.ir.graph import Operator, Reduction
 from implantc.limits import MAX_NODES
 
@@ -161,6 +162,67 @@ class Random(Instruction):
 
 
 @dataclass(frozen=True, eq=False)
+class OverBlock(Instruction):
+    """Its first source is a block: a row of `width` samples for each instant, one after another.
+
+    It reads only the channels whose columns the constant `indices` lists.
+    """
+
+    width: int
+    indices: str
+
+
+@dataclass(frozen=True, eq=False)
+class Decimate(OverBlock):
+    """A block of those channels, each of whose rows is the sum of `factor` rows."""
+
+    factor: int
+
+
+@dataclass(frozen=True, eq=False)
+class RowSums(OverBlock):
+    """For each row, the sum of those channels."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scan(OverBlock):
+    """Filter each channel of a block. The output has every channel's first measure, and so on.
+
+    Sources are (block, reference, levels). The filter's input is sample * 2**fraction_bits less
+    the row's reference, and `levels` has one for each channel. Either may be the literal 0.
+    The register `state` starts as zeros, and has a row of `memory` for each channel, if that is
+    not empty. Nothing else but Settle may write it.
+    """
+
+    fraction_bits: int
+    filter: Filter
+    measures: tuple[Measure, ...]
+    state: str | None = None
+
+    @property
+    def statistics(self) -> set[Statistic]:
+        return {measure.statistic for measure in self.measures}
+
+    @property
+    def memory(self) -> list[str]:
+        """Each section's last two w, the last two outputs, and the dead samples still to come."""
+        names = [f"w{k}_{age}" for k in range(len(self.filter.sections)) for age in (1, 2)]
+        names += ["y_1", "y_2"] * bool(self.statistics & LOOKING_BACK)
+        return names + ["wait"] * (Statistic.CROSSINGS in self.statistics)
+
+
+@dataclass(frozen=True, eq=False)
+class Settle(Instruction):
+    """Put channels of a Scan's register `output` where a constant input would have left them.
+
+    Sources are (inputs, chosen). Where `chosen` is not zero, each section's two w become the input
+    times its steady gain, and the rest of the row 0, since the filter blocks a constant.
+    """
+
+    filter: Filter
+
+
+@dataclass(frozen=True, eq=False)
 class When:
     """Run `body` if the size-1 `condition` is not zero. Its results are not visible after it."""
 
@@ -203,17 +265,27 @@ class Input:
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """A function that the firmware exports. It sees nothing of the others but the registers."""
+    """A function that the firmware exports. It sees nothing of the others but the registers.
+
+    One with a `ready` feeds the step. If that flag is set when its body ends, the step runs on its
+    `output`, and the caller gets the step's output. If not, the caller gets none.
+    """
 
     name: str
     input: Input
     body: tuple[Statement, ...]
     output: str | None = None  # a 16-bit result or register, as it is when the body ends
+    ready: str | None = None
+
+    @property
+    def results(self) -> list[str]:
+        return [name for name in (self.output, self.ready) if name]
 
 
 # Every program has STEP, which is called once a bin. One that learns also has FEEDBACK, which may
-# follow a step to say whether its output was right.
-STEP, FEEDBACK = "step", "feedback"
+# follow a step to say whether its output was right. One with a front end has PUSH, which takes a
+# block of samples and feeds the step.
+STEP, FEEDBACK, PUSH = "step", "feedback", "push"
 REWARD = Input.flag("reward")
 
 
@@ -250,6 +322,10 @@ class Program:
     @property
     def learns(self) -> bool:
         return any(entry.name == FEEDBACK for entry in self.entries)
+
+    @property
+    def takes_samples(self) -> bool:
+        return any(entry.name == PUSH for entry in self.entries)
 
     @property
     def bodies(self) -> tuple[Statement, ...]:
@@ -311,7 +387,7 @@ def names_read(statement: Statement) -> list[str]:
     """The inputs, constants, registers and results that a statement depends on."""
     if isinstance(statement, When):
         return [statement.condition, *(name for s in statement.body for name in names_read(s))]
-    fields = ("table", "matrix", "bias", "indices", "generator")
+    fields = ("table", "matrix", "bias", "indices", "generator", "state")
     operands = (*statement.sources, *(getattr(statement, name, None) for name in fields))
     return [operand for operand in operands if isinstance(operand, str)]
 
@@ -323,6 +399,8 @@ def names_written(statement: Statement) -> list[str]:
             return [name for each in statement.body for name in names_written(each)]
         case Random():
             return [statement.output, statement.generator]
+        case Scan(state=str(state)):
+            return [statement.output, state]
     return [statement.output]
 
 

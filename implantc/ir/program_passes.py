@@ -21,7 +21,7 @@ def remove_dead_code(program: Program, kept: Iterable[str] = ()) -> Program:
         for name in names_written(statement):
             needs[name] += read
     live = {entry.input.name for entry in program.entries}
-    waiting = [*kept, *(entry.output for entry in program.entries if entry.output)]
+    waiting = [*kept, *(name for entry in program.entries for name in entry.results)]
     while waiting:
         if (name := waiting.pop()) not in live:
             live.add(name)
@@ -37,7 +37,7 @@ def remove_dead_results(program: Program) -> Program:
 
 def hoist_stores(program: Program) -> Program:
     """Move stores, and the narrowing that serves only them, up into the loops that feed them."""
-    movable, pinned = set(), {entry.output for entry in program.entries}
+    movable, pinned = set(), {name for entry in program.entries for name in entry.results}
     pinned.update(ir.conditions(program.bodies))
     for instruction in reversed(list(ir.instructions(program.bodies))):
         one_source = sum(isinstance(source, str) for source in instruction.sources) == 1

@@ -8,9 +8,10 @@ import numpy as np
 
 from implantc.blocks import row_blocks
 from implantc.errors import InputError
+from implantc.ir.front_end import FrontEnd
 from implantc.ir.graph import Floats, Graph, finite, require
 from implantc.ir.intervals import Interval, prove
-from implantc.ir.program import FEEDBACK, REWARD, STEP, Input, Program
+from implantc.ir.program import FEEDBACK, PUSH, REWARD, STEP, Input, Program
 
 CHUNK_VALUES = 1 << 18  # features are converted to double this many at a time
 
@@ -21,6 +22,8 @@ class Scaling:
 
     scale: Floats
     offset: Floats
+    # Values from a front end are whole multiples of these, though float32 cannot hold them exactly.
+    grid: Floats | None = None
 
     @classmethod
     def identity(cls, size: int) -> "Scaling":
@@ -32,7 +35,8 @@ class Scaling:
 
     def fits(self, size: int) -> bool:
         shaped = self.scale.shape == self.offset.shape == (size,)
-        return shaped and finite(self.scale) and finite(self.offset)
+        gridded = self.grid is None or (self.grid.shape == (size,) and (self.grid > 0).all())
+        return shaped and bool(gridded) and finite(self.scale) and finite(self.offset)
 
     def to_real(self, integers: np.ndarray) -> np.ndarray:
         return integers * self.scale + self.offset
@@ -62,7 +66,10 @@ class Scaling:
     def _rounded(self, values: np.ndarray, port: Input) -> np.ndarray:
         integers = np.empty(values.shape, port.dtype)
         for rows in row_blocks(len(values), port.size, CHUNK_VALUES):
-            rounded = np.floor((values[rows] - self.offset) / self.scale + 0.5)
+            real = values[rows]
+            if self.grid is not None:
+                real = np.rint(real / self.grid) * self.grid
+            rounded = np.floor((real - self.offset) / self.scale + 0.5)
             integers[rows] = rounded.clip(port.low, port.high)
         return integers
 
@@ -83,6 +90,7 @@ class Quantized:
     weight_bits: dict[str, int] = field(default_factory=dict)
     # Each channel's mean and standard deviation in the calibration data, in the recording's units.
     input_statistics: Scaling | None = None
+    front_end: FrontEnd | None = None  # what the program's push computes, if it has one
 
     FORMAT_VERSION: ClassVar = 2
 
@@ -110,6 +118,11 @@ class Quantized:
         for graph in filter(None, (self.pruned, self.reference)):
             graph.verify()
             require(graph.channels == channels, "Its float graph takes another input.")
+        require(bool(self.front_end) == program.takes_samples, "Its front end is missing.")
+        if front_end := self.front_end:
+            front_end.verify()
+            fits = program.entry(PUSH).input.size == front_end.block_samples * front_end.width
+            require(fits and front_end.feature_count == channels, "Its front end does not fit.")
         self._check_hints(values)
 
     def _check_hints(self, values: Mapping[str, Interval]) -> None:

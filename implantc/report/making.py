@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from implantc.console import progress
-from implantc.firmware_gen.channels import unused_channels
+from implantc.ir.channels import unused_channels
 from implantc.ir.model import Model
 from implantc.ir.quantized import Quantized
 from implantc.recordings import Recording

@@ -16,13 +16,13 @@ from implantc.ir.intervals import prove
 from implantc.ir.program import Program
 from implantc.simulator.executors import integer_loop as loop
 from implantc.simulator.executors import vectors
-from implantc.simulator.executors.assembly import VectorAssembler
+from implantc.simulator.executors.block_assembly import BlockAssembler
 from implantc.simulator.executors.engine import Engine, Place, Trace
 
 
-class ProgramAssembler(VectorAssembler):
+class ProgramAssembler(BlockAssembler):
     def __init__(self, program: Program) -> None:
-        super().__init__(np.int32)
+        super().__init__()
         self.constants = program.constants
         self.registers = {register.name: register for register in program.registers}
         self.intervals = prove(program)
@@ -48,6 +48,8 @@ class ProgramAssembler(VectorAssembler):
                     self.rows[skip][4] = len(self.rows)
                 case ir.Store() | ir.OuterUpdate():
                     self.update(statement)
+                case ir.Settle():
+                    self.settle(statement)
                 case ir.Slice(sources=(str(source),)) if source not in self.registers:
                     start = self.places[source].address + statement.start
                     self.places[statement.output] = Place(
@@ -117,6 +119,8 @@ class ProgramAssembler(VectorAssembler):
             case ir.Row():
                 index, rows = self.spread(names[0], 1), self.places[instruction.matrix]
                 self.write(loop.READ_ROW, out, size, index, rows.address)
+            case ir.OverBlock():
+                self.over_block(instruction, out)
             case ir.Random():
                 self.write(loop.RANDOM, out, size, self.places[instruction.generator].address)
 
@@ -153,9 +157,12 @@ class Executor(Engine):
         given = np.not_equal(inputs, 0) if entry.input.is_flag else np.ravel(inputs)
         self._memory[self._places[entry.input.name].span] = given
         loop.run_entry(self._memory, self._tape, rows.start, rows.stop, self._clips)
-        if entry.output is None:
+        if not entry.output or (
+            entry.ready and not self._memory[self._places[entry.ready].address]
+        ):
             return None
-        return self._memory[self._places[entry.output].span].astype(np.int16)
+        output = self._memory[self._places[entry.output].span].astype(np.int16)
+        return self.step(output) if entry.ready else output
 
     def _check_state(self, name: str, array: np.ndarray) -> None:
         super()._check_state(name, array)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from implantc.cache import jit
+from implantc.simulator.executors.block_loop import FIRST_BLOCK_OPCODE, block_operation
 from implantc.simulator.executors.vectors import (
     DIVIDE,
     FIRST_OWN_OPCODE,
@@ -94,6 +95,8 @@ def run_entry(memory: np.ndarray, tape: np.ndarray, at: int, stop: int, clips: n
                             (left * memory[b + j] + (1 << bits >> 1)) >> bits
                         )
                         memory[row + j] = min(max(moved, tape[at, 7]), tape[at, 8])
+        elif opcode >= FIRST_BLOCK_OPCODE:
+            block_operation(memory, tape[at])
         else:
             generator = np.int64(memory[a]) & 0xFFFFFFFF
             for i in range(size):

@@ -1,0 +1,110 @@
+"""What turns an amplifier's samples into a decoder's inputs. `implantc.signals` gives it life."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from implantc.ir.graph import Floats, finite, require
+
+CROSSINGS, SBP, BANDS, EMG = KINDS = ("crossings", "sbp", "bands", "emg")
+HUDGINS_FEATURES = ("envelope", "length", "zero crossings", "turns")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a bin's features come from int16 samples. None leaves the choice to `signals`."""
+
+    kind: str
+    sample_hz: float
+    bin_ms: float
+    # Pairs of edges in Hz. An upper edge at half the decimated rate makes a high-pass.
+    bands: tuple[tuple[float, ...], ...] | None = None
+    order: int | None = None  # of the Butterworth prototype: the sections of a band-pass
+    threshold: float = 4.5  # a crossing goes below minus this many times the channel's RMS
+    dead_ms: float = 1.0  # for which the signal must have stayed above the threshold before that
+    follow_s: float = 10.0  # the time constant with which thresholds follow the noise; 0 is never
+    mains_hz: float | None = None  # the frequency of a notch; 0 is none
+    common_average: bool = False
+    decimation: int | None = None  # filters run on the means of this many samples
+    # A block in which more than this share of the channels is active is an artefact; 0 is never.
+    blank_share: float = 0.0
+    channels: tuple[int, ...] | None = None  # the columns of a block that are electrodes in use
+    block_samples: int | None = None
+    step: float = 1.0  # the real size of one step of a sample
+
+    @property
+    def bin_samples(self) -> int:
+        return round(self.bin_ms * self.sample_hz / 1000)
+
+    @property
+    def blocks_per_bin(self) -> int:
+        return self.bin_samples // (self.block_samples or self.bin_samples)
+
+    @property
+    def block_rows(self) -> int:
+        """The samples of a block that are left after decimation."""
+        return self.bin_samples // self.blocks_per_bin // (self.decimation or 1)
+
+    @property
+    def filter_hz(self) -> float:
+        return self.sample_hz / (self.decimation or 1)
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """What is measured on each channel."""
+        if self.kind == BANDS:
+            return (*(f"{low:g}-{high:g} Hz" for low, high in self.bands or ()), "mean")
+        return HUDGINS_FEATURES if self.kind == EMG else (self.kind,)
+
+
+@dataclass(frozen=True, eq=False)
+class FrontEnd:
+    """A recipe with every choice made, and what calibration measured on each of its channels.
+
+    The measurements are in steps of a sample, after the last band's filter.
+    """
+
+    recipe: Recipe
+    width: int  # the columns of a block
+    centres: Floats  # the mean, which only a recipe with no filter has to take off
+    rms: Floats
+    magnitudes: Floats  # the mean magnitude less outliers, which the firmware goes on tracking
+    limits: Floats  # the level of a block above which a channel is active, for blanking
+
+    @property
+    def channels(self) -> tuple[int, ...]:
+        return self.recipe.channels or tuple(range(self.width))
+
+    @property
+    def block_samples(self) -> int:
+        return self.recipe.bin_samples // self.recipe.blocks_per_bin
+
+    @property
+    def gives_counts(self) -> bool:
+        return self.recipe.kind == CROSSINGS
+
+    @property
+    def feature_channels(self) -> tuple[int, ...]:
+        """The column that each feature comes from. Every channel's first feature comes first."""
+        return self.channels * len(self.recipe.features)
+
+    @property
+    def feature_count(self) -> int:
+        return len(self.feature_channels)
+
+    def feature_names(self, column_names: Sequence[str] | None = None) -> tuple[str, ...]:
+        names = [column_names[c] if column_names else str(c) for c in self.channels]
+        if len(self.recipe.features) == 1:
+            return tuple(names)
+        return tuple(f"{name} {feature}" for feature in self.recipe.features for name in names)
+
+    def verify(self) -> None:
+        """Raise InputError unless its parts fit together. `signals.planned` checks the recipe."""
+        recipe, problem = self.recipe, "Its front end is malformed."
+        require(recipe.kind in KINDS and None not in vars(recipe).values(), problem)
+        require(all(len(band) == 2 for band in recipe.bands or ()), problem)
+        require(0 < recipe.sample_hz * recipe.bin_ms < np.inf, problem)
+        require(0 < (recipe.block_samples or 0) <= recipe.bin_samples and recipe.channels, problem)
+        for values in (self.centres, self.rms, self.magnitudes, self.limits):
+            require(values.shape == (len(self.channels),) and finite(values), problem)
