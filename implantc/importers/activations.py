@@ -61,6 +61,10 @@ def log_sigmoid(builder: GraphBuilder, x: str) -> str:
     return builder.subtract(x, builder.function(Curve.SOFTPLUS, x), "log_sigmoid")
 
 
+def log_add_exp(builder: GraphBuilder, x: str, y: str) -> str:
+    return builder.add(x, softplus(builder, builder.subtract(y, x)), "log_add_exp")
+
+
 def log_one_plus(builder: GraphBuilder, x: str) -> str:
     return builder.function(Curve.LOG, builder.add(x, 1.0))
 
@@ -120,11 +124,9 @@ def ceiling(builder: GraphBuilder, x: str) -> str:
 
 
 def truncation(builder: GraphBuilder, x: str) -> str:
-    """Round toward zero: take back the step wherever the nearest whole number lies further out."""
-    nearest = builder.function(Curve.ROUND, x)
-    above = builder.greater(nearest, relu(builder, x), "rounded_up")
-    below = builder.greater(builder.clip(x, -math.inf, 0, "negative"), nearest, "rounded_down")
-    return builder.add(builder.subtract(nearest, above), below, "truncated")
+    """Round toward zero."""
+    if_negative = builder.clip(ceiling(builder, x), -math.inf, 0, "negative")
+    return builder.binary(Operator.MAXIMUM, floor(builder, x), if_negative, "truncated")
 
 
 def power(builder: GraphBuilder, x: str, exponent: float) -> str:

@@ -262,12 +262,14 @@ def checked_order(
     best = evidence.best_hits(decided, size)
     commonest = evidence.labels == np.bincount(evidence.labels, minlength=1).argmax()
     if not any(evidence.favours(each, commonest) for each in (best, *hits.values())):
-        if known:
-            note(
-                f"The labels cannot confirm the order of {name}'s classes. It is taken as "
-                f"{listed(usual[0])}; give another as model_classes (--model-classes)."
-            )
-        return usual[0]
+        if usual[0] == tuple(map(str, range(size))):  # a class that is named 2 is output 2
+            return usual[0]
+        raise InputError(
+            f"{name} does not say which class each output is, and the labels cannot show it: in "
+            "every order it is no better than chance here. Give the order that it was trained "
+            f'with as model_classes, as in --model-classes "{",".join(usual[0])}", and any '
+            "--input-mean, --input-std or --model-bin-ms that it needs."
+        )
     rivals = (best, *hits.values())
     sound = [o for o in hits if not any(evidence.favours(each, hits[o]) for each in rivals)]
     if len(sound) == 1:

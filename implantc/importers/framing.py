@@ -20,6 +20,7 @@ from implantc.importers.replay import (
     check_on_real_bins,
     require_finite,
 )
+from implantc.importers.ties import settle_ties
 from implantc.ir.cells import compact, scaled, shifted
 from implantc.ir.graph import Floats, Graph
 from implantc.ir.graph_builder import GraphBuilder
@@ -29,7 +30,7 @@ from implantc.phrases import listed
 from implantc.recordings import Recording
 from implantc.recordings.recording import same_bin_width
 
-SAMPLE_BINS = 1_024
+SAMPLE_BINS = 4_096  # for which a model is watched for a change of behaviour
 SPREAD_BINS = 20_000  # are enough to tell a channel's units
 FEWEST_STEPS = 32  # of a model's slowest layer, in the check on real bins
 MAX_BYTES = 1_000_000  # of a file of means or deviations
@@ -134,9 +135,8 @@ class Framing:
 
         builder.layer = "output"
         output = before_hold(core)
-        return remove_dead_nodes(
-            builder.finish(ending.append(builder, renamed.get(output, output)))
-        )
+        graph = builder.finish(ending.append(builder, renamed.get(output, output)))
+        return remove_dead_nodes(graph if self.averages else settle_ties(graph))
 
     def check(
         self, graph: Graph, core: Translation, ending: Units | Choice, bins: np.ndarray, name: str

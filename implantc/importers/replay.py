@@ -14,8 +14,9 @@ TOLERANCE = 2e-4
 ATTEMPTS = 3
 SHORTEST_HORIZON = 16  # outputs that must agree even in a chaotic network
 
-# Maps [bins, channels] to the source's [bins, outputs], from reset.
-Run = Callable[[Floats], Floats]
+# Runs a model from reset on [bins, channels]. Returns the bins in which its graph gives the outputs
+# that were computed, and those outputs.
+Source = Callable[[Floats], tuple[np.ndarray, Floats]]
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,7 @@ class Translation:
     """A model's graph, with the model itself to check it against."""
 
     graph: Graph
-    # Runs the model from reset on [bins, channels]. Returns the bins in which the graph gives the
-    # outputs that were computed, and those outputs.
-    source: Callable[[Floats], tuple[np.ndarray, Floats]]
+    source: Source
     delay_bins: int = 0  # the model looks this far ahead, so the graph gives each output this late
     classes: tuple[str, ...] = ()  # in the order of its outputs, if the model's file names them
 
@@ -75,10 +74,10 @@ def require_finite(outputs: Floats, name: str) -> None:
         raise Refusal([Obstacle(name, "its output is NaN or infinite on this recording", remedy)])
 
 
-def find_mismatch(
-    graph: Graph, source: Run, samples: np.ndarray, bins: int, compared: np.ndarray, name: str
-) -> int | None:
-    """Return the first of the `compared` bins in which the graph departs from its source.
+def departures(
+    graph: Graph, source: Source, samples: np.ndarray, bins: int, name: str
+) -> list[int]:
+    """The bin in which the graph departs from its source in each of a few runs, if it does in all.
 
     Two things that are no fault can part them. A spike may flip on a rounding error, which will
     not recur on other input. Chaos may amplify rounding, and then the graph parts from itself as
@@ -87,20 +86,20 @@ def find_mismatch(
     differences = []
     for seed in range(ATTEMPTS):
         inputs = probe(samples, bins, seed)
-        expected = source(inputs)
+        compared, expected = source(inputs)
         require_finite(expected, name)
         outputs = run_graph(graph, inputs)[graph.output][compared]
         difference = first_difference(expected, outputs)
         if difference is None:
-            return None
+            return []
         differences.append(int(compared[difference]))
         if difference == 0:
             break
         nudged = run_graph(graph, inputs * (1 + 1e-6))[graph.output][compared]
         horizon = first_difference(outputs, nudged)
         if horizon is not None and SHORTEST_HORIZON <= horizon <= difference:
-            return None
-    return min(differences)
+            return []
+    return differences
 
 
 def mismatch(layer: str, first_bin: int) -> Obstacle:
@@ -150,9 +149,11 @@ def check_on_real_bins(
     raise Refusal([Obstacle(name, reason, OUR_FAULT)])
 
 
-def check_replay(graph: Graph, source: Run, samples: np.ndarray, name: str) -> Translation:
-    """Refuse a graph that differs in any bin from a source that gives an output in each."""
-    first_bin = find_mismatch(graph, source, samples, REPLAY_BINS, np.arange(REPLAY_BINS), name)
-    if first_bin is not None:
-        raise Refusal([mismatch(name, first_bin)])
-    return Translation(graph, lambda inputs: (np.arange(len(inputs)), source(inputs)))
+def check_replay(
+    graph: Graph, run: Callable[[Floats], Floats], samples: np.ndarray, name: str
+) -> Translation:
+    """Refuse a graph that differs in any bin from a model that gives an output in each."""
+    translation = Translation(graph, lambda inputs: (np.arange(len(inputs)), run(inputs)))
+    if bins := departures(graph, translation.source, samples, REPLAY_BINS, name):
+        raise Refusal([mismatch(name, min(bins))])
+    return translation

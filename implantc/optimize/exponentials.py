@@ -1,5 +1,8 @@
 """Finds the bounded curves that a model spells with exponentials, whose range no format holds."""
 
+from dataclasses import replace
+from typing import TypeGuard
+
 import numpy as np
 
 from implantc.ir import graph as ir
@@ -8,7 +11,7 @@ from implantc.ir.graph import Curve, Graph, Node, Operator, Reduction
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.passes import rewrite
 from implantc.optimize.affine import affine_of
-from implantc.optimize.tidy import fold_constants, merge_duplicates
+from implantc.optimize.tidy import constant_value, fold_constants, merge_duplicates
 
 
 def recognise_curves(graph: Graph) -> Graph:
@@ -17,7 +20,9 @@ def recognise_curves(graph: Graph) -> Graph:
 
     def rule(builder: GraphBuilder, node: Node) -> str | None:
         if _is(node, Curve.LOG):
-            return _softplus(builder, node.sources[0])
+            return _softplus(builder, *node.sources) or _log_sum(builder, *node.sources)
+        if ir.applies(node, Operator.MULTIPLY):
+            return _masked(builder, *node.sources) or _masked(builder, *node.sources[::-1])
         if ir.applies(node, Operator.DIVIDE):
             forms = (form(builder, *node.sources) for form in (_sigmoid, _tanh, _softmax))
             return next(filter(None, forms), None)
@@ -76,20 +81,48 @@ def _tanh(builder: GraphBuilder, dividend: str, divisor: str) -> str | None:
     return builder.function(Curve.TANH, builder.multiply(builder.subtract(first, second), 0.5))
 
 
+def _lowered(builder: GraphBuilder, name: str) -> tuple[str, str] | None:
+    """exp(u - top) and top = max(u), if the tensor is sum(exp(u)) and no top is taken off yet."""
+    total = builder.producers.get(name)
+    if not (_reduces(total, Reduction.SUM) and (exponent := _exponent(builder, total.sources[0]))):
+        return None
+    gap = builder.producers.get(exponent)
+    taken = builder.producers.get(gap.sources[1]) if ir.applies(gap, Operator.SUBTRACT) else None
+    if _reduces(taken, Reduction.MAXIMUM):
+        return None
+    top = builder.reduce(Reduction.MAXIMUM, exponent)
+    return builder.function(Curve.EXP, builder.subtract(exponent, top)), top
+
+
+def _reduces(node: Node | None, reduction: Reduction) -> TypeGuard[ir.Reduce]:
+    return isinstance(node, ir.Reduce) and node.reduction is reduction
+
+
 def _softmax(builder: GraphBuilder, dividend: str, divisor: str) -> str | None:
     """exp(u) / sum(exp(u)) is the same with the largest u taken from each."""
-    exponent, total = _exponent(builder, dividend), builder.producers.get(divisor)
-    if not (exponent and isinstance(total, ir.Reduce) and total.reduction is Reduction.SUM):
+    total = builder.producers.get(divisor)
+    if not (total and total.sources == (dividend,) and (parts := _lowered(builder, divisor))):
         return None
-    lowered = builder.producers.get(exponent)
-    taken = (
-        builder.producers.get(lowered.sources[1])
-        if ir.applies(lowered, Operator.SUBTRACT)
-        else None
-    )
-    is_safe = isinstance(taken, ir.Reduce) and taken.reduction is Reduction.MAXIMUM
-    if is_safe or total.sources != (dividend,):
+    return builder.binary(Operator.DIVIDE, parts[0], builder.reduce(Reduction.SUM, parts[0]))
+
+
+def _log_sum(builder: GraphBuilder, source: str) -> str | None:
+    """log(sum(exp(u))) = top + log(sum(exp(u - top)))."""
+    if (parts := _lowered(builder, source)) is None:
         return None
-    below_top = builder.subtract(exponent, builder.reduce(Reduction.MAXIMUM, exponent))
-    shares = builder.function(Curve.EXP, below_top)
-    return builder.binary(Operator.DIVIDE, shares, builder.reduce(Reduction.SUM, shares))
+    shares, top = parts
+    return builder.add(top, builder.function(Curve.LOG, builder.reduce(Reduction.SUM, shares)))
+
+
+def _masked(builder: GraphBuilder, mask: str, value: str) -> str | None:
+    """Where a mask drops exp(u) above a bound, as in an ELU, u can stop at the bound."""
+    gate, term = affine_of(builder, mask), affine_of(builder, value)
+    test, exponent = builder.producers.get(gate.source), _exponent(builder, term.source)
+    if not (exponent and ir.applies(test, Operator.GREATER) and exponent in test.sources):
+        return None
+    side = test.sources.index(exponent)
+    bound, above = constant_value(builder, test.sources[1 - side]), 1 - side  # the test's value
+    if bound is None or (gate.scale * above + gate.offset).any():
+        return None
+    bounded = builder.function(Curve.EXP, builder.clip(exponent, -np.inf, bound.max()))
+    return builder.multiply(mask, replace(term, source=bounded).emit(builder))

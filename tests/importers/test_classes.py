@@ -106,6 +106,14 @@ def test_the_labels_show_that_classes_are_in_sorted_order(names):
     assert (named(model, bins) == fit.predict(bins)).all()
 
 
+def test_an_order_that_the_labels_cannot_show_is_not_assumed():
+    bins, labels = trials(NAMES)
+    module, unrelated = Ending(LogisticRegression().fit(bins, labels)), trials(NAMES, seed=1)[1]
+    with pytest.raises(InputError, match="the labels cannot show it"):
+        import_model(module, labelled(bins, unrelated))
+    assert import_model(module, labelled(bins, unrelated), model_classes=NAMES).classes[0] == "Rest"
+
+
 def test_any_other_order_must_be_given():
     order = ["up", "left", "Rest", "right"]
     bins, labels = trials(NAMES)

@@ -124,6 +124,20 @@ def test_a_filter_that_reflects_its_start_is_given_zeros_to_reflect():
     assert_same(translation.graph, counts(), outputs[3:-2])
 
 
+def test_a_causal_filter_that_reflects_its_start_is_not_late(tmp_path):
+    class Causal(Decoder):
+        def forward(self, x):
+            return self.front(x.transpose(1, 2)).transpose(1, 2)
+
+    module = built(lambda: Causal(nn.ReflectionPad1d((3, 0)), conv(4)))
+    bins = torch.tensor(counts())[None]
+    torch.onnx.export(module, bins, tmp_path / "causal.onnx", dynamo=False)
+    for source in (module, tmp_path / "causal.onnx"):
+        model = implantc.import_model(source, recording(outputs=0))
+        assert model.lag_bins == 0
+        assert_same(model.graph, counts(), module(F.pad(bins, (0, 0, 4, 0)))[0, 4:])
+
+
 @pytest.mark.parametrize(
     "pool",
     [

@@ -151,6 +151,25 @@ def test_a_mismatch_names_the_layer():
     assert "first differs in bin 2" in problems(module)["extra.odd"]
 
 
+def test_a_warm_up_that_outlasts_the_trace_is_refused():
+    class WarmsUp(nn.Linear):
+        bins = 0
+
+        def forward(self, x):
+            self.bins += 1
+            return super().forward(x if self.bins <= 300 else x - 1)
+
+    with pytest.raises(Refusal, match="changes its behaviour in bin 300"):
+        import_module(WarmsUp(CHANNELS, OUTPUTS), counts(320))
+
+
+def test_a_scan_in_an_onnx_file_is_told_to_give_its_step_form(tmp_path):
+    module = Custom(lambda h, _: (decay := h.sigmoid().log().cumsum(1)).exp() * (h - decay))
+    torch.onnx.export(module, torch.ones(1, 20, CHANNELS), tmp_path / "scan.onnx", dynamo=False)
+    with pytest.raises(Refusal, match="give its step form"):
+        imported(tmp_path / "scan.onnx")
+
+
 def test_a_description_that_differs_from_forward_is_refused():
     class Misdescribed(nn.Linear):
         def describe(self, builder: GraphBuilder, source):

@@ -137,6 +137,21 @@ def test_settings_are_followed_however_the_script_makes_them(folder, settings):
             """,
             "mask: it is drawn at random",
         ),
+        (
+            """
+            torch.manual_seed(0)
+            GAINS = torch.rand(7)
+            def scaled(x):
+                return x * GAINS
+            class net(nn.Linear):
+                def __init__(self):
+                    super().__init__(7, 2)
+                    self.order = torch.randperm(70).remainder(7)[:7].tolist()
+                def forward(self, x):
+                    return super().forward(scaled(x[..., self.order]))
+            """,
+            "(?s)GAINS: it is drawn at random.*order: it is drawn at random",
+        ),
     ],
 )
 def test_a_module_that_cannot_be_rebuilt_gets_one_clear_message(folder, text, message):
@@ -243,6 +258,9 @@ def sharpened():
         "found = extras.setdefault('slope', 0.3)",
         "globals()['extras'] = {'slope': 0.3}",
         "exec('cfg.slope = 0.3')",
+        "extras['slope'] = np.ones(())\nnp.multiply(0.3, 1, out=extras['slope'])",
+        "@functools.cache\ndef options():\n    return {}\nextras = options()\n"
+        "options()['slope'] = 0.3",
         "class Tuner:\n    def __init__(self, c):\n        self.c = c\n"
         "    def go(self):\n        self.c.slope = 0.3\ntuner = Tuner(cfg)\ntuner.go()",
         "class Step:\n    def __call__(self):\n        configure(cfg)\nstep = Step()\nstep()",
@@ -287,6 +305,8 @@ def test_a_bare_class_is_built_as_its_training_script_has_it(folder, making):
         ("def main():\n    train(Net(0.3), cfg)\nmain()", r"in its own way \(Net\(0.3\)\)"),
         (f"net = Net()\n{SAVE}\nconfigure(cfg)\nnet = Net()\n{SAVE}", "before or after it"),
         ("if __name__ == '__main__':\n    pass\nelse:\n    configure(cfg)", "is imported"),
+        (f"net = Net()\nNet.forward = lambda net, x: x\n{SAVE}", "changes Net"),
+        (f"extras = torch.ones(1)\nnet = Net()\nextras.mul_(3)\n{SAVE}", "changes extras"),
         ("cfg.slope = np.load(cfg.path)", "may depend on that file"),
         ("def log(c):\n    c.slope = 0.3\n    open('net.pt', 'w')\nlog(cfg)", "write over"),
         ("def log(c):\n    c.slope = 0.3\n    os.remove('net.pt')\nlog(cfg)", "write over"),

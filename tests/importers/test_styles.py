@@ -69,6 +69,10 @@ ARITHMETIC = {
     ),
     "moments": lambda y: (y - y.mean(-1, keepdim=True)) / (y.std(-1, keepdim=True) + 0.1),
     "norms": lambda y: y.norm(dim=-1, keepdim=True) + y.norm(1, -1, True) + y.repeat(1, 2)[:, 3:7],
+    "sums": lambda y: (
+        y.logsumexp(-1, True) + y.prod(-1, True) + torch.var_mean(y, -1, True, True)[0]
+    ),
+    "rare cast": lambda y: y + (4 * (y - 2.5).relu()).int() + (y - 2.5).relu().bool(),
     "choice": lambda y: y.argmax(-1, keepdim=True) + y.clamp(torch.tensor([0, -1, 0.2, 0])),
 }
 

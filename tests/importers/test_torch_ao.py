@@ -82,6 +82,17 @@ def test_a_quantized_model_imports_as_torch_runs_it(name):
         assert [node.grid.bits for node in graph.linears[1:]] == [8, 8]
 
 
+@pytest.mark.parametrize("function", [nn.Tanh, nn.Sigmoid, nn.Hardsigmoid, nn.GELU])
+def test_a_function_between_converted_layers_rounds_as_torchs_does(function):
+    layers = built(lambda: [nn.Linear(CHANNELS, UNITS), function()])
+    module = nn.Sequential(ao.QuantStub(), *layers, ao.DeQuantStub()).eval()
+    module.qconfig = ao.get_default_qconfig(torch.backends.quantized.engine)
+    ao.prepare(module, inplace=True)(BINS)
+    ao.convert(module, inplace=True)
+    errors = decoded(imported(module, outputs=0), counts(200)) - module(BINS)[0].numpy()
+    assert np.mean(np.abs(errors) < 1e-6) > 0.98
+
+
 def test_quantization_that_has_seen_no_data_is_refused():
     with pytest.raises(Refusal, match="its quantization has seen no data"):
         imported(prepared(ao.prepare_qat, ao.get_default_qat_qconfig, calibrate=False))

@@ -12,7 +12,7 @@ from implantc.importers import activations
 from implantc.importers.from_onnx.sites import Site
 from implantc.importers.problems import Unsupported, bidirectional
 from implantc.importers.tracing import algebra, recurrence
-from implantc.importers.tracing.tape import ZERO, Ids, Tape
+from implantc.importers.tracing.tape import ZERO, Ids
 from implantc.ir.cells import GruVariant
 from implantc.ir.graph import Curve
 
@@ -114,19 +114,6 @@ def _whole(site: Site, x: Ids) -> Ids:
 def _remainder(site: Site) -> Ids:
     rounding = activations.truncation if site.get("fmod") else activations.floor
     return algebra.remainder(site.tape, site.x, site.operands[1], rounding)
-
-
-def _log_sum_exp(tape: Tape, x: np.ndarray) -> Ids:
-    top = algebra.largest(tape, x)
-    odds = tape.elementwise(
-        activations.curve, [algebra.subtract(tape, x, top[..., None])], Curve.EXP
-    )
-    logarithm = tape.elementwise(activations.curve, [algebra.total(tape, odds)], Curve.LOG)
-    return algebra.add(tape, top, logarithm)
-
-
-def _sum_of_squares(tape: Tape, x: np.ndarray) -> Ids:
-    return algebra.total(tape, algebra.multiply(tape, x, x))
 
 
 def _normalized_axes(site: Site) -> int:
@@ -300,7 +287,7 @@ ARITHMETIC: dict[str, Callable[[Site], Any]] = {
     "Tanh": _curve(Curve.TANH),
     "Softplus": _curve(Curve.SOFTPLUS),
     "Erf": _curve(Curve.ERF),
-    "Exp": _curve(Curve.EXP),
+    "Exp": lambda site: algebra.exponential(site.tape, site.x),
     "Log": _curve(Curve.LOG),
     "Sqrt": _curve(Curve.SQRT),
     "Round": _curve(Curve.ROUND),
@@ -308,9 +295,10 @@ ARITHMETIC: dict[str, Callable[[Site], Any]] = {
     "LogSoftmax": partial(_softmax, True),
     "ArgMax": partial(_extreme_index, 1.0),
     "ArgMin": partial(_extreme_index, -1.0),
-    "ReduceLogSumExp": partial(_reduction, _log_sum_exp),
-    "ReduceSumSquare": partial(_reduction, _sum_of_squares),
+    "ReduceLogSumExp": partial(_reduction, algebra.log_sum_exp),
+    "ReduceSumSquare": partial(_reduction, algebra.energy),
     "ReduceSum": partial(_reduction, algebra.total),
+    "ReduceProd": partial(_reduction, algebra.product),
     "ReduceMean": lambda site: _whole(site, _reduction(algebra.mean, site)),
     "ReduceMax": partial(_reduction, algebra.largest),
     "ReduceMin": partial(_reduction, algebra.smallest),
@@ -329,13 +317,8 @@ ARITHMETIC: dict[str, Callable[[Site], Any]] = {
     "RMSNormalization": lambda s: algebra.rms_norm(
         s.tape, s.x, _normalized_axes(s), s.operands[1], s.get("epsilon", 1e-5)
     ),
-    "LayerNormalization": lambda site: algebra.layer_norm(
-        site.tape,
-        site.x,
-        _normalized_axes(site),
-        site.operand(1),
-        site.operand(2),
-        site.get("epsilon", 1e-5),
+    "LayerNormalization": lambda s: algebra.layer_norm(
+        s.tape, s.x, _normalized_axes(s), s.operand(1), s.operand(2), s.get("epsilon", 1e-5)
     ),
 }
 

@@ -8,7 +8,6 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from implantc.importers import activations
 from implantc.importers.classes import class_name
 from implantc.importers.from_onnx.files import outer_reads
 from implantc.importers.from_onnx.sites import Site
@@ -123,7 +122,7 @@ def _transformed(site: Site, scores: Ids) -> Ids:
         case "NONE":
             return scores
         case "LOGISTIC":
-            return site.tape.elementwise(activations.curve, [scores], Curve.SIGMOID)
+            return algebra.curve(site.tape, scores, Curve.SIGMOID)
         case "SOFTMAX":
             return algebra.softmax(site.tape, scores, -1, False)
         case other:

@@ -341,12 +341,8 @@ class Scope:
                         calls.append(ast.Call(ast.Name("__init_subclass__"), [], []))
             for owner, method in _implied(node):
                 for function in self._methods(owner, method):
-                    self._apply(
-                        total,
-                        function,
-                        None,
-                        self._all(ast.iter_child_nodes(node)) | self.references(owner),
-                    )
+                    given = self._all(ast.iter_child_nodes(node)) | self.references(owner)
+                    self._apply(total, function, None, given)
             for each in map(self._call, calls):
                 total.changes |= each.changes
                 total.trains |= each.trains
@@ -368,6 +364,8 @@ class Scope:
             effect.changes.add(Change(EVERYTHING))
         if re.fullmatch(r"parse_\w*args", name):  # which fills a namespace that it is given
             effect.changes |= _changed(given)
+        written = self._all(each.value for each in call.keywords if each.arg == "out")
+        effect.changes |= _changed(written)
         for each in _arguments(call):  # a function that is handed on may be called with the rest
             handed = self._definitions(each) if isinstance(each, ast.Name) else []
             for function in (f for f in handed if f not in self.sources.methods):
@@ -380,9 +378,8 @@ class Scope:
                 key = (
                     _text(call.args[1]) if name.endswith(("attr", "item")) and call.args[1:] else ""
                 )
-                is_sure = name.endswith("__") or not name.endswith(
-                    "_"
-                )  # those set numbers, and mostly weights
+                # Those that work in place set numbers, and mostly weights.
+                is_sure = name.endswith("__") or not name.endswith("_")
                 effect.changes |= _changed(self.references(call.args[0]), key, is_sure)
             if SHARES.fullmatch(name):
                 effect.result = (
@@ -401,13 +398,13 @@ class Scope:
                 effect.changes |= _changed(owner)
             elif not functions and not READS.fullmatch(name):
                 effect.changes |= _changed(owner | given, is_sure=False)
+                if name.endswith("_"):  # in place. A part of something is mostly a weight.
+                    effect.changes |= _changed({each for each in owner if each[1] is Link.IS})
             if not functions and name not in ("clone", "astype", "item", "tolist"):
                 effect.result |= _inside(owner)
         elif any(isinstance(each, ast.ClassDef) for each in self.sources.definitions.get(name, ())):
             effect.result |= _held(given) | {(name, Link.HOLDS)}
-        elif (
-            not functions or name in self.callables
-        ):  # a package that cannot be read, or a variable
+        elif not functions or name in self.callables:  # a variable, or code that cannot be read
             is_bound = origin or name in self.callables or not isinstance(callee, ast.Name)
             itself = self.references(callee) if is_bound else set()
             effect.changes |= _changed(given | _inside(itself), is_sure=False)
@@ -472,6 +469,8 @@ class Scope:
         for name, link in summary.result:
             taken = here(name) if link is Link.IS else _inside(here(name))
             effect.result |= _held(taken) if link is Link.HOLDS else taken
+        if any("cache" in ast.unparse(each) for each in function.decorator_list):
+            effect.result.add((function.name, Link.PART))  # every call gives the same object
         effect.trains |= summary.trains
         effect.saves |= summary.saves
 

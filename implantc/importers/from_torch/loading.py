@@ -1,18 +1,26 @@
 """Loads saved weights into the module that a user names."""
 
+import inspect
+from numbers import Number
 from pathlib import Path
+from types import FunctionType
+from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
 from implantc.errors import InputError
+from implantc.importers.from_torch.copies import numbers
 from implantc.importers.from_torch.scripts import Script
 from implantc.importers.from_torch.snntorch_neurons import relabelled_neurons
 from implantc.importers.from_torch.state_dicts import StateDict, read_state_dict
-from implantc.importers.from_torch.states import plain_tensors
+from implantc.importers.from_torch.states import LIBRARIES
 from implantc.importers.problems import Obstacle, Refusal
 from implantc.phrases import listed
+
+NUMBERS = (torch.Tensor, np.ndarray, Number)
 
 
 def load_module(weights: str | Path, module: str) -> nn.Module:
@@ -22,7 +30,7 @@ def load_module(weights: str | Path, module: str) -> nn.Module:
     shapes = [f"{key} {list(tensor.shape)}" for key, tensor in state.items() if tensor.ndim > 1]
     holds = f"{path.name} holds {listed(shapes or state, 6)}, with a layer's outputs first."
     network = script.build(holds)
-    if plain_tensors(network) and (problems := _unsaved(network, script.build(holds))):
+    if _unsaved(network) and (problems := _drawn(network, script.build(holds))):
         raise Refusal(problems)
     try:
         missing, unexpected = network.load_state_dict(_fitted(state, network), strict=False)
@@ -44,19 +52,45 @@ def load_module(weights: str | Path, module: str) -> nn.Module:
     return network
 
 
-def _unsaved(network: nn.Module, again: nn.Module) -> list[Obstacle]:
-    """Tensors outside the state dict that differ between two builds, as a random mask does."""
-    others = plain_tensors(again)
-    return [
-        Obstacle(
-            f"{path}.{name}".lstrip("."),
-            "it is drawn at random when the module is built, and a state dict does not hold it",
-            "Make it a buffer with register_buffer, or compile the trained module from Python.",
-        )
-        for (path, name), value in plain_tensors(network).items()
-        for one, other in zip(tree_leaves(value), tree_leaves(others[path, name]), strict=False)
-        if type(one) is torch.Tensor and not torch.equal(one.to_dense(), other.to_dense())
-    ]
+def _unsaved(network: nn.Module) -> dict[str, list[bytes]]:
+    """Arrays and lists that a state dict lacks: attributes, and the globals that methods read."""
+    found, saved = {}, network.state_dict()
+    for path, child in network.named_modules():
+        if not type(child).__module__.startswith(LIBRARIES):
+            own = vars(child) | child._buffers
+            for name in own.keys() - vars(nn.Module()).keys():
+                found[f"{path}.{name}".lstrip(".")] = own[name]
+            methods = inspect.getmembers(type(child), inspect.isfunction)
+            found |= _globals([method for name, method in methods if name != "__init__"])
+    return {
+        name: [
+            (numbers(e.to_dense()) if torch.is_tensor(e) else np.array(e)).tobytes() for e in held
+        ]
+        for name, value in sorted(found.items())
+        if name not in saved and not isinstance(value, Number)
+        if (held := [each for each in tree_leaves(value) if isinstance(each, NUMBERS)])
+    }
+
+
+def _globals(functions: list[FunctionType]) -> dict[str, Any]:
+    """What these functions read from their files, and what those that they call there do."""
+    found: dict[str, Any] = {}
+    while functions:
+        if str((function := functions.pop()).__module__).startswith(LIBRARIES):
+            continue
+        for name in (function.__globals__.keys() - found.keys()) & set(function.__code__.co_names):
+            found[name] = function.__globals__[name]
+            if getattr(found[name], "__globals__", None) is function.__globals__:
+                functions.append(found[name])
+    return found
+
+
+def _drawn(network: nn.Module, again: nn.Module) -> list[Obstacle]:
+    """Those that differ between two builds, as a random mask does."""
+    reason = "it is drawn at random when the module is built, and a state dict does not hold it"
+    remedy = "Make it a buffer with register_buffer, or compile the trained module from Python."
+    first, second = _unsaved(network), _unsaved(again)
+    return [Obstacle(name, reason, remedy) for name in first if first[name] != second.get(name)]
 
 
 def _fitted(state: StateDict, network: nn.Module) -> StateDict:

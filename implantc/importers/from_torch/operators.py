@@ -62,7 +62,7 @@ def _divide(site: Site) -> Ids:
 
 def _round(site: Site) -> Ids:
     factor = 10.0 ** (site.decimals or 0)
-    rounded = site.tape.elementwise(activations.curve, [site.times(site.x, factor)], Curve.ROUND)
+    rounded = algebra.curve(site.tape, site.times(site.x, factor), Curve.ROUND)
     return site.times(rounded, 1 / factor)
 
 
@@ -83,7 +83,7 @@ def _interpolate(site: Site) -> Ids:
 
 def _gated(site: Site) -> Ids:
     value, drive = np.split(site.x, 2, site.dim)
-    gate = site.tape.elementwise(activations.curve, [drive], Curve.SIGMOID)
+    gate = algebra.curve(site.tape, drive, Curve.SIGMOID)
     return algebra.multiply(site.tape, value, gate)
 
 
@@ -114,7 +114,7 @@ def _variance(site: Site) -> Ids:
 
     def variance(tape: Tape, x: np.ndarray) -> Ids:
         centred = algebra.subtract(tape, x, algebra.mean(tape, x)[..., None])
-        energy = algebra.total(tape, algebra.multiply(tape, centred, centred))
+        energy = algebra.energy(tape, centred)
         return algebra.divide(tape, energy, np.float64(x.shape[-1] - (given[0] if given else 1)))
 
     return site.reduced(variance)
@@ -362,6 +362,11 @@ ARITHMETIC: dict[str, Handler] = {
     "min": partial(_extreme, algebra.smallest, algebra.minimum),
     "var": _variance,
     "std": lambda site: algebra.power(site.tape, _variance(site), 0.5),
+    "var_mean": lambda site: [_variance(site), site.reduced(algebra.mean)],
+    "std_mean": lambda s: [algebra.power(s.tape, _variance(s), 0.5), s.reduced(algebra.mean)],
+    "prod": lambda site: site.reduced(algebra.product),
+    "logsumexp": lambda site: site.reduced(algebra.log_sum_exp),
+    "logaddexp": lambda s: s.tape.elementwise(activations.log_add_exp, [s.x, s.other]),
     "norm": _norm,
     "linalg_vector_norm": _norm,
     "cumsum": lambda site: algebra.running_total(site.tape, site.x, site.dim),

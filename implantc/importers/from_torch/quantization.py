@@ -64,14 +64,19 @@ def _unchanged(x: Any) -> Any:
     return x
 
 
-def _rounded(x: torch.Tensor, scale: Any, zero_point: Any, low: int = 0, high: int = 255) -> Any:
+def _rounded(x: torch.Tensor, scale: Any, zero_point: Any, low: int, high: int) -> Any:
     """In float64 throughout, or a value near half a step would round two ways in two runs."""
     step, zero = float(scale), int(zero_point)
     return (x / step).round().clamp(low - zero, high - zero) * step
 
 
-def _quantize(x: torch.Tensor, scale: Any, zero_point: Any, dtype: torch.dtype) -> Any:
-    return _rounded(x, scale, zero_point, torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+def _quantize(
+    x: torch.Tensor, scale: Any, zero_point: Any, dtype: torch.dtype = torch.quint8
+) -> Any:
+    """What stands for a quantized tensor carries its `levels`, as the real one would."""
+    result = _rounded(x, scale, zero_point, torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    result.levels = (scale, zero_point, dtype)
+    return result
 
 
 def _per_tensor(x: torch.Tensor, scale: Any, zero_point: Any, low: int, high: int) -> Any:
@@ -145,11 +150,11 @@ def _cell(run: Any, x: torch.Tensor, state: Any, *packed: Any) -> Any:
 def _then_rounded(run: Any, *args: Any, **keywords: Any) -> Any:
     """The last two arguments of a static operator are the scale and zero point of its result."""
     *operands, scale, zero_point = (*args, *keywords.values())
-    return _rounded(run(*operands), scale, zero_point)
+    return _quantize(run(*operands), scale, zero_point)
 
 
 def _then_relu(run: Any, *args: Any, **keywords: Any) -> Any:
-    return run(*args, **keywords).relu()
+    return run(*args, **keywords).relu_()  # in place, so that it keeps its levels
 
 
 STATIC: dict[str, Callable[..., Any]] = {
@@ -176,7 +181,7 @@ QUANTIZED: dict[str, Callable[..., Any]] = {
     "quantized_lstm_cell_dynamic": partial(_cell, torch.lstm_cell),
     "quantized_rnn_tanh_cell_dynamic": partial(_cell, torch.rnn_tanh_cell),
     "quantized_rnn_relu_cell_dynamic": partial(_cell, torch.rnn_relu_cell),
-    "elu": lambda x, scale, zero_point, alpha=1: _rounded(F.elu(x, alpha), scale, zero_point),
+    "elu": lambda x, scale, zero_point, alpha=1: _quantize(F.elu(x, alpha), scale, zero_point),
     "relu6": lambda x, *_: F.relu6(x),
     "add_scalar": torch.add,
     "mul_scalar": torch.mul,
@@ -185,12 +190,21 @@ QUANTIZED: dict[str, Callable[..., Any]] = {
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "quantize_per_tensor": _quantize,
-    "dequantize": _unchanged,
+    "dequantize": torch.clone,
     "fake_quantize_per_tensor_affine": _per_tensor,
     "fake_quantize_per_channel_affine": _per_channel,
     "fused_moving_avg_obs_fake_quant": _observed,
     "quantized_gru": partial(_layers, torch.gru),
     "quantized_lstm": partial(_layers, torch.lstm),
+}
+
+# Functions that round their result when they are given a quantized tensor: to this scale and zero
+# point, or else to the tensor's own.
+ROUNDING = {
+    "tanh": (1 / 128, 128),
+    "sigmoid": (1 / 256, 0),
+    "hardsigmoid": (1 / 256, 0),
+    "gelu": (),
 }
 
 
@@ -203,14 +217,26 @@ class QuantizedInFloat(TorchFunctionMode):
             return function(*args, **kwargs)
         if function == torch.Tensor.is_quantized.__get__:  # type: ignore[attr-defined]
             return True  # some layers check their input
-        if not str(getattr(function, "_qualified_op_name", "")).startswith("quantized::"):
-            return FUNCTIONS.get(name, function)(*args, **kwargs)
-        if name in QUANTIZED:
-            return QUANTIZED[name](*args, **kwargs)
-        if (unfused := name.replace("_relu", "")) in QUANTIZED:
-            return _then_relu(QUANTIZED[unfused], *args, **kwargs)
-        reason = "this operator of torch.ao's quantization is not supported"
-        raise Refusal([Obstacle(f"quantized.{name}", reason, USE_FLOAT)])
+        is_operator = str(getattr(function, "_qualified_op_name", "")).startswith("quantized::")
+        result = (_operator(name) if is_operator else FUNCTIONS.get(name, function))(
+            *args, **kwargs
+        )
+        levels = getattr(args[0], "levels", None)
+        if not levels or name == "dequantize" or not torch.is_tensor(result):
+            return result
+        if name in ROUNDING and not is_operator:
+            return _quantize(result, *(ROUNDING[name] or levels))
+        vars(result).setdefault("levels", levels)
+        return result
+
+
+def _operator(name: str) -> Callable[..., Any]:
+    if name in QUANTIZED:
+        return QUANTIZED[name]
+    if (unfused := name.replace("_relu", "")) in QUANTIZED:
+        return partial(_then_relu, QUANTIZED[unfused])
+    reason = "this operator of torch.ao's quantization is not supported"
+    raise Refusal([Obstacle(f"quantized.{name}", reason, USE_FLOAT)])
 
 
 def _is_float(operand: Any) -> bool:

@@ -154,7 +154,7 @@ class Statements:
     def _words(self, kept: set[int]) -> set[str]:
         """The attributes and keys that the model's code could read."""
         trees = [*(self.all[index] for index in kept), *self.sources.files.values()]
-        words: set[str] = set()
+        words = {"forward"}  # which torch itself reads
         for node in (node for tree in trees for node in ast.walk(tree)):
             match node:
                 case ast.Attribute(attr=word, ctx=ast.Load()) | ast.Name(word, ast.Load()):

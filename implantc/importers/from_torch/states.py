@@ -21,6 +21,7 @@ LENGTHS = re.compile(r"(\w+_)?(lengths?|lens)")
 # Arguments of forward that are not state.
 NOT_STATE = re.compile(r"mask|target|label|return|train|noise|day|session|weight|device|^(dt|y)$")
 MOST_GUESSES = 400
+LIBRARIES = ("torch.", "snntorch", "brevitas")  # whose layers are not the user's own code
 
 # Given what forward returned and the state that it was passed, the state for the next call.
 Threading = Callable[[Any, tuple[Any, ...]], tuple[Any, ...]]
@@ -96,7 +97,7 @@ def plain_tensors(module: nn.Module) -> dict[tuple[str, str], Any]:
     return {
         (path, name): value
         for path, child in module.named_modules()
-        if not type(child).__module__.startswith(("torch.", "snntorch", "brevitas"))
+        if not type(child).__module__.startswith(LIBRARIES)
         for name, value in vars(child).items()
         if name not in ("_parameters", "_buffers")
         and any(isinstance(leaf, torch.Tensor) for leaf in tree_leaves(value))

@@ -217,7 +217,7 @@ class Tracer(TorchDispatchMode):
         self, operator: Any, name: str, given: dict, operands: dict, outputs: list[torch.Tensor]
     ) -> list[np.ndarray]:
         if name in ("_to_copy", "nan_to_num"):
-            return [self._cast(operands["self"], outputs[0])]
+            return [self._cast(operands["self"], given["self"].dtype, outputs[0])]
         if name == "index_put" and self.tape.varies(mask := operands["indices"][0]):
             value = operands["values"]
             if np.shape(mask) == outputs[0].shape and value.size == 1:  # x[x > limit] = value
@@ -241,12 +241,15 @@ class Tracer(TorchDispatchMode):
             self.tape.layer = outer
         return made if isinstance(made, list) else [made]
 
-    def _cast(self, operand: np.ndarray, output: torch.Tensor) -> np.ndarray:
-        if output.is_floating_point() or np.array_equal(self.tape.values(operand), numbers(output)):
+    def _cast(self, operand: np.ndarray, before: torch.dtype, output: torch.Tensor) -> np.ndarray:
+        """The types decide, since a value that is whole in a few traced bins may not stay so."""
+        is_kept = np.array_equal(self.tape.values(operand), numbers(output))
+        if output.is_floating_point() or (is_kept and not self.tape.varies(operand)):
             return operand
-        if output.dtype is torch.bool:
+        if output.dtype is torch.bool != before:
             return algebra.unequal(self.tape, operand, 0.0)
-        return self.tape.elementwise(activations.truncation, [operand])
+        truncates = before.is_floating_point
+        return self.tape.elementwise(activations.truncation, [operand]) if truncates else operand
 
     def _move(
         self, operator: Any, given: dict, operands: dict, moved: tuple[str, ...]

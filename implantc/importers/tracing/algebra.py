@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import permutations
 from typing import Any
 
@@ -160,7 +160,13 @@ def clamp(tape: Tape, x: Operand, low: Operand | None, high: Operand | None) -> 
     return tape.ids(x) if high is None else minimum(tape, x, high)
 
 
+def curve(tape: Tape, x: Operand, which: Curve) -> Ids:
+    return tape.elementwise(activations.curve, [x], which)
+
+
 def power(tape: Tape, x: Operand, exponent: Operand) -> Ids:
+    if tape.varies(exponent) and not tape.varies(x) and (tape.values(x) > 0).all():
+        return exponential(tape, multiply(tape, exponent, np.log(tape.values(x))))
     exponents = np.unique(tape.fixed(exponent, "exponents"))
     if len(exponents) != 1 or exponents[0] not in activations.POWERS:
         raise Unsupported(
@@ -290,7 +296,7 @@ def exponential(tape: Tape, x: Operand) -> Ids:
         calls = (tape.calls[each] for each in makers)
         read = [ids for c in calls if c.operation is operations.binary for ids in c.operands]
         sources = np.concatenate([sources[:0], *read], axis=None)
-    return tape.elementwise(activations.curve, [x], Curve.EXP)
+    return curve(tape, x, Curve.EXP)
 
 
 def largest(tape: Tape, x: np.ndarray) -> Ids:
@@ -305,8 +311,22 @@ def mean(tape: Tape, x: np.ndarray) -> Ids:
     return multiply(tape, total(tape, x), 1 / x.shape[-1])
 
 
+def product(tape: Tape, x: np.ndarray) -> Ids:
+    return reduce(partial(multiply, tape), np.moveaxis(tape.ids(x), -1, 0))
+
+
+def energy(tape: Tape, x: np.ndarray) -> Ids:
+    return total(tape, multiply(tape, x, x))
+
+
 def length(tape: Tape, x: np.ndarray) -> Ids:
-    return power(tape, total(tape, multiply(tape, x, x)), 0.5)
+    return power(tape, energy(tape, x), 0.5)
+
+
+def log_sum_exp(tape: Tape, x: np.ndarray) -> Ids:
+    top = largest(tape, x)
+    odds = curve(tape, subtract(tape, x, top[..., None]), Curve.EXP)
+    return add(tape, top, curve(tape, total(tape, odds), Curve.LOG))
 
 
 def absolute_total(tape: Tape, x: np.ndarray) -> Ids:
@@ -353,7 +373,7 @@ def _softmax_of_rows(tape: Tape, scores: Ids, kept: np.ndarray) -> Ids:
 
     joined = multiply(tape, scores[kept], 1.0)  # one vector, from which the maximum takes columns
     margins = subtract(tape, joined, for_each(largest(tape, placed(joined, -math.inf))))
-    odds = tape.elementwise(activations.curve, [margins], Curve.EXP)
+    odds = curve(tape, margins, Curve.EXP)
     tape.observe(odds, np.exp(tape.values(margins)))
     totals = for_each(total(tape, placed(odds, 0.0)))
     return placed(binary(tape, Operator.DIVIDE, odds, totals), 0.0)
@@ -381,14 +401,14 @@ def group_norm(
 
 def rms_norm(tape: Tape, x: np.ndarray, axes: int, gain: Operand | None, eps: float) -> Ids:
     """Divide by the root mean square over the last `axes` axes."""
-    energy = along(multiply(tape, x, x), range(-axes, 0), lambda squares: mean(tape, squares))
-    normal = divide(tape, x, power(tape, add(tape, energy, eps), 0.5))
+    squared = along(multiply(tape, x, x), range(-axes, 0), lambda squares: mean(tape, squares))
+    normal = divide(tape, x, power(tape, add(tape, squared, eps), 0.5))
     return normal if gain is None else multiply(tape, normal, gain)
 
 
 def rounded_to_levels(tape: Tape, x: np.ndarray, step: Floats, low: Floats, high: Floats) -> Ids:
     """The nearest multiple of `step` from `low` to `high` steps, as fake quantization gives."""
-    levels = tape.elementwise(activations.curve, [divide(tape, x, step)], Curve.ROUND)
+    levels = curve(tape, divide(tape, x, step), Curve.ROUND)
     return multiply(tape, clamp(tape, levels, low, high), step)
 
 

@@ -19,10 +19,10 @@ UNPAIRED = -1
 COMMUTATIVE = (Operator.ADD, Operator.MULTIPLY)
 
 
-def steps_ahead(tape: Tape, outputs: Ids, stride: int) -> int:
-    """The most steps by which any of [steps, outputs] reads beyond its own."""
+def steps_ahead(tape: Tape, outputs: Ids, stride: int, first: int = 0) -> int:
+    """The most steps by which any of [steps, outputs], from `first` on, reads beyond its own."""
     needed = tape.elements["newest"][outputs].max(axis=1) // stride
-    return max(0, int((needed - np.arange(len(needed))).max()))
+    return max(0, int((needed - np.arange(len(needed)))[first:].max()))
 
 
 class Alignment:

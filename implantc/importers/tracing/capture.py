@@ -27,12 +27,15 @@ TRACED_STEPS = {
 SPOT_CHECK = 16
 # Steps within which a look-ahead must end, unless the span of a convolution accounts for more.
 LOOK_AHEAD_TRACE = 64
+SAME_STEP = 8  # a change of behaviour may take this many steps to reach the output
 
 
 def capture(stream: Stream, samples: np.ndarray, name: str) -> replay.Translation:
     """Return the graph of a stream, checked against it."""
     try:
         translation = _first_that_agrees(stream, samples, name)
+        if stream.readout is Readout.EVERY_BIN and not stream.form.bins:
+            _refuse_late_change(translation, samples, name)
     except (InputError, InternalError, MemoryError):
         raise
     except Exception as error:  # not the model's own, which Stream reports
@@ -40,6 +43,24 @@ def capture(stream: Stream, samples: np.ndarray, name: str) -> replay.Translatio
     if late := translation.delay_bins:
         note(f"{name} reads later bins, so each output comes {late} bins late, as a delay.")
     return translation
+
+
+def _refuse_late_change(translation: replay.Translation, samples: np.ndarray, name: str) -> None:
+    """A counter, as for a warm-up, parts a model from its graph in one bin whatever the input.
+
+    A trace shows nothing of it beforehand. Rounding parts them too in a long run, but at any bin.
+    """
+    if len(samples) <= replay.REPLAY_BINS:
+        return
+    graph = translation.graph
+    try:
+        bins = replay.departures(graph, translation.source, samples, len(samples), name)
+    except Refusal:  # it takes no sequence so long, or grows without limit, which calibration names
+        return
+    if bins and np.ptp(bins) <= SAME_STEP * graph.slowest_period:
+        reason = f"it changes its behaviour in bin {min(bins)}, as after a warm-up"
+        remedy = "Remove what depends on the number of bins since reset."
+        raise Refusal([Obstacle(name, reason, remedy)])
 
 
 def _first_that_agrees(stream: Stream, samples: np.ndarray, name: str) -> replay.Translation:
@@ -56,10 +77,11 @@ def _first_that_agrees(stream: Stream, samples: np.ndarray, name: str) -> replay
                     raise Refusal(alignment.tape.suspects) from None
                 # A mismatch that is the same in a longer trace is not a matter of length.
                 repeated = refusals and refusals[-1].problems == refusal.problems
-                if repeated and not isinstance(refusal, Unsettled) and not stream.form.bins:
+                if repeated and not isinstance(refusal, Unsettled):
                     if alignment.delay and not stream.skipped:
-                        return _after_silence(stream, alignment.delay, samples, name)
-                    raise
+                        return _after_silence(stream, alignment, samples, name)
+                    if not stream.form.bins:
+                        raise
                 refusals.append(refusal)
     except TooLarge:
         if not refusals:  # otherwise it is the longer trace that is too large, not the model
@@ -68,14 +90,19 @@ def _first_that_agrees(stream: Stream, samples: np.ndarray, name: str) -> replay
 
 
 def _after_silence(
-    stream: Stream, delay: int, samples: np.ndarray, name: str
+    stream: Stream, alignment: Alignment, samples: np.ndarray, name: str
 ) -> replay.Translation:
-    """For a filter that pads its start with later bins, as by reflection: let it reflect zeros."""
-    silence = (2 * delay + 1) * stream.stride
+    """For a filter that pads its start with later bins, as by reflection: let it reflect zeros.
+
+    It is then only as late as its other outputs look ahead, which is not at all if it is causal.
+    """
+    delay, outputs = alignment.delay, alignment.outputs
+    lasting = steps_ahead(alignment.tape, outputs, stream.stride, len(outputs) // 2)
+    silence = (delay + lasting + 1) * stream.stride
     primed = replace(stream, history=stream.history + silence, skipped=delay + 1)
     translation = _first_that_agrees(primed, samples, name)
     note(f"{name} pads its start with later bins, so it is given {silence} bins of zeros first.")
-    return replace(translation, delay_bins=translation.delay_bins + delay * stream.stride)
+    return replace(translation, delay_bins=translation.delay_bins + lasting * stream.stride)
 
 
 def _fixed_bins(stream: Stream) -> int | None:
@@ -160,14 +187,10 @@ def _source_outputs(stream: Stream, inputs: Floats) -> tuple[np.ndarray, Floats]
 def _mismatch(
     roller: Roller, stream: Stream, samples: np.ndarray, bins: int, name: str
 ) -> Obstacle | None:
-    def run(inputs: Floats) -> Floats:
-        return _source_outputs(stream, inputs)[1]
-
-    compared = _compared_bins(stream, bins)
-    first_bin = replay.find_mismatch(roller.graph, run, samples, bins, compared, name)
-    if first_bin is None:
+    found = replay.departures(roller.graph, partial(_source_outputs, stream), samples, bins, name)
+    if not found:
         return None
-    problem = replay.mismatch(_first_layer_to_differ(roller) or name, first_bin)
+    problem = replay.mismatch(_first_layer_to_differ(roller) or name, min(found))
     if stream.readout is Readout.LAST_BIN:  # whose end may be padded, or pooled in part
         window = "If it was trained on windows, give their length as window_bins (--window-bins)."
         return problem._replace(remedy=f"{window} {problem.remedy}")

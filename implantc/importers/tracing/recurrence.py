@@ -48,7 +48,7 @@ def rnn_step(curve: Curve | None) -> Step:
         drive = algebra.add(tape, from_input, algebra.linear(tape, states[0], w.hidden))
         if curve is None:
             return [tape.elementwise(activations.relu, [drive])]
-        return [tape.elementwise(activations.curve, [drive], curve)]
+        return [algebra.curve(tape, drive, curve)]
 
     return step
 
