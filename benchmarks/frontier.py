@@ -14,6 +14,7 @@ from pathlib import Path
 from decoders import RECORDINGS, print_head, print_row
 
 import implantc
+from implantc.builds import evaluate
 from implantc.decoders import DECODERS
 from implantc.sweeps.fronts import COSTS, Figures
 
@@ -29,7 +30,7 @@ def published_builds(label, recording, folder):
             print(f"{label}: {path.name} is missing, so {name} is left out.", file=sys.stderr)
             continue
         build = implantc.compile(path, recording)
-        validation = build.evaluate(recording.split().validation, part="validation part")
+        validation = evaluate(build, recording.split().validation, part="validation part")
         builds[name] = Figures.of(validation), build.report.accuracy.fixed
     return builds
 

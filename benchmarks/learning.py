@@ -14,12 +14,15 @@ from dataclasses import replace
 from pathlib import Path
 
 import implantc
-from implantc.builds import Interface, Settings, assemble
+from implantc.builds import Interface, Settings
+from implantc.builds.linking import link_decoder
+from implantc.builds.settings import Origin
 from implantc.ir.program_passes import starting_from
 from implantc.learning.rules import RULES, Rule
 from implantc.learning.study import HELD_OUT, NO_INPUT, Conditions, Repeat, Session, run_study
 from implantc.learning.study_inputs import make_session, with_actions
 from implantc.recordings import Recording
+from implantc.recordings.seen import Seen
 from implantc.simulator.power import chip_power
 from implantc.simulator.verification import run_verified
 
@@ -45,7 +48,9 @@ class Meter:
         self.repeat = Repeat(kind, None, session, Conditions(), 0)
         start = self.repeat.pupil("fixed", Conditions().order).state
         quantized = session.front.followed_by(starting_from(self.repeat.rule.program, start))
-        self.build = assemble(quantized, None, Interface.of(session.recording), self.settings)
+        self.build = link_decoder(
+            None, quantized, Interface.of(session.recording), self.settings, Origin(), Seen()
+        )
 
     def cost(self, session: Session, conditions: Conditions) -> str:
         lessons = Repeat(self.kind, None, session, conditions, 0).lessons(conditions.order)

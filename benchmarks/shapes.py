@@ -315,7 +315,7 @@ def measure(shape: Shape) -> Result:
     expected = network.run(test.inputs)
     error = np.linalg.norm(build.quantized.outputs.to_real(run.outputs) - expected)
     figures = (run.cycles.sum() - rescaling) / macs, error / np.linalg.norm(expected)
-    return Result(shape, run.cycles.mean(), build.bounds.step, *figures, *peers)
+    return Result(shape, run.cycles.mean(), build.bounds.cycles["step"], *figures, *peers)
 
 
 def print_row(result: Result) -> None:

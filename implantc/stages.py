@@ -3,14 +3,17 @@
 from dataclasses import asdict
 from typing import Any
 
-from implantc.builds import Build, Interface, Settings, assemble
+from implantc.builds import Build, Interface, Settings, evaluate
+from implantc.builds.linking import link_decoder
+from implantc.builds.settings import Origin
 from implantc.console import note
 from implantc.ir.model import Model
 from implantc.ir.quantized import Quantized
 from implantc.quantize import Options, quantize
 from implantc.recordings import Split
 from implantc.recordings.seen import Seen
-from implantc.report.failures import add_failures
+from implantc.report.figures.electrodes import measure_failures
+from implantc.report.shortfall import falls_short
 
 
 def compile_parts(
@@ -33,11 +36,18 @@ def assess_parts(
     """The rest of `compile_parts`, for a model that was quantized on these parts."""
     made_with = {"options": asdict(options), "seed": options.seed, **provenance}
     made_with["calibration_sha256"] = parts.train.digest
-    settings = settings.model_copy(update={"provenance": made_with})
-    calibrated = Seen.of(parts.train, parts.validation)
-    build = assemble(quantized, model, Interface.of(model), settings, calibrated)
-    report = build.assess(parts.test, part=part)
-    add_failures(report, quantized, parts.test, model.lag_bins, options.seed)
-    if not report.fidelity.passed:
+    origin, calibrated = (
+        Origin(options=options, provenance=made_with),
+        Seen.of(parts.train, parts.validation),
+    )
+    decoder = link_decoder(model, quantized, Interface.of(model), settings, origin, calibrated)
+    report = evaluate(decoder, parts.test, part=part)
+    metric, cycles = report.accuracy.metric, report.cycles.mean
+    report.extend(
+        electrode_failures=measure_failures(
+            model, quantized, parts.test, metric, cycles, options.seed
+        )
+    )
+    if falls_short(report):
         note("The firmware falls short of the float model. Its report says why.")
-    return build
+    return Build.of(decoder, report, parts.test)

@@ -20,7 +20,7 @@ from implantc.limits import check_limit
 from implantc.recordings import DEFAULT_SPLIT, Recording, Split
 from implantc.recordings.seen import Seen
 from implantc.report.provenance import versions
-from implantc.report.record import plain
+from implantc.report.records import plain
 from implantc.targets.budgets import DEFAULT_BUDGET, Budget, load_budget
 from implantc.targets.chips import DEFAULT_TARGET, Target, load_target
 from implantc.training import bins_in, check_effort, one_thread, seeded, torch_device

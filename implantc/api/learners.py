@@ -7,6 +7,7 @@ from typing import Any
 
 from implantc.arguments import verb
 from implantc.builds import Build, Interface, Settings, load_build
+from implantc.builds.settings import Learner, Origin
 from implantc.errors import InputError
 from implantc.ir.model import Model
 from implantc.learning import study_inputs
@@ -92,7 +93,7 @@ def learn(
     ]
     study = run_study(kind, units, sessions, conditions)
 
-    title = kind.name + (f" after {base.report['decoder']['name']}" if base else "")
+    title = kind.name + (f" after {base.name}" if base else "")
     chosen = {"actions": actions, "units": units, "smooth_ms": smooth_ms, "max_count": max_count}
     made_with: dict[str, Any] = {
         "options": {**vars(conditions), **chosen, "untrained": untrained},
@@ -108,10 +109,10 @@ def learn(
         model = replace(model, seen=seen | Seen.start_of(whole, classed[-1].bins))
         build = _compiled(model, parts, settings, options)
     else:
-        made_with |= {"decoder": title, "seed": seed, "split": None}
-        made_with["features"] = sessions[-1].front.program.output
-        settings = settings.model_copy(update={"provenance": made_with})
-        build = learning_build(study, interface, settings, seen, untrained=untrained)
+        learner = Learner(name=title, features=sessions[-1].front.program.output)
+        made_with |= {"decoder": title, "seed": seed, "split": None, "features": learner.features}
+        origin = Origin(learner=learner, provenance=made_with)
+        build = learning_build(study, interface, settings, origin, seen, untrained=untrained)
     familiar = [
         each.name
         for each, as_read in zip(classed, given, strict=True)

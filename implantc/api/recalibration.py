@@ -10,7 +10,6 @@ from implantc.arguments import verb
 from implantc.builds import Build, load_build
 from implantc.errors import InputError
 from implantc.ir.quantized import Scaling
-from implantc.quantize import Options
 from implantc.quantize.interface import channel_statistics, with_input_scaling
 from implantc.recordings import DEFAULT_SPLIT, Recording, Split
 from implantc.stages import compile_parts
@@ -43,7 +42,8 @@ def recalibrate(
     """
     build = build if isinstance(build, Build) else load_build(build)
     pruned, before = build.quantized.pruned, build.quantized.input_statistics
-    if build.model is None or pruned is None or before is None:
+    options = build.origin.options
+    if not (build.model and pruned and before and options):
         raise InputError("A decoder that learns on the device adapts by itself: leave it as it is.")
     matched = build.interface.matched(recording)
     train, validation, test = matched.split(split)
@@ -53,7 +53,6 @@ def recalibrate(
     now = channel_statistics(train.inputs)
     change = correction(before, now, shared_units=not matched.is_continuous)
     # Pruning is already in the graph. Without one, the model's cells are kept whole.
-    options = Options(**build.settings.provenance["options"])
     graph = pruned if options.sparsity else build.model.graph
     model = replace(
         build.model,

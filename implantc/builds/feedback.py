@@ -1,18 +1,16 @@
 """Runs a build that learns on a recording, whose labels say which of its choices are right."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from implantc.builds.evaluation import evaluate
+from implantc.builds.linking import LinkedDecoder
 from implantc.console import progress
 from implantc.ir.composition import split_after
 from implantc.recordings import Recording
 from implantc.report import Headline, Report, Section, units
 from implantc.simulator.teaching import Lessons, Pupil, features_from
-
-if TYPE_CHECKING:
-    from implantc.builds.decoder import Build
 
 CONTROL_NOTE = (
     "Where labels last for many bins, a learner scores well just by switching when it is told that "
@@ -30,16 +28,14 @@ def control_highlights(no_input: float, shuffled: float) -> list[Headline]:
     ]
 
 
-def simulate_learning(build: "Build", recording: Recording) -> Report:
+def simulate_learning(build: LinkedDecoder, recording: Recording) -> Report:
     """Learn from the labels, bin by bin, as one stream. With no labels there is no feedback."""
     recording = replace(build.interface.matched(recording), resets=recording.resets[:0])
     if not recording.is_labelled:
-        report = build.evaluate(recording, part="whole recording, no feedback")
-        report.extend(drift=None)  # a learner follows drift by itself
-        return report
+        return evaluate(build, recording, part="whole recording, no feedback")
 
     rewards, scores = _play_with_controls(build, recording)
-    report = build.evaluate(recording, part="whole recording, learning", rewards=rewards)
+    report = evaluate(build, recording, part="whole recording, learning", rewards=rewards)
     protocol = (
         "The firmware started from its exported weights, and was told after each labelled bin "
         "whether it had been right."
@@ -52,16 +48,16 @@ def simulate_learning(build: "Build", recording: Recording) -> Report:
             Headline("No feedback", unaided, "the weights as exported"),
         ],
         learning={name: {"fixed": score} for name, score in scores.items()},
-        drift=None,
     )
     return report
 
 
 def _play_with_controls(
-    build: "Build", recording: Recording
+    build: LinkedDecoder, recording: Recording
 ) -> tuple[np.ndarray, dict[str, float]]:
     """The rewards that the build earns, and its accuracy under each control."""
-    front, rule = split_after(build.program, build.settings.provenance["features"])
+    assert build.origin.learner
+    front, rule = split_after(build.program, build.origin.learner.features)
     lessons = Lessons.faultless(features_from(front, build.encode(recording)), recording.labels)
     controls = {
         "no_input": lessons.without_input(),

@@ -1,31 +1,87 @@
 """From an integer program to machine code: generate the C, link it, and bound its cycles."""
 
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
-from implantc.builds.settings import Interface, Settings
+import numpy as np
+
+from implantc.arguments import verb
+from implantc.builds.interface import Interface
+from implantc.builds.settings import Origin, Settings
 from implantc.firmware_gen import Sources, generate, link
-from implantc.ir.program import FEEDBACK, STEP
+from implantc.ir.model import Model
+from implantc.ir.program import Program
 from implantc.ir.quantized import Quantized
+from implantc.recordings import Recording
+from implantc.recordings.seen import Seen
 from implantc.simulator.bound import worst_case
 from implantc.simulator.cores import Image, load_image
 from implantc.targets.chips import Target
+
+_load_image = lru_cache(maxsize=2)(load_image)  # an image keeps the instructions that it decodes
 
 
 class Bounds(NamedTuple):
     """What no input or state can exceed."""
 
-    step: int  # cycles
-    feedback: int | None
+    cycles: dict[str, int]  # by entry point
     stack_bytes: int
 
 
-def image_on(target: Target, elf: bytes) -> Image:
-    return load_image(elf, target.core, target.wait_states, target.cache_bytes)
+@dataclass(frozen=True, eq=False, repr=False)
+class LinkedDecoder:
+    """Firmware that has yet to be verified, with all that it was made from."""
+
+    model: Model | None  # a decoder that learns on the device has no float model
+    quantized: Quantized
+    interface: Interface
+    settings: Settings
+    origin: Origin
+    seen: Seen  # the bins that calibrated or taught it. The model knows those that trained it
+    sources: Sources
+    elf: bytes
+    bounds: Bounds
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self.name} for {self.settings.target.label}>"
+
+    @property
+    def name(self) -> str:
+        source = self.model or self.origin.learner
+        return source.name if source else "decoder"
+
+    @property
+    def program(self) -> Program:
+        return self.quantized.program
+
+    @property
+    def image(self) -> Image:
+        return _image_on(self.settings.target, self.elf)
+
+    @property
+    def all_seen(self) -> Seen:
+        return self.model.seen | self.seen if self.model else self.seen
+
+    @verb
+    def encode(self, recording: Recording) -> np.ndarray:
+        """The recording's inputs as the firmware takes them."""
+        inputs = self.interface.with_matched_inputs(recording).inputs
+        return self.quantized.inputs.to_integers(inputs, self.program.input)
 
 
-def link_firmware(
-    quantized: Quantized, interface: Interface, settings: Settings
-) -> tuple[Sources, bytes, Image, Bounds]:
+def _image_on(target: Target, elf: bytes) -> Image:
+    return _load_image(elf, target.core, target.wait_states, target.cache_bytes)
+
+
+def link_decoder(
+    model: Model | None,
+    quantized: Quantized,
+    interface: Interface,
+    settings: Settings,
+    origin: Origin,
+    seen: Seen,
+) -> LinkedDecoder:
     core, name = settings.target.core, settings.name
     sources = generate(
         quantized,
@@ -36,12 +92,12 @@ def link_firmware(
         classes=interface.classes,
     )
     elf = link(sources, core, cc=settings.cc)
-    image = image_on(settings.target, elf)
+    image = _image_on(settings.target, elf)
     cases = {
         entry.name: worst_case(image, f"{name}_{entry.name}", name, entry.input.dtype.itemsize)
         for entry in quantized.program.entries
     }
     cycles = {entry: case.cycles for entry, case in cases.items()}
-    stack_bytes = max(case.stack_bytes for case in cases.values())
-    bounds = Bounds(cycles[STEP], cycles.get(FEEDBACK), stack_bytes)
-    return sources, elf, image, bounds
+    bounds = Bounds(cycles, max(case.stack_bytes for case in cases.values()))
+    origin = origin.model_copy(update={"provenance": origin.provenance | {"cc": settings.cc}})
+    return LinkedDecoder(model, quantized, interface, settings, origin, seen, sources, elf, bounds)

@@ -1,110 +1,24 @@
-"""What a build remembers about its data and about how it was made."""
+"""What a build is for, and how it was made."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from pydantic import BaseModel, ConfigDict, PositiveFloat
+from pydantic import BaseModel
 
 from implantc.errors import InputError
 from implantc.firmware_gen import check_compiler, check_name
-from implantc.ir.model import Model
 from implantc.optimize import Objective
-from implantc.recordings import Recording, from_arrays
-from implantc.recordings.arrays import is_whole
-from implantc.recordings.directions import as_directions
-from implantc.recordings.matching import read_alike, read_as
-from implantc.recordings.read_as import ReadAs
+from implantc.quantize import Options
 from implantc.targets.budgets import DEFAULT_BUDGET, Budget, load_budget
 from implantc.targets.chips import DEFAULT_TARGET, Target, load_target
 
 
-def with_whole_numbers_as_classes(recording: Recording) -> Recording:
-    """For a classifier, a behaviour that is one column of whole numbers can only be classes."""
-    labels = recording.labels
-    if recording.classes or labels is None or labels.shape[1] != 1 or not is_whole(labels):
-        return recording
-    read = from_arrays(np.zeros_like(labels), labels, bin_ms=recording.bin_ms, classes=True)
-    return replace(recording, labels=read.labels, classes=read.classes)
-
-
-class Interface(BaseModel):
-    """The data that a decoder takes and gives."""
-
-    model_config = ConfigDict(frozen=True)
-
-    bin_ms: PositiveFloat
-    channels: int
-    outputs: int  # 0 if a recording without labels is all that is known
-    channel_names: tuple[str, ...] | None = None
-    output_names: tuple[str, ...] | None = None
-    classes: tuple[str, ...] = ()
-    read_as: ReadAs = ReadAs()
-
-    @classmethod
-    def of(cls, source: Model | Recording) -> "Interface":
-        return cls(
-            bin_ms=source.bin_ms,
-            channels=source.graph.channels if isinstance(source, Model) else source.channels,
-            outputs=source.outputs,
-            channel_names=source.channel_names,
-            output_names=source.output_names or None,
-            classes=source.classes,
-            read_as=source.read_as if isinstance(source, Model) else read_as(source),
-        )
-
-    @property
-    def gives_directions(self) -> bool:
-        """Whether the classes are directions of the two-column behaviour in `output_names`."""
-        return bool(self.classes) and len(self.output_names or ()) == 2
-
-    def with_matched_inputs(self, recording: Recording) -> Recording:
-        """The recording with the inputs that this decoder takes, in its order, or a refusal."""
-        recording = read_alike(recording, self.read_as, self.channels)
-        return recording.matched_to(self.bin_ms, self.channels, self.channel_names)
-
-    def matched(self, recording: Recording) -> Recording:
-        """The recording in this decoder's order of channels and outputs, or a refusal."""
-        recording = self.with_matched_inputs(recording)
-        if self.gives_directions and recording.labels is not None and not recording.classes:
-            ordered = recording.matched_to(self.bin_ms, self.channels, None, self.output_names)
-            recording = as_directions(ordered, len(self.classes))
-        if self.classes:
-            recording = with_whole_numbers_as_classes(recording)
-        if recording.labels is not None and bool(recording.classes) != bool(self.classes):
-            kinds = ("continuous values", "classes")
-            raise InputError(
-                f"The decoder gives {kinds[bool(self.classes)]}, and the behaviour in "
-                f"{recording.name} is {kinds[not self.classes]}. Check --behavior and --classes."
-            )
-        numbered = [f"output {index}" for index in range(self.outputs)]
-        names = self.classes or self.output_names or numbered
-        return recording.matched_to(self.bin_ms, self.channels, None, names)
-
-    @property
-    def reading_defaults(self) -> dict[str, Any]:
-        """Arguments of `load_recording` that settle whatever a file leaves open."""
-        return {
-            "default_bin_ms": self.bin_ms,
-            "default_channels": self.channels,
-            "default_outputs": self.output_names,
-            "default_classes": self.classes,
-            "default_read_as": self.read_as,
-            **({"classes": True} if self.classes and not self.gives_directions else {}),
-        }
-
-
-class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class Settings(BaseModel, frozen=True):
     target: Target
     budget: Budget
     name: str  # the prefix of C files and symbols
     optimize: Objective
     cc: str | None
-    # The options, seed and split that the decoder was made with, for its reports.
-    provenance: dict[str, Any]
 
     @classmethod
     def checked(
@@ -114,7 +28,6 @@ class Settings(BaseModel):
         name: str = "decoder",
         optimize: str = Objective.SPEED,
         cc: str | None = None,
-        **provenance: Any,
     ) -> "Settings":
         """Read the user's choices. Call it before long work, so that a slip is refused at once."""
         check_name(name)
@@ -129,5 +42,17 @@ class Settings(BaseModel):
             name=name,
             optimize=Objective(optimize.lower()),
             cc=cc,
-            provenance=provenance,
         )
+
+
+class Learner(BaseModel, frozen=True):
+    name: str
+    features: str  # the value in the program that its rule takes as input
+
+
+class Origin(BaseModel, frozen=True):
+    """A decoder was quantized from a model, with `options`, or else it is a `learner`."""
+
+    options: Options | None = None
+    learner: Learner | None = None
+    provenance: dict[str, Any] = {}  # copied into its reports, and read by nothing

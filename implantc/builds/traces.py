@@ -4,11 +4,12 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from implantc.builds.linking import LinkedDecoder
 from implantc.console import progress
 from implantc.errors import InputError
 from implantc.ir.graph import Reduction
@@ -21,9 +22,6 @@ from implantc.recordings import Recording
 from implantc.simulator.cores import Firmware
 from implantc.simulator.executors import Executor
 from implantc.simulator.teaching import NONE, Lessons, Pupil
-
-if TYPE_CHECKING:
-    from implantc.builds.decoder import Build
 
 MAX_TRACE_VALUES = 500_000_000  # 2 GB
 # A line of the header such as: int16_t readout_weights[180]; /* readout.weights, in units of ...
@@ -60,7 +58,7 @@ def tensor_names(quantized: Quantized) -> dict[str, str]:
 
 
 def trace_build(
-    build: "Build",
+    build: LinkedDecoder,
     recording: Recording,
     names: str | Iterable[str] | None,
     rewards: ArrayLike | None,
@@ -86,7 +84,9 @@ def trace_build(
     return {name: TensorTrace(arrays[v], program.scales.get(v)) for name, v in wanted.items()}
 
 
-def _wanted(build: "Build", names: str | Iterable[str] | None, *, firmware: bool) -> dict[str, str]:
+def _wanted(
+    build: LinkedDecoder, names: str | Iterable[str] | None, *, firmware: bool
+) -> dict[str, str]:
     known = readable = tensor_names(build.quantized)
     if firmware:
         kept = {*(_state_type(build).names or ()), build.program.output, REWARD.name}
@@ -107,7 +107,7 @@ def _wanted(build: "Build", names: str | Iterable[str] | None, *, firmware: bool
     return {name: known[name] for name in asked}
 
 
-def _verdicts(build: "Build", recording: Recording, rewards: ArrayLike | None) -> np.ndarray:
+def _verdicts(build: LinkedDecoder, recording: Recording, rewards: ArrayLike | None) -> np.ndarray:
     """Each bin's feedback: that given, or else what the labels say about the build's choices."""
     if not build.program.learns:
         if rewards is not None:
@@ -127,7 +127,10 @@ def _verdicts(build: "Build", recording: Recording, rewards: ArrayLike | None) -
 
 
 def _from_executor(
-    build: "Build", recording: Recording, rewards: np.ndarray, shapes: dict[str, tuple[int, ...]]
+    build: LinkedDecoder,
+    recording: Recording,
+    rewards: np.ndarray,
+    shapes: dict[str, tuple[int, ...]],
 ) -> dict[str, np.ndarray]:
     with progress("Tracing", None):
         executor = Executor(build.program)
@@ -136,7 +139,10 @@ def _from_executor(
 
 
 def _from_firmware(
-    build: "Build", recording: Recording, rewards: np.ndarray, shapes: dict[str, tuple[int, ...]]
+    build: LinkedDecoder,
+    recording: Recording,
+    rewards: np.ndarray,
+    shapes: dict[str, tuple[int, ...]],
 ) -> dict[str, np.ndarray]:
     """Stop the simulated core after every step, and read its state as a debugger would."""
     core, state_type = Firmware(build.image, build.settings.name), _state_type(build)
@@ -158,7 +164,7 @@ def _from_firmware(
     return {name: arrays[name].reshape(-1, *shape) for name, shape in shapes.items()}
 
 
-def _state_type(build: "Build") -> np.dtype:
+def _state_type(build: LinkedDecoder) -> np.dtype:
     """The state struct that the build's own header declares, under the program's names.
 
     `StateLayout` cannot stand in for it: the release that made the build may have had another.

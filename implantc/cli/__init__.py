@@ -31,6 +31,7 @@ COMMANDS = [
     ("forecast", "forecast"),
     ("benchmark", "benchmark"),
     ("export", "export"),
+    ("explain", "explain"),
     ("profile", "profile"),
     ("targets", "presets"),
     ("budgets", "presets"),

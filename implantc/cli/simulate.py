@@ -42,7 +42,7 @@ def simulate(
 ) -> None:
     """Run a build's machine code on a recording, bit for bit, and report."""
     from implantc.builds import load_build
-    from implantc.builds.outputs import OutputsFile
+    from implantc.builds.outputs_file import OutputsFile
 
     build = load_build(folder)
     if report_folder:

@@ -162,6 +162,14 @@ def _byte_price(program: ir.Program, small: bool) -> float:
 
 
 @progress("Generating the firmware")
+def planner_for(program: ir.Program, core: Core, optimize: str) -> Planner:
+    """Its `program` is the simplified one, and it runs to give the planned one."""
+    small = optimize == "size"
+    simplified = program_passes.run(program_passes.SIMPLIFYING, entries.store_outputs(program))
+    tuning = Tuning(core, small, _byte_price(program, small))
+    return Planner(simplified, tuning, kernels_with(emitters_for(core).kernels))
+
+
 def generate(
     quantized: Quantized,
     *,
@@ -178,12 +186,8 @@ def generate(
     text.check_name(name)
     if optimize not in GOALS:
         raise InputError(f"Cannot optimize for {optimize!r}. Choose {' or '.join(GOALS)}.")
-    program, small = quantized.program, optimize == "size"
-    tuning = Tuning(core, small, _byte_price(program, small))
-    program = entries.store_outputs(program)
-    kernels = kernels_with(emitters_for(core).kernels)
-    planner = Planner(program_passes.run(program_passes.SIMPLIFYING, program), tuning, kernels)
-    file = CFile(planner.run(), planner.bounds, name, tuning)
+    program, planner = quantized.program, planner_for(quantized.program, core, optimize)
+    file = CFile(planner.run(), planner.bounds, name, planner.tuning)
     files = {f"{name}.h": write_header(file, quantized, bin_ms, classes)}
     files |= _write_sources(file, planner.buffers)
     texts = {

@@ -53,9 +53,12 @@ def graph_text(graph: Graph) -> str:
     return _joined([f"graph({graph.input}[{graph.channels}]):", *body])
 
 
-def program_text(program: Program) -> str:
-    """A note gives each value's proved range, and the real size of its unit where it has one."""
-    bounds, scales = prove(program), program.scales
+def program_text(program: Program, bounds: Mapping[str, Interval] | None = None) -> str:
+    """A note gives each value's proved range, and the real size of its unit where it has one.
+
+    A planned program, whose kernels the proof does not know, comes with its `bounds`.
+    """
+    bounds, scales = bounds or prove(program), program.scales
     lines = [
         f"constant {name}{list(values.shape)}{_note(bounds[name], None)}"
         for name, values in program.constants.items()
@@ -141,6 +144,8 @@ def _value(value: object) -> str:
             return f"(2^{shift}; poles {poles}; zeros {zeros})"
         case Measure(statistic, bits, dead):
             return f"{statistic}{f' >> {bits}' * (bits > 0)}{f' after {dead}' * (dead > 0)}"
+        case (int(), *_):
+            return _value(np.array(value))
         case tuple():
             return " then ".join(map(_value, value))
         case Enum():

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from implantc.builds import Build, Interface, Settings, assemble
+from implantc.builds import Build, Interface, Settings, evaluate
+from implantc.builds.linking import LinkedDecoder, link_decoder
+from implantc.builds.settings import Origin
 from implantc.console import progress
 from implantc.ir.graph import Graph, Reduction
 from implantc.ir.passes import remove_dead_nodes
@@ -19,7 +21,13 @@ SNAPSHOTS = 16
 
 
 def learning_build(
-    study: Study, interface: Interface, settings: Settings, seen: Seen, *, untrained: bool
+    study: Study,
+    interface: Interface,
+    settings: Settings,
+    origin: Origin,
+    seen: Seen,
+    *,
+    untrained: bool,
 ) -> Build:
     """The build starts from what was learned, unless it is to be `untrained`.
 
@@ -28,10 +36,10 @@ def learning_build(
     """
     repeat, order, front = study.first, study.conditions.order, study.sessions[-1].front
 
-    def firmware(state: Mapping[str, np.ndarray]) -> Build:
+    def firmware(state: Mapping[str, np.ndarray]) -> LinkedDecoder:
         learned = {name: state[name] for name in repeat.rule.learned.values()}
         program = starting_from(repeat.rule.program, learned)
-        return assemble(front.followed_by(program), None, interface, settings, seen)
+        return link_decoder(None, front.followed_by(program), interface, settings, origin, seen)
 
     beginner = firmware(repeat.pupil("fixed", order).state)
     exported = beginner if untrained else firmware(repeat.outcome("fixed", order).state)
@@ -47,18 +55,18 @@ def learning_build(
     lessons, start = repeat.lessons(order), recording.part(0, CHECKED_BINS)
     opening = replace(lessons[:CHECKED_BINS], inputs=exported.encode(start))
     rewards = opening.rewards(Pupil(exported.program).play(opening))
-    exported.assess(start, part="start", rewards=rewards)
-    exported.report = beginner.evaluate(
+    evaluate(exported, start, part="start", rewards=rewards)
+    report = evaluate(
+        beginner,
         recording,
         part=order,
         rewards=lessons.rewards(repeat.outcome("fixed", order).actions),
         float_outputs=repeat.outcome("float", order).actions[:, None],
-        sized_as=exported.image,
+        shipped=exported.image,
     )
-    exported.report.extend(drift=None)  # a learner follows drift by itself
     if not untrained:
-        exported.seen |= Seen.of(study.sessions[-1].recording)
-    return exported
+        exported = replace(exported, seen=seen | Seen.of(study.sessions[-1].recording))
+    return Build.of(exported, report, start)
 
 
 def frozen_graph(session: Session, repeat: Repeat, order: str) -> Graph:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from implantc.builds import Build, Interface
-from implantc.builds.settings import with_whole_numbers_as_classes
+from implantc.builds.interface import with_whole_numbers_as_classes
 from implantc.errors import InputError
 from implantc.learning import leaky_average
 from implantc.learning.features import direct, make_front

@@ -52,7 +52,7 @@ def add_study(
     blocks: list[Block] = [_protocol(study, frozen=frozen, untrained=untrained), CONTROL_NOTE]
     if familiar:
         seen = f"The frozen network was trained on {listed(familiar)}, so these scores flatter it."
-        report["accuracy"]["may_include_training_data"] |= not frozen
+        report.accuracy.may_include_training_data |= not frozen
         blocks.append(Notice(f"{seen} Learn on another recording to judge it."))
     blocks += [_scores(figures), _curve(study), _by_recording(figures)]
     report.extend(sections=[Section("Learning", blocks)], highlights=highlights, learning=figures)

@@ -23,7 +23,7 @@ from implantc.recordings import load_recording, public
 from implantc.report import Report, load_report
 from implantc.report.figures.operations import count_operations
 from implantc.report.provenance import versions
-from implantc.report.record import Record, plain
+from implantc.report.records import PlainDict, plain
 from implantc.report.shortfall import falls_short
 from implantc.resuming import resumable_folder
 from implantc.targets.budgets import DEFAULT_BUDGET, Budget, load_budget
@@ -55,7 +55,7 @@ class Treatment:
     training: dict[str, Any]
     compiling: dict[str, Any]
 
-    def description(self) -> Record:
+    def description(self) -> PlainDict:
         """All that decides the results, so that a resumed run cannot mix two jobs."""
         hardware = {key: self.compiling[key].model_dump() for key in ("target", "budget")}
         release = {"format_version": FORMAT_VERSION, "version": version("implantc")}
@@ -75,7 +75,7 @@ def run_benchmark(
     target: str | Path | Target = DEFAULT_TARGET,
     budget: str | Path | Budget = DEFAULT_BUDGET,
     **compiling: Any,
-) -> Record:
+) -> PlainDict:
     """Return what is written to results.json.
 
     `data` is the folder of the six files, by default the one that `implantc download` fills.
@@ -93,7 +93,7 @@ def run_benchmark(
         return _run(treatment, files, output)
 
 
-def _run(treatment: Treatment, files: list[Path], output: Path) -> Record:
+def _run(treatment: Treatment, files: list[Path], output: Path) -> PlainDict:
     rows = []
     for number, path in enumerate(files, 1):
         checksum = f"md5:{file_digest(path, 'md5')}"
@@ -145,7 +145,7 @@ def _build(treatment: Treatment, path: Path, checksum: str, folder: Path) -> Rep
 def _row(name: str, report: Report) -> dict[str, Any]:
     return {
         "name": name,
-        "is_published_file": report.file_checksum == public.public_recording(name).checksum,
+        "is_published_file": report["file_checksum"] == public.public_recording(name).checksum,
         "test_bins": report.provenance.data.bins,
         "within_budget": report.budget.passed,
         "short_of_float": falls_short(report),

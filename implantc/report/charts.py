@@ -5,7 +5,10 @@ from typing import Any
 import numpy as np
 
 from implantc.report import units, wording
-from implantc.report.figures.diagnosis import DEPARTURE
+from implantc.report.contents import Contents
+from implantc.report.figures.diagnosis import DEPARTURE, error_over_time
+from implantc.report.figures.drift import Drift
+from implantc.report.figures.electrodes import DRAWS, ElectrodeFailures
 from implantc.report.page import Chart
 from implantc.report.series import Series
 
@@ -33,7 +36,7 @@ def named_axis(names: list[str]) -> dict[str, Any]:
     return {"tickvals": list(range(len(names))), "ticktext": short, "zeroline": False}
 
 
-def decoded(report: Any, series: Series) -> Chart:
+def decoded(report: Contents, series: Series) -> Chart:
     """The start of the run, with one panel for each output."""
     bin_s = report.io.bin_ms / 1000
     names, classes = report.decoder.output_names, report.decoder.classes
@@ -71,7 +74,7 @@ def decoded(report: Any, series: Series) -> Chart:
     return Chart(title, traces, layout, caption, height=90 + 150 * max(panels, 1 + bool(classes)))
 
 
-def confusion(report: Any) -> Chart:
+def confusion(report: Contents) -> Chart:
     counts, classes = np.array(report.accuracy.confusion), report.decoder.classes
     truth = "true" if report.accuracy.metric == "accuracy" else "float"
     trace = {
@@ -96,7 +99,7 @@ def confusion(report: Any) -> Chart:
     return Chart("Confusion matrix", [trace], layout, caption, half=True, height=340)
 
 
-def cycles_over_time(report: Any, series: Series) -> Chart:
+def cycles_over_time(report: Contents, series: Series) -> Chart:
     cycles = series.cycles
     width = -(-len(cycles) // CYCLE_WINDOWS)
     starts, step = np.arange(0, len(cycles), width), width * report.io.bin_ms / 1000
@@ -117,7 +120,7 @@ def cycles_over_time(report: Any, series: Series) -> Chart:
     return Chart("Cycles per bin", traces, layout, caption, half=True)
 
 
-def power_comparison(report: Any) -> Chart:
+def power_comparison(report: Contents) -> Chart:
     """The implant as built, beside two that stream and do not decode."""
     power = report.power
     totals = [power.implant_uw, power.streaming_inputs_uw, power.streaming_raw_uw]
@@ -154,7 +157,8 @@ def power_comparison(report: Any) -> Chart:
     return Chart("Decoding beside streaming", traces, layout, caption, half=True, height=230)
 
 
-def output_error(report: Any, errors: np.ndarray) -> Chart:
+def output_error(report: Contents, fixed: np.ndarray, floating: np.ndarray) -> Chart:
+    errors = error_over_time(fixed, floating, classes=bool(report.decoder.classes))
     step = report.provenance.data.bins / len(errors) * report.io.bin_ms / 1000
     what = "Share of bins whose class differs" if report.decoder.classes else "RMS error over RMS"
     layout = {"xaxis": TIME, "yaxis": {"rangemode": "tozero", "ticksuffix": " %"}}
@@ -163,7 +167,7 @@ def output_error(report: Any, errors: np.ndarray) -> Chart:
     return Chart("Output error over time", [trace], layout, caption, half=True)
 
 
-def layer_errors(report: Any) -> Chart:
+def layer_errors(report: Contents) -> Chart:
     layers, bins = report.diagnosis.layers[:MAX_HEATMAP_LAYERS], report.diagnosis.bins
     errors = 100 * np.array([layer.error_over_time for layer in layers], dtype=float)
     step = bins / errors.shape[1] * report.io.bin_ms / 1000
@@ -186,8 +190,7 @@ def layer_errors(report: Any) -> Chart:
     return Chart("Layer error over time", [trace], layout, caption, half=True, height=height)
 
 
-def drift(report: Any) -> Chart:
-    figures = report.drift
+def drift(figures: Drift) -> Chart:
     before, now = np.array(figures.mean_before, float), np.array(figures.mean_now, float)
     steady = np.setdiff1d(np.arange(len(now)), figures.drifted)
     ends = np.array([min(before.min(), now.min()), max(before.max(), now.max())])
@@ -211,3 +214,26 @@ def drift(report: Any) -> Chart:
         "yaxis": {"title": {"text": f"{what} in this run"}},
     }
     return Chart("Each channel, then and now", traces, layout, half=True, height=320)
+
+
+def electrode_failures(figures: ElectrodeFailures, bin_ms: float) -> Chart:
+    def curve(key: str, color: str, **more: str) -> dict[str, Any]:
+        return line(key, figures[key], 1, color, width=2) | {"x": figures.failed, **more}
+
+    traces = [
+        curve("best", PALE),
+        curve("worst", PALE, fill="tonexty"),
+        curve("mean", BLUE, mode="lines+markers"),
+    ]
+    metrics = {"r2": "R²", "accuracy": "accuracy", "agreement": "agreement with no failures"}
+    layout = {
+        "xaxis": {"title": {"text": f"failed electrodes, of the {figures.electrodes} in use"}},
+        "yaxis": {"title": {"text": metrics[figures.metric]}},
+        "hovermode": "x unified",
+    }
+    fate = "stays at its mean" if figures.stay_at_mean else "counts no spikes"
+    caption = (
+        f"{DRAWS} random draws on the first {figures.bins * bin_ms / 1000:,.0f} s of the run. "
+        f"A failed electrode {fate}, and the decoder is not retrained."
+    )
+    return Chart("Accuracy as electrodes fail", traces, layout, caption)

@@ -2,11 +2,14 @@
 
 import platform
 from importlib.metadata import version
-from typing import Any
 
-from implantc.ir.model import Model
 from implantc.recordings import Recording
-from implantc.simulator.cores import Image
+from implantc.report.records import (
+    Count,
+    PositiveCount,
+    Record,
+    Untyped,
+)
 
 # The packages whose versions decide a build's bits or its figures.
 PACKAGES = ("implantc", "numpy", "numba", "torch", "ziglang")
@@ -16,28 +19,41 @@ def versions() -> dict[str, str]:
     return {name: version(name) for name in PACKAGES} | {"python": platform.python_version()}
 
 
-def run_provenance(model: Model | None, recording: Recording, image: Image) -> dict[str, Any]:
-    """A model's settings are the options, seed and split that it was trained with."""
-    settings = model.settings if model else {}
-    return {
-        "model": {key: value for key, value in settings.items() if key != "training_seconds"},
-        "data": _data(recording),
-        "elf_sha256": image.sha256,
-        "versions": versions(),
-    }
+class Data(Record):
+    """The part of a recording that was run. Its hash covers that part alone."""
+
+    name: str
+    synthetic: bool
+    sha256: str
+    first_bin: Count
+    bins: PositiveCount
+    resets: Count
+    protocol: str | None
+    credit: str | None
+    notes: list[str]
+
+    @classmethod
+    def of(cls, recording: Recording) -> "Data":
+        said = (recording.name, *recording.notes)
+        return cls(
+            name=recording.name,
+            synthetic=any(text.casefold().startswith("synthetic") for text in said),
+            sha256=recording.digest,
+            first_bin=recording.first_bin,
+            bins=recording.bins,
+            resets=len(recording.resets),
+            protocol=recording.protocol,
+            credit=recording.credit,
+            notes=list(recording.notes),
+        )
 
 
-def _data(recording: Recording) -> dict[str, Any]:
-    """The part that was run. Its hash covers that part alone."""
-    said = (recording.name, *recording.notes)
-    return {
-        "name": recording.name,
-        "synthetic": any(text.casefold().startswith("synthetic") for text in said),
-        "sha256": recording.digest,
-        "first_bin": recording.first_bin,
-        "bins": recording.bins,
-        "resets": len(recording.resets),
-        "protocol": recording.protocol,
-        "credit": recording.credit,
-        "notes": recording.notes,
-    }
+class Provenance(Record):
+    """Its other keys are what the build noted of its making, such as options, seed and split."""
+
+    cc: str | None = None
+    part: str | None = None
+    model: Untyped | None = None  # the options, seed and split that it was trained with
+    data: Data
+    elf_sha256: str = ""
+    versions: Untyped

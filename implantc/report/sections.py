@@ -7,6 +7,8 @@ import numpy as np
 
 from implantc.phrases import listed
 from implantc.report import charts, shortfall, units, wording
+from implantc.report.contents import Contents
+from implantc.report.figures.costs import CallCycles
 from implantc.report.figures.diagnosis import DEPARTURE
 from implantc.report.figures.drift import RATE_HZ, RATIO, SHIFT, STANDARD_ERRORS
 from implantc.report.page import Badge, Block, Meter, Section, Table, Tone, render_page
@@ -25,22 +27,23 @@ FOOTER = (
 )
 
 
-def report_page(report: Any, series: Series, extra: Sequence[Section]) -> str:
+def report_page(report: Contents, series: Series, extra: Sequence[Section]) -> str:
     sections = [
         Section("Budget", [_budget(report), _evidence(report)]),
         Section("Accuracy", list(_accuracy(report, series))),
+        Section("Electrode failures", list(_electrode_failures(report))),
         *extra,
         Section("Cycles", list(_cycles(report, series))),
         Section("Power", [*_power(report), _formulas(report)]),
         Section("Memory and operations", list(_memory_and_operations(report))),
         Section("Quantization", list(_quantization(report, series))),
-        *([Section("Drift", list(_drift(report)))] if report.drift else []),
+        Section("Drift", list(_drift(report))),
         Section("Sources", list(_sources(report))),
     ]
     return render_page(
         wording.title(report),
         wording.subtitle(report),
-        sections,
+        [each for each in sections if each.blocks],
         verdict=wording.verdict(report),
         headlines=wording.headlines(report),
         notices=wording.notices(report),
@@ -52,7 +55,7 @@ def _more(items: Sequence[Any]) -> str:
     return f" report.json has {len(items) - MAX_ROWS:,} more rows." if items[MAX_ROWS:] else ""
 
 
-def _budget(report: Any) -> Table:
+def _budget(report: Contents) -> Table:
     rows = []
     for line in report.budget.lines:
         name, value, limit, meter, badge = wording.budget_row(line)
@@ -61,10 +64,10 @@ def _budget(report: Any) -> Table:
     return Table(report.budget.description, columns, rows, "lnrrlr")
 
 
-def _evidence(report: Any) -> Table:
+def _evidence(report: Contents) -> Table:
     """How each line of the budget is known, and of which binary."""
     memory, cycles, io, made = report.memory, report.cycles, report.io, report.provenance
-    compiler = made.get("cc") or "the bundled clang"
+    compiler = made.cc or "the bundled clang"
     buffers = io.inputs * np.dtype(io.input_type).itemsize + 2 * io.outputs
     worst = f"At most {cycles.max:,} cycles in this run"
     if cycles.bound:
@@ -80,25 +83,29 @@ def _evidence(report: Any) -> Table:
         "Outputs": f"The machine code ran on {units.counted(verified.steps, 'bin')}, and differed "
         f"from the integer executor in {verified.mismatches or 'none'} of them.",
     }
-    if report.fidelity.basis:
+    if report.fidelity and report.fidelity.basis:
         agreement = units.score(report.accuracy.agreement, "agreement")
-        rows["Fidelity"] = (
-            f"Agreement with float is {agreement}. The firmware {shortfall.standard(report)}."
-        )
+        standard = shortfall.standard(report, report.fidelity)
+        rows["Fidelity"] = f"Agreement with float is {agreement}. The firmware {standard}."
     return Table("What the verdict rests on", (), list(rows.items()))
 
 
-def _accuracy(report: Any, series: Series) -> Iterator[Block]:
+def _accuracy(report: Contents, series: Series) -> Iterator[Block]:
     accuracy = report.accuracy
     yield charts.decoded(report, series)
     if accuracy.scored_bins:
         yield _scores(report)
-    if "confusion" in accuracy:
+    if accuracy.confusion:
         yield charts.confusion(report)
     yield _latency(report)
 
 
-def _latency(report: Any) -> Table:
+def _electrode_failures(report: Contents) -> Iterator[Block]:
+    if report.electrode_failures:
+        yield charts.electrode_failures(report.electrode_failures, report.io.bin_ms)
+
+
+def _latency(report: Contents) -> Table:
     accuracy, latency = report.accuracy, report.latency
     parts = {
         "Filling a bin": latency.bin_ms,
@@ -117,10 +124,10 @@ def _latency(report: Any) -> Table:
     return Table("Latency", (), rows, "lr", half=True)
 
 
-def _scores(report: Any) -> Table:
+def _scores(report: Contents) -> Table:
     accuracy, classes = report.accuracy, report.decoder.classes
-    parts = accuracy.by_class if classes else accuracy.by_output
-    named = [(each.name, each) for each in parts[:MAX_ROWS]]
+    parts = accuracy.by_class or accuracy.by_output or []
+    named: list[tuple[str, Mapping[str, Any]]] = [(each.name, each) for each in parts[:MAX_ROWS]]
     named += [] if classes else [("Mean", accuracy)]
     keys = {"float": "Float", "fixed": "Firmware"}
     caption = f"Over {units.counted(accuracy.scored_bins, 'bin')}.{_more(parts)}"
@@ -137,7 +144,7 @@ def _scores(report: Any) -> Table:
     return Table(wording.METRICS[accuracy.metric], columns, rows, "lrr", caption, half=True)
 
 
-def _cycles(report: Any, series: Series) -> Iterator[Block]:
+def _cycles(report: Contents, series: Series) -> Iterator[Block]:
     cycles = report.cycles
     bound = f", and no input can take more than {cycles.bound:,}" if cycles.bound else ""
     yield (
@@ -151,17 +158,17 @@ def _cycles(report: Any, series: Series) -> Iterator[Block]:
     ]
     columns = ("Layer", "Mean cycles", "Share")
     yield Table("By source layer", columns, rows, "lrl", _more(cycles.by_layer), half=True)
-    if "feedback" in cycles:
-        yield _predicting_and_learning(report)
+    if cycles.step and cycles.feedback:
+        yield _predicting_and_learning(report, cycles.step, cycles.feedback)
 
 
 def _share(part: float, whole: float) -> Meter:
     return Meter(part / whole, units.percent(part / whole))
 
 
-def _predicting_and_learning(report: Any) -> Table:
-    power = report.power
-    predicting_uw = power.compute_uw + power.memory_uw - power.feedback_uw
+def _predicting_and_learning(report: Contents, step: CallCycles, feedback: CallCycles) -> Table:
+    learning_uw = report.power.feedback_uw or 0
+    predicting_uw = report.power.compute_uw + report.power.memory_uw - learning_uw
     rows = [
         [
             name,
@@ -172,15 +179,15 @@ def _predicting_and_learning(report: Any) -> Table:
             units.power(microwatts),
         ]
         for name, part, microwatts in (
-            ("Predicting", report.cycles.step, predicting_uw),
-            ("Learning", report.cycles.feedback, power.feedback_uw),
+            ("Predicting", step, predicting_uw),
+            ("Learning", feedback, learning_uw),
         )
     ]
     columns = ("Call", "Mean cycles a bin", "Most", "Bound", "Energy a bin", "Power")
     return Table("Predicting and learning", columns, rows, "lrrrrr")
 
 
-def _power(report: Any) -> Iterator[Block]:
+def _power(report: Contents) -> Iterator[Block]:
     power, target = report.power, report.target
     pace = "" if power.duty_cycle <= 1 else " It cannot keep up: this is the power it would need."
     yield (
@@ -212,7 +219,7 @@ def _power(report: Any) -> Iterator[Block]:
     yield charts.power_comparison(report)
 
 
-def _formulas(report: Any) -> Table:
+def _formulas(report: Contents) -> Table:
     power = report.power
     results = {
         "energy per cycle": f"{units.number(power.pj_per_cycle)} pJ",
@@ -237,7 +244,7 @@ def _key(formula_name: str) -> str:
     return formula_name.replace(" ", "_") + "_uw"
 
 
-def _memory_and_operations(report: Any) -> Iterator[Block]:
+def _memory_and_operations(report: Contents) -> Iterator[Block]:
     memory, ops = report.memory, report.ops
     sizes = {
         "Flash: code and constants": memory.flash_bytes,
@@ -271,7 +278,7 @@ def _memory_and_operations(report: Any) -> Iterator[Block]:
     yield Table("Operations by layer", columns, rows, "lrrr", _more(ops.by_layer), folded=True)
 
 
-def _quantization(report: Any, series: Series) -> Iterator[Block]:
+def _quantization(report: Contents, series: Series) -> Iterator[Block]:
     diagnosis = report.diagnosis
     clipped = sum(each.count for each in diagnosis.saturations)
     text = f"{units.counted(clipped, 'value') if clipped else 'No value'} saturated in the run."
@@ -284,8 +291,8 @@ def _quantization(report: Any, series: Series) -> Iterator[Block]:
     if diagnosis.firing and diagnosis.first_departure is not None:
         text += " One spike out of place changes all that follows it, so compare the firing rates."
     yield text
-    if series.errors is not None:
-        yield charts.output_error(report, series.errors)
+    if series.floating is not None:
+        yield charts.output_error(report, series.fixed, series.floating)
     if diagnosis.layers:
         yield charts.layer_errors(report)
         yield _layers(report)
@@ -308,7 +315,7 @@ def _quantization(report: Any, series: Series) -> Iterator[Block]:
         yield Table("Saturations by tensor", ("Tensor", "Count"), rows, "lr", caption, folded=True)
 
 
-def _layers(report: Any) -> Table:
+def _layers(report: Contents) -> Table:
     layers = report.diagnosis.layers
     errors = [each.error or 0 for each in layers]
     full = max(2 * DEPARTURE, *errors)
@@ -329,8 +336,9 @@ def _layers(report: Any) -> Table:
     return Table("By layer", columns, rows, "lrrl", caption + _more(layers), half=True)
 
 
-def _drift(report: Any) -> Iterator[Block]:
-    drift = report.drift
+def _drift(report: Contents) -> Iterator[Block]:
+    if not (drift := report.drift):
+        return
     rule = f"its rate changed by a factor of {RATIO:g}, by {RATE_HZ:g} Hz"
     if not drift.unit:
         rule = f"its spread changed by a factor of {RATIO:g} or its mean by {SHIFT:g} deviations"
@@ -338,7 +346,7 @@ def _drift(report: Any) -> Iterator[Block]:
         f"{len(drift.drifted) or 'None'} of the {report.io.inputs} channels drifted from the "
         f"calibration data. A channel counts if {rule} and by {STANDARD_ERRORS:g} standard errors."
     )
-    yield charts.drift(report)
+    yield charts.drift(drift)
     if drift.drifted:
         keys = [key for key in drift if key.endswith(("_before", "_now"))]
         rows = [
@@ -350,7 +358,7 @@ def _drift(report: Any) -> Iterator[Block]:
         yield Table("The worst", columns, rows, "lrrrr", caption, half=True)
 
 
-def _sources(report: Any) -> Iterator[Block]:
+def _sources(report: Contents) -> Iterator[Block]:
     if credit := report.provenance.data.credit:
         yield f"Data: {credit}"
     for kind, settings in (("target", report.target), ("budget", report.budget)):

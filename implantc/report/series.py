@@ -11,4 +11,3 @@ class Series:
     floating: np.ndarray | None
     labels: np.ndarray | None  # what each bin's outputs should be
     cycles: np.ndarray  # [bins]
-    errors: np.ndarray | None  # of fixed against float, in equal windows over the run

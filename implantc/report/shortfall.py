@@ -1,38 +1,37 @@
 """What a report says of firmware that differs from its float model: how far, why, and the cure."""
 
-from typing import Any
-
 from implantc.phrases import listed
 from implantc.report import units
-from implantc.report.figures.fidelity import misfiring
+from implantc.report.contents import Contents
+from implantc.report.figures.diagnosis import Diagnosis
+from implantc.report.figures.fidelity import Fidelity, misfiring
 from implantc.report.page import Notice
 
 NOTABLE_SATURATIONS = 0.01  # for each bin
 WIDEST_WEIGHTS = 16
 
 
-def falls_short(report: Any) -> bool:
+def falls_short(report: Contents) -> bool:
     """A report of the first release has no verdict on this."""
-    return bool(report.get("fidelity")) and not report.fidelity.passed
+    return report.fidelity is not None and not report.fidelity.passed
 
 
-def standard(report: Any) -> str:
+def standard(report: Contents, fidelity: Fidelity) -> str:
     """What the firmware was held to."""
-    fidelity, metric = report.fidelity, "accuracy" if report.decoder.classes else "r2"
     terms = []
     if fidelity.least_agreement is not None:
         terms.append(f"agreement of at least {fidelity.least_agreement:g}")
     if fidelity.basis == "firing":
         terms.append("outputs distributed as in float")
-    if report.accuracy.metric == metric:
+    if report.accuracy.metric != "agreement":
         terms.append(f"a score within {fidelity.max_loss:g} of float")
     if report.diagnosis.firing:
         terms.append(f"firing rates within {fidelity.max_rate_error * 100:g} %")
     return f"{'meets' if fidelity.passed else 'needs'} {' and '.join(terms)}"
 
 
-def notice(report: Any) -> Notice | None:
-    fidelity, accuracy = report.get("fidelity"), report.accuracy
+def notice(report: Contents) -> Notice | None:
+    fidelity, accuracy = report.fidelity, report.accuracy
     facts = [
         f"Layer {each.layer} fires at {units.number(each.fixed_hz)} Hz in fixed point, against "
         f"{units.number(each.float_hz)} Hz in float."
@@ -50,15 +49,19 @@ def notice(report: Any) -> Notice | None:
     if "agreement" in fidelity.failed:
         agreement = units.score(accuracy.agreement, "agreement")
         facts.append(f"The firmware's agreement with the float model is only {agreement}.")
-    elif fidelity.failed != ["firing"] and None not in (accuracy.float, accuracy.fixed):
+    elif (
+        fidelity.failed != ["firing"] and accuracy.float is not None and accuracy.fixed is not None
+    ):
         loss = accuracy.float - accuracy.fixed
         facts.append(f"The firmware scores {loss:.3g} below the float model.")
-    return Notice(" ".join([*facts, _advice(report)]), "warn" if fidelity.passed else "bad")
+    return Notice(
+        " ".join([*facts, _advice(report, fidelity.cause)]), "warn" if fidelity.passed else "bad"
+    )
 
 
-def _advice(report: Any) -> str:
-    cause, clipped = report.fidelity.cause, report.diagnosis.get("clipped_inputs")
-    if cause == "clipped inputs" and clipped:
+def _advice(report: Contents, cause: str) -> str:
+    clipped = report.diagnosis.clipped_inputs
+    if cause == "clipped inputs":
         return (
             f"{units.counted(clipped.count, 'input value')} lay outside the calibrated range and "
             f"were clipped, on channel {listed(clipped.names)}. Check those channels' units, or "
@@ -74,7 +77,7 @@ def _advice(report: Any) -> str:
     return _on_arithmetic(report.diagnosis, report.provenance.data.bins)
 
 
-def _on_arithmetic(diagnosis: Any, bins: int) -> str:
+def _on_arithmetic(diagnosis: Diagnosis, bins: int) -> str:
     advice = []
     if diagnosis.first_departure is not None:
         advice.append(f"The first layer that departs is {diagnosis.first_departure}.")

@@ -1,7 +1,5 @@
 """The report in a terminal."""
 
-from typing import Any
-
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -9,11 +7,12 @@ from rich.text import Text
 from implantc.console import safe_text, text_table
 from implantc.phrases import listed
 from implantc.report import shortfall, units, wording
+from implantc.report.contents import Contents
 
 STYLES = {"good": "green", "bad": "red", "warn": "yellow", "plain": ""}
 
 
-def print_summary(report: Any, console: Console) -> None:
+def print_summary(report: Contents, console: Console) -> None:
     console.print(safe_text(wording.title(report), "bold"), soft_wrap=True)
     console.print(safe_text(wording.subtitle(report), "dim"), soft_wrap=True)
     console.print("", _figures(report), "", _budget(report), "", sep="\n")
@@ -23,7 +22,7 @@ def print_summary(report: Any, console: Console) -> None:
     console.print(safe_text(f"{verdict.text}.", f"bold {STYLES[verdict.tone]}"), soft_wrap=True)
 
 
-def _figures(report: Any) -> Table:
+def _figures(report: Contents) -> Table:
     ops, verified, drift = report.ops, report.verified, report.drift
     effective = f"{units.number(ops.macs)} MACs and {units.number(ops.acs)} ACs effective"
     rows: list[tuple[str, str, str]] = [
@@ -31,10 +30,12 @@ def _figures(report: Any) -> Table:
         ("Dense operations", units.number(ops.dense), effective),
         ("Bins verified", f"{verified.steps:,}", f"{verified.mismatches} differ from the executor"),
     ]
-    if report.get("fidelity") and report.fidelity.basis:
+    if report.fidelity and report.fidelity.basis:
         agreement = units.score(report.accuracy.agreement, "agreement")
-        rows.append(("Agreement with float", agreement, shortfall.standard(report)))
-    if (clipped := report.diagnosis.get("clipped_inputs")) and clipped.count:
+        rows.append(
+            ("Agreement with float", agreement, shortfall.standard(report, report.fidelity))
+        )
+    if (clipped := report.diagnosis.clipped_inputs).count:
         rows.append(("Inputs clipped", f"{clipped.count:,}", f"on {listed(clipped.names, 6)}"))
     rows += [
         (
@@ -55,7 +56,7 @@ def _figures(report: Any) -> Table:
     return table
 
 
-def _budget(report: Any) -> Table:
+def _budget(report: Contents) -> Table:
     table = text_table("Budget")
     for heading in ("Build", "Limit", "Used"):
         table.add_column(heading, justify="right")

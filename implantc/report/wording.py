@@ -1,9 +1,10 @@
 """What the page and the terminal summary both say: title, verdict, headlines and notices."""
 
-from typing import Any
-
 from implantc.phrases import capitalised, listed
 from implantc.report import shortfall, units
+from implantc.report.contents import Contents
+from implantc.report.figures.accuracy import Accuracy
+from implantc.report.figures.verdict import Line
 from implantc.report.page import Badge, Headline, Meter, Notice, Tone
 from implantc.targets.cores import CORES
 
@@ -12,16 +13,16 @@ METRICS = {"r2": "R²", "accuracy": "Accuracy", "agreement": "Agreement"}
 MARGINAL = 0.9
 
 
-def title(report: Any) -> str:
+def title(report: Contents) -> str:
     target = report.target
     place = f"{target.name} at {target.clock_mhz:g} MHz ({CORES[target.core].title})"
     return f"{report.decoder.name} on {place}"
 
 
-def subtitle(report: Any) -> str:
+def subtitle(report: Contents) -> str:
     data, io = report.provenance.data, report.io
     name = data.name + (" (synthetic data)" if data.synthetic else "")
-    part = report.provenance.get("part")
+    part = report.provenance.part
     return " · ".join(
         [
             f"{name}, {part}" if part else name,
@@ -31,12 +32,12 @@ def subtitle(report: Any) -> str:
     )
 
 
-def span(report: Any, bins: int) -> str:
+def span(report: Contents, bins: int) -> str:
     whole = bins == report.provenance.data.bins
     return "the whole run" if whole else f"the first {bins:,} bins of the run"
 
 
-def verdict(report: Any) -> Badge:
+def verdict(report: Contents) -> Badge:
     passed = report.budget.passed
     budget = f"{'within' if passed else 'over'} the {report.budget.name} budget"
     if shortfall.falls_short(report):
@@ -44,7 +45,7 @@ def verdict(report: Any) -> Badge:
     return Badge(capitalised(budget), "good" if passed else "bad")
 
 
-def headlines(report: Any) -> list[Headline]:
+def headlines(report: Contents) -> list[Headline]:
     accuracy, cycles, memory, power = report.accuracy, report.cycles, report.memory, report.power
     against = f"float {units.score(accuracy.float, accuracy.metric)}"
     if accuracy.metric == "agreement":
@@ -67,18 +68,18 @@ def headlines(report: Any) -> list[Headline]:
             units.duration(report.latency.total_ms),
             f"duty cycle {units.percent(power.duty_cycle)}",
         ),
-        *(Headline(**each) for each in report.highlights),
+        *(Headline(each.label, each.value, each.detail) for each in report.highlights),
     ]
 
 
-def _on_unseen_bins(accuracy: Any) -> list[Headline]:
-    if not (unseen := accuracy.get("unseen")):
+def _on_unseen_bins(accuracy: Accuracy) -> list[Headline]:
+    if not (unseen := accuracy.unseen):
         return []
     detail = f"{units.counted(unseen.scored_bins, 'bin')} that it has not seen"
     return [Headline("On the other bins", units.score(unseen.fixed, accuracy.metric), detail)]
 
 
-def budget_row(line: Any) -> tuple[str, str, str, Meter, Badge]:
+def budget_row(line: Line) -> tuple[str, str, str, Meter, Badge]:
     """A line's name, need, limit, share of the limit and verdict."""
     show = units.BY_UNIT[line.unit]
     tone: Tone = "bad" if not line.passed else "warn" if line.used > MARGINAL else "good"
@@ -87,7 +88,7 @@ def budget_row(line: Any) -> tuple[str, str, str, Meter, Badge]:
     return capitalised(line.name), show(line.value), show(line.limit), meter, Badge(word, tone)
 
 
-def notices(report: Any) -> list[Notice]:
+def notices(report: Contents) -> list[Notice]:
     """What the reader must know before trusting the headlines, the gravest first."""
     failed = (line for line in report.budget.lines if not line.passed)
     found = [each for each in [shortfall.notice(report)] if each]
@@ -97,12 +98,12 @@ def notices(report: Any) -> list[Notice]:
     return sorted(found, key=lambda each: each.tone != "bad")
 
 
-def _seen(report: Any) -> str | None:
+def _seen(report: Contents) -> str | None:
     accuracy = report.accuracy
-    if not (count := accuracy.get("seen_bins")):
+    if not (count := accuracy.seen_bins):
         return None
     used = "are ones that the decoder was trained on or calibrated on, which flatters it."
-    if not (unseen := accuracy.get("unseen")):
+    if not (unseen := accuracy.unseen):
         return f"All {count:,} scored bins {used} Score another recording to judge it."
     return (
         f"{count:,} of the {accuracy.scored_bins:,} scored bins {used} On the other "
@@ -110,7 +111,7 @@ def _seen(report: Any) -> str | None:
     )
 
 
-def _drift(report: Any) -> str | None:
+def _drift(report: Contents) -> str | None:
     drift = report.drift
     if not (drift and drift.recalibrate):
         return None
@@ -121,16 +122,16 @@ def _drift(report: Any) -> str | None:
     )
 
 
-def _training_data(report: Any) -> str | None:
+def _training_data(report: Contents) -> str | None:
     accuracy = report.accuracy
     if not accuracy.may_include_training_data:
         return None
     if not report.decoder.imported:
-        return None if accuracy.get("seen_bins") else "The score includes bins that trained it."
+        return None if accuracy.seen_bins else "The score includes bins that trained it."
     return "The model was imported, so its score may include data that it was trained on."
 
 
-def _core_alone(report: Any) -> str | None:
+def _core_alone(report: Contents) -> str | None:
     if report.target.scope != "core":
         return None
     return (

@@ -16,7 +16,7 @@ from implantc.errors import InputError
 from implantc.files import atomic_folder, check_output_folder
 from implantc.report import Report, load_report, units
 from implantc.report.page import Notice
-from implantc.report.record import JSON_NAME as REPORT_NAME
+from implantc.report.report import JSON_NAME as REPORT_NAME
 from implantc.sweeps.findings import JSON_NAME, Findings, read_findings
 from implantc.sweeps.frontier import BEST, Frontier, writing
 from implantc.sweeps.fronts import COSTS, Entry, Figures

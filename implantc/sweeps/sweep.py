@@ -17,7 +17,7 @@ from implantc.forecasting.distillation import check_teacher
 from implantc.quantize import Options
 from implantc.recordings import Recording
 from implantc.report import units
-from implantc.report.record import plain
+from implantc.report.records import plain
 from implantc.sweeps.frontier import BEST, Frontier, writing
 from implantc.sweeps.search.results import frontier_of
 from implantc.sweeps.search.runner import Limits, Runner

@@ -5,6 +5,7 @@ import json
 import shutil
 import stat
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -73,7 +74,7 @@ def test_a_compiler_that_a_saved_build_names_is_not_run(built, recording_file, t
     compiler.write_text(f"#!/bin/sh\ntouch '{tmp_path}/ran'\nexit 1\n")
     compiler.chmod(stat.S_IRWXU)
     build = implantc.load_build(built)
-    build.settings = build.settings.model_copy(update={"cc": str(compiler)})
+    build = replace(build, settings=build.settings.model_copy(update={"cc": str(compiler)}))
     build.save(tmp_path / "theirs")
     again = ["recalibrate", tmp_path / "theirs", recording_file, "-o", tmp_path / "out"]
     succeeds(*again)

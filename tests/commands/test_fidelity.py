@@ -8,7 +8,9 @@ import pytest
 
 import implantc
 from implantc import stages
+from implantc.report.figures.diagnosis import Firing
 from implantc.report.figures.fidelity import judge_fidelity
+from implantc.report.series import Series
 from implantc.report.wording import notices
 from tests.command_line import implantc_command
 from tests.workloads import WORKLOADS
@@ -74,10 +76,9 @@ def test_a_fault_in_the_arithmetic_fails_without_blaming_pruning(
 )
 def test_chaos_is_harmless_while_rates_and_outputs_hold(build, features, fixed_hz, gain, failed):
     floating, fixed = np.random.default_rng(0).normal(size=(2, 2000, 2))
-    firing = {"layer": "lif", "neurons": 32, "float_hz": 20, "fixed_hz": fixed_hz}
-    figures = {
-        "accuracy": {"float": 1.0, "fixed": -1.0, "agreement": -1.0},
-        "diagnosis": {"bins": 2000, "firing": [firing], "clipped_inputs": {"count": 0}},
-    }
-    made = build.model, build.quantized, features, figures
-    assert judge_fidelity(*made, gain * fixed, floating, None, pruned=False)["failed"] == failed
+    firing = Firing(layer="lif", neurons=32, float_hz=20, fixed_hz=fixed_hz)
+    accuracy = build.report.accuracy.model_copy(update={"float": 1, "fixed": -1, "agreement": -1})
+    diagnosis = build.report.diagnosis.model_copy(update={"bins": 2000, "firing": [firing]})
+    series = Series(gain * fixed, floating, None, np.ones(2000))
+    made = build.model, build.quantized, features, series, accuracy, diagnosis
+    assert judge_fidelity(*made, pruned=False).failed == failed

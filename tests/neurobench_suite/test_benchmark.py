@@ -17,7 +17,7 @@ from implantc.neurobench import primate_reaching
 from implantc.neurobench.leaderboard import print_results
 from implantc.neurobench.primate_reaching import run_benchmark
 from implantc.recordings import load_recording, public
-from implantc.report.record import plain
+from implantc.report.records import plain
 from tests.recordings import writers
 
 NAMES = public.NEUROBENCH_RECORDINGS

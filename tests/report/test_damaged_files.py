@@ -6,6 +6,7 @@ import math
 import random
 import tomllib
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 from rich.console import Console
@@ -13,7 +14,7 @@ from rich.console import Console
 import implantc
 from implantc.errors import InputError
 from implantc.report import load_report
-from implantc.report.record import MAX_REPORT_BYTES
+from implantc.report.report import MAX_REPORT_BYTES
 from implantc.targets.budgets import BUDGETS, Budget, load_budget
 from implantc.targets.chips import TARGETS, Target, load_target
 from tests.mutation import damaged_bytes, damaged_tree, message_of, outcomes
@@ -53,9 +54,9 @@ def report_under(case):
     (folder / "own.toml").write_bytes(damaged_settings(kind, seed))
     chosen = KINDS[kind][1](folder / "own.toml")
     build = implantc.load_build(folder / "build")
-    build = replace(build, settings=build.settings.model_copy(update={kind: chosen}))
-    build.image = implantc.load_build(folder / "build").image
-    report = build.simulate(implantc.synthetic_reaching(seconds=1, channels=24, bin_ms=10))
+    changed = replace(build, settings=build.settings.model_copy(update={kind: chosen}))
+    with mock.patch.object(implantc.Build, "image", build.image):  # whatever the target's core
+        report = changed.simulate(implantc.synthetic_reaching(seconds=1, channels=24, bin_ms=10))
     figures = {**report.power, **report.latency, **report.budget.lines[0]}
     assert {key for key, value in figures.items() if value is None} <= {
         "battery_life_days",

@@ -7,16 +7,18 @@ import pytest
 from pytest import approx
 
 import implantc
+from implantc.builds import evaluation
+from implantc.builds.linking import Bounds
 from implantc.errors import InputError
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.model import Model
 from implantc.ir.quantized import Scaling
-from implantc.report import Headline, Section, load_report, make_report
+from implantc.report import Headline, Section, load_report
 from implantc.report.figures import operations, tracing
 from implantc.report.figures.accuracy import measure_accuracy
 from implantc.report.figures.diagnosis import diagnose, error_over_time
 from implantc.report.figures.drift import measure_drift
-from implantc.report.record import plain
+from implantc.report.series import Series
 from implantc.simulator.executors import FloatExecutor
 from implantc.simulator.verification import run_verified
 from tests.report.conftest import CHANNELS, POOLED_BINS, UNITS, UNUSED
@@ -161,7 +163,7 @@ def test_firing_rates_are_in_spikes_a_second_and_silence_is_flagged(recording):
         approx(expected),
     )
     assert "is silent" not in report.to_html()
-    firing["fixed_hz"] = 0
+    firing.fixed_hz = 0
     assert "Layer neurons fires in float and is silent" in report.to_html()
 
 
@@ -179,28 +181,24 @@ def test_drifted_channels_are_named_and_steady_ones_are_not(build, recording, ca
 def test_features_drift_by_their_mean_or_their_spread():
     features = np.random.default_rng(0).normal(size=(4000, 4)) * [1, 1, 2, 1.1] + [0, 1, 0, 0.2]
     recording = implantc.from_arrays(features, bin_ms=10)
-    drift = measure_drift(recording, Scaling.identity(4), np.ones(4, bool))
+    drift = measure_drift(recording, Scaling.identity(4), [])
     assert list(drift["drifted"]) == [1, 2]
 
 
-def test_feedback_cycles_are_paid_for_and_bounded(build, recording):
+def test_feedback_cycles_are_paid_for_and_bounded(build, recording, monkeypatch):
     run = run_verified(build.program, build.image, "decoder", recording.inputs)
     feedback = np.arange(recording.bins) % 2 * 1000
-    report = make_report(
+    learner = replace(
+        build,
         model=None,
         quantized=replace(build.quantized, pruned=None, reference=None),
-        recording=recording,
-        run=replace(run, feedback_cycles=feedback),
-        image=build.image,
-        bound=build.bounds.step,
-        feedback_bound=1200,
-        layers={},
-        target=build.settings.target,
-        budget=build.settings.budget,
-        provenance={"decoder": "learner"},
+        bounds=Bounds(build.bounds.cycles | {"feedback": 1200}, 0),
     )
+    with monkeypatch.context() as patch:
+        patch.setattr(evaluation, "run_verified", lambda *_: replace(run, feedback_cycles=feedback))
+        report = evaluation.evaluate(learner, recording, part="")
     assert report.cycles.mean == approx(run.cycles.mean() + 500)
-    assert report.cycles.bound == build.bounds.step + 1200
+    assert report.cycles.bound == build.bounds.cycles["step"] + 1200
     assert report.power.feedback_uw == approx(500 * 300 / 10_000)
     assert report.ops.dense == approx(build.simulate(recording).ops.dense, rel=0.1)
     assert (report.accuracy.float, report.accuracy.agreement) == (None, None)
@@ -210,7 +208,10 @@ def test_feedback_cycles_are_paid_for_and_bounded(build, recording):
 
 @pytest.mark.parametrize("classes", [(), ("left", "right")])
 def test_with_neither_labels_nor_float_nothing_is_scored(classes):
-    accuracy = plain(measure_accuracy(np.zeros((9, 1)), None, None, classes, ["x"]))
+    series, seen = Series(np.zeros((9, 1)), None, None, np.ones(9)), np.ones(9, bool)
+    accuracy = measure_accuracy(
+        series, classes or ["x"], seen, classes=bool(classes), lag_ms=0, imported=False
+    )
     assert (accuracy.fixed, accuracy.scored_bins, accuracy.get("confusion")) == (None, 0, None)
 
 
@@ -227,6 +228,17 @@ def test_added_material_survives_writing_and_reading(build, recording, tmp_path,
     assert again == report and again.learning.curve == [0.5, None]
     assert again.to_html() == report.to_html() and "It got better." in again.to_html()
     assert "88.1 %" in capsys.readouterr().out
+
+
+def test_items_are_plain_data_and_a_key_of_the_reports_own_keeps_its_type(build, recording):
+    report = build.simulate(recording.part(0, 50))
+    assert json.loads(json.dumps(dict(report))) == strict_json(report) == report
+    assert (
+        "confusion" not in report.accuracy and report["accuracy"]["fixed"] == report.accuracy.fixed
+    )
+    with pytest.raises(InputError, match=r"own use for that key \(target"):
+        report.extend(target="left")
+    assert report.target.name == "stm32l476"
 
 
 def test_saving_never_replaces_what_is_not_a_report(build, tmp_path):

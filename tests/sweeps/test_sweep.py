@@ -11,6 +11,7 @@ import pytest
 
 import implantc
 from implantc import api
+from implantc.builds import evaluate
 from implantc.quantize.tuning import retraining
 from implantc.resuming import resumable_folder
 from implantc.sweeps.search import runner
@@ -80,7 +81,7 @@ def test_any_trial_is_rebuilt_from_its_model_by_compile(recording, tmp_path, mon
     eight, four = frontier.rows()  # the sweep ends when it has tried every point
     assert eight["model"] == four["model"] and four["weight_bits"] == 4
     build = implantc.compile(tmp_path / four["model"], recording, weight_bits=4, sparsity=0.25)
-    report = build.evaluate(recording.split().validation, part="")
+    report = evaluate(build, recording.split().validation, part="")
     assert (report.accuracy.fixed, report.cycles.mean) == (four["validation_score"], four["cycles"])
 
 

@@ -14,6 +14,7 @@ import pytest
 
 import implantc
 from implantc import workers
+from implantc.builds import evaluate
 from tests.command_line import succeeds
 from tests.sweeps.support import FILTER_OPTIONS, FILTERS, quickly, trials_in, without_figure
 
@@ -150,7 +151,7 @@ def test_a_dask_cluster_finishes_a_sweep_though_a_worker_is_killed(recording, tm
     local = implantc.compile(implantc.train(recording, "wiener"), recording, weight_bits=16)
     choices = "10 taps, 50 ms step, 16 channels, 16-bit"
     (usual,) = (each for each in frontier.entries if each.description == choices)
-    report = local.evaluate(recording.split().validation, part="")
+    report = evaluate(local, recording.split().validation, part="")
     assert usual.figures.score == report.accuracy.fixed
 
 

@@ -115,6 +115,9 @@ class Kernel(ABC):
     @abstractmethod
     def routines(self) -> list[Routine]: ...
 
+    def __str__(self) -> str:
+        return type(self).__name__.lower()
+
     def assembly(self) -> list[str] | None:
         """The twin of its first routine, where a subclass in `arch` has one."""
         return None

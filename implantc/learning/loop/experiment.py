@@ -6,7 +6,7 @@ from itertools import chain, product
 import numpy as np
 
 from implantc.arguments import verb
-from implantc.builds import Build
+from implantc.builds import Build, evaluate
 from implantc.console import note, progress
 from implantc.errors import InputError, InternalError
 from implantc.learning.loop import loop_report
@@ -108,7 +108,7 @@ def _verified(build: Build, repeats: list[list[Trial]]) -> Report:
     if interface.classes:
         known = np.where(labels == NONE, np.nan, labels).astype(np.float32)[:, None]
         recording = replace(recording, labels=known, classes=interface.classes)
-    report = build.evaluate(recording, part=part, rewards=rewards)
+    report = evaluate(build, recording, part=part, rewards=rewards)
     report.extend(drift=None)  # the task's rates are not those of the calibration data
     if (build.quantized.outputs.to_real(outputs) != report.outputs).any():
         raise InternalError("The firmware gave other outputs when the loop was replayed.")

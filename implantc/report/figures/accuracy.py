@@ -1,79 +1,102 @@
 """The firmware's score beside the float model's."""
 
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
 from implantc import scoring
+from implantc.report.records import Amount, Count, Omissible, Record, Score
+from implantc.report.series import Series
 
 MAX_CONFUSION_CLASSES = 64
 
 
+class NamedScores(Record):
+    name: str
+    float: Score
+    fixed: Score
+
+
+class Unseen(Record):
+    scored_bins: Count
+    float: Score
+    fixed: Score
+
+
+class Accuracy(Record):
+    metric: Literal["r2", "accuracy", "agreement"]
+    float: Score
+    fixed: Score
+    agreement: Score
+    scored_bins: Count
+    by_output: Omissible[list[NamedScores]] = None
+    by_class: Omissible[list[NamedScores]] = None
+    confusion: Omissible[list[list[Count]]] = None
+    lookahead_ms: Amount
+    forecast_ms: Amount
+    may_include_training_data: bool
+    seen_bins: Count = 0
+    unseen: Unseen | None = None  # if some of the scored bins were seen, the others' scores
+
+
 def measure_accuracy(
-    fixed: np.ndarray,
-    floating: np.ndarray | None,
-    labels: np.ndarray | None,
-    classes: tuple[str, ...],
-    output_names: list[str],
-) -> dict[str, Any]:
-    """`labels` are already shifted by the decoder's lag. Without any, float is the truth.
-
-    A score that lacks its outputs or its truth is NaN.
-    """
-    classifies, missing = bool(classes), np.broadcast_to(np.nan, fixed.shape)
-    truth = next(each for each in (labels, floating, missing) if each is not None)
-    agreement = (
-        np.nan if floating is None else scoring.agreement(fixed, floating, classes=classifies)
-    )
-    names = classes or output_names
-    result: dict[str, Any] = {
-        "metric": "agreement" if labels is None else "accuracy" if classifies else "r2",
-        "agreement": agreement,
-        "scored_bins": (~np.isnan(truth).all(axis=1)).sum(),
-    }
-    parts: list[dict[str, Any]] = [{"name": name} for name in names]
-    for key, decoded in (("float", floating), ("fixed", fixed)):
-        if decoded is None:
-            result[key], scores = np.nan, np.full(len(names), np.nan)
-        else:
-            result[key] = scoring.score(decoded, truth, classes=classifies)
-            scores = (
-                _recalls(decoded, truth, len(names))
-                if classes
-                else scoring.r2_by_output(decoded, truth)
-            )
-        for part, score in zip(parts, scores, strict=True):
-            part[key] = score
-    if labels is None and floating is not None:  # defined even if the float outputs are constant
-        result |= {"float": 1.0, "fixed": agreement}
-    result["by_class" if classifies else "by_output"] = parts
-    if 0 < len(classes) <= MAX_CONFUSION_CLASSES and truth is not missing:
-        result["confusion"] = _confusion(fixed[:, 0], truth[:, 0], len(classes))
-    return result
-
-
-def measure_unseen(
-    fixed: np.ndarray,
-    floating: np.ndarray | None,
-    labels: np.ndarray | None,
-    seen: np.ndarray | None,
+    series: Series,
+    names: list[str],
+    seen: np.ndarray,
     *,
     classes: bool,
-) -> dict[str, Any]:
-    """How many scored bins trained or calibrated the decoder and, if any, the others' scores."""
-    truth = floating if labels is None else labels
-    if truth is None or seen is None:
-        return {"seen_bins": 0, "unseen": None}
+    lag_ms: float,
+    imported: bool,
+) -> Accuracy:
+    """`names` are those of the classes or else of the outputs. Without labels, float is the truth.
+
+    `seen` marks the bins that trained or calibrated the decoder. A score that lacks its outputs or
+    its truth is undefined.
+    """
+    fixed, floating, labels = series.fixed, series.floating, series.labels
+    missing = np.broadcast_to(np.nan, fixed.shape)
+    truth = next(each for each in (labels, floating, missing) if each is not None)
     scored = ~np.isnan(truth).all(axis=1)
-    count, others = int((scored & seen).sum()), scored & ~seen
-    if not (count and others.any()):
-        return {"seen_bins": count, "unseen": None}
-    measure = scoring.agreement if labels is None else scoring.score
-    scores = {
-        key: np.nan if each is None else measure(each[others], truth[others], classes=classes)
-        for key, each in (("float", floating), ("fixed", fixed))
-    }
-    return {"seen_bins": count, "unseen": {"scored_bins": others.sum(), **scores}}
+    # Agreement is defined even if the float outputs are constant.
+    measure = scoring.agreement if labels is None and floating is not None else scoring.score
+
+    def score(decoded: np.ndarray | None, rows: np.ndarray | slice = slice(None)) -> Score:
+        return None if decoded is None else measure(decoded[rows], truth[rows], classes=classes)
+
+    def score_each(decoded: np.ndarray | None) -> np.ndarray:
+        if decoded is None:
+            return np.full(len(names), np.nan)
+        return (
+            _recalls(decoded, truth, len(names))
+            if classes
+            else scoring.r2_by_output(decoded, truth)
+        )
+
+    scores = zip(names, score_each(floating), score_each(fixed), strict=True)
+    parts = [NamedScores(name=name, float=first, fixed=second) for name, first, second in scores]
+    confusion = unseen = None
+    if classes and len(names) <= MAX_CONFUSION_CLASSES and truth is not missing:
+        confusion = _confusion(fixed[:, 0], truth[:, 0], len(names)).tolist()
+    seen_bins, others = (scored & seen).sum(), scored & ~seen
+    if seen_bins and others.any():
+        unseen = Unseen(
+            scored_bins=others.sum(), float=score(floating, others), fixed=score(fixed, others)
+        )
+    return Accuracy(
+        metric="agreement" if labels is None else "accuracy" if classes else "r2",
+        float=1.0 if truth is floating else score(floating),
+        fixed=score(fixed),
+        agreement=None if floating is None else scoring.agreement(fixed, floating, classes=classes),
+        scored_bins=scored.sum(),
+        by_output=None if classes else parts,
+        by_class=parts if classes else None,
+        confusion=confusion,
+        lookahead_ms=max(lag_ms, 0),
+        forecast_ms=max(0, -lag_ms),
+        may_include_training_data=(imported and labels is not None) or seen_bins > 0,
+        seen_bins=seen_bins,
+        unseen=unseen,
+    )
 
 
 def _recalls(decoded: np.ndarray, truth: np.ndarray, classes: int) -> np.ndarray:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from pydantic import Field
 
 from implantc.blocks import row_blocks
 from implantc.ir.graph import Graph, Hold, Node, Reduce, Reduction
@@ -14,6 +15,12 @@ from implantc.ir.quantized import Quantized
 from implantc.recordings import Recording
 from implantc.report.figures import tracing
 from implantc.report.figures.operations import is_spike
+from implantc.report.records import (
+    Amount,
+    Count,
+    Record,
+    Score,
+)
 from implantc.simulator.executors import Executor, FloatExecutor
 
 WORK = 60_000_000  # traced values, in each of the two executors: about half a second
@@ -21,6 +28,47 @@ WINDOWS = 40
 # A layer has departed once its error passes this share of its own RMS. Rounding weights to 8 bits
 # alone gives about 1 %.
 DEPARTURE = 0.05
+
+
+class LayerError(Record):
+    layer: str
+    tensor: str
+    error: Score
+    error_over_time: list[Score]
+    weight_bits: list[Count]
+    saturations: Count
+
+
+class Firing(Record):
+    layer: str
+    neurons: Count
+    float_hz: Amount
+    fixed_hz: Amount
+
+
+class Saturation(Record):
+    tensor: str
+    layer: str
+    count: Count
+
+
+class ClippedInputs(Record):
+    """Features outside the range of the firmware's input, with the worst channel first."""
+
+    count: Count
+    channels: list[Count]
+    names: list[str]
+
+
+class Diagnosis(Record):
+    bins: Count
+    layers: list[LayerError]
+    first_departure: str | None
+    firing: list[Firing]
+    saturations: list[Saturation]
+    clipped_inputs: ClippedInputs = Field(
+        default_factory=lambda: ClippedInputs(count=0, channels=[], names=[])
+    )
 
 
 def error_over_time(fixed: np.ndarray, floating: np.ndarray, *, classes: bool) -> np.ndarray:
@@ -42,22 +90,33 @@ def _relative(squared_error: Any, squared_signal: Any) -> Any:
 
 def diagnose(
     model: Model | None, quantized: Quantized, recording: Recording, saturations: Mapping[str, int]
-) -> dict[str, Any]:
+) -> Diagnosis:
     """Compare the program with its reference graph over the start of the recording."""
-    clipped = _saturations(quantized.program, saturations)
-    result: dict[str, Any] = {"bins": 0, "layers": [], "first_departure": None, "firing": []}
-    if quantized.reference is not None:
-        inner: set[str] = set()
-        if model and quantized.pruned:
+    saturated = _saturations(quantized.program, saturations)
+    bins, layers, firing = 0, list[LayerError](), list[Firing]()
+    if graph := quantized.reference:
+        last, spikes = _watched(graph, quantized.taps)
+        if model and quantized.pruned:  # inside a cell, a comparison is a reset and not a spike
             inner = quantized.pruned.tensors.keys() - model.graph.tensors.keys()
-        result = _compare(quantized.reference, quantized, recording, inner)
-        for layer in result["layers"]:
-            layer["saturations"] = sum(c["count"] for c in clipped if c["layer"] == layer["layer"])
-    return result | {"saturations": clipped, "clipped_inputs": _clipped(quantized, recording)}
+            spikes = [name for name in spikes if name not in inner]
+        names = list(dict.fromkeys([*last.values(), *spikes]))
+        bins, squares = _compare(graph, quantized, recording, names)
+        layers = [
+            _layer(graph, quantized, name, squares[name], saturated) for name in last.values()
+        ]
+        seconds = bins * recording.bin_ms / 1000
+        firing = _firing(graph, {name: squares[name] for name in spikes}, seconds)
+    return Diagnosis(
+        bins=bins,
+        layers=layers,
+        first_departure=next((e.layer for e in layers if (e.error or 0) > DEPARTURE), None),
+        firing=firing,
+        saturations=saturated,
+        clipped_inputs=_clipped(quantized, recording),
+    )
 
 
-def _clipped(quantized: Quantized, recording: Recording) -> dict[str, Any]:
-    """Features outside the range of the firmware's input, with the worst channel first."""
+def _clipped(quantized: Quantized, recording: Recording) -> ClippedInputs:
     port, scaling = quantized.program.input, quantized.inputs
     counts = np.zeros(recording.channels, np.int64)
     if not scaling.is_identity:
@@ -66,18 +125,14 @@ def _clipped(quantized: Quantized, recording: Recording) -> dict[str, Any]:
         for rows in row_blocks(recording.bins, recording.channels):
             counts += ((recording.inputs[rows] < low) | (recording.inputs[rows] > high)).sum(axis=0)
     channels = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-    names = recording.channel_names or range(recording.channels)
-    return {
-        "count": counts.sum(),
-        "channels": channels,
-        "names": [str(names[channel]) for channel in channels],
-    }
+    names = [str((recording.channel_names or range(recording.channels))[i]) for i in channels]
+    return ClippedInputs(count=counts.sum(), channels=channels.tolist(), names=names)
 
 
-def _saturations(program: Program, counts: Mapping[str, int]) -> list[dict[str, Any]]:
+def _saturations(program: Program, counts: Mapping[str, int]) -> list[Saturation]:
     layers = {each.output: each.layer for each in instructions(program.bodies)}
     return [
-        {"tensor": name, "layer": layers[name], "count": count}
+        Saturation(tensor=name, layer=layers[name], count=count)
         for name, count in Counter(counts).most_common()
         if count
     ]
@@ -100,13 +155,10 @@ def _is_quantity(node: Node) -> bool:
 
 
 def _compare(
-    graph: Graph, quantized: Quantized, recording: Recording, inner: set[str]
-) -> dict[str, Any]:
-    """`inner` names the tensors inside cells, where a comparison is a reset and not a spike."""
+    graph: Graph, quantized: Quantized, recording: Recording, names: list[str]
+) -> tuple[int, dict[str, np.ndarray]]:
+    """The bins run and, for each tensor, [3, bins] sums of squares: of error, float and fixed."""
     program, taps = quantized.program, quantized.taps
-    last, spikes = _watched(graph, taps)
-    spikes = [name for name in spikes if name not in inner]
-    names = list(dict.fromkeys([*last.values(), *spikes]))
     width = sum(graph.tensors[name].size for name in names)
     recording = recording.part(0, tracing.affordable_bins(graph, width, WORK))
     inputs = quantized.inputs.to_integers(recording.inputs, program.input)
@@ -114,7 +166,6 @@ def _compare(
     tapped = [taps[name] for name in names]
     integers = tracing.chunks(Executor(program), inputs, recording.resets, tapped, width)
 
-    # For each tensor and bin, summed over elements: error squared, float squared, fixed squared.
     squares = np.zeros((len(names), 3, recording.bins))
     elapsed = tracing.elapsed_bins(recording)
     for (rows, expected), (_, actual) in zip(floats, integers, strict=True):
@@ -124,41 +175,34 @@ def _compare(
             fixed = actual.tensors[taps[name]][due] * program.scales.get(taps[name], 1.0)
             for sums, values in zip(squares[index], (fixed - real, real, fixed), strict=True):
                 sums[rows][due] = np.einsum("ij,ij->i", values, values)
-
-    sums = dict(zip(names, squares, strict=True))
-    layers = [_layer(graph, quantized, layer, name, sums[name]) for layer, name in last.items()]
-    seconds = recording.bins * recording.bin_ms / 1000
-    return {
-        "bins": recording.bins,
-        "layers": layers,
-        "first_departure": next((e["layer"] for e in layers if e["error"] > DEPARTURE), None),
-        "firing": _firing(graph, {name: sums[name] for name in spikes}, seconds),
-    }
+    return recording.bins, dict(zip(names, squares, strict=True))
 
 
 def _layer(
-    graph: Graph, quantized: Quantized, layer: str, name: str, squares: np.ndarray
-) -> dict[str, Any]:
+    graph: Graph, quantized: Quantized, name: str, squares: np.ndarray, saturated: list[Saturation]
+) -> LayerError:
+    layer = graph.producers[name].layer
     errors, signal = squares[0], squares[1].mean()
     starts = _window_starts(len(errors), WINDOWS)
     windows = np.add.reduceat(errors, starts) / np.diff(starts, append=len(errors))
     matrices = (node.output for node in graph.linears if node.layer == layer)
-    return {
-        "layer": layer,
-        "tensor": name,
-        "error": _relative(errors.mean(), signal),
-        "error_over_time": _relative(windows, signal).round(6),
-        "weight_bits": sorted({quantized.weight_bits.get(each, 0) for each in matrices} - {0}),
-    }
+    return LayerError(
+        layer=layer,
+        tensor=name,
+        error=_relative(errors.mean(), signal),
+        error_over_time=_relative(windows, signal).round(6),
+        weight_bits=sorted({quantized.weight_bits.get(each, 0) for each in matrices} - {0}),
+        saturations=sum(each.count for each in saturated if each.layer == layer),
+    )
 
 
-def _firing(graph: Graph, squares: dict[str, np.ndarray], seconds: float) -> list[dict[str, Any]]:
+def _firing(graph: Graph, squares: dict[str, np.ndarray], seconds: float) -> list[Firing]:
     """A spike is 1, so sums of squares count spikes. A layer may step several times in a bin."""
     rates: dict[tuple[str, int], np.ndarray] = defaultdict(lambda: np.zeros(2))
     for name, sums in squares.items():
         neurons = graph.tensors[name].size
         rates[graph.producers[name].layer, neurons] += sums[1:].sum(axis=1) / neurons / seconds
     return [
-        {"layer": layer, "neurons": neurons, "float_hz": float_hz, "fixed_hz": fixed_hz}
+        Firing(layer=layer, neurons=neurons, float_hz=float_hz, fixed_hz=fixed_hz)
         for (layer, neurons), (float_hz, fixed_hz) in rates.items()
     ]

@@ -1,12 +1,16 @@
 """Finds the channels whose statistics have moved away from the calibration data's."""
 
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from implantc.ir.quantized import Scaling
 from implantc.recordings import Recording
+from implantc.report.records import (
+    Count,
+    Omissible,
+    Record,
+)
 
 # A channel has drifted if its rate, or a feature's spread, changed by this factor either way,
 RATIO = 1.4
@@ -23,7 +27,18 @@ ALARMING_SHARE = 0.15
 CHUNK_BINS = 4096
 
 
-def measure_drift(recording: Recording, calibration: Scaling, in_use: np.ndarray) -> dict[str, Any]:
+class Drift(Record):
+    unit: str
+    drifted: list[Count]
+    names: list[str]
+    recalibrate: bool
+    mean_before: list[float]
+    mean_now: list[float]
+    deviation_before: Omissible[list[float]] = None
+    deviation_now: Omissible[list[float]] = None
+
+
+def measure_drift(recording: Recording, calibration: Scaling, unused: list[int]) -> Drift:
     """`calibration` holds each channel's mean as `offset` and its deviation as `scale`."""
     edges = np.linspace(0, recording.bins, min(BLOCKS, recording.bins) + 1).astype(int)
     blocks = [recording.inputs[start:stop] for start, stop in pairwise(edges)]
@@ -42,23 +57,25 @@ def measure_drift(recording: Recording, calibration: Scaling, in_use: np.ndarray
             np.abs(variance - variance_before) > STANDARD_ERRORS * variance_error
         )
         drifted = rescaled | (significant & (moved > SHIFT * spread_before))
-        figures = {"deviation_before": spread_before, "deviation_now": variance**0.5}
+        deviations = spread_before.tolist(), (variance**0.5).tolist()
     else:
-        drifted, figures = significant & _differ(mean, before), {}
+        drifted, deviations = significant & _differ(mean, before), (None, None)
         drifted &= moved * 1000 / recording.bin_ms > RATE_HZ
         before, mean = before * 1000 / recording.bin_ms, mean * 1000 / recording.bin_ms
     worst_first = np.argsort(-moved / np.maximum(spread_before, 1e-12), kind="stable")
-    channels = worst_first[(drifted & in_use)[worst_first]]
+    drifted[unused] = False
+    channels = worst_first[drifted[worst_first]]
     names = recording.channel_names or range(recording.channels)
-    return {
-        "unit": "" if recording.is_continuous else "Hz",
-        "drifted": channels,
-        "names": [str(names[channel]) for channel in channels],
-        "recalibrate": len(channels) >= max(1, ALARMING_SHARE * in_use.sum()),
-        "mean_before": before,
-        "mean_now": mean,
-        **figures,
-    }
+    return Drift(
+        unit="" if recording.is_continuous else "Hz",
+        drifted=channels.tolist(),
+        names=[str(names[channel]) for channel in channels],
+        recalibrate=len(channels) >= max(1, ALARMING_SHARE * (recording.channels - len(unused))),
+        mean_before=before.tolist(),
+        mean_now=mean.tolist(),
+        deviation_before=deviations[0],
+        deviation_now=deviations[1],
+    )
 
 
 def _differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:

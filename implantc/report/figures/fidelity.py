@@ -1,7 +1,6 @@
 """Judges whether the firmware is the float model and, where it is not, finds out why."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
@@ -10,7 +9,11 @@ from implantc.blocks import row_blocks
 from implantc.ir.model import Model
 from implantc.ir.quantized import Quantized
 from implantc.recordings import Recording
+from implantc.report.figures.accuracy import Accuracy
+from implantc.report.figures.diagnosis import Diagnosis, Firing
 from implantc.report.figures.tracing import float_outputs
+from implantc.report.records import Amount, Record, Score
+from implantc.report.series import Series
 
 # Firmware falls short if it scores this far below float, in R2 or as a share of the bins,
 MAX_LOSS = 0.05
@@ -25,72 +28,95 @@ FEWEST_BINS = 100  # whose inputs change. With fewer, only firing rates can be j
 NOTABLE_LOSS = 0.02  # from here on the cause is looked for
 
 
+Test = Literal["agreement", "score", "firing"]
+Cause = Literal["clipped inputs", "rounded inputs", "pruning", "arithmetic"]
+
+
+class Fidelity(Record):
+    passed: bool
+    basis: Test | None
+    least_agreement: Score
+    max_loss: Amount
+    max_rate_error: Amount
+    failed: list[Test]
+    cause: Cause | None
+
+
 def judge_fidelity(
     model: Model | None,
     quantized: Quantized,
     recording: Recording,
-    figures: Mapping[str, Any],
-    fixed: np.ndarray,
-    floating: np.ndarray | None,
-    labels: np.ndarray | None,
+    series: Series,
+    accuracy: Accuracy,
+    diagnosis: Diagnosis,
+    passed_with: Accuracy | None = None,
     *,
     pruned: bool,
-    built: Mapping[str, Any] | None = None,
-) -> dict[str, Any]:
-    """`figures` hold the run's accuracy and diagnosis, and `built` is the build's own report.
-
-    A decoder that learns has no float model, and is not judged.
-    """
-    least_agreement, max_loss = _standard(built)
-    result: dict[str, Any] = {"passed": True, "basis": None, "least_agreement": None}
-    result |= {"max_loss": max_loss, "max_rate_error": MAX_RATE_ERROR}
-    result |= {"failed": [], "cause": None}
-    if model is None or floating is None:
-        return result
-    accuracy, diagnosis = figures["accuracy"], figures["diagnosis"]
-    classes = bool(model.classes)
-    # Far below zero R2 is a ratio of errors, and its differences grow with it.
-    loss = (accuracy["float"] - accuracy["fixed"]) / max(1.0, 1 - accuracy["float"])
-    basis: str | None
-    basis, alike = "agreement", accuracy["agreement"] >= least_agreement
-    if not _varies(recording.inputs):
-        basis, alike, loss = None, True, 0.0
-    elif (
-        not alike and labels is not None and _is_useful(accuracy["float"], labels, classes=classes)
-    ):
-        basis, alike = "score", True
-    elif not alike and diagnosis["firing"]:
-        basis = "firing"
-        alike = _sorted_agreement(fixed, floating, classes=classes) >= LEAST_SORTED_AGREEMENT
-    faults = {
-        "score": labels is not None and loss > max_loss,
-        "firing": misfiring(diagnosis, recording.bin_ms),
-        "agreement": not alike,
-    }
-    failed = [name for name, fault in faults.items() if fault]
-    if failed or loss >= NOTABLE_LOSS:
-        clipped = bool(diagnosis["clipped_inputs"]["count"])
-        result["cause"] = "arithmetic"  # rates are compared on the same inputs and weights
-        if failed != ["firing"]:
-            result["cause"] = _cause(model, quantized, recording, fixed, floating, clipped, pruned)
-    return result | {
-        "passed": not failed,
-        "basis": basis,
-        "least_agreement": least_agreement if basis == "agreement" else None,
-        "failed": failed,
-    }
+) -> Fidelity:
+    """`passed_with` is the accuracy in the build's own report, if that did not fall short."""
+    least_agreement, max_loss = _standard(passed_with)
+    basis: Test | None = None
+    cause: Cause | None = None
+    failed: list[Test] = []
+    if model and series.floating is not None:  # a decoder that learns is not judged
+        loss, alike = 0.0, True
+        if _varies(recording.inputs):
+            loss = _loss(accuracy)
+            basis, alike = _likeness(
+                series, accuracy, diagnosis, least_agreement, bool(model.classes)
+            )
+        faults: dict[Test, object] = {
+            "score": series.labels is not None and loss > max_loss,
+            "firing": misfiring(diagnosis, recording.bin_ms),
+            "agreement": not alike,
+        }
+        failed = [name for name, fault in faults.items() if fault]
+        if failed == ["firing"]:
+            cause = "arithmetic"  # rates are compared on the same inputs and weights
+        elif failed or loss >= NOTABLE_LOSS:
+            clipped = bool(diagnosis.clipped_inputs.count)
+            cause = _cause(model, quantized, recording, series, clipped=clipped, pruned=pruned)
+    return Fidelity(
+        passed=not failed,
+        basis=basis,
+        least_agreement=least_agreement if basis == "agreement" else None,
+        max_loss=max_loss,
+        max_rate_error=MAX_RATE_ERROR,
+        failed=failed,
+        cause=cause,
+    )
 
 
-def _standard(built: Mapping[str, Any] | None) -> tuple[float, float]:
+def _standard(own: Accuracy | None) -> tuple[float, float]:
     """The least agreement and the greatest loss. A later run may differ as the build was let to."""
-    if not built or not (built.get("fidelity") or {"passed": True})["passed"]:
+    if own is None or own.agreement is None or own.float is None or own.fixed is None:
         return LEAST_AGREEMENT, MAX_LOSS
-    own = built["accuracy"]
-    if None in (own["agreement"], own["float"], own["fixed"]):
-        return LEAST_AGREEMENT, MAX_LOSS
-    agreement = round(max(0.0, 1 - LATER_FACTOR * (1 - own["agreement"])), 2)
-    loss = round(LATER_FACTOR * min(own["float"] - own["fixed"], MAX_LOSS), 2)
+    agreement = round(max(0.0, 1 - LATER_FACTOR * (1 - own.agreement)), 2)
+    loss = round(LATER_FACTOR * min(own.float - own.fixed, MAX_LOSS), 2)
     return min(LEAST_AGREEMENT, agreement), max(MAX_LOSS, loss)
+
+
+def _loss(accuracy: Accuracy) -> float:
+    """Far below zero R2 is a ratio of errors, and its differences grow with it."""
+    if accuracy.float is None or accuracy.fixed is None:
+        return 0.0
+    return (accuracy.float - accuracy.fixed) / max(1.0, 1 - accuracy.float)
+
+
+def _likeness(
+    series: Series, accuracy: Accuracy, diagnosis: Diagnosis, least_agreement: float, classes: bool
+) -> tuple[Test, bool]:
+    """What says whether the firmware is like float, and whether it is."""
+    if accuracy.agreement is not None and accuracy.agreement >= least_agreement:
+        return "agreement", True
+    if series.labels is not None and accuracy.float is not None:
+        constant = scoring.commonest_share(series.labels) if classes else 0
+        if accuracy.float > constant + USEFUL_SCORE:
+            return "score", True
+    if diagnosis.firing and series.floating is not None:
+        agreement = _sorted_agreement(series.fixed, series.floating, classes=classes)
+        return "firing", agreement >= LEAST_SORTED_AGREEMENT
+    return "agreement", False
 
 
 def _varies(inputs: np.ndarray) -> bool:
@@ -102,20 +128,16 @@ def _varies(inputs: np.ndarray) -> bool:
     return False
 
 
-def misfiring(diagnosis: Mapping[str, Any], bin_ms: float) -> list[Any]:
+def misfiring(diagnosis: Diagnosis, bin_ms: float) -> list[Firing]:
     """The entries of `firing` whose rate in fixed point is not that in float."""
 
-    def differs(layer: Mapping[str, Any]) -> bool:
-        neuron_seconds = layer["neurons"] * diagnosis["bins"] * bin_ms / 1000
-        expected, found = layer["float_hz"] * neuron_seconds, layer["fixed_hz"] * neuron_seconds
+    def differs(layer: Firing) -> bool:
+        neuron_seconds = layer.neurons * diagnosis.bins * bin_ms / 1000
+        expected, found = layer.float_hz * neuron_seconds, layer.fixed_hz * neuron_seconds
         by_chance = RATE_DEVIATIONS * (expected + found) ** 0.5
         return abs(found - expected) > max(MAX_RATE_ERROR * expected, by_chance)
 
-    return list(filter(differs, diagnosis["firing"]))
-
-
-def _is_useful(score: float, labels: np.ndarray, *, classes: bool) -> bool:
-    return score > USEFUL_SCORE + (scoring.commonest_share(labels) if classes else 0)
+    return list(filter(differs, diagnosis.firing))
 
 
 def _sorted_agreement(fixed: np.ndarray, floating: np.ndarray, *, classes: bool) -> float:
@@ -129,21 +151,25 @@ def _cause(
     model: Model,
     quantized: Quantized,
     recording: Recording,
-    fixed: np.ndarray,
-    floating: np.ndarray,
+    series: Series,
+    *,
     clipped: bool,
     pruned: bool,
-) -> str:
+) -> Cause:
     """Go from the float model to the firmware a change at a time, and name the greatest."""
-    inputs, stages = recording.inputs, {}
+    inputs, floating, stages = (
+        recording.inputs,
+        np.asarray(series.floating),
+        dict[Cause, np.ndarray](),
+    )
     if not quantized.inputs.is_identity:
         integers = quantized.inputs.to_integers(inputs, quantized.program.input)
         inputs = quantized.inputs.to_real(integers).astype(np.float32)
-        stage = "clipped inputs" if clipped else "rounded inputs"
+        stage: Cause = "clipped inputs" if clipped else "rounded inputs"
         stages[stage] = float_outputs(model.graph, inputs, recording.resets)
     if pruned and quantized.pruned:
         stages["pruning"] = float_outputs(quantized.pruned, inputs, recording.resets)
-    stages["arithmetic"] = fixed
+    stages["arithmetic"] = series.fixed
     spread = floating.std(axis=0)
     spread[spread == 0] = 1
     changes = [

@@ -1,4 +1,4 @@
-"""NeuroBench's footprint: the bytes of a model's parameters and buffers, zeros included."""
+"""Memory: what the firmware takes, and NeuroBench's footprint of parameters and buffers."""
 
 import dataclasses
 
@@ -7,8 +7,30 @@ import numpy as np
 from implantc.ir.intervals import Interval
 from implantc.ir.model import Model
 from implantc.ir.program import Program
+from implantc.report.records import (
+    Count,
+    PositiveCount,
+    Record,
+)
+from implantc.simulator.cores import Image
 
 FLOAT_BYTES = 4
+
+
+class Memory(Record):
+    flash_bytes: PositiveCount
+    ram_bytes: Count
+    static_ram_bytes: Count
+    stack_bytes: Count
+
+
+def measure_memory(image: Image, stack_bytes: int) -> Memory:
+    return Memory(
+        flash_bytes=image.flash_bytes,
+        ram_bytes=image.static_ram_bytes + stack_bytes,
+        static_ram_bytes=image.static_ram_bytes,
+        stack_bytes=stack_bytes,
+    )
 
 
 def float_footprint(model: Model | None, program: Program) -> int:

@@ -3,6 +3,21 @@
 import math
 
 from implantc.ir.graph import Graph
+from implantc.report.records import (
+    Amount,
+    Positive,
+    Record,
+)
+
+
+class Latency(Record):
+    bin_ms: Amount
+    waiting_ms: Amount
+    lookahead_ms: Amount
+    compute_ms: Amount
+    radio_ms: Amount
+    total_ms: Positive
+    after_lead_ms: float = 0.0
 
 
 def update_period(graph: Graph) -> int:
@@ -23,11 +38,19 @@ def update_period(graph: Graph) -> int:
     return int(periods[graph.output]) if periods[graph.output] < math.inf else 1
 
 
-def delays(graph: Graph | None, lag_bins: int, bin_ms: float) -> dict[str, float]:
-    """The parts of the latency that the decoder sets, whatever it runs on.
-
-    A decoder that looks ahead does its waiting for a slow layer within that time.
-    """
-    lookahead = max(lag_bins, 0)
+def measure_latency(
+    graph: Graph | None, lag_bins: int, bin_ms: float, compute_ms: float, radio_ms: float
+) -> Latency:
+    """A decoder that looks ahead does its waiting for a slow layer within that time."""
+    lookahead, lead = max(lag_bins, 0), max(-lag_bins, 0)
     waiting = max((update_period(graph) if graph else 1) - 1 - lookahead, 0)
-    return {"bin_ms": bin_ms, "waiting_ms": waiting * bin_ms, "lookahead_ms": lookahead * bin_ms}
+    total_ms = bin_ms + waiting * bin_ms + lookahead * bin_ms + compute_ms + radio_ms
+    return Latency(
+        bin_ms=bin_ms,
+        waiting_ms=waiting * bin_ms,
+        lookahead_ms=lookahead * bin_ms,
+        compute_ms=compute_ms,
+        radio_ms=radio_ms,
+        total_ms=total_ms,
+        after_lead_ms=total_ms - lead * bin_ms,
+    )

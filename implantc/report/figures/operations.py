@@ -4,7 +4,6 @@ import dataclasses
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -18,9 +17,36 @@ from implantc.recordings import Recording
 from implantc.report.figures import tracing
 from implantc.report.figures.connections import Connection, RecurrentCell, find_connections
 from implantc.report.figures.footprint import float_footprint, integer_tensors
+from implantc.report.records import (
+    Amount,
+    Count,
+    Record,
+)
 from implantc.simulator.executors import Executor, FloatExecutor, Trace
 
 WORK = 150_000_000  # traced values: about half a second
+
+
+class MeanOperations(Record):
+    dense: Amount
+    macs: Amount
+    acs: Amount
+    multiplies: Amount  # the effective operations that are no mere additions
+    elements: Amount  # of the layers' inputs and outputs
+
+
+class LayerOperations(MeanOperations):
+    layer: str
+
+
+class Operations(MeanOperations):
+    footprint_bytes: Count
+    fixed_footprint_bytes: Count
+    weights: Count
+    connection_sparsity: Amount
+    activation_sparsity: Amount
+    bins: Count
+    by_layer: list[LayerOperations]
 
 
 class Probe:
@@ -95,7 +121,7 @@ class Tally:
 
 def count_operations(
     model: Model | None, quantized: Quantized, recording: Recording, *, whole: bool = False
-) -> dict[str, Any]:
+) -> Operations:
     """Means for one bin, over the start of a long recording unless `whole` is set.
 
     Products with learned weights, and all those of a decoder with no graph, are counted on the
@@ -115,24 +141,23 @@ def count_operations(
         _tally_program(tally, quantized, products, recording, product_width)
 
     def means(counts: Counter[str]) -> dict[str, float]:
-        keys = ("dense", "macs", "acs", "multiplies", "elements")
-        return {key: counts[key] / recording.bins for key in keys}
+        return {key: counts[key] / recording.bins for key in MeanOperations.model_fields}
 
     parameters = [
         a for each in {c.identity: c for c in connections}.values() for a in each.parameters
     ]
     weights = sum(array.size for array in parameters)
     zeros = weights - sum(np.count_nonzero(array) for array in parameters)
-    return {
+    return Operations(
         **means(sum(tally.by_layer.values(), Counter())),
-        "footprint_bytes": float_footprint(model, program),
-        "fixed_footprint_bytes": sum(array.nbytes for array in integer_tensors(program)),
-        "weights": weights,
-        "connection_sparsity": zeros / max(weights, 1),
-        "activation_sparsity": tally.zero_activations / max(tally.activations, 1),
-        "bins": recording.bins,
-        "by_layer": [{"layer": name, **means(counts)} for name, counts in tally.by_layer.items()],
-    }
+        footprint_bytes=float_footprint(model, program),
+        fixed_footprint_bytes=sum(array.nbytes for array in integer_tensors(program)),
+        weights=weights,
+        connection_sparsity=zeros / max(weights, 1),
+        activation_sparsity=tally.zero_activations / max(tally.activations, 1),
+        bins=recording.bins,
+        by_layer=[LayerOperations(layer=k, **means(each)) for k, each in tally.by_layer.items()],
+    )
 
 
 def _program_connections(

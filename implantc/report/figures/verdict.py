@@ -1,16 +1,54 @@
 """Judges each line of a budget. A line that fails says by how much, and what would mend it."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from implantc.report import units
+from implantc.report.figures.footprint import Memory
+from implantc.report.figures.latency import Latency
+from implantc.report.records import (
+    Amount,
+    Count,
+    Record,
+)
 from implantc.simulator.power import ChipPower, ImplantPower, chip_power
 from implantc.targets.budgets import Budget
 from implantc.targets.chips import Target, preset_operating_points
 
 SHRINK = "a smaller decoder or --sparsity"
+
+
+Unit = Literal["uW", "ms", "bytes", "days"]
+
+
+class Line(Record):
+    name: Annotated[str, Field(min_length=1)]
+    value: Count | Amount
+    limit: Count | Amount
+    unit: Unit
+    rule: str
+    used: Amount  # the share of the limit that is taken
+    passed: bool
+    miss: Count | Amount
+    advice: str | None
+
+
+class SourcedFigure(Record):
+    key: str
+    value: int | float
+    grade: str
+    source: str
+
+
+class Verdict(Record):
+    name: str
+    description: str
+    passed: bool
+    lines: Annotated[list[Line], Field(min_length=1)]
+    figures: list[SourcedFigure]
 
 
 @dataclass(frozen=True)
@@ -21,41 +59,43 @@ class Demand:
     implant: ImplantPower
     worst_cycles: float
     slowest_ms: float  # of the bins that were run
-    latency: Mapping[str, float]  # these two as in the report
-    memory: Mapping[str, int]
+    latency: Latency
+    memory: Memory
     weight_bits: int | None  # of the widest matrix, if --weight-bits applies
 
 
-def judge(demand: Demand, target: Target, budget: Budget) -> list[dict[str, Any]]:
-    return [
-        *_power_lines(demand, target, budget),
-        *_time_lines(demand, target, budget),
-        *_memory_lines(demand, target, budget),
-    ]
+def judge(demand: Demand, target: Target, budget: Budget) -> Verdict:
+    kinds = (_power_lines, _time_lines, _memory_lines)
+    lines = [line for kind in kinds for line in kind(demand, target, budget)]
+    return Verdict(
+        name=budget.name,
+        description=budget.description,
+        passed=all(line.passed for line in lines),
+        lines=lines,
+        figures=[SourcedFigure(**each) for each in budget.figures()],
+    )
 
 
-def _line(
-    name: str, value: float, limit: float, unit: str, rule: str, mends: list[str]
-) -> dict[str, Any]:
-    """`used` is the share of the limit that is taken. Battery life is the one lower limit."""
+def _line(name: str, value: float, limit: float, unit: Unit, rule: str, mends: list[str]) -> Line:
+    """Battery life is the one lower limit."""
     used = limit / value if unit == "days" else value / limit
     passed, miss = used <= 1, abs(value - limit)
     by = f"{'Short' if unit == 'days' else 'Over'} by {units.BY_UNIT[unit](miss)}"
     advice = f"{by} ({units.percent(miss / limit)}). To mend it, {'; or '.join(mends)}."
-    return {
-        "name": name,
-        "value": value,
-        "limit": limit,
-        "unit": unit,
-        "rule": rule,
-        "used": used,
-        "passed": passed,
-        "miss": 0 if passed else miss,
-        "advice": None if passed else advice,
-    }
+    return Line(
+        name=name,
+        value=value,
+        limit=limit,
+        unit=unit,
+        rule=rule,
+        used=used,
+        passed=passed,
+        miss=0 if passed else miss,
+        advice=None if passed else advice,
+    )
 
 
-def _power_lines(demand: Demand, target: Target, budget: Budget) -> list[dict[str, Any]]:
+def _power_lines(demand: Demand, target: Target, budget: Budget) -> list[Line]:
     drawn, life, lines = demand.implant.implant_uw, demand.implant.battery_life_days, []
     if (heat := budget.heat_limit_uw) and budget.area_mm2:
         rule = f"{budget.heat_flux_mw_per_cm2:g} mW/cm² over {budget.area_mm2:g} mm²"
@@ -85,7 +125,7 @@ def _savings(demand: Demand, target: Target, allowed_uw: float) -> list[str]:
         cycles = math.floor(chip.cycles * (1 - excess / working))
         mends.append(f"cut the mean from {chip.cycles:,.0f} to {cycles:,} cycles with {SHRINK}")
     others = [
-        (chip_power(other, demand.latency["bin_ms"], chip.cycles).average_uw, other.name)
+        (chip_power(other, demand.latency.bin_ms, chip.cycles).average_uw, other.name)
         for other in _other_chips(target)
         if other.core == target.core and other.wait_states <= target.wait_states
     ]
@@ -111,25 +151,25 @@ def _other_chips(target: Target) -> list[Target]:
     return [other for other in presets if other.scope == "chip" and other.name != target.name]
 
 
-def _time_lines(demand: Demand, target: Target, budget: Budget) -> list[dict[str, Any]]:
+def _time_lines(demand: Demand, target: Target, budget: Budget) -> list[Line]:
     latency = demand.latency
-    bin_ms, compute_ms, total_ms = (latency[f"{part}_ms"] for part in ("bin", "compute", "total"))
+    bin_ms, compute_ms, total_ms = latency.bin_ms, latency.compute_ms, latency.total_ms
     deadline = min(budget.deadline_ms or math.inf, bin_ms)
     rule = "worst-case compute" + (" within one bin" if deadline == bin_ms else "")
     mends = _speedups(demand, target, deadline) or ["allow longer than the chip takes to wake"]
     lines = [_line("deadline", compute_ms, deadline, "ms", rule, mends)]
-    if demand.slowest_ms <= deadline < compute_ms:
-        lines[0]["advice"] += (
+    if demand.slowest_ms <= deadline < compute_ms and lines[0].advice:
+        lines[0].advice += (
             f" The slowest bin of this run took only {units.duration(demand.slowest_ms)}, but the "
             "deadline must hold for any input."
         )
     if budget.latency_ms:
         excess = total_ms - budget.latency_ms
         mends = _speedups(demand, target, compute_ms - excess)
-        if excess <= latency["lookahead_ms"]:
-            mends.append(f"look ahead at most {latency['lookahead_ms'] - excess:.3g} ms")
-        if excess <= latency["waiting_ms"]:
-            period_ms = bin_ms + latency["waiting_ms"] - excess
+        if excess <= latency.lookahead_ms:
+            mends.append(f"look ahead at most {latency.lookahead_ms - excess:.3g} ms")
+        if excess <= latency.waiting_ms:
+            period_ms = bin_ms + latency.waiting_ms - excess
             mends.append(f"step every layer at least once in {period_ms:.3g} ms")
         if excess < bin_ms:
             mends.append(f"train on bins of at most {bin_ms - excess:.3g} ms")
@@ -156,11 +196,11 @@ def _speedups(demand: Demand, target: Target, allowed_ms: float) -> list[str]:
     ]
 
 
-def _memory_lines(demand: Demand, target: Target, budget: Budget) -> list[dict[str, Any]]:
+def _memory_lines(demand: Demand, target: Target, budget: Budget) -> list[Line]:
     lines = []
     for name, key, needed, mend in (
-        ("flash", "flash_kb", demand.memory["flash_bytes"], f"use {SHRINK}"),
-        ("RAM", "ram_kb", demand.memory["ram_bytes"], "use fewer units or shorter windows"),
+        ("flash", "flash_kb", demand.memory.flash_bytes, f"use {SHRINK}"),
+        ("RAM", "ram_kb", demand.memory.ram_bytes, "use fewer units or shorter windows"),
     ):
         has_kb, allowed_kb = getattr(target, key), getattr(budget, key) or math.inf
         limit, mends = max(round(min(has_kb, allowed_kb) * 1024), 1), [mend]

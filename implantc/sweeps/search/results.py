@@ -12,7 +12,7 @@ from implantc.phrases import capitalised
 from implantc.recordings import Recording
 from implantc.report import Report, shortfall, units
 from implantc.report.page import Notice
-from implantc.report.record import plain
+from implantc.report.records import plain
 from implantc.simulator.executors import Executor
 from implantc.sweeps.findings import Failure
 from implantc.sweeps.frontier import Frontier

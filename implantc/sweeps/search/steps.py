@@ -12,13 +12,16 @@ from functools import lru_cache
 from typing import Any
 
 from implantc import api
-from implantc.builds import Interface, Settings, assemble
+from implantc.builds import Interface, Settings, evaluate
+from implantc.builds.linking import link_decoder
+from implantc.builds.settings import Origin
 from implantc.errors import InputError
 from implantc.forecasting import Forecaster
 from implantc.ir.model import Model
 from implantc.ir.quantized import Quantized
 from implantc.quantize import Options, quantize
 from implantc.recordings import Recording
+from implantc.recordings.seen import Seen
 from implantc.sweeps.fronts import Figures
 from implantc.sweeps.search.space import Point, Space
 
@@ -138,8 +141,10 @@ def run_step(
             model, point = replace(model, graph=program.pruned), replace(point, sparsity=0.0)
         return quantize(model, train, validation, job.options(point))
     assert program is not None
-    build = assemble(program, model, Interface.of(model), job.settings[point.target])
-    figures = Figures.of(build.evaluate(validation, part="validation part"))
+    decoder = link_decoder(
+        model, program, Interface.of(model), job.settings[point.target], Origin(), Seen()
+    )
+    figures = Figures.of(evaluate(decoder, validation, part="validation part"))
     if figures.score is None or figures.metric == "agreement":
         raise InputError("The validation part has no labels that vary. Choose another --split.")
     return figures

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from implantc.builds.decoder import Build
+from implantc.builds.build import Build
 from implantc.errors import InputError
 from implantc.files import atomic_file
 from implantc.ir.quantized import Scaling
@@ -27,7 +27,7 @@ class OutputsFile:
         """Refuse, before any long work, a destination that could hold something else."""
         if path.suffix.lower() not in (".npy", ".csv"):
             raise InputError(f"Cannot write outputs as {path.name}. End the name in .npy or .csv.")
-        names = [f"decoded {name}" for name in build.report["decoder"]["output_names"]]
+        names = [f"decoded {name}" for name in build.report.decoder.output_names]
         header = io.StringIO()
         csv.writer(header, lineterminator="\n").writerow(names)
         file = cls(path, header.getvalue(), build.quantized.outputs, real_units)

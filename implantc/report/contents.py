@@ -1,0 +1,86 @@
+"""The keys of report.json, which docs/report.md describes. `figures` types the rest."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator
+
+from implantc.report.figures.accuracy import Accuracy
+from implantc.report.figures.costs import Cycles, Power
+from implantc.report.figures.diagnosis import Diagnosis
+from implantc.report.figures.drift import Drift
+from implantc.report.figures.electrodes import ElectrodeFailures
+from implantc.report.figures.fidelity import Fidelity
+from implantc.report.figures.footprint import Memory
+from implantc.report.figures.latency import Latency
+from implantc.report.figures.operations import Operations
+from implantc.report.figures.verdict import SourcedFigure, Verdict
+from implantc.report.provenance import Provenance
+from implantc.report.records import Count, Omissible, Positive, PositiveCount, Record
+from implantc.targets.chips import known_core
+
+FORMAT_VERSION = 1
+
+
+class Decoder(Record):
+    name: str
+    imported: bool
+    output_names: list[str]
+    classes: list[str]
+
+
+class Io(Record):
+    inputs: PositiveCount
+    outputs: PositiveCount
+    bin_ms: Positive
+    input_type: str
+    input_scale: list[float]
+    input_offset: list[float]
+    output_scale: list[float]
+    output_offset: list[float]
+    unused_inputs: list[Count]
+
+
+class Chip(Record):
+    """The target, at the operating point that was used."""
+
+    name: str
+    description: str
+    core: Annotated[str, AfterValidator(lambda name: known_core(name).name)]
+    scope: Literal["chip", "core"]
+    clock_mhz: Positive
+    volts: Positive
+    wait_states: Count
+    timing: str
+    figures: list[SourcedFigure]
+
+
+class Verified(Record):
+    steps: Count
+    mismatches: Count
+
+
+class Highlight(Record):
+    label: str
+    value: str
+    detail: str
+
+
+class Contents(Record):
+    format_version: int
+    decoder: Decoder
+    io: Io
+    accuracy: Accuracy
+    fidelity: Omissible[Fidelity] = None
+    memory: Memory
+    latency: Latency
+    ops: Operations
+    cycles: Cycles
+    power: Power
+    budget: Verdict
+    verified: Verified
+    target: Chip
+    diagnosis: Diagnosis
+    drift: Drift | None
+    electrode_failures: Omissible[ElectrodeFailures] = None
+    provenance: Provenance
+    highlights: list[Highlight]

@@ -1,0 +1,73 @@
+"""Accuracy as electrodes fail at random, measured on the integer executor."""
+
+import numpy as np
+
+from implantc import scoring
+from implantc.ir.channels import unused_channels
+from implantc.ir.model import Model
+from implantc.ir.quantized import Quantized
+from implantc.recordings import Recording
+from implantc.report.records import Count, Record, Score
+from implantc.simulator.executors import Executor
+
+SHARES = (0.05, 0.1, 0.25, 0.5)
+DRAWS = 5
+# All the runs together do about this much work, in the firmware's own cycles. A costly decoder is
+# therefore scored on only the start of the part, but never on less than LEAST_MS.
+WORK_CYCLES = 1e9
+LEAST_MS = 10_000.0
+
+
+class ElectrodeFailures(Record):
+    metric: str
+    bins: Count
+    electrodes: Count
+    stay_at_mean: bool = False  # rather than count no spikes
+    failed: list[Count]
+    mean: list[Score]
+    worst: list[Score]
+    best: list[Score]
+
+
+def measure_failures(
+    model: Model, quantized: Quantized, recording: Recording, metric: str, cycles: float, seed: int
+) -> ElectrodeFailures | None:
+    """`metric` and the mean `cycles` are those of the report on `recording`."""
+    affordable = WORK_CYCLES / (len(SHARES) * DRAWS * cycles)
+    part = recording.part(0, round(max(affordable, LEAST_MS / recording.bin_ms)))
+    in_use = np.setdiff1d(np.arange(part.channels), unused_channels(quantized.program))
+    counts = sorted({round(share * len(in_use)) for share in SHARES} - {0})
+    inputs = quantized.inputs.to_integers(part.inputs, quantized.program.input)
+    # A dead electrode counts no spikes. A feature has no such natural level, and just goes flat.
+    dead = inputs.mean(axis=0).round() if part.is_continuous else np.zeros(part.channels)
+    executor = Executor(quantized.program)
+
+    def decode(failed: np.ndarray) -> np.ndarray:
+        damaged = inputs.copy()
+        damaged[:, failed] = dead[failed]
+        return quantized.outputs.to_real(executor.decode(damaged, part.resets).outputs)
+
+    truth = intact = decode(in_use[:0])
+    if part.labels is not None and metric != "agreement":
+        truth = scoring.lagged(part.labels, model.lag_bins, part.resets)
+
+    def score(outputs: np.ndarray) -> float:
+        return scoring.score(outputs, truth, classes=bool(model.classes or part.classes))
+
+    if not counts or np.isnan(score(intact)):
+        return None
+    # Within a draw, an electrode that has failed stays failed.
+    orders = map(np.random.default_rng(seed).permutation, [in_use] * DRAWS)
+    scores = np.array(
+        [[score(intact), *(score(decode(order[:count])) for count in counts)] for order in orders]
+    )
+    return ElectrodeFailures(
+        metric=metric,
+        bins=part.bins,
+        electrodes=len(in_use),
+        stay_at_mean=part.is_continuous,
+        failed=[0, *counts],
+        mean=scores.mean(axis=0).tolist(),
+        worst=scores.min(axis=0).tolist(),
+        best=scores.max(axis=0).tolist(),
+    )
