@@ -320,3 +320,12 @@ def test_counts_past_255_are_taken_as_int16():
     result = quantized(graph, inputs)
     assert result.program.input == program.Input("input", 9, 0, 32767)
     assert relative_error(fixed_outputs(result, inputs), float_outputs(graph, inputs)) < 0.02
+
+
+def test_a_models_own_rounding_sends_halves_to_the_even_side():
+    builder = GraphBuilder(2)
+    halves = builder.multiply(builder.subtract(builder.input, 5.0), 0.5)
+    graph = builder.finish(builder.function(Curve.ROUND, halves))
+    counts = np.arange(400).reshape(-1, 2) % 11
+    outputs = fixed_outputs(quantized(graph, counts), counts)
+    np.testing.assert_array_equal(outputs, np.round((counts - 5) / 2))

@@ -148,7 +148,7 @@ def test_the_units_of_each_channel_may_be_cells_within_cells(mat):
     assert_is_sample(load_recording(path), [0])
 
 
-@pytest.mark.parametrize("order", permutations(range(3)))
+@pytest.mark.parametrize("order", list(permutations(range(3))))
 def test_the_axes_of_a_3d_array_follow_from_its_behaviour(npz, order):
     path = npz(X=EQUAL_SPIKES.transpose(order), Y=EQUAL_MOVES.transpose(order), bin_ms=20)
     assert_is_sample(load_recording(path), range(0, 400, 40))

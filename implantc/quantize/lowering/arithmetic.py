@@ -121,6 +121,16 @@ class Arithmetic:
             return self.builder.rescale(value.name, exponent - value.exponent, name)
         return self.builder.operand(to_integers(value, exponent), f"{self.name}_constant")
 
+    def nearest_whole(self, value: Fixed, peak: float) -> Fixed:
+        """A model's own rounding. Its ties go to the even side, and half a count is often one."""
+        builder, name, bits, source = self.builder, self.name, -value.exponent, value.name
+        if 0 < bits < 31:
+            below = builder.shift(source, bits, f"{name}_below")
+            even = builder.multiply(builder.shift(below, 1, f"{name}_pairs"), 2, f"{name}_even")
+            is_even = builder.binary(Operator.EQUAL, below, even, f"{name}_is_even")
+            source = builder.subtract(source, is_even, f"{name}_untied")
+        return Fixed(builder.rescale(source, max(bits, 0), name), max(value.exponent, 0), peak)
+
     def align(self, values: Sequence[Value], peak: float) -> tuple[list[Operand], int]:
         """Bring values to the finest common scale at which their sum cannot overflow."""
         precise = exponent_above(peak or max(map(self.bound, values)))

@@ -160,8 +160,7 @@ class Lowering:
             case ir.Function(curves=(Curve.SQRT,), offset=0):
                 return self.arithmetic.square_root(source, peak)
             case ir.Function(curves=(Curve.ROUND,), offset=0):
-                whole = self.arithmetic.at(source, max(0, source.exponent))
-                return Fixed(str(whole), max(0, source.exponent), peak)
+                return self.arithmetic.nearest_whole(source, peak)
             case ir.Function(curves=(Curve.SIGMOID,), offset=0) if self.is_wide(1.0):
                 return lower_fine_sigmoid(self.arithmetic, node, source, peak)
             case ir.Function() if self.goal is Objective.SPEED and self.is_gate(node):
