@@ -42,7 +42,8 @@ def test_the_random_programs_use_every_instruction():
     used = {type(each) for program in programs for each in ir.statements(program.bodies)}
     defined = {each for each in vars(ir).values() if isinstance(each, type)}
     kinds = {each for each in defined if issubclass(each, ir.Statement)}
-    assert used == kinds - {ir.Instruction, ir.Elementwise}
+    over_blocks = {each for each in kinds if issubclass(each, ir.OverBlock | ir.Settle)}
+    assert used == kinds - {ir.Instruction, ir.Elementwise} - over_blocks  # tests/signals has those
 
 
 @pytest.mark.parametrize("seed", range(30))
