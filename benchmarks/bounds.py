@@ -62,7 +62,7 @@ def large_product(highest_input: int, density: float, kept: float) -> Program:
 def print_large_products() -> None:
     print(f"| CPU s for {LARGE:,} x {LARGE:,} weights | {' | '.join(CORES)} |")
     print("|---|" + "--:|" * len(CORES))
-    cases = {"Dense": (2047, 1, 1), "Event-driven": (255, 0.02, 1), "80 % pruned": (2047, 1, 0.2)}
+    cases = {"Dense": (2047, 1, 1), "Events": (255, 0.02, 1), "80 % pruned": (2047, 1, 0.2)}
     for name, case in cases.items():
         program = large_product(*case)
         seconds = (f"{analyzed(program, core)[2]:.2f}" for core in CORES)
