@@ -8,6 +8,7 @@ import pytest
 
 import implantc
 from implantc import stages
+from implantc.ir.graph_builder import GraphBuilder
 from implantc.report.figures.diagnosis import Firing
 from implantc.report.figures.fidelity import judge_fidelity
 from implantc.report.series import Series
@@ -71,14 +72,32 @@ def test_a_fault_in_the_arithmetic_fails_without_blaming_pruning(
     assert "pruning" not in advice(report) and "falls short" in capsys.readouterr().err
 
 
+def thresholded(*, resets):
+    builder = GraphBuilder(24)
+    before = builder.state(np.zeros(24))
+    level = builder.add(builder.multiply(before, 0.9), builder.input)
+    spikes = builder.greater(level, 1.0)
+    builder.set_next(before, builder.subtract(level, spikes) if resets else level)
+    return builder.finish(spikes)
+
+
 @pytest.mark.parametrize(
-    ("fixed_hz", "gain", "failed"), [(21, 1, []), (10, 1, ["firing"]), (21, 0.3, ["agreement"])]
+    ("resets", "fixed_hz", "gain", "failed"),
+    [
+        (True, 21, 1, []),
+        (True, 10, 1, ["firing"]),
+        (True, 21, 0.3, ["agreement"]),
+        (False, 21, 1, ["agreement"]),  # a threshold that feeds nothing back has no such excuse
+    ],
 )
-def test_chaos_is_harmless_while_rates_and_outputs_hold(build, features, fixed_hz, gain, failed):
+def test_chaos_is_harmless_while_rates_and_outputs_hold(
+    build, features, resets, fixed_hz, gain, failed
+):
+    quantized = replace(build.quantized, reference=thresholded(resets=resets))
     floating, fixed = np.random.default_rng(0).normal(size=(2, 2000, 2))
     firing = Firing(layer="lif", neurons=32, float_hz=20, fixed_hz=fixed_hz)
     accuracy = build.report.accuracy.model_copy(update={"float": 1, "fixed": -1, "agreement": -1})
     diagnosis = build.report.diagnosis.model_copy(update={"bins": 2000, "firing": [firing]})
     series = Series(gain * fixed, floating, None, np.ones(2000))
-    made = build.model, build.quantized, features, series, accuracy, diagnosis
+    made = build.model, quantized, features, series, accuracy, diagnosis
     assert judge_fidelity(*made, pruned=False).failed == failed

@@ -6,11 +6,14 @@ import numpy as np
 
 from implantc import scoring
 from implantc.blocks import row_blocks
+from implantc.ir.graph import Graph
 from implantc.ir.model import Model
+from implantc.ir.passes import ancestors
 from implantc.ir.quantized import Quantized
 from implantc.recordings import Recording
 from implantc.report.figures.accuracy import Accuracy
 from implantc.report.figures.diagnosis import Diagnosis, Firing
+from implantc.report.figures.operations import is_spike
 from implantc.report.figures.tracing import float_outputs
 from implantc.report.records import Amount, Record, Score
 from implantc.report.series import Series
@@ -62,9 +65,8 @@ def judge_fidelity(
         loss, alike = 0.0, True
         if _varies(recording.inputs):
             loss = _loss(accuracy)
-            basis, alike = _likeness(
-                series, accuracy, diagnosis, least_agreement, bool(model.classes)
-            )
+            spiking = quantized.reference if diagnosis.firing else None
+            basis, alike = _likeness(model, spiking, series, accuracy, least_agreement)
         faults: dict[Test, object] = {
             "score": series.labels is not None and loss > max_loss,
             "firing": misfiring(diagnosis, recording.bin_ms),
@@ -104,19 +106,26 @@ def _loss(accuracy: Accuracy) -> float:
 
 
 def _likeness(
-    series: Series, accuracy: Accuracy, diagnosis: Diagnosis, least_agreement: float, classes: bool
+    model: Model, spiking: Graph | None, series: Series, accuracy: Accuracy, least_agreement: float
 ) -> tuple[Test, bool]:
     """What says whether the firmware is like float, and whether it is."""
+    classes = bool(model.classes)
     if accuracy.agreement is not None and accuracy.agreement >= least_agreement:
         return "agreement", True
     if series.labels is not None and accuracy.float is not None:
         constant = scoring.commonest_share(series.labels) if classes else 0
         if accuracy.float > constant + USEFUL_SCORE:
             return "score", True
-    if diagnosis.firing and series.floating is not None:
+    if spiking and _is_chaotic(spiking) and series.floating is not None:
         agreement = _sorted_agreement(series.fixed, series.floating, classes=classes)
         return "firing", agreement >= LEAST_SORTED_AGREEMENT
     return "agreement", False
+
+
+def _is_chaotic(graph: Graph) -> bool:
+    """Whether a spike can change later ones of its own layer, through a reset or a recurrence."""
+    spikes = filter(is_spike, graph.nodes)
+    return any(node.output in ancestors(graph, list(node.sources)) for node in spikes)
 
 
 def _varies(inputs: np.ndarray) -> bool:
