@@ -2,7 +2,7 @@
 
 import os
 import zipfile
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ import pytest
 
 import implantc
 from implantc.files import check_output_folder
-from tests.command_line import succeeds
+from tests.command_line import refusal, succeeds
 
 SAVED = Path(__file__).parent / "saved"
 
@@ -83,3 +83,48 @@ def test_an_edit_to_a_saved_build_is_never_replaced(saved, name):
     (saved / "build" / "firmware" / name).write_text("mine")
     with pytest.raises(implantc.InputError, match=f"{name} was edited"):
         check_output_folder(saved / "build")
+
+
+@pytest.mark.parametrize("saved", [SAVED / "format-1-checksums.zip"], indirect=True, ids=["1"])
+def test_a_saved_build_keeps_its_options_and_bounds_when_it_is_saved_again(saved):
+    implantc.load_build(saved / "build").save(saved / "again")
+    for build in map(implantc.load_build, (saved / "build", saved / "again")):
+        assert build.bounds == ({"step": 1149}, 224)
+        assert asdict(build.origin.options) == build.report.provenance.options
+    build = replace(build, origin=build.origin.model_copy(update={"provenance": {}}))
+    recording = implantc.load_recording(saved / "recording.npz")
+    assert implantc.recalibrate(build, recording).origin.options == build.origin.options
+
+
+def test_a_saved_build_is_explained_at_every_stage(saved):
+    build, marks = (
+        implantc.load_build(saved / "build"),
+        {
+            "model": "= gru(",
+            "expanded": "curves=sigmoid",
+            "pruned": "curves=sigmoid",
+            "optimized": "curves=sigmoid",
+            "program": "= mat_vec(",
+            "simplified": "return <output>",
+            "planned": "= kernel_call(",
+            "c": (saved / "build" / "firmware" / "decoder.c").read_text(),
+        },
+    )
+    overview = succeeds("explain", saved / "build").out
+    assert overview.startswith(build.explain("model"))
+    for stage, mark in marks.items():
+        assert f"# {stage} " in overview and mark in build.explain(stage)
+    assert succeeds("explain", saved / "build", "--stage", "C").out == build.explain("c")
+    assert "Did you mean planned?" in refusal("explain", saved / "build", "--stage", "plannd")
+
+
+def test_a_saved_learner_is_explained_from_its_program_on(tmp_path):
+    with zipfile.ZipFile(SAVED.parents[1] / "learning" / "saved" / "format-1.zip") as archive:
+        archive.extractall(tmp_path)
+    build = implantc.load_build(tmp_path / "build")
+    assert (build.name, build.bounds.cycles) == ("adaptive", {"step": 530, "feedback": 487})
+    assert "entry feedback(flag reward)" in build.explain() and "outer_update(" in build.explain(
+        "planned"
+    )
+    with pytest.raises(implantc.InputError, match=r"no model stage\. The stages are program, "):
+        build.explain("model")
