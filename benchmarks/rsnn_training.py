@@ -13,7 +13,7 @@ import snntorch
 import torch
 from snntorch import surrogate
 
-from implantc.decoders import train
+from implantc import train
 from implantc.decoders.base import Task
 from implantc.decoders.layers import dropout
 from implantc.decoders.spiking.hidden_layer import DROPOUT

@@ -12,4 +12,9 @@ that it needs.
 
 import lazy_loader
 
+# Any message may name any verb's option, so all of them are declared before the first verb runs.
+import implantc.api.options
+import implantc.options.loop
+import implantc.options.recordings  # noqa: F401
+
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

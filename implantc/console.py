@@ -11,6 +11,8 @@ from rich.progress import BarColumn, Progress, Task, TaskProgressColumn, TimeRem
 from rich.table import Table
 from rich.text import Text
 
+from implantc.options.spelling import spelled
+
 # A log or a notebook gets lines in place of bars: none for quick work, and few for long work.
 FIRST_LINE_SECONDS, LONGEST_SILENCE_SECONDS = 5.0, 60.0
 
@@ -22,7 +24,7 @@ _work = Progress(*_columns, console=console, transient=True)
 
 def note(message: str) -> None:
     """Tell the user about a choice made for them. The text is never read as markup."""
-    console.print(message, markup=False, soft_wrap=True)
+    console.print(spelled(message), markup=False, soft_wrap=True)
 
 
 def safe_text(words: str, style: str = "") -> Text:

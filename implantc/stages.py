@@ -9,7 +9,7 @@ from implantc.builds.settings import Origin
 from implantc.console import note
 from implantc.ir.model import Model
 from implantc.ir.quantized import Quantized
-from implantc.quantize import Options, quantize
+from implantc.quantize import Quantization, quantize
 from implantc.recordings import Split
 from implantc.recordings.seen import Seen
 from implantc.report.figures.electrodes import measure_failures
@@ -17,7 +17,12 @@ from implantc.report.shortfall import falls_short
 
 
 def compile_parts(
-    model: Model, parts: Split, settings: Settings, options: Options, part: str, **provenance: Any
+    model: Model,
+    parts: Split,
+    settings: Settings,
+    options: Quantization,
+    part: str,
+    **provenance: Any,
 ) -> Build:
     """`compile`, for a model and data that are known to fit each other."""
     quantized = quantize(model, parts.train, parts.validation, options)
@@ -29,7 +34,7 @@ def assess_parts(
     quantized: Quantized,
     parts: Split,
     settings: Settings,
-    options: Options,
+    options: Quantization,
     part: str,
     **provenance: Any,
 ) -> Build:

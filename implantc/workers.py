@@ -29,6 +29,7 @@ import psutil
 
 from implantc.console import console, note
 from implantc.errors import InputError, import_extra
+from implantc.options.spelling import with_flags
 from implantc.processes import Died, Process
 
 # A worker's libraries, and the copies that training makes of each input value.
@@ -55,7 +56,7 @@ class Outcome(NamedTuple):
 
 def perform(job: Any, call: Call, release: str) -> Outcome:
     """Run on a worker. Whatever goes wrong comes back as text, so that the job can go on."""
-    with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore"):
+    with _ONE_AT_A_TIME, with_flags(), warnings.catch_warnings(action="ignore"):
         start, quiet, console.quiet = time.process_time(), console.quiet, True
         try:
             if (installed := version("implantc")) != release:

@@ -4,7 +4,17 @@ import os
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+import pytest
 from hypothesis import settings
+
+from implantc.options.spelling import with_flags
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _messages_with_flags():
+    """Tests see messages as they are written. test_options.py sees them as Python's callers do."""
+    with with_flags():
+        yield

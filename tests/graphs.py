@@ -9,7 +9,7 @@ from implantc.ir.cells import Gru, GruVariant, LayerNorm, Lif, LifReset, Lstm
 from implantc.ir.graph import Curve, Operator
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.model import Model
-from implantc.quantize import Options, quantize
+from implantc.quantize import Quantization, quantize
 from implantc.recordings import from_arrays
 from implantc.simulator.executors import Executor, FloatExecutor
 
@@ -329,7 +329,9 @@ def shifted_counts(earlier, bins, seed=0):
 def quantized(graph, inputs, **options):
     """Quantize a bare graph on unlabelled inputs."""
     train, validation, _ = from_arrays(inputs, bin_ms=4).split((0.7, 0.3, 0))
-    return quantize(Model(graph, 4, "test", imported=True), train, validation, Options(**options))
+    return quantize(
+        Model(graph, 4, "test", imported=True), train, validation, Quantization(**options)
+    )
 
 
 def fixed_outputs(result, inputs):

@@ -7,7 +7,7 @@ import numpy as np
 
 from implantc.importers import import_model
 from implantc.optimize import Objective
-from implantc.quantize import Options, quantize
+from implantc.quantize import Quantization, quantize
 from implantc.recordings import load_recording
 
 WORKLOADS = Path(__file__).resolve().parents[1] / "benchmarks" / "workloads"
@@ -31,7 +31,7 @@ def workload_model(name):
 @functools.cache
 def workload_quantized(name, optimize="speed"):
     train, validation, _ = calibration().split()
-    return quantize(workload_model(name), train, validation, Options(goal=Objective(optimize)))
+    return quantize(workload_model(name), train, validation, Quantization(goal=Objective(optimize)))
 
 
 def workload_program(name, optimize="speed"):

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from implantc.arguments import verb
+from implantc.api.options import DEFAULT_HISTORY_MS, ForecastOptions
+from implantc.arguments import one_or_several, takes
 from implantc.console import note, progress
 from implantc.errors import InputError
 from implantc.forecasting import assessment, fits
@@ -17,53 +17,37 @@ from implantc.forecasting.network import SIZES
 from implantc.forecasting.outputs import Forecast
 from implantc.forecasting.steps import HORIZON_MS, MAX_STEP_MS, Known, step_ms_of
 from implantc.limits import check_limit
-from implantc.recordings import DEFAULT_SPLIT, Recording, Split
+from implantc.recordings import Recording, Split
 from implantc.recordings.seen import Seen
 from implantc.report.provenance import versions
 from implantc.report.records import plain
-from implantc.targets.budgets import DEFAULT_BUDGET, Budget, load_budget
-from implantc.targets.chips import DEFAULT_TARGET, Target, load_target
-from implantc.training import bins_in, check_effort, one_thread, seeded, torch_device
+from implantc.targets.budgets import load_budget
+from implantc.targets.chips import load_target
+from implantc.training import bins_in, one_thread, seeded, torch_device
 
 REPORT_VERSION = 1
-HISTORY_MS, MAX_HISTORY_MS = 500.0, 2000.0
+MAX_HISTORY_MS = 2000.0
+KEPT_WHEN_ADAPTING = {"history_ms", "size", "diffusion"}
 TRIAL_MS = 3000.0  # where a recording marks no trials
 STEP_TOLERANCE = 0.25  # by how much the steps of one model's recordings may differ
 
 
-@verb
-def forecast(
-    recordings: Recording | Sequence[Recording],
-    *,
-    start_from: Forecaster | str | Path | None = None,
-    trials: int | None = None,
-    history_ms: float | None = None,
-    size: str | None = None,
-    diffusion: bool | None = None,
-    shuffle: bool = False,
-    effort: float = 1.0,
-    target: str | Path | Target = DEFAULT_TARGET,
-    budget: str | Path | Budget = DEFAULT_BUDGET,
-    split: Sequence[float] = DEFAULT_SPLIT,
-    seed: int = 0,
-    device: str = "cpu",
-) -> Forecast:
+@takes(ForecastOptions)
+def forecast(recordings: Recording | Sequence[Recording], options: ForecastOptions) -> Forecast:
     """Train one forecaster on all the recordings, and score it on each one's test part.
 
     `start_from` adapts an earlier forecaster to one new recording instead. Its embedding is fitted
-    to the first `trials` trials, or to the whole training part. With 0 trials it is that of the
-    nearest known recording.
+    to the first `trials` trials, or to the whole training part.
+
+    Args:
+        recordings: Each needs a continuous behaviour, such as a velocity.
     """
-    recordings = [recordings] if isinstance(recordings, Recording) else list(recordings)
-    if not recordings:
-        raise InputError("A forecast needs at least one recording.")
-    check_effort(effort)
-    hardware = load_target(target), load_budget(budget)
-    run = fits.Run(effort, shuffle, seed, torch_device(device))
-    start = None if start_from is None else load_forecaster(start_from)
-    if start is None and trials is not None:
-        raise InputError("--trials adapts an earlier forecaster. Name one with --from.")
-    if start and (len(recordings) > 1 or (history_ms, size, diffusion) != (None, None, None)):
+    recordings = one_or_several(recordings, "A forecast")
+    seed, split, trials = options.seed, options.shares, options.trials
+    hardware = load_target(options.target), load_budget(options.budget)
+    run = fits.Run(options.effort, options.shuffle, seed, torch_device(options.device))
+    start = None if options.start_from is None else load_forecaster(options.start_from)
+    if start and (len(recordings) > 1 or options.keywords().keys() & KEPT_WHEN_ADAPTING):
         raise InputError(
             "--from adapts to one recording, and keeps the forecaster's history, size and "
             "diffusion. Leave out the other recordings and those options."
@@ -71,7 +55,7 @@ def forecast(
     parts, adaptation = [_parts(each, split) for each in recordings], None
     with seeded(seed), one_thread(), progress(f"Forecast of {recordings[-1].name}"):
         if start is None:
-            blank = _blank(recordings, parts, history_ms, size, diffuses=diffusion is not False)
+            blank = _blank(recordings, parts, options)
             _check_parts(blank, parts)
             train, validation, _ = zip(*parts, strict=True)
             forecaster = fits.train(blank, train, validation, run)
@@ -79,10 +63,10 @@ def forecast(
             forecaster, parts[0], adaptation = _adapted(start, recordings[0], parts[0], trials, run)
         results = [assessment.assess(forecaster, *each) for each in enumerate(parts)]
         cost = assessment.cost(forecaster, *hardware)
-    model = {"size": forecaster.size, "diffusion": forecaster.diffuses, "shuffle": shuffle}
+    model = {"size": forecaster.size, "diffusion": forecaster.diffuses, "shuffle": run.shuffle}
     model["history_ms"] = forecaster.history * forecaster.known[-1].step_ms
-    options = model | {"effort": effort, "trials": trials, "device": str(run.device)}
-    options |= {"target": hardware[0].model_dump(), "budget": hardware[1].model_dump()}
+    asked = model | {"effort": run.effort, "trials": trials, "device": str(run.device)}
+    asked |= {"target": hardware[0].model_dump(), "budget": hardware[1].model_dump()}
     report = {
         "version": REPORT_VERSION,
         "model": model,
@@ -91,7 +75,7 @@ def forecast(
         "adaptation": adaptation,
         "cost": cost,
         "provenance": {
-            "options": options,
+            "options": asked,
             "seed": seed,
             "split": split,
             "data": [{"name": each.name, "sha256": each.digest} for each in recordings],
@@ -146,15 +130,10 @@ def _check_step(recording: Recording, step_ms: float) -> None:
 
 
 def _blank(
-    recordings: Sequence[Recording],
-    parts: Sequence[Split],
-    history_ms: float | None,
-    size: str | None,
-    *,
-    diffuses: bool,
+    recordings: Sequence[Recording], parts: Sequence[Split], options: ForecastOptions
 ) -> Forecaster:
-    history_ms = HISTORY_MS if history_ms is None else history_ms
-    size = (size or "small").strip().lower()
+    history_ms = DEFAULT_HISTORY_MS if options.history_ms is None else options.history_ms
+    size = (options.size or "small").strip().lower()
     if size not in SIZES:
         raise InputError(f"There is no size {size!r}. Choose {' or '.join(SIZES)}.")
     if not 0 < history_ms <= MAX_HISTORY_MS:
@@ -168,7 +147,9 @@ def _blank(
         known.append(Known.of(split.train, recording.digest))
         seen |= Seen.start_of(recording, split.used_bins)
     history, horizon = bins_in(history_ms, step_ms), math.ceil(HORIZON_MS / step_ms - 0.01)
-    return Forecaster(size, history, horizon, diffuses, tuple(known), seen, {})
+    return Forecaster(
+        size, history, horizon, options.diffusion is not False, tuple(known), seen, {}
+    )
 
 
 def _adapted(

@@ -1,23 +1,20 @@
 """The verbs for float models: train one, find a saved one, score it and export it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from implantc import decoders
-from implantc.api.splits import Fractions
-from implantc.arguments import verb
+from implantc.api.options import TrainOptions
+from implantc.arguments import one_or_several, takes, verb
 from implantc.builds import Build, Interface, load_build
 from implantc.errors import InputError
 from implantc.ir import storage
 from implantc.ir.model import Model, load_model
 from implantc.quantize.judge import MAX_JUDGED_BINS, Judge
-from implantc.recordings import DEFAULT_SPLIT, Recording
+from implantc.recordings import Recording
 from implantc.recordings.seen import Seen
-
-if TYPE_CHECKING:
-    from implantc.forecasting import Forecaster
 
 
 def saved_model(source: Any) -> Model | None:
@@ -35,53 +32,47 @@ def saved_model(source: Any) -> Model | None:
     return source if isinstance(source, Model) else None
 
 
-@verb
-def train(
-    recordings: Recording | Sequence[Recording],
-    decoder: str | None = None,
-    *,
-    seed: int = 0,
-    split: Fractions = DEFAULT_SPLIT,
-    start_from: Model | Build | str | Path | None = None,
-    teacher: "Forecaster | str | Path | None" = None,
-    **options: Any,
-) -> Model:
+_train_options: Callable[..., TrainOptions] = TrainOptions  # any keyword may be a decoder's setting
+
+
+@takes(_train_options)
+def train(recordings: Recording | Sequence[Recording], options: TrainOptions) -> Model:
     """Train a built-in decoder on the training part, and choose its checkpoint on validation.
 
-    With several recordings, the last is the one that the decoder is for. `start_from` fine-tunes
-    an earlier model, and `teacher` is a forecaster to distil from. `options` are `device`,
-    `effort`, `lead_ms`, `channels` and the decoder's own settings.
+    Args:
+        recordings: With several, the decoder is pretrained on all and fitted to the last.
     """
-    recordings = [recordings] if isinstance(recordings, Recording) else list(recordings)
-    start = start_from and saved_model(start_from)
-    if start_from and not start:
+    lessons = one_or_several(recordings, "Training")
+    start = saved_model(options.start_from)
+    if options.start_from and not start:
         raise InputError(
-            f"{start_from} is not a model that implantc train wrote. Give one that is."
+            f"{options.start_from} is not a model that implantc train wrote. Give one that is."
         )
+    record: dict[str, Any] = {"seed": options.seed, "split": list(options.shares)}
     seen = Seen()
-    lessons, taught_by = recordings, {}
-    if teacher is not None and recordings:
+    if options.teacher is not None:
         from implantc.forecasting import load_forecaster, taught
 
-        teacher = load_forecaster(teacher)
-        taught_by = {"teacher_sha256": teacher.digest}
-        lead_ms = options.get("lead_ms")
+        teacher, lead_ms = load_forecaster(options.teacher), options.lead_ms
         if lead_ms is None:
             lead_ms = max(-start.lag_bins, 0) * start.bin_ms if start else 0.0
-        lessons = taught(recordings, teacher, lead_ms, split)
-        seen = teacher.seen
-    model = decoders.train(
-        lessons, decoder, seed=seed, split=split, start_from=start or None, **options
-    )
-    record = {"seed": seed, "split": list(split)}
-    return replace(model, settings=model.settings | record | taught_by, seen=model.seen | seen)
+        lessons = taught(lessons, teacher, lead_ms, options.shares)
+        record["teacher_sha256"], seen = teacher.digest, teacher.seen
+    model = decoders.train(lessons, options.decoder, start, options)
+    return replace(model, settings=model.settings | record, seen=model.seen | seen)
 
 
 @verb
 def export_nir(
     source: Model | Build | str | Path, file: str | Path, dt_ms: float | None = None
 ) -> float:
-    """Write a spiking or linear model as a NIR graph, and return its time step in milliseconds."""
+    """Write a spiking or linear model as a NIR graph, and return its time step in milliseconds.
+
+    Args:
+        source: A model or a build, or the path of one.
+        file: The NIR file to write.
+        dt_ms: The time step. Default: 0.1, as snntorch assumes.
+    """
     from implantc.export.nir import write_nir  # onnx, in the same package, is slow to import
 
     model = saved_model(source)

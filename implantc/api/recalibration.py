@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from implantc.api.splits import Fractions, check_testable
-from implantc.arguments import verb
+from implantc.api.options import RecalibrateOptions
+from implantc.api.splits import check_testable
+from implantc.arguments import takes
 from implantc.builds import Build, load_build
 from implantc.errors import InputError
 from implantc.ir.quantized import Scaling
 from implantc.quantize.interface import channel_statistics, with_input_scaling
-from implantc.recordings import DEFAULT_SPLIT, Recording, Split
+from implantc.recordings import Recording, Split
 from implantc.stages import compile_parts
 
 # Added to both days' variances, so that a channel gone nearly silent is not amplified without
@@ -28,22 +29,22 @@ def correction(before: Scaling, now: Scaling, *, shared_units: bool) -> Scaling:
     return Scaling(gain, before.offset - gain * now.offset)
 
 
-@verb
+@takes(RecalibrateOptions)
 def recalibrate(
-    build: Build | str | Path,
-    recording: Recording,
-    *,
-    split: Fractions = DEFAULT_SPLIT,
-    cc: str | None = None,
+    build: Build | str | Path, recording: Recording, options: RecalibrateOptions
 ) -> Build:
     """Make a new build whose inputs are re-standardised for this recording.
 
-    Only the inputs before the test part are used. Labels, if there are any, only score the result.
+    Args:
+        build: The earlier build, or its folder. It is never altered.
+        recording: The later day. Only the inputs before its test part are used. Labels, if there
+            are any, only score the result.
     """
+    split, cc = options.shares, options.cc
     build = build if isinstance(build, Build) else load_build(build)
     pruned, before = build.quantized.pruned, build.quantized.input_statistics
-    options = build.origin.options
-    if not (build.model and pruned and before and options):
+    quantization = build.origin.options
+    if not (build.model and pruned and before and quantization):
         raise InputError("A decoder that learns on the device adapts by itself: leave it as it is.")
     matched = build.interface.matched(recording)
     train, validation, test = matched.split(split)
@@ -53,7 +54,7 @@ def recalibrate(
     now = channel_statistics(train.inputs)
     change = correction(before, now, shared_units=not matched.is_continuous)
     # Pruning is already in the graph. Without one, the model's cells are kept whole.
-    graph = pruned if options.sparsity else build.model.graph
+    graph = pruned if quantization.sparsity else build.model.graph
     model = replace(
         build.model,
         graph=with_input_scaling(graph, change),
@@ -62,8 +63,8 @@ def recalibrate(
         seen=build.all_seen,
     )
     parts = Split(replace(train, labels=None), replace(validation, labels=None), test)
-    options = replace(options, sparsity=0.0)
+    quantization = replace(quantization, sparsity=0.0)
     settings = build.settings.model_copy(update={"cc": cc or build.settings.cc})
     return compile_parts(
-        model, parts, settings, options, "test part", split=list(split), recalibrated=True
+        model, parts, settings, quantization, "test part", split=list(split), recalibrated=True
     )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from implantc.arguments import verb
+from implantc.arguments import takes, verb
 from implantc.builds.evaluation import evaluate
 from implantc.builds.explanation import explanation
 from implantc.builds.feedback import simulate_learning
@@ -21,8 +21,9 @@ from implantc.recordings import Recording, load_recording
 from implantc.recordings.matching import channel_order
 from implantc.report import Report, load_report
 from implantc.report.shortfall import falls_short
-from implantc.targets.budgets import Budget, load_budget
-from implantc.targets.chips import Target, load_target
+from implantc.targets.budgets import load_budget
+from implantc.targets.chips import load_target
+from implantc.targets.options import SimulateOptions
 
 SELF_TEST_BINS = 256  # offered to the self-test, which takes as many as suit the part's flash
 
@@ -44,15 +45,14 @@ class Build(LinkedDecoder):
         """`implantc.load_recording`, which reads the file as this build's first one was read."""
         return load_recording(path, **(self.interface.reading_defaults | options))
 
-    @verb
-    def simulate(
-        self,
-        recording: Recording,
-        *,
-        target: str | Path | Target | None = None,
-        budget: str | Path | Budget | None = None,
-    ) -> Report:
-        """Report on a whole recording, for any target and budget. The build never changes."""
+    @takes(SimulateOptions)
+    def simulate(self, recording: Recording, options: SimulateOptions) -> Report:
+        """Report on a whole recording, for any target and budget. The build never changes.
+
+        Args:
+            recording: The data to run, whole, from reset.
+        """
+        target, budget = options.target, options.budget
         if not recording.bins:
             raise InputError(f"{recording.name} has no bins. Give a longer part.")
         decoder: LinkedDecoder = self

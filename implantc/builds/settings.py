@@ -8,9 +8,10 @@ from pydantic import BaseModel
 from implantc.errors import InputError
 from implantc.firmware_gen import check_compiler, check_name
 from implantc.optimize import Objective
-from implantc.quantize import Options
-from implantc.targets.budgets import DEFAULT_BUDGET, Budget, load_budget
-from implantc.targets.chips import DEFAULT_TARGET, Target, load_target
+from implantc.options.shared import DEFAULT_BUDGET, DEFAULT_TARGET
+from implantc.quantize import Quantization
+from implantc.targets.budgets import Budget, load_budget
+from implantc.targets.chips import Target, load_target
 
 
 class Settings(BaseModel, frozen=True):
@@ -53,6 +54,6 @@ class Learner(BaseModel, frozen=True):
 class Origin(BaseModel, frozen=True):
     """A decoder was quantized from a model, with `options`, or else it is a `learner`."""
 
-    options: Options | None = None
+    options: Quantization | None = None
     learner: Learner | None = None
     provenance: dict[str, Any] = {}  # copied into its reports, and read by nothing

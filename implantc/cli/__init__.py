@@ -5,11 +5,13 @@ import os
 import signal
 import sys
 from importlib import import_module
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from implantc.errors import InputError, InternalError
+from implantc.options.spelling import with_flags
 
 INTERNAL_FAULT, BAD_INPUT = 1, 2
 
@@ -37,7 +39,26 @@ COMMANDS = [
     ("budgets", "presets"),
 ]
 
+
+class _PlainHelp:
+    """Shows --help as the switch that it is."""
+
+    def get_help_option(self, ctx: Any) -> Any:
+        switch: Any = super().get_help_option(ctx)  # type: ignore[misc]
+        switch.metavar = " "
+        return switch
+
+
+class _Command(_PlainHelp, TyperCommand):
+    pass
+
+
+class _Commands(_PlainHelp, TyperGroup):
+    pass
+
+
 app = typer.Typer(
+    cls=_Commands,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -46,7 +67,7 @@ app = typer.Typer(
     "falls short of the float model.",
 )
 for command, module in COMMANDS:
-    app.command(command)(getattr(import_module(f"{__name__}.{module}"), command))
+    app.command(command, cls=_Command)(getattr(import_module(f"{__name__}.{module}"), command))
 
 
 def _print_version(asked: bool) -> None:
@@ -60,7 +81,10 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def _options(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+        bool,
+        typer.Option(
+            "--version", metavar=" ", callback=_print_version, help="Show the version and exit."
+        ),
     ] = False,
 ) -> None:
     """Compile neural decoders to fixed-point firmware, and simulate them against a budget."""
@@ -79,7 +103,8 @@ def main() -> None:
     # A polite kill unwinds as Ctrl-C does, which removes half-written files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        app(prog_name="implantc")
+        with with_flags():
+            app(prog_name="implantc")
     except InputError as error:
         _fail(f"error: {error}", BAD_INPUT)
     except MemoryError:

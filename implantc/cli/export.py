@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
+from implantc import api
 from implantc.cli.options import argument, option
+from implantc.console import note
 
 
 def export(
@@ -14,7 +16,5 @@ def export(
     ] = None,
 ) -> None:
     """Write a spiking or linear model as a NIR graph."""
-    from implantc.api import export_nir
-    from implantc.console import note
 
-    note(f"Wrote {nir}, with a time step of {export_nir(source, nir, dt_ms):g} ms.")
+    note(f"Wrote {nir}, with a time step of {api.export_nir(source, nir, dt_ms):g} ms.")

@@ -6,25 +6,26 @@ from typing import Annotated
 
 import typer
 
-from implantc.cli.options import argument, option
-from implantc.cli.reading import Read, reads_recordings
+from implantc.cli.options import AsJson, argument, option, with_options
+from implantc.cli.reader import Reader
 from implantc.console import note
 from implantc.errors import InputError
 
 
-@reads_recordings
+@with_options
 def inspect(
     file: Annotated[Path, argument("FILE", "The recording.")],
-    read: Read,
-    as_json: Annotated[bool, option("--json", None, "Print the findings as JSON.")] = False,
+    read: Reader,
+    as_json: AsJson = False,
     plot: Annotated[Path | None, option("--plot", "FILE.html", "Write a raster plot.")] = None,
 ) -> None:
     """Say what a recording holds, how it is read, and what to pass where that is unclear."""
+    from implantc.recordings.reading import Request
     from implantc.recordings.survey import survey
 
     if plot and plot.suffix.lower() != ".html":
         raise InputError(f"The plot is a web page. Name it {plot.stem}.html.")
-    found = survey(file, **read.options)
+    found = survey(file, read.part(Request))
     summary = found.summary()
     if not as_json:
         typer.echo(str(summary), nl=bool(str(summary)))

@@ -6,31 +6,15 @@ from typing import Annotated, Any
 import typer
 
 from implantc.cli.exit_status import conclude
-from implantc.cli.groups import given
-from implantc.cli.learn import takes_faults
-from implantc.cli.options import BuildFolder, ReportFolder, Seed, argument, option
+from implantc.cli.options import BuildFolder, ReportFolder, argument, option, with_options
 from implantc.errors import InputError
 from implantc.files import check_output_folder
+from implantc.options.loop import LoopOptions
+from implantc.options.shared import Seeded
 
-CHANGES = "Changes to the neurons, after the first block"
 
-
-@takes_faults
-def loop(
-    folder: BuildFolder,
-    faults: dict[str, Any],
-    trials: Annotated[int, option("--trials", "N", "Trials in each block. Default: 10.")] = 10,
-    repeats: Annotated[
-        int, option("--repeats", "N", "Runs from reset, each with its own change. Default: 10.")
-    ] = 10,
-    retune: Annotated[
-        float, option("--retune", "SHARE", "Get new preferred directions.", CHANGES)
-    ] = 0.0,
-    lose: Annotated[float, option("--lose", "SHARE", "Fall silent.", CHANGES)] = 0.0,
-    drift: Annotated[float, option("--drift", "SHARE", "Get lower peak rates.", CHANGES)] = 0.0,
-    report_folder: ReportFolder = None,
-    seed: Seed = 0,
-) -> None:
+@with_options
+def loop(folder: BuildFolder, options: LoopOptions, report_folder: ReportFolder = None) -> None:
     """Let a build's machine code steer a cursor, driven by simulated neurons."""
     from implantc.builds import load_build
     from implantc.learning.loop import close_loop
@@ -38,19 +22,20 @@ def loop(
     build = load_build(folder)
     if report_folder:
         check_output_folder(report_folder, "report")
-    changes = {"retune": retune, "lose": lose, "drift": drift}
-    report = close_loop(build, trials=trials, repeats=repeats, seed=seed, **changes, **faults)
+    report = close_loop(build, **options.keywords())
     if report_folder:
         report.save(report_folder)
     report.print()
     conclude(report)
 
 
+@with_options
 def synthesize(
     kind: Annotated[
         str, argument("KIND", "cursor (the closed loop's calibration block) or izhikevich.")
     ],
     output: Annotated[Path, option("-o --output", "FILE", "The .npz file to write.")],
+    seeded: Seeded,
     seconds: Annotated[
         float | None, option("--seconds", "S", "Default: 120 for cursor, 300 for izhikevich.")
     ] = None,
@@ -62,18 +47,17 @@ def synthesize(
     noise: Annotated[
         float | None, option("--noise", "SHARE", "Noisy neurons, for izhikevich. Default: 0.")
     ] = None,
-    seed: Seed = 0,
 ) -> None:
     """Write a synthetic recording."""
     from implantc.learning import izhikevich, synthetic_files
 
     own = {
-        "cursor": given(neurons=neurons, bin_ms=bin_ms),
-        "izhikevich": given(directions=directions, noise=noise),
+        "cursor": _given(neurons=neurons, bin_ms=bin_ms),
+        "izhikevich": _given(directions=directions, noise=noise),
     }
     if (kind := kind.lower()) not in own:
         raise InputError(f"There is no synthetic recording {kind!r}. Choose {' or '.join(own)}.")
-    options = own.pop(kind) | given(seconds=seconds, seed=seed)
+    options = own.pop(kind) | _given(seconds=seconds, seed=seeded.seed)
     for other, foreign in own.items():
         for key in foreign:
             raise InputError(f"--{key.replace('_', '-')} is for {other}. Leave it out.")
@@ -86,3 +70,7 @@ def synthesize(
         recording = izhikevich(**options)
     synthetic_files.save_synthetic(recording, output)
     typer.echo(f"Wrote {output}: {recording.bins:,} bins of {recording.channels} channels.")
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

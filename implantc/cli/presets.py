@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from implantc.cli.options import argument
+
 if TYPE_CHECKING:
     from implantc.targets.budgets import Budget
     from implantc.targets.chips import Target
@@ -13,10 +15,8 @@ if TYPE_CHECKING:
 
 Name = Annotated[
     str | None,
-    typer.Argument(
-        metavar="[NAME_OR_FILE]",
-        help="A preset to print as TOML, ready to copy, or your own file to check.",
-        show_default=False,
+    argument(
+        "[NAME_OR_FILE]", "A preset to print as TOML, ready to copy, or your own file to check."
     ),
 ]
 

@@ -6,36 +6,24 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from implantc.cli.options import TargetName, argument, option
+from implantc.cli.options import AsJson, argument, option, with_options
+from implantc.targets.options import ProfileOptions
 
 if TYPE_CHECKING:
     from implantc.simulator.cores.profiling import Profile
 
 
+@with_options
 def profile(
     file: Annotated[Path, argument("FILE.elf", "A linked program, with its symbols.")],
     function: Annotated[str, option("-f --function", "NAME", "The function to call.")],
-    arguments: Annotated[
-        list[str] | None,
-        option(
-            "-a --argument",
-            "VALUE",
-            "Once for each argument: a number, or a pointer as SYMBOL, zeros:BYTES or @FILE.",
-        ),
-    ] = None,
-    setup: Annotated[
-        str | None, option("--setup", "NAME", "Call this first, with the same arguments.")
-    ] = None,
-    target: TargetName = None,
-    as_json: Annotated[bool, option("--json", None, "Print the figures as JSON.")] = False,
+    options: ProfileOptions,
+    as_json: AsJson = False,
 ) -> None:
     """Count the cycles and stack of a function in your own ELF file, symbol by symbol."""
     from implantc.simulator.cores import profiling
-    from implantc.targets.chips import DEFAULT_TARGET
 
-    found = profiling.profile(
-        file, function, tuple(arguments or ()), target=target or DEFAULT_TARGET, setup=setup
-    )
+    found = profiling.profile(file, function, **options.keywords())
     typer.echo(json.dumps(_figures(found), indent=2) if as_json else _summary(found))
 
 

@@ -1,13 +1,10 @@
 """From recordings to a Model: pretraining, training or fine-tuning, and compression."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
 
-from implantc.arguments import verb
 from implantc.console import note, progress
 from implantc.decoders import channels as selection
 from implantc.decoders.base import MAX_SPAN_MS, Decoder, Task
@@ -16,10 +13,11 @@ from implantc.decoders.checkpoints import to_model, to_module
 from implantc.decoders.trainer import Trainer, zeros_frozen
 from implantc.errors import InputError
 from implantc.ir.model import Model
-from implantc.recordings import DEFAULT_SPLIT, Recording
+from implantc.options.shared import Regimen
+from implantc.recordings import Recording
 from implantc.recordings.matching import are_made_up, read_alike, read_as
 from implantc.recordings.seen import Seen
-from implantc.training import check_effort, one_thread, seeded, torch_device
+from implantc.training import one_thread, seeded, torch_device
 from implantc.training.windows import targets_of
 
 # Fine-tuning's batches and learning rate, as shares of the recipe's.
@@ -27,32 +25,16 @@ FINE_TUNING_LENGTH = 0.4
 FINE_TUNING_RATE = 0.4
 
 
-@verb
 def train(
-    recordings: Recording | Sequence[Recording],
-    decoder: str | None = None,
-    *,
-    seed: int = 0,
-    split: Sequence[float] = DEFAULT_SPLIT,
-    device: str | torch.device = "cpu",
-    start_from: Model | None = None,
-    effort: float = 1.0,
-    lead_ms: float | None = None,
-    channels: "selection.Wanted | None" = None,  # checked with its values
-    **settings: float,
+    recordings: list[Recording], decoder: str | None, start_from: Model | None, options: Regimen
 ) -> Model:
     """Train a built-in decoder on the training part, choosing on the validation part.
 
     With several recordings it is pretrained on all and fine-tuned on the last. `start_from`
-    fine-tunes a saved model instead of starting afresh. `effort` multiplies the recipe's batches,
-    `lead_ms` makes the output predict that far ahead, `channels` keeps only that many channels or
-    that share of them, and `settings` are the decoder's own.
+    fine-tunes a saved model instead of starting afresh.
     """
-    recordings = [recordings] if isinstance(recordings, Recording) else list(recordings)
-    if not recordings:
-        raise InputError("Training needs at least one recording.")
-    check_effort(effort)
-    place = torch_device(device)
+    split, lead_ms, settings = options.shares, options.lead_ms, options.decoder_settings
+    channels, place = options.channels, torch_device(options.device)
     recordings = _matched(recordings, start_from)
     whole, seen = recordings[-1], start_from.seen if start_from else Seen()
     for each in recordings:
@@ -61,7 +43,7 @@ def train(
     wanted = len(kept) if channels is None else selection.checked(channels, kept, whole.channels)
     recordings = [selection.with_channels(recording, kept) for recording in recordings]
     parts, held_out, _ = zip(*(recording.split(split) for recording in recordings), strict=True)
-    with seeded(seed), one_thread():
+    with seeded(options.seed), one_thread():
         if start_from is None:
             name = decoder_name(decoder or DEFAULT_DECODER)
             module = DECODERS[name].load().within_limits(Task.of(parts[-1]), settings)
@@ -72,7 +54,7 @@ def train(
             lag_bins = start_from.lag_bins
         _check_labels(parts[-1], lag_bins)
         module.check_data(parts)
-        trainer = Trainer(parts, held_out, lag_bins, place, f"Training {name}", effort)
+        trainer = Trainer(parts, held_out, lag_bins, place, f"Training {name}", options.effort)
         with progress(f"Making a decoder for {whole.name}"):
             module, chosen = _trained(module, trainer, name, wanted, fresh=start_from is None)
             sample = selection.with_channels(parts[-1], chosen)

@@ -212,7 +212,7 @@ def threshold_for(graph: Graph, samples: Floats, evidence: Evidence, name: str) 
     if doubt:
         raise InputError(
             f"{name} gives one output for two classes, and {doubt}. Give the value above which it "
-            "means the second class as class_threshold (--class-threshold): 0.5 for a probability "
+            "means the second class as --class-threshold: 0.5 for a probability "
             "or a fit to 0 and 1, and 0 for a logit."
         )
     note(f"{name}'s output is {kind}, so it gives the second class above {cut:.3g}.")
@@ -233,7 +233,7 @@ def named_order(
         raise InputError(
             f"{recording.name} has the classes {listed(strangers)}, but {name}'s are "
             f"{listed(names)}. Give the recording's name for each of them, in that order, as "
-            "model_classes (--model-classes)."
+            "--model-classes."
         )
     return names
 
@@ -251,7 +251,7 @@ def checked_order(
     else:
         raise InputError(
             f"{name} tells {size} classes apart, but {recording.name} has {len(known)} classes. "
-            "Name all of the model's, in order, as model_classes (--model-classes), or pass "
+            "Name all of the model's, in order, as --model-classes, or pass "
             "--behavior none."
         )
     decided = evidence.decided(threshold)

@@ -2,15 +2,13 @@
 
 import math
 import sys
-from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from implantc.arguments import verb
+from implantc.arguments import takes
 from implantc.console import progress
 from implantc.errors import InputError
 from implantc.importers import classes
@@ -20,63 +18,37 @@ from implantc.importers.tracing.forms import MAX_WINDOW_BINS, Layout, Wanted
 from implantc.ir.graph import Floats
 from implantc.ir.model import Model
 from implantc.limits import check_limit, small_file
+from implantc.options.models import ImportOptions
 from implantc.recordings import Recording
 from implantc.scoring import lagged
 
-Numbers: TypeAlias = "ArrayLike | Path | None"  # read_numbers checks these
-Names: TypeAlias = "str | Sequence[object] | np.ndarray | None"
-
 MAX_EVIDENCE_BINS = 100_000  # on which a classifier's outputs are compared with the labels
+# The options that only some kinds of model have.
+SUITED = {
+    "torch": ("module", "initial_state"),
+    "NIR": ("dt_ms", "nir_reset"),
+    "torch or ONNX": ("window_bins", "layout"),
+}
 STATE_DICT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".tar", ".bin", ".pkl")
 
 
-@verb
-def import_model(
-    source: Any,
-    recording: Recording,
-    *,
-    module: str | None = None,
-    input_mean: Numbers = None,
-    input_std: Numbers = None,
-    output_mean: Numbers = None,
-    output_std: Numbers = None,
-    model_bin_ms: float | None = None,
-    window_bins: int | None = None,
-    layout: str | None = None,
-    model_output: str | int | None = None,
-    model_classes: Names = None,
-    class_threshold: float | None = None,
-    initial_state: Any = None,
-    dt_ms: float | None = None,
-    nir_reset: str | None = None,
-) -> Model:
-    """Import a torch module, a NIR graph, or the path of an ONNX file, NIR file or state dict.
+@takes(ImportOptions)
+def import_model(source: Any, recording: Recording, options: ImportOptions) -> Model:
+    """Import a trained model. The result takes raw bins, and gives the labels' units or a class.
 
-    The result takes the recording's raw bins and gives its labels' units, or a class.
-
-    module: what builds the module for a state dict: "model.py", "model.py:Net" or
-        "model.py:Net(96, 48)". Only the statements of the file that this needs are run.
-    input_mean, input_std: the model was trained on (bins - mean) / std. Each is one number, one
-        for each channel, or a file of them.
-    output_mean, output_std: likewise, it was trained to give (labels - mean) / std.
-    model_bin_ms: the bin width that it was trained on, if that is wider than the recording's.
-    window_bins: it is run from reset on a window of this many of its bins.
-    layout: the axes of its input, such as "btc" for [batch, bins, channels] or "b1ct".
-    model_output: the position or name of the prediction among what it returns.
-    model_classes: a classifier's classes in the order of its outputs, such as `fit.classes_`.
-    class_threshold: the value above which a lone output means the second of two classes.
-    initial_state: what a module's forward takes after its input, in the first bin.
-    dt_ms, nir_reset: the time that a NIR graph advances in a bin, and its neurons' reset.
+    Args:
+        source: A torch module, a NIR graph, or the path of an ONNX file, NIR file or state dict.
+        recording: Data of the kind that the model takes, on which the import is checked.
     """
-    framing = Framing.checked(recording, input_mean, input_std, model_bin_ms)
-    wanted = _wanted(recording, window_bins, layout, model_output)
+    framing = Framing.checked(
+        recording, options.input_mean, options.input_std, options.model_bin_ms
+    )
+    wanted = _wanted(recording, options)
     samples = framing.samples(recording)
     source = Path(source).expanduser() if isinstance(source, str | Path) else source
-    kind, name = _identify(source, module)
-    _refuse_misplaced(kind, "torch", initial_state=initial_state)
-    _refuse_misplaced(kind, "NIR", dt_ms=dt_ms, nir_reset=nir_reset)
-    _refuse_misplaced(kind, "torch or ONNX", window_bins=window_bins, layout=layout)
-    named = classes.read_classes(model_classes)
+    kind, name = _identify(source, options.module)
+    _refuse_misplaced(kind, options)
+    named, threshold = classes.read_classes(options.model_classes), options.class_threshold
     settings: dict[str, Any] = {}
     with ExitStack() as stack:
         stack.enter_context(progress(f"Importing {name}"))
@@ -88,16 +60,18 @@ def import_model(
         elif kind == "NIR":
             from implantc.importers.from_nir.graphs import import_nir
 
-            core = import_nir(source, name, samples, wanted.output, dt_ms, nir_reset)
+            core = import_nir(
+                source, name, samples, wanted.output, options.dt_ms, options.nir_reset
+            )
         else:
-            core, name, settings = _import_torch(source, module, samples, wanted, initial_state)
+            core, name, settings = _import_torch(source, samples, wanted, options)
         ending: Units | classes.Choice
-        if _is_classifier(core, recording, bool(named) or class_threshold is not None, name):
-            if output_mean is not None or output_std is not None:
+        if _is_classifier(core, recording, bool(named) or threshold is not None, name):
+            if options.output_mean is not None or options.output_std is not None:
                 raise InputError("Classes have no mean or deviation. Leave those out.")
-            ending = _choice(core, framing, recording, named, class_threshold, name)
+            ending = _choice(core, framing, recording, named, threshold, name)
         else:
-            ending = Units.checked(core.outputs, output_mean, output_std)
+            ending = Units.checked(core.outputs, options.output_mean, options.output_std)
         graph = framing.around(core.graph, ending)
         framing.check(graph, core, ending, recording.inputs, name)
     names = ending.classes if isinstance(ending, classes.Choice) else ()
@@ -175,21 +149,20 @@ def _evidence(
 
 
 def _import_torch(
-    source: Any, module: str | None, samples: Floats, wanted: Wanted, initial_state: Any
+    source: Any, samples: Floats, wanted: Wanted, options: ImportOptions
 ) -> tuple[Translation, str, dict[str, Any]]:
     from implantc.importers.from_torch.loading import load_module
     from implantc.importers.from_torch.modules import translate_module, unwrapped
 
-    network = unwrapped(source if module is None else load_module(source, module))
+    network = unwrapped(source if options.module is None else load_module(source, options.module))
     held = [*network.parameters(), *network.buffers()]
     settings = {"footprint_bytes": sum(each.numel() * each.element_size() for each in held)}
-    translation = translate_module(network, samples, wanted, initial_state)
+    translation = translate_module(network, samples, wanted, options.initial_state)
     return translation, type(network).__name__, settings
 
 
-def _wanted(
-    recording: Recording, window_bins: int | None, layout: str | None, output: str | int | None
-) -> Wanted:
+def _wanted(recording: Recording, options: ImportOptions) -> Wanted:
+    window_bins, layout, output = options.window_bins, options.layout, options.model_output
     if window_bins is not None:
         if window_bins < 1:
             raise InputError(f"A window of {window_bins} bins is not possible. Give 1 or more.")
@@ -226,7 +199,6 @@ def _kind_of_file(path: Path, module: str | None) -> str:
         raise InputError(f"There is no file {path}. Give the path of a trained model.")
     suffix = small_file(path).suffix.lower()
     if kind := {".onnx": "ONNX", ".nir": "NIR"}.get(suffix):
-        _refuse_misplaced(kind, "torch", module=module)
         return kind
     if suffix in (".py", ".ipynb"):
         raise InputError(
@@ -246,9 +218,10 @@ def _kind_of_file(path: Path, module: str | None) -> str:
     )
 
 
-def _refuse_misplaced(kind: str, suited: str, **options: Any) -> None:
-    given = [name for name, value in options.items() if value is not None]
-    if given and kind not in suited:
-        raise InputError(
-            f"{given[0]} is for {suited} models, and this one is {kind}. Leave it out."
-        )
+def _refuse_misplaced(kind: str, options: ImportOptions) -> None:
+    for suited, names in SUITED.items():
+        for name in options.keywords().keys() & names if kind not in suited else ():
+            typed = options.declared[name].flag or name
+            raise InputError(
+                f"{typed} is for {suited} models, and this one is {kind}. Leave it out."
+            )

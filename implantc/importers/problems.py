@@ -47,7 +47,7 @@ def bidirectional() -> Unsupported:
 
 def wrong_width(name: str, width: int, channels: int, may_be_window: bool = False) -> InputError:
     """A row of several times the channels may be a window or another array: the user must say."""
-    window = f" If that is a window of bins, give window_bins (--window-bins {width // channels})."
+    window = f" If that is a window of bins, give --window-bins {width // channels}."
     return InputError(
         f"{name} takes {width} inputs, but the recording has {channels} channels. Use a recording "
         "from the same array, or pick its columns with --spikes."

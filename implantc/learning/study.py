@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from implantc.console import progress
-from implantc.errors import InputError
 from implantc.ir.intervals import prove
 from implantc.learning.features import Front
 from implantc.learning.rules import FloatPupil, LearningTask, Rule
 from implantc.limits import check_limit
+from implantc.options.shared import Feedback, Seeded, Shuffling
 from implantc.quantize.interface import channel_statistics
 from implantc.recordings import Recording
 from implantc.simulator.teaching import NONE, Advance, Lessons, Pupil
@@ -32,18 +32,10 @@ USUAL_REPEATS, FEWEST_REPEATS, ENOUGH_BINS = 20, 2, 400_000
 CURVE_POINTS = 60
 
 
-@dataclass(frozen=True)
-class Conditions:
-    feedback_error: float = 0.0
-    feedback_missing: float = 0.0
-    shuffle: bool = False
+class Conditions(Feedback, Shuffling, Seeded):
     repeats: int = USUAL_REPEATS
-    seed: int = 0
 
-    def __post_init__(self) -> None:
-        check_shares(feedback_error=self.feedback_error, feedback_missing=self.feedback_missing)
-        if self.repeats < 1:
-            raise InputError(f"--repeats is {self.repeats}. Give at least 1.")
+    def check(self) -> None:
         check_limit("repeats", self.repeats, MAX_REPEATS, "The spread is known well by 100.")
 
     @property
@@ -53,13 +45,6 @@ class Conditions:
 
 def usual_repeats(bins: int) -> int:
     return min(max(ENOUGH_BINS // max(bins, 1), FEWEST_REPEATS), USUAL_REPEATS)
-
-
-def check_shares(**shares: float) -> None:
-    for name, share in shares.items():
-        if not 0 <= share <= 1:
-            flag = "--" + name.replace("_", "-")
-            raise InputError(f"{flag} is {share:g}. Give a share from 0 to 1, as in {flag} 0.2.")
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,8 +28,6 @@ def rule_named(typed: str, units: int | None = None) -> type[Rule]:
         raise InputError(f"There is no learning rule {typed!r}. Choose from {', '.join(RULES)}.")
     if units is not None and not RULES[name].default_units:
         raise InputError(f"{name} has no hidden units. Leave out --units.")
-    if units is not None and units < 1:
-        raise InputError(f"--units is {units}. Give at least 1.")
     check_limit("hidden units", units or 0, MAX_UNITS, "Use fewer.")
     return RULES[name]
 

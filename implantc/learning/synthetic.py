@@ -12,7 +12,7 @@ from implantc.arguments import verb
 from implantc.cache import jit
 from implantc.console import progress
 from implantc.errors import InputError
-from implantc.learning.study import check_shares
+from implantc.options.values import a_share
 from implantc.recordings import Recording
 from implantc.recordings.arrays import check_size
 from implantc.recordings.directions import direction_names
@@ -35,7 +35,7 @@ def izhikevich(
     """
     if directions not in ENSEMBLE_SIZES:
         raise InputError(f"The Izhikevich recordings have 4 or 8 directions, not {directions}.")
-    check_shares(noise=noise)
+    a_share("--noise", noise)
     if not seconds >= 1:
         raise InputError(f"--seconds is {seconds:g}. Give at least 1.")
     ensembles = np.repeat(np.arange(directions + 1), ENSEMBLE_SIZES[directions])

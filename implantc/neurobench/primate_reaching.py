@@ -5,7 +5,6 @@ Each is written whole or not at all, so a run that was stopped goes on from the 
 """
 
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -13,12 +12,14 @@ from statistics import fmean
 from typing import Any
 
 from implantc import api
-from implantc.arguments import verb
+from implantc.api.options import BenchmarkOptions, Compiling
+from implantc.arguments import takes
 from implantc.cache import cache_directory
 from implantc.console import note
 from implantc.decoders import DEFAULT_DECODER, decoder_name
 from implantc.errors import InputError
 from implantc.files import file_digest, write_text
+from implantc.options.shared import OnDevice
 from implantc.recordings import load_recording, public
 from implantc.report import Report, load_report
 from implantc.report.figures.operations import count_operations
@@ -26,8 +27,6 @@ from implantc.report.provenance import versions
 from implantc.report.records import PlainDict, plain
 from implantc.report.shortfall import falls_short
 from implantc.resuming import resumable_folder
-from implantc.targets.budgets import DEFAULT_BUDGET, Budget, load_budget
-from implantc.targets.chips import DEFAULT_TARGET, Target, load_target
 
 FORMAT_VERSION = 1
 RESULTS_NAME = "results.json"
@@ -62,32 +61,21 @@ class Treatment:
         return plain(release | self.training | self.compiling | hardware)
 
 
-@verb
-def run_benchmark(
-    output: str | Path,
-    *,
-    data: str | Path | None = None,
-    download: bool = False,
-    mirror: str | None = None,
-    seed: int = 0,
-    device: str = "cpu",
-    training: Mapping[str, Any] | None = None,
-    target: str | Path | Target = DEFAULT_TARGET,
-    budget: str | Path | Budget = DEFAULT_BUDGET,
-    **compiling: Any,
-) -> PlainDict:
-    """Return what is written to results.json.
+@takes(BenchmarkOptions)
+def run_benchmark(output: str | Path, options: BenchmarkOptions) -> PlainDict:
+    """Train, compile and score a decoder on the six recordings, and return what results.json holds.
 
-    `data` is the folder of the six files, by default the one that `implantc download` fills.
-    `training` holds arguments of `train`, such as the decoder, and the rest are for `compile`.
+    Args:
+        output: The folder to write. A run that was stopped goes on from the builds in it.
     """
-    output, training, common = Path(output), dict(training or {}), {"seed": seed, "device": device}
+    output, training = Path(output), dict(options.training or {})
     if "start_from" in training:
         raise InputError("The benchmark trains on each recording afresh. Leave out --from.")
     training["decoder"] = decoder_name(training.get("decoder", DEFAULT_DECODER))
-    hardware = {"target": load_target(target), "budget": load_budget(budget)}
-    treatment = Treatment(training | common, compiling | hardware | common)
-    files = _find_files(data, download, mirror)
+    common, settings = vars(options.part(OnDevice)), options.build_settings
+    compiling = options.part(Compiling).keywords(target=settings.target, budget=settings.budget)
+    treatment = Treatment(training | common, compiling | common)
+    files = _find_files(options.data, options.download, options.mirror)
     started = any((output / path.stem).exists() for path in files)
     with resumable_folder(output, "benchmark", treatment.description(), started=started):
         return _run(treatment, files, output)

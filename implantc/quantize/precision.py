@@ -9,10 +9,11 @@ import numpy as np
 from implantc.ir.graph import Floats, Graph, Grid
 from implantc.ir.program import Input
 from implantc.optimize import Objective
+from implantc.options.values import EVERY_LAYER
 from implantc.quantize.calibration import Calibration
 from implantc.quantize.judge import Judge
 from implantc.quantize.lowering import Lowered, lower
-from implantc.quantize.options import EVERY_LAYER, covers
+from implantc.quantize.options import covers
 from implantc.quantize.weights import Matrix, Precision, matrices, with_weights
 
 DEFAULT_BITS, WIDEST = 8, Precision(16)

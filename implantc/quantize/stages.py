@@ -15,7 +15,7 @@ from implantc.quantize.balance import balanced
 from implantc.quantize.calibration import Calibration, Unstable, calibrate
 from implantc.quantize.judge import MAX_JUDGED_BINS, Judge, spike_tensors, taught_by
 from implantc.quantize.needs import with_needs
-from implantc.quantize.options import Options, check_layer_names
+from implantc.quantize.options import Quantization, check_layer_names
 from implantc.quantize.precision import (
     ALLOWED_LOSS,
     NOTICEABLE_LOSS,
@@ -31,7 +31,9 @@ from implantc.recordings import Recording
 CAUTION = 1024.0
 
 
-def quantize(model: Model, train: Recording, validation: Recording, options: Options) -> Quantized:
+def quantize(
+    model: Model, train: Recording, validation: Recording, options: Quantization
+) -> Quantized:
     """Fit and calibrate on `train`, and choose on `validation`. Neither needs labels."""
     labelled, validation = validation.is_labelled, validation.part(0, MAX_JUDGED_BINS)
     parts = [replace(part, classes=model.classes) for part in (train, validation)]
@@ -69,7 +71,7 @@ def quantize(model: Model, train: Recording, validation: Recording, options: Opt
         )
 
 
-def _calibrated(graph: Graph, train: Recording, options: Options) -> tuple[Graph, Calibration]:
+def _calibrated(graph: Graph, train: Recording, options: Quantization) -> tuple[Graph, Calibration]:
     graph = optimize(graph, train.inputs, options.goal)
     check_layer_names(graph, options.widths)
     return graph, calibrate(graph, train.inputs, train.resets)
@@ -91,7 +93,7 @@ def _in_units(recording: Recording, outputs: Scaling) -> Recording:
 
 
 def _chosen(
-    rounder: Rounder, model: Model, train: Recording, options: Options, *, labelled: bool
+    rounder: Rounder, model: Model, train: Recording, options: Quantization, *, labelled: bool
 ) -> tuple[Rounder, Candidate]:
     """Round the weights, and fine-tune or widen them if accuracy fell."""
     rounder.judge = judge = rounder.judge.taught(rounder.float_outputs)
@@ -115,7 +117,7 @@ def _chosen(
 
 
 def _fine_tuned(
-    rounder: Rounder, start: Candidate, train: Recording, options: Options
+    rounder: Rounder, start: Candidate, train: Recording, options: Quantization
 ) -> tuple[Rounder, Candidate]:
     """Train with rounded weights in the loop, and keep the result if it scores better."""
     from implantc.quantize.tuning import tune_rounded  # imports torch
@@ -137,7 +139,7 @@ def _fine_tuned(
     return tuned, candidate
 
 
-def _widened(rounder: Rounder, start: Candidate, options: Options, goal: float) -> Candidate:
+def _widened(rounder: Rounder, start: Candidate, options: Quantization, goal: float) -> Candidate:
     best = rounder.widened(start, options.widths, goal)
     _note_widening(start, best, goal, "on the validation part")
     return best
@@ -158,7 +160,7 @@ def _with_wide_values(rounder: Rounder, start: Candidate, goal: float) -> Candid
 
 
 def _widened_for_later(
-    rounder: Rounder, start: Candidate, train: Recording, options: Options
+    rounder: Rounder, start: Candidate, train: Recording, options: Quantization
 ) -> Candidate:
     """A slow state shows what rounded weights do to it only once rates have shifted."""
     later = shifted_inputs(rounder.graph, rounder.calibration, train.inputs)

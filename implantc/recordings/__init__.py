@@ -7,10 +7,11 @@ Importing this package loads numpy and no other heavy library. A format's own li
 when a file of that format is read.
 """
 
+from implantc.options.shared import DEFAULT_SPLIT
 from implantc.recordings.assembling import from_arrays
 from implantc.recordings.loading import load_recording
 from implantc.recordings.public import NEUROBENCH_RECORDINGS, download
-from implantc.recordings.recording import DEFAULT_SPLIT, Recording, Split, parse_split
+from implantc.recordings.recording import Recording, Split
 from implantc.recordings.resampling import rebin
 from implantc.recordings.selection import align_event
 from implantc.recordings.survey import inspect
@@ -26,7 +27,6 @@ __all__ = [
     "from_arrays",
     "inspect",
     "load_recording",
-    "parse_split",
     "rebin",
     "synthetic_reaching",
 ]

@@ -23,7 +23,7 @@ from implantc.recordings.arrays import (
     spelled,
 )
 from implantc.recordings.matching import CLOSING_MARKS, class_key
-from implantc.recordings.reading import Options, Reading, check_bin_width
+from implantc.recordings.reading import Reading, Request, check_bin_width
 from implantc.recordings.recording import Recording, folded, natural
 
 # A spelling of a class is no slip of the keyboard if it has this many bins, and either comes in
@@ -50,7 +50,7 @@ def from_arrays(
     Whole-numbered inputs are counts unless `features` is set. `classes` is True to read the labels
     as classes, or the names of the classes that the labels index.
     """
-    reading = Reading(Options(classes=classes is True, features=features))
+    reading = Reading(Request(classes=classes is True, features=features))
     recording = assemble(
         reading,
         _as_array(inputs, "The inputs"),

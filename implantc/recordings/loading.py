@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from implantc import isolation
-from implantc.arguments import verb
+from implantc.arguments import takes
 from implantc.console import note, progress
 from implantc.errors import InputError
 from implantc.recordings.arrays import spelled
@@ -20,7 +19,7 @@ from implantc.recordings.interpreting.sessions import choose_session
 from implantc.recordings.interpreting.timed import read_timed
 from implantc.recordings.interpreting.trains import read_trains
 from implantc.recordings.public import credit_for
-from implantc.recordings.reading import Options, Reading
+from implantc.recordings.reading import Reading, Request
 from implantc.recordings.recording import Recording
 from implantc.recordings.resampling import rebin
 from implantc.recordings.variables import TEXT, Variable, named
@@ -28,17 +27,16 @@ from implantc.recordings.variables import TEXT, Variable, named
 MOST_NOTES = 10  # a longer `notes` is a column of the data
 
 
-@verb
-def load_recording(
-    path: str | Path,
-    *,
-    bin_ms: float | None = None,
-    spikes: str | None = None,
-    behavior: str | None = None,
-    **options: Any,
-) -> Recording:
-    """Read a recording. The keyword arguments are the fields of `reading.Options`."""
-    reading = Reading(Options.of(bin_ms=bin_ms, spikes=spikes, behavior=behavior, **options))
+@takes(Request)
+def load_recording(path: str | Path, options: Request) -> Recording:
+    """Read a recording. The options settle whatever the file leaves open.
+
+    `Build.load_recording` fills in the `default_` ones, to read a later file as the first was read.
+
+    Args:
+        path: The file, or the folder of a spike sorter's output.
+    """
+    reading = Reading(options)
     path = Path(path)
     recording = read_file(path, reading)
     for warning in reading.warnings:

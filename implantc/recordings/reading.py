@@ -4,14 +4,14 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field, fields, replace
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from implantc import console
-from implantc.arguments import verb
 from implantc.errors import InputError, damaged
-from implantc.phrases import did_you_mean
+from implantc.options.declaration import option
+from implantc.options.recordings import ReadingOptions
 from implantc.recordings.read_as import ReadAs
 
 if TYPE_CHECKING:
@@ -47,47 +47,22 @@ class AmbiguityError(InputError):
     """The file is sound, but the user has to say which part of it to read, or how."""
 
 
-@dataclass(frozen=True)
-class Options:
-    """The keyword arguments of `load_recording`. docs/recordings.md describes each."""
+_expected = partial(option, None, None, flags="")
 
-    bin_ms: float | None = None
-    spikes: str | None = None
-    behavior: str | None = None
-    behavior_file: str | Path | None = None
-    classes: bool = False
-    features: bool = False
-    ignore_channel_names: bool = False
-    ignore_behavior_names: bool = False
-    rebin_ms: float | None = None
-    time_unit: str | None = None
-    axes: str | None = None
-    protocol: str | None = None
-    dataset: str | int | None = None
-    animal: str | int | None = None
-    session: str | int | None = None
-    keep_results: str | None = None
-    align_event: str | None = None
-    before_ms: float = 0.0
-    after_ms: float | None = None
-    # What the model that will run on the recording expects. Used only where neither the file nor
-    # the user says.
-    default_bin_ms: float | None = None
-    default_channels: int | None = None
-    default_outputs: Sequence[str] | None = None
-    default_classes: Sequence[str] | None = None
-    default_read_as: ReadAs | None = None
 
-    @classmethod
-    def of(cls, **options: Any) -> "Options":
-        """Take the keywords of a Python call, and refuse a misspelled one or a wrong type."""
-        known = [option.name for option in fields(cls)]
-        for name in options.keys() - known:
-            guess = did_you_mean(name, known, cutoff=0)
-            raise InputError(f"There is no option {name} for a recording.{guess}")
-        return verb(cls)(**options)
+class Request(ReadingOptions):
+    """With what the model that will run on the recording expects.
 
-    def __post_init__(self) -> None:
+    That is used only where neither the file nor the user says.
+    """
+
+    default_bin_ms: float | None = _expected("The model's bin width, for a file that gives none.")
+    default_channels: int | None = _expected("The model's number of inputs.")
+    default_outputs: Sequence[str] | None = _expected("The names of the model's outputs.")
+    default_classes: Sequence[str] | None = _expected("The model's classes.")
+    default_read_as: ReadAs | None = _expected("How the model's own recording was read.")
+
+    def check(self) -> None:
         for width in (self.bin_ms, self.rebin_ms):
             if width is not None:
                 check_bin_width(width)
@@ -110,7 +85,7 @@ class Options:
 class Reading:
     """One attempt to read one file."""
 
-    options: Options = field(default_factory=Options)
+    options: Request = field(default_factory=Request)
     surveying: bool = False  # go on past open questions, to tell as much as can be told
     isolated: bool = False  # in a process of its own, which prints nothing
     contents: dict[str, str] = field(default_factory=dict)  # what the file holds, by name

@@ -14,10 +14,11 @@ import numpy as np
 
 from implantc.arguments import verb
 from implantc.errors import InputError
+from implantc.options.shared import DEFAULT_SPLIT
+from implantc.options.values import checked_fractions
 from implantc.phrases import listed
 from implantc.recordings.read_as import ReadAs
 
-DEFAULT_SPLIT = (0.5, 0.25, 0.25)
 # With fewer trials than this, whole trials cannot come near the shares asked for.
 MIN_TRIALS_TO_SPLIT = 4
 # From one trial's start to the next, this many median trials is time that the table does not cover.
@@ -133,7 +134,7 @@ class Recording:
         Of n units the first floor(train n) are for training, and validation gets the floor of its
         share of the rest. That is NeuroBench's rule, so its protocol only has to supply the trials.
         """
-        train, validation, test = _checked_fractions(fractions)
+        train, validation, test = checked_fractions(fractions)
 
         def cuts(units: int) -> list[int]:
             first = math.floor(units * train + 1e-9)
@@ -200,26 +201,3 @@ class Split(NamedTuple):
     def used_bins(self) -> int:
         """How many come before the test part, and so serve for fitting and choosing."""
         return self.train.bins + self.validation.bins
-
-
-def _checked_fractions(shares: Sequence[float]) -> tuple[float, float, float]:
-    total = sum(shares)
-    whole = math.isclose(total, 1, rel_tol=0.011) or math.isclose(total, 100, rel_tol=0.011)
-    if len(shares) != 3 or not whole or min(shares[:2]) <= 0 or shares[2] < 0:
-        raise InputError(
-            f"Cannot split by {listed(f'{share:g}' for share in shares)}. Give the training, "
-            "validation and test shares, which add up to 100 or to 1, as in --split 50,25,25. "
-            "Only the test share may be 0."
-        )
-    return shares[0] / total, shares[1] / total, shares[2] / total
-
-
-def parse_split(text: str) -> tuple[float, float, float]:
-    """Read "50,25,25", "50/25/25" or "0.5,0.25,0.25" as three fractions."""
-    try:
-        shares = [float(word) for word in re.split(r"[,/:%\s]+", text.strip("% "))]
-    except ValueError:
-        raise InputError(
-            f"Cannot split by {text!r}. Give three numbers, as in --split 50,25,25."
-        ) from None
-    return _checked_fractions(shares)

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from implantc.arguments import verb
+from implantc.arguments import takes
 from implantc.errors import InputError
+from implantc.options.spelling import spelled
 from implantc.recordings.loading import read_file
-from implantc.recordings.reading import AmbiguityError, Options, Reading
+from implantc.recordings.reading import AmbiguityError, Reading, Request
 from implantc.recordings.recording import Recording
 from implantc.recordings.summary import Summary
 
@@ -37,23 +38,27 @@ class Survey:
             contents=reading.contents,
             sessions=reading.sessions,
             notes=reading.notes if recording is None else list(recording.notes),
-            questions=reading.questions,
+            questions=list(map(spelled, reading.questions)),
         )
         return summary
 
 
-@verb
-def inspect(path: str | Path, **options: Any) -> Summary:
-    """Say what a file holds and how `load_recording` would read it with these options."""
-    found = survey(Path(path), **options)
+@takes(Request)
+def inspect(path: str | Path, options: Request) -> Summary:
+    """Say what a file holds and how `load_recording` would read it with these options.
+
+    Args:
+        path: The file, or the folder of a spike sorter's output.
+    """
+    found = survey(Path(path), options)
     if found.fault:
         raise found.fault
     return found.summary()
 
 
-def survey(path: Path, **options: Any) -> Survey:
+def survey(path: Path, options: Request) -> Survey:
     """Read a file as `load_recording` would, but collect its questions instead of stopping."""
-    reading = Reading(Options.of(**options), surveying=True)
+    reading = Reading(options, surveying=True)
     try:
         return Survey(path, reading, read_file(path, reading), None)
     except AmbiguityError as question:

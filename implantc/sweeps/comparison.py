@@ -46,7 +46,9 @@ def compare(
 ) -> Frontier:
     """Set builds side by side, by their own reports, and write the result if `output` is given.
 
-    Each is a Build, a Report, a sweep's Frontier, or the folder of one. A mapping names them.
+    Args:
+        builds: Builds, Reports, sweeps' Frontiers, or their folders. A mapping names them.
+        output: The folder to write.
     """
     named = _named(builds)
     if not named:

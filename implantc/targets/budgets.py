@@ -5,10 +5,10 @@ from typing import Self
 
 from pydantic import model_validator
 
+from implantc.options.shared import DEFAULT_BUDGET
 from implantc.targets.settings import Count, NonNegative, Positive, SettingsFile
 from implantc.targets.settings_files import Shelf, overlay
 
-DEFAULT_BUDGET = "cortical"
 BUDGETS = Shelf("budget")
 
 # A key that means nothing without another.

@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
 from implantc.errors import InputError
+from implantc.options.shared import DEFAULT_TARGET
 from implantc.targets.cores import CORES, Core
 from implantc.targets.settings import (
     AnyCase,
@@ -20,7 +21,6 @@ from implantc.targets.settings import (
 )
 from implantc.targets.settings_files import Shelf, is_file, overlay
 
-DEFAULT_TARGET = "stm32l476"
 TARGETS = Shelf("target", telling_key="core")
 
 WaitStates = Annotated[Count, Field(le=15)]

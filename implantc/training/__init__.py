@@ -1,7 +1,7 @@
 """The one training loop, for the built-in decoders, the forecaster and fine-tuning in a build."""
 
 from implantc.training.loop import descend
-from implantc.training.recipe import Recipe, bins_in, check_effort
+from implantc.training.recipe import Recipe, bins_in
 from implantc.training.runtime import one_thread, seeded, torch_device
 from implantc.training.supervised import Error, evaluate, fit
 
@@ -9,7 +9,6 @@ __all__ = [
     "Error",
     "Recipe",
     "bins_in",
-    "check_effort",
     "descend",
     "evaluate",
     "fit",

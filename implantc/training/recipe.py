@@ -6,23 +6,12 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from implantc.errors import InputError
 from implantc.training.optimizers import AdamW, Optimizer
-
-MAX_EFFORT = 1_000
 
 
 def bins_in(milliseconds: float, bin_ms: float) -> int:
     """The nearest whole number of bins, and at least one."""
     return max(1, math.floor(milliseconds / bin_ms + 0.5))
-
-
-def check_effort(effort: float) -> None:
-    if not 0 < effort <= MAX_EFFORT:
-        raise InputError(
-            f"Cannot train with an effort of {effort:g}. Give a factor above 0, up to "
-            f"{MAX_EFFORT:,}."
-        )
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import pytest
 from implantc.firmware_gen import link
 from implantc.firmware_gen.kernels import KERNELS
 from implantc.ir.intervals import prove
-from implantc.quantize import Options, quantize
+from implantc.quantize import Quantization, quantize
 from implantc.simulator.bound import worst_case
 from implantc.simulator.cores import Firmware, load_image
 from implantc.targets.cores import CORES, CORTEX_M4, IBEX_SMALL
@@ -71,9 +71,9 @@ def test_every_kernel_has_a_bound_that_holds(family, seed, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "seeds"),
     [
-        (Options(sparsity=0.8, fine_tune=False), [0, 5, 1, 2]),
-        (Options(weight_bits=4, fine_tune=False), [5, 6]),
-        (Options(weight_bits=16), [5, 1]),
+        (Quantization(sparsity=0.8, fine_tune=False), [0, 5, 1, 2]),
+        (Quantization(weight_bits=4, fine_tune=False), [5, 6]),
+        (Quantization(weight_bits=16), [5, 1]),
     ],
     ids=["pruned", "4-bit", "16-bit"],
 )

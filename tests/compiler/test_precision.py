@@ -10,7 +10,8 @@ from implantc.ir import graph as ir
 from implantc.ir import program
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.model import Model
-from implantc.quantize import Options, parse_weight_bits, quantize, stages
+from implantc.options.values import parse_weight_bits
+from implantc.quantize import Quantization, quantize, stages
 from implantc.quantize.precision import SINGLE_TRIALS, Rounder
 from implantc.quantize.tuning import retraining
 from implantc.recordings import from_arrays
@@ -186,7 +187,7 @@ def test_fine_tuning_a_gru_through_its_quantizers_learns_and_keeps_zeros(brief_t
     train, validation, _ = from_arrays(inputs, labels, bin_ms=50).split()
     model = Model(graph, 50, "test", imported=True)
     plain, tuned = (
-        quantize(model, train, validation, Options(weight_bits=4, fine_tune=choice))
+        quantize(model, train, validation, Quantization(weight_bits=4, fine_tune=choice))
         for choice in (False, True)
     )
     assert all(np.abs(values).max() <= 7 for values in matrices(tuned))

@@ -16,7 +16,7 @@ from implantc.ir import graph as ir
 from implantc.ir import program, storage
 from implantc.ir.model import Model, load_model
 from implantc.ir.quantized import Quantized, Scaling
-from implantc.quantize import Options, quantize
+from implantc.quantize import Quantization, quantize
 from implantc.recordings import from_arrays
 from implantc.simulator.executors import Executor, FloatExecutor
 from implantc.targets.cores import CORTEX_M4
@@ -45,7 +45,7 @@ def use_model(model):
     FloatExecutor(model.graph).decode(inputs)
     float_onnx(model.graph)
     train, validation, _ = from_arrays(inputs, bin_ms=4).split()
-    result = quantize(model, train, validation, Options())
+    result = quantize(model, train, validation, Quantization())
     result.verify()
     integer_onnx(result.program)
 

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 import torch
 
-from implantc.decoders import DECODERS, load_checkpoint, train
+from implantc import train
+from implantc.decoders import DECODERS, load_checkpoint
 from implantc.decoders.base import Task
 from implantc.recordings import from_arrays
 from implantc.training import seeded

@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch import nn
 
-from implantc.decoders import DECODERS, load_checkpoint, to_module, train
+from implantc import train
+from implantc.decoders import DECODERS, load_checkpoint, to_module
 from implantc.errors import InputError
 from implantc.recordings import from_arrays
 from implantc.training import seeded

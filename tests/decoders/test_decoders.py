@@ -10,7 +10,8 @@ import pytest
 import torch
 from scipy.linalg import solve_discrete_are
 
-from implantc.decoders import DECODERS, decoder_name, linear, to_module, train
+from implantc import train
+from implantc.decoders import DECODERS, decoder_name, linear, to_module
 from implantc.errors import InputError
 from implantc.ir.model import load_model
 from implantc.recordings import from_arrays

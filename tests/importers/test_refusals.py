@@ -50,7 +50,7 @@ def test_every_problem_is_listed_at_once():
 
 def test_attention_over_a_whole_sequence_asks_for_a_window():
     attention = nn.TransformerEncoderLayer(UNITS, 2, 8, batch_first=True)
-    with pytest.raises(Refusal, match=r"extra.attention.self_attn: its attention .*window_bins"):
+    with pytest.raises(Refusal, match=r"extra.attention.self_attn: its attention .*--window-bins"):
         imported(Custom(lambda h, layers: layers["attention"](h), attention=attention))
 
 
@@ -202,7 +202,7 @@ def test_state_that_is_taken_but_never_returned_is_refused():
         (nn.Linear(CHANNELS, OUTPUTS), {"model_output": 3}, "no output 3"),
         (nn.Linear(CHANNELS, OUTPUTS), {"layout": "nchw"}, "no layout nchw"),
         (nn.Linear(CHANNELS, OUTPUTS), {"window_bins": 0}, "Give 1 or more"),
-        (nn.Linear(CHANNELS, OUTPUTS), {"dt_ms": 1}, "dt_ms is for NIR"),
+        (nn.Linear(CHANNELS, OUTPUTS), {"dt_ms": 1}, "--dt-ms is for NIR"),
         (nn.Linear, {}, "the class Linear"),
         ("absent.onnx", {}, "There is no file"),
     ],

@@ -9,7 +9,8 @@ import pytest
 import torch
 
 import implantc
-from implantc.decoders import DECODERS, train
+from implantc import train
+from implantc.decoders import DECODERS
 from implantc.decoders.base import Task
 from implantc.decoders.channels import narrowed
 from implantc.errors import InputError

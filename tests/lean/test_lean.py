@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import implantc
-from implantc.decoders import DEFAULT_DECODER, train
+from implantc import train
+from implantc.decoders import DEFAULT_DECODER
 from implantc.decoders.base import Task
 from implantc.decoders.lean import rehearsal
 from implantc.decoders.lean.core import Core, stepwise

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from implantc.errors import InputError
 from implantc.importers import import_model
 from implantc.neurobench.harness import HarnessModel
-from implantc.quantize import Options, quantize
+from implantc.quantize import Quantization, quantize
 from implantc.recordings import from_arrays
 from implantc.report.figures.operations import count_operations
 from implantc.scoring import lagged, score
@@ -90,7 +90,7 @@ def recording():
 def compiled(module, recording):
     model = import_model(module, recording)
     unlabelled = from_arrays(recording.inputs, bin_ms=4)
-    return model, quantize(model, unlabelled, unlabelled, Options())
+    return model, quantize(model, unlabelled, unlabelled, Quantization())
 
 
 def measured(model, recording, batch):

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from implantc import recordings
 from implantc.cli.inspect import inspect
 from implantc.errors import InputError
-from implantc.recordings.reading import Options
+from implantc.recordings.reading import Request
 from tests.recordings.writers import sample, table
 
 COUNTS, VELOCITY = sample()
@@ -29,8 +29,8 @@ def ambiguous(tmp_path):
 
 
 def test_every_reading_option_is_on_the_command_line():
-    expected = {field.name for field in fields(Options) if not field.name.startswith("default_")}
-    assert {f"read_{name}" for name in expected} < set(signature(inspect).parameters)
+    expected = {field.name for field in fields(Request) if not field.name.startswith("default_")}
+    assert expected < set(signature(inspect).parameters)
 
 
 def test_inspect_reports_the_recording_as_json(ambiguous):

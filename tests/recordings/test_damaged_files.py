@@ -19,6 +19,7 @@ from scipy import io, sparse
 
 from implantc import isolation
 from implantc.errors import InputError
+from implantc.recordings.reading import Request
 from implantc.recordings.survey import survey
 from tests.mutation import damaged_bytes, message_of, outcomes
 from tests.recordings import writers
@@ -81,7 +82,7 @@ def sound(tmp_path_factory):
 
 
 def read(path):
-    found = survey(path)
+    found = survey(path, Request())
     json.dumps(found.summary(), allow_nan=False)
     if found.fault:
         assert "\n" not in str(found.fault)

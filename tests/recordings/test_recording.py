@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from implantc.errors import InputError
-from implantc.recordings import align_event, from_arrays, parse_split, rebin, synthetic_reaching
+from implantc.options.values import parse_split
+from implantc.recordings import align_event, from_arrays, rebin, synthetic_reaching
 from tests.recordings.writers import sample
 
 COUNTS, VELOCITY = sample()

@@ -52,7 +52,7 @@ def import_nir(
     if not isinstance(dt_ms, Real) or not 0.0 < dt_ms < math.inf:
         raise InputError(
             f"{name} is in continuous time, so give the time step that it was trained with as "
-            "dt_ms (--dt-ms). snntorch's exporter assumes 0.1, and a tool that counts steps 1000."
+            "--dt-ms. snntorch's exporter assumes 0.1, and a tool that counts steps 1000."
         )
     if (reset := (reset or LifReset.ZERO).lower()) not in RESETS:
         raise InputError(f"There is no reset {reset}. Choose one of: {', '.join(RESETS)}.")

@@ -65,7 +65,7 @@ def check_node(node: Any, dt: float) -> None:
     for name, values in _parameters(node).items():
         if values.dtype.kind not in "fiub" or not values.size or np.isnan(values).any():
             raise Unsupported(f"its {name} is not numbers", "Export the graph again.")
-    remedy = "Check dt_ms (--dt-ms). Times in NIR are in seconds."
+    remedy = "Check --dt-ms. Times in NIR are in seconds."
     for name in TIMES:
         if (tau := _field(node, name)) is not None and not (tau >= dt * (1 - ROUNDING)).all():
             raise Unsupported(

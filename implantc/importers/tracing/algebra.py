@@ -233,7 +233,7 @@ def _weighted_sums(tape: Tape, left: Ids, right: Ids) -> Ids:
     tape.attends = True
     if np.ptp(newest.max(axis=1), axis=-1).any():
         reason = "its attention covers the whole sequence, which firmware cannot keep"
-        remedy = "Give the number of bins that it was trained on as window_bins (--window-bins)."
+        remedy = "Give the number of bins that it was trained on as --window-bins."
         tape.endless.append(Obstacle(tape.layer, reason, remedy))
     sums = np.empty((len(left), rows, right.shape[-1]), np.int64)
     # Heads that read different bins are members of a batch, and must not seem to read each other's.

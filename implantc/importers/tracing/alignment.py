@@ -164,7 +164,7 @@ class Alignment:
                 self._first_to_mix() or model,
                 "its output depends on bins that have not arrived",
                 "Look only a fixed number of bins ahead, with fixed statistics for any scaling. "
-                "If it does, name its input's axes with layout (--layout). If it is a recurrence "
+                "If it does, name its input's axes with --layout. If it is a recurrence "
                 f"in parallel form, {STEP_FORM}.",
             )
         ]

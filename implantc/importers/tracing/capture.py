@@ -192,7 +192,7 @@ def _mismatch(
         return None
     problem = replay.mismatch(_first_layer_to_differ(roller) or name, min(found))
     if stream.readout is Readout.LAST_BIN:  # whose end may be padded, or pooled in part
-        window = "If it was trained on windows, give their length as window_bins (--window-bins)."
+        window = "If it was trained on windows, give their length as --window-bins."
         return problem._replace(remedy=f"{window} {problem.remedy}")
     return problem
 
@@ -223,7 +223,7 @@ def explain(stream: Stream, graph: Graph, name: str) -> None:
         note(
             f"{name} returns several outputs of one size. Output {stream.output} is taken as the "
             f"prediction; choose {' or '.join(stream.alternatives)} with "
-            "model_output (--model-output)."
+            "--model-output."
         )
     if not stream.remembers:
         if any(isinstance(node, Gru | Lstm | Lif) for node in graph.nodes):
@@ -231,7 +231,7 @@ def explain(stream: Stream, graph: Graph, name: str) -> None:
     elif stream.readout is Readout.LAST_BIN:
         note(
             f"{name} gives one output for a sequence. It is run on all bins since reset; if it was "
-            "trained on short windows, give their length as window_bins (--window-bins)."
+            "trained on short windows, give their length as --window-bins."
         )
     elif stream.readout is Readout.WINDOW:
         note(

@@ -150,7 +150,7 @@ class Stream:
             reason = (
                 f"it fails on {len(rows)} bins as {self.form.layout.shape} ({first_line(error)})"
             )
-            remedy = "Let it take any number of bins, or give window_bins (--window-bins)."
+            remedy = "Let it take any number of bins, or give --window-bins."
             raise Refusal([Obstacle("forward", reason, remedy)]) from error
         by_time = output[None] if self.time_axis is None else np.moveaxis(output, self.time_axis, 0)
         return by_time.reshape(len(by_time), -1)
@@ -205,7 +205,7 @@ def choose_stream(
     raise DoesNotRun(
         f"{name} does not run on {samples.shape[1]} channels.{failures}\n"
         "Check that it was trained on this recording's channels. Give a window's length as "
-        "window_bins (--window-bins), and any state that forward requires as initial_state."
+        "--window-bins, and any state that forward requires as initial_state."
     )
 
 

@@ -28,7 +28,7 @@ class Unsettled(Refusal):
         reason = "it does not do the same thing in every bin"
         remedy = (
             "Remove what depends on a bin's position or on the sequence's length. If the model "
-            "takes a fixed window, give its length as window_bins (--window-bins). If it is a "
+            "takes a fixed window, give its length as --window-bins. If it is a "
             f"recurrence in parallel form, {STEP_FORM}."
         )
         super().__init__([Obstacle(layer, reason, remedy)])

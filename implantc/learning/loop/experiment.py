@@ -5,7 +5,7 @@ from itertools import chain, product
 
 import numpy as np
 
-from implantc.arguments import verb
+from implantc.arguments import takes
 from implantc.builds import Build, evaluate
 from implantc.console import note, progress
 from implantc.errors import InputError, InternalError
@@ -13,8 +13,9 @@ from implantc.learning.loop import loop_report
 from implantc.learning.loop.coupling import couple
 from implantc.learning.loop.loop_report import BUILD, FROZEN, NO_INPUT, Runs
 from implantc.learning.loop.pilot import Pilot, Trial
-from implantc.learning.study import check_shares
 from implantc.limits import check_limit
+from implantc.options.loop import Changes, LoopOptions
+from implantc.options.shared import Feedback
 from implantc.recordings import Recording
 from implantc.recordings.arrays import narrowed
 from implantc.report import Report
@@ -24,31 +25,20 @@ MAX_TRIALS = 5_000
 BLIND_REPEATS = 2  # the no-input control is slow, and no change in the neurons can affect it
 
 
-@verb
-def close_loop(
-    build: Build,
-    *,
-    trials: int = 10,
-    repeats: int = 10,
-    retune: float = 0.0,
-    lose: float = 0.0,
-    drift: float = 0.0,
-    feedback_error: float = 0.0,
-    feedback_missing: float = 0.0,
-    seed: int = 0,
-) -> Report:
+@takes(LoopOptions)
+def close_loop(build: Build, options: LoopOptions) -> Report:
     """Let a build's machine code drive the cursor task, in blocks of `trials`, and report.
 
     `retune`, `lose` and `drift` are the shares of the neurons that change after the first block;
     two more blocks then follow. A build that learns gets feedback in every bin and then a last
     block with none, and is run twice more as its own control: never taught, and with no input.
     Each repeat starts from reset, and draws its own targets and its own change.
+
+    Args:
+        build: A decoder of two velocities, or of directions.
     """
-    changes = {"retune": retune, "lose": lose, "drift": drift}
-    faults = {"feedback_error": feedback_error, "feedback_missing": feedback_missing}
-    check_shares(**changes, **faults)
-    if min(trials, repeats) < 1:
-        raise InputError("--trials and --repeats must be at least 1.")
+    trials, repeats, seed = options.trials, options.repeats, options.seed
+    changes, faults = vars(options.part(Changes)), vars(options.part(Feedback))
     check_limit("trials a block, over all repeats,", trials * repeats, MAX_TRIALS, "Run fewer.")
     learns = build.program.learns
     if any(faults.values()) and not learns:
@@ -77,13 +67,7 @@ def close_loop(
                 advance(1)
     by_repeat = [[*chain(*each)] for each in zip(*runs[BUILD].values(), strict=True)]
     report = _verified(build, by_repeat)
-    asked: dict[str, float] = {
-        "trials": trials,
-        "repeats": repeats,
-        "seed": seed,
-        "matched": coupling.matched,
-    }
-    asked |= changes | faults
+    asked = vars(options) | {"matched": coupling.matched}
     report.extend(provenance=report["provenance"] | {"loop": asked})
     loop_report.add_loop(report, runs, asked)
     return report

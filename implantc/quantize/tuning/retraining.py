@@ -11,7 +11,7 @@ from implantc.ir.graph import Floats, Graph, Grid
 from implantc.ir.program import PRUNED_BLOCK
 from implantc.quantize.calibration import Calibration, calibrate
 from implantc.quantize.judge import MAX_JUDGED_BINS, Judge, taught_by
-from implantc.quantize.options import Options
+from implantc.quantize.options import Quantization
 from implantc.quantize.tuning.module import GraphModule
 from implantc.quantize.tuning.structure import reach_bins
 from implantc.recordings import Recording
@@ -42,7 +42,7 @@ class Retrainer:
         grids: Mapping[str, Grid],
         train: Recording,
         judge: Judge,
-        options: Options,
+        options: Quantization,
     ) -> None:
         self.judge, self.options = judge, options
         self.train = taught_by(graph, train, judge.lag_bins)
@@ -91,7 +91,7 @@ def block_mask(saliency: Floats, sparsity: float) -> np.ndarray:
     return mask[: saliency.shape[0], : saliency.shape[1]]
 
 
-def prune(graph: Graph, train: Recording, judge: Judge, options: Options) -> Graph:
+def prune(graph: Graph, train: Recording, judge: Judge, options: Quantization) -> Graph:
     """Remove blocks of small weights from each matrix in rounds, and retrain after each.
 
     A weight's size is its magnitude times its input's standard deviation. The share removed
@@ -129,7 +129,7 @@ def tune_rounded(
     rounded: Graph,
     train: Recording,
     judge: Judge,
-    options: Options,
+    options: Quantization,
 ) -> Graph:
     """Train `graph` with its weights rounded, by Brevitas, to the grids that `rounded` has."""
     grids = {node.output: node.grid for node in rounded.linears if node.grid}

@@ -12,7 +12,7 @@ from implantc.errors import InputError
 from implantc.phrases import listed
 from implantc.recordings.arrays import is_whole, narrowed
 from implantc.recordings.interpreting.names import IDS
-from implantc.recordings.reading import AmbiguityError, Options, Reading
+from implantc.recordings.reading import AmbiguityError, Reading, Request
 from implantc.recordings.recording import same_bin_width
 from implantc.recordings.variables import Pick, Variable, find, plain
 
@@ -29,7 +29,7 @@ SLOWEST_RATE_MS = 500  # in wider bins, a rate in Hz looks too much like a count
 MOST_OTHERS = 64
 
 
-def with_defaults(options: Options) -> Options:
+def with_defaults(options: Request) -> Request:
     """Fill in what does not depend on the file."""
     if (before := options.default_read_as) is None:
         return options

@@ -6,16 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from implantc.arguments import verb
+from implantc.arguments import takes
 from implantc.console import progress
 from implantc.errors import InputError
 from implantc.limits import check_limit, small_file
 from implantc.simulator.cores.engine.operations import FLOAT
 from implantc.simulator.cores.image import MAX_IMAGE_BYTES, Image, load_image
 from implantc.simulator.cores.machine import Machine, Usage
-from implantc.targets.chips import DEFAULT_TARGET, Target, load_target
-
-Argument = int | float | np.integer | np.floating | str | np.ndarray
+from implantc.targets.chips import Target, load_target
+from implantc.targets.options import Argument, ProfileOptions
 
 HEAP_BYTES = 1 << 20
 _FLOAT_ARGUMENT_REGISTERS = 16
@@ -37,26 +36,22 @@ class Profile(Usage):
         return self.cycles / self.target.clock_mhz
 
 
-@verb
-def profile(
-    file: str | Path,
-    function: str,
-    arguments: list[Argument] | tuple[Argument, ...] = (),
-    *,
-    target: str | Path | Target = DEFAULT_TARGET,
-    setup: str | None = None,
-) -> Profile:
+@takes(ProfileOptions)
+def profile(file: str | Path, function: str, options: ProfileOptions) -> Profile:
     """Call a function of a linked ELF file once, with .data filled and .bss zero.
 
     An argument is an integer, a float, an array (passed as a pointer to a copy) or text: a number,
     a symbol with an optional offset such as "table+16", "zeros:BYTES", or "@FILE" for the values
-    of a .npy file or the bytes of any other. `setup` is called first, with the same arguments,
-    and is not counted.
+    of a .npy file or the bytes of any other.
+
+    Args:
+        file: A linked program, with its symbols.
+        function: The name of the function to call.
     """
-    target = load_target(target)
+    target, setup = load_target(options.target), options.setup
     image = load_image(_read(Path(file)), target.core, target.wait_states, target.cache_bytes)
     machine = Machine(_with_heap(image))
-    values = [_resolve(argument, machine) for argument in arguments]
+    values = [_resolve(argument, machine) for argument in options.arguments]
     entry = _prepare(machine, function, values)
     with progress(f"Running {function}"):
         if setup is not None:

@@ -75,7 +75,7 @@ def _test_score(study: Study, point: Point, held_out: Recording) -> float | None
 def _final_build(study: Study, job: Job, point: Point, held_out: Recording, part: str) -> Build:
     model, quantized = study.inputs(chain(point, study.space)[-1])
     parts = job.recording.split(job.split)._replace(test=held_out)
-    made_with = (job.settings[point.target], job.options(point), part)
+    made_with = (job.settings[point.target], job.quantization(point), part)
     return stages.assess_parts(model, quantized, parts, *made_with, split=list(job.split))
 
 
@@ -91,7 +91,7 @@ def _subtitle(study: Study, job: Job, basis: Basis) -> str:
     facts = [
         f"{units.counted(len(study.trials), 'trial')} in {units.duration(study.seconds * 1000)}",
         f"{units.counted(basis.inputs, 'channel')} in {basis.bin_ms:g} ms bins",
-        *[f"predicting {basis.lead_ms:g} ms ahead"] * bool(job.lead_ms),
+        *[f"predicting {basis.lead_ms:g} ms ahead"] * bool(job.options.lead_ms),
         f"{basis.budget_name} budget",
     ]
     return " · ".join(facts)

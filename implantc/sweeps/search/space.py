@@ -12,7 +12,7 @@ from implantc.decoders import DECODERS, DEFAULT_DECODER, decoder_name
 from implantc.decoders import channels as selection
 from implantc.decoders.base import MAX_SIZE, Task
 from implantc.errors import InputError
-from implantc.quantize import Options
+from implantc.quantize import Quantization
 from implantc.recordings import Recording
 from implantc.training import seeded
 
@@ -129,7 +129,7 @@ def make_space(
     widths = _numbers(WEIGHT_BITS if weight_bits is None else weight_bits, "weight_bits")
     shares = _numbers(SPARSITIES if sparsity is None else sparsity, "sparsity")
     for bits, share in itertools.product(widths, shares):
-        Options(bits, share)
+        Quantization(weight_bits=bits, sparsity=share)
     shared = {
         "channels": _channel_ladder(channels, recording.channels),
         "weight_bits": _distinct(map(int, widths)),

@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import Any
 
 from implantc import api
+from implantc.api.options import EveryTrial, TrainOptions
 from implantc.builds import Interface, Settings, evaluate
 from implantc.builds.linking import link_decoder
 from implantc.builds.settings import Origin
@@ -19,7 +20,7 @@ from implantc.errors import InputError
 from implantc.forecasting import Forecaster
 from implantc.ir.model import Model
 from implantc.ir.quantized import Quantized
-from implantc.quantize import Options, quantize
+from implantc.quantize import Quantization, quantize
 from implantc.recordings import Recording
 from implantc.recordings.seen import Seen
 from implantc.sweeps.fronts import Figures
@@ -42,6 +43,7 @@ SELECTION_WORK = 0.8  # as a share of the training's
 PRUNING_WORK = 1.4  # times the sparsity
 ROUNDING_WORK = {4: 0.25, 8: 0.02, 16: 0.02}
 BUILD_WORK = 0.03
+RECORDED = ("seed", "effort", "lead_ms", "max_count")
 
 
 class Kind(StrEnum):
@@ -96,12 +98,7 @@ class Job:
     recording: Recording
     split: Sequence[float]
     settings: dict[str, Settings]  # by the target's label
-    seed: int
-    device: str
-    effort: float
-    lead_ms: float | None
-    max_count: int | None
-    teacher: Forecaster | None = None
+    options: EveryTrial  # its teacher is loaded
 
     @property
     def first_settings(self) -> Settings:
@@ -111,35 +108,35 @@ class Job:
     @property
     def choices(self) -> dict[str, Any]:
         """The plain options that hold for every trial."""
+        teacher = self.options.teacher
         return {
             **self.first_settings.model_dump(include={"name", "optimize", "cc"}),
-            **{key: getattr(self, key) for key in ("seed", "effort", "lead_ms", "max_count")},
-            **({"teacher": self.teacher.digest} if self.teacher else {}),
+            **{key: getattr(self.options, key) for key in RECORDED},
+            **({"teacher": teacher.digest} if isinstance(teacher, Forecaster) else {}),
         }
 
-    def options(self, point: Point) -> Options:
+    def quantization(self, point: Point) -> Quantization:
         goal = self.settings[point.target].optimize
-        common = (goal, self.max_count, self.seed, self.device)
-        return Options(point.weight_bits, point.sparsity, None, *common)
+        chosen = {"weight_bits": point.weight_bits, "sparsity": point.sparsity, "goal": goal}
+        return self.options.part(Quantization, **chosen)
 
 
 def run_step(
     job: Job, step: Step, model: Model | None, program: Quantized | None
 ) -> Model | Quantized | Figures:
     point = step.point
-    common: dict[str, Any] = {"seed": job.seed, "split": job.split, "device": job.device}
-    common["teacher"] = job.teacher
+    training = job.options.part(TrainOptions, split=job.split)
     if model is None:
-        common |= {"effort": job.effort, "lead_ms": job.lead_ms, **dict(point.settings)}
-        return api.train(job.recording, point.decoder, **common)
+        return api.train(job.recording, point.decoder, **training.keywords(**dict(point.settings)))
     if step.kind is Kind.SELECT:
-        common |= {"effort": job.effort * SELECTION_EFFORT, "channels": point.channels}
-        return api.train(job.recording, start_from=model, **common)
+        effort = training.effort * SELECTION_EFFORT
+        narrowing = replace(training, effort=effort, channels=point.channels, lead_ms=None)
+        return api.train(job.recording, start_from=model, **narrowing.keywords())
     train, validation, _ = job.recording.split(job.split)
     if step.kind is Kind.QUANTIZE:
         if program and program.pruned:
             model, point = replace(model, graph=program.pruned), replace(point, sparsity=0.0)
-        return quantize(model, train, validation, job.options(point))
+        return quantize(model, train, validation, job.quantization(point))
     assert program is not None
     decoder = link_decoder(
         model, program, Interface.of(model), job.settings[point.target], Origin(), Seen()

@@ -1,0 +1,42 @@
+"""The options for reading a recording. docs/recordings.md says more about each."""
+
+from pathlib import Path
+
+from implantc.options.declaration import Options, option
+
+READING = "Reading a recording"
+
+
+class Contents(Options, panel=READING):
+    bin_ms: float | None = option(
+        None, "MS", "Bin width, where the file gives none or holds spike times."
+    )
+    spikes: str | None = option(None, "VAR", "Variable or columns that hold the neural inputs.")
+    behavior: str | None = option(
+        None, "VAR", "What to decode: vel, 'kin[2:4]', vel_x,vel_y or none."
+    )
+    behavior_file: str | Path | None = option(None, "FILE", "A second file, with the behaviour.")
+    classes: bool = option(False, None, "The behaviour is a column of class labels.")
+    features: bool = option(False, None, "The inputs are continuous features, even if whole.")
+    ignore_channel_names: bool = option(False, None, "Match channels to a model's by position.")
+    ignore_behavior_names: bool = option(False, None, "Match behaviour columns by position.")
+    rebin_ms: float | None = option(None, "MS", "Join bins into wider ones, causally.")
+    time_unit: str | None = option(None, "UNIT", "Of the file's times: s, ms, us, or as in 30kHz.")
+    axes: str | None = option(None, "ORDER", "Of an array of trials, as in trials,channels,bins.")
+    protocol: str | None = option(None, "NAME", "For Sabes files: neurobench (default) or counts.")
+
+
+class TrialChoice(Options, panel="Choosing a session and its trials"):
+    dataset: str | int | None = option(None, "ID", "The dataset, in a file that holds several.")
+    animal: str | int | None = option(None, "ID", "The animal.")
+    session: str | int | None = option(None, "ID", "The session.")
+    keep_results: str | None = option(None, "R,F", "Keep only trials with these results.")
+    align_event: str | None = option(None, "NAME", "Keep only the bins around this event.")
+    before_ms: float = option(0.0, "MS", "Time to keep before the event.")
+    after_ms: float | None = option(
+        None, "MS", "Time to keep after the event. Default: the rest of the trial."
+    )
+
+
+class ReadingOptions(Contents, TrialChoice, verb="load_recording"):
+    pass
