@@ -12,6 +12,7 @@ from implantc.arguments import takes
 from implantc.console import progress
 from implantc.errors import InputError
 from implantc.importers import classes
+from implantc.importers.evidence import Evidence, checked_order, threshold_for
 from implantc.importers.framing import Framing, Units
 from implantc.importers.replay import Translation
 from implantc.importers.tracing.forms import MAX_WINDOW_BINS, Layout, Wanted
@@ -128,24 +129,24 @@ def _choice(
         named = classes.named_order(named, size, recording, name)
     evidence = _evidence(core, framing, recording, len(recording.classes) <= size)
     if is_lone and threshold is None:
-        threshold = classes.threshold_for(core.graph, framing.samples(recording), evidence, name)
-    order = named or classes.checked_order(size, threshold, evidence, recording, name)
+        threshold = threshold_for(core.graph, framing.samples(recording), evidence, name)
+    order = named or checked_order(size, threshold, evidence, recording, name)
     return classes.Choice(order, threshold)
 
 
 def _evidence(
     core: Translation, framing: Framing, recording: Recording, labels_fit: bool
-) -> classes.Evidence:
+) -> Evidence:
     from implantc.simulator.executors import FloatExecutor
 
     part = recording.part(0, MAX_EVIDENCE_BINS)
     if part.labels is None or not labels_fit:
-        return classes.Evidence.of(np.zeros((0, core.outputs)), np.zeros(0))
+        return Evidence.of(np.zeros((0, core.outputs)), np.zeros(0))
     graph = framing.around(core.graph, Units.checked(core.outputs))
     outputs = FloatExecutor(graph).decode(part.inputs, part.resets).outputs
     labels = lagged(part.labels, core.delay_bins * framing.factor, part.resets)
     started = graph.slowest_period - 1
-    return classes.Evidence.of(outputs[started:], labels[started:, 0])
+    return Evidence.of(outputs[started:], labels[started:, 0])
 
 
 def _import_torch(

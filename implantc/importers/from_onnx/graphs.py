@@ -20,8 +20,9 @@ from implantc.importers.from_onnx.scikit_learn import make_numeric
 from implantc.importers.problems import OUR_FAULT, Obstacle, Refusal, first_line, wrong_width
 from implantc.importers.replay import Translation
 from implantc.importers.tracing.capture import capture, explain
-from implantc.importers.tracing.forms import Form, Layout, Wanted, choose_stream
+from implantc.importers.tracing.forms import Form, Layout, Wanted
 from implantc.importers.tracing.tape import Tape
+from implantc.importers.tracing.trials import choose_stream
 
 Arrays = dict[str, np.ndarray]
 

@@ -1,20 +1,17 @@
 """Loop, Scan and If nodes, traced by running their bodies one trip at a time."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import count
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from implantc.importers.from_onnx.files import free_names
 from implantc.importers.problems import Unsupported
 from implantc.importers.tracing.tape import Ids, Tape
 from implantc.limits import check_limit
-
-if TYPE_CHECKING:
-    from implantc.importers.from_onnx.nodes import NodeTracer
 
 MAX_TRIPS = 10_000
 LOOPS = ("Loop", "Scan")
@@ -48,23 +45,15 @@ def bound_loops(model: onnx.ModelProto) -> onnx.ModelProto:
     return bounded
 
 
-class Body:
-    """A graph inside a node, with the tensors that it reads from outside."""
+@dataclass(frozen=True)
+class Control:
+    """One run of a node that holds graphs. An input that is left out is None."""
 
-    def __init__(
-        self, tracer: "NodeTracer", tape: Tape, values: dict, ids: dict, bins: int
-    ) -> None:
-        self.tracer, self.tape, self.bins = tracer, tape, bins
-        self.outer = {n: Value(values[n], ids.get(n)) for n in free_names(tracer.graph)}
-
-    def __call__(self, arguments: Sequence[Value]) -> list[Value]:
-        graph = self.tracer.graph
-        given = self.outer | dict(zip((each.name for each in graph.input), arguments, strict=True))
-        feed = {name: each.numbers for name, each in given.items()}
-        values = {**self.tracer.stored, **feed, **self.tracer.run(feed)}
-        traced = {name: each.ids for name, each in given.items() if each.ids is not None}
-        ids = self.tracer.trace(self.tape, values, traced, self.bins)
-        return [Value(values[each.name], ids.get(each.name)) for each in graph.output]
+    tape: Tape
+    node: onnx.NodeProto
+    opset: int
+    inputs: list[Any]  # each a Value
+    body: Callable[[str, Sequence[Value]], list[Value]]  # traces the graph in an attribute
 
     def carried(self, value: Value) -> Value:
         """A state gets ids from the start, so that the first trip is recorded as the others are."""
@@ -80,54 +69,46 @@ class Body:
             return None
         return np.stack([self.ids(each) for each in trips], axis)
 
+    def decided(self, value: Value, what: str) -> Any:
+        if value.ids is not None and self.tape.varies(value.ids):
+            raise Unsupported(
+                f"its {what} depends on the input",
+                "Run every step whatever the input is, and choose values with a where operation.",
+            )
+        return value.numbers.item()
+
 
 def _check_trips(trips: float) -> None:
     check_limit("trips of an ONNX loop", trips, MAX_TRIPS, "Export one time step, or fewer bins.")
 
 
-def _decided(tape: Tape, value: Value, what: str) -> Any:
-    if value.ids is not None and tape.varies(value.ids):
-        raise Unsupported(
-            f"its {what} depends on the input",
-            "Run every step whatever the input is, and choose values with a where operation.",
-        )
-    return value.numbers.item()
+def _if(control: Control) -> list[Ids | None]:
+    holds = control.decided(control.inputs[0], "branch")
+    return [each.ids for each in control.body("then_branch" if holds else "else_branch", [])]
 
 
-def _if(
-    tracer: "NodeTracer", tape: Tape, node: onnx.NodeProto, values: dict, ids: dict, bins: int
-) -> list[Ids | None]:
-    holds = _decided(tape, Value(values[node.input[0]], ids.get(node.input[0])), "branch")
-    branch = tracer.body(node, "then_branch" if holds else "else_branch")
-    return [each.ids for each in Body(branch, tape, values, ids, bins)([])]
-
-
-def _loop(
-    tracer: "NodeTracer", tape: Tape, node: onnx.NodeProto, values: dict, ids: dict, bins: int
-) -> list[Ids | None]:
-    body = Body(tracer.body(node, "body"), tape, values, ids, bins)
-    most, going, *carried = (Value(values[n], ids.get(n)) if n else None for n in node.input)
-    trips = _decided(tape, most, "number of trips") if most else np.inf
+def _loop(control: Control) -> list[Ids | None]:
+    most, going, *carried = control.inputs
+    trips = control.decided(most, "number of trips") if most else np.inf
     if most and not going:
         _check_trips(trips)
     going = going or Value(np.array(True))
-    states = [body.carried(each) for each in carried if each]
+    states = [control.carried(each) for each in carried if each]
     scanned: list[list[Value]] = []
-    while len(scanned) < trips and _decided(tape, going, "number of trips"):
+    while len(scanned) < trips and control.decided(going, "number of trips"):
         _check_trips(len(scanned) + 1)
-        going, *results = body([Value(np.array(len(scanned), np.int64)), going, *states])
+        trip = Value(np.array(len(scanned), np.int64))
+        going, *results = control.body("body", [trip, going, *states])
         states = results[: len(states)]
         scanned.append(results[len(states) :])
-    made = [each.ids for each in states] + [body.stacked(e) for e in zip(*scanned, strict=True)]
-    return made + [None] * (len(node.output) - len(made))
+    made = [each.ids for each in states] + [control.stacked(e) for e in zip(*scanned, strict=True)]
+    return made + [None] * (len(control.node.output) - len(made))
 
 
-def _scan(
-    tracer: "NodeTracer", tape: Tape, node: onnx.NodeProto, values: dict, ids: dict, bins: int
-) -> list[Ids | None]:
-    if tracer.opsets.get("", 9) < 9:
+def _scan(control: Control) -> list[Ids | None]:
+    if control.opset < 9:
         raise Unsupported("it is a Scan of opset 8", "Export it with a later opset.")
-    body = Body(tracer.body(node, "body"), tape, values, ids, bins)
+    node = control.node
     settings = {each.name: helper.get_attribute_value(each) for each in node.attribute}
     held = len(node.input) - settings["num_scan_inputs"]
 
@@ -139,26 +120,25 @@ def _scan(
             (a, slice(None, None, -1 if r else 1)) for a, r in zip(axes, reversals, strict=True)
         ]
 
-    def slices(name: str, axis: int, order: slice) -> list[Value]:
-        parts = [
-            Value(
-                np.take(values[name], at, axis), ids[name].take(at, axis) if name in ids else None
-            )
-            for at in range(values[name].shape[axis])
+    def slices(value: Value, axis: int, order: slice) -> list[Value]:
+        numbers = np.moveaxis(value.numbers, axis, 0)[order]
+        ids = None if value.ids is None else np.moveaxis(value.ids, axis, 0)[order]
+        return [
+            Value(numbers[at, ...].copy(), None if ids is None else ids[at, ...])
+            for at in range(len(numbers))
         ]
-        return [each._replace(numbers=np.asarray(each.numbers)) for each in parts[order]]
 
-    inputs = list(zip(node.input[held:], ways("input", len(node.input) - held), strict=True))
-    _check_trips(max(values[name].shape[axis] for name, (axis, _) in inputs))
-    states = [body.carried(Value(values[name], ids.get(name))) for name in node.input[:held]]
+    inputs = list(zip(control.inputs[held:], ways("input", len(node.input) - held), strict=True))
+    _check_trips(max(value.numbers.shape[axis] for value, (axis, _) in inputs))
+    states = [control.carried(each) for each in control.inputs[:held]]
     scanned = []
-    for parts in zip(*(slices(name, *way) for name, way in inputs), strict=True):
-        results = body([*states, *parts])
+    for parts in zip(*(slices(value, *way) for value, way in inputs), strict=True):
+        results = control.body("body", [*states, *parts])
         states = results[:held]
         scanned.append(results[held:])
     outputs = zip(zip(*scanned, strict=True), ways("output", len(node.output) - held), strict=False)
-    stacks = [body.stacked(trips[order], axis) for trips, (axis, order) in outputs]
+    stacks = [control.stacked(trips[order], axis) for trips, (axis, order) in outputs]
     return [each.ids for each in states] + stacks
 
 
-CONTROL: dict[str, Callable[..., list[Ids | None]]] = {"If": _if, "Loop": _loop, "Scan": _scan}
+CONTROL = {"If": _if, "Loop": _loop, "Scan": _scan}

@@ -2,15 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from implantc.importers.from_onnx.files import outer_reads
-from implantc.importers.from_onnx.loops import CONTROL, LOOPS, bound_loops
+from implantc.importers.from_onnx.files import free_names, outer_reads
+from implantc.importers.from_onnx.loops import CONTROL, LOOPS, Control, Value, bound_loops
 from implantc.importers.from_onnx.operators import (
     ARITHMETIC,
     MOVES,
@@ -81,6 +82,7 @@ class NodeTracer:
         self.opsets = {each.domain: each.version for each in model.opset_import}
         self.nodes = list(zip(graph.node, layer_names(graph, stored), strict=True))
         self.reads = [outer_reads(node) for node in graph.node]
+        self.free = free_names(graph)
         self.evaluators: dict[str, Any] = {}
         self.bodies: dict[tuple[str, str], NodeTracer] = {}
         self.session = ""
@@ -104,12 +106,28 @@ class NodeTracer:
             self.session = str(id(self))
         return self.runner.call("run", self.session, feed)
 
-    def body(self, node: onnx.NodeProto, attribute: str) -> "NodeTracer":
+    def _trace_body(
+        self,
+        tape: Tape,
+        node: onnx.NodeProto,
+        outer: dict[str, Value],
+        bins: int,
+        attribute: str,
+        arguments: Sequence[Value],
+    ) -> list[Value]:
+        """One trip of a graph inside a node, which may read the `outer` tensors."""
+        graph = helper.get_node_attr_value(node, attribute)
         if (key := (next(filter(None, node.output)), attribute)) not in self.bodies:
-            graph = helper.get_node_attr_value(node, attribute)
             stored = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
             self.bodies[key] = NodeTracer(self.model, graph, {**self.stored, **stored}, self.runner)
-        return self.bodies[key]
+        body = self.bodies[key]
+        given = {name: outer[name] for name in body.free}
+        given |= zip((each.name for each in graph.input), arguments, strict=True)
+        feed = {name: each.numbers for name, each in given.items()}
+        values = {**body.stored, **feed, **body.run(feed)}
+        traced = {name: each.ids for name, each in given.items() if each.ids is not None}
+        ids = body.trace(tape, values, traced, bins)
+        return [Value(values[each.name], ids.get(each.name)) for each in graph.output]
 
     def trace(
         self, tape: Tape, values: dict[str, Any], ids: dict[str, Ids], bins: int
@@ -159,8 +177,12 @@ class NodeTracer:
     ) -> list[Any]:
         if node.op_type not in SUPPORTED or node.domain not in DOMAINS:
             raise unknown_operator(node)
+        opset = self.opsets.get(node.domain) or self.opsets.get("ai.onnx", 1)
         if node.op_type in CONTROL:
-            return CONTROL[node.op_type](self, tape, node, values, ids, bins)
+            outer = {name: Value(values[name], ids.get(name)) for name in outer_reads(node)}
+            body = partial(self._trace_body, tape, node, outer, bins)
+            given = [outer.get(name) for name in node.input]
+            return CONTROL[node.op_type](Control(tape, node, opset, given, body))
         inputs = [values.get(name) for name in node.input]
         if any(each is not None and _tensor(each).dtype.kind not in "biuf" for each in inputs):
             raise Unsupported("it computes with text", "Export the model's scores or its argmax.")
@@ -168,7 +190,6 @@ class NodeTracer:
             ids.get(name) if name in ids or value is None else np.asarray(_tensor(value), float)
             for name, value in zip(node.input, inputs, strict=True)
         ]
-        opset = self.opsets.get(node.domain) or self.opsets.get("ai.onnx", 1)
         site = Site(tape, node, opset, operands, inputs, [values.get(n) for n in node.output])
         if node.op_type == "Dropout" and np.any(site.operand(2)):
             raise Unsupported("it drops values at random", "Export it in evaluation mode.")

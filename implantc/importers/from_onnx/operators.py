@@ -11,7 +11,7 @@ import numpy as np
 from implantc.importers import activations
 from implantc.importers.from_onnx.sites import Site
 from implantc.importers.problems import Unsupported, bidirectional
-from implantc.importers.tracing import algebra, recurrence
+from implantc.importers.tracing import algebra, norms, products, recurrence, sliding
 from implantc.importers.tracing.tape import ZERO, Ids
 from implantc.ir.cells import GruVariant
 from implantc.ir.graph import Curve
@@ -30,8 +30,8 @@ def _gemm(site: Site) -> Ids:
     is_bias = addend is None or (addend.dtype.kind == "f" and addend.shape in rows)
     if is_bias and not tape.varies(right):
         bias = None if addend is None else beta * addend.ravel()
-        return algebra.linear(tape, left, alpha * tape.values(right).T, bias)
-    product = algebra.multiply(tape, algebra.matmul(tape, left, right), float(alpha))
+        return products.linear(tape, left, alpha * tape.values(right).T, bias)
+    product = algebra.multiply(tape, products.matmul(tape, left, right), float(alpha))
     if addend is None:
         return product
     return algebra.add(tape, product, algebra.multiply(tape, addend, float(beta)))
@@ -71,7 +71,7 @@ def _einsum(site: Site) -> Ids:
         matrices(site.x, left, batch, rows, summed),
         matrices(site.operands[1], right, batch, summed, columns),
     )
-    product = algebra.matmul(site.tape, first, second).reshape([sizes[each] for each in made])
+    product = products.matmul(site.tape, first, second).reshape([sizes[each] for each in made])
     return product.transpose([made.index(each) for each in result])
 
 
@@ -87,9 +87,9 @@ def _running_total(site: Site) -> Ids:
 
 def _softmax(logarithm: bool, site: Site) -> Ids:
     if site.opset >= 13:
-        return algebra.softmax(site.tape, site.x, site.get("axis", -1), logarithm)
+        return norms.softmax(site.tape, site.x, site.get("axis", -1), logarithm)
     rows = site.x.reshape(*site.x.shape[: site.get("axis", 1)], -1)  # all later axes are one
-    return algebra.softmax(site.tape, rows, -1, logarithm)
+    return norms.softmax(site.tape, rows, -1, logarithm)
 
 
 def _extreme_index(sign: float, site: Site) -> Ids:
@@ -141,7 +141,7 @@ def _reduction(function: Callable[..., Ids], site: Site) -> Ids:
     return algebra.along(site.x, axes, partial(function, site.tape))
 
 
-def _geometry(site: Site, kernel: list[int]) -> tuple[list[int], algebra.Padding, list[int]]:
+def _geometry(site: Site, kernel: list[int]) -> tuple[list[int], sliding.Padding, list[int]]:
     """The strides, the padding and the dilations."""
     rank = len(kernel)
     strides, dilations = site.get("strides", [1] * rank), site.get("dilations", [1] * rank)
@@ -159,7 +159,7 @@ def _geometry(site: Site, kernel: list[int]) -> tuple[list[int], algebra.Padding
 
 def _max_pool(site: Site) -> Ids:
     kernel, ceiling = site.get("kernel_shape"), site.get("ceil_mode", 0)
-    return algebra.max_pool(site.tape, site.x, kernel, *_geometry(site, kernel), ceiling)
+    return sliding.max_pool(site.tape, site.x, kernel, *_geometry(site, kernel), ceiling)
 
 
 def _average_pool(site: Site) -> Ids:
@@ -168,13 +168,13 @@ def _average_pool(site: Site) -> Ids:
     if set(dilations) != {1}:
         raise Unsupported("it is an average with dilations", "Use a convolution.")
     settings = site.get("ceil_mode", 0), site.get("count_include_pad", 0)
-    return algebra.average_pool(site.tape, site.x, kernel, strides, padding, *settings)
+    return sliding.average_pool(site.tape, site.x, kernel, strides, padding, *settings)
 
 
 def _convolution(site: Site) -> Ids:
     kernel = site.operands[1].shape[2:]
-    covered = algebra.taps(site.tape, site.x, kernel, *_geometry(site, kernel))
-    return algebra.convolution(site.tape, covered, site.operands[1], site.operand(2))
+    covered = sliding.taps(site.tape, site.x, kernel, *_geometry(site, kernel))
+    return sliding.convolution(site.tape, covered, site.operands[1], site.operand(2))
 
 
 def _spatial(function: Callable[..., Ids], site: Site) -> Ids:
@@ -235,7 +235,7 @@ def _curve(which: Curve) -> Callable[[Site], Ids]:
 
 ARITHMETIC: dict[str, Callable[[Site], Any]] = {
     "Gemm": _gemm,
-    "MatMul": lambda site: algebra.matmul(site.tape, *site.operands),
+    "MatMul": lambda site: products.matmul(site.tape, *site.operands),
     "Einsum": _einsum,
     "CumSum": _running_total,
     "Conv": _convolution,
@@ -308,16 +308,16 @@ ARITHMETIC: dict[str, Callable[[Site], Any]] = {
     "MaxPool": _max_pool,
     "GlobalAveragePool": partial(_spatial, algebra.mean),
     "GlobalMaxPool": partial(_spatial, algebra.largest),
-    "BatchNormalization": lambda s: algebra.batch_norm(
+    "BatchNormalization": lambda s: norms.batch_norm(
         s.tape, s.x, s.operands[1:], s.get("epsilon", 1e-5)
     ),
-    "InstanceNormalization": lambda s: algebra.group_norm(
+    "InstanceNormalization": lambda s: norms.group_norm(
         s.tape, s.x, s.x.shape[1], s.operands[1], s.operands[2], s.get("epsilon", 1e-5)
     ),
-    "RMSNormalization": lambda s: algebra.rms_norm(
+    "RMSNormalization": lambda s: norms.rms_norm(
         s.tape, s.x, _normalized_axes(s), s.operands[1], s.get("epsilon", 1e-5)
     ),
-    "LayerNormalization": lambda s: algebra.layer_norm(
+    "LayerNormalization": lambda s: norms.layer_norm(
         s.tape, s.x, _normalized_axes(s), s.operand(1), s.operand(2), s.get("epsilon", 1e-5)
     ),
 }

@@ -12,7 +12,7 @@ from implantc.importers.classes import class_name
 from implantc.importers.from_onnx.files import outer_reads
 from implantc.importers.from_onnx.sites import Site
 from implantc.importers.problems import Unsupported
-from implantc.importers.tracing import algebra
+from implantc.importers.tracing import algebra, norms, products
 from implantc.importers.tracing.tape import Ids
 from implantc.ir.graph import Curve, Floats
 
@@ -124,14 +124,14 @@ def _transformed(site: Site, scores: Ids) -> Ids:
         case "LOGISTIC":
             return algebra.curve(site.tape, scores, Curve.SIGMOID)
         case "SOFTMAX":
-            return algebra.softmax(site.tape, scores, -1, False)
+            return norms.softmax(site.tape, scores, -1, False)
         case other:
             raise Unsupported(f"it transforms its outputs by {other}", "Use a softmax, or nothing.")
 
 
 def _linear(site: Site) -> Ids:
     weight = np.reshape(site.get("coefficients"), (-1, site.x.shape[-1]))
-    return algebra.linear(site.tape, site.x, weight, np.array(site.get("intercepts", 0.0)))
+    return products.linear(site.tape, site.x, weight, np.array(site.get("intercepts", 0.0)))
 
 
 def _linear_regressor(site: Site) -> Ids:
@@ -148,7 +148,7 @@ def _label(site: Site, scores: Ids) -> Ids:
     if labels == list(range(len(labels))):
         return position
     chosen = algebra.equal(site.tape, position, np.arange(len(labels), dtype=float))
-    return algebra.linear(site.tape, chosen, np.array([labels], float))
+    return products.linear(site.tape, chosen, np.array([labels], float))
 
 
 def _linear_classifier(site: Site) -> list[Ids]:
@@ -171,7 +171,7 @@ def _support_vectors(site: Site) -> Floats:
 def _support_vector_regressor(site: Site) -> Ids:
     site.get("n_supports")
     weight = np.array([site.get("coefficients")]) @ _support_vectors(site)
-    return algebra.linear(site.tape, site.x, weight, np.array(site.get("rho")))
+    return products.linear(site.tape, site.x, weight, np.array(site.get("rho")))
 
 
 def _support_vector_classifier(site: Site) -> list[Ids]:
@@ -191,10 +191,10 @@ def _support_vector_classifier(site: Site) -> list[Ids]:
         + coefficients[first, groups[second]] @ vectors[groups[second]]
         for first, second in pairs
     ]
-    margins = algebra.linear(tape, site.x, np.array(weight), np.array(site.get("rho")))
+    margins = products.linear(tape, site.x, np.array(weight), np.array(site.get("rho")))
     firsts, seconds = np.eye(len(groups))[np.transpose(pairs)]
     wins = algebra.greater(tape, margins, 0.0)
-    return [_label(site, algebra.linear(tape, wins, (firsts - seconds).T, seconds.sum(axis=0)))]
+    return [_label(site, products.linear(tape, wins, (firsts - seconds).T, seconds.sum(axis=0)))]
 
 
 ESTIMATORS: dict[str, Callable[[Site], Any]] = {

@@ -5,7 +5,6 @@ Such a module has a method `describe(builder, source) -> str`, and its forward m
 """
 
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,24 +12,10 @@ from torch import nn
 
 from implantc.importers import activations, operations
 from implantc.importers.from_torch.copies import numbers
-from implantc.importers.problems import REPLACE, Refusal, Unsupported, bidirectional
+from implantc.importers.problems import REPLACE, Obstacle, Refusal
 from implantc.ir import cells
-from implantc.ir.graph import Curve, Floats
+from implantc.ir.graph import Floats
 from implantc.ir.graph_builder import GraphBuilder
-
-ACTIVATIONS: dict[type, Callable[[GraphBuilder, str, Any], str]] = {
-    nn.Identity: lambda builder, x, layer: x,
-    nn.Dropout: lambda builder, x, layer: x,
-    nn.ReLU: lambda builder, x, layer: activations.relu(builder, x),
-    nn.Sigmoid: lambda builder, x, layer: builder.function(Curve.SIGMOID, x),
-    nn.Tanh: lambda builder, x, layer: builder.function(Curve.TANH, x),
-    nn.Softplus: lambda builder, x, layer: activations.softplus(builder, x, layer.beta),
-    nn.LeakyReLU: lambda builder, x, layer: activations.leaky_relu(
-        builder, x, layer.negative_slope
-    ),
-    nn.GELU: lambda builder, x, layer: activations.gelu(builder, x, layer.approximate),
-    nn.SiLU: lambda builder, x, layer: activations.silu(builder, x),
-}
 
 
 def describes_itself(module: Any) -> bool:
@@ -48,8 +33,6 @@ def append_layer(builder: GraphBuilder, layer: nn.Module, source: str, name: str
     outer, builder.layer = builder.layer, name
     try:
         return _translate(builder, layer, source)
-    except Unsupported as problem:
-        raise Refusal([problem.of(name)]) from None
     finally:
         builder.layer = outer
 
@@ -57,17 +40,11 @@ def append_layer(builder: GraphBuilder, layer: nn.Module, source: str, name: str
 def _translate(builder: GraphBuilder, layer: Any, source: str) -> str:
     if describes_itself(layer):
         return layer.describe(builder, source)
-    if isinstance(layer, nn.Sequential):
-        for name, child in layer.named_children():
-            source = append_layer(builder, child, source, f"{builder.layer}.{name}")
-        return source
     if isinstance(layer, nn.Linear):
         return builder.linear(source, _parameter(layer, "weight"), _parameter(layer, "bias"))
     if isinstance(layer, nn.GRUCell):
         return _gru(builder, layer, source, "")
-    if isinstance(layer, nn.GRU):
-        if layer.bidirectional:
-            raise bidirectional()
+    if isinstance(layer, nn.GRU) and not layer.bidirectional:
         for index in range(layer.num_layers):
             source = _gru(builder, layer, source, f"_l{index}")
         return source
@@ -75,9 +52,9 @@ def _translate(builder: GraphBuilder, layer: Any, source: str) -> str:
         return _normalization(builder, layer, source)
     if isinstance(layer, nn.Conv1d) and layer.groups == 1:
         return _convolution(builder, layer, source)
-    if type(layer) in ACTIVATIONS:
-        return ACTIVATIONS[type(layer)](builder, source, layer)
-    raise Unsupported(f"{type(layer).__name__} cannot be described", REPLACE)
+    if isinstance(layer, nn.ReLU):
+        return activations.relu(builder, source)
+    raise Refusal([Obstacle(builder.layer, f"{type(layer).__name__} cannot be described", REPLACE)])
 
 
 def _parameter(layer: nn.Module, name: str, default: float = 0.0, size: int = 1) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 
 from implantc.importers import activations
 from implantc.importers.problems import Unsupported, bidirectional
-from implantc.importers.tracing import algebra, recurrence
+from implantc.importers.tracing import algebra, norms, products, recurrence, sliding
 from implantc.importers.tracing.tape import Ids, Tape
 from implantc.ir.cells import GruVariant
 from implantc.ir.graph import Curve, Grid
@@ -67,7 +67,7 @@ def _round(site: Site) -> Ids:
 
 
 def _add_product(left: str, right: str, site: Site) -> Ids:
-    product = algebra.matmul(site.tape, getattr(site, left), getattr(site, right))
+    product = products.matmul(site.tape, getattr(site, left), getattr(site, right))
     return algebra.add(site.tape, site.times(product, site.alpha), site.times(site.x, site.beta))
 
 
@@ -134,18 +134,18 @@ def _batch_norm(site: Site) -> Ids:
             "Train it with track_running_stats=True.",
         )
     statistics = (site.weight, site.bias, site.running_mean, site.running_var)
-    return algebra.batch_norm(site.tape, site.x, statistics, site.eps)
+    return norms.batch_norm(site.tape, site.x, statistics, site.eps)
 
 
 def _instance_norm(site: Site) -> Ids:
     if not site.use_input_stats:
         return _batch_norm(site)
-    return algebra.group_norm(site.tape, site.x, site.x.shape[1], site.weight, site.bias, site.eps)
+    return norms.group_norm(site.tape, site.x, site.x.shape[1], site.weight, site.bias, site.eps)
 
 
 def _rms_norm(site: Site) -> Ids:
     eps = float(np.finfo(np.float32).eps) if site.eps is None else site.eps
-    return algebra.rms_norm(site.tape, site.x, len(site.normalized_shape), site.weight, eps)
+    return norms.rms_norm(site.tape, site.x, len(site.normalized_shape), site.weight, eps)
 
 
 def _fake_quantize(site: Site) -> Ids:
@@ -162,16 +162,16 @@ def _attention(site: Site) -> Ids:
     if site.enable_gqa:
         key, value = (each.repeat(site.x.shape[-3] // key.shape[-3], -3) for each in (key, value))
     scale = site.x.shape[-1] ** -0.5 if site.scale is None else site.scale
-    scores = site.times(algebra.matmul(tape, site.x, key.mT), scale)
+    scores = site.times(products.matmul(tape, site.x, key.mT), scale)
     mask = None if site.attn_mask is None else tape.fixed(site.attn_mask, "masks")
     if site.is_causal or "attn_mask" in site.booleans:
         allowed = np.tri(*scores.shape[-2:]) if mask is None else mask
         mask = np.where(allowed, 0.0, -math.inf)
     scores = scores if mask is None else algebra.add(tape, scores, mask)
-    return algebra.matmul(tape, algebra.softmax(tape, scores, -1, False), value)
+    return products.matmul(tape, norms.softmax(tape, scores, -1, False), value)
 
 
-def _sliding(site: Site, rank: int, kernel: Any) -> tuple[Any, ...]:
+def _geometry(site: Site, rank: int, kernel: Any) -> tuple[Any, ...]:
     """The kernel, strides, padding and dilations of a convolution or pooling, for each axis."""
     sizes, strides, padding, dilations = (
         np.broadcast_to(values, rank).tolist()
@@ -183,27 +183,27 @@ def _sliding(site: Site, rank: int, kernel: Any) -> tuple[Any, ...]:
 def _convolution(site: Site) -> Ids:
     if site.transposed:
         raise Unsupported("it is a transposed convolution", "Use a plain convolution.")
-    sliding = _sliding(site, site.weight.ndim - 2, site.weight.shape[2:])
-    if sliding[1:] == ([1], [(0, 0)], [1]):
+    geometry = _geometry(site, site.weight.ndim - 2, site.weight.shape[2:])
+    if geometry[1:] == ([1], [(0, 0)], [1]):
         leaked = recurrence.as_leak(site.tape, site.x, site.tape.fixed(site.weight))
         if leaked is not None:
             return (
                 leaked if site.bias is None else algebra.add(site.tape, leaked, site.bias[:, None])
             )
-    covered = algebra.taps(site.tape, site.x, *sliding)
-    return algebra.convolution(site.tape, covered, site.weight, site.bias, site.grid)
+    covered = sliding.taps(site.tape, site.x, *geometry)
+    return sliding.convolution(site.tape, covered, site.weight, site.bias, site.grid)
 
 
 def _max_pool(rank: int, site: Site) -> Ids:
-    kernel, strides, padding, dilations = _sliding(site, rank, site.kernel_size)
-    return algebra.max_pool(site.tape, site.x, kernel, strides, padding, dilations, site.ceil_mode)
+    kernel, strides, padding, dilations = _geometry(site, rank, site.kernel_size)
+    return sliding.max_pool(site.tape, site.x, kernel, strides, padding, dilations, site.ceil_mode)
 
 
 def _average_pool(rank: int, site: Site) -> Ids:
     if site.divisor_override:
         raise Unsupported("it uses divisor_override", "Scale a plain average instead.")
-    kernel, strides, padding, _ = _sliding(site, rank, site.kernel_size)
-    return algebra.average_pool(
+    kernel, strides, padding, _ = _geometry(site, rank, site.kernel_size)
+    return sliding.average_pool(
         site.tape, site.x, kernel, strides, padding, site.ceil_mode, site.count_include_pad
     )
 
@@ -257,13 +257,13 @@ RECURRENT = {
 
 # Those whose operands include a matrix of weights.
 PRODUCTS: dict[str, Handler] = {
-    "linear": lambda s: algebra.linear(s.tape, s.x, np.atleast_2d(s.weight), s.bias, s.grid),
-    "matmul": _pairwise(algebra.matmul),
-    "mm": lambda site: algebra.matmul(site.tape, site.x, site.mat2),
-    "bmm": lambda site: algebra.matmul(site.tape, site.x, site.mat2),
-    "_sparse_mm": lambda site: algebra.matmul(site.tape, site.x, site.dense),
-    "mv": lambda site: algebra.matmul(site.tape, site.x, site.vec),
-    "dot": lambda site: algebra.matmul(site.tape, site.x, site.tensor),
+    "linear": lambda s: products.linear(s.tape, s.x, np.atleast_2d(s.weight), s.bias, s.grid),
+    "matmul": _pairwise(products.matmul),
+    "mm": lambda site: products.matmul(site.tape, site.x, site.mat2),
+    "bmm": lambda site: products.matmul(site.tape, site.x, site.mat2),
+    "_sparse_mm": lambda site: products.matmul(site.tape, site.x, site.dense),
+    "mv": lambda site: products.matmul(site.tape, site.x, site.vec),
+    "dot": lambda site: products.matmul(site.tape, site.x, site.tensor),
     "addmm": partial(_add_product, "mat1", "mat2"),
     "addmv": partial(_add_product, "mat", "vec"),
     "baddbmm": partial(_add_product, "batch1", "batch2"),
@@ -350,9 +350,9 @@ ARITHMETIC: dict[str, Handler] = {
     "log2": lambda site: site.each(activations.logarithm, 2),
     "log10": lambda site: site.each(activations.logarithm, 10),
     "expm1": lambda site: site.each(activations.exp_minus_one),
-    "_softmax": lambda site: algebra.softmax(site.tape, site.x, site.dim, False),
+    "_softmax": lambda site: norms.softmax(site.tape, site.x, site.dim, False),
     "scaled_dot_product_attention": _attention,
-    "_log_softmax": lambda site: algebra.softmax(site.tape, site.x, site.dim, True),
+    "_log_softmax": lambda site: norms.softmax(site.tape, site.x, site.dim, True),
     "sum": lambda site: site.reduced(algebra.total),
     "mean": lambda site: site.reduced(algebra.mean),
     "amax": lambda site: site.reduced(algebra.largest),
@@ -372,9 +372,9 @@ ARITHMETIC: dict[str, Handler] = {
     "cumsum": lambda site: algebra.running_total(site.tape, site.x, site.dim),
     "batch_norm": _batch_norm,
     "instance_norm": _instance_norm,
-    "group_norm": lambda s: algebra.group_norm(s.tape, s.x, s.num_groups, s.weight, s.bias, s.eps),
+    "group_norm": lambda s: norms.group_norm(s.tape, s.x, s.num_groups, s.weight, s.bias, s.eps),
     "rms_norm": _rms_norm,
-    "layer_norm": lambda s: algebra.layer_norm(
+    "layer_norm": lambda s: norms.layer_norm(
         s.tape, s.x, len(s.normalized_shape), s.weight, s.bias, s.eps
     ),
     "avg_pool1d": partial(_average_pool, 1),

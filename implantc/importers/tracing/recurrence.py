@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from implantc.importers import activations, operations
-from implantc.importers.tracing import algebra
+from implantc.importers.tracing import algebra, products
 from implantc.importers.tracing.tape import Ids, Tape
 from implantc.ir.cells import GruVariant
 from implantc.ir.graph import Curve, Floats
@@ -37,15 +37,15 @@ def gru_step(variant: GruVariant) -> Step:
 def lstm_step(tape: Tape, w: Weights, x: np.ndarray, states: Sequence[np.ndarray]) -> list[Ids]:
     fields = (w.input, w.hidden, w.input_bias + w.hidden_bias)
     hidden, memory = tape.vectors(operations.lstm, [x, *states], [len(w.hidden) // 4] * 2, *fields)
-    return [hidden if w.projection is None else algebra.linear(tape, hidden, w.projection), memory]
+    return [hidden if w.projection is None else products.linear(tape, hidden, w.projection), memory]
 
 
 def rnn_step(curve: Curve | None) -> Step:
     """h' = curve(W x + U h + b), where no curve means ReLU."""
 
     def step(tape: Tape, w: Weights, x: np.ndarray, states: Sequence[np.ndarray]) -> list[Ids]:
-        from_input = algebra.linear(tape, x, w.input, w.input_bias + w.hidden_bias)
-        drive = algebra.add(tape, from_input, algebra.linear(tape, states[0], w.hidden))
+        from_input = products.linear(tape, x, w.input, w.input_bias + w.hidden_bias)
+        drive = algebra.add(tape, from_input, products.linear(tape, states[0], w.hidden))
         if curve is None:
             return [tape.elementwise(activations.relu, [drive])]
         return [algebra.curve(tape, drive, curve)]

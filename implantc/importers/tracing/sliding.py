@@ -1,0 +1,113 @@
+"""Kernels that slide along a tensor's last axes, written onto a tape: pools and convolutions."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from implantc.importers.tracing.algebra import add, largest, multiply, total
+from implantc.importers.tracing.products import linear
+from implantc.importers.tracing.tape import (
+    Ids,
+    Operand,
+    Tape,
+    check_elements,
+)
+from implantc.ir.graph import Floats, Grid
+
+Padding = Sequence[tuple[int, int]]  # before and after, for each axis that a kernel slides along
+
+
+def taps(
+    tape: Tape,
+    x: np.ndarray,
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    padding: Padding,
+    dilations: Sequence[int],
+    fill: float = 0.0,
+) -> Ids:
+    """What a kernel covers at each position on the last axes: [..., positions..., taps]."""
+    axes = range(-len(kernel), 0)
+    widths = [(0, 0)] * (x.ndim - len(kernel)) + list(padding)
+    check_elements(math.prod(n + sum(pair) for n, pair in zip(x.shape, widths, strict=True)))
+    padded = np.pad(tape.ids(x), widths, constant_values=tape.ids(fill))
+    spans = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
+    tape.reach = max(tape.reach, spans[-1])
+    windows: Any = sliding_window_view(padded, spans, tuple(axes))
+    windows = windows[..., *(slice(None, None, step) for step in (*strides, *dilations))]
+    check_elements(windows.size)
+    return windows.reshape(*windows.shape[: x.ndim], -1)
+
+
+def _to_whole_strides(
+    x: np.ndarray, spans: Sequence[int], strides: Sequence[int], padding: Padding
+) -> Padding:
+    """The padding for ceil_mode, which keeps a last, partial window that starts in the input."""
+    sizes, extended = x.shape[-len(spans) :], []
+    for size, span, stride, (before, after) in zip(sizes, spans, strides, padding, strict=True):
+        extra = (span - size - before - after) % stride
+        extended.append((before, after + extra * (after + extra < span)))
+    return extended
+
+
+def max_pool(
+    tape: Tape,
+    x: np.ndarray,
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    padding: Padding,
+    dilations: Sequence[int],
+    ceil_mode: bool,
+) -> Ids:
+    if ceil_mode:
+        spans = [(size - 1) * gap + 1 for size, gap in zip(kernel, dilations, strict=True)]
+        padding = _to_whole_strides(x, spans, strides, padding)
+    return largest(tape, taps(tape, x, kernel, strides, padding, dilations, -math.inf))
+
+
+def average_pool(
+    tape: Tape,
+    x: np.ndarray,
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    padding: Padding,
+    ceil_mode: bool,
+    counts_padding: bool,
+) -> Ids:
+    """What ceil_mode adds beyond the padding is never counted."""
+    extended = _to_whole_strides(x, kernel, strides, padding) if ceil_mode else padding
+    sums = total(tape, taps(tape, x, kernel, strides, extended, [1] * len(kernel)))
+    counts = np.ones(())
+    for axis, (before, after) in enumerate(padding, -len(kernel)):
+        low, high = (-before, x.shape[axis] + after) if counts_padding else (0, x.shape[axis])
+        starts = np.arange(sums.shape[axis]) * strides[axis] - before
+        covered = np.minimum(starts + kernel[axis], high) - np.maximum(starts, low)
+        counts = np.multiply.outer(counts, covered)
+    return multiply(tape, sums, 1 / counts)
+
+
+def convolution(
+    tape: Tape, covered: Ids, weight: Operand, bias: Operand | None, grid: Grid | None = None
+) -> Ids:
+    """Weigh the `taps` of [batch, channels, ...] by a kernel [outputs, group size, ...]."""
+    kernel = tape.fixed(weight)
+    kernel = kernel.reshape(*kernel.shape[:2], -1)
+    outputs, group_size, tap_count = kernel.shape
+    rows = np.moveaxis(covered, 1, -1)  # [batch, positions..., taps, channels]
+    groups = rows.shape[-1] // group_size
+    if group_size == 1 and groups > 1:  # a filter for each channel needs no matrix
+        rows = np.repeat(rows, outputs // groups, axis=-1)
+        terms = (multiply(tape, rows[..., tap, :], kernel[:, 0, tap]) for tap in range(tap_count))
+        result = reduce(lambda left, right: add(tape, left, right), terms)
+        result = result if bias is None else add(tape, result, bias)
+    else:
+        blocks: Floats = np.einsum(
+            "gh,goit->gothi", np.eye(groups), kernel.reshape(groups, -1, group_size, tap_count)
+        )
+        matrix = blocks.reshape(outputs, -1)
+        result = linear(tape, rows.reshape(*rows.shape[:-2], -1), matrix, bias, grid)
+    return np.moveaxis(result, -1, 1)
