@@ -123,7 +123,7 @@ def test_impossible_framing_is_refused(options, message):
 @pytest.mark.parametrize("last", [nn.Identity(), nn.Softmax(1), nn.LogSoftmax(-1), nn.Sigmoid()])
 def test_a_classifier_ends_in_argmax_with_no_softmax(last):
     module = built(lambda: nn.Sequential(nn.Linear(CHANNELS, 3), last))
-    model = import_model(module, classes(["left", "right", "up"]))
+    model = import_model(module, classes(names := ["left", "right", "up"]), model_classes=names)
     expected = module(torch.tensor(counts())).argmax(1, keepdim=True)
     assert model.classes == ("left", "right", "up")
     assert not nodes(model.graph, Function)
@@ -132,7 +132,7 @@ def test_a_classifier_ends_in_argmax_with_no_softmax(last):
 
 def test_one_probability_decides_between_two_classes():
     module = built(lambda: nn.Sequential(nn.Linear(CHANNELS, 1, bias=False), nn.Sigmoid()))
-    graph = import_model(module, classes(["rest", "move"])).graph
+    graph = import_model(module, classes(["rest", "move"]), model_classes="move,rest").graph
     assert_same(graph, counts(), (module(torch.tensor(counts())) > 0.5).double())
 
 
