@@ -1,16 +1,30 @@
-"""The stages from a model to a verified build."""
+"""The stages from a model to a verified build, in order. docs/architecture.md shows each."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
+
 from implantc.builds import Build, Interface, Settings, evaluate
-from implantc.builds.linking import link_decoder
+from implantc.builds.linking import LinkedDecoder, link_decoder
 from implantc.builds.settings import Origin
-from implantc.console import note
+from implantc.console import note, progress
+from implantc.ir.graph import Graph
 from implantc.ir.model import Model
-from implantc.ir.quantized import Quantized
-from implantc.quantize import Quantization, quantize
-from implantc.recordings import Split
+from implantc.ir.passes import expand_cells, remove_dead_nodes
+from implantc.ir.quantized import Quantized, Scaling
+from implantc.optimize import optimize
+from implantc.quantize import Quantization, interface
+from implantc.quantize.balance import balanced
+from implantc.quantize.calibration import calibrate
+from implantc.quantize.judge import MAX_JUDGED_BINS, Judge, taught_by
+from implantc.quantize.needs import with_needs
+from implantc.quantize.options import check_layer_names
+from implantc.quantize.precision import Rounder
+from implantc.quantize.recovery import best_rounding
+from implantc.quantize.shifts import with_shifted_rates
+from implantc.quantize.silence import without_huge_gains
+from implantc.recordings import Recording, Split
 from implantc.recordings.seen import Seen
 from implantc.report.figures.electrodes import measure_failures
 from implantc.report.shortfall import falls_short
@@ -26,33 +40,101 @@ def compile_parts(
 ) -> Build:
     """`compile`, for a model and data that are known to fit each other."""
     quantized = quantize(model, parts.train, parts.validation, options)
-    return assess_parts(model, quantized, parts, settings, options, part, **provenance)
+    decoder = link(model, quantized, parts, settings, options, **provenance)
+    return verify(decoder, parts.test, part)
 
 
-def assess_parts(
+@progress("Quantizing")
+def quantize(
+    model: Model, train: Recording, validation: Recording, options: Quantization
+) -> Quantized:
+    """Fit and calibrate on `train`, and choose on `validation`. Neither needs labels."""
+    fitted = replace(train, classes=model.classes)
+    judged = replace(validation.part(0, MAX_JUDGED_BINS), classes=model.classes)
+
+    # Expand the cells, and prune.
+    pruned = remove_dead_nodes(expand_cells(model.graph))
+    if options.sparsity:
+        from implantc.quantize.tuning import prune  # imports torch
+
+        judged = taught_by(pruned, judged, model.lag_bins)
+        pruned = prune(pruned, fitted, Judge(judged, model.lag_bins), options)
+
+    # Scale the inputs to the firmware's integers.
+    port, inputs = interface.input_format(pruned, train, options.max_count)
+    fitted, judged = (
+        replace(each, inputs=inputs.to_integers(each.inputs, port)) for each in (fitted, judged)
+    )
+    scaled = interface.with_input_scaling(pruned, inputs)
+
+    # Optimize, and calibrate. If that shows that the outputs need a scale too, do both again.
+    graph = _optimized(scaled, fitted, options)
+    calibration = calibrate(graph, fitted.inputs, fitted.resets)
+    outputs = interface.output_format(graph, calibration, classifies=bool(model.classes))
+    if not outputs.is_identity:
+        graph = _optimized(interface.with_output_scaling(scaled, outputs), fitted, options)
+        calibration = calibrate(graph, fitted.inputs, fitted.resets)
+        fitted, judged = _in_units(fitted, outputs), _in_units(judged, outputs)
+
+    # Work out the precision that each value needs, and balance the graph if it must be.
+    graph = without_huge_gains(graph, calibration)
+    calibration = with_needs(graph, calibration)
+    if (even := balanced(graph, calibration)) is not graph:
+        graph, calibration = even, with_needs(even, calibrate(even, fitted.inputs, fitted.resets))
+    calibration = with_shifted_rates(graph, calibration, fitted.inputs)
+
+    # Round the weights, and lower to integers.
+    rounder = Rounder(graph, calibration, port, Judge(judged, model.lag_bins), options.goal)
+    rounder, best = best_rounding(rounder, model, fitted, options, labelled=validation.is_labelled)
+    return Quantized(
+        program=best.lowered.program,
+        inputs=inputs,
+        outputs=Scaling(outputs.scale * best.lowered.output_scale, outputs.offset),
+        pruned=pruned,
+        reference=rounder.graph,
+        taps=best.lowered.taps,
+        weight_bits={node.output: node.grid.bits for node in best.graph.linears if node.grid},
+        input_statistics=interface.channel_statistics(train.inputs),
+    )
+
+
+def link(
     model: Model,
     quantized: Quantized,
     parts: Split,
     settings: Settings,
     options: Quantization,
-    part: str,
     **provenance: Any,
-) -> Build:
-    """The rest of `compile_parts`, for a model that was quantized on these parts."""
+) -> LinkedDecoder:
+    """Simplify, plan, write and link the C of a model that was quantized on these parts."""
     made_with = {"options": asdict(options), "seed": options.seed, **provenance}
     made_with["calibration_sha256"] = parts.train.digest
-    origin, calibrated = (
-        Origin(options=options, provenance=made_with),
-        Seen.of(parts.train, parts.validation),
-    )
-    decoder = link_decoder(model, quantized, Interface.of(model), settings, origin, calibrated)
-    report = evaluate(decoder, parts.test, part=part)
+    origin = Origin(options=options, provenance=made_with)
+    calibrated = Seen.of(parts.train, parts.validation)
+    return link_decoder(model, quantized, Interface.of(model), settings, origin, calibrated)
+
+
+def verify(decoder: LinkedDecoder, test: Recording, part: str) -> Build:
+    """Run the machine code of a decoder that `link` made beside the executor, and report."""
+    model, options = decoder.model, decoder.origin.options
+    assert model and options
+    report = evaluate(decoder, test, part=part)
     metric, cycles = report.accuracy.metric, report.cycles.mean
-    report.extend(
-        electrode_failures=measure_failures(
-            model, quantized, parts.test, metric, cycles, options.seed
-        )
-    )
+    failures = measure_failures(model, decoder.quantized, test, metric, cycles, options.seed)
+    report.extend(electrode_failures=failures)
     if falls_short(report):
         note("The firmware falls short of the float model. Its report says why.")
-    return Build.of(decoder, report, parts.test)
+    return Build.of(decoder, report, test)
+
+
+def _optimized(graph: Graph, train: Recording, options: Quantization) -> Graph:
+    graph = optimize(graph, train.inputs, options.goal)
+    check_layer_names(graph, options.widths)  # now that linear maps are folded
+    return graph
+
+
+def _in_units(recording: Recording, outputs: Scaling) -> Recording:
+    if recording.labels is None:
+        return recording
+    labels = (recording.labels - outputs.offset) / outputs.scale
+    return replace(recording, labels=labels.astype(np.float32))

@@ -9,9 +9,10 @@ from implantc.ir.cells import Gru, GruVariant, LayerNorm, Lif, LifReset, Lstm
 from implantc.ir.graph import Curve, Operator
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.model import Model
-from implantc.quantize import Quantization, quantize
+from implantc.quantize import Quantization
 from implantc.recordings import from_arrays
 from implantc.simulator.executors import Executor, FloatExecutor
+from implantc.stages import quantize
 
 SIZES = (3, 5, 8, 11, 16, 23)
 

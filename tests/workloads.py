@@ -7,8 +7,9 @@ import numpy as np
 
 from implantc.importers import import_model
 from implantc.optimize import Objective
-from implantc.quantize import Quantization, quantize
+from implantc.quantize import Quantization
 from implantc.recordings import load_recording
+from implantc.stages import quantize
 
 WORKLOADS = Path(__file__).resolve().parents[1] / "benchmarks" / "workloads"
 NAMES = ("mlp", "gru", "lif")

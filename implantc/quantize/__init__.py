@@ -1,6 +1,5 @@
-"""From a float model to an integer program: prune, optimise, calibrate, round and lower."""
+"""From a float graph to an integer program. `implantc.stages` runs these parts in order."""
 
 from implantc.quantize.options import Quantization
-from implantc.quantize.stages import quantize
 
-__all__ = ["Quantization", "quantize"]
+__all__ = ["Quantization"]

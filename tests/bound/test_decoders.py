@@ -6,9 +6,10 @@ import pytest
 from implantc.firmware_gen import link
 from implantc.firmware_gen.kernels import KERNELS
 from implantc.ir.intervals import prove
-from implantc.quantize import Quantization, quantize
+from implantc.quantize import Quantization
 from implantc.simulator.bound import worst_case
 from implantc.simulator.cores import Firmware, load_image
+from implantc.stages import quantize
 from implantc.targets.cores import CORES, CORTEX_M4, IBEX_SMALL
 from tests.bound.builds import ARM_CORES, compiler, search
 from tests.firmware.test_kernels import choose_at_random, many_products

@@ -11,11 +11,12 @@ from implantc.ir import program
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.model import Model
 from implantc.options.values import parse_weight_bits
-from implantc.quantize import Quantization, quantize, stages
+from implantc.quantize import Quantization, recovery
 from implantc.quantize.precision import SINGLE_TRIALS, Rounder
 from implantc.quantize.tuning import retraining
 from implantc.recordings import from_arrays
 from implantc.scoring import score
+from implantc.stages import quantize
 from tests.graphs import Layers, fixed_outputs, float_outputs, quantized, random_counts
 
 
@@ -91,7 +92,7 @@ def test_by_default_only_the_layer_that_loses_accuracy_is_widened():
 def test_many_matrices_are_tried_in_batches(monkeypatch):
     trials, candidate = [], Rounder.candidate
     monkeypatch.setattr(Rounder, "candidate", lambda *a: trials.append(a) or candidate(*a))
-    monkeypatch.setattr(stages, "noticeable_loss", lambda *_, **__: -1)  # no trial is good enough
+    monkeypatch.setattr(recovery, "noticeable_loss", lambda *_, **__: -1)  # no trial is good enough
     layers = Layers(0, 8)
     graph = layers.builder.finish(
         layers.builder.join([layers.linear("input", 8) for _ in range(30)])

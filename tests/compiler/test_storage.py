@@ -16,9 +16,10 @@ from implantc.ir import graph as ir
 from implantc.ir import program, storage
 from implantc.ir.model import Model, load_model
 from implantc.ir.quantized import Quantized, Scaling
-from implantc.quantize import Quantization, quantize
+from implantc.quantize import Quantization
 from implantc.recordings import from_arrays
 from implantc.simulator.executors import Executor, FloatExecutor
+from implantc.stages import quantize
 from implantc.targets.cores import CORTEX_M4
 from tests.compiler.saved_files import damaged_arrays, read_saved, write_saved
 from tests.graphs import quantized, random_counts, random_graph

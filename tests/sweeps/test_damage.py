@@ -68,7 +68,8 @@ def resume_damaged(finished, seed):
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(runner.Runner, "run", choose_one_trial),
-        mock.patch.object(stages, "assess_parts", return_value=saved_build(finished / "best")),
+        mock.patch.object(stages, "link"),
+        mock.patch.object(stages, "verify", return_value=saved_build(finished / "best")),
         mock.patch.object(Build, "save"),
     ):
         study = Path(folder)

@@ -74,9 +74,10 @@ def _test_score(study: Study, point: Point, held_out: Recording) -> float | None
 
 def _final_build(study: Study, job: Job, point: Point, held_out: Recording, part: str) -> Build:
     model, quantized = study.inputs(chain(point, study.space)[-1])
-    parts = job.recording.split(job.split)._replace(test=held_out)
-    made_with = (job.settings[point.target], job.quantization(point), part)
-    return stages.assess_parts(model, quantized, parts, *made_with, split=list(job.split))
+    parts = job.recording.split(job.split)
+    made_with = (job.settings[point.target], job.quantization(point))
+    decoder = stages.link(model, quantized, parts, *made_with, split=list(job.split))
+    return stages.verify(decoder, held_out, part)
 
 
 def _failures(study: Study) -> list[Failure]:

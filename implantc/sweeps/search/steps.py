@@ -20,9 +20,10 @@ from implantc.errors import InputError
 from implantc.forecasting import Forecaster
 from implantc.ir.model import Model
 from implantc.ir.quantized import Quantized
-from implantc.quantize import Quantization, quantize
+from implantc.quantize import Quantization
 from implantc.recordings import Recording
 from implantc.recordings.seen import Seen
+from implantc.stages import quantize
 from implantc.sweeps.fronts import Figures
 from implantc.sweeps.search.space import Point, Space
 

@@ -1,21 +1,15 @@
-"""The stages of quantization, in order."""
+"""Rounds the weights and wins back any accuracy that this loses, by fine-tuning or more bits."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from implantc.console import note, progress
-from implantc.ir.graph import Graph
+from implantc.console import note
 from implantc.ir.model import Model
-from implantc.ir.passes import expand_cells, remove_dead_nodes
-from implantc.ir.quantized import Quantized, Scaling
-from implantc.optimize import optimize
-from implantc.quantize import interface
-from implantc.quantize.balance import balanced
-from implantc.quantize.calibration import Calibration, Unstable, calibrate
-from implantc.quantize.judge import MAX_JUDGED_BINS, Judge, spike_tensors, taught_by
+from implantc.quantize.calibration import Unstable, calibrate
+from implantc.quantize.judge import MAX_JUDGED_BINS, Judge, spike_tensors
 from implantc.quantize.needs import with_needs
-from implantc.quantize.options import Quantization, check_layer_names
+from implantc.quantize.options import Quantization
 from implantc.quantize.precision import (
     ALLOWED_LOSS,
     NOTICEABLE_LOSS,
@@ -24,75 +18,13 @@ from implantc.quantize.precision import (
     noticeable_loss,
 )
 from implantc.quantize.shifts import shifted_inputs, with_shifted_rates
-from implantc.quantize.silence import without_huge_gains
 from implantc.recordings import Recording
 
 # A last trial takes every need to be this many times finer than it was worked out to be.
 CAUTION = 1024.0
 
 
-def quantize(
-    model: Model, train: Recording, validation: Recording, options: Quantization
-) -> Quantized:
-    """Fit and calibrate on `train`, and choose on `validation`. Neither needs labels."""
-    labelled, validation = validation.is_labelled, validation.part(0, MAX_JUDGED_BINS)
-    parts = [replace(part, classes=model.classes) for part in (train, validation)]
-    with progress("Quantizing"):
-        source = remove_dead_nodes(expand_cells(model.graph))
-        if options.sparsity:
-            from implantc.quantize.tuning import prune  # imports torch
-
-            parts[1] = taught_by(source, parts[1], model.lag_bins)
-            source = prune(source, parts[0], Judge(parts[1], model.lag_bins), options)
-
-        port, inputs = interface.input_format(source, train, options.max_count)
-        parts = [replace(part, inputs=inputs.to_integers(part.inputs, port)) for part in parts]
-        scaled = interface.with_input_scaling(source, inputs)
-        graph, calibration = _calibrated(scaled, parts[0], options)
-        outputs = interface.output_format(graph, calibration, classifies=bool(model.classes))
-        if not outputs.is_identity:
-            scaled = interface.with_output_scaling(scaled, outputs)
-            graph, calibration = _calibrated(scaled, parts[0], options)
-            parts = [_in_units(part, outputs) for part in parts]
-
-        graph = without_huge_gains(graph, calibration)
-        graph, calibration = _assessed(graph, calibration, parts[0])
-        rounder = Rounder(graph, calibration, port, Judge(parts[1], model.lag_bins), options.goal)
-        rounder, best = _chosen(rounder, model, parts[0], options, labelled=labelled)
-        return Quantized(
-            program=best.lowered.program,
-            inputs=inputs,
-            outputs=Scaling(outputs.scale * best.lowered.output_scale, outputs.offset),
-            pruned=source,
-            reference=rounder.graph,
-            taps=best.lowered.taps,
-            weight_bits={node.output: node.grid.bits for node in best.graph.linears if node.grid},
-            input_statistics=interface.channel_statistics(train.inputs),
-        )
-
-
-def _calibrated(graph: Graph, train: Recording, options: Quantization) -> tuple[Graph, Calibration]:
-    graph = optimize(graph, train.inputs, options.goal)
-    check_layer_names(graph, options.widths)
-    return graph, calibrate(graph, train.inputs, train.resets)
-
-
-def _assessed(graph: Graph, seen: Calibration, train: Recording) -> tuple[Graph, Calibration]:
-    """Add what the arithmetic needs to what was measured, and balance the graph if it must be."""
-    seen = with_needs(graph, seen)
-    if (even := balanced(graph, seen)) is not graph:
-        graph, seen = even, with_needs(even, calibrate(even, train.inputs, train.resets))
-    return graph, with_shifted_rates(graph, seen, train.inputs)
-
-
-def _in_units(recording: Recording, outputs: Scaling) -> Recording:
-    if recording.labels is None:
-        return recording
-    labels = (recording.labels - outputs.offset) / outputs.scale
-    return replace(recording, labels=labels.astype(np.float32))
-
-
-def _chosen(
+def best_rounding(
     rounder: Rounder, model: Model, train: Recording, options: Quantization, *, labelled: bool
 ) -> tuple[Rounder, Candidate]:
     """Round the weights, and fine-tune or widen them if accuracy fell."""
