@@ -18,3 +18,8 @@ def _messages_with_flags():
     """Tests see messages as they are written. test_options.py sees them as Python's callers do."""
     with with_flags():
         yield
+
+
+def pytest_make_parametrize_id(val):
+    """Name a test after its core."""
+    return repr(val) if hasattr(val, "instruction_set") else None

@@ -18,6 +18,7 @@ from implantc.forecasting.outputs import Forecast
 from implantc.forecasting.steps import HORIZON_MS, MAX_STEP_MS, Known, step_ms_of
 from implantc.limits import check_limit
 from implantc.recordings import Recording, Split
+from implantc.recordings.matching import matched_to
 from implantc.recordings.seen import Seen
 from implantc.report.provenance import versions
 from implantc.report.records import plain
@@ -179,7 +180,7 @@ def _adapted(
     note(f"The nearest known recording is {like.name}.")
     if trials == 0:  # the outputs are then the known recording's own
         ordered = (recording.bin_ms, recording.channels, None, like.output_names)
-        parts = Split(*(part.matched_to(*ordered) for part in parts))
+        parts = Split(*(matched_to(part, *ordered) for part in parts))
         train = parts.train
     known = Known.of(train, recording.digest, like if trials == 0 else None)
     all_seen = start.seen | Seen.start_of(recording, train.bins)

@@ -11,7 +11,7 @@ from implantc.ir.model import Model
 from implantc.recordings import Recording, from_arrays
 from implantc.recordings.arrays import is_whole
 from implantc.recordings.directions import as_directions
-from implantc.recordings.matching import read_alike, read_as
+from implantc.recordings.matching import matched_to, read_alike, read_as
 from implantc.recordings.read_as import ReadAs
 
 
@@ -57,13 +57,13 @@ class Interface(BaseModel):
     def with_matched_inputs(self, recording: Recording) -> Recording:
         """The recording with the inputs that this decoder takes, in its order, or a refusal."""
         recording = read_alike(recording, self.read_as, self.channels)
-        return recording.matched_to(self.bin_ms, self.channels, self.channel_names)
+        return matched_to(recording, self.bin_ms, self.channels, self.channel_names)
 
     def matched(self, recording: Recording) -> Recording:
         """The recording in this decoder's order of channels and outputs, or a refusal."""
         recording = self.with_matched_inputs(recording)
         if self.gives_directions and recording.labels is not None and not recording.classes:
-            ordered = recording.matched_to(self.bin_ms, self.channels, None, self.output_names)
+            ordered = matched_to(recording, self.bin_ms, self.channels, None, self.output_names)
             recording = as_directions(ordered, len(self.classes))
         if self.classes:
             recording = with_whole_numbers_as_classes(recording)
@@ -75,7 +75,7 @@ class Interface(BaseModel):
             )
         numbered = [f"output {index}" for index in range(self.outputs)]
         names = self.classes or self.output_names or numbered
-        return recording.matched_to(self.bin_ms, self.channels, None, names)
+        return matched_to(recording, self.bin_ms, self.channels, None, names)
 
     @property
     def reading_defaults(self) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from implantc.ir.model import Model
 from implantc.limits import MAX_CHANNELS, MAX_OUTPUTS
 from implantc.phrases import listed
 from implantc.recordings import Recording
+from implantc.recordings.matching import matched_to
 from implantc.training import seeded
 
 # The NeuroBench task, for which every published checkpoint was trained.
@@ -75,7 +76,7 @@ def load_checkpoint(path: str | Path, name: str, recording: Recording) -> Model:
     state = read_state_dict(path)
     decoder = _rebuilt(name, state, published, path.name)
     task = decoder.task
-    recording.matched_to(task.bin_ms, task.channels)
+    matched_to(recording, task.bin_ms, task.channels)
     if decoder.published_unscaled and "output_scaling.mean" not in state:
         _supply_output_scaling(decoder, recording, path)
     # The file names neither channels nor outputs, so the recording's order is taken for its own.

@@ -15,7 +15,7 @@ from implantc.errors import InputError
 from implantc.ir.model import Model
 from implantc.options.shared import Regimen
 from implantc.recordings import Recording
-from implantc.recordings.matching import are_made_up, read_alike, read_as
+from implantc.recordings.matching import are_made_up, matched_to, read_alike, read_as
 from implantc.recordings.seen import Seen
 from implantc.training import one_thread, seeded, torch_device
 from implantc.training.windows import targets_of
@@ -114,7 +114,7 @@ def _matched(recordings: list[Recording], model: Model | None) -> list[Recording
     columns = [each.output_names or () for each in sides]
     named = (each for each in columns if len(each) == len(columns[0]) and not are_made_up(each))
     names = like.classes or next(named, columns[0])
-    return [each.matched_to(like.bin_ms, channels, channel_names, names) for each in recordings]
+    return [matched_to(each, like.bin_ms, channels, channel_names, names) for each in recordings]
 
 
 def _kind(task: Task) -> str:

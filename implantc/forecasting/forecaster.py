@@ -22,6 +22,7 @@ from implantc.forecasting.steps import Known, Steps
 from implantc.ir import storage
 from implantc.limits import check_limit
 from implantc.recordings import Recording
+from implantc.recordings.matching import matched_to
 from implantc.recordings.seen import Seen
 from implantc.training import one_thread, seeded
 
@@ -115,7 +116,7 @@ class Forecaster:
         index = self.index_of(recording)
         known = self.known[index]
         names = known.channel_names, known.output_names
-        matched = recording.matched_to(recording.bin_ms, known.neurons, *names)
+        matched = matched_to(recording, recording.bin_ms, known.neurons, *names)
         steps = self.steps(matched, index)
         shape = (samples or 1, len(steps), self.horizon)
         values = math.prod(shape) * (known.neurons + known.outputs)

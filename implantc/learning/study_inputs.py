@@ -16,6 +16,7 @@ from implantc.limits import check_limit
 from implantc.phrases import listed
 from implantc.recordings import Recording, Split
 from implantc.recordings.directions import as_directions
+from implantc.recordings.matching import matched_to
 from implantc.recordings.seen import Seen
 
 DEFAULT_DIRECTIONS = 8
@@ -84,7 +85,7 @@ def interface_of(given: Recording, classed: Recording) -> Interface:
 def replayed(replay: Recording, interface: Interface) -> Recording:
     """Directions are cut from the same two columns, in the same order, as in learning."""
     if interface.gives_directions and not replay.classes:
-        replay = replay.matched_to(replay.bin_ms, replay.channels, None, interface.output_names)
+        replay = matched_to(replay, replay.bin_ms, replay.channels, None, interface.output_names)
     return with_actions(replay, len(interface.classes))
 
 
@@ -114,7 +115,7 @@ def make_session(
     widest = recording
     if replay is not None:
         names = recording.channel_names, recording.classes
-        replay = replay.matched_to(recording.bin_ms, recording.channels, *names)
+        replay = matched_to(replay, recording.bin_ms, recording.channels, *names)
         if Seen.of(replay).among(recording).any():
             raise InputError(f"{replay.name} would be both replayed and scored. Give another.")
         widest = max(recording, replay, key=lambda each: each.inputs.itemsize)

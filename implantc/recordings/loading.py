@@ -22,7 +22,7 @@ from implantc.recordings.public import credit_for
 from implantc.recordings.reading import Reading, Request
 from implantc.recordings.recording import Recording
 from implantc.recordings.resampling import rebin
-from implantc.recordings.variables import TEXT, Variable, named
+from implantc.recordings.variables import TEXT, Variable, list_contents, named
 
 MOST_NOTES = 10  # a longer `notes` is a column of the data
 
@@ -115,7 +115,7 @@ def _interpret(reading: Reading, variables: list[Variable]) -> Recording:
     if reading.options.protocol:
         raise InputError("--protocol applies only to the O'Doherty/Sabes files. Leave it out.")
     if not reading.contents:  # a table has listed itself, and has had its session chosen
-        reading.list_contents(variables)
+        list_contents(reading, variables)
         choose_session(reading, {})
     for remarks in named(variables, "notes"):  # such as that the data is synthetic
         if remarks.kind == TEXT and remarks.width == 1 and remarks.length <= MOST_NOTES:
@@ -146,6 +146,6 @@ def _behavior_file(reading: Reading) -> list[Variable]:
             content = format_of(path).read(path, second)
             if isinstance(content, Recording) or not content:
                 raise InputError("This is no file of behaviour arrays. Leave --behavior-file out.")
-        reading.list_contents(content)
+        list_contents(reading, content)
         return [names.with_column_names(variable, content) for variable in content]
     return []

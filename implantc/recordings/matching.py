@@ -29,7 +29,7 @@ WORD = re.compile(r"\d+|[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+")
 QUANTITY = re.compile(r"(?<![a-z])(pos|vel|acc|force|emg)|(Pos|Vel|Acc|Force|EMG)")
 
 
-def matched(
+def matched_to(
     recording: Recording,
     bin_ms: float,
     channels: int,

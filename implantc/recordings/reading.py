@@ -2,20 +2,17 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from implantc import console
 from implantc.errors import InputError, damaged
 from implantc.options.declaration import option
 from implantc.options.recordings import ReadingOptions
 from implantc.recordings.read_as import ReadAs
-
-if TYPE_CHECKING:
-    from implantc.recordings.variables import Variable
 
 MS_PER_UNIT = {"s": 1000.0, "ms": 1.0, "us": 0.001}
 AXES = ("trials", "channels", "bins")
@@ -115,11 +112,6 @@ class Reading:
 
     def remember(self, **settled: Any) -> None:
         self.read_as = replace(self.read_as, **settled)
-
-    def list_contents(self, variables: Iterable["Variable"]) -> None:
-        for variable in variables:
-            extent = variable.extent() if self.surveying else ""
-            self.contents[variable.name] = variable.description + extent
 
     def progress(self, what: str, total: float) -> AbstractContextManager[Callable[[float], None]]:
         return nullcontext(lambda _: None) if self.isolated else console.progress(what, total)

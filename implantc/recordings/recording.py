@@ -179,18 +179,6 @@ class Recording:
         inner = np.where(np.r_[uncovered, True][trials], places, trial_edges[trials])
         return [0, *map(int, inner), self.bins]
 
-    def matched_to(
-        self,
-        bin_ms: float,
-        channels: int,
-        channel_names: Sequence[str] | None = None,
-        output_names: Sequence[str] | None = None,
-    ) -> "Recording":
-        """Return this recording as a model needs it, or say why it does not fit."""
-        from implantc.recordings.matching import matched  # which imports this module
-
-        return matched(self, bin_ms, channels, channel_names, output_names)
-
 
 class Split(NamedTuple):
     train: Recording

@@ -14,7 +14,7 @@ import numpy as np
 from implantc.errors import InputError
 from implantc.phrases import listed
 from implantc.recordings.arrays import check_size, spelled
-from implantc.recordings.reading import parsing
+from implantc.recordings.reading import Reading, parsing
 
 QUICK_VALUES = 5_000_000
 # Kinds of variable that are not arrays of numbers.
@@ -325,3 +325,9 @@ def nearest(
 
     best = max(map(closeness, stems), default=0)
     return [v for v in stems if closeness(v) == best and (best or strangers)]
+
+
+def list_contents(reading: Reading, variables: Iterable[Variable]) -> None:
+    for variable in variables:
+        extent = variable.extent() if reading.surveying else ""
+        reading.contents[variable.name] = variable.description + extent

@@ -7,6 +7,7 @@ from gymnasium.utils.env_checker import check_env
 
 import implantc
 from implantc.learning.loop import CursorTask, Population
+from implantc.recordings.matching import matched_to
 from tests.command_line import refusal, succeeds
 from tests.report.browser import open_page
 
@@ -110,7 +111,7 @@ def test_synthetic_files_read_back_and_replace_only_their_own_kind(tmp_path):
     for _ in range(2):
         succeeds("synthesize", "izhikevich", "--noise", 0.2, "--seconds", 60, "-o", path)
     read, made = implantc.load_recording(path), implantc.izhikevich(4, 0.2, seconds=60)
-    read = read.matched_to(100, 60, None, made.classes)
+    read = matched_to(read, 100, 60, None, made.classes)
     assert read.digest == made.digest
     np.savez(path, **dict(np.load(path)), mine=1)  # a copy that the user added to
     assert "did not write it" in refusal("synthesize", "cursor", "-o", path)

@@ -7,7 +7,7 @@ import pytest
 
 from implantc.errors import InputError
 from implantc.recordings import from_arrays, rebin
-from implantc.recordings.matching import read_alike
+from implantc.recordings.matching import matched_to, read_alike
 from implantc.recordings.read_as import ReadAs
 
 RANDOM = np.random.default_rng(0)
@@ -28,7 +28,7 @@ def map_ids(ids, form="{}"):
 def test_a_channel_is_found_however_its_number_is_spelled(form):
     order = RANDOM.permutation(12)
     recording = from_arrays(COUNTS[:, order], bin_ms=20, channel_names=map_ids(order, form))
-    matched = recording.matched_to(20, 10, map_ids(range(10), "ch{}"))
+    matched = matched_to(recording, 20, 10, map_ids(range(10), "ch{}"))
     np.testing.assert_array_equal(matched.inputs, COUNTS[:, :10])
     assert "which the model does not know" in matched.notes[-1]
 
@@ -37,17 +37,17 @@ def test_a_channel_is_found_however_its_number_is_spelled(form):
 def test_channels_with_other_names_are_refused(own, wanted):
     recording = from_arrays(COUNTS, bin_ms=20, channel_names=map_ids(range(12), own))
     with pytest.raises(InputError, match="lacks the model's channels"):
-        recording.matched_to(20, 12, map_ids(range(12), wanted))
+        matched_to(recording, 20, 12, map_ids(range(12), wanted))
 
 
 def test_a_unit_without_spikes_is_silent_but_a_missing_column_is_refused(capsys):
     recording, wanted = spike_list([1, 2, 3, 5, 6, 7, 8, 9]), map_ids(range(1, 9))
-    matched = recording.matched_to(20, 8, wanted)
+    matched = matched_to(recording, 20, 8, wanted)
     np.testing.assert_array_equal(matched.inputs, COUNTS[:, 1:9] * (np.arange(1, 9) != 4))
     assert "no spikes on channel 4" in capsys.readouterr().err
-    assert matched.matched_to(20, 8, wanted).notes == matched.notes
+    assert matched_to(matched, 20, 8, wanted).notes == matched.notes
     with pytest.raises(InputError, match="lacks the model's channels 4"):
-        replace(recording, from_spike_list=False).matched_to(20, 8, wanted)
+        matched_to(replace(recording, from_spike_list=False), 20, 8, wanted)
 
 
 @pytest.mark.parametrize(
@@ -56,14 +56,14 @@ def test_a_unit_without_spikes_is_silent_but_a_missing_column_is_refused(capsys)
 )
 def test_another_set_of_ids_is_refused(ids, message):
     with pytest.raises(InputError, match=message):
-        spike_list(ids).matched_to(20, 8, map_ids(range(1, 9)))
+        matched_to(spike_list(ids), 20, 8, map_ids(range(1, 9)))
 
 
 def test_ids_are_placed_for_a_model_without_names_only_if_their_start_is_plain():
-    matched = spike_list([1, 2, 4, 5]).matched_to(20, 5)
+    matched = matched_to(spike_list([1, 2, 4, 5]), 20, 5)
     np.testing.assert_array_equal(matched.inputs, COUNTS[:, 1:6] * [1, 1, 0, 1, 1])
     with pytest.raises(InputError, match="4 channels"):
-        spike_list([1, 2, 3, 4]).matched_to(20, 5)
+        matched_to(spike_list([1, 2, 3, 4]), 20, 5)
 
 
 @pytest.mark.parametrize(
@@ -85,9 +85,9 @@ def test_behaviour_columns_pair_by_position_only_without_names(own, wanted, orde
     recording = from_arrays(COUNTS, VELOCITY, bin_ms=20, output_names=own)
     if order is None:
         with pytest.raises(InputError, match="--ignore-behavior-names"):
-            recording.matched_to(20, 12, None, wanted)
+            matched_to(recording, 20, 12, None, wanted)
     else:
-        labels = recording.matched_to(20, 12, None, wanted).labels
+        labels = matched_to(recording, 20, 12, None, wanted).labels
         np.testing.assert_array_equal(labels, recording.labels[:, order])
 
 
@@ -100,10 +100,10 @@ def test_common_spellings_stay_apart_and_a_slip_is_mended(capsys):
     said = capsys.readouterr().err
     assert "s, S are separate classes" in said and "Up. is read as the class up" in said
     alone = from_arrays(COUNTS, np.tile(["S", "i:"], 100), bin_ms=20)
-    matched = alone.matched_to(20, 12, None, ["s", "S", "i", "i:"])
+    matched = matched_to(alone, 20, 12, None, ["s", "S", "i", "i:"])
     assert matched.labels[:2, 0].tolist() == [1, 3]
     with pytest.raises(InputError, match="has the class S"):
-        recording.matched_to(20, 12, None, ["s", "i", "i:", "up"])
+        matched_to(recording, 20, 12, None, ["s", "i", "i:", "up"])
 
 
 def test_a_rare_spelling_that_is_a_known_class_is_kept():
@@ -122,9 +122,9 @@ def test_classes_with_other_names_are_refused_and_numbers_are_positions():
     recording = from_arrays(COUNTS, np.tile(["fist", "open"], 100), bin_ms=20)
     for names in (["left", "right"], ["0", "1", "2"]):
         with pytest.raises(InputError, match="has the class fist, open"):
-            recording.matched_to(20, 12, None, names)
+            matched_to(recording, 20, 12, None, names)
     numbered = from_arrays(COUNTS, np.arange(200) % 2, bin_ms=20, classes=True)
-    matched = numbered.matched_to(20, 12, None, ["up", "down", "rest"])
+    matched = matched_to(numbered, 20, 12, None, ["up", "down", "rest"])
     assert (matched.classes[1], matched.labels[1, 0]) == ("down", 1)
 
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from implantc.errors import InputError
 from implantc.options.values import parse_split
 from implantc.recordings import align_event, from_arrays, rebin, synthetic_reaching
+from implantc.recordings.matching import matched_to
 from tests.recordings.writers import sample
 
 COUNTS, VELOCITY = sample()
@@ -150,7 +151,7 @@ def test_matching_reorders_channels_and_outputs_by_name():
         channel_names=NAMES[::-1],
         output_names="yx",
     )
-    matched = recording.matched_to(50, 8, [name.upper() for name in NAMES], ["x", "y"])
+    matched = matched_to(recording, 50, 8, [name.upper() for name in NAMES], ["x", "y"])
     assert matched.digest == from_arrays(COUNTS, VELOCITY, bin_ms=50).digest
     assert matched.inputs.flags.c_contiguous
 
@@ -167,15 +168,15 @@ def test_matching_reorders_channels_and_outputs_by_name():
 )
 def test_a_recording_that_does_not_fit_the_model_is_refused(model, message):
     with pytest.raises(InputError, match=message):
-        from_arrays(COUNTS, VELOCITY, bin_ms=10, channel_names=NAMES).matched_to(*model)
+        matched_to(from_arrays(COUNTS, VELOCITY, bin_ms=10, channel_names=NAMES), *model)
 
 
 def test_matching_renumbers_classes_by_name():
     recording = from_arrays(COUNTS[:3], ["up", "left", "up"], bin_ms=4)
-    matched = recording.matched_to(4, 8, None, ["down", "left", "right", "up"])
+    matched = matched_to(recording, 4, 8, None, ["down", "left", "right", "up"])
     assert matched.labels[:, 0].tolist() == [3, 1, 3]
     with pytest.raises(InputError, match="class up"):
-        recording.matched_to(4, 8, None, ["left", "right"])
+        matched_to(recording, 4, 8, None, ["left", "right"])
 
 
 @given(st.integers(2, 9), st.sets(st.integers(1, 399), max_size=6))

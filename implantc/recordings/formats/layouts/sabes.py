@@ -21,7 +21,7 @@ from implantc.recordings.reading import PROTOCOLS, Reading, ms_per_unit, parsing
 from implantc.recordings.recording import Recording, same_bin_width
 from implantc.recordings.resampling import rebin
 from implantc.recordings.selection import select_trials
-from implantc.recordings.variables import VECTORS, Pick, Variable, find, gather
+from implantc.recordings.variables import VECTORS, Pick, Variable, find, gather, list_contents
 
 STEP_S = 0.004
 
@@ -34,7 +34,7 @@ def has_layout(variables: Sequence[Variable]) -> bool:
 
 def read(reading: Reading, variables: Sequence[Variable]) -> Recording:
     options = reading.options
-    reading.list_contents(variables)
+    list_contents(reading, variables)
     choose_session(reading, {})
     protocol = options.protocol or reading.remembered.protocol or "neurobench"
     reading.note(f"Protocol {protocol}: {PROTOCOLS[protocol]}.")
@@ -137,7 +137,7 @@ def _labels(
 
     positions = [held[name] for name in ("cursor_pos", "finger_pos") if name in held]
     series = [*map(velocity, positions), *positions]
-    reading.list_contents(series)
+    list_contents(reading, series)
     if reading.options.unlabelled:
         return None, None
     picks = choice.asked_behavior(reading, series)

@@ -14,7 +14,7 @@ from implantc.recordings.arrays import check_size, compact
 from implantc.recordings.interpreting import choice
 from implantc.recordings.interpreting.sessions import INDICES, choose_session
 from implantc.recordings.reading import Reading, parsing
-from implantc.recordings.variables import TEXT, Variable, plain
+from implantc.recordings.variables import TEXT, Variable, list_contents, plain
 
 # A column's group is what its name has besides a number or an axis.
 GROUP_PATTERNS = (
@@ -46,7 +46,7 @@ def variables(reading: Reading, columns: Sequence[Column], length: int) -> list[
     if repeated := {column.name for column in columns if uses[column.name.casefold()] > 1}:
         raise InputError(f"More than one column is named {listed(sorted(repeated))}. Rename them.")
     groups, whole = _groups(columns), grouped(columns, length)
-    reading.list_contents(whole)
+    list_contents(reading, whole)
     indices = {
         option: _blocks(column, length)
         for option, pattern in INDICES.items()
