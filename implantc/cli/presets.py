@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from implantc.cli.options import argument
+from implantc.console import results, safe_text, text_table
 
 if TYPE_CHECKING:
     from implantc.targets.budgets import Budget
@@ -93,9 +94,6 @@ def _print_figures(title: str, settings: "SettingsFile") -> None:
 
 
 def _print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-
-    from implantc.console import results, safe_text, text_table
-
     table = text_table(*columns, header_style="bold")
     for row in rows:
         table.add_row(*row)

@@ -73,6 +73,7 @@ class Options:
             cls.declared |= {
                 name: inherited[name] for name in inherited if name not in cls.declared
             }
+        cls.__doc__ = cls.__doc__ or "A group of options."  # dataclass is slow to write its own
         dataclass(frozen=True, kw_only=kw_only, repr=False)(cls)
         if verb:
             VERBS[verb] = cls

@@ -8,7 +8,7 @@ import pytest
 from scipy.io import savemat
 
 import implantc
-from implantc.cli.learn import RULES as HELP
+from implantc.api.options import LearnOptions
 from implantc.learning.deployment import frozen_graph
 from implantc.learning.features import direct, make_front
 from implantc.learning.rules import RULES
@@ -193,7 +193,9 @@ def test_izhikevich_ensembles_fire_for_their_direction(directions, neurons):
 
 
 def test_the_help_lists_every_rule():
-    assert set(RULES) <= set(HELP.replace(",", " ").replace(".", " ").split())
+    assert set(RULES) <= set(
+        LearnOptions.declared["decoder"].help.replace(",", " ").replace(".", " ").split()
+    )
 
 
 @pytest.mark.parametrize(
