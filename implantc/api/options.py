@@ -161,19 +161,26 @@ class ForecastOptions(
     pass
 
 
-_names = partial(option, metavar="NAMES", parse=values.parse_words, repeated=True)
-_numbers = partial(option, None, parse=values.parse_numbers, repeated=True)
+def _names(default: str | None, sentence: str) -> Any:
+    return option(default, "NAMES", sentence, parse=values.parse_words, repeated=True)
+
+
+def _numbers(what: str, sentence: str) -> Any:
+    parse = partial(values.parse_numbers, what=what)
+    return option(None, "N,N", sentence, parse=parse, repeated=True)
 
 
 class Axes(Options, panel="What to try: one value, or several with commas"):
     decoder: Any = _names(
-        None, sentence="Decoders to try. Default: lean, lean-max, conv-gru, gru, wiener, kalman."
+        None, "Decoders to try. Default: lean, lean-max, conv-gru, gru, wiener, kalman."
     )
-    units: Any = _numbers("N,N", "Sizes to try. Default: a quarter to twice the decoder's own.")
-    channels: Any = _numbers("N,N%", "Counts or shares to keep. Default: all, and four halvings.")
-    weight_bits: Any = _numbers("N,N", "Widths to try. Default: 8, 4 and 16.")
-    sparsity: Any = _numbers("N,N", "Shares to prune. Default: 0, 0.5 and 0.75.")
-    target: Any = _names(DEFAULT_TARGET, sentence="Chips to try: presets or TOML files.")
+    units: Any = _numbers("units", "Sizes to try. Default: a quarter to twice the decoder's own.")
+    channels: Any = _numbers(
+        "channels", "Counts or shares to keep. Default: all, and four halvings."
+    )
+    weight_bits: Any = _numbers("weight bits", "Widths to try. Default: 8, 4 and 16.")
+    sparsity: Any = _numbers("sparsity", "Shares to prune. Default: 0, 0.5 and 0.75.")
+    target: Any = _names(DEFAULT_TARGET, "Chips to try: presets or TOML files.")
     settings: Mapping[str, Any] | None = option(
         None,
         "NAME=N,N",

@@ -24,7 +24,7 @@ from implantc.recordings import Recording
 from implantc.training.supervised import windows_for
 
 Indices = NDArray[np.int64]
-Wanted = float | Sequence[int] | np.ndarray  # a count, a share, or the channels' own indices
+Wanted = float | Sequence[int]  # a count, a share, or the channels' own indices
 
 # Channels that say the same thing cover for each other when one is masked, so a round keeps at
 # least this share, and the next round ranks the survivors afresh.

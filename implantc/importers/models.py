@@ -26,9 +26,9 @@ from implantc.scoring import lagged
 MAX_EVIDENCE_BINS = 100_000  # on which a classifier's outputs are compared with the labels
 # The options that only some kinds of model have.
 SUITED = {
-    "torch": ("module", "initial_state"),
-    "NIR": ("dt_ms", "nir_reset"),
-    "torch or ONNX": ("window_bins", "layout"),
+    **dict.fromkeys(("module", "initial_state"), "torch"),
+    **dict.fromkeys(("dt_ms", "nir_reset"), "NIR"),
+    **dict.fromkeys(("window_bins", "layout"), "torch or ONNX"),
 }
 STATE_DICT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".tar", ".bin", ".pkl")
 
@@ -220,8 +220,8 @@ def _kind_of_file(path: Path, module: str | None) -> str:
 
 
 def _refuse_misplaced(kind: str, options: ImportOptions) -> None:
-    for suited, names in SUITED.items():
-        for name in options.keywords().keys() & names if kind not in suited else ():
+    for name in options.keywords():
+        if kind not in (suited := SUITED.get(name, kind)):
             typed = options.declared[name].flag or name
             raise InputError(
                 f"{typed} is for {suited} models, and this one is {kind}. Leave it out."

@@ -1,10 +1,10 @@
 """The groups of options that several verbs share."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from implantc.errors import InputError
-from implantc.options.declaration import Options, option, stand_ins
+from implantc.options.declaration import Options, option
 from implantc.options.values import (
     EVERY_LAYER,
     a_share,
@@ -13,11 +13,6 @@ from implantc.options.values import (
     parse_split,
     parse_weight_bits,
 )
-
-if TYPE_CHECKING:
-    from numpy import ndarray
-else:
-    (ndarray,) = stand_ins("ndarray")
 
 HARDWARE, QUANTIZATION, TRAINING = "Hardware", "Quantization", "Training"
 DEFAULT_SPLIT = (0.5, 0.25, 0.25)
@@ -113,7 +108,7 @@ class Lead(Options, panel=TRAINING):
 
 class Training(Effort, Lead, panel=TRAINING):
     units: int | None = option(None, "N", "The decoder's recurrent or hidden units.")
-    channels: float | Sequence[int] | ndarray | None = option(
+    channels: Any = option(  # checked against the recording
         None,
         "N",
         "Keep only the best N channels, or a share as in --channels 25%. Python also takes "

@@ -34,7 +34,7 @@ def parse_number(text: str, what: str = "--channels") -> float:
         ) from None
 
 
-def parse_numbers(texts: list[str], what: str = "the value") -> list[float]:
+def parse_numbers(texts: list[str], what: str) -> list[float]:
     words = re.findall(r"[^,;\s]+", re.sub(r"\s+%", "%", ",".join(texts)))
     return [parse_number(word, what) for word in words]
 
