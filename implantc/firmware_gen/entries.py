@@ -1,6 +1,6 @@
 """How a program's entry points appear in C: their parameters, and the caller's output buffer."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,7 +20,21 @@ NOTES = {
     "Neither buffer needs more than its type's alignment, and they must not overlap.",
     ir.FEEDBACK: "Learn from the last step: reward is 1 if its output was right and 0 if it was "
     "wrong. Leave the call out when that is not known. A reset forgets what was learned.",
+    ir.PUSH: "Call it with each block of MACRO_BLOCK_SAMPLES rows of MACRO_CHANNELS samples, "
+    "channels interleaved as a DMA leaves them. If a bin ends with the block, it runs the step, "
+    "fills `out` and returns 1. If not, it leaves `out` alone and returns 0. Any int16 is allowed. "
+    "A block on a word boundary is quickest.",
 }
+
+
+@dataclass(frozen=True, eq=False)
+class Feeding(ir.Instruction):
+    """The end of an entry point that feeds the step, for sources (ready, the step's input)."""
+
+
+def whole_body(entry: Entry) -> ir.Body:
+    feeding = [Feeding(OUTPUT, (entry.ready, str(entry.output)), "")] if entry.ready else []
+    return [*entry.body, *feeding]
 
 
 def pointees(prefix: str, entry: Entry) -> dict[str, str]:
@@ -47,7 +61,8 @@ def _input_parameter(entry: Entry) -> str:
 
 
 def signature(prefix: str, entry: Entry) -> str:
-    return f"void {prefix}_{entry.name}({', '.join(parameters(prefix, entry).values())})"
+    result = "int" if entry.ready else "void"
+    return f"{result} {prefix}_{entry.name}({', '.join(parameters(prefix, entry).values())})"
 
 
 def reset_signature(prefix: str) -> str:
@@ -66,11 +81,11 @@ def flag_definition(entry: Entry) -> str:
 
 
 def store_outputs(program: Program) -> Program:
-    """Each entry point that has an output ends by storing it in OUTPUT."""
+    """Each entry point that has an output of its own ends by storing it in OUTPUT."""
     layers = {each.output: each.layer for each in ir.instructions(program.bodies)}
 
     def storing(entry: Entry) -> Entry:
-        if not entry.output:
+        if not entry.output or entry.ready:
             return entry
         store = ir.Store(OUTPUT, (entry.output,), layers.get(entry.output, "output"))
         return replace(entry, body=(*entry.body, store), output=OUTPUT)

@@ -6,7 +6,7 @@ import numpy as np
 
 from implantc.console import progress
 from implantc.errors import InputError
-from implantc.firmware_gen import entries, learned, text, vectors
+from implantc.firmware_gen import blocks, entries, learned, text, vectors
 from implantc.firmware_gen.arch import emitters_for
 from implantc.firmware_gen.c_file import CFile
 from implantc.firmware_gen.header import write_header
@@ -46,6 +46,19 @@ def _write_stage(file: CFile, stage: Stage) -> list[str]:
             return learned.write_outer_update(file, stage)
         case ir.Random():
             return vectors.write_draws(file, stage)
+        case ir.Scan():
+            return blocks.write_scan(file, stage, emitters_for(file.tuning.core).scan_assembly)
+        case ir.Settle():
+            return blocks.write_settle(file, stage)
+        case ir.Decimate():
+            return blocks.write_decimation(file, stage)
+        case ir.RowSums():
+            return blocks.write_row_sums(file, stage)
+        case entries.Feeding(sources=(str(ready), str(inputs))):
+            step = [f"{file.prefix}_step(state, {file.place(inputs).pointer}, out);", "return 1;"]
+            if file.bounds[ready].low:
+                return step
+            return [*text.block(f"if ({file.place(ready).at('0')} != 0)", step), "return 0;"]
     assert isinstance(stage, ir.Slice)
     return []
 
@@ -53,7 +66,7 @@ def _write_stage(file: CFile, stage: Stage) -> list[str]:
 def _write_entry(file: CFile, entry: ir.Entry, buffers: dict[str, Buffer]) -> list[str]:
     """Return an entry point with its scratch memory's type and the functions of its stages."""
     registers = {register.name: file.places[register.name] for register in file.program.registers}
-    stages = schedule(entry.body, file.bounds, registers)
+    stages = schedule(entries.whole_body(entry), file.bounds, registers)
     places, lengths = allocate(stages, file.bounds, registers, buffers)
     file.places |= places
     file.functions = []

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from implantc.firmware_gen import entries, text
 from implantc.firmware_gen.c_file import CFile
-from implantc.ir.channels import unused_channels
+from implantc.ir.channels import unread_columns, unused_channels
+from implantc.ir.front_end import FrontEnd
 from implantc.ir.names import Names
 from implantc.ir.quantized import Quantized, Scaling
 
@@ -31,6 +32,7 @@ def _scaling_macros(stem: str, scaling: Scaling) -> list[str]:
 
 def _input_macros(macro: str, quantized: Quantized) -> list[str]:
     port, unused = quantized.program.input, unused_channels(quantized.program)
+    unused = unread_columns(quantized.program) if quantized.front_end else unused
     counts = quantized.inputs.is_identity
     meaning = "spike counts" if counts else "features: value = integer * scale + offset"
     lines = [
@@ -50,6 +52,19 @@ def _input_macros(macro: str, quantized: Quantized) -> list[str]:
     if unused:
         lines += _list_macro(f"{macro}_UNUSED_CHANNELS", [str(channel) for channel in unused])
     return lines
+
+
+def _front_end_macros(macro: str, front_end: FrontEnd) -> list[str]:
+    recipe = front_end.recipe
+    rate = f"{recipe.sample_hz:.0f}" if recipe.sample_hz % 1 == 0 else f"{recipe.sample_hz:.9g}f"
+    return [
+        *text.comment(f"The front end makes the step's inputs from samples: {recipe.summary}."),
+        f"#define {macro}_CHANNELS {front_end.width}",
+        f"#define {macro}_BLOCK_SAMPLES {front_end.block_samples} /* of each channel */",
+        f"#define {macro}_BLOCKS_PER_BIN {recipe.blocks_per_bin}",
+        f"#define {macro}_SAMPLE_HZ {rate}",
+        "",
+    ]
 
 
 def _class_word(name: str) -> str:
@@ -116,6 +131,7 @@ def write_header(
         f"#define {macro}_STATE_BYTES {file.state.byte_count}",
         f"#define {macro}_BIN_US {round(bin_ms * 1000)} /* the time between steps */",
         "",
+        *(_front_end_macros(macro, quantized.front_end) if quantized.front_end else []),
         *_input_macros(macro, quantized),
         "",
         *text.comment("The value of output i is out[i] * scales[i] + offsets[i]."),

@@ -369,3 +369,51 @@ INLINE void add_crossed(uint32_t *sum, uint32_t *a, uint32_t *b, uint32_t x, uin
     *a = from_bit(*a, bits);
     *b = from_bit(*b, bits);
 }
+
+/* a * b / 2^32, rounded down, as the bits of a sum's term. */
+INLINE uint32_t high_product(int32_t a, int32_t b)
+{
+#if defined(__thumb__) && !defined(__thumb2__) /* no long multiplication, so it goes by halves */
+    const int32_t a_low = a & 0xffff, a_high = a >> 16, b_low = b & 0xffff, b_high = b >> 16;
+    const int32_t first = a_high * b_low + (int32_t)((uint32_t)a_low * (uint32_t)b_low >> 16);
+    const int32_t second = a_low * b_high + (first & 0xffff);
+    return (uint32_t)(a_high * b_high + (first >> 16) + (second >> 16));
+#elif defined(__riscv_mul) && __riscv_xlen == 32 && defined(__GNUC__) && !defined(IMPLANTC_PORTABLE)
+    uint32_t high; /* a compiler may spend three multiplications on a constant b */
+    __asm__("mulh %0, %1, %2" : "=r"(high) : "r"(a), "r"(b));
+    return high;
+#else
+    return (uint32_t)((uint64_t)((int64_t)a * b) >> 32);
+#endif
+}
+
+INLINE int32_t magnitude_of(int32_t x)
+{
+    return (x ^ (x >> 31)) - (x >> 31);
+}
+
+/* |x| / 2^bits, to within one. */
+INLINE int32_t shifted_magnitude(int32_t x, int32_t bits)
+{
+    return (x ^ (x >> 31)) >> bits;
+}
+
+INLINE uint64_t square(int32_t x)
+{
+#if defined(__thumb__) && !defined(__thumb2__)
+    const uint32_t size = (uint32_t)magnitude_of(x), low = size & 0xffffu, high = size >> 16;
+    return ((uint64_t)(high * high) << 32 | low * low) + ((uint64_t)(high * low) << 17);
+#else
+    return (uint64_t)((int64_t)x * x);
+#endif
+}
+
+/* sum / 2^bits, saturating at 2^30 - 1. It goes by words, so that no library is called. */
+INLINE int32_t narrowed_power(uint64_t sum, int32_t bits)
+{
+    const uint32_t high = (uint32_t)(sum >> 32), low = (uint32_t)sum;
+    const uint32_t above = bits < 32 ? high >> (bits & 31) : 0;
+    const uint32_t kept = bits < 32 ? low >> (bits & 31) | high << 1 << (~bits & 31)
+                                    : high >> (bits & 31);
+    return above != 0 || kept >> 30 != 0 ? 0x3fffffff : (int32_t)kept;
+}

@@ -63,6 +63,9 @@ class Planner:
         self.names = Names(bounds)
         everything = list(ir.instructions(program.bodies))
         registers = {register.name for register in program.registers}
+        for each in everything:
+            if isinstance(each, ir.Scan):
+                self.buffers[each.output] = Buffer(WORD, bounds[each.output].size)
         self.views = {
             each.output: str(each.sources[0])
             for each in everything

@@ -49,3 +49,15 @@ def unused_channels(program: Program) -> list[int]:
         for instruction in backwards:
             _propagate(program, instruction, used)
     return np.flatnonzero(~used[program.input.name]).tolist()
+
+
+def unread_columns(program: Program) -> list[int]:
+    """The channels of a block that the program's push never reads."""
+    push = program.entry(ir.PUSH)
+    readers = [
+        each
+        for each in ir.instructions(push.body)
+        if isinstance(each, ir.OverBlock) and each.sources[0] == push.input.name
+    ]
+    read = np.concatenate([program.constants[each.indices] for each in readers])
+    return np.setdiff1d(np.arange(readers[0].width), read).tolist()

@@ -57,6 +57,21 @@ class Recipe:
             return (*(f"{low:g}-{high:g} Hz" for low, high in self.bands or ()), "mean")
         return HUDGINS_FEATURES if self.kind == EMG else (self.kind,)
 
+    @property
+    def summary(self) -> str:
+        """The recipe in a phrase."""
+        bands = ", ".join(f"{low:g}-{high:g}" for low, high in self.bands or ())
+        parts = {
+            f"{self.kind}, {bands} Hz at order {self.order}": self.order != 0,
+            f"{self.kind} with no filter": self.order == 0,
+            f"a {self.mains_hz or 0:g} Hz notch": self.mains_hz,
+            f"thresholds at -{self.threshold:g} x RMS": self.kind == CROSSINGS,
+            "a common average": self.common_average,
+            f"decimation by {self.decimation}": (self.decimation or 1) > 1,
+            "artefact blanking": self.blank_share,
+        }
+        return ", ".join(part for part, applies in parts.items() if applies)
+
 
 @dataclass(frozen=True, eq=False)
 class FrontEnd:

@@ -383,6 +383,11 @@ def conditions(body: Body) -> list[str]:
     return [each.condition for each in statements(body) if isinstance(each, When)]
 
 
+def filter_states(program: Program) -> list[str]:
+    scans = (each for each in instructions(program.bodies) if isinstance(each, Scan))
+    return [each.state for each in scans if each.state]
+
+
 def names_read(statement: Statement) -> list[str]:
     """The inputs, constants, registers and results that a statement depends on."""
     if isinstance(statement, When):

@@ -109,6 +109,7 @@ def attach(front_end: FrontEnd, quantized: Quantized) -> Quantized:
         constants=program.constants | front.constants,
         registers=program.registers + front.registers,
         scales=program.scales | front.scales,
+        means=program.means | front.means,
     )
     inputs = inputs if inputs.is_identity else Scaling(scale, offset, grid)
     return replace(quantized, program=program, inputs=inputs, front_end=front_end)

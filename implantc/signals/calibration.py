@@ -18,6 +18,8 @@ LEAST_ROWS = 256
 # One section is enough if under this share of its output's power is from an octave below the band.
 MOST_LEAK = 0.1
 MAINS_HZ, MAINS_WIDTH_HZ, MAINS_MARGIN = (50.0, 60.0), 2.0, 2.0
+# An offset of this share of the RMS raises a mean magnitude by 0.5 %, and is not worth taking off.
+SLIGHT_OFFSET = 0.1
 SPECTRUM_VALUES, CHUNK_VALUES = 1 << 22, 1 << 22
 # A stretch of this length is an artefact if its power is this many times the channel's median.
 SEGMENT_S, ARTEFACT_POWER = 0.1, 10.0
@@ -41,7 +43,9 @@ def fit(recipe: Recipe, stretches: Iterable[np.ndarray]) -> FrontEnd:
         )
     recipe = _chosen_by_spectrum(recipe, pieces)
     parts = [_noise(recipe, signals) for signals in _by_channels(recipe, pieces)]
-    front_end = FrontEnd(recipe, width, *np.hstack(parts))
+    centres, rms, *levels = np.hstack(parts)
+    is_off_centre = (np.abs(centres) > SLIGHT_OFFSET * rms).any()
+    front_end = FrontEnd(recipe, width, centres * is_off_centre, rms, *levels)
     feature_program(front_end)  # refuses a filter that fixed point cannot hold
     return front_end
 

@@ -60,8 +60,10 @@ def _arranged(recipe: Recipe, band: tuple[float, ...]) -> Floats:
 
 
 def _rounded(row: Floats, bits: int) -> Section:
-    coefficients = -row[4], -row[5], row[1] / row[0], row[2] / row[0]
-    return Section(0, *(round(each * 2**bits) << COEFFICIENT_BITS - bits for each in coefficients))
+    """Slow poles depend most on a1 + a2, so that sum is what is rounded to the nearest."""
+    exact = -row[4] - row[5], -row[5], row[1] / row[0], row[2] / row[0]
+    both, a2, b1, b2 = (round(each * 2**bits) << COEFFICIENT_BITS - bits for each in exact)
+    return Section(0, both - a2, a2, b1, b2)
 
 
 def _quantized(row: Floats, may_be_short: bool) -> Section:

@@ -105,6 +105,7 @@ def _band_power(writer: BlockWriter, deliver: Deliver) -> None:
     levels: ir.Operand = 0
     if not writer.recipe.order:
         designed, centres = writer.unfiltered, writer.front_end.centres[writer.kept]
+        writer.means[writer.block] = float(writer.front_end.magnitudes[writer.kept].max())
         if centres.any():
             levels = writer.constant(np.round(centres / designed.unit), "centres")
     else:

@@ -19,7 +19,8 @@ from numpy.typing import ArrayLike
 
 from implantc.console import progress
 from implantc.errors import InternalError
-from implantc.ir.program import Program
+from implantc.ir.intervals import prove
+from implantc.ir.program import PUSH, Program, filter_states
 from implantc.ir.state_layout import StateLayout
 from implantc.simulator.cores import Fault, Firmware, Image, Run
 from implantc.simulator.executors import Executor, Trace
@@ -55,6 +56,19 @@ class VerifiedRun:
         return self.cycles + self.feedback_cycles if self.feedback_cycles.any() else self.cycles
 
 
+@dataclass(frozen=True, eq=False)
+class PushedRun:
+    outputs: np.ndarray  # int16 [bins, outputs]
+    cycles: np.ndarray  # for each block, with the step's if a bin ended
+    ended: np.ndarray  # for each block, whether one did
+    stack_bytes: int
+    # Totals over the run.
+    instructions: int
+    loads: int
+    stores: int
+    cycles_by_symbol: dict[str, int]
+
+
 class _Piece(NamedTuple):
     """Bins with no reset after the first, and what the executor made of them."""
 
@@ -86,6 +100,59 @@ def run_verified(
             return verification.run(threads=1)
     except Fault as fault:
         raise InternalError(f"The firmware faulted: {fault}") from fault
+
+
+def run_pushed(
+    program: Program, image: Image, prefix: str, samples: np.ndarray, misalignment: int = 0
+) -> PushedRun:
+    """Push each whole block of int16 [samples, channels] to both engines, from reset.
+
+    A block after which their outputs differ raises InternalError. So do filters that end in
+    different states, which outputs such as counts could hide.
+    """
+    size, width = program.entry(PUSH).input.size, samples.shape[1]
+    blocks = samples[: samples.size // size * size // width].reshape(-1, size)
+    executor, count = Executor(program), prove(program)[program.output].size
+    totals, by_symbol, calls = Counter(instructions=0, loads=0, stores=0), Counter[str](), []
+    try:
+        firmware = Firmware(image, prefix, misalignment)
+        with progress("Simulating the front end", len(blocks)) as advance:
+            for index, block in enumerate(blocks):
+                wanted, (output, cycles, usage) = (
+                    executor.call(PUSH, block),
+                    firmware.push(block, count),
+                )
+                if not np.array_equal(np.array(wanted), np.array(output)):
+                    raise InternalError(
+                        f"The firmware differs from its program. After block {index:,} it gives "
+                        f"{output!s:.80}, not {wanted!s:.80}."
+                    )
+                totals.update(
+                    instructions=usage.instructions, loads=usage.loads, stores=usage.stores
+                )
+                by_symbol.update(usage.cycles_by_symbol)
+                calls.append((output, cycles, usage.stack_bytes))
+                advance(1)
+    except Fault as fault:
+        raise InternalError(f"The firmware faulted: {fault}") from fault
+    _compare_filters(program, executor, firmware)
+    return PushedRun(
+        np.array([each for each, *_ in calls if each is not None], np.int16).reshape(-1, count),
+        np.array([cycles for _, cycles, _ in calls], np.int64),
+        np.array([each is not None for each, *_ in calls], np.bool_),
+        max((depth for *_, depth in calls), default=0),
+        **totals,
+        cycles_by_symbol=dict(by_symbol),
+    )
+
+
+def _compare_filters(program: Program, executor: Executor, firmware: Firmware) -> None:
+    filters, wanted, found, start = filter_states(program), executor.state, firmware.state, 0
+    for member in StateLayout(program.registers).members:
+        name = member.register.name
+        if name in filters and found[start : start + member.byte_count] != wanted[name].tobytes():
+            raise InternalError(f"The firmware differs from its program, in {name}.")
+        start += member.byte_count
 
 
 class _Verification:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from implantc.firmware_gen.arch import armv6m, armv7em, rv32
 from implantc.firmware_gen.arch.thumb.register_check import register_check
+from implantc.firmware_gen.blocks import ScanEmitter
 from implantc.firmware_gen.kernels import Kernel
 from implantc.firmware_gen.loops import LoopCompiler
 from implantc.targets.cores import Core
@@ -15,11 +16,14 @@ class Emitters(NamedTuple):
     compile_loop: LoopCompiler = lambda *_: None
     # Given a symbol and the guard, C that fails to compile if the assembly's registers are taken.
     register_check: Callable[[str, str], list[str]] = lambda *_: []
+    scan_assembly: ScanEmitter = lambda _: None
 
 
 EMITTERS = {
     "armv6m": Emitters(armv6m.KERNELS, armv6m.compile_loop, register_check),
-    "armv7em": Emitters(armv7em.KERNELS, armv7em.compile_loop, register_check),
+    "armv7em": Emitters(
+        armv7em.KERNELS, armv7em.compile_loop, register_check, armv7em.scan_assembly
+    ),
     "rv32": Emitters((rv32.Dense,)),
 }
 

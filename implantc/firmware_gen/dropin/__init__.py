@@ -8,6 +8,7 @@ import numpy as np
 from implantc.firmware_gen import text
 from implantc.firmware_gen.dropin import vectors
 from implantc.firmware_gen.toolchain import Sources, clang_flags
+from implantc.ir.program import filter_states
 from implantc.ir.quantized import Quantized
 from implantc.targets.cores import Core
 
@@ -61,7 +62,14 @@ def dropin_files(
         "resting": vectors.resting_value(quantized.program.input),
         "patterns": vectors.checked_patterns(quantized.program),
         "pattern_steps": vectors.PATTERN_STEPS,
+        "front_end": quantized.front_end,
     }
+    if front_end := quantized.front_end:
+        context |= {
+            "sample_patterns": vectors.checked_sample_patterns(quantized.program, front_end),
+            "pattern_blocks": vectors.pattern_blocks(front_end),
+            "filters": [text.identifier(each) for each in filter_states(quantized.program)],
+        }
     files = {}
     for template in environment.list_templates():
         if instructions.board or "/qemu/" not in template:

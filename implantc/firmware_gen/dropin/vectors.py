@@ -9,12 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from implantc.ir.program import Input, Program
+from implantc.ir.front_end import FrontEnd
+from implantc.ir.program import PUSH, Input, Program, filter_states
 from implantc.simulator.executors import Executor
 
 RECORDED_BYTES = 3072
 MAX_RECORDED_BINS = 64
 PATTERN_STEPS = 32
+FEWEST_BLOCKS, MOST_BLOCKS = 4, 32  # in a pattern of samples
 
 
 class Pattern(NamedTuple):
@@ -59,21 +61,29 @@ def _scramble(numbers: NDArray[np.uint32]) -> NDArray[np.uint32]:
     return numbers
 
 
+def _values(
+    pattern: Pattern, first: int, count: int, resting: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """So many of a pattern's values, from the draw `first` on, and the draws themselves."""
+    draws = _scramble(np.arange(first, first + count, dtype=np.uint32)).astype(np.int64)
+    values = pattern.low + ((draws >> 16) * (pattern.high - pattern.low + 1) >> 16)
+    return np.where(draws & 255 < pattern.share, values, resting), draws
+
+
 def _draw(pattern: Pattern, index: int, program: Program) -> tuple[np.ndarray, np.ndarray | None]:
     """A pattern's inputs, and a learner's rewards, which are negative where it gets none."""
     port, learns = program.input, program.learns
     count = PATTERN_STEPS * (port.size + learns)
-    serials = np.arange(index * count, (index + 1) * count, dtype=np.uint32)
-    draws = _scramble(serials).astype(np.int64).reshape(PATTERN_STEPS, -1)
-    values = pattern.low + ((draws >> 16) * (pattern.high - pattern.low + 1) >> 16)
-    inputs = np.where(draws & 255 < pattern.share, values, resting_value(port))
+    drawn = _values(pattern, index * count, count, resting_value(port))
+    inputs, draws = (each.reshape(PATTERN_STEPS, -1) for each in drawn)
     rewards = np.where(draws[:, -1] >> 31, -1, draws[:, -1] >> 30)
     return inputs[:, : port.size].astype(port.dtype), rewards if learns else None
 
 
-def _checksum(outputs: np.ndarray) -> int:
+def _checksum(values: np.ndarray) -> int:
+    """Of the values' bits, as unsigned integers of their own size."""
     checksum = 0
-    for value in (outputs.astype(np.int64).ravel() & 0xFFFF).tolist():
+    for value in values.ravel().view(f"u{values.itemsize}").tolist():
         checksum = (checksum ^ checksum >> 15 ^ value) * 0x01000193 & 0xFFFFFFFF
     return checksum
 
@@ -84,4 +94,31 @@ def checked_patterns(program: Program) -> list[tuple[Pattern, int]]:
     for index, pattern in enumerate(_patterns(program.input)):
         inputs, rewards = _draw(pattern, index, program)
         results.append((pattern, _checksum(executor.run(inputs, rewards=rewards).outputs)))
+    return results
+
+
+def pattern_blocks(front_end: FrontEnd) -> int:
+    return min(max(front_end.recipe.blocks_per_bin, FEWEST_BLOCKS), MOST_BLOCKS)
+
+
+def checked_sample_patterns(program: Program, front_end: FrontEnd) -> list[tuple[Pattern, int]]:
+    """The same for pushes. Counts could hide a wrong filter, so its state is in the checksum."""
+    noise = int(np.clip(2 * np.median(front_end.rms), 4, 2000))
+    patterns = [
+        Pattern(256, -noise, noise, "noise"),
+        Pattern(2, -16 * noise, 0, "spikes"),
+        Pattern(256, -32768, 32767, "the whole range"),
+        Pattern(128, -32768, -32768, "clipping"),
+        Pattern(0, 0, 0, "silence"),
+    ]
+    executor, size, results = Executor(program), program.entry(PUSH).input.size, []
+    blocks = pattern_blocks(front_end)
+    for index, pattern in enumerate(patterns):
+        seen = []
+        for block in range(index * blocks, (index + 1) * blocks):
+            output = executor.call(PUSH, _values(pattern, block * size, size, 0)[0])
+            seen += [] if output is None else [output.view(np.uint16)]
+        state = executor.state
+        seen += [state[name].ravel().view(np.uint32) for name in filter_states(program)]
+        results.append((pattern, _checksum(np.concatenate([np.zeros(0, np.uint32), *seen]))))
     return results

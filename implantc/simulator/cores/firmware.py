@@ -1,6 +1,7 @@
 """A compiled decoder, run bin by bin on a simulated core."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,6 +21,12 @@ class Run(Usage):
     feedback_cycles: NDArray[np.int64]  # [bins], 0 where there was no feedback
 
 
+class Pushed(NamedTuple):
+    output: NDArray[np.int16] | None  # None unless a bin ended
+    cycles: int
+    usage: Usage
+
+
 class Firmware:
     """An image that exports PREFIX_reset, PREFIX_step, PREFIX_instance and maybe PREFIX_feedback.
 
@@ -31,7 +38,7 @@ class Firmware:
         self._misalignment = misalignment
         self._machine = Machine(image)
         self._instance = image.symbol(f"{prefix}_instance")
-        self._buffers: dict[tuple[int, int], tuple[NDArray[np.int32], tuple[int, int]]] = {}
+        self._buffers: dict[tuple[int, int, str], tuple[NDArray[np.int32], tuple[int, int]]] = {}
         self.reset()
 
     @property
@@ -59,6 +66,19 @@ class Firmware:
     def feedback(self, reward: int) -> int:
         """Call PREFIX_feedback, and return its cycles."""
         return self._machine.call(self._prepare("feedback", int(reward)))[0]
+
+    def push(self, block: NDArray[np.int16], output_count: int) -> Pushed:
+        """Call PREFIX_push with one block of samples."""
+        if block.dtype != np.int16:
+            raise InputError(f"Firmware takes int16 samples, not {block.dtype}.")
+        row = np.require(block, requirements=("C", "W")).reshape(1, -1).view(np.uint8)
+        outputs = np.empty((1, output_count), np.int16)
+        calls, buffers = self._calls(row.size, 2 * output_count, "push")
+        cycles, usage = self._machine.call_each_bin(
+            calls, row, outputs.view(np.uint8), np.full(1, -1, np.int32), buffers
+        )
+        ended = self._machine.registers[self._machine.convention.arguments[0]]
+        return Pushed(outputs[0] if ended else None, int(cycles[0, 0]), usage)
 
     def run(self, inputs: NDArray, output_count: int, rewards: ArrayLike | None = None) -> Run:
         """Step once for each row of inputs, going on from the current state.
@@ -91,15 +111,15 @@ class Firmware:
         return self._machine.prepare(address, [self._instance.address, *arguments])
 
     def _calls(
-        self, input_bytes: int, output_bytes: int
+        self, input_bytes: int, output_bytes: int, entry: str = "step"
     ) -> tuple[NDArray[np.int32], tuple[int, int]]:
         """The step and feedback calls, with buffers of just these sizes."""
-        if (input_bytes, output_bytes) not in self._buffers:
+        if (key := (input_bytes, output_bytes, entry)) not in self._buffers:
             inputs = self._machine.allocate(input_bytes, False, self._misalignment)
             outputs = self._machine.allocate(output_bytes)
-            calls = [self._prepare("step", inputs, outputs)]
+            calls = [self._prepare(entry, inputs, outputs)]
             if f"{self.prefix}_feedback" in self.image.symbols:
                 calls.append(self._prepare("feedback", 0))
             offsets = self._machine.buffer_offsets(inputs, outputs)
-            self._buffers[input_bytes, output_bytes] = np.stack(calls), offsets
-        return self._buffers[input_bytes, output_bytes]
+            self._buffers[key] = np.stack(calls), offsets
+        return self._buffers[key]

@@ -6,8 +6,9 @@ from implantc.firmware_gen.arch.armv7em.dense import Dense
 from implantc.firmware_gen.arch.armv7em.events import Events
 from implantc.firmware_gen.arch.armv7em.loops import compile_loop
 from implantc.firmware_gen.arch.armv7em.pruned import Pruned
+from implantc.firmware_gen.arch.armv7em.scans import scan_assembly
 
-__all__ = ["KERNELS", "compile_loop"]
+__all__ = ["KERNELS", "compile_loop", "scan_assembly"]
 
 
 class Sparse(kernels.Sparse):
