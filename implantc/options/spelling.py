@@ -69,7 +69,8 @@ class Call:
                 if option.flag == flag:
                     return verb, option
         name = flag.removeprefix("--").replace("-", "_")
-        return "", Option(None, "", "", name=name) if name in self.parameters else None
+        undeclared = Option(None, "", "", name=name, annotation=float)  # as a generator's are
+        return "", undeclared if name in self.parameters else None
 
 
 def _keyword(option: Option, flag: str, value: str | None) -> str:

@@ -108,6 +108,11 @@ def test_one_error_is_spelt_for_each_caller(tmp_path):
         from_python(implantc.train, unlabelled, "wiener")
 
 
+def test_a_parameter_that_is_no_declared_option_is_spelt_too():
+    with pytest.raises(implantc.InputError, match=r"`noise` is 3\..* noise=0\.2\.$"):
+        from_python(implantc.izhikevich, noise=3)
+
+
 def test_a_note_is_spelt_for_python(capsys):
     noting = implantc.arguments.verb(lambda seed: implantc.console.note("Try --seed 2."))
     from_python(noting, 1)
