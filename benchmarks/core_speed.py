@@ -112,7 +112,7 @@ def main() -> None:
     for target in map(load_target, arguments.targets):
         for workload in arguments.workloads:
             elf = implantc.compile(WORKLOADS / f"{workload}.onnx", calibration, target=target).elf
-            image = load_image(elf, target.core, target.wait_states, target.cache_bytes)
+            image = load_image(elf, target.core, target.flash)
             per_step, (ours, plain, hooked) = measure(image, recorded)
             print(
                 f"| {target.core} | {workload} | {per_step:,.0f} | {ours:,.0f} | {plain:,.0f} "

@@ -71,7 +71,7 @@ class LinkedDecoder:
 
 
 def _image_on(target: Target, elf: bytes) -> Image:
-    return _load_image(elf, target.core, target.wait_states, target.cache_bytes)
+    return _load_image(elf, target.core, target.flash)
 
 
 def link_decoder(

@@ -10,6 +10,7 @@ from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 from implantc.errors import InputError
 from implantc.options.shared import DEFAULT_TARGET
 from implantc.targets.cores import CORES, Core
+from implantc.targets.flash import Flash
 from implantc.targets.settings import (
     AnyCase,
     Count,
@@ -24,6 +25,7 @@ from implantc.targets.settings_files import Shelf, is_file, overlay
 TARGETS = Shelf("target", telling_key="core")
 
 WaitStates = Annotated[Count, Field(le=15)]
+CacheBytes = Annotated[Count, Field(le=2**20)]
 ENERGY_KEYS = {"active_ua_per_mhz", "active_pj_per_cycle"}  # two ways to say one thing
 
 
@@ -48,6 +50,7 @@ class OperatingPoint(Settings):
     clock_mhz: Positive
     volts: Positive | None = None
     wait_states: WaitStates | None = None
+    wake_us: NonNegative | None = None
     active_ua_per_mhz: Positive | None = None
     active_pj_per_cycle: Positive | None = None
 
@@ -61,7 +64,11 @@ class Target(SettingsFile):
     clock_mhz: Positive
     volts: Positive
     wait_states: WaitStates = 0
-    cache_bytes: Annotated[Count, Field(le=2**20)] = 0  # for instructions from slow flash
+    # These four matter only with wait states. targets.flash has their meaning.
+    line_bytes: Literal[4, 8, 16, 32, 64] | None = None
+    prefetch: bool = False
+    cache_bytes: CacheBytes = 0
+    data_cache_bytes: CacheBytes = 0
     active_ua_per_mhz: Positive | None = None
     active_pj_per_cycle: Positive | None = None
     memory_pj_per_access: NonNegative = 0  # for each fetch, load and store
@@ -93,6 +100,10 @@ class Target(SettingsFile):
         return round(self.ram_kb * 1024)
 
     @property
+    def flash(self) -> Flash:
+        return Flash(**self.model_dump(include=set(Flash._fields), exclude_none=True))
+
+    @property
     def pj_per_cycle(self) -> float:
         """uA/MHz x V = uW/MHz = pJ per cycle."""
         if self.measured_active_ua:
@@ -108,8 +119,8 @@ def timing_note(target: Target) -> str:
     note = target.core.timing_note
     if target.wait_states:
         note += (
-            f" The flash's wait states ({target.wait_states}) are modelled, but that model has not "
-            "been checked against hardware, so the error may be larger."
+            f" The flash's wait states ({target.wait_states}) are modelled. On three older STM32 "
+            "chips, that model came within -6 to +10 % of published counts."
         )
     return note
 

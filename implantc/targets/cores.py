@@ -3,7 +3,7 @@
 A core's timing rules are in simulator.cores.timing, and its emitters in firmware_gen.arch.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 
@@ -23,6 +23,20 @@ AAPCS = Convention(13, 14, range(4), (*range(4, 12), 13), range(16, 32), 1, "r")
 ILP32 = Convention(2, 1, range(10, 18), (2, 8, 9, *range(18, 28)), range(0), 0, "x")
 
 
+class Board(NamedTuple):
+    """A QEMU machine. Each memory is an address and a size, as a linker script writes them."""
+
+    name: str
+    boot: tuple[int, str]
+    ram: tuple[int, str]
+    largest: tuple[int, str]
+
+
+AN386 = Board("mps2-an386", (0, "4M"), (0x2000_0000, "4M"), (0x2100_0000, "16M"))
+AN505 = Board("mps2-an505", (0x1000_0000, "4M"), (0x3800_0000, "4M"), (0x8000_0000, "16M"))
+AN547 = Board("mps3-an547", (0, "512K"), (0x2100_0000, "4M"), (0x6000_0000, "256M"))
+
+
 @dataclass(frozen=True, kw_only=True)
 class InstructionSet:
     name: str
@@ -33,7 +47,7 @@ class InstructionSet:
     flags: tuple[str, ...]  # for gcc and clang
     clang_flags: tuple[str, ...] = ()  # what gcc does without being told
     guard: str = ""  # the macro of helpers.h under which its assembly is used, if it has any
-    board: str = ""  # the QEMU machine on which the self-test boots, if there is one
+    board: Board | None = None  # on which the self-test boots
 
     registers: int  # that arithmetic can use
     lanes: int = 1  # the 16-bit elements that one instruction adds or multiplies
@@ -50,11 +64,28 @@ ARMV7EM = InstructionSet(
     flags=("-mthumb", "-mcpu=cortex-m4"),
     clang_flags=("-mfloat-abi=soft", "-munaligned-access"),
     guard="ARM_DSP",
-    board="mps2-an386",
+    board=AN386,
     registers=14,
     lanes=2,
     saturates=True,
     unaligned=True,
+)
+ARMV8M = replace(
+    ARMV7EM,
+    name="armv8-m",  # Mainline, with the DSP extension
+    encoding="armv8m",
+    clang_target="thumbv8m.main-none-eabi",
+    flags=("-mthumb", "-mcpu=cortex-m33"),
+    board=AN505,
+)
+HELIUM = replace(
+    ARMV7EM,
+    name="armv8.1-m",
+    encoding="helium",
+    clang_target="thumbv8.1m.main-none-eabi",
+    flags=("-mthumb", "-mcpu=cortex-m55", "-mfloat-abi=softfp"),  # `soft` switches Helium off
+    clang_flags=("-munaligned-access",),
+    board=AN547,
 )
 ARMV6M = InstructionSet(
     name="armv6-m",
@@ -64,7 +95,7 @@ ARMV6M = InstructionSet(
     clang_target="thumbv6m-none-eabi",
     flags=("-mthumb", "-mcpu=cortex-m0plus"),
     guard="ARM_THUMB1",
-    board="mps2-an386",
+    board=AN386,
     registers=8,
 )
 RV32IMC = InstructionSet(
@@ -99,6 +130,7 @@ class Core:
     instruction_set: InstructionSet
     pass_cycles: float  # for each element, of an extra pass that copies or adds a vector
     timing_note: str  # how far its cycle counts can be trusted
+    margin: float  # the share by which silicon may be slower, which the deadline allows for
 
     def __repr__(self) -> str:
         return self.name
@@ -116,6 +148,7 @@ CORTEX_M4 = PricedCore(
     pass_cycles=3,
     timing_note="Cycles follow Arm's timing tables. On compiled C, such rules came within -10 to "
     "+9 % of published counts from silicon with no wait states.",
+    margin=0.1,
     rates=Rates(
         dense_mac=1.2,
         event_mac=1.3,
@@ -135,18 +168,50 @@ CORTEX_M0PLUS = Core(
     pass_cycles=9,
     timing_note="Cycles follow Arm's timing tables. No Cortex-M0+ measurement was found to check "
     "them; such rules came within -10 to +9 % on compiled C on a Cortex-M3.",
+    margin=0.1,
+)
+CORTEX_M33 = Core(
+    name="cortex-m33",
+    title="Cortex-M33",
+    instruction_set=ARMV8M,
+    pass_cycles=3,
+    timing_note="Cycles follow latencies measured on an RP2350. They came within 1 % of that "
+    "chip's published counts for hand-written assembly; none was found for compiled C.",
+    margin=0.1,
+)
+CORTEX_M55 = Core(
+    name="cortex-m55",
+    title="Cortex-M55",
+    instruction_set=HELIUM,
+    pass_cycles=3,
+    timing_note="Cycles follow compilers' models of this core. No count from silicon confirms "
+    "them.",
+    margin=0.3,
 )
 
 
 def _open_core(name: str, title: str) -> Core:
     note = "Cycles follow timing rules that are tested against this core's RTL."
-    return Core(name=name, title=title, instruction_set=RV32IMC, pass_cycles=9, timing_note=note)
+    return Core(
+        name=name, title=title, instruction_set=RV32IMC, pass_cycles=9, timing_note=note, margin=0
+    )
 
 
 IBEX_SMALL = _open_core("ibex-small", "Ibex small")
 IBEX_MAXPERF = _open_core("ibex-maxperf", "Ibex maxperf")
 CV32E40P = _open_core("cv32e40p", "CV32E40P")
 
-CORES = {each.name: each for each in (CORTEX_M4, CORTEX_M0PLUS, IBEX_SMALL, IBEX_MAXPERF, CV32E40P)}
+CORES = {
+    each.name: each
+    for each in (
+        CORTEX_M4,
+        CORTEX_M0PLUS,
+        CORTEX_M33,
+        CORTEX_M55,
+        IBEX_SMALL,
+        IBEX_MAXPERF,
+        CV32E40P,
+    )
+}
 # Its rates shape the program for every target, so that a model has one set of bits.
 REFERENCE_CORE = CORTEX_M4

@@ -4,10 +4,11 @@ import numpy as np
 
 from implantc.firmware_gen import Sources, link
 from implantc.simulator.cores import Firmware, load_image
-from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4
+from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, CORTEX_M33, CORTEX_M55
+from implantc.targets.flash import Flash
 from tests.needs import tool
 
-ARM_CORES = (CORTEX_M4, CORTEX_M0PLUS)
+ARM_CORES = (CORTEX_M4, CORTEX_M0PLUS, CORTEX_M33, CORTEX_M55)
 HEADER = """#include <stdint.h>
 typedef struct { uint32_t words[16]; } decoder_state;
 void decoder_reset(decoder_state *state);
@@ -29,7 +30,7 @@ def image_of(body, core, *, above="", tables="", cc="clang", level="-O2", **flas
         {{ {body} }}"""
     files = {"decoder.h": HEADER, "decoder.c": step, "tables.c": f'#include "decoder.h"\n{tables}'}
     elf = link(Sources("decoder", files, {}, ("step",)), core, cc=compiler(cc), level=level)
-    return load_image(elf, core, **flash)
+    return load_image(elf, core, Flash(**flash))
 
 
 def slowest(image, inputs, outputs=1):

@@ -11,6 +11,7 @@ from implantc.simulator.bound import worst_case
 from implantc.simulator.cores import Firmware, load_image
 from implantc.stages import quantize
 from implantc.targets.cores import CORES, CORTEX_M4, IBEX_SMALL
+from implantc.targets.flash import Flash
 from tests.bound.builds import ARM_CORES, compiler, search
 from tests.firmware.test_kernels import choose_at_random, many_products
 from tests.host import sources_of
@@ -44,7 +45,9 @@ def check(program, seed):
     core = list(CORES.values())[seed % len(CORES)]
     cc = compiler("gcc" if core in ARM_CORES and seed // 5 % 2 else "clang")
     sources = sources_of(program, core, optimize="speed" if seed % 4 else "size")
-    image = load_image(link(sources, core, cc=cc), core, wait_states=2 * (seed % 7 == 6))
+    image = load_image(
+        link(sources, core, cc=cc), core, Flash(2 * (seed % 5 == 4), cache_bytes=1024)
+    )
     width, outputs = program.input.dtype.itemsize, prove(program)[program.output].size
     rewards = np.arange(100) % 2 if "feedback" in sources.entries else None
     run = Firmware(image, "decoder", width).run(random_inputs(program, 100, seed), outputs, rewards)

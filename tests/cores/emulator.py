@@ -3,9 +3,14 @@
 import unicorn
 from unicorn import arm_const, riscv_const
 
-from implantc.targets.cores import CORTEX_M4, RV32IMC
+from implantc.targets.cores import ARMV6M, ARMV7EM, ARMV8M, RV32IMC
 
 PAGE = 4096
+MODELS = {
+    ARMV6M: arm_const.UC_CPU_ARM_CORTEX_M0,
+    ARMV7EM: arm_const.UC_CPU_ARM_CORTEX_M4,
+    ARMV8M: arm_const.UC_CPU_ARM_CORTEX_M33,
+}
 
 
 class Emulator:
@@ -15,12 +20,10 @@ class Emulator:
         self.is_arm = image.core.instruction_set is not RV32IMC
         if self.is_arm:
             self.cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
-            is_m4 = image.core is CORTEX_M4
-            self.cpu.ctl_set_cpu_model(
-                arm_const.UC_CPU_ARM_CORTEX_M4 if is_m4 else arm_const.UC_CPU_ARM_CORTEX_M0
-            )
+            has_fpu = image.core.instruction_set is not ARMV6M
+            self.cpu.ctl_set_cpu_model(MODELS[image.core.instruction_set])
             self.names = {n: getattr(arm_const, f"UC_ARM_REG_R{n}") for n in range(15)}
-            self.names |= {32 + n: arm_const.UC_ARM_REG_S0 + n for n in range(32) if is_m4}
+            self.names |= {32 + n: arm_const.UC_ARM_REG_S0 + n for n in range(32) if has_fpu}
         else:
             self.cpu = unicorn.Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV32)
             self.names = {n: riscv_const.UC_RISCV_REG_X0 + n for n in range(1, 32)}

@@ -10,6 +10,7 @@ import pytest
 
 from implantc.simulator.cores.machine import Machine
 from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4
+from implantc.targets.flash import Flash
 from tests.cores.toolchains import assemble
 
 M4_RULES = {
@@ -136,6 +137,6 @@ SLOW_FLASH = {
 )
 def test_each_new_flash_line_costs_the_wait_states(function, cache_bytes, cold_waits, warm_waits):
     fast, _ = call(Machine(assemble(SLOW_FLASH, CORTEX_M4, DATA)), function)
-    slow = Machine(assemble(SLOW_FLASH, CORTEX_M4, DATA, wait_states=3, cache_bytes=cache_bytes))
+    slow = Machine(assemble(SLOW_FLASH, CORTEX_M4, DATA, Flash(3, cache_bytes=cache_bytes)))
     assert call(slow, function)[0] == fast + 3 * cold_waits
     assert call(slow, function)[0] == fast + 3 * warm_waits

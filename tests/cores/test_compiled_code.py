@@ -7,7 +7,7 @@ import pytest
 
 from implantc.simulator.cores import load_image
 from implantc.simulator.cores.machine import Machine
-from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, IBEX_SMALL
+from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, CORTEX_M33, IBEX_SMALL
 from tests.cores.emulator import Emulator
 from tests.cores.toolchains import link
 
@@ -20,8 +20,11 @@ BUILDS = [
 STACK_BYTES = 16384
 
 
-@pytest.mark.parametrize("level", ["-O0", "-Os", "-O2", "-O3"])
-@pytest.mark.parametrize(("core", "compiler"), BUILDS)
+@pytest.mark.parametrize(
+    ("core", "compiler", "level"),
+    [(*build, level) for build in BUILDS for level in ("-O0", "-Os", "-O2", "-O3")]
+    + [(CORTEX_M33, "gcc", "-O2"), (CORTEX_M33, "zig", "-O2")],
+)
 def test_compiled_code_matches_unicorn(core, compiler, level):
     flags = (level, "-fno-strict-aliasing")
     image = load_image(link(SOURCE, core, compiler=compiler, flags=flags), core)

@@ -79,7 +79,7 @@ def bound(target, elf):
 
 def image_of(name, elf):
     target = load_target(name)
-    return load_image(elf, target.core, target.wait_states, target.cache_bytes)
+    return load_image(elf, target.core, target.flash)
 
 
 def run_damaged(case):

@@ -11,6 +11,7 @@ from implantc.simulator.cores import Fault, Image, load_image
 from implantc.simulator.cores.image import Region
 from implantc.simulator.cores.machine import Machine
 from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, CV32E40P, IBEX_SMALL
+from implantc.targets.flash import Flash
 from tests.cores.test_compiled_code import SOURCE
 from tests.cores.toolchains import assemble, link
 
@@ -74,7 +75,7 @@ def test_a_mistake_is_named_and_leaves_the_machine_usable(core, name):
 def test_random_bytes_run_or_fault_without_touching_flash(core):
     rng = random.Random(0)
     flash, ram = Region(0, rng.randbytes(8192), False, True), Region(8192, bytes(4096), True, False)
-    machine = Machine(Image(core, (flash, ram), {}, (), wait_states=2), cycle_limit=10_000)
+    machine = Machine(Image(core, (flash, ram), {}, (), flash=Flash(2)), cycle_limit=10_000)
     for start in range(0, 8192, 32):
         entry = machine.prepare(start, [])
         entry[3:13] = [rng.randrange(0, 12_400, 4) for _ in range(10)]

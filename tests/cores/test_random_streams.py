@@ -18,8 +18,8 @@ from implantc.simulator.cores.engine.operations import (
 from implantc.simulator.cores.image import ENCODINGS, Region
 from implantc.simulator.cores.instruction import ACCESSES, Constant, Kind
 from implantc.simulator.cores.machine import Machine
-from implantc.simulator.cores.thumb import control, data, dsp, fpu, load_store, narrow
-from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, IBEX_SMALL
+from implantc.simulator.cores.thumb import armv8m, control, data, dsp, fpu, load_store, narrow
+from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, CORTEX_M33, IBEX_SMALL
 from tests.cores.emulator import Emulator
 from tests.cores.toolchains import assemble
 
@@ -52,6 +52,8 @@ class Streams:
         short, wide = narrow, [control]
         if core is CORTEX_M4:
             wide += [data, dsp, dsp, fpu, load_store]
+        if core is CORTEX_M33:
+            wide += [data, dsp, fpu, load_store, *[armv8m] * 8]
         if self.is_arm:
             self.patterns = [(2, each) for each in short.encodings.patterns]
             self.patterns += [(4, each) for group in wide for each in group.encodings.patterns]
@@ -101,7 +103,8 @@ class Streams:
             return False  # the cumulative exception flags are not simulated
         if self.is_arm and instruction.kind in (Kind.ALU, Kind.SYSTEM) and not steps:
             return code == b"\x00\xbf"  # Unicorn stops at the other hints
-        if self.is_arm and code[1] == 0xE8 and code[0] & 0x60 == 0x40:
+        is_ordered = code[0] & 0x80 and code[2:3] and code[2] & 0xC0 == 0x80  # LDA and STL
+        if self.is_arm and code[1] == 0xE8 and code[0] & 0x60 == 0x40 and not is_ordered:
             return False  # Unicorn has an exclusive monitor
         if instruction.kind is Kind.SYSTEM and any(step.op is Op.MOVE for step in steps):
             return False  # reads the state of exceptions, which there are none of
@@ -109,7 +112,7 @@ class Streams:
         if accesses and not self.is_arm and not instruction.address_registers:
             return False
         if len(accesses) == 1 and len(code) == 4 and code[1] in (0xE8, 0xE9) and self.is_arm:
-            return False  # a list of one register
+            return bool(is_ordered and code[0] & 0x40)  # else a list of one register
         if len(accesses) == 1 and stack not in instruction.writes:
             return stack not in instruction.address_registers or isinstance(accesses[0].b, Constant)
         if stack in instruction.writes:
@@ -140,7 +143,7 @@ class Streams:
             index = min(instruction.address_registers - {base}, default=8)
             if index >= 8:
                 return None
-            step = 1 if self.core is CORTEX_M4 else 4
+            step = 1 if self.core is not CORTEX_M0PLUS else 4
             halves.append(0x2000 | index << 8 | self.rng.randrange(0, 256, step))  # movs index, #n
         return b"".join(half.to_bytes(2, "little") for half in halves)
 
@@ -184,7 +187,7 @@ def compare_streams(core, seed, count):
     image = Image(core, (code, Region(DATA, rng.randbytes(DATA_BYTES), True, False)), {}, ())
     machine, emulator = Machine(image), Emulator(image)
     machine.require_preserved([])
-    is_m4 = core is CORTEX_M4
+    is_mainline = core in (CORTEX_M4, CORTEX_M33)
     for start, stop in spans:
         entry = machine.prepare(start, [])
         values = entry.view(np.uint32)
@@ -192,11 +195,11 @@ def compare_streams(core, seed, count):
             values[register] = random_integer(rng) if register < 32 else random_float(rng)
         values[machine.convention.stack_pointer] = DATA + DATA_BYTES // 2
         values[FLAGS] = rng.getrandbits(4)
-        values[LANE_FLAGS] = is_m4 * (rng.getrandbits(32) & 0x01010101) * 255
+        values[LANE_FLAGS] = is_mainline * (rng.getrandbits(32) & 0x01010101) * 255
         emulator.set_registers(values)
         if emulator.is_arm:
             emulator.cpu.reg_write(arm_const.UC_ARM_REG_XPSR_NZCVQG, status_word(values))
-        if is_m4:
+        if is_mainline:
             emulator.cpu.reg_write(arm_const.UC_ARM_REG_FPSCR, 0)
         stream = code.data[start - CODE : stop - CODE].hex()
         emulator.run(start, stop)
@@ -207,15 +210,16 @@ def compare_streams(core, seed, count):
         assert machine.memory(DATA, DATA_BYTES).tobytes() == emulator.read(DATA, DATA_BYTES), stream
         if emulator.is_arm:
             theirs = emulator.cpu.reg_read(arm_const.UC_ARM_REG_XPSR)
-            assert status_word(ours) == theirs & (0xF80F0000 if is_m4 else 0xF0000000), stream
-        if is_m4:
+            assert status_word(ours) == theirs & (0xF80F0000 if is_mainline else 0xF0000000), stream
+        if is_mainline:
             assert (
                 ours[FLOAT_STATUS] >> 28 == emulator.cpu.reg_read(arm_const.UC_ARM_REG_FPSCR) >> 28
             )
 
 
 @pytest.mark.parametrize(
-    ("core", "count"), [(CORTEX_M4, 5000), (CORTEX_M0PLUS, 1500), (IBEX_SMALL, 1500)]
+    ("core", "count"),
+    [(CORTEX_M4, 5000), (CORTEX_M0PLUS, 1500), (CORTEX_M33, 1000), (IBEX_SMALL, 1500)],
 )
 def test_random_streams_match_unicorn(core, count):
     compare_streams(core, seed=0, count=count)

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import implantc
 from implantc.simulator.cores.instruction import Kind
-from implantc.simulator.cores.timing import TIMINGS, CortexM0Plus
+from implantc.simulator.cores.timing import TIMINGS
+from implantc.simulator.cores.timing.cortex_m import CortexM0Plus
 from implantc.targets.cores import CORES, CORTEX_M0PLUS
 
 SMALL_MULTIPLIER = replace(

@@ -14,6 +14,7 @@ from implantc.simulator.cores import Firmware, load_image
 from implantc.simulator.executors import Executor
 from implantc.simulator.verification import run_verified
 from implantc.targets.cores import CORTEX_M4
+from implantc.targets.flash import Flash
 from tests.host import sources_of
 from tests.programs import random_inputs, random_program
 from tests.workloads import NAMES, workload_inputs, workload_program
@@ -23,7 +24,7 @@ BINS, RESETS = 300, [7, 128, 129]
 
 def image_of(program, **flash):
     core = CORTEX_M4
-    return load_image(link(sources_of(program, core), core), core, **flash)
+    return load_image(link(sources_of(program, core), core), core, Flash(**flash))
 
 
 @pytest.fixture

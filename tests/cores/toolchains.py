@@ -9,18 +9,23 @@ from pathlib import Path
 
 from implantc.cache import cache_directory
 from implantc.simulator.cores import load_image
-from implantc.targets.cores import ARMV6M, ARMV7EM, CORTEX_M0PLUS, CORTEX_M4, RV32IMC
+from implantc.targets.cores import ARMV6M, ARMV7EM, ARMV8M, HELIUM, RV32IMC
+from implantc.targets.flash import NO_WAITS
 from tests import needs
 
 WORKLOADS = Path(__file__).parents[2] / "benchmarks/workloads"
 ZIG_TARGETS = {
     ARMV7EM: "thumb-freestanding-eabihf -mcpu=cortex_m4+vfp4d16sp",
     ARMV6M: "thumb-freestanding-eabi -mcpu=cortex_m0plus",
+    ARMV8M: "thumb-freestanding-eabihf -mcpu=cortex_m33+dsp+fp_armv8d16sp",
+    HELIUM: "thumb-freestanding-eabihf -mcpu=cortex_m55+mve-mve_fp+fp_armv8d16sp-fp64-fp_armv8d16",
     RV32IMC: "riscv32-freestanding-none -mcpu=generic_rv32+m+c",
 }
 GCC_TARGETS = {
-    CORTEX_M4: "-mcpu=cortex-m4 -mfpu=fpv4-sp-d16 -mfloat-abi=hard",
-    CORTEX_M0PLUS: "-mcpu=cortex-m0plus",
+    ARMV7EM: "-mcpu=cortex-m4 -mfpu=fpv4-sp-d16 -mfloat-abi=hard",
+    ARMV6M: "-mcpu=cortex-m0plus",
+    ARMV8M: "-mcpu=cortex-m33 -mfloat-abi=hard",
+    HELIUM: "-march=armv8.1-m.main+mve+fp -mtune=cortex-m55 -mfloat-abi=hard",
 }
 LINKER_SCRIPT = """SECTIONS {{
   . = {flash:#x};
@@ -40,7 +45,11 @@ def link(
 ):
     """Return the ELF file of one source text. Every function in it is kept."""
     if compiler == "gcc":
-        command = [needs.tool("arm-none-eabi-gcc"), "-mthumb", *GCC_TARGETS[core].split()]
+        command = [
+            needs.tool("arm-none-eabi-gcc"),
+            "-mthumb",
+            *GCC_TARGETS[core.instruction_set].split(),
+        ]
         command += ["-nostartfiles"]
     else:
         target = ZIG_TARGETS[core.instruction_set].split()
@@ -57,7 +66,7 @@ def link(
         return Path(folder, "program.elf").read_bytes()
 
 
-def assemble(functions, core, data="", **options):
+def assemble(functions, core, data="", flash=NO_WAITS):
     """Return the image of named assembly bodies. Each starts on a multiple of 16 bytes."""
     is_arm = core.instruction_set is not RV32IMC
     lines = [".syntax unified", ".thumb"] if is_arm else []
@@ -65,4 +74,4 @@ def assemble(functions, core, data="", **options):
         lines += [".balign 16", f".globl {name}", f".type {name}, %function", f"{name}:", body]
         lines += [".ltorg"] * is_arm
     source = "\n".join([*lines, ".data", ".balign 16", data, ""])
-    return load_image(link(source, core, suffix=".S"), core, **options)
+    return load_image(link(source, core, suffix=".S"), core, flash)

@@ -15,7 +15,14 @@ from implantc.firmware_gen.dropin import dropin_files
 from implantc.simulator.bound import worst_case
 from implantc.simulator.cores import Firmware, load_image
 from implantc.simulator.executors import Executor
-from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, CV32E40P, IBEX_SMALL
+from implantc.targets.cores import (
+    CORTEX_M0PLUS,
+    CORTEX_M4,
+    CORTEX_M33,
+    CORTEX_M55,
+    CV32E40P,
+    IBEX_SMALL,
+)
 from tests.cores import rtl
 from tests.host import SANITIZERS, STRICT, run_checked, sources_of, unscaled, write_files
 from tests.needs import tool
@@ -67,8 +74,9 @@ def test_the_self_test_boots_under_qemu_and_notices_one_altered_weight(tmp_path)
     assert "decoder self-test: FAIL" in result.stdout
 
 
-def test_a_learner_for_the_cortex_m0plus_boots_too(tmp_path):
-    files = firmware_files(LEARNER, CORTEX_M0PLUS)
+@pytest.mark.parametrize("core", [CORTEX_M0PLUS, CORTEX_M33, CORTEX_M55])
+def test_a_learner_boots_on_the_other_arm_cores_too(core, tmp_path):
+    files = firmware_files(LEARNER, core)
     result = boot(files, write_files(files, tmp_path))
     assert "decoder self-test: PASS" in result.stdout, result.stdout + result.stderr
 

@@ -74,5 +74,10 @@ def dropin_files(
     for template in environment.list_templates():
         if instructions.board or "/qemu/" not in template:
             path = template.removesuffix(".jinja").replace("PREFIX", name)
+            path = (
+                path.replace("/BOARD.", f"/{instructions.board.name}.")
+                if instructions.board
+                else path
+            )
             files[path] = environment.get_template(template).render(context)
     return files

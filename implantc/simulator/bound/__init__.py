@@ -3,7 +3,7 @@
 docs/bound.md gives the method and what it assumes.
 
 flow (blocks and loops) -> analysis (paths) -> loops (induction)
-                           words, memory, conditions (what instructions do) -> state -> forms
+                           words, vectors, accesses, conditions (instructions) -> state -> forms
 """
 
 from implantc.simulator.bound.analysis import WorstCase, worst_case

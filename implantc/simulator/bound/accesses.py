@@ -8,29 +8,20 @@ from collections.abc import Container
 
 from implantc.simulator.bound import words
 from implantc.simulator.bound.conditions import FLAG_REGISTERS
+from implantc.simulator.bound.flow import Block
 from implantc.simulator.bound.forms import UNSIGNED, Form, Symbol, origin_of, unknown
 from implantc.simulator.bound.state import Cell, State, Undecided
-from implantc.simulator.cores.engine.layout import FLASH_LINE_BYTES
 from implantc.simulator.cores.engine.operations import MUST_BE_ALIGNED, Op
 from implantc.simulator.cores.image import Image
-from implantc.simulator.cores.instruction import STORES, MicroOp
-from implantc.simulator.cores.timing import TIMINGS
+from implantc.simulator.cores.instruction import STORES, Condition, MicroOp
+from implantc.simulator.cores.timing import SKIPPED_CYCLES, TIMINGS
 
 # Where the analysis puts the caller's memory. Only the alignment of an address changes a time.
 INPUTS, OUTPUTS, STACK_BOTTOM, STACK_TOP = 0x5000_0000, 0x5800_0000, 0x6000_0000, 0x7000_0000
 MAX_DATA_SPREAD = 1 << 15  # a value that data moves further is no count or pointer
 _LAST_FLASH_BYTE = FLAG_REGISTERS.stop  # a register for the address that flash last served
+PREDICATE_LENGTH = _LAST_FLASH_BYTE + 1  # and one for the bytes that VCTP left switched on
 
-_WIDTHS = {
-    Op.LOAD_BYTE: 1,
-    Op.LOAD_SIGNED_BYTE: 1,
-    Op.STORE_BYTE: 1,
-    Op.LOAD_HALF: 2,
-    Op.LOAD_SIGNED_HALF: 2,
-    Op.STORE_HALF: 2,
-    Op.LOAD_WORD: 4,
-    Op.STORE_WORD: 4,
-}
 _EXTENDED = (Op.LOAD_SIGNED_BYTE, Op.LOAD_SIGNED_HALF, Op.LOAD_WORD)
 
 
@@ -48,32 +39,40 @@ class Memory:
         self.stack_pointer = image.convention.stack_pointer
         self.misaligned = TIMINGS[image.core].misaligned
         code = (region.address for region in image.regions if region.executable)
-        self.first_line = min(code, default=0) // FLASH_LINE_BYTES
-        self.cache_lines = image.cache_lines
+        self.first_line = min(code, default=0) // image.flash.line_bytes
 
-    def fetch(self, state: State, start: int, end: int) -> None:
+    def fetch(self, state: State, block: Block) -> None:
         """Charge for the lines of code that may miss the direct-mapped cache."""
-        for line in range(start // FLASH_LINE_BYTES, (end - 1) // FLASH_LINE_BYTES + 1):
-            bit = line - self.first_line
-            if not state.fetched >> bit & 1:
-                state.charge(self.image.wait_states)
-                rivals = range(bit % self.cache_lines, state.fetched.bit_length(), self.cache_lines)
-                state.fetched &= ~sum(1 << rival for rival in rivals)
-                state.fetched |= 1 << bit
+        flash, head_start, last = self.image.flash, 0, -1
+        for instruction, cycles in block.steps:
+            for line in flash.lines(instruction.address, instruction.end):
+                if line > last:
+                    self._fetch_line(state, line - self.first_line, flash.wait_for_code(head_start))
+                    head_start, last = 0, line
+            is_certain = instruction.condition is Condition.ALWAYS
+            head_start += cycles if is_certain else min(cycles, SKIPPED_CYCLES)
+
+    def _fetch_line(self, state: State, bit: int, wait: int) -> None:
+        if not state.fetched >> bit & 1:
+            state.charge(wait)
+            lines = self.image.flash.code_lines
+            rivals = range(bit % lines, state.fetched.bit_length(), lines)
+            state.fetched &= ~sum(1 << rival for rival in rivals)
+            state.fetched |= 1 << bit
 
     def access(self, state: State, micro: MicroOp) -> None:
-        address, width = state.read(micro.a).plus(state.read(micro.b)).wrapped(), _WIDTHS[micro.op]
+        address, width = state.read(micro.a).plus(state.read(micro.b)).wrapped(), micro.width
         if micro.n != MUST_BE_ALIGNED:
-            self._charge_misalignment(state, address, width)
+            self.charge_misalignment(state, address, width)
         if micro.op in STORES:
-            self._store(state, address, width, state.read(micro.c), micro.a == self.stack_pointer)
+            self.store(state, address, width, state.read(micro.c), micro.a == self.stack_pointer)
             return
-        if self.image.wait_states:
-            self._wait_for_flash(state, address, width, is_aligned=micro.n == MUST_BE_ALIGNED)
+        is_aligned = micro.n == MUST_BE_ALIGNED or min(self.misaligned[1]) < 0
+        self.wait_for_flash(state, address, width, alignment=width if is_aligned else 1)
         start = -(1 << 8 * width - 1) if micro.op in _EXTENDED else 0
-        state.write(micro.d, self._load(state, address, width, start))
+        state.write(micro.d, self.load(state, address, width, start))
 
-    def _charge_misalignment(self, state: State, address: Form, width: int) -> None:
+    def charge_misalignment(self, state: State, address: Form, width: int) -> None:
         if (address.offset | address.stride) % width == 0:
             return
         table = self.misaligned[width // 4]
@@ -94,23 +93,25 @@ class Memory:
         low, high = state.range(state.integer(address, UNSIGNED))
         return any(region.address <= low and high < region.end for region in self.flash)
 
-    def _wait_for_flash(self, state: State, address: Form, width: int, is_aligned: bool) -> None:
-        if not self._may_be_flash(state, address):
+    def wait_for_flash(self, state: State, address: Form, width: int, alignment: int) -> None:
+        if not self.image.wait_states or not self._may_be_flash(state, address):
             return
-        offsets = list(_offsets(address, FLASH_LINE_BYTES))
-        if is_aligned or min(self.misaligned[1]) < 0:
-            offsets = [offset for offset in offsets if offset % width == 0] or offsets
+        size = self.image.flash.line_bytes
+        offsets = list(_offsets(address, size))
         distance = state.read(_LAST_FLASH_BYTE).minus(address)
         lines = max(
-            (bool(distance.terms) or not 0 <= offset + distance.offset < FLASH_LINE_BYTES)
-            + (offset + width > FLASH_LINE_BYTES)
-            for offset in offsets
+            (bool(distance.terms) or not 0 <= offset + distance.offset < size)
+            + (offset + width - 1) // size
+            for offset in [offset for offset in offsets if offset % alignment == 0] or offsets
         )
         state.charge(lines * self.image.wait_states)
         is_flash = self._is_flash(state, address)
         state.write(_LAST_FLASH_BYTE, address.shifted(width - 1) if is_flash else None)
 
-    def _load(self, state: State, address: Form, width: int, start: int) -> Form:
+    def forget_flash_line(self, state: State) -> None:
+        state.write(_LAST_FLASH_BYTE, None)
+
+    def load(self, state: State, address: Form, width: int, start: int) -> Form:
         end = start + (1 << 8 * width) - 1
         if address.terms:
             is_constant = origin_of(address) is not None and self._is_flash(state, address)
@@ -124,8 +125,8 @@ class Memory:
                 return Form(int.from_bytes(data, "little", signed=start < 0))
         return unknown(start, end)
 
-    def _store(self, state: State, address: Form, width: int, value: Form, is_spill: bool) -> None:
-        if self._is_wild_index_into_state(state, address):
+    def store(self, state: State, address: Form, width: int, value: Form, is_spill: bool) -> None:
+        if self.is_wild_index_into_state(state, address):
             return
         low, high = state.range(state.integer(address, UNSIGNED))
         forget_stack(state, low, high + width)
@@ -135,7 +136,7 @@ class Memory:
             if is_spill or most - least < MAX_DATA_SPREAD or origin_of(value):
                 state.values[Cell(low, width)] = value
 
-    def _is_wild_index_into_state(self, state: State, address: Form) -> bool:
+    def is_wild_index_into_state(self, state: State, address: Form) -> bool:
         """Such a store stays inside the state, because the overflow proof bounds every index."""
         region = self.image.region_at(address.offset)
         return region is not None and region.writable and state.exact(address, UNSIGNED) is None

@@ -3,19 +3,27 @@
 import contextlib
 import functools
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from implantc.console import progress
 from implantc.errors import InternalError
-from implantc.simulator.bound import conditions, words
+from implantc.simulator.bound import conditions, vectors, words
 from implantc.simulator.bound.accesses import INPUTS, OUTPUTS, STACK_TOP, Memory, forget_stack
 from implantc.simulator.bound.flow import Block, Ending, Flow, Loop, Nest, flow_of
 from implantc.simulator.bound.forms import WORD, Form, Symbol, Test, origin_of, unknown
 from implantc.simulator.bound.loops import Induction, Pending
 from implantc.simulator.bound.state import Location, State, Unbounded, Undecided, join
 from implantc.simulator.cores import Image
-from implantc.simulator.cores.engine.operations import DISCARD, FLAGS, Op
-from implantc.simulator.cores.instruction import ACCESSES, Condition, Instruction, Kind
+from implantc.simulator.cores.engine.operations import DISCARD, FLAGS, LOOP_STEP, PREDICATE, Op
+from implantc.simulator.cores.instruction import (
+    ACCESSES,
+    HOLDS,
+    Condition,
+    Instruction,
+    Kind,
+    MicroOp,
+)
 from implantc.simulator.cores.timing import SKIPPED_CYCLES, TIMINGS
 
 # Instructions followed before giving up. Only a walk over tables takes many: two for each byte.
@@ -29,6 +37,7 @@ _CALLER = 0x7800_0000
 _MISALIGNMENTS = (0, 2), (0, 3)  # the ranges of address & 3, for halfwords and for bytes
 _RULES = words.RULES | conditions.RULES
 _SETS_FLAGS = frozenset(conditions.RULES) - {Op.ADD_CARRY}
+_CONDITIONS = {table: condition for condition, table in HOLDS.items()}
 
 Path = tuple[State, Condition | None]  # and a condition that is known to hold on it
 
@@ -75,6 +84,7 @@ class _Analysis:
         values: dict[Location, Form] = dict(zip(self.convention.arguments, arguments, strict=False))
         values[self.convention.stack_pointer] = Form(STACK_TOP)
         values[self.convention.link] = Form(_CALLER | self.convention.code_bit)
+        values[LOOP_STEP] = Form(1)
         states = self._call(State(values, {}, Form(0), 0), entry, _CALLER)
         if not states:
             raise Unbounded("it never returns")
@@ -167,7 +177,7 @@ class _Analysis:
 
     def _run_block(self, block: Block, state: State, pending: Pending) -> None:
         if self.image.wait_states:
-            self.memory.fetch(state, block.address, block.last.end)
+            self.memory.fetch(state, block)
         self.work_left -= len(block.steps) + len(state.facts)  # a join goes through the facts
         paths: list[Path] = [(state, None)]
         for instruction, cycles in block.steps:
@@ -175,6 +185,9 @@ class _Analysis:
                 for path in paths:
                     self._transfer(block, path, cycles, pending)
                 return
+            if instruction.operations and instruction.operations[-1].op is Op.SELECT:
+                paths = [(self._select(paths, instruction, cycles), None)]
+                continue
             if instruction.condition is Condition.ALWAYS and len(paths) == 1:
                 self._execute(paths[0][0], instruction, cycles)
                 continue
@@ -185,6 +198,19 @@ class _Analysis:
                 paths = [(functools.reduce(self.join, (each for each, _ in paths)), None)]
         for each, _ in paths:
             self._send(each, block.last.end, pending, lands=False)
+
+    def _select(self, paths: list[Path], instruction: Instruction, cycles: int) -> State:
+        """Each choice is made with its condition as a fact, as in an IT block."""
+        *steps, select = instruction.operations
+        chosen = []
+        for path in paths:
+            sides = self._fork_on_flags(path, _CONDITIONS[select.n])
+            for side, source in zip(sides, (select.a, select.b), strict=True):
+                if side:
+                    side.charge(cycles)
+                    self._apply(side, [*steps, MicroOp(Op.MOVE, select.d, source)])
+                    chosen.append(side)
+        return functools.reduce(self.join, chosen)
 
     def _execute_if(self, path: Path, instruction: Instruction, cycles: int) -> list[Path]:
         condition = instruction.condition
@@ -239,14 +265,21 @@ class _Analysis:
         instruction, transfer = block.last, block.last.operations[-1]
         if transfer.op in (Op.BRANCH, Op.JUMP):
             taken, passed = self._fork_on_flags(path, instruction.condition, block)
+            if taken:
+                self._execute(taken, instruction, cycles)
+            if passed:
+                passed.charge(cycles if instruction.kind is Kind.BRANCH else SKIPPED_CYCLES)
         else:
+            self._execute(path[0], instruction, cycles)
             taken, passed = self._fork(path[0], conditions.register_test(path[0], transfer), block)
+            if passed:
+                passed.charge(self.timing.passing(instruction))
+                self._apply(passed, instruction.otherwise)
         if passed:
-            passed.charge(cycles if instruction.kind is Kind.BRANCH else SKIPPED_CYCLES)
             self._send(passed, instruction.end, pending, lands=False)
         if taken is None:
             return
-        self._execute(taken, instruction, cycles + self.timing.refill(instruction))
+        taken.charge(block.taken_cycles)
         target = instruction.target or self._destination(taken, instruction)
         caller = self.calls[-1][1]
         if block.ending is not Ending.CALL and target in block.landings:
@@ -271,9 +304,21 @@ class _Analysis:
         if instruction.kind is Kind.UNDEFINED:
             raise Unbounded(f"the instruction at {self.image.describe(instruction.address)} traps")
         state.charge(cycles + self.timing.longest_divide * (instruction.kind is Kind.DIVIDE))
+        self._apply(state, instruction.operations[: -1 if instruction.transfers else None])
+        if self.convention.stack_pointer in instruction.writes:
+            pointer = state.read(self.convention.stack_pointer)
+            if pointer.terms:
+                raise Unbounded(
+                    f"the stack grows by data at {self.image.describe(instruction.address)}"
+                )
+            self.lowest_stack = min(self.lowest_stack, pointer.offset)
+
+    def _apply(self, state: State, operations: Sequence[MicroOp]) -> None:
         read = state.read
-        for micro in instruction.operations[: -1 if instruction.transfers else None]:
-            if micro.op in ACCESSES:
+        for micro in operations:
+            if micro.lanes:
+                vectors.apply(state, micro, micro.lanes, self.memory)
+            elif micro.op in ACCESSES:
                 self.memory.access(state, micro)
             elif rule := _RULES.get(micro.op):
                 state.write(
@@ -285,11 +330,6 @@ class _Analysis:
                     state.write(register, None)
             if micro.d == FLAGS:
                 conditions.forget_flags(state)
+            elif micro.d == PREDICATE and not micro.lanes:
+                vectors.forget_length(state)
         state.values.pop(DISCARD, None)
-        if self.convention.stack_pointer in instruction.writes:
-            pointer = state.read(self.convention.stack_pointer)
-            if pointer.terms:
-                raise Unbounded(
-                    f"the stack grows by data at {self.image.describe(instruction.address)}"
-                )
-            self.lowest_stack = min(self.lowest_stack, pointer.offset)

@@ -27,7 +27,7 @@ class Ending(Enum):
 
 class Priced(NamedTuple):
     instruction: Instruction
-    cycles: int  # if it runs, and without a branch's refill; 0 for the first of a block
+    cycles: int  # if it runs, and does not branch; 0 for the first of a block
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +40,7 @@ class Block:
     landings: frozenset[int]  # where its last instruction can lead, other than in sequence
     landing_cycles: int
     entering_cycles: int  # from the instruction before it
+    taken_cycles: int  # that its last instruction adds by transferring control
 
     @property
     def last(self) -> Instruction:
@@ -134,26 +135,52 @@ def _explore(image: Image, entry: int) -> tuple[dict[int, Instruction], set[int]
             raise Unbounded(f"control can reach {address:#010x}, which is not code")
         instructions[address] = instruction
         following, landings = _ways_on(image, instruction)
-        landed.update(landings)
+        landed.update(landings if instruction.kind is not Kind.LOOP_END else ())
         waiting += [(each, 0) for each in landings]
         waiting += [(each, instruction.next_it_state) for each in following]
     return instructions, landed
 
 
+class _Histories:
+    """What can have run straight before an instruction, as the timing rules see it."""
+
+    def __init__(self, instructions: dict[int, Instruction], landed: set[int]) -> None:
+        self.landed = landed
+        self.previous = {each.end: each for each in instructions.values() if each.falls_through}
+        self.loop_ends = defaultdict[int, list[Instruction]](list)
+        for each in instructions.values():
+            if each.kind is Kind.LOOP_END and each.target is not None:
+                self.loop_ends[each.target].append(each)
+
+    def of(self, address: int, length: int = HISTORY) -> Iterator[Before]:
+        if not length or address in self.landed:
+            yield ()
+        if length:
+            yield from self.in_sequence(address, length)
+            for end in self.loop_ends.get(address, ()):
+                if end.address > address:
+                    yield from self.of(end.address, length)
+
+    def in_sequence(self, address: int, length: int = HISTORY) -> Iterator[Before]:
+        if previous := self.previous.get(address):
+            yield from ((*earlier, previous) for earlier in self.of(previous.address, length - 1))
+
+
 def _blocks(image: Image, entry: int) -> dict[int, Block]:
     instructions, landed = _explore(image, entry)
-    timing = TIMINGS[image.core]
-    previous = {each.end: each for each in instructions.values() if each.falls_through}
-    starts = landed | {end for end, each in previous.items() if each.transfers}
+    timing, histories = TIMINGS[image.core], _Histories(instructions, landed)
+    starts = landed | {end for end, each in histories.previous.items() if each.transfers}
+    starts |= histories.loop_ends.keys()
 
     def cycles_in_sequence(instruction: Instruction) -> int:
-        before: Before = ()
-        worst = 0
-        while len(before) < HISTORY and (first := (*before, instruction)[0].address) in previous:
-            before = (previous[first], *before)
-            if len(before) == HISTORY or before[0].address in landed:
-                worst = max(worst, timing.cycles(instruction, before))
-        return worst
+        befores = histories.in_sequence(instruction.address)
+        return max((timing.cycles(instruction, before) for before in befores), default=0)
+
+    def cycles_taken(last: Instruction, before: Before) -> int:
+        if last.kind is not Kind.LOOP_END or last.target is None:
+            return timing.taken(last, before)
+        first = instructions[last.target]  # which will be charged as for a landing, and is none
+        return timing.taken(last, before) + timing.cycles(first, before) - timing.cycles(first, ())
 
     blocks = {}
     for start in starts:
@@ -163,8 +190,10 @@ def _blocks(image: Image, entry: int) -> dict[int, Block]:
             last = instructions[last.end]
             steps.append(Priced(last, cycles_in_sequence(last)))
         ways_in = timing.cycles(first, ()), cycles_in_sequence(first)
+        befores = histories.of(last.address) if last.transfers else ()
+        taken = max((cycles_taken(last, before) for before in befores), default=0)
         landings = frozenset(_ways_on(image, last)[1])
-        blocks[start] = Block(start, tuple(steps), _ending(image, last), landings, *ways_in)
+        blocks[start] = Block(start, tuple(steps), _ending(image, last), landings, *ways_in, taken)
     return blocks
 
 

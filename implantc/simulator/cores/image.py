@@ -21,12 +21,11 @@ from implantc.errors import InputError
 from implantc.limits import check_limit
 from implantc.phrases import did_you_mean
 from implantc.simulator.cores import riscv, thumb
-from implantc.simulator.cores.engine.layout import FLASH_LINE_BYTES
 from implantc.simulator.cores.instruction import Instruction
 from implantc.targets.cores import Convention, Core
+from implantc.targets.flash import NO_WAITS, Flash
 
 MAX_IMAGE_BYTES = 500_000_000
-DEFAULT_CACHE_BYTES = 1024
 _PADDING = 64  # sections that are at most this far apart form one region
 
 
@@ -34,11 +33,14 @@ class Encoding(NamedTuple):
     elf_machine: str
     decode: Callable[[bytes, int, int], Instruction]  # of the code, its address and the IT state
     unit_bytes: int  # that a disassembler shows as one number
+    has_vectors: bool = False
 
 
 ENCODINGS = {
-    "thumb1": Encoding("EM_ARM", partial(thumb.decode, baseline=True), 2),
-    "thumb2": Encoding("EM_ARM", partial(thumb.decode, baseline=False), 2),
+    "thumb1": Encoding("EM_ARM", partial(thumb.decode, groups=thumb.ARMV6M), 2),
+    "thumb2": Encoding("EM_ARM", partial(thumb.decode, groups=thumb.ARMV7EM), 2),
+    "armv8m": Encoding("EM_ARM", partial(thumb.decode, groups=thumb.ARMV8M), 2),
+    "helium": Encoding("EM_ARM", partial(thumb.decode, groups=thumb.HELIUM), 2, has_vectors=True),
     "riscv": Encoding("EM_RISCV", lambda code, address, _: riscv.decode(code, address), 4),
 }
 
@@ -69,8 +71,7 @@ class Image:
     labels: tuple[tuple[int, str], ...]  # where each function starts, in order of address
     flash_bytes: int = 0
     static_ram_bytes: int = 0
-    wait_states: int = 0
-    cache_bytes: int = DEFAULT_CACHE_BYTES
+    flash: Flash = NO_WAITS
     hard_float: bool = False  # whether float arguments are passed in the FPU's registers
     sha256: str = ""  # of the ELF file
     decoded: dict[tuple[int, int], Instruction] = field(default_factory=dict, repr=False)
@@ -84,9 +85,8 @@ class Image:
         return self.core.instruction_set.convention
 
     @property
-    def cache_lines(self) -> int:
-        """With no cache there is still the line being executed."""
-        return max(self.cache_bytes // FLASH_LINE_BYTES, 1)
+    def wait_states(self) -> int:
+        return self.flash.wait_states
 
     def region_at(self, address: int) -> Region | None:
         return next((each for each in self.regions if each.address <= address < each.end), None)
@@ -132,10 +132,8 @@ class Image:
         )
 
 
-def load_image(
-    elf: bytes, core: Core, wait_states: int = 0, cache_bytes: int = DEFAULT_CACHE_BYTES
-) -> Image:
-    """Read a linked ELF file. `cache_bytes` is the instruction cache in front of slow flash."""
+def load_image(elf: bytes, core: Core, flash: Flash = NO_WAITS) -> Image:
+    """Read a linked ELF file."""
     try:
         file = ELFFile(io.BytesIO(elf))
         _check_header(file, core)
@@ -162,15 +160,13 @@ def load_image(
         raise InputError(
             f"This is not an ELF file, or it is damaged ({error}). Give the linker's output."
         ) from error
-    flash = sum(each["sh_size"] for each in sections if _is_stored(each))
+    stored = sum(each["sh_size"] for each in sections if _is_stored(each))
     ram = sum(each["sh_size"] for each in sections if _is_ram(each))
     hard_float = file["e_machine"] == "EM_ARM" and bool(
         file["e_flags"] & E_FLAGS.EF_ARM_ABI_FLOAT_HARD
     )
     digest = hashlib.sha256(elf).hexdigest()
-    return Image(
-        core, regions, symbols, labels, flash, ram, wait_states, cache_bytes, hard_float, digest
-    )
+    return Image(core, regions, symbols, labels, stored, ram, flash, hard_float, digest)
 
 
 def _check_header(file: ELFFile, core: Core) -> None:

@@ -5,12 +5,23 @@ from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
-from implantc.simulator.cores.engine.operations import ACCUMULATE, DISCARD, FLAGS, Op
-
-LOADS = frozenset(
-    {Op.LOAD_BYTE, Op.LOAD_SIGNED_BYTE, Op.LOAD_HALF, Op.LOAD_SIGNED_HALF, Op.LOAD_WORD}
+from implantc.simulator.cores.engine.lanes import VECTOR_BYTES, Lanes, Result
+from implantc.simulator.cores.engine.operations import (
+    ACCUMULATE,
+    DISCARD,
+    FLAGS,
+    FLOAT,
+    SCRATCH_VECTOR,
+    Op,
 )
-STORES = frozenset({Op.STORE_BYTE, Op.STORE_HALF, Op.STORE_WORD})
+
+_WIDTHS = {
+    **dict.fromkeys((Op.LOAD_BYTE, Op.LOAD_SIGNED_BYTE, Op.STORE_BYTE), 1),
+    **dict.fromkeys((Op.LOAD_HALF, Op.LOAD_SIGNED_HALF, Op.STORE_HALF), 2),
+    **dict.fromkeys((Op.LOAD_WORD, Op.STORE_WORD), 4),
+}
+STORES = frozenset({Op.STORE_BYTE, Op.STORE_HALF, Op.STORE_WORD, Op.STORE_VECTOR, Op.SCATTER})
+LOADS = frozenset({*_WIDTHS, Op.LOAD_VECTOR, Op.GATHER}) - STORES
 ACCESSES = LOADS | STORES
 TRANSFERS = frozenset(op for op in Op if Op.BRANCH <= op <= Op.JUMP)
 
@@ -25,6 +36,17 @@ Operand = int | Constant  # an int is a register, numbered as in engine.operatio
 ZERO, ONE = Constant(0), Constant(1)
 
 
+def is_vector(operand: Operand) -> bool:
+    """Of a vector operation. Q0 to Q7 are the FPU's registers, in fours."""
+    return isinstance(operand, int) and (FLOAT <= operand < FLAGS or operand == SCRATCH_VECTOR)
+
+
+def words_of(operand: Operand) -> tuple[Operand, ...]:
+    """What each of the four words of a vector operation's operand is."""
+    is_row = isinstance(operand, int) and is_vector(operand)
+    return tuple(operand + word if is_row else operand for word in range(4))  # type: ignore[operator]
+
+
 class MicroOp(NamedTuple):
     """One step of an instruction. engine.operations.Op says what each computes."""
 
@@ -34,22 +56,44 @@ class MicroOp(NamedTuple):
     b: Operand = ZERO
     c: Operand = ZERO
     n: int = 0
+    lanes: Lanes | None = None  # of a vector operation
+
+    @property
+    def writes_pair(self) -> bool:
+        if self.lanes:
+            return self.lanes.result is Result.LONG_SUM
+        return self.op in (Op.MULTIPLY_LONG, Op.SHIFT_LONG)
 
     @property
     def sources(self) -> tuple[Operand, ...]:
-        if self.op is not Op.MULTIPLY_LONG:
-            return self.a, self.b, self.c
-        return (self.a, self.b, self.c, self.d) if self.n & ACCUMULATE else (self.a, self.b)
+        if self.op is Op.MULTIPLY_LONG and not self.n & ACCUMULATE:
+            return self.a, self.b
+        named = (self.a, self.b, self.c, self.d)[: 3 + self.writes_pair]
+        return tuple(word for each in named for word in words_of(each)) if self.lanes else named
 
     @property
     def destinations(self) -> tuple[Operand, ...]:
-        return (self.d, self.c) if self.op is Op.MULTIPLY_LONG else (self.d,)
+        if self.writes_pair:
+            return self.d, self.c
+        return words_of(self.d) if self.lanes else (self.d,)
+
+    @property
+    def width(self) -> int:
+        """The bytes that a load or store moves."""
+        if self.lanes:
+            return VECTOR_BYTES * self.lanes.size // self.lanes.pitch
+        return _WIDTHS[self.op]
 
 
 class Kind(Enum):
     """The classes that timing tables distinguish."""
 
     ALU = auto()
+    SHIFTED = auto()  # arithmetic or logic on a shifted register
+    SHIFTED_CONSTANT = auto()  # or on a rotated byte
+    BIT_FIELD = auto()  # SBFX and UBFX
+    EXTEND_ADD = auto()
+    DSP = auto()  # SIMD, packing, saturation and long shifts
     MULTIPLY = auto()
     MULTIPLY_HIGH = auto()  # RISC-V's MULH family
     DIVIDE = auto()
@@ -66,7 +110,18 @@ class Kind(Enum):
     FLOAT_MULTIPLY_ADD = auto()
     FLOAT_DIVIDE = auto()  # square root too
     MOVE_PAIR = auto()  # two core registers to or from the FPU
+    LOOP_END = auto()  # of a low-overhead loop
+    VECTOR = auto()  # in Helium's integer pipe
+    VECTOR_MULTIPLY = auto()  # in its multiplier's pipe
+    VECTOR_ACCESS = auto()
+    GATHER = auto()  # scatters too
+    PREDICATE = auto()  # VCTP, VPNOT and VPST
     UNDEFINED = auto()  # running it is a fault; data decodes to this or to harmless nonsense
+
+
+ALU_KINDS = frozenset(
+    {Kind.ALU, Kind.SHIFTED, Kind.SHIFTED_CONSTANT, Kind.BIT_FIELD, Kind.EXTEND_ADD, Kind.DSP}
+)
 
 
 class Condition(IntEnum):
@@ -80,6 +135,10 @@ class Condition(IntEnum):
         return even != bool(self & 1)
 
 
+# For each condition, a bit for each value of the flags.
+HOLDS = {each: sum(each.holds(flags) << flags for flags in range(16)) for each in Condition}
+
+
 @dataclass(frozen=True, slots=True)
 class Instruction:
     """The register sets leave out flags and temporaries."""
@@ -90,7 +149,9 @@ class Instruction:
     operations: tuple[MicroOp, ...]  # a transfer of control, if any, is the last
     condition: Condition  # if it fails, none of the operations runs
     target: int | None  # of a direct branch
-    next_it_state: int  # Arm's ITSTATE for the instruction that follows; 0 outside IT blocks
+    otherwise: tuple[MicroOp, ...]  # these follow a comparison of registers that does not branch
+    # For the instruction that follows: Arm's ITSTATE, and above its 8 bits the mask of a VPT block.
+    next_it_state: int
     reads: frozenset[int]
     writes: frozenset[int]
     address_registers: frozenset[int]  # those that its first memory address is made from
@@ -124,7 +185,8 @@ class Effect(NamedTuple):
     operations: list[MicroOp]
     target: int | None = None
     condition: Condition | None = None  # of a conditional Arm branch
-    it_state: int | None = None  # set by IT
+    it_state: int | None = None  # set by IT, VPT and VPST
+    otherwise: tuple[MicroOp, ...] = ()
 
 
 UNDEFINED = Effect(Kind.UNDEFINED, [MicroOp(Op.TRAP, a=ONE)])
@@ -137,7 +199,7 @@ def _registers(operands: Iterable[Operand]) -> frozenset[int]:
 def _address_registers(operations: list[MicroOp]) -> frozenset[int]:
     for index, access in enumerate(operations):
         if access.op in ACCESSES:
-            sources = {access.a, access.b}
+            sources = {access.a, *(words_of(access.b) if access.lanes else [access.b])}
             for earlier in reversed(operations[:index]):
                 if earlier.d in sources:
                     sources |= {earlier.a, earlier.b}
@@ -160,6 +222,7 @@ def assemble(
         operations=tuple(steps),
         condition=condition,
         target=None if effect.target is None else effect.target & 0xFFFFFFFF,
+        otherwise=effect.otherwise,
         next_it_state=next_it_state,
         reads=_registers(operand for step in steps for operand in step.sources),
         writes=_registers(register for step in steps for register in step.destinations),

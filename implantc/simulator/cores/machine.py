@@ -11,9 +11,15 @@ from implantc.simulator.cores import riscv
 from implantc.simulator.cores.engine import layout
 from implantc.simulator.cores.engine.interpreter import run_bins, settle
 from implantc.simulator.cores.engine.layout import JUNK, Control, Stop
-from implantc.simulator.cores.engine.operations import FLAGS, FLOAT, TEMPORARY
+from implantc.simulator.cores.engine.operations import (
+    FLAGS,
+    FLOAT,
+    FLOAT_STATUS,
+    LOOP_STEP,
+    TEMPORARY,
+)
 from implantc.simulator.cores.image import MAX_IMAGE_BYTES, Image, Region
-from implantc.simulator.cores.instruction import STORES, Kind
+from implantc.simulator.cores.instruction import STORES
 from implantc.simulator.cores.table import Table
 from implantc.simulator.cores.timing import TIMINGS
 from implantc.simulator.cores.traces import Start
@@ -23,6 +29,10 @@ STACK_BYTES = 4 << 20
 MAX_MEMORY_BYTES = MAX_IMAGE_BYTES + 100_000_000  # with the stack and all buffers
 _GUARD_BYTES = 1 << 20  # left unmapped around the stack and each buffer
 _FIRST_FREE_ADDRESS = 0x6000_0000
+_UNSIMULATED = (
+    " Float vectors and arithmetic on doubles and halves are not simulated: "
+    "compile with -march=armv8.1-m.main+mve+fp."
+)
 _NO_BYTES = np.zeros((1, 0), np.uint8)
 _NO_REWARD = np.full(1, -1, np.int32)
 
@@ -53,14 +63,16 @@ class Machine:
         self._stack_top = stack + STACK_BYTES - 256
         self.return_address = stack + STACK_BYTES | self.convention.code_bit
         self._table = Table(image, self.return_address)
-        control = self._control = np.full(layout.CACHE_TAGS + image.cache_lines, -1, np.int64)
+        tags = image.flash.data_lines + image.flash.code_lines
+        control = self._control = np.full(layout.CACHE_TAGS + tags, -1, np.int64)
         control[Control.CYCLE_LIMIT] = cycle_limit or CYCLE_LIMIT
         control[Control.STACK_TOP] = self._stack_top
         control[Control.STACK_END] = self._offset(self._stack_top, 0)
         control[Control.STACK_SIZE] = self._stack_top - stack
         control[Control.STACK_DEPTH] = 0
         control[Control.REWARD_REGISTER] = self.convention.arguments[1]
-        control[Control.WAIT_STATES] = image.wait_states
+        control[Control.LINE_SHIFT] = image.flash.line_bytes.bit_length() - 1
+        control[Control.DATA_LINE_MASK] = image.flash.data_lines - 1
         control[Control.MISALIGNED : layout.CACHE_TAGS] = np.ravel(TIMINGS[image.core].misaligned)
         floats = (FLOAT + number for number in self.convention.preserved_floats)
         self.require_preserved([*self.convention.preserved, *floats])
@@ -70,7 +82,7 @@ class Machine:
         self._control[Control.PRESERVED] = np.uint64(sum(1 << r for r in registers)).view(np.int64)
 
     def empty_cache(self) -> None:
-        self._control[Control.DATA_LINE] = self._control[layout.CACHE_TAGS :] = -1
+        self._control[layout.CACHE_TAGS :] = -1
 
     @property
     def registers(self) -> NDArray[np.int32]:
@@ -100,6 +112,7 @@ class Machine:
             raise InputError(f"{len(arguments)} arguments are too many. Pass a structure.")
         entry = np.zeros(TEMPORARY + 1, np.uint32)
         entry[:FLAGS] = JUNK * 0x01010100 + np.arange(FLAGS)
+        entry[LOOP_STEP] = 1
         entry[convention.stack_pointer] = self._stack_top
         entry[convention.link] = self.return_address
         if global_pointer := self.image.symbols.get("__global_pointer$"):
@@ -142,6 +155,7 @@ class Machine:
                     control,
                     self._regions,
                     table.landings,
+                    table.forms,
                     calls,
                     inputs,
                     outputs,
@@ -235,7 +249,7 @@ class Machine:
         instruction, region = self.image.instruction_at(address), self.image.region_at(address)
         if instruction is None or region is None:
             return "the program has left its code. Check the function and its pointers."
-        if instruction.kind is not Kind.UNDEFINED and instruction.size == 4:
+        if any(step.d == FLOAT_STATUS for step in instruction.operations):
             return "the program changes the FPU's mode. Only the mode after reset is simulated."
         code = region.data[address - region.address :][: instruction.size]
         unit = self.image.encoding.unit_bytes
@@ -243,4 +257,6 @@ class Machine:
         return (
             f"instruction {text} is one that the {self.image.core} does not have, or one that "
             "traps or waits for an interrupt. Check the target and the compiler's flags."
+            + _UNSIMULATED
+            * self.image.encoding.has_vectors
         )

@@ -26,9 +26,9 @@ _WITHOUT_FLAGS = {
     Op.SUBTRACT_FLAGS: Op.SUBTRACT,
     Op.ADD_CARRY_FLAGS: Op.ADD_CARRY,
 }
-_READS = dict.fromkeys((*TRANSFERS, Op.BRANCH_IF, Op.SKIP_IF), ALL_FLAGS) | dict.fromkeys(
-    (Op.ADD_CARRY, Op.ADD_CARRY_FLAGS, Op.SET_SHIFT_CARRY), C_FLAG
-)
+_READS = dict.fromkeys(
+    (*TRANSFERS, Op.BRANCH_IF, Op.SKIP_IF, Op.SELECT), ALL_FLAGS
+) | dict.fromkeys((Op.ADD_CARRY, Op.ADD_CARRY_FLAGS, Op.SET_SHIFT_CARRY), C_FLAG)
 
 
 def drop_dead_flags(steps: list[Step]) -> list[Step]:

@@ -49,7 +49,7 @@ def profile(file: str | Path, function: str, options: ProfileOptions) -> Profile
         function: The name of the function to call.
     """
     target, setup = load_target(options.target), options.setup
-    image = load_image(_read(Path(file)), target.core, target.wait_states, target.cache_bytes)
+    image = load_image(_read(Path(file)), target.core, target.flash)
     machine = Machine(_with_heap(image))
     values = [_resolve(argument, machine) for argument in options.arguments]
     entry = _prepare(machine, function, values)

@@ -12,6 +12,7 @@ class Start(NamedTuple):
 
     address: int
     before: Before = ()
+    head_start: int = 0  # the cycles that the prefetcher has had for the next line of flash
 
 
 @dataclass(slots=True)

@@ -3,10 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from implantc.simulator.cores.engine.layout import RETURN_ROW, ROW
+from implantc.simulator.cores.engine.lanes import Lanes
+from implantc.simulator.cores.engine.layout import FORM, FORM_SHIFT, RETURN_ROW, ROW
 from implantc.simulator.cores.engine.operations import REGISTER_COUNT, Op
 from implantc.simulator.cores.image import Image
-from implantc.simulator.cores.instruction import TRANSFERS, Constant, Operand
+from implantc.simulator.cores.instruction import TRANSFERS, Constant, MicroOp, Operand, is_vector
 from implantc.simulator.cores.steps import Start, Step
 from implantc.simulator.cores.traces import build_trace
 
@@ -29,11 +30,13 @@ class Table:
         self.counts = np.zeros(len(self.rows), np.int64)
         self.registers = np.zeros(REGISTER_COUNT, np.int32)  # the constants follow them
         self.landings = np.array([[return_address, RETURN_ROW]], np.int64)
+        self.forms = np.zeros(0, FORM) if image.encoding.has_vectors else None
         self.addresses = [return_address] * len(self.rows)  # of each row's instruction
         self.symbols: dict[str, int] = {}
         self._ledger = np.zeros((0, 6), np.int64)
         self._ledger_size = 0
         self._constants: dict[int, int] = {}
+        self._forms: dict[Lanes, int] = {}
         self._starts: dict[Start, int] = {}
         self._destinations: dict[int, Start] = {}
 
@@ -65,7 +68,8 @@ class Table:
         symbol_index = self.symbols.setdefault(symbol, len(self.symbols))
         rows, ledger = [], []
         for index, step in enumerate(steps):
-            op, d, a, b, c, n = step.micro
+            op, d, a, b, c, n, lanes = step.micro
+            n = self._form(step.micro, lanes) if lanes else n
             cycles = following = 0
             if step.worth:
                 ledger.append((first + index, symbol_index, *step.worth))
@@ -83,6 +87,14 @@ class Table:
         self.counts = _append(self.counts, first, [0] * len(rows))
         self._ledger = _append(self._ledger, self._ledger_size, ledger)
         self._ledger_size += len(ledger)
+
+    def _form(self, micro: MicroOp, lanes: Lanes) -> int:
+        if lanes not in self._forms:
+            assert self.forms is not None
+            self.forms = _append(self.forms, len(self._forms), [tuple(lanes)])
+            self._forms[lanes] = len(self._forms)
+        marks = (is_vector(each) << bit for bit, each in enumerate((micro.a, micro.b, micro.c)))
+        return self._forms[lanes] << FORM_SHIFT | sum(marks)
 
     def _slot(self, operand: Operand) -> int:
         if not isinstance(operand, Constant):

@@ -4,11 +4,12 @@ A trace starts where a branch lands and goes on through untaken branches. Each w
 cost of all that came before it, so the interpreter counts only when a branch is taken.
 """
 
-from implantc.simulator.cores.engine.layout import CACHE_TAGS, FLASH_LINE_BYTES
+from implantc.simulator.cores.engine.layout import CACHE_TAGS
 from implantc.simulator.cores.engine.operations import Op
 from implantc.simulator.cores.image import Image
 from implantc.simulator.cores.instruction import (
     ACCESSES,
+    HOLDS,
     LOADS,
     ONE,
     Condition,
@@ -24,7 +25,6 @@ from implantc.simulator.cores.timing import HISTORY, SKIPPED_CYCLES, TIMINGS
 # Traces overlap. Ending them at multiples of this many bytes bounds how often code is repeated.
 _PAGE_BYTES = 512
 _ONE_CYCLE = (1, 0, 0, 0)
-_HOLDS = {each: sum(each.holds(flags) << flags for flags in range(16)) for each in Condition}
 
 
 def build_trace(image: Image, start: Start) -> list[Step]:
@@ -38,7 +38,7 @@ class _Trace:
     def __init__(self, image: Image, start: Start) -> None:
         self.image, self.timing = image, TIMINGS[image.core]
         self.stack_pointer = image.convention.stack_pointer
-        self.address, self.before = start
+        self.address, self.before, self.head_start = start
         self.label = image.label_at(start.address)
         self.page_end = (start.address // _PAGE_BYTES + 1) * _PAGE_BYTES
         self.steps: list[Step] = []
@@ -47,9 +47,9 @@ class _Trace:
     def extend(self) -> bool:
         """Add one instruction, and say whether the trace goes on."""
         if self.address >= self.page_end or self.image.label_at(self.address) != self.label:
-            self._leave(MicroOp(Op.BRANCH), Start(self.address, self.before))
+            self._leave(MicroOp(Op.BRANCH), Start(self.address, self.before, self.head_start))
             return False
-        it_state = self.before[-1].next_it_state if self.before else 0
+        it_state = self.before[-1].next_it_state if self._in_sequence() else 0
         instruction = self.image.instruction_at(self.address, it_state)
         if instruction is None:
             self.steps.append(Step(MicroOp(Op.TRAP, a=ONE), self.address))
@@ -59,23 +59,30 @@ class _Trace:
         self.address, self.before = instruction.end, (*self.before, instruction)[-HISTORY:]
         return instruction.falls_through
 
+    def _in_sequence(self) -> bool:
+        return bool(self.before) and self.before[-1].end == self.address
+
     def _fetch(self, instruction: Instruction) -> None:
         region = self.image.region_at(instruction.address)
         if not self.image.wait_states or region is None or region.writable:
             return
         # In sequence, the line that held the end of the instruction before is already here.
-        in_sequence = bool(self.before)
-        first = (instruction.address - in_sequence) // FLASH_LINE_BYTES + in_sequence
-        for line in range(first, (instruction.end - 1) // FLASH_LINE_BYTES + 1):
-            slot = CACHE_TAGS + line % self.image.cache_lines
-            fetch = MicroOp(Op.FETCH, a=Constant(line), b=Constant(slot))
+        flash, in_sequence = self.image.flash, self._in_sequence()
+        for line in flash.lines(instruction.address - in_sequence, instruction.end)[in_sequence:]:
+            slot = CACHE_TAGS + flash.data_lines + line % flash.code_lines
+            wait = flash.wait_for_code(self.head_start)
+            fetch = MicroOp(Op.FETCH, a=Constant(line), b=Constant(slot), n=wait)
             self.steps.append(Step(fetch, self.address, worth=_ONE_CYCLE))
+            self.head_start = 0
 
     def _add(self, instruction: Instruction) -> None:
         cycles = self.timing.cycles(instruction, self.before)
         self.instructions += 1
         conditional = instruction.condition is not Condition.ALWAYS
-        holds = _HOLDS[instruction.condition]
+        if self.image.flash.prefetch:
+            least = min(cycles, SKIPPED_CYCLES) if conditional else cycles
+            self.head_start = min(self.head_start + least, self.image.wait_states + 1)
+        holds = HOLDS[instruction.condition]
         if conditional and instruction.kind is Kind.BRANCH:
             self._transfer(instruction, MicroOp(Op.BRANCH_IF, n=holds), cycles)
             self.cycles += cycles
@@ -85,7 +92,10 @@ class _Trace:
         self._compute(instruction, conditional)
         if instruction.transfers:
             self._transfer(instruction, instruction.operations[-1], cycles)
-            self.cycles += SKIPPED_CYCLES if conditional else cycles
+            self.steps += [Step(micro, self.address) for micro in instruction.otherwise]
+            self.cycles += (
+                SKIPPED_CYCLES if conditional else cycles + self.timing.passing(instruction)
+            )
             return
         # The trace is charged as if the condition held, and a skip takes the difference back.
         skip.worth = (SKIPPED_CYCLES - cycles, 0, -instruction.loads, -instruction.stores)
@@ -110,8 +120,8 @@ class _Trace:
         if self.stack_pointer in instruction.writes:
             operations.append(MicroOp(Op.MARK_STACK, a=self.stack_pointer))
         for micro in operations:
-            if self.image.wait_states and micro.op in LOADS:
-                wait = MicroOp(Op.WAIT_FOR_DATA, a=micro.a, b=micro.b)
+            if self.image.wait_states and micro.op in LOADS and micro.op is not Op.GATHER:
+                wait = MicroOp(Op.WAIT_FOR_DATA, a=micro.a, b=micro.b, n=micro.width)
                 self.steps.append(Step(wait, self.address, conditional, _ONE_CYCLE))
             stalls = micro.op in ACCESSES or micro.op is Op.TIME_DIVIDE
             self.steps.append(
@@ -119,9 +129,10 @@ class _Trace:
             )
 
     def _transfer(self, instruction: Instruction, micro: MicroOp, cycles: int) -> None:
-        if not self.timing.refills_early(instruction, self.before):
-            cycles += self.timing.refill(instruction)
-        destination = None if instruction.target is None else Start(instruction.target)
+        cycles += self.timing.taken(instruction, self.before)
+        # The pipeline runs on through the end of a low-overhead loop, as if it were not there.
+        before = self.before if instruction.kind is Kind.LOOP_END else ()
+        destination = None if instruction.target is None else Start(instruction.target, before)
         self._leave(micro, destination, cycles, instruction.loads)
 
     def _leave(

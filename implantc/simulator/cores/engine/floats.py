@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from implantc.simulator.cores.engine.integers import signed, unsigned
-from implantc.simulator.cores.engine.operations import HALFWORD, SIGNED, TRUNCATE, Op
+from implantc.simulator.cores.engine.operations import HALFWORD, SIGNED, TRUNCATE, Op, Rounding
 from implantc.simulator.cores.engine.primitives import (
     as_bits,
     as_float,
@@ -75,6 +75,30 @@ def _from_fixed(a: int, fraction_bits: int, mode: int) -> int:
 
 
 @helper
+def _round(a: int, mode: int) -> int:
+    if is_nan(a):
+        return a | QUIET
+    size = float(as_float(a & MAGNITUDE))
+    if mode == Rounding.EVEN:
+        size = np.rint(size)
+    elif mode == (Rounding.DOWN.value if a < 0 else Rounding.UP.value):
+        size = np.ceil(size)
+    else:
+        size = np.floor(size + 0.5 * (mode == Rounding.AWAY))
+    return a & ~MAGNITUDE | as_bits(np.float32(size))
+
+
+@helper
+def _extreme(a: int, b: int, is_least: int) -> int:
+    if is_nan(a) != is_nan(b) and (a if is_nan(a) else b) & QUIET:
+        return b if is_nan(a) else a
+    if is_nan(a) or is_nan(b):
+        return _choose_nan(a, b, 0)
+    is_less = a ^ (a >> 31 & MAGNITUDE) < b ^ (b >> 31 & MAGNITUDE)  # so -0 is less than 0
+    return a if is_less == is_least else b
+
+
+@helper
 def _to_half(a: int) -> int:
     sign = a >> 16 & 0x8000
     if is_nan(a):
@@ -106,6 +130,10 @@ def float_result(op: int, a: int, b: int, c: int, n: int) -> int:
         return _to_fixed(a, b, n)
     if op == Op.FLOAT_FROM_FIXED:
         return _from_fixed(a, b, n)
+    if op == Op.FLOAT_ROUND:
+        return _round(a, n)
+    if op == Op.FLOAT_EXTREME:
+        return _extreme(a, b, n)
     if op == Op.FLOAT_TO_HALF:
         return _to_half(a)
     if op == Op.FLOAT_FROM_HALF:

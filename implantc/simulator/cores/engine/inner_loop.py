@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from implantc.simulator.cores.engine import vectors
 from implantc.simulator.cores.engine.floats import is_nan
 from implantc.simulator.cores.engine.integers import (
     INT32_MAX,
@@ -27,7 +28,13 @@ from implantc.simulator.cores.engine.integers import (
     signed,
     unsigned,
 )
-from implantc.simulator.cores.engine.layout import FLASH_LINE_BYTES, UNDECODED_ROW, Control, Stop
+from implantc.simulator.cores.engine.layout import (
+    CACHE_TAGS,
+    FORM_SHIFT,
+    UNDECODED_ROW,
+    Control,
+    Stop,
+)
 from implantc.simulator.cores.engine.operations import (
     ACCUMULATE,
     FLAGS,
@@ -62,11 +69,31 @@ def _holds(row: Any, r: Any) -> bool:
     return row.n >> r[FLAGS] & 1 != 0
 
 
+@helper
+def missed_lines(control: Any, address: int, size: int) -> int:
+    """Read bytes of flash through the data cache, and count the lines that were not in it."""
+    shift, missed = control[Control.LINE_SHIFT.value], 0
+    line = address >> shift
+    while line <= (address + size - 1) >> shift:
+        slot = np.uint64(CACHE_TAGS + (line & control[Control.DATA_LINE_MASK.value]))
+        missed += control[slot] != line
+        control[slot] = line
+        line += 1
+    return missed
+
+
+@helper
+def vector_penalty(control: Any, address: int) -> int:
+    """A vector is as slow as a word at its address."""
+    return control[Control.MISALIGNED.value + 4 + (address & 3)]
+
+
 @compiled
-def run_common(table: Any, r: Any, memory: Any, counts: Any, control: Any) -> int:
+def run_common(table: Any, r: Any, memory: Any, counts: Any, control: Any, forms: Any) -> int:
     """Run rows until one needs the slow path (Stop.NONE) or a branch cannot go on.
 
-    Every row stores a value, which goes to DISCARD if it has no result.
+    Every row stores a value, which goes to DISCARD if it has no result. `forms` is None on a core
+    with no vectors, and numba then compiles none of their code.
     """
     index = control[Control.ROW.value]
     cycles_left = control[Control.CYCLE_LIMIT.value] - control[Control.CYCLES.value]
@@ -206,16 +233,15 @@ def run_common(table: Any, r: Any, memory: Any, counts: Any, control: Any) -> in
         elif op == Op.FETCH:
             if control[np.uint64(b)] != a:
                 control[np.uint64(b)] = a
-                counts[np.uint64(index)] += control[Control.WAIT_STATES.value]
-                cycles_left -= control[Control.WAIT_STATES.value]
+                counts[np.uint64(index)] += row.n
+                cycles_left -= row.n
         elif op == Op.WAIT_FOR_DATA:
             if _position(row, a + b, 1) >= row.span:
                 break
-            line = unsigned(a + b) // FLASH_LINE_BYTES
-            if row.offset and line != control[Control.DATA_LINE.value]:
-                control[Control.DATA_LINE.value] = line
-                counts[np.uint64(index)] += row.offset
-                cycles_left -= row.offset
+            if row.offset:
+                waits = row.offset * missed_lines(control, unsigned(a + b), row.n)
+                counts[np.uint64(index)] += waits
+                cycles_left -= waits
         elif op == Op.AND_NOT:
             value = a & ~b
         elif op == Op.ROTATE:
@@ -251,6 +277,8 @@ def run_common(table: Any, r: Any, memory: Any, counts: Any, control: Any) -> in
         elif op == Op.ADD_CARRY_FLAGS:
             value = a + b + (r[FLAGS] >> 1 & 1)
             r[FLAGS] = add_flags(a, b, r[FLAGS] >> 1 & 1)
+        elif op == Op.SELECT:
+            value = a if _holds(row, r) else b
         elif op == Op.SET_CARRY:
             set_carry(r, a >> row.n)
         elif op == Op.SET_SHIFT_CARRY:
@@ -275,8 +303,29 @@ def run_common(table: Any, r: Any, memory: Any, counts: Any, control: Any) -> in
             value = as_bits(fused_multiply_add(as_float(a), as_float(b), as_float(r[row.c])))
             if is_nan(value):
                 break
-        else:
+        elif forms is None:
             break
+        else:
+            if op == Op.VECTOR:
+                vectors.compute(row, forms[np.uint64(row.n >> FORM_SHIFT)], r)
+            elif op == Op.LOAD_VECTOR or op == Op.STORE_VECTOR:
+                form = forms[np.uint64(row.n >> FORM_SHIFT)]
+                position = _position(row, a + b, form.size)
+                if position >= row.span:
+                    break
+                if op == Op.LOAD_VECTOR:
+                    vectors.load(row, form, r, memory, row.offset + position)
+                else:
+                    vectors.store(row, form, r, memory, row.offset + position)
+                if (a + b) & 3:
+                    counts[np.uint64(index)] += vector_penalty(control, a + b)
+                    cycles_left -= vector_penalty(control, a + b)
+            elif op == Op.SHIFT_LONG:
+                vectors.shift_long(row, r)
+            else:
+                break
+            index += 1
+            continue
         if not taken:
             r[row.d] = value
             index += 1

@@ -10,11 +10,13 @@ import numpy as np
 
 from implantc.simulator.cores.engine import layout
 from implantc.simulator.cores.engine.floats import float_result
-from implantc.simulator.cores.engine.inner_loop import run_common
+from implantc.simulator.cores.engine.inner_loop import missed_lines, run_common, vector_penalty
 from implantc.simulator.cores.engine.integers import divide_cycles, rare_integer, signed, unsigned
-from implantc.simulator.cores.engine.layout import JUNK, Control, Stop
+from implantc.simulator.cores.engine.lanes import VECTOR_BYTES
+from implantc.simulator.cores.engine.layout import FORM_SHIFT, JUNK, Control, Stop
 from implantc.simulator.cores.engine.operations import MUST_BE_ALIGNED, Op
 from implantc.simulator.cores.engine.primitives import compiled, helper
+from implantc.simulator.cores.engine.vectors import active_bytes, element_of
 
 
 @helper
@@ -40,15 +42,24 @@ def _find_region(regions: Any, address: int, width: int) -> int:
 
 
 @helper
-def _find_wait_states(row: Any, address: int, control: Any, regions: Any) -> int:
+def _find_wait_states(row: Any, address: int, regions: Any) -> None:
+    """A wild address waits for nothing. Its load is the fault, unless its lanes are off."""
     index = _find_region(regions, address, 1)
-    if index < 0:
-        control[Control.DETAIL.value] = address
-        return Stop.WILD_ADDRESS.value
-    row.first = regions[index, layout.START]
-    row.span = regions[index, layout.SIZE]
-    row.offset = regions[index, layout.WAIT_STATES]
-    return Stop.NONE.value
+    row.first, row.span, row.offset = address, 1, 0
+    if index >= 0:
+        row.first = regions[index, layout.START]
+        row.span = regions[index, layout.SIZE]
+        row.offset = regions[index, layout.WAIT_STATES]
+
+
+@helper
+def _move_bytes(memory: Any, offset: int, width: int, stores: bool, stored: int) -> int:
+    value = 0
+    for byte in range(width):
+        if stores:
+            memory[offset + byte] = stored >> 8 * byte
+        value |= np.int64(memory[offset + byte]) << 8 * byte  # type: ignore[assignment]
+    return value
 
 
 @helper
@@ -72,13 +83,50 @@ def _access(row: Any, r: Any, memory: Any, counts: Any, control: Any, regions: A
     row.span = regions[index, layout.SIZE] - width + 1
     row.offset = regions[index, layout.OFFSET]
     offset = regions[index, layout.OFFSET] + address - regions[index, layout.START]
-    value = np.int64(0)
-    for byte in range(width):
-        if stores:
-            memory[offset + byte] = r[row.c] >> 8 * byte
-        value |= np.int64(memory[offset + byte]) << 8 * byte
+    value = _move_bytes(memory, offset, width, stores, np.int64(r[row.c]))
     extends = row.op == Op.LOAD_SIGNED_BYTE or row.op == Op.LOAD_SIGNED_HALF
     r[row.d] = signed(value, 8 * width) if extends else value
+    return Stop.NONE.value
+
+
+@helper
+def _access_lanes(
+    row: Any, form: Any, r: Any, memory: Any, counts: Any, control: Any, regions: Any
+) -> int:
+    """Load or store a vector's elements one by one, with every check. A doubleword is two."""
+    stores, is_scattered = row.op == Op.STORE_VECTOR or row.op == Op.SCATTER, row.op >= Op.GATHER
+    width, step, mask = min(form.size, 4), min(form.pitch, 4), active_bytes(r, form)
+    lane_mask, index, word = (1 << 8 * step) - 1, -1, 0
+    start = np.int64(r[row.a]) + (0 if is_scattered else np.int64(r[row.b]))
+    for byte in range(0, VECTOR_BYTES, step):
+        value = 0
+        if mask >> byte & 1:
+            distance = byte // step * width
+            if is_scattered:
+                distance = (element_of(r, row.b, byte & -form.pitch) & lane_mask) << form.shift
+                distance += byte & form.pitch - 1
+            address = control[Control.DETAIL.value] = unsigned(start + distance)
+            index = _find_region(regions, address, width)
+            if index < 0:
+                return Stop.WILD_ADDRESS.value
+            if stores and not regions[index, layout.WRITABLE]:
+                return Stop.READ_ONLY.value
+            if address & (width - 1):
+                return Stop.MISALIGNED.value
+            waits = regions[index, layout.WAIT_STATES]
+            if is_scattered and waits:
+                _stall(counts, control, waits * missed_lines(control, address, width))
+            offset = regions[index, layout.OFFSET] + address - regions[index, layout.START]
+            value = _move_bytes(memory, offset, width, stores, element_of(r, row.c, byte & -stores))
+        word |= ((signed(value, 8 * width) if form.signed else value) & lane_mask) << 8 * (byte & 3)
+        if not stores and (byte + step) & 3 == 0:
+            r[np.int64(row.d) + (byte >> 2)], word = word, 0
+    if not is_scattered:
+        _stall(counts, control, vector_penalty(control, start))
+        if index >= 0:
+            row.first = regions[index, layout.START]
+            row.span = regions[index, layout.SIZE] - VECTOR_BYTES // step * width + 1
+            row.offset = regions[index, layout.OFFSET]
     return Stop.NONE.value
 
 
@@ -102,10 +150,17 @@ def _link_jump(row: Any, address: int, control: Any, landings: Any) -> int:
 
 @helper
 def _interpret(
-    table: Any, r: Any, memory: Any, counts: Any, control: Any, regions: Any, landings: Any
+    table: Any,
+    r: Any,
+    memory: Any,
+    counts: Any,
+    control: Any,
+    regions: Any,
+    landings: Any,
+    forms: Any,
 ) -> int:
     while True:
-        stop = run_common(table, r, memory, counts, control)
+        stop = run_common(table, r, memory, counts, control, forms)
         if stop:
             return stop
         row = table[control[Control.ROW.value]]
@@ -117,9 +172,13 @@ def _interpret(
         elif op == Op.TRAP:
             stop = Stop.TRAP.value if a else Stop.NONE.value
         elif op == Op.WAIT_FOR_DATA:
-            stop = _find_wait_states(row, unsigned(a + b), control, regions)
+            _find_wait_states(row, unsigned(a + b), regions)
         elif op == Op.TIME_DIVIDE:
             _stall(counts, control, divide_cycles(row.n, a, b))
+        elif op >= Op.LOAD_VECTOR:
+            if forms is not None:
+                form = forms[row.n >> FORM_SHIFT]
+                stop = _access_lanes(row, form, r, memory, counts, control, regions)
         elif op >= Op.LOAD_BYTE:
             stop = _access(row, r, memory, counts, control, regions)
         elif op >= Op.FLOAT_ADD:
@@ -161,6 +220,7 @@ def run_bins(
     control: Any,
     regions: Any,
     landings: Any,
+    forms: Any,
     calls: Any,
     inputs: Any,
     outputs: Any,
@@ -186,7 +246,7 @@ def run_bins(
             _fill_with_junk(memory, control[Control.STACK_END.value] - depth, depth)
             control[Control.ROW.value] = calls[call, -1]
             control[Control.CYCLES.value] = 0
-        stop = _interpret(table, r, memory, counts, control, regions, landings)
+        stop = _interpret(table, r, memory, counts, control, regions, landings, forms)
         if stop != Stop.RETURNED:
             return stop
         clobbered = _clobbered_register(r, calls[call], control[Control.PRESERVED.value])

@@ -4,12 +4,15 @@ from enum import IntEnum, auto
 
 import numpy as np
 
+from implantc.simulator.cores.engine.lanes import Lanes
+
 # One micro-operation. d, a, b and c index the register file, which also holds every constant.
 # The last three fields serve two kinds of row:
 #   loads and stores remember the region last used: addresses from `first` up to `first + span`
 #   lie at `offset` in memory (WAIT_FOR_DATA keeps the region's wait states there instead);
 #   branches keep their cycles since the start of the trace in `span` and the row that they go to
 #   in `offset` (0 until it is decoded). A JUMP keeps its last address in `first`.
+# A vector row's n holds the number of its FORM, above three bits that mark a, b and c as vectors.
 ROW = np.dtype(
     [
         ("op", np.uint16),
@@ -25,6 +28,8 @@ ROW = np.dtype(
     align=True,
 )
 UNDECODED_ROW, RETURN_ROW = 0, 1
+FORM = np.dtype([(name, np.int64) for name in Lanes._fields])
+FORM_SHIFT = 3
 
 # Columns of the region table.
 START, SIZE, OFFSET, WRITABLE, WAIT_STATES = range(5)
@@ -32,7 +37,6 @@ START, SIZE, OFFSET, WRITABLE, WAIT_STATES = range(5)
 # Columns of the ledger, which says what one count of a row is worth.
 LEDGER_ROW, LEDGER_SYMBOL, LEDGER_CYCLES = range(3)  # then instructions, loads and stores
 
-FLASH_LINE_BYTES = 8
 JUNK = 0xA5
 
 
@@ -53,12 +57,14 @@ class Control(IntEnum):
     OUTPUT = auto()
     REWARD_REGISTER = auto()
     PRESERVED = auto()  # a bit for each register that a call must leave as it was
-    WAIT_STATES = auto()
-    DATA_LINE = auto()  # the flash line that data came from last
+    LINE_SHIFT = auto()  # log2 of the bytes in a line of flash
+    DATA_LINE_MASK = auto()  # one less than the lines that are kept for data
     MISALIGNED = auto()  # eight slots: extra cycles by address % 4, for halfwords and then words
 
 
-CACHE_TAGS = Control.MISALIGNED + 8  # the rest of the control array, a slot for each line
+CACHE_TAGS = (
+    Control.MISALIGNED + 8
+)  # the rest of the control array, a slot for each line, data first
 
 
 class Stop(IntEnum):

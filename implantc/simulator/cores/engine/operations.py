@@ -14,9 +14,13 @@ SATURATED = 65  # Q, 0 or 1
 LANE_FLAGS = 66  # GE, with 0xFF in each byte whose flag is set
 FLOAT_STATUS = 67  # FPSCR
 INTERRUPT_MASKS = 68  # PRIMASK, BASEPRI and FAULTMASK
-TEMPORARY = 71  # three registers that live within one instruction
-DISCARD = 74  # written and never read
-REGISTER_COUNT = 75
+PREDICATE = 71  # Helium's P0, a bit for each byte of a vector
+LOOP_STEP = 72  # the elements in a pass of a tail-predicated loop, and 1 outside such loops
+TEMPORARY = 73  # three registers that live within one instruction
+SCRATCH_VECTOR = 76  # and four more
+DISCARD = 80  # written and never read
+REGISTER_COUNT = 81
+LOOP_COUNT = 14  # LR: what is left of a low-overhead loop
 
 N_FLAG, Z_FLAG, C_FLAG, V_FLAG = 8, 4, 2, 1
 
@@ -30,6 +34,11 @@ HALVE = 16
 SUBTRACT_EVEN = 32
 SUBTRACT_ODD = 64
 
+# Bits of n for SHIFT_LONG, with SIGNED. Above them is the width to saturate to, or 0.
+RIGHTWARDS = 2
+ROUND = 4
+WIDTH_SHIFT = 3
+
 # n of a load or store is this, or else the cycles to take off the penalty for misalignment.
 MUST_BE_ALIGNED = 255
 
@@ -41,6 +50,12 @@ class Shift(IntEnum):
     RIGHT = 1
     RIGHT_SIGNED = 2
     ROTATE = 3
+
+
+class Rounding(IntEnum):
+    """The first four are in the order of Arm's encoding."""
+
+    AWAY, EVEN, UP, DOWN, TOWARDS_ZERO = range(5)  # AWAY and EVEN say where a tie goes
 
 
 class Op(IntEnum):
@@ -96,6 +111,7 @@ class Op(IntEnum):
     SUBTRACT_FLAGS = auto()
     ADD_CARRY = auto()  # a + b + C
     ADD_CARRY_FLAGS = auto()
+    SELECT = auto()  # a if bit FLAGS of n is set, else b
     SET_NZ = auto()  # N and Z from a
     SET_CARRY = auto()  # C = bit n of a
     SET_SHIFT_CARRY = auto()  # C = the last bit out when a is shifted by b, for Shift n
@@ -109,6 +125,8 @@ class Op(IntEnum):
     FLOAT_COMPARE = auto()  # c with its top four bits replaced by NZCV
     FLOAT_TO_FIXED = auto()  # a * 2^b, saturated
     FLOAT_FROM_FIXED = auto()  # a / 2^b
+    FLOAT_ROUND = auto()  # to a whole number, by Rounding n
+    FLOAT_EXTREME = auto()  # the greater of a and b, or with n the lesser; a number beats a NaN
     FLOAT_TO_HALF = auto()
     FLOAT_FROM_HALF = auto()
 
@@ -131,13 +149,21 @@ class Op(IntEnum):
     JUMP = auto()  # to address a; bit 0 must be set on Arm, and is ignored on RISC-V
     TRAP = auto()  # a fault, unless a is 0
 
+    # Only cores with Helium have these, and engine.lanes says what the first five do.
+    VECTOR = auto()
+    LOAD_VECTOR = auto()  # from address a + b
+    STORE_VECTOR = auto()  # c to address a + b
+    GATHER = auto()  # each lane from a + its lane of b
+    SCATTER = auto()
+    SHIFT_LONG = auto()  # the pair c:d = a:d << the signed low byte of b
+
     # Only the table holds the rest: no decoder emits them.
     BRANCH_IF = auto()  # if bit FLAGS of n is set
     SKIP_IF = auto()  # likewise, to a later row of the same trace
     MARK_STACK = auto()  # a is the stack pointer
     TIME_DIVIDE = auto()  # add the cycles that a / b takes under DivideRule n
-    FETCH = auto()  # wait for flash line a, unless it is the cache tag in control slot b
-    WAIT_FOR_DATA = auto()  # wait if address a + b is in flash, and not in the line last read
+    FETCH = auto()  # wait n cycles for flash line a, unless it is the tag in control slot b
+    WAIT_FOR_DATA = auto()  # wait for the n bytes at address a + b, if they are in flash
     RETURN = auto()  # the simulated call is over
 
 

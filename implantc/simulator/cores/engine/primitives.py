@@ -59,8 +59,8 @@ def _writer(bits: int) -> Any:
 
 
 # Signed values at any byte offset of a uint8 array. The caller checks the bounds.
-read_byte, read_half, read_word = _reader(8), _reader(16), _reader(32)
-write_byte, write_half, write_word = _writer(8), _writer(16), _writer(32)
+read_byte, read_half, read_word, read_long = map(_reader, (8, 16, 32, 64))
+write_byte, write_half, write_word, write_long = map(_writer, (8, 16, 32, 64))
 
 
 @intrinsic

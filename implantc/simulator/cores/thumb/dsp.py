@@ -62,15 +62,15 @@ def lanes(at: Site, o: int, n: int, d: int, u: int, p: int, m: int) -> Effect:
         return UNDEFINED
     mode = _LANE_OPERATIONS[o] | (0, SATURATE, HALVE)[p] | (0 if u else SIGNED)
     steps, second = _exchange(m, o & 2)
-    return alu(*steps, MicroOp(Op.LANES, d, n, second, n=mode))
+    return alu(*steps, MicroOp(Op.LANES, d, n, second, n=mode), kind=Kind.DSP)
 
 
 @encodings("11111010 1000 nnnn 1111 dddd 10 o w mmmm")
 def add_saturating(at: Site, n: int, d: int, o: int, w: int, m: int) -> Effect:
     op = Op.SUBTRACT_SATURATING if o else Op.ADD_SATURATING
     if w:
-        return alu(MicroOp(Op.ADD_SATURATING, FIRST, n, n), MicroOp(op, d, m, FIRST))
-    return alu(MicroOp(op, d, m, n))
+        return alu(MicroOp(Op.ADD_SATURATING, FIRST, n, n), MicroOp(op, d, m, FIRST), kind=Kind.DSP)
+    return alu(MicroOp(op, d, m, n), kind=Kind.DSP)
 
 
 @encodings("11111010 1010 nnnn 1111 dddd 1000 mmmm")

@@ -33,7 +33,7 @@ _SIGN = Constant(1 << 31)
 _MODE_BITS = Constant(0x07C00000)  # rounding, flush to zero, default NaN and half-precision format
 
 
-def _single(field: int, bit: int) -> int:
+def single(field: int, bit: int) -> int:
     return FLOAT + 2 * field + bit
 
 
@@ -43,7 +43,7 @@ def _negate(d: int, source: int) -> MicroOp:
 
 def _consecutive(field: int, bit: int, is_double: int, count: int) -> list[int]:
     """The registers of a transfer, or none if it runs past the last one."""
-    first = _single(field, 32 * bit if is_double else bit)
+    first = single(field, 32 * bit if is_double else bit)
     return list(range(first, first + count)) if first + count <= FLOAT + 32 else []
 
 
@@ -51,12 +51,12 @@ def _consecutive(field: int, bit: int, is_double: int, count: int) -> list[int]:
 def move_immediate(at: Site, x: int, h: int, d: int, i: int) -> Effect:
     exponent = 0x3E000000 if h & 4 else 0x40000000
     value = (h & 8) << 28 | exponent | ((h & 3) << 4 | i) << 19
-    return alu(MicroOp(Op.MOVE, _single(d, x), Constant(value)))
+    return alu(MicroOp(Op.MOVE, single(d, x), Constant(value)))
 
 
 @encodings("11101110 1x11 000o dddd 1010 o1z0 mmmm")
 def unary(at: Site, x: int, o: int, d: int, z: int, m: int) -> Effect:
-    d, m = _single(d, x), _single(m, z)
+    d, m = single(d, x), single(m, z)
     if o == 3:
         return Effect(Kind.FLOAT_DIVIDE, [MicroOp(Op.FLOAT_ROOT, d, m)])
     return alu(MicroOp((Op.MOVE, Op.AND_NOT, Op.XOR)[o], d, m, _SIGN if o else ZERO))
@@ -64,7 +64,7 @@ def unary(at: Site, x: int, o: int, d: int, z: int, m: int) -> Effect:
 
 @encodings("11101110 1x11 001o dddd 1010 t1z0 mmmm")
 def convert_half(at: Site, x: int, o: int, d: int, t: int, z: int, m: int) -> Effect:
-    d, m = _single(d, x), _single(m, z)
+    d, m = single(d, x), single(m, z)
     if o:
         insert = MicroOp(Op.MERGE, d, d, FIRST, Constant(0xFFFF << 16 * t), 16 * t)
         return Effect(Kind.FLOAT, [MicroOp(Op.FLOAT_TO_HALF, FIRST, m), insert])
@@ -76,19 +76,19 @@ def convert_half(at: Site, x: int, o: int, d: int, t: int, z: int, m: int) -> Ef
 def compare(at: Site, x: int, o: int, d: int, z: int, m: int) -> Effect:
     if o and (m or z):
         return UNDEFINED
-    other = ZERO if o else _single(m, z)
-    return alu(MicroOp(Op.FLOAT_COMPARE, FLOAT_STATUS, _single(d, x), other, FLOAT_STATUS))
+    other = ZERO if o else single(m, z)
+    return alu(MicroOp(Op.FLOAT_COMPARE, FLOAT_STATUS, single(d, x), other, FLOAT_STATUS))
 
 
 @encodings("11101110 1x11 1000 dddd 1010 s1z0 mmmm")
 def from_integer(at: Site, x: int, d: int, s: int, z: int, m: int) -> Effect:
-    step = MicroOp(Op.FLOAT_FROM_FIXED, _single(d, x), _single(m, z), n=s * SIGNED)
+    step = MicroOp(Op.FLOAT_FROM_FIXED, single(d, x), single(m, z), n=s * SIGNED)
     return Effect(Kind.FLOAT, [step])
 
 
 @encodings("11101110 1x11 110s dddd 1010 t1z0 mmmm")
 def to_integer(at: Site, x: int, s: int, d: int, t: int, z: int, m: int) -> Effect:
-    step = MicroOp(Op.FLOAT_TO_FIXED, _single(d, x), _single(m, z), n=s * SIGNED | t * TRUNCATE)
+    step = MicroOp(Op.FLOAT_TO_FIXED, single(d, x), single(m, z), n=s * SIGNED | t * TRUNCATE)
     return Effect(Kind.FLOAT, [step])
 
 
@@ -97,7 +97,7 @@ def convert_fixed(at: Site, x: int, o: int, u: int, d: int, w: int, z: int, i: i
     fraction_bits = (32 if w else 16) - (2 * i + z)
     if fraction_bits < 0:
         return UNDEFINED
-    op, d = Op.FLOAT_TO_FIXED if o else Op.FLOAT_FROM_FIXED, _single(d, x)
+    op, d = Op.FLOAT_TO_FIXED if o else Op.FLOAT_FROM_FIXED, single(d, x)
     mode = TRUNCATE | (0 if u else SIGNED) | (0 if w else HALFWORD)
     return Effect(Kind.FLOAT, [MicroOp(op, d, d, Constant(fraction_bits), n=mode)])
 
@@ -105,7 +105,7 @@ def convert_fixed(at: Site, x: int, o: int, u: int, d: int, w: int, z: int, i: i
 @encodings("11101110 oxoo nnnn dddd 1010 ysz0 mmmm")
 def arithmetic(at: Site, o: int, x: int, n: int, d: int, y: int, s: int, z: int, m: int) -> Effect:
     """s negates the product, or subtracts."""
-    d, n, m = _single(d, x), _single(n, y), _single(m, z)
+    d, n, m = single(d, x), single(n, y), single(m, z)
     if o == 2:
         return Effect(Kind.FLOAT, [MicroOp(Op.FLOAT_MULTIPLY, d, n, m), *[_negate(d, d)] * s])
     if o == 3:
@@ -124,14 +124,14 @@ def arithmetic(at: Site, o: int, x: int, n: int, d: int, y: int, s: int, z: int,
     return Effect(Kind.FLOAT_MULTIPLY_ADD, steps)
 
 
-def _move(to_core: int, core: int, floating: int) -> MicroOp:
+def move(to_core: int, core: int, floating: int) -> MicroOp:
     return MicroOp(Op.MOVE, core, floating) if to_core else MicroOp(Op.MOVE, floating, core)
 
 
 @encodings("11101110 000o nnnn tttt 1010 y001 0000")
 @encodings("11101110 00yo nnnn tttt 1011 0001 0000")
 def move_one(at: Site, o: int, n: int, t: int, y: int) -> Effect:
-    return alu(_move(o, t, _single(n, y)))
+    return alu(move(o, t, single(n, y)))
 
 
 @encodings("11101100 010o uuuu tttt 101w 00z1 mmmm")
@@ -139,7 +139,7 @@ def move_two(at: Site, o: int, u: int, t: int, w: int, z: int, m: int) -> Effect
     pair = _consecutive(m, z, w, 2)
     if not pair:
         return UNDEFINED
-    return Effect(Kind.MOVE_PAIR, [_move(o, t, pair[0]), _move(o, u, pair[1])])
+    return Effect(Kind.MOVE_PAIR, [move(o, t, pair[0]), move(o, u, pair[1])])
 
 
 @encodings("11101110 111o 0001 tttt 1010 0001 0000")
@@ -158,7 +158,7 @@ def transfer_one(at: Site, u: int, x: int, o: int, n: int, d: int, w: int, i: in
     base, offset = at.base(n) if o else n, 4 * i if u else -4 * i
     if w:
         return transfer_words(o, _consecutive(d, x, w, 2), base, offset)
-    effect = transfer(Op.LOAD_WORD if o else Op.STORE_WORD, _single(d, x), base, Constant(offset))
+    effect = transfer(Op.LOAD_WORD if o else Op.STORE_WORD, single(d, x), base, Constant(offset))
     return Effect(effect.kind, [effect.operations[0]._replace(n=MUST_BE_ALIGNED)])
 
 

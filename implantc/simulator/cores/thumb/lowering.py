@@ -33,6 +33,7 @@ class Site(NamedTuple):
     address: int
     in_it: bool
     baseline: bool  # ARMv6-M
+    in_vpt: bool = False
 
     @property
     def pc(self) -> int:
@@ -56,8 +57,8 @@ class Alu(IntEnum):
 _LOGICAL = {Alu.AND: Op.AND, Alu.BIC: Op.AND_NOT, Alu.ORR: Op.OR, Alu.ORN: Op.OR, Alu.EOR: Op.XOR}
 
 
-def alu(*operations: MicroOp) -> Effect:
-    return Effect(Kind.ALU, list(operations))
+def alu(*operations: MicroOp, kind: Kind = Kind.ALU) -> Effect:
+    return Effect(kind, list(operations))
 
 
 def process(operation: Alu, d: int, a: Operand, b: Operand, sets_flags: bool) -> list[MicroOp]:
