@@ -158,7 +158,7 @@ def _checked_inputs(
     if lowest < 0:
         raise InputError(
             f"The spike counts hold negative values, first {first(inputs < 0)}. Correct them, or "
-            "pass --features if these are continuous features rather than counts."
+            "pass --features if these are continuous features, or --front-end if raw samples."
         )
     return narrowed(inputs)
 

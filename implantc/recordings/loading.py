@@ -19,6 +19,9 @@ from implantc.recordings.interpreting.sessions import choose_session
 from implantc.recordings.interpreting.timed import read_timed
 from implantc.recordings.interpreting.trains import read_trains
 from implantc.recordings.public import credit_for
+from implantc.recordings.raw.binning import read_raw
+from implantc.recordings.raw.choosing import refuse_file_of_samples, refuse_samples
+from implantc.recordings.raw.cues import with_cues
 from implantc.recordings.reading import Reading, Request
 from implantc.recordings.recording import Recording
 from implantc.recordings.resampling import rebin
@@ -49,7 +52,7 @@ def read_file(path: Path, reading: Reading) -> Recording:
     reading.options = memory.with_defaults(reading.options)
     paths = [path, *_second_file(reading)]
     fragile = [one for one in paths if _may_crash(one)]
-    with _about(path):
+    with about(path):
         if fragile and isolation.IS_AVAILABLE:
             recording = _read_isolated(path, reading, sum(one.stat().st_size for one in paths))
         else:
@@ -61,7 +64,7 @@ def read_file(path: Path, reading: Reading) -> Recording:
 
 
 @contextmanager
-def _about(path: Path) -> Iterator[None]:
+def about(path: Path) -> Iterator[None]:
     """Check that a file is there, and put its name before any complaint about it."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Give the path of a recording.")
@@ -82,7 +85,7 @@ def _second_file(reading: Reading) -> list[Path]:
 
 
 def _may_crash(path: Path) -> bool:
-    with _about(path):
+    with about(path):
         return getattr(format_of(path), "MAY_CRASH", False)
 
 
@@ -104,14 +107,22 @@ def _read_isolated(path: Path, reading: Reading, file_bytes: int) -> Recording:
 def _read(path: Path, reading: Reading) -> Recording:
     # Values that overflow, or are no numbers, are refused where it matters.
     with reading.open_files, np.errstate(all="ignore"):
-        content = format_of(path).read(path, reading)
-        recording = content if isinstance(content, Recording) else _interpret(reading, content)
+        content = (variables_of if reading.plan else format_of(path).read)(path, reading)
+        recording = content if isinstance(content, Recording) else interpret(reading, content)
     if not reading.questions and (width := memory.rebin_width(reading, recording.bin_ms)):
         recording = rebin(recording, width)
     return with_notes(recording, reading)
 
 
-def _interpret(reading: Reading, variables: list[Variable]) -> Recording:
+def variables_of(path: Path, reading: Reading) -> list[Variable]:
+    """List a file that should hold raw samples."""
+    content = format_of(path).read(path, reading)
+    if isinstance(content, Recording):
+        raise InputError("It holds spike times, and a front end takes raw samples. Leave it out.")
+    return with_cues(reading, content)
+
+
+def interpret(reading: Reading, variables: list[Variable]) -> Recording:
     if reading.options.protocol:
         raise InputError("--protocol applies only to the O'Doherty/Sabes files. Leave it out.")
     if not reading.contents:  # a table has listed itself, and has had its session chosen
@@ -128,9 +139,13 @@ def _interpret(reading: Reading, variables: list[Variable]) -> Recording:
 
 def _by_layout(reading: Reading, variables: list[Variable], behaviors: list[Variable]) -> Recording:
     """`behaviors` are the variables among which the behaviour is sought."""
+    if reading.plan:
+        return read_raw(reading, variables, behaviors)
+    refuse_file_of_samples(reading, variables)
     if binned.has_feature_mat(reading, variables):
         return binned.read_feature_mat(reading, variables)
     inputs = choice.choose_inputs(reading, variables)
+    refuse_samples(reading, variables, inputs[0].variable)
     if cutting.are_trials(reading, variables, behaviors, inputs[0].variable):
         return trials.read_trials(reading, variables, behaviors, inputs)
     trains = read_trains(reading, variables, inputs)
@@ -141,7 +156,7 @@ def _by_layout(reading: Reading, variables: list[Variable], behaviors: list[Vari
 
 def _behavior_file(reading: Reading) -> list[Variable]:
     for path in _second_file(reading):
-        with _about(path):
+        with about(path):
             second = Reading(isolated=reading.isolated, open_files=reading.open_files)
             content = format_of(path).read(path, second)
             if isinstance(content, Recording) or not content:

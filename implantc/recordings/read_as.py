@@ -18,7 +18,13 @@ class ReadAs:
     time_unit: str | None = None
     protocol: str | None = None
     axes: str | None = None  # of an array of trials, as --axes takes them
-    signal: str | None = None  # what the file stored: "counts", "rates" in Hz, or "fractions"
+    signal: str | None = None  # what the file stored: "counts", "rates", "fractions" or "samples"
     others: str | None = None  # the file's other series, with commas between them
     had_rivals: bool = False  # one of those could have been the inputs too
     unit_ids: str | None = None  # if NWB's ids name the channels: "given", or "rows" for 0, 1, 2...
+    # The rest is of raw samples, where the firmware's int16 = (stored - zero) * (scale or 1).
+    sample_zero: int = 0
+    sample_scale: float | None = None
+    electrodes: tuple[str, ...] | None = None  # the names of a block's columns
+    file_sample_hz: float | None = None
+    raw_channels: int | None = None  # the columns of a file that has no header

@@ -63,6 +63,9 @@ class Request(ReadingOptions):
         for width in (self.bin_ms, self.rebin_ms):
             if width is not None:
                 check_bin_width(width)
+        for flag, value in (("--sample-hz", self.sample_hz), ("--raw-channels", self.raw_channels)):
+            if value is not None and not 0 < value < math.inf:
+                raise InputError(f"{flag} cannot be {value:g}. Give a positive number.")
         if self.time_unit is not None:
             ms_per_unit(self.time_unit)
         if self.protocol is not None and self.protocol not in PROTOCOLS:
@@ -76,6 +79,17 @@ class Request(ReadingOptions):
     @property
     def unlabelled(self) -> bool:
         return self.behavior is not None and self.behavior.casefold() == "none"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a front end asks of raw samples. Only a model's own has a rate and a width already."""
+
+    source: Source
+    kind: str
+    bin_samples: Callable[[float, int], int]  # given the rate and the number of electrodes
+    sample_hz: float | None = None
+    width: int | None = None
 
 
 @dataclass
@@ -95,6 +109,9 @@ class Reading:
     read_as: ReadAs = field(default_factory=ReadAs)  # what has been settled so far
     passed_over: tuple[str, ...] = ()  # the other variables, if the inputs were chosen unasked
     is_recalled: bool = False  # the inputs are the very variable that the model was trained on
+    plan: Plan | None = None  # if the inputs are to be raw samples
+    electrodes: "Electrodes | None" = None  # which were then chosen
+    samples: dict[str, Any] = field(default_factory=dict)  # their width, length and rate
 
     @property
     def remembered(self) -> ReadAs:

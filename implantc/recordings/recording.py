@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from implantc.options.shared import DEFAULT_SPLIT
 from implantc.options.values import checked_fractions
 from implantc.phrases import listed
 from implantc.recordings.read_as import ReadAs
+
+if TYPE_CHECKING:
+    from implantc.recordings.raw.origin import Origin
 
 # With fewer trials than this, whole trials cannot come near the shares asked for.
 MIN_TRIALS_TO_SPLIT = 4
@@ -66,6 +69,10 @@ class Recording:
     passed_over: tuple[str, ...] = ()
     # The channels are the ids found in a list of spikes, so one that is not among them is silent.
     from_spike_list: bool = False
+    # If the inputs are a front end's features: that front end with its samples, and the row of
+    # their file at which each bin begins.
+    origin: "Origin | None" = None
+    first_samples: np.ndarray | None = None
 
     def __repr__(self) -> str:
         labels = f"{self.outputs} classes" if self.classes else listed(self.output_names, 4)
@@ -121,6 +128,7 @@ class Recording:
             trial_starts=None if self.trial_starts is None else within(self.trial_starts, start),
             resets=within(self.resets, start + 1),
             first_bin=self.first_bin + start,
+            first_samples=None if self.first_samples is None else self.first_samples[start:stop],
         )
 
     def segments(self) -> list[tuple[int, int]]:

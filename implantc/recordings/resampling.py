@@ -28,6 +28,11 @@ def rebin(recording: Recording, bin_ms: float) -> Recording:
         )
     if ratio == 1:
         return recording
+    if recording.first_samples is not None:
+        raise InputError(
+            f"A front end makes its bins on the device. Pass --bin-ms {bin_ms:g} with it, and "
+            "leave --rebin-ms out."
+        )
     runs = [np.arange(start, stop - ratio + 1, ratio) for start, stop in recording.segments()]
     firsts = np.concatenate(runs)
     if not firsts.size:

@@ -35,6 +35,7 @@ def keep_bins(recording: Recording, keep: np.ndarray) -> Recording:
         trial_starts=None if starts is None else carried(starts),
         resets=np.union1d(carried(recording.resets)[1:], np.flatnonzero(np.diff(rows) > 1) + 1),
         protocol=None,
+        first_samples=None if recording.first_samples is None else recording.first_samples[rows],
     )
 
 

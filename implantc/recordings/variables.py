@@ -14,6 +14,7 @@ import numpy as np
 from implantc.errors import InputError
 from implantc.phrases import listed
 from implantc.recordings.arrays import check_size, spelled
+from implantc.recordings.raw.sampling import Sampling
 from implantc.recordings.reading import Reading, parsing
 
 QUICK_VALUES = 5_000_000
@@ -59,6 +60,10 @@ class Variable:
     cell: "Variable | None" = None  # a large one of the vectors or cells, which `load` yields
     is_unread: bool = False  # it can only be listed, and `load` gives the remedy
     hides_inputs: bool = False  # and for all that is known, it could be the inputs
+    # Reads (axis, start, stop) of the stored values, where the format can do so without the rest.
+    block: Callable[[int, int, int], np.ndarray] | None = None
+    sampling: Callable[[], Sampling] | None = None  # if the format says that it is evenly sampled
+    is_raw: bool = False  # the format holds nothing but an amplifier's samples
 
     @classmethod
     def of(cls, name: str, values: np.ndarray, **details: Any) -> "Variable":
@@ -165,6 +170,14 @@ class Variable:
         if self.time_first or rows == length or (columns != length and rows >= columns):
             return self.matrix
         return self.matrix.T
+
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        """Return some samples as [samples, columns], in the type and unit that they are stored."""
+        if self.block is None:
+            return self.along(self.length)[start:stop]
+        axis = 0 if self.time_first else self.shape.index(self.length)
+        with parsing():
+            return np.moveaxis(self.block(axis, start, stop), axis, 0).reshape(stop - start, -1)
 
 
 def kind_of(dtype: np.dtype) -> str:

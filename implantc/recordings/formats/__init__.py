@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from implantc.errors import InputError
+from implantc.recordings.raw.endings import READERS, reader_of
 
 OTHER_ENDINGS = {".hdf5": ".h5", ".npz": ".npy", ".tsv": ".csv", ".txt": ".csv"}
 
@@ -21,18 +22,21 @@ def format_of(path: Path) -> ModuleType:
         phy = import_module(".layouts.phy", __name__)
         if phy.folder_of(path):
             return phy
+    if path.is_file() and path.stat().st_size == 0:
+        raise InputError("The file is empty. Copy or export it again.")
+    if reader := reader_of(path):
+        return import_module(f"implantc.recordings.raw.{reader}")
     if not path.is_file():
         raise InputError(
-            "This is not a file, nor Kilosort's folder with spike_times.npy and "
-            "spike_clusters.npy. Give the path of a recording."
+            "This is not a file, nor an amplifier's folder, nor Kilosort's with spike_times.npy "
+            "and spike_clusters.npy. Give the path of a recording."
         )
     endings = [f".{module.name}" for module in pkgutil.iter_modules(__path__) if not module.ispkg]
     ending = OTHER_ENDINGS.get(path.suffix.lower(), path.suffix.lower())
     if ending not in endings:
         raise InputError(
             f"The ending {path.suffix!r} is not one of the recording formats: "
-            f"{' '.join(sorted([*endings, *OTHER_ENDINGS]))}. Export the recording as one of them."
+            f"{' '.join(sorted([*endings, *OTHER_ENDINGS]))}, or for raw samples "
+            f"{' '.join(READERS)}. Export the recording as one of them."
         )
-    if path.stat().st_size == 0:
-        raise InputError("The file is empty. Copy or export it again.")
     return import_module(ending, __name__)

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -19,6 +20,7 @@ from implantc.recordings.variables import TEXT, Variable, kind_of
 
 MAY_CRASH = True
 NARROW = 8  # a matrix no wider than this is small enough to read whole
+MOST_SLAB_BYTES = 400_000_000
 
 
 def read(path: Path, reading: Reading) -> list[Variable] | Recording:
@@ -101,9 +103,35 @@ def _node(file: h5py.File, item: h5py.Group | h5py.Dataset) -> Node:
         return Cells(item.shape[::-1], lambda index: _node(file, file[references()[index]]))
     if item.dtype == np.uint16 and item.attrs.get("MATLAB_class") in (b"char", "char"):
         return Variable("", item.shape[-1:], TEXT, lambda: [_text(row) for row in _whole(item).T])
-    if "MATLAB_class" in marks:
-        return Variable("", item.shape[::-1], kind_of(item.dtype), lambda: read_dataset(item).T)
-    return Variable("", item.shape, kind_of(item.dtype), partial(read_dataset, item))
+    kind, block = kind_of(item.dtype), block_reader(item)
+    if "MATLAB_class" not in marks:
+        return Variable("", item.shape, kind, partial(read_dataset, item), block=block)
+
+    turned = block and (lambda axis, start, stop: block(item.ndim - 1 - axis, start, stop).T)
+    return Variable("", item.shape[::-1], kind, lambda: read_dataset(item).T, block=turned)
+
+
+def block_reader(dataset: h5py.Dataset) -> Callable[[int, int, int], np.ndarray] | None:
+    """Read packed numbers in slabs of whole chunks, so that no chunk is unpacked many times."""
+
+    def cut(values: Any, axis: int, start: int, stop: int) -> np.ndarray:
+        return values[(*[slice(None)] * axis, slice(start, stop))]
+
+    slab = lru_cache(1)(partial(cut, dataset))
+
+    def block(axis: int, start: int, stop: int) -> np.ndarray:
+        _check(dataset)
+        length, step = dataset.shape[axis], (dataset.chunks or dataset.shape)[axis]
+        fits = stop - start < step <= MOST_SLAB_BYTES * length / dataset.nbytes
+        if not (dataset.compression and fits):
+            return cut(dataset, axis, start, stop)
+        firsts = range(start - start % step, stop, step)
+        parts = [
+            cut(slab(axis, at, at + step), axis, max(start - at, 0), stop - at) for at in firsts
+        ]
+        return np.concatenate(parts, axis)
+
+    return block if dataset.dtype.kind in "biuf" else None
 
 
 def _text(codes: np.ndarray) -> str:

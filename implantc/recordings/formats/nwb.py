@@ -19,14 +19,16 @@ import numpy as np
 from implantc.blocks import row_blocks
 from implantc.errors import InputError
 from implantc.recordings.arrays import check_size, spelled
-from implantc.recordings.formats.h5 import lost_link, open_hdf5, read_dataset, walk
+from implantc.recordings.formats.h5 import block_reader, lost_link, open_hdf5, read_dataset, walk
 from implantc.recordings.formats.layouts import tables
 from implantc.recordings.interpreting.trains import check_spike_count
+from implantc.recordings.raw.sampling import Sampling
 from implantc.recordings.reading import Reading, parsing
 from implantc.recordings.variables import INTERVALS, VECTORS, Variable, kind_of
 
 MAY_CRASH = True
 NEUROTASK_COUNTS = "/processing/spikes/spikes_counts"
+SLOWEST_STREAMED_HZ = 2000  # beside raw samples, a faster behaviour is read in blocks as they are
 TIME_TABLES = ("trials", "invalid_times")
 DATA_FOLDERS = (
     "acquisition",
@@ -53,13 +55,29 @@ class _Series:
         rate = None if "timestamps" in group else float(group["starting_time"].attrs["rate"])
         return cls(place, group, group["data"], rate)
 
-    def values(self, rows: slice = slice(None)) -> np.ndarray:
+    def conversion(self) -> tuple[Any, float]:
         """value = stored * conversion * channel_conversion + offset"""
-        stored, attributes = read_dataset(self.data, rows), self.data.attrs
-        scale: Any = np.float64(attributes.get("conversion", 1))
+        scale: Any = np.float64(self.data.attrs.get("conversion", 1))
         if "channel_conversion" in self.group:
             scale = scale * read_dataset(self.group["channel_conversion"])
-        offset = float(attributes.get("offset", 0))
+        return scale, float(self.data.attrs.get("offset", 0))
+
+    def sampling(self) -> Sampling:
+        with parsing():
+            rows, (scale, offset) = len(self.data), self.conversion()
+            if self.rate is None:
+                even = Sampling.scanned(self.place, lambda *ends: self.times(slice(*ends)), rows)
+            else:
+                even = Sampling.of(self.rate, [rows], self.times(slice(1)))
+        # Whole volts are no amplifier's steps, but a conversion that was left at its default.
+        volts = float(np.median(scale))
+        is_known = "electrodes" in self.group and (volts != 1 or self.data.dtype.kind == "f")
+        return replace(
+            even, gain=scale, offset=offset, microvolts=1e6 * volts if is_known else None
+        )
+
+    def values(self, rows: slice = slice(None)) -> np.ndarray:
+        stored, (scale, offset) = read_dataset(self.data, rows), self.conversion()
         if stored.dtype.kind not in "biuf" or (np.all(scale == 1) and offset == 0):
             return stored
         values = np.empty(stored.shape, np.float32)
@@ -158,6 +176,8 @@ def _series_names(series: Sequence[_Series]) -> list[str]:
 
 
 def _variables(name: str, series: _Series) -> Iterator[Variable]:
+    rate_hz, is_neural = series.usual_rate(), "electrodes" in series.group
+    is_even = is_neural or (rate_hz or 0) >= SLOWEST_STREAMED_HZ
     yield Variable(
         name,
         series.data.shape,
@@ -165,8 +185,10 @@ def _variables(name: str, series: _Series) -> Iterator[Variable]:
         series.values,
         time_first=True,
         times=series.times,
-        rate_hz=series.usual_rate(),
-        is_neural="electrodes" in series.group,
+        rate_hz=rate_hz,
+        is_neural=is_neural,
+        block=block_reader(series.data) if is_even else None,
+        sampling=functools.cache(series.sampling) if is_even else None,
     )
     yield from _electrodes(name, series.group)
 

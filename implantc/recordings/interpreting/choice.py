@@ -79,7 +79,7 @@ def _given_behavior(reading: Reading, variables: Sequence[Variable]) -> tuple[st
     return before or "", memory.recalled(reading, before, variables)
 
 
-def _known_behavior(reading: Reading, variables: Sequence[Variable]) -> list[Pick]:
+def known_behavior(reading: Reading, variables: Sequence[Variable]) -> list[Pick]:
     """Return the behaviour if it is given and here, and leave any complaint for later."""
     with suppress(InputError):
         return _given_behavior(reading, variables)[1]
@@ -100,7 +100,7 @@ def likely_behavior(
     reading: Reading, variables: Sequence[Variable], inputs: Variable
 ) -> list[Variable]:
     """Return the variables whose shapes may show how the inputs are laid out, best first."""
-    if picks := _known_behavior(reading, variables):
+    if picks := known_behavior(reading, variables):
         return [pick.variable for pick in picks]
     lists = set(names.id_lists(variables, inputs)) - set(named(variables, "labels?"))
     taken = {inputs, *bookkeeping(variables), *lists}
@@ -154,7 +154,7 @@ def _by_quantity(variables: Sequence[Variable]) -> list[str]:
 
 def _guess_binned(reading: Reading, variables: Sequence[Variable]) -> Variable:
     """Return the array that is named as spikes, else the largest if no other is as plausible."""
-    behavior = _known_behavior(reading, variables)
+    behavior = known_behavior(reading, variables)
     taken = {pick.variable for pick in behavior if pick.index is None} | bookkeeping(variables)
     free = [v for v in variables if v not in taken and v.may_be_inputs]
     if any(variable.times for variable in variables):

@@ -16,7 +16,7 @@ from implantc.recordings.reading import AmbiguityError, Reading, Request
 from implantc.recordings.recording import same_bin_width
 from implantc.recordings.variables import Pick, Variable, find, plain
 
-COUNTS, RATES, FRACTIONS = "counts", "rates", "fractions"
+COUNTS, RATES, FRACTIONS, SAMPLES = "counts", "rates", "fractions", "samples"
 # Patterns for plain names.
 FIRING_RATE = r".*(spike|spk|firing).?rate.*|(rates?|fr)(hz)?|.*hz"
 ANY_INPUTS = (

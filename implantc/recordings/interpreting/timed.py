@@ -44,10 +44,8 @@ def read_timed(
     if not spikes and (untimed := [pick.variable for pick in source if not pick.variable.times]):
         _ = untimed[0].matrix  # which says why, if it is unread
         raise InputError(f"{untimed[0].name} is no series in time. Choose another with --spikes.")
-    asked = reading.options.behavior or "".join(reading.options.default_outputs or ())
-    by_trial = asked.startswith("trials/")  # a column of the trials table, as classes
-    series = [] if by_trial else _behavior(reading, behaviors, source, spikes)
-    span = _shared_span(series)
+    series = behavior_series(reading, behaviors, source, spikes)
+    span = shared_span(series)
     if spikes:
         bin_ms = spike_times.bin_width(reading, sample_step(series[0].times) if series else 0.0)
         channels, gaps = spikes.names, None
@@ -61,12 +59,7 @@ def read_timed(
         covering = (bin_starts[0], bin_starts[-1])
         spike_times.check_overlap(covering, span or covering)
     bins = intervals.Bins(bin_starts, bin_ms / 1000, {v.name: v for v in variables})
-    if by_trial:
-        reading.remember(behavior=asked)
-        columns = find(asked, intervals.trial_values(bins), "--behavior")
-        labels, output_names = gather(columns, len(bin_starts))
-    else:
-        labels, output_names = _resampled(reading, series, bin_starts, bins.width)
+    labels, output_names = labels_in(reading, series, bins)
     observed = intervals.observed(reading, bins, source[0])
     if not spikes:
         inputs, observed = without_blank_bins(reading, inputs, observed)
@@ -80,10 +73,17 @@ def read_timed(
         bin_ms,
         channel_names=channels,
         output_names=output_names,
-        trial_starts=_trial_starts(reading, bins),
+        trial_starts=trial_starts(reading, bins),
         resets=gaps,
         from_spike_list=bool(spikes and spikes.omits_silent),
     )
+    return selected(reading, recording, bins, observed)
+
+
+def selected(
+    reading: Reading, recording: Recording, bins: intervals.Bins, observed: np.ndarray
+) -> Recording:
+    """Apply the file's mask, and the user's choice of trials and events."""
     recording = _masked(reading, recording, bins)
     return select_trials(reading, recording, intervals.results_and_events(bins), observed)
 
@@ -108,7 +108,7 @@ def _masked(reading: Reading, recording: Recording, bins: intervals.Bins) -> Rec
     return replace(recording, labels=np.where(mask[:, None] == 0, np.nan, recording.labels))
 
 
-def _trial_starts(reading: Reading, bins: intervals.Bins) -> np.ndarray | None:
+def trial_starts(reading: Reading, bins: intervals.Bins) -> np.ndarray | None:
     if "trials/start_time" in bins.variables:
         source, starts = "the trials table", intervals.trial_starts(bins)
     elif marker := _marker(reading, bins, TRIAL_NUMBER):
@@ -121,19 +121,28 @@ def _trial_starts(reading: Reading, bins: intervals.Bins) -> np.ndarray | None:
     return starts
 
 
-def _shared_span(series: list[Series]) -> Span | None:
+def shared_span(series: list[Series]) -> Span | None:
     starts = [one.times[0] for one in series]
     stops = [one.times[-1] + sample_step(one.times) for one in series]
     return (max(starts), min(stops)) if series else None
 
 
-def _resampled(
-    reading: Reading, series: list[Series], bin_starts: np.ndarray, bin_s: float
+def _trial_column(reading: Reading) -> str | None:
+    """The behaviour, if it is a column of the trials table, as classes."""
+    asked = reading.options.behavior or "".join(reading.options.default_outputs or ())
+    return asked if asked.startswith("trials/") else None
+
+
+def labels_in(
+    reading: Reading, series: list[Series], bins: intervals.Bins
 ) -> tuple[np.ndarray, list[str]]:
-    columns = [np.zeros((len(bin_starts), 0), np.float32)]
+    if asked := _trial_column(reading):
+        reading.remember(behavior=asked)
+        return gather(find(asked, intervals.trial_values(bins), "--behavior"), len(bins.starts))
+    columns = [np.zeros((len(bins.starts), 0), np.float32)]
     for times, values, _ in series:
         classes = reading.options.classes or values.dtype.kind not in "biuf"
-        columns.append(labels_in_bins(times, values, bin_starts, bin_s, classes))
+        columns.append(labels_in_bins(times, values, bins.starts, bins.width, classes))
     return np.hstack(columns), [name for one in series for name in one.names]
 
 
@@ -161,8 +170,8 @@ def _own_bins(reading: Reading, spikes: Variable) -> tuple[np.ndarray, float, np
 def _check_not_raw(spikes: Variable, rate_hz: float) -> None:
     if rate_hz * timing.RAW_SIGNAL_MS > 1000:
         raise InputError(
-            f"{spikes.name} is sampled at {rate_hz:,.0f} Hz: a raw signal. Extract spikes "
-            "or binned features from it first, or choose another series with --spikes."
+            f"{spikes.name} is sampled at {rate_hz:,.0f} Hz: a raw signal. Pass --front-end and "
+            "--bin-ms to decode it, or choose another series with --spikes."
         )
 
 
@@ -207,11 +216,11 @@ def _beside_spikes(clock: Variable, ticks: np.ndarray, spikes: SpikeTrains) -> n
     return in_ms if 0.8 < ratio < 1.25 else times
 
 
-def _behavior(
+def behavior_series(
     reading: Reading, variables: Sequence[Variable], inputs: list[Pick], spikes: SpikeTrains | None
 ) -> list[Series]:
     options = reading.options
-    if options.unlabelled:
+    if options.unlabelled or _trial_column(reading):
         return []
     timed = _with_clocks(reading, variables, inputs, spikes)
     series = [v for v in variables if "/" not in v.name and (v.cell or v).length > 3]
