@@ -2,6 +2,9 @@
 
 The result is the same kind of decoder, only narrower. Its graph starts by picking its channels
 out of the whole input, so the firmware's inputs keep their number and order.
+
+A front end may give several inputs for each channel, with every channel's first input first. They
+are kept or dropped together, since only a channel with no input left is spared its filtering.
 """
 
 import math
@@ -46,8 +49,12 @@ def inputs_of(model: Model) -> Indices:
     return np.array(kept)
 
 
+def inputs_each(recording: Recording) -> int:
+    return len(recording.front_end.recipe.features) if recording.front_end else 1
+
+
 def checked(wanted: Wanted, available: Indices, channels: int) -> int | Indices:
-    """Return how many of the available inputs to keep, or their positions among those."""
+    """Return how many of the available channels to keep, or their positions among those."""
     if not isinstance(wanted, Real):
         indices = np.unique(wanted)
         if not (len(indices) and np.isin(indices, available).all()):
@@ -76,11 +83,13 @@ def with_channels(recording: Recording, kept: Indices) -> Recording:
 def select(module: Decoder, tuner: Trainer, wanted: int | Indices) -> tuple[Decoder, Indices]:
     """Return a decoder fine-tuned on the wanted channels, and their positions in its old input."""
     kept = np.arange(module.task.channels)
-    for count in _rounds(len(kept), wanted) if isinstance(wanted, int) else [len(wanted)]:
+    each = inputs_each(tuner.train[-1])
+    for count in _rounds(len(kept) // each, wanted) if isinstance(wanted, int) else [len(wanted)]:
         if isinstance(wanted, int):
             strongest = np.sort(np.argsort(-sensitivities(module, tuner), kind="stable")[:count])
         else:
             strongest = wanted
+        strongest = (np.arange(0, len(kept), len(kept) // each)[:, None] + strongest).ravel()
         module, kept = narrowed(module, strongest), kept[strongest]
         tuner = on_channels(tuner, strongest)
         module.learn(replace(tuner, description=f"Fine-tuning on {count} channels"))
@@ -110,25 +119,27 @@ def sensitivities(module: Decoder, trainer: Trainer) -> NDArray[np.float64]:
     take away the channel's baseline, and so favour whichever fires fastest.
     """
     task = module.task
+    channels = task.channels // inputs_each(trainer.validation[-1])
     windows = windows_for(module, trainer.validation, module.recipe())
-    most_bins = max(int(RANKING_VALUES / task.channels**2), task.bins(LEAST_RANKING_MS))
+    most_bins = max(int(RANKING_VALUES / task.channels / channels), task.bins(LEAST_RANKING_MS))
     batches = [inputs for inputs, _ in windows.cover(task.bins(WINDOW_MS), most_bins)]
     means = windows.inputs.mean(axis=0, dtype=np.float64)
-    changes = np.zeros(task.channels)
+    changes = np.zeros(channels)
     module.eval().to(trainer.device)
     unit = module.output_scaling.deviation.clamp(min=1e-30)
 
     def decoded(inputs: Tensor) -> Tensor:
         return module(inputs).softmax(2) if task.classifier else module(inputs)
 
-    with progress("Ranking channels", len(batches) * task.channels) as tick:
+    with progress("Ranking channels", len(batches) * channels) as tick:
         for inputs in (batch.to(trainer.device) for batch in batches):
             intact = decoded(inputs)
-            for channel in range(task.channels):
-                signal = inputs[..., channel].clone()
-                inputs[..., channel] = means[channel]
+            for channel in range(channels):
+                own = slice(channel, None, channels)
+                signal = inputs[..., own].clone()
+                inputs[..., own] = torch.from_numpy(means[own]).to(inputs)
                 changes[channel] += float(((decoded(inputs) - intact) / unit).square().sum())
-                inputs[..., channel] = signal
+                inputs[..., own] = signal
                 tick(1)
     module.cpu()
     return changes

@@ -40,7 +40,9 @@ def train(
     for each in recordings:
         seen |= Seen.start_of(each, each.split(split).used_bins)
     kept = np.arange(whole.channels) if start_from is None else selection.inputs_of(start_from)
-    wanted = len(kept) if channels is None else selection.checked(channels, kept, whole.channels)
+    total = whole.channels // selection.inputs_each(whole)
+    available = kept[kept < total]
+    wanted = len(available) if channels is None else selection.checked(channels, available, total)
     recordings = [selection.with_channels(recording, kept) for recording in recordings]
     parts, held_out, _ = zip(*(recording.split(split) for recording in recordings), strict=True)
     with seeded(options.seed), one_thread():
@@ -60,7 +62,8 @@ def train(
             sample = selection.with_channels(parts[-1], chosen)
             model = to_model(module.eval(), name, sample, lag_bins)
     model = selection.widened(model, kept[chosen], whole)
-    return replace(model, read_as=read_as(whole), seen=seen)
+    front_end = whole.front_end or (start_from and start_from.front_end)
+    return replace(model, read_as=read_as(whole), seen=seen, front_end=front_end)
 
 
 def _trained(

@@ -9,6 +9,7 @@ import numpy as np
 from implantc.arguments import has_type, verb
 from implantc.errors import InputError
 from implantc.ir import storage
+from implantc.ir.front_end import FrontEnd
 from implantc.ir.graph import Graph, require
 from implantc.limits import MAX_BINS
 from implantc.recordings.read_as import ReadAs
@@ -39,6 +40,7 @@ class Model:
     parameters: dict[str, np.ndarray] = field(default_factory=dict)
     read_as: ReadAs = field(default_factory=ReadAs)  # how its recording was read
     seen: Seen = field(default_factory=Seen)  # the bins that it was fitted or chosen on
+    front_end: FrontEnd | None = None  # what makes its inputs from raw samples
 
     @property
     def outputs(self) -> int:
@@ -63,6 +65,10 @@ class Model:
         require(named in (0, self.graph.channels), "Its channel names do not fit its input.")
         columns = 1 if self.classes else len(self.output_names or ())
         require(columns in (0, self.outputs), "Its classes or output names do not fit its output.")
+        if self.front_end:
+            self.front_end.verify()
+            fits = self.front_end.feature_count == self.graph.channels
+            require(fits, "Its front end does not fit its input.")
         for name in self.settings.keys() & SHARED_SETTINGS:
             require(has_type(self.settings[name], SHARED_SETTINGS[name]), f"Its {name} is garbled.")
 

@@ -3,13 +3,14 @@
 from pathlib import Path
 
 from implantc.options.declaration import Options, option
+from implantc.options.front_ends import SampleLayout
 
 READING = "Reading a recording"
 
 
 class Contents(Options, panel=READING):
     bin_ms: float | None = option(
-        None, "MS", "Bin width, where the file gives none or holds spike times."
+        None, "MS", "Bin width, where the file gives none, or holds spike times or samples."
     )
     spikes: str | None = option(None, "VAR", "Variable or columns that hold the neural inputs.")
     behavior: str | None = option(
@@ -38,5 +39,5 @@ class TrialChoice(Options, panel="Choosing a session and its trials"):
     )
 
 
-class ReadingOptions(Contents, TrialChoice, verb="load_recording"):
+class ReadingOptions(Contents, TrialChoice, SampleLayout):
     pass

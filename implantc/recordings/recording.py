@@ -20,7 +20,7 @@ from implantc.phrases import listed
 from implantc.recordings.read_as import ReadAs
 
 if TYPE_CHECKING:
-    from implantc.recordings.raw.origin import Origin
+    from implantc.recordings.raw.origin import FrontEnd, Origin
 
 # With fewer trials than this, whole trials cannot come near the shares asked for.
 MIN_TRIALS_TO_SPLIT = 4
@@ -98,6 +98,11 @@ class Recording:
     def is_continuous(self) -> bool:
         """Whether the inputs are real-valued features rather than counts."""
         return self.inputs.dtype.kind == "f"
+
+    @property
+    def front_end(self) -> "FrontEnd | None":
+        """What made the inputs from raw samples, if anything did."""
+        return self.origin and self.origin.front_end
 
     @property
     def is_labelled(self) -> bool:

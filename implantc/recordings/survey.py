@@ -1,7 +1,8 @@
 """Tell what a file holds and how it would be read, even where the user still has to choose."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +30,11 @@ class Survey:
         reading, recording = self.reading, self.recording
         summary = Summary(format_version=FORMAT_VERSION, file=str(self.path))
         summary |= dict.fromkeys(("channels", "bins", "bin_ms", "outputs"))
+        summary |= reading.samples
         if recording is not None:
             summary |= _figures(recording)
+        if recording is not None and recording.front_end:
+            summary["front_end"] = asdict(recording.front_end.recipe)
         if reading.behaviors:  # none has been chosen yet, which is not to say that there is none
             summary |= dict.fromkeys(("outputs", "unlabelled_bins", "sha256"))
         summary.update(
@@ -56,11 +60,13 @@ def inspect(path: str | Path, options: Request) -> Summary:
     return found.summary()
 
 
-def survey(path: Path, options: Request) -> Survey:
+def survey(
+    path: Path, options: Request, read: Callable[[Path, Reading], Recording] = read_file
+) -> Survey:
     """Read a file as `load_recording` would, but collect its questions instead of stopping."""
     reading = Reading(options, surveying=True)
     try:
-        return Survey(path, reading, read_file(path, reading), None)
+        return Survey(path, reading, read(path, reading), None)
     except AmbiguityError as question:
         reading.questions.append(str(question).removeprefix(f"{path.name}: "))
         return Survey(path, reading, None, None)

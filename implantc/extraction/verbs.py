@@ -1,0 +1,107 @@
+"""The verbs that read, describe and make recordings which may hold raw samples."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from implantc.arguments import takes, verb
+from implantc.console import note
+from implantc.errors import InputError
+from implantc.extraction.requests import SampleRequest
+from implantc.recordings import Recording, survey
+from implantc.recordings.loading import read_file
+from implantc.recordings.raw.broadband import Broadband
+from implantc.recordings.reading import Reading, Source
+from implantc.recordings.summary import Summary
+from implantc.recordings.variables import Variable
+
+
+def read(where: Path | Source, reading: Reading) -> Recording:
+    options = reading.options
+    assert isinstance(options, SampleRequest)
+    if isinstance(where, Path) and not options.takes_samples:
+        return read_file(where, reading)
+    from implantc.extraction.features import read_samples  # the executor is slow to import
+
+    return read_samples(where, reading, options.wanted())
+
+
+def _told(where: Path | Source, options: SampleRequest, subject: str) -> Recording:
+    reading = Reading(options)
+    recording = read(where, reading)
+    for warning in reading.warnings:
+        note(f"{subject}: {warning}")
+    return recording
+
+
+@takes(SampleRequest)
+def load_recording(path: str | Path, options: SampleRequest) -> Recording:
+    """Read a recording. The options settle whatever the file leaves open.
+
+    With a front end the inputs are the features that the firmware will compute from raw samples.
+    `Build.load_recording` fills in the `default_` ones, to read a later file as the first was read.
+
+    Args:
+        path: The file, or the folder of an amplifier or a spike sorter. A folder of files of raw
+            samples, or a pattern that matches some, is read as one recording.
+    """
+    return _told(Path(path), options, Path(path).name)
+
+
+@takes(SampleRequest)
+def inspect(path: str | Path, options: SampleRequest) -> Summary:
+    """Say what a file holds and how `load_recording` would read it with these options.
+
+    Args:
+        path: What `load_recording` would be given.
+    """
+    found = survey.survey(Path(path), options, read)
+    if found.fault:
+        raise found.fault
+    return found.summary()
+
+
+@takes(SampleRequest)
+def from_samples(samples: Any, labels: Any, options: SampleRequest) -> Recording:
+    """Make a Recording of a front end's features from samples that are in memory.
+
+    Args:
+        samples: A [samples, channels] array, whose rate is `sample_hz`.
+        labels: The behaviour, with a row for each sample or for each bin, or None.
+    """
+    if not options.takes_samples:
+        raise InputError("Raw samples need a --front-end: crossings, sbp, bands or emg.")
+    arrays = {"raw": samples} | ({} if labels is None else {"labels": labels})
+    source = partial(_variables, {name: np.asarray(values) for name, values in arrays.items()})
+    return _told(source, options, "The samples")
+
+
+def _variables(arrays: dict[str, np.ndarray], _: Reading) -> list[Variable]:
+    return [Variable.of(name, values, time_first=True) for name, values in arrays.items()]
+
+
+def through_broadband(recording: Recording, sample_hz: float, seed: int, **options: Any) -> Recording:
+    """As if `synthesize_broadband` had written a file and `load_recording` had read it."""
+    source = Broadband(recording, sample_hz, seed).variables
+    made = read(source, Reading(SampleRequest(**options)))
+    return replace(made, name=f"broadband from {recording.name}")
+
+
+@verb
+def synthesize_broadband(
+    recording: Recording, file: str | Path, *, sample_hz: float = 30_000.0, seed: int = 0
+) -> tuple[int, int]:
+    """Write synthetic raw samples with a recording's spikes and behaviour, and return their shape.
+
+    Args:
+        recording: Its counts become spikes, amid noise, a field potential and mains hum.
+        file: The .npz file to write.
+        sample_hz: The rate. Below 15,000 the samples are those of an amplifier with a narrower band.
+        seed: Seeds the noise, the spikes' shapes, and their times within each bin.
+    """
+    broadband = Broadband(recording, sample_hz, seed)
+    synthetic_files.save_broadband(broadband, Path(file))
+    return broadband.shape
