@@ -8,6 +8,10 @@ from .builds import Build as Build
 from .builds import load_build as load_build
 from .errors import InputError as InputError
 from .errors import InternalError as InternalError
+from .extraction import from_samples as from_samples
+from .extraction import inspect as inspect
+from .extraction import load_recording as load_recording
+from .extraction import synthesize_broadband as synthesize_broadband
 from .forecasting import load_forecaster as load_forecaster
 from .importers import import_model as import_model
 from .ir.model import Model as Model
@@ -19,8 +23,6 @@ from .neurobench.primate_reaching import run_benchmark as run_benchmark
 from .recordings import Recording as Recording
 from .recordings import download as download
 from .recordings import from_arrays as from_arrays
-from .recordings import inspect as inspect
-from .recordings import load_recording as load_recording
 from .recordings import synthetic_reaching as synthetic_reaching
 from .report import Report as Report
 from .simulator.cores.profiling import profile as profile

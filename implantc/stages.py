@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from implantc import signals
 from implantc.builds import Build, Interface, Settings, evaluate
 from implantc.builds.linking import LinkedDecoder, link_decoder
 from implantc.builds.settings import Origin
@@ -86,7 +87,7 @@ def quantize(
     # Round the weights, and lower to integers.
     rounder = Rounder(graph, calibration, port, Judge(judged, model.lag_bins), options.goal)
     rounder, best = best_rounding(rounder, model, fitted, options, labelled=validation.is_labelled)
-    return Quantized(
+    quantized = Quantized(
         program=best.lowered.program,
         inputs=inputs,
         outputs=Scaling(outputs.scale * best.lowered.output_scale, outputs.offset),
@@ -96,6 +97,9 @@ def quantize(
         weight_bits={node.output: node.grid.bits for node in best.graph.linears if node.grid},
         input_statistics=interface.channel_statistics(train.inputs),
     )
+
+    # Put the front end before it.
+    return signals.attach(model.front_end, quantized) if model.front_end else quantized
 
 
 def link(

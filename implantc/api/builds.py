@@ -10,7 +10,10 @@ from implantc.api.splits import Fractions, check_testable, default_split
 from implantc.arguments import takes
 from implantc.builds import Build, Interface
 from implantc.builds.vetting import vet
+from implantc.console import note
 from implantc.errors import InputError
+from implantc.extraction.features import through
+from implantc.extraction.models import put_behind, within_ram
 from implantc.ir.model import Model
 from implantc.options.models import ImportOptions
 from implantc.quantize import Quantization
@@ -31,8 +34,13 @@ def compile(model: Any, recording: Recording, options: CompileOptions) -> Build:
     """
     settings, test = options.build_settings, options.test
     model = _as_model(model, recording, options)
+    recording = through(recording, model.front_end, model.read_as)
     split = options.split or _usual_split(model, recording, test)
     check_testable(recording, split, test, model.seen)
+    if recording.front_end and not model.front_end:
+        model, recording = put_behind(model, recording, split)
+        note("The model now takes this front end's features, which may differ from its lab's own.")
+    model = within_ram(model, recording, settings.target.ram_bytes)
     recording = Interface.of(model).matched(recording)
     model = _remembering(model, recording)
     parts = recording.split(split)

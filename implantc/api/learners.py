@@ -109,6 +109,7 @@ def _frozen_model(study: Study, name: str, interface: Interface, settings: dict[
         classes=interface.classes,
         settings=settings,
         read_as=interface.read_as,
+        front_end=interface.front_end,
     )
 
 

@@ -10,6 +10,7 @@ from implantc.api.options import TrainOptions
 from implantc.arguments import one_or_several, takes, verb
 from implantc.builds import Build, Interface, load_build
 from implantc.errors import InputError
+from implantc.extraction.models import sharing_a_front_end
 from implantc.ir import storage
 from implantc.ir.model import Model, load_model
 from implantc.quantize.judge import MAX_JUDGED_BINS, Judge
@@ -48,6 +49,7 @@ def train(recordings: Recording | Sequence[Recording], options: TrainOptions) ->
         raise InputError(
             f"{options.start_from} is not a model that implantc train wrote. Give one that is."
         )
+    lessons = sharing_a_front_end(lessons, start, options.shares)
     record: dict[str, Any] = {"seed": options.seed, "split": list(options.shares)}
     seen = Seen()
     if options.teacher is not None:

@@ -10,6 +10,7 @@ from implantc.api.splits import check_testable
 from implantc.arguments import takes
 from implantc.builds import Build, load_build
 from implantc.errors import InputError
+from implantc.extraction.features import remeasured
 from implantc.ir.quantized import Scaling
 from implantc.quantize.interface import channel_statistics, with_input_scaling
 from implantc.recordings import Recording, Split
@@ -47,6 +48,8 @@ def recalibrate(
     if not (build.model and pruned and before and quantization):
         raise InputError("A decoder that learns on the device adapts by itself: leave it as it is.")
     matched = build.interface.matched(recording)
+    if build.model.front_end:
+        matched = remeasured(matched, matched.split(split).train)
     train, validation, test = matched.split(split)
     if not test.bins:
         raise InputError("This split leaves nothing to verify the firmware on. Change --split.")
@@ -61,6 +64,7 @@ def recalibrate(
         channel_names=matched.channel_names,
         read_as=build.interface.read_as,
         seen=build.all_seen,
+        front_end=build.model.front_end and (matched.front_end or build.model.front_end),
     )
     parts = Split(replace(train, labels=None), replace(validation, labels=None), test)
     quantization = replace(quantization, sparsity=0.0)

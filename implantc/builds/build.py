@@ -17,7 +17,8 @@ from implantc.builds.linking import LinkedDecoder, link_decoder
 from implantc.builds.stream import Stream
 from implantc.builds.traces import TensorTrace, tensor_names, trace_build
 from implantc.errors import InputError
-from implantc.recordings import Recording, load_recording
+from implantc.extraction import load_recording
+from implantc.recordings import Recording
 from implantc.recordings.matching import channel_order
 from implantc.report import Report, load_report
 from implantc.report.shortfall import falls_short

@@ -134,7 +134,7 @@ def read_folder(folder: Path) -> tuple[LinkedDecoder, np.ndarray]:
     model = load_model(folder / MODEL) if MODEL in record.sha256 else None
     elf = (folder / ELF).read_bytes()
     seen = storage.load(Seen, folder / SEEN) if SEEN in record.sha256 else Seen()
-    interface = record.interface
+    interface = record.interface.model_copy(update={"front_end": quantized.front_end})
     if record.format_version == 1:  # only its scaling tells how its inputs were read
         read_as = ReadAs(features=not quantized.inputs.is_identity)
         interface = interface.model_copy(update={"read_as": read_as})

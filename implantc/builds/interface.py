@@ -4,9 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, PositiveFloat
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
 from implantc.errors import InputError
+from implantc.extraction.features import through
 from implantc.ir.model import Model
 from implantc.recordings import Recording, from_arrays
 from implantc.recordings.arrays import is_whole
@@ -36,6 +37,7 @@ class Interface(BaseModel):
     output_names: tuple[str, ...] | None = None
     classes: tuple[str, ...] = ()
     read_as: ReadAs = ReadAs()
+    front_end: Any = Field(None, exclude=True)  # a FrontEnd, which is saved with the program
 
     @classmethod
     def of(cls, source: Model | Recording) -> "Interface":
@@ -47,6 +49,7 @@ class Interface(BaseModel):
             output_names=source.output_names or None,
             classes=source.classes,
             read_as=source.read_as if isinstance(source, Model) else read_as(source),
+            front_end=source.front_end,
         )
 
     @property
@@ -56,6 +59,7 @@ class Interface(BaseModel):
 
     def with_matched_inputs(self, recording: Recording) -> Recording:
         """The recording with the inputs that this decoder takes, in its order, or a refusal."""
+        recording = through(recording, self.front_end, self.read_as)
         recording = read_alike(recording, self.read_as, self.channels)
         return matched_to(recording, self.bin_ms, self.channels, self.channel_names)
 
@@ -86,5 +90,6 @@ class Interface(BaseModel):
             "default_outputs": self.output_names,
             "default_classes": self.classes,
             "default_read_as": self.read_as,
+            "default_front_end": self.front_end,
             **({"classes": True} if self.classes and not self.gives_directions else {}),
         }

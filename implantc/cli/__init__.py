@@ -29,7 +29,7 @@ COMMANDS = [
     ("compare", "compare"),
     ("learn", "learn"),
     ("loop", "loop"),
-    ("synthesize", "loop"),
+    ("synthesize", "synthesize"),
     ("forecast", "forecast"),
     ("benchmark", "benchmark"),
     ("export", "export"),

@@ -16,16 +16,25 @@ from implantc.errors import InputError
 def inspect(
     file: Annotated[Path, argument("FILE", "The recording.")],
     read: Reader,
+    like: Annotated[
+        Path | None, option("--build", "DIR", "Read it as this build would read a later recording.")
+    ] = None,
     as_json: AsJson = False,
     plot: Annotated[Path | None, option("--plot", "FILE.html", "Write a raster plot.")] = None,
 ) -> None:
     """Say what a recording holds, how it is read, and what to pass where that is unclear."""
-    from implantc.recordings.reading import Request
+    from implantc.extraction import verbs
+    from implantc.extraction.requests import SampleRequest
     from implantc.recordings.survey import survey
 
     if plot and plot.suffix.lower() != ".html":
         raise InputError(f"The plot is a web page. Name it {plot.stem}.html.")
-    found = survey(file, read.part(Request))
+    defaults = {}
+    if like:
+        from implantc.builds import load_build
+
+        defaults = load_build(like).interface.reading_defaults
+    found = survey(file, SampleRequest(**(defaults | read.keywords())), verbs.read)
     summary = found.summary()
     if not as_json:
         typer.echo(str(summary), nl=bool(str(summary)))

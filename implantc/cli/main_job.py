@@ -17,6 +17,8 @@ from implantc.options.shared import Seeded
 if TYPE_CHECKING:
     from implantc.recordings import Recording
 
+DEMO_HZ, DEMO_MS = 2_000, 40  # spiking-band power needs no faster samples
+
 Recordings = Annotated[
     list[Path],
     argument(
@@ -27,7 +29,9 @@ Recordings = Annotated[
 
 def _training_data(paths: list[Path], read: Reader, options: TrainOptions) -> list["Recording"]:
     start = api.saved_model(options.start_from)
-    return [read(path, start) for path in paths]
+    last = read(paths[-1], start)
+    like = start or (last if last.front_end else None)  # so that no file is filtered twice
+    return [*(read(path, like) for path in paths[:-1]), last]
 
 
 @with_options
@@ -36,12 +40,14 @@ def demo(
     seeded: Seeded,
     output: Annotated[Path, option("-o --output", "DIR", "Default: demo.")] = Path("demo"),
 ) -> None:
-    """Run the main job on a synthetic reaching recording."""
+    """Run the main job on synthetic raw samples of a reaching task."""
+    from implantc.extraction.verbs import through_broadband
     from implantc.recordings import synthetic_reaching
 
     check_output_folder(output)
-    recording = synthetic_reaching(seeded.seed)
-    note(f"Training on a synthetic recording of {recording.channels} channels.")
+    spikes = synthetic_reaching(seeded.seed)
+    note(f"Decoding {spikes.channels} channels of synthetic samples at {DEMO_HZ:,} S/s.")
+    recording = through_broadband(spikes, DEMO_HZ, seeded.seed, front_end="sbp", bin_ms=DEMO_MS)
     model = api.train(recording, seed=seeded.seed)
     deliver(api.compile(model, recording, seed=seeded.seed, **hardware.keywords()), output)
 

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from implantc.options.front_ends import FrontEndChoice
 from implantc.options.recordings import ReadingOptions
 
 if TYPE_CHECKING:
@@ -9,14 +10,14 @@ if TYPE_CHECKING:
     from implantc.recordings import Recording
 
 
-class Reader(ReadingOptions):
+class Reader(ReadingOptions, FrontEndChoice):
     """`load_recording` with the options from the command line filled in."""
 
     def __call__(
         self, path: Any, like: "Model | Recording | None" = None, **overrides: Any
     ) -> "Recording":
         """What `like` holds or expects settles whatever the file leaves open."""
-        from implantc.recordings import load_recording
+        from implantc.extraction import load_recording
 
         if like is not None:
             from implantc.builds import Interface

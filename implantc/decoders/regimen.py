@@ -62,7 +62,7 @@ def train(
             sample = selection.with_channels(parts[-1], chosen)
             model = to_model(module.eval(), name, sample, lag_bins)
     model = selection.widened(model, kept[chosen], whole)
-    front_end = whole.front_end or (start_from and start_from.front_end)
+    front_end = whole.front_end or (start_from.front_end if start_from else None)
     return replace(model, read_as=read_as(whole), seen=seen, front_end=front_end)
 
 

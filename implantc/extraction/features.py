@@ -18,12 +18,12 @@ from implantc.recordings.arrays import check_size, narrowed
 from implantc.recordings.assembling import with_notes
 from implantc.recordings.interpreting import memory
 from implantc.recordings.loading import about, interpret, read_file, variables_of
-from implantc.recordings.raw.electrodes import Conversion, Electrodes, Extremes, Rows
-from implantc.recordings.raw.joining import files_in, read_joined
+from implantc.recordings.raw.electrodes import Conversion, Electrodes, Extremes, Plan, Rows, Source
+from implantc.recordings.raw.joining import files_in, in_order, read_joined
 from implantc.recordings.raw.origin import Origin
 from implantc.recordings.raw.sampling import same_rate
 from implantc.recordings.read_as import ReadAs
-from implantc.recordings.reading import Plan, Reading, Source
+from implantc.recordings.reading import Reading
 
 # A front end is fitted to this many pieces, which together last this long or hold this many values.
 FITTED_PIECES, FITTED_SECONDS, FITTED_VALUES = 4, 20.0, 24_000_000
@@ -38,7 +38,7 @@ def read_samples(where: Path | Source, reading: Reading, wanted: Recipe | FrontE
     """
     if not isinstance(where, Path):
         reading.options, reading.plan = memory.with_defaults(reading.options), _plan(where, wanted)
-        return _filled(with_notes(interpret(reading, where(reading)), reading), reading, wanted)
+        return _noted(with_notes(interpret(reading, where(reading)), reading), reading, wanted)
 
     def read(path: Path, own: Reading) -> Recording:
         own.plan = _plan(partial(variables_of, path.resolve()), wanted)
@@ -47,7 +47,7 @@ def read_samples(where: Path | Source, reading: Reading, wanted: Recipe | FrontE
     files = files_in(where)
     empty = read_joined(where, files, reading, read) if files else read(where, reading)
     with about(where.parent if files and not where.exists() else where):
-        return _filled(empty, reading, wanted)
+        return _noted(empty, reading, wanted)
 
 
 def _plan(source: Source, wanted: Recipe | FrontEnd) -> Plan:
@@ -66,19 +66,21 @@ def _bin_samples(recipe: Recipe, sample_hz: float, width: int) -> int:
     return signals.planned(replace(recipe, sample_hz=sample_hz), width).bin_samples
 
 
+def _noted(empty: Recording, reading: Reading, wanted: Recipe | FrontEnd) -> Recording:
+    known = len(reading.warnings)
+    recording = _filled(empty, reading, wanted)
+    return replace(recording, notes=(*recording.notes, *reading.warnings[known:]))
+
+
 def _filled(empty: Recording, reading: Reading, wanted: Recipe | FrontEnd) -> Recording:
     electrodes = reading.electrodes
-    assert electrodes is not None
     if isinstance(wanted, FrontEnd):
         return _extracted(empty, electrodes, wanted, reading.remembered, reading.warn)
     asked = replace(wanted, sample_hz=electrodes.sample_hz)
     train = empty.split().train if empty.bins >= 4 else empty
-    recording = _fitted(empty, electrodes, asked, train, reading.warn)
-    if abs(recording.bin_ms / asked.bin_ms - 1) > 1e-6:
-        moved = f"Bins are {recording.bin_ms:.6g} ms wide, to hold a whole number of samples."
-        reading.warnings.append(moved)
-        return replace(recording, notes=(*recording.notes, moved))
-    return recording
+    if abs(empty.bin_ms / asked.bin_ms - 1) > 1e-6:
+        reading.warn(f"Bins are {empty.bin_ms:.6g} ms wide, to hold a whole number of samples.")
+    return _fitted(empty, electrodes, asked, train, reading.warn)
 
 
 def fitted_within(recording: Recording, train: Recording) -> Recording:
@@ -87,7 +89,23 @@ def fitted_within(recording: Recording, train: Recording) -> Recording:
     if origin is None or origin.asked is None or origin.fitted_until <= _end(train, origin):
         return recording
     note(f"Fitting the front end of {recording.name} again, on this split's training part.")
-    return _fitted(recording, origin.electrodes, origin.asked, train, _ignore)
+    return refitted(recording, train, origin.asked)
+
+
+def refitted(recording: Recording, train: Recording, recipe: Recipe) -> Recording:
+    """The recording through this recipe, fitted to the samples of its training part."""
+    assert recording.origin is not None
+    return _fitted(recording, recording.origin.electrodes, recipe, train, _ignore)
+
+
+def remeasured(recording: Recording, train: Recording) -> Recording:
+    """A later recording through its model's front end, with thresholds from its own noise."""
+    origin = recording.origin
+    if origin is None or not (origin.front_end.gives_counts or origin.front_end.recipe.blank_share):
+        return recording
+    recipe, read_as = origin.front_end.recipe, recording.read_as
+    conversion = Conversion(recipe.step, read_as.sample_zero, read_as.sample_scale)
+    return _fitted(recording, origin.electrodes, recipe, train, _ignore, conversion)
 
 
 def through(recording: Recording, front_end: FrontEnd | None, first: ReadAs) -> Recording:
@@ -96,7 +114,7 @@ def through(recording: Recording, front_end: FrontEnd | None, first: ReadAs) -> 
     if front_end is None or origin is None or _are_alike(origin.front_end, front_end):
         return recording
     own, theirs = origin.front_end.recipe, front_end.recipe
-    electrodes = origin.electrodes.in_order(first.electrodes, name)
+    electrodes = in_order(origin.electrodes, first.electrodes, name)
     is_alike = same_rate(own.sample_hz, theirs.sample_hz)
     if not is_alike or (own.bin_samples, electrodes.width) != (
         theirs.bin_samples,
@@ -150,16 +168,19 @@ def _fitted(
     asked: Recipe,
     train: Recording,
     warn: Callable[[str], None],
+    conversion: Conversion | None = None,
 ) -> Recording:
     recipe = signals.planned(asked, electrodes.width)
     pieces = list(_pieces(train, electrodes, recipe.bin_samples))
     with electrodes.opened() as stored:
         with progress(f"Fitting the {recipe.kind} front end"):
-            conversion = Conversion.chosen_for(
+            conversion = conversion or Conversion.chosen_for(
                 electrodes.sample(stored, pieces), electrodes.microvolts
             )
             samples = (electrodes.slowed(conversion.of(stored), *piece) for piece in pieces)
             front_end = signals.fit(replace(recipe, step=conversion.step), samples)
+        if conversion.scale or conversion.zero:
+            warn(conversion.summary)
         origin = Origin(front_end, np.zeros(0), electrodes, asked, pieces[-1][1])
         return _with_features(recording, origin, stored, conversion, warn)
 
@@ -180,8 +201,8 @@ def _extracted(
             first, step, electrodes.sample(stored, pieces), electrodes.microvolts
         )
         if electrodes.microvolts and step != 1 and abs(conversion.step / step - 1) > 0.01:
-            note(
-                f"The samples of {recording.name} step by {conversion.step:.4g} µV, and the "
+            warn(
+                f"The samples step by {conversion.step:.4g} µV, and the "
                 f"model's by {step:.4g}. They are taken as they are, as the firmware would."
             )
         origin = Origin(front_end, np.zeros(0), electrodes)
@@ -219,23 +240,22 @@ def _with_features(
                 inputs[done : done + len(features)] = features
                 done += len(features)
                 advance(len(features))
-    warnings = [each for each in extremes.warnings(electrodes) if each not in recording.notes]
-    for warning in warnings:
+    for warning in extremes.warnings(electrodes):
         warn(warning)
     samples = min(EXCERPT_SECONDS * recipe.sample_hz, EXCERPT_VALUES / width)
     bins = min(max(int(samples / recipe.bin_samples), 2), np.diff(recording.segments()[-1])[0])
+    where = recording.origin.where if recording.origin else None
     excerpt = electrodes.slowed(converted, int(firsts[-bins]), _end(recording, origin))
     return replace(
         recording,
         inputs=inputs,
         bin_ms=recipe.bin_ms,
         channel_names=front_end.feature_names(electrodes.names) if electrodes.names else None,
-        notes=(*recording.notes, *warnings),
         read_as=replace(
             recording.read_as,
             sample_zero=conversion.zero,
             sample_scale=conversion.scale,
             electrodes=electrodes.names,
         ),
-        origin=replace(origin, excerpt=np.array(excerpt, order="C")),
+        origin=replace(origin, excerpt=np.array(excerpt, order="C"), where=where),
     )

@@ -11,10 +11,11 @@ from implantc.arguments import takes, verb
 from implantc.console import note
 from implantc.errors import InputError
 from implantc.extraction.requests import SampleRequest
-from implantc.recordings import Recording, survey
+from implantc.recordings import Recording, survey, synthetic_files
 from implantc.recordings.loading import read_file
 from implantc.recordings.raw.broadband import Broadband
-from implantc.recordings.reading import Reading, Source
+from implantc.recordings.raw.electrodes import Source
+from implantc.recordings.reading import Reading
 from implantc.recordings.summary import Summary
 from implantc.recordings.variables import Variable
 
@@ -26,7 +27,18 @@ def read(where: Path | Source, reading: Reading) -> Recording:
         return read_file(where, reading)
     from implantc.extraction.features import read_samples  # the executor is slow to import
 
-    return read_samples(where, reading, options.wanted())
+    recording = read_samples(where, reading, options.wanted())
+    assert recording.origin is not None
+    place = where.absolute() if isinstance(where, Path) else where
+    return replace(recording, origin=replace(recording.origin, where=place))
+
+
+def reread(recording: Recording, **changes: Any) -> Recording:
+    """Read a recording of samples again, whole and in silence, with some other options."""
+    origin = recording.origin
+    assert origin is not None and origin.where is not None
+    options = replace(origin.electrodes.files[0].options, **changes)
+    return replace(read(origin.where, Reading(options)), name=recording.name)
 
 
 def _told(where: Path | Source, options: SampleRequest, subject: str) -> Recording:
@@ -83,7 +95,9 @@ def _variables(arrays: dict[str, np.ndarray], _: Reading) -> list[Variable]:
     return [Variable.of(name, values, time_first=True) for name, values in arrays.items()]
 
 
-def through_broadband(recording: Recording, sample_hz: float, seed: int, **options: Any) -> Recording:
+def through_broadband(
+    recording: Recording, sample_hz: float, seed: int, **options: Any
+) -> Recording:
     """As if `synthesize_broadband` had written a file and `load_recording` had read it."""
     source = Broadband(recording, sample_hz, seed).variables
     made = read(source, Reading(SampleRequest(**options)))
@@ -99,7 +113,7 @@ def synthesize_broadband(
     Args:
         recording: Its counts become spikes, amid noise, a field potential and mains hum.
         file: The .npz file to write.
-        sample_hz: The rate. Below 15,000 the samples are those of an amplifier with a narrower band.
+        sample_hz: The rate. Below 15,000 the amplifier has a narrower band.
         seed: Seeds the noise, the spikes' shapes, and their times within each bin.
     """
     broadband = Broadband(recording, sample_hz, seed)

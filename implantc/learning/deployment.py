@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from implantc import signals
 from implantc.builds import Build, Interface, Settings, evaluate
 from implantc.builds.linking import LinkedDecoder, link_decoder
 from implantc.builds.settings import Origin
@@ -39,7 +40,10 @@ def learning_build(
     def firmware(state: Mapping[str, np.ndarray]) -> LinkedDecoder:
         learned = {name: state[name] for name in repeat.rule.learned.values()}
         program = starting_from(repeat.rule.program, learned)
-        return link_decoder(None, front.followed_by(program), interface, settings, origin, seen)
+        quantized = front.followed_by(program)
+        if interface.front_end:
+            quantized = signals.attach(interface.front_end, quantized)
+        return link_decoder(None, quantized, interface, settings, origin, seen)
 
     beginner = firmware(repeat.pupil("fixed", order).state)
     exported = beginner if untrained else firmware(repeat.outcome("fixed", order).state)

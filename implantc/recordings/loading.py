@@ -109,6 +109,8 @@ def _read(path: Path, reading: Reading) -> Recording:
     with reading.open_files, np.errstate(all="ignore"):
         content = (variables_of if reading.plan else format_of(path).read)(path, reading)
         recording = content if isinstance(content, Recording) else interpret(reading, content)
+    if reading.plan and reading.options.rebin_ms is None:
+        return with_notes(recording, reading)
     if not reading.questions and (width := memory.rebin_width(reading, recording.bin_ms)):
         recording = rebin(recording, width)
     return with_notes(recording, reading)

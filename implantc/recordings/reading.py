@@ -81,17 +81,6 @@ class Request(ReadingOptions):
         return self.behavior is not None and self.behavior.casefold() == "none"
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What a front end asks of raw samples. Only a model's own has a rate and a width already."""
-
-    source: Source
-    kind: str
-    bin_samples: Callable[[float, int], int]  # given the rate and the number of electrodes
-    sample_hz: float | None = None
-    width: int | None = None
-
-
 @dataclass
 class Reading:
     """One attempt to read one file."""
@@ -109,8 +98,8 @@ class Reading:
     read_as: ReadAs = field(default_factory=ReadAs)  # what has been settled so far
     passed_over: tuple[str, ...] = ()  # the other variables, if the inputs were chosen unasked
     is_recalled: bool = False  # the inputs are the very variable that the model was trained on
-    plan: Plan | None = None  # if the inputs are to be raw samples
-    electrodes: "Electrodes | None" = None  # which were then chosen
+    plan: Any = None  # a `raw.electrodes.Plan`, if the inputs are to be raw samples
+    electrodes: Any = None  # the `Electrodes` that were then chosen
     samples: dict[str, Any] = field(default_factory=dict)  # their width, length and rate
 
     @property

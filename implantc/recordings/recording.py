@@ -102,7 +102,7 @@ class Recording:
     @property
     def front_end(self) -> "FrontEnd | None":
         """What made the inputs from raw samples, if anything did."""
-        return self.origin and self.origin.front_end
+        return self.origin.front_end if self.origin else None
 
     @property
     def is_labelled(self) -> bool:

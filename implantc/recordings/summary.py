@@ -31,10 +31,8 @@ def _aligned(rows: Iterable[tuple[str, str]]) -> list[str]:
 
 def _inputs(summary: Summary) -> Iterator[tuple[str, str]]:
     if recipe := summary.get("front_end"):
-        rate, bands = recipe["sample_hz"], (f"{low:g}-{high:g}" for low, high in recipe["bands"])
-        yield "samples", f"{len(recipe['channels'])} channels at {rate:,.6g} S/s"
-        filters = f"{listed(bands)} Hz, order {recipe['order']}" if recipe["order"] else "no filter"
-        yield "front end", f"{recipe['kind']}: {filters}, in blocks of {recipe['block_samples']}"
+        yield "samples", f"{len(recipe['channels'])} channels at {recipe['sample_hz']:,.6g} S/s"
+        yield "front end", recipe["summary"]
     low, high = summary["input_range"]
     inputs = f"{summary['channels']} channels of {summary['inputs']} from {low:g} to {high:g}"
     if summary["mean_rate_hz"] is not None:

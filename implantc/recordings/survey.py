@@ -34,7 +34,8 @@ class Survey:
         if recording is not None:
             summary |= _figures(recording)
         if recording is not None and recording.front_end:
-            summary["front_end"] = asdict(recording.front_end.recipe)
+            recipe = recording.front_end.recipe
+            summary["front_end"] = asdict(recipe) | {"summary": recipe.summary}
         if reading.behaviors:  # none has been chosen yet, which is not to say that there is none
             summary |= dict.fromkeys(("outputs", "unlabelled_bins", "sha256"))
         summary.update(

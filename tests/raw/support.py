@@ -1,16 +1,13 @@
 import numpy as np
 import pytest
 
-from implantc import signals
+from implantc import load_recording, signals
 from implantc.errors import InputError
-from implantc.extraction import read_samples
-from implantc.ir.front_end import Recipe
-from implantc.recordings.reading import Request, Reading
 from tests.raw.writers import BIN, BIN_MS
 
 
 def read(path, front_end="sbp", bin_ms=BIN_MS, **options):
-    return read_samples(path, Reading(Request(**options)), Recipe(front_end, 0, bin_ms))
+    return load_recording(path, front_end=front_end, bin_ms=bin_ms, **options)
 
 
 def refusal(path, **options):

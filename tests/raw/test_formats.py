@@ -10,9 +10,9 @@ import pytest
 from scipy import io
 from scipy.io import wavfile
 
-from implantc import extraction
+from implantc import load_recording
 from implantc.errors import InputError
-from implantc.recordings import load_recording
+from implantc.extraction import features
 from implantc.recordings.formats import mat
 from tests import needs
 from tests.raw import writers
@@ -24,7 +24,7 @@ from tests.recordings.writers import matlab_73
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     """So that a small file is read in many blocks, as a large one is."""
-    monkeypatch.setattr(extraction, "BLOCK_VALUES", 7_000)
+    monkeypatch.setattr(features, "BLOCK_VALUES", 7_000)
     monkeypatch.setattr(mat, "SMALL_VARIABLE_BYTES", 1_000)
 
 
@@ -170,8 +170,8 @@ def test_a_folder_or_a_pattern_is_one_recording(tmp_path):
 
 
 def test_memory_does_not_follow_the_files_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(extraction, "BLOCK_VALUES", 1 << 18)
-    monkeypatch.setattr(extraction, "FITTED_VALUES", 1 << 18)
+    monkeypatch.setattr(features, "BLOCK_VALUES", 1 << 18)
+    monkeypatch.setattr(features, "FITTED_VALUES", 1 << 18)
     samples, force = sample(bins=500, channels=32)
     peaks = []
     for copies in (3, 12):

@@ -42,7 +42,6 @@ def read_raw(
     reading: Reading, variables: Sequence[Variable], behaviors: Sequence[Variable]
 ) -> Recording:
     """Return the recording with its labels, and with one column of zeros for its features."""
-    assert reading.plan is not None
     electrodes, source, clock = choose_electrodes(reading, variables, behaviors)
     sampling, width = electrodes.sampling, electrodes.width
     reading.electrodes = electrodes

@@ -89,7 +89,6 @@ def choose_electrodes(
 ) -> tuple[Electrodes, Variable, Variable | None]:
     """Return the electrodes, their first variable, and the time vector that they have, if any."""
     plan, given = reading.plan, reading.options.spikes
-    assert plan is not None
     picks = find(given, variables, "--spikes") if given else []
     picks = picks or memory.recalled(reading, reading.remembered.spikes, variables)
     expression = given or (reading.remembered.spikes if picks else None)
@@ -198,7 +197,6 @@ def _in_order(
     reading: Reading, titles: Sequence[str] | None, count: int, name: str
 ) -> tuple[Sequence[int], tuple[str, ...] | None]:
     """A model's front end needs its own electrodes, in its own order."""
-    assert reading.plan is not None
     wanted, width = reading.remembered.electrodes, reading.plan.width
     titles = None if reading.options.ignore_channel_names else titles
     if width and wanted and titles:
@@ -227,7 +225,6 @@ def _sampling(
     clock: Variable | None,
 ) -> Sampling:
     """Take the format's word, else a time vector's, a stated rate, the user's or the model's."""
-    assert reading.plan is not None
     if source.sampling:
         return source.sampling()
     given, rows = reading.options.sample_hz, source.length
@@ -286,7 +283,6 @@ def _from_times(
 
 def _factor(reading: Reading, rate_hz: float) -> int:
     """A file can stand in for an amplifier that is slower by a whole factor, and for no other."""
-    assert reading.plan is not None
     wanted = reading.plan.sample_hz or reading.options.sample_hz or rate_hz
     factor = max(round(rate_hz / wanted), 1)
     if not same_rate(factor * wanted, rate_hz):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
 
@@ -12,10 +12,10 @@ import numpy as np
 from implantc.errors import InputError
 from implantc.phrases import listed
 from implantc.recordings.arrays import is_whole
-from implantc.recordings.matching import channel_order
 from implantc.recordings.raw.sampling import Sampling, joined_rows
 from implantc.recordings.read_as import ReadAs
-from implantc.recordings.reading import Request, Reading, Source
+from implantc.recordings.reading import Reading, Request
+from implantc.recordings.variables import Variable
 
 LOWEST, HIGHEST, MID_SCALE = -32_768, 32_767, 32_768
 HIGHEST_UNSHIFTED = 30_000  # unsigned samples that come nearer to 2^15 are centred on it
@@ -28,6 +28,18 @@ CLIPPED_SHARE, FEWEST_CLIPPED = 0.001, 50
 COARSEST_RANGE = 64  # in a range of fewer steps, samples at its ends are no sign of clipping
 
 Rows = Callable[[int, int], np.ndarray]
+Source = Callable[[Reading], list[Variable]]  # lists a file again, in any process
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a front end asks of raw samples. Only a model's own has a rate and a width already."""
+
+    source: Source
+    kind: str
+    bin_samples: Callable[[float, int], int]  # given the rate and the number of electrodes
+    sample_hz: float | None = None
+    width: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,14 +84,6 @@ class Electrodes:
     @property
     def sample_hz(self) -> float:
         return self.sampling.rate_hz / self.factor
-
-    def in_order(self, names: tuple[str, ...] | None, subject: str) -> "Electrodes":
-        """Those with these names, if both sides have any."""
-        if not (names and self.names):
-            return self
-        order = channel_order(self.names, names, subject)
-        files = (replace(f, places=tuple(f.places[at] for at in order)) for f in self.files)
-        return replace(self, files=tuple(files), names=names)
 
     @contextmanager
     def opened(self) -> Iterator[Rows]:
@@ -174,6 +178,11 @@ class Conversion:
                 f"whose step is {step:.4g}. Save them in the unit of the model's recording."
             )
         return cls(step, scale=scale)
+
+    @property
+    def summary(self) -> str:
+        formula = f"times {self.scale:.9g}, rounded" if self.scale else f"less {self.zero:,}"
+        return f"The firmware takes int16 samples: this file's values {formula}."
 
     def of(self, rows: Rows) -> Rows:
         return lambda start, stop: self(rows(start, stop))

@@ -11,6 +11,7 @@ from implantc.errors import InputError
 from implantc.phrases import listed
 from implantc.recordings.formats.layouts import phy
 from implantc.recordings.loading import about
+from implantc.recordings.matching import channel_order, matched_to
 from implantc.recordings.raw.electrodes import Electrodes
 from implantc.recordings.raw.endings import READERS, header_of
 from implantc.recordings.raw.sampling import same_rate
@@ -51,8 +52,7 @@ def read_joined(
     for file in files:
         own = Reading(reading.options, reading.surveying)
         parts.append(read(file, own))
-        assert own.electrodes is not None
-        chosen.append(own.electrodes.in_order(chosen[0].names if chosen else None, file.name))
+        chosen.append(in_order(own.electrodes, chosen[0].names if chosen else None, file.name))
         _check_alike(files[0], chosen[0], file, chosen[-1])
         if len(parts) == 1:
             vars(reading).update(vars(own))
@@ -80,6 +80,15 @@ def read_joined(
     return replace(_end_to_end(parts, offsets), name=name, notes=tuple(reading.warnings))
 
 
+def in_order(electrodes: Electrodes, names: tuple[str, ...] | None, subject: str) -> Electrodes:
+    """Those with these names, if both sides have any."""
+    if not (names and electrodes.names):
+        return electrodes
+    order = channel_order(electrodes.names, names, subject)
+    files = (replace(f, places=tuple(f.places[at] for at in order)) for f in electrodes.files)
+    return replace(electrodes, files=tuple(files), names=names)
+
+
 def _check_alike(first: Path, known: Electrodes, file: Path, other: Electrodes) -> None:
     if known.width != other.width or not same_rate(known.sampling.rate_hz, other.sampling.rate_hz):
         raise InputError(
@@ -95,7 +104,7 @@ def _end_to_end(parts: Sequence[Recording], offsets: np.ndarray) -> Recording:
         raise InputError("These files hold unlike behaviour, or only some have any. Join fewer.")
     classes = tuple(sorted({name for part in parts for name in part.classes}, key=natural))
     parts = [
-        part.matched_to(first.bin_ms, 1, None, classes or first.output_names) for part in parts
+        matched_to(part, first.bin_ms, 1, None, classes or first.output_names) for part in parts
     ]
     labels = [part.labels for part in parts if part.labels is not None]
 

@@ -1,4 +1,4 @@
-"""Writes a synthetic recording as an .npz file that every command reads with no options."""
+"""Writes a synthetic recording as an .npz file that describes itself to every command."""
 
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,8 @@ import numpy as np
 from implantc.console import progress
 from implantc.errors import InputError
 from implantc.files import atomic_file, check_output_file, ends_with
-from implantc.recordings import Recording
+from implantc.recordings.raw.broadband import Broadband
+from implantc.recordings.recording import Recording
 
 # The archive's comment, which ends the file. A copy that the user edits and saves loses it.
 SIGNATURE = b"Written by implantc synthesize, format 1."
@@ -43,3 +44,9 @@ def save_synthetic(recording: Recording, path: Path) -> None:
             np.savez_compressed(stream, **arrays)
         with ZipFile(temporary, "a") as archive:
             archive.comment = SIGNATURE
+
+
+def save_broadband(broadband: Broadband, path: Path) -> None:
+    check_destination(path)
+    with atomic_file(path) as temporary:
+        broadband.write(temporary, SIGNATURE)
