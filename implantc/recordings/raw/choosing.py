@@ -33,7 +33,7 @@ OF_SAMPLES = rf"{clocks.OF_INPUTS}|raw|amp.*|adc|emg|ecog|lfp|eeg"
 # A signed series is voltage, and not bins, if it is this fast, or that fast and named as raw.
 SLOWEST_RAW_HZ, SLOWEST_NAMED_HZ = 500, 100
 LEAST_SECONDS, MOST_COUNT, PROBE_VALUES = 2.0, 50, 1 << 18
-FRONT_ENDS = "--front-end crossings, sbp, bands or emg"
+FRONT_ENDS = "--front-end (crossings, sbp, bands or emg)"
 
 
 def refuse_samples(reading: Reading, variables: Sequence[Variable], inputs: Variable) -> None:

@@ -60,7 +60,7 @@ def read_joined(
     spans = sorted(each.sampling.span for each in chosen)
     if reading.options.behavior_file and any(a[1] > b[0] + 0.01 for a, b in pairwise(spans)):
         raise InputError(
-            f"The files of {path} each start their clock again, so one --behavior-file cannot "
+            f"The files of {path} each start their clock again, so one behaviour file cannot "
             "serve them all. Put each file's behaviour in it."
         )
     order = f"Joined {len(files)} files, each from reset: {listed((f.name for f in files), 3)}."
