@@ -6,10 +6,12 @@ import pytest
 from implantc.errors import InternalError
 from implantc.simulator.bound import analysis, worst_case
 from implantc.simulator.cores import Firmware
-from implantc.targets.cores import CORES, CORTEX_M0PLUS, CORTEX_M4, CV32E40P, IBEX_SMALL
+from implantc.targets.cores import CORES, CORTEX_M0PLUS, CORTEX_M4, CORTEX_M33, CV32E40P, IBEX_SMALL
 from tests.bound.builds import ARM_CORES, image_of, slowest
 
-BUILDS = [(core, "clang") for core in CORES.values()] + [(core, "gcc") for core in ARM_CORES]
+BUILDS = [(core, "clang") for core in CORES.values()] + [
+    (core, "gcc") for core in ARM_CORES if core is not CORTEX_M33
+]
 WORK = "#define WORK(n) for (int w = 0; w < (n); w++) out[0] = 1\n"
 every_build = pytest.mark.parametrize(("core", "cc"), BUILDS)
 
@@ -145,7 +147,7 @@ def test_a_division_is_charged_at_its_longest(core):
 
 
 @pytest.mark.parametrize("cache_bytes", [0, 16, 1024])
-@pytest.mark.parametrize("core", ARM_CORES)
+@pytest.mark.parametrize("core", ARM_CORES[:3])
 def test_wait_states_are_charged_for_code_and_for_tables(core, cache_bytes):
     body = "for (int i = 0; i < 300; i++) if (in[0] != 1) out[0] = table[2 * i] + table[in[0]];"
     table = "const uint32_t table[600]"

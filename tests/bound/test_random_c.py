@@ -131,6 +131,10 @@ def check(seed):
         "cc": writer.pick(["clang", "gcc"]) if core in ARM_CORES else "clang",
         "level": writer.pick(["-O1", "-O2", "-O2", "-O3"]),
         "wait_states": writer.pick([0, 0, 3]),
+        "line_bytes": 4 << seed % 3,
+        "prefetch": seed % 2 == 0,
+        "cache_bytes": (0, 64, 1024, 1024)[seed % 4],
+        "data_cache_bytes": 32 * (seed % 5),
     }
     inputs = random.choice([0, 0, 1, 2, 7, 127, 128, 255, *range(0, 256, 37)], (4, CHANNELS))
 

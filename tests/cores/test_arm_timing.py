@@ -1,7 +1,7 @@
 """One test for each Arm timing rule. The expected cycles are worked out from the manuals' tables.
 
 Every snippet starts on a word boundary with r0 and r1 pointing to data, r2 = 4 and r3 = 0. It is
-followed by BX LR, whose two cycles are not counted.
+followed by BX LR, whose cycles are not counted.
 """
 
 import functools
@@ -9,7 +9,7 @@ import functools
 import pytest
 
 from implantc.simulator.cores.machine import Machine
-from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4
+from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, CORTEX_M33, CORTEX_M55
 from implantc.targets.flash import Flash
 from tests.cores.toolchains import assemble
 
@@ -85,8 +85,66 @@ M0PLUS_RULES = {
     "move_to_pc": ("adr r3, 1f; mov pc, r3; .balign 4; 1:", 1 + 2),
     "special_register": ("mrs r3, primask", 3),
 }
-RULES = {CORTEX_M4: M4_RULES, CORTEX_M0PLUS: M0PLUS_RULES}
-DATA = ".globl first, second; first: .word first, 0, 0, 0; second: .space 16"
+M33_RULES = {
+    "loads_and_stores": ("ldr r2, [r0]; ldr r3, [r1]; str r2, [r0, #4]; ldr r2, [r1]", 4),
+    "load_to_use": ("ldr r3, [r0]; adds r3, #1", 1 + 2),
+    "load_to_store": ("ldr r3, [r0]; str r3, [r1]", 1 + 1),
+    "load_to_accumulator": ("ldr r3, [r0]; mla r3, r2, r2, r3", 1 + 1),
+    "load_to_extend_add": ("ldr r3, [r0]; sxtab16 r3, r3, r2", 1 + 2),
+    "write_back": ("ldr r2, [r0], #4; ldr r3, [r0], #4", 1 + 1),
+    "multiple": ("ldm r0, {r1, r2, r3}; strd r1, r2, [r0]", 3 + 2),
+    "last_of_a_list": (
+        "ldm r0, {r1, r2, r3}; adds r3, #1; ldm r0, {r1, r2}; adds r1, #1",
+        3 + 2 + 2 + 1,
+    ),
+    "accumulators_chain": ("smlad r3, r2, r2, r3; sxtah r3, r3, r2; mla r3, r2, r2, r3", 3),
+    "product_to_factor": ("mul r3, r2, r2; mul r3, r3, r2", 1 + 2),
+    "simd_does_not_chain": ("sadd16 r3, r3, r2; pkhbt r3, r3, r2; sadd16 r3, r3, r2", 1 + 2 + 2),
+    "shifted_operands": ("eor r3, r3, r2, ror #8; and r3, r3, #0xff00; adds r3, #1", 1 + 2 + 2),
+    "flags_block": ("muls r3, r2; ands r3, r3, #0xff00; adds r3, #1", 2 + 2 + 1),
+    "loop": ("1: subs r2, #1; bne 1b", 4 * 1 + 3 * 2 + 0),
+    "branch_pairs": ("1: subs r2, #1; add r3, r1; bne 1b", 4 * 2 + 3 * 1 + 0),
+    "wide_branch": ("1: subs r2, #1; bne.w 1b", 4 * 1 + 3 * 2 + 1),
+    "it_and_nop_pair": ("cmp r3, #0; it eq; addeq r3, #1; nop", 1 + 0 + 1 + 0),
+    "arithmetic_never_pairs": ("adds r3, #1; movs r2, #1", 2),
+    "fused_blocks_the_fpu": ("vfma.f32 s0, s1, s2; vadd.f32 s3, s1, s2", 1 + 3),
+}
+M55_RULES = {
+    "one_pipe": ("vadd.i8 q0, q1, q2; vsub.i8 q3, q1, q2; vand q0, q1, q2", 1 + 2 + 2),
+    "pipes_overlap": (
+        "vldrb.u8 q0, [r0]; vadd.i8 q1, q0, q0; vmul.i8 q2, q1, q1; vstrb.8 q2, [r1]",
+        4,
+    ),
+    "scalar_fills_the_gap": ("vmul.i8 q0, q1, q1; adds r3, #1; vmul.i8 q2, q1, q1", 3),
+    "scalar_load_shares_the_pipe": ("vldrb.u8 q0, [r0]; ldr r3, [r1]", 1 + 2),
+    "product_to_use": ("vmul.i16 q0, q1, q1; vadd.i16 q2, q0, q0", 1 + 2),
+    "sums_chain": ("vmlava.s8 r2, q0, q1; vldrb.u8 q0, [r0], #16; vmlava.s8 r2, q0, q1", 3),
+    "sum_to_scalar": ("vaddv.s8 r2, q0; adds r2, #1", 1 + 3),
+    "rounding_shift": ("vrshr.s16 q0, q0, #2; vmul.i16 q1, q0, q0", 1 + 2),
+    "narrowing": ("vqmovnb.s32 q0, q1; adds r3, #1; vstrb.8 q0, [r1]", 1 + 1 + 2),
+    "gather": ("vmov.i16 q1, #2; vldrh.u16 q0, [r0, q1]", 1 + 2 + 4),
+    "misaligned": ("vldrb.u8 q0, [r0, #1]", 1 + 1),
+    "predicates": ("vctp.8 r2; vpst; vaddt.i8 q0, q0, q1", 3),
+    "loop": ("dls lr, r2; 1: add.w r3, r3, #1; le lr, 1b", 1 + 4 * 1 + 3),
+    "overlap_goes_round": ("dls lr, r2; 1: vadd.i8 q0, q0, q1; le lr, 1b", 1 + (1 + 3 * 2) + 3),
+    "tail": ("movs r2, #9; dlstp.32 lr, r2; 1: add.w r3, r3, #1; letp lr, 1b", 2 + 3 * 1 + 3),
+    "skipped_loop": ("wls lr, r3, 1f; nop.w; 1:", 3),
+    "branch": ("1: subs r2, #1; bne 1b", 4 * 1 + 3 * 3 + 0),
+    "simple_pairs": ("ldr r3, [r0]; adds r2, #1", 1),
+    "dependent_never_pairs": ("adds r2, #1; eors r3, r2", 2),
+    "long_shift": ("lsll r2, r3, #3; csel r2, r2, r3, eq", 1 + 2),
+}
+M55_RULES = {
+    name: (f"mov.w r12, lr; {code}; mov.w lr, r12", cycles + 2)
+    for name, (code, cycles) in M55_RULES.items()
+}
+RULES = {
+    CORTEX_M4: M4_RULES,
+    CORTEX_M0PLUS: M0PLUS_RULES,
+    CORTEX_M33: M33_RULES,
+    CORTEX_M55: M55_RULES,
+}
+DATA = ".globl first, second; first: .word first, 0, 0, 0; second: .space 32"
 
 
 def call(machine, function):
@@ -104,7 +162,7 @@ def rules_image(core):
 @pytest.mark.parametrize(("core", "rule"), [(core, rule) for core in RULES for rule in RULES[core]])
 def test_cycles_follow_the_tables(core, rule):
     cycles, usage = call(Machine(rules_image(core)), rule)
-    assert cycles - 2 == RULES[core][rule][1]
+    assert cycles - (3 if core is CORTEX_M55 else 2) == RULES[core][rule][1]
     assert usage.cycles_by_symbol == {rule: cycles}
 
 
@@ -121,22 +179,27 @@ def test_pairing_goes_on_through_long_straight_code():
 SLOW_FLASH = {
     "straight": ".rept 15; nop; .endr; bx lr",  # four lines of eight bytes
     "table": "adr r0, 1f; nop; ldm r0, {r0-r3}; bx lr; .balign 8; 1: .space 16",
+    "slow_lines": ".rept 4; push {r1-r3}; pop {r1-r3}; nop; nop; .endr; bx lr",  # ten cycles each
     "ram": "nop; ldm r0, {r0-r3}; bx lr",
 }
 
 
 @pytest.mark.parametrize(
-    ("function", "cache_bytes", "cold_waits", "warm_waits"),
+    ("function", "flash", "cold_waits", "warm_waits"),
     [
-        ("straight", 1024, 4, 0),
-        ("straight", 16, 4, 4),
-        ("straight", 0, 4, 4),
-        ("table", 1024, 2 + 2, 2),
-        ("ram", 1024, 1, 0),
+        ("straight", Flash(3, cache_bytes=1024), 4 * 3, 0),
+        ("straight", Flash(3, cache_bytes=16), 4 * 3, 4 * 3),
+        ("straight", Flash(3), 4 * 3, 4 * 3),
+        ("straight", Flash(3, line_bytes=16), 2 * 3, 2 * 3),
+        ("straight", Flash(5, prefetch=True), 5 + 3 * (6 - 4), 5 + 3 * (6 - 4)),
+        ("slow_lines", Flash(5, prefetch=True), 5, 5),
+        ("table", Flash(3, cache_bytes=1024), (1 + 3) * 3, 2 * 3),  # r0 is loaded last
+        ("table", Flash(3, cache_bytes=1024, data_cache_bytes=16), (1 + 2) * 3, 0),
+        ("ram", Flash(3, cache_bytes=1024), 3, 0),
     ],
 )
-def test_each_new_flash_line_costs_the_wait_states(function, cache_bytes, cold_waits, warm_waits):
+def test_each_new_flash_line_costs_the_wait_states(function, flash, cold_waits, warm_waits):
     fast, _ = call(Machine(assemble(SLOW_FLASH, CORTEX_M4, DATA)), function)
-    slow = Machine(assemble(SLOW_FLASH, CORTEX_M4, DATA, Flash(3, cache_bytes=cache_bytes)))
-    assert call(slow, function)[0] == fast + 3 * cold_waits
-    assert call(slow, function)[0] == fast + 3 * warm_waits
+    slow = Machine(assemble(SLOW_FLASH, CORTEX_M4, DATA, flash))
+    assert call(slow, function)[0] == fast + cold_waits
+    assert call(slow, function)[0] == fast + warm_waits
