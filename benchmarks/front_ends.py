@@ -19,7 +19,7 @@ from tables import print_head, print_row
 
 from implantc import signals
 from implantc.firmware_gen import generate, link
-from implantc.ir.front_end import BANDS, CROSSINGS, EMG, FrontEnd, Recipe
+from implantc.ir.front_end import BANDS, CROSSINGS, EMG, SBP, FrontEnd, Recipe
 from implantc.ir.program import Input
 from implantc.ir.program_builder import ProgramBuilder
 from implantc.ir.quantized import Quantized, Scaling
@@ -41,7 +41,8 @@ RECIPES = {
     "emg, 1 section and notch": Recipe("emg", 1000, 100, order=1, mains_hz=60),
     "emg, 2 sections and notch": Recipe("emg", 1000, 100, order=2, mains_hz=60),
 }
-WIDTHS, USUAL_WIDTH = (8, 31, 96, 129, 384, 1023, 1024), 96
+WIDTHS, USUAL_WIDTH = (8, 31, 96, 385, 1024), 96
+PEER_OPTIONS = (["-O2"], ["-Ofast", "-funroll-loops", "-flto"])
 NOISE, SPIKE_HZ = 300, 20  # steps, which suits the library's 16-bit filters; spikes a second
 LEAST_AGREEMENT = 0.99  # with float, for a format of the library to count. Ours is held to 0.999.
 
@@ -248,36 +249,35 @@ def run_peer(
     )
 
 
-def best_peer(recipe: Recipe) -> tuple[list[Format], list[str]]:
-    """For each band the quickest format that agrees with float, and the compiler's best options."""
+def peer_formats(recipe: Recipe) -> list[Format]:
+    """For each band the quickest that agrees with float. For spikes that is taken on trust."""
+    if recipe.kind in (CROSSINGS, SBP):
+        return [FORMATS[0]]
     rows = signals.planned(recipe, WIDTHS[0]).block_samples or 1
     samples = draw_samples(recipe, WIDTHS[0], 200 * rows)
     by_blocks = Recipe(**vars(recipe) | {"bin_ms": 1000 * rows / recipe.sample_hz, "follow_s": 0})
     front_end = signals.fit(by_blocks, [samples])
     wanted = signals.float_features(front_end, samples).reshape(200, -1, WIDTHS[0]).swapaxes(1, 2)
     count, scores = len(front_end.recipe.bands or ()), {}
-    for form in FORMATS if recipe.order else FORMATS[:1]:
-        cycles, found = run_peer(front_end, [form] * count, shapes.PEER_OPTIONS[-1], samples)
+    for form in FORMATS:
+        cycles, found = run_peer(front_end, [form] * count, PEER_OPTIONS[-1], samples)
         if recipe.kind == BANDS:
             found = np.log10(found[..., :-1].clip(1e-9))
         settled = zip(found[20:].T, wanted[20:].T, strict=False)
         agreements = [np.corrcoef(a.ravel(), b.ravel())[0, 1] for a, b in settled]
         scores[form] = cycles, agreements if recipe.kind == BANDS else [min(agreements)]
-    formats = [
+    return [
         min((cycles, form) for form, (cycles, r) in scores.items() if r[k] >= LEAST_AGREEMENT)[1]
         for k in range(count)
     ]
-    usual = signals.fit(recipe, [samples := draw_samples(recipe, USUAL_WIDTH, 4 * rows)])
-    timed = [(run_peer(usual, formats, each, samples)[0], each) for each in shapes.PEER_OPTIONS]
-    return formats, min(timed)[1]
 
 
 def beside_the_library(name: str, recipe: Recipe) -> list[str]:
-    (formats, options), cells = best_peer(recipe), []
+    formats, cells = peer_formats(recipe), []
     for width in WIDTHS:
         front_end, ours, _ = measure_ours(recipe, width, CORTEX_M4)
         samples = draw_samples(recipe, width, 2 * front_end.block_samples)
-        theirs, _ = run_peer(front_end, formats, options, samples)
+        theirs = min(run_peer(front_end, formats, each, samples)[0] for each in PEER_OPTIONS)
         cells.append(f"{ours:.1f} / {theirs:.1f} = {theirs / ours:.1f}x")
     return [name, " ".join(each.name for each in formats), *cells]
 

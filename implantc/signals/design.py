@@ -3,9 +3,11 @@
 import math
 from dataclasses import replace
 from functools import lru_cache
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from numpy.linalg import norm
 
 from implantc.errors import InputError
 from implantc.ir.filters import COEFFICIENT_BITS, LONGEST_DECAY, ONE, Filter, Section, peaks
@@ -15,8 +17,8 @@ from implantc.ir.program import INT32_MAX
 
 NOTCH_QUALITY = 30.0  # its frequency over its width
 # Coefficients of 16 fraction bits halve the work on a core whose products have only 32 bits.
-# A section gets them if they change its impulse response by no more than this share.
-SHORT_BITS, SHORT_TOLERANCE = 16, 5e-4
+# They may change a filter's impulse response by this share, and by less where signs are counted.
+SHORT_BITS, SHORT_TOLERANCE, SIGN_TOLERANCE = 16, 8e-4, 3e-5
 
 
 class Design(NamedTuple):
@@ -66,19 +68,27 @@ def _rounded(row: Floats, bits: int) -> Section:
     return Section(0, both - a2, a2, b1, b2)
 
 
-def _quantized(row: Floats, may_be_short: bool) -> Section:
-    from scipy.signal import lfilter
+def _quantized(rows: Floats, tolerance: float) -> list[Section]:
+    """Each pair of coefficients is made short, if the whole filter then stays within tolerance."""
+    from scipy.signal import sosfilt
 
-    full, short = _rounded(row, COEFFICIENT_BITS), _rounded(row, SHORT_BITS)
-    if not may_be_short or max(full.decay, short.decay) > LONGEST_DECAY:
-        return full
-    impulse = np.eye(1, math.ceil(10 * full.decay))[0]
-    exact, near = (
-        lfilter([ONE, each.b1, each.b2], [ONE, -each.a1, -each.a2], impulse)
-        for each in (full, short)
-    )
-    is_close = np.linalg.norm(near - exact) <= SHORT_TOLERANCE * np.linalg.norm(exact)
-    return short if is_close else full
+    sections = [_rounded(row, COEFFICIENT_BITS) for row in rows]
+    decay = max(each.decay for each in sections)
+    if decay > LONGEST_DECAY:
+        return sections
+
+    def response(trial: list[Section]) -> Floats:
+        exact = [[ONE, each.b1, each.b2, ONE, -each.a1, -each.a2] for each in trial]
+        return sosfilt(np.array(exact) / ONE, np.eye(1, math.ceil(10 * decay))[0])
+
+    wanted = response(sections)
+    for index, names in product(reversed(range(len(rows))), (("a1", "a2"), ("b1", "b2"))):
+        short, trial = _rounded(rows[index], SHORT_BITS), sections.copy()
+        trial[index] = replace(trial[index], **{name: getattr(short, name) for name in names})
+        is_stable = trial[index].decay <= LONGEST_DECAY
+        if is_stable and norm(response(trial) - wanted) <= tolerance * norm(wanted):
+            sections = trial
+    return sections
 
 
 @lru_cache(maxsize=64)
@@ -88,9 +98,8 @@ def design(recipe: Recipe, band: tuple[float, ...], limit: int, most: int) -> De
     Its output stays within `most`.
     """
     rows, filter_ = _arranged(recipe, band), Filter(limit)
-    for index, row in enumerate(rows):
-        # Counts of sign changes show errors of a thousandth of a step, and a notch is narrow.
-        section = _quantized(row, may_be_short=recipe.kind != EMG and not recipe.mains_hz)
+    tolerance = SIGN_TOLERANCE if recipe.kind == EMG else SHORT_TOLERANCE
+    for index, section in enumerate(_quantized(rows, tolerance)):
         ceiling = most if index == len(rows) - 1 else INT32_MAX
         fitting = _with_section(filter_, section, ceiling)
         if fitting is None:

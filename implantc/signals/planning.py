@@ -22,15 +22,17 @@ LEAST_RATES = {CROSSINGS: 4000.0, SBP: 1000.0, BANDS: 40.0, EMG: 100.0}
 ENOUGH_RATES, OVERSAMPLING = {BANDS: 1000.0, EMG: 2000.0}, 4
 TOP_SHARE = 0.45  # of the rate: where a usual band is cut off
 MAX_ORDER, MAX_BANDS, MAX_DECIMATION, MAX_BIN_SAMPLES = 4, 16, 256, 1_000_000
-# A block of more rows saves under 0.3 cycles a sample, and one of fewer samples wastes over 3.
-USUAL_ROWS, MAX_ROWS, FEWEST_SAMPLES = 128, 512, 16
+# Each filter takes about 50 cycles a channel to start and finish a block, however long that is.
+USUAL_ROWS, MAX_ROWS, FEW_SAMPLES, FEWEST_SAMPLES = 128, 512, 64, 16
 BLOCK_BYTES = 24_576
 BIN_TOLERANCE = 0.005  # by which a bin may be moved, to make it a whole number of blocks
 
 
-def planned(recipe: Recipe, width: int, most_block_bytes: int = BLOCK_BYTES) -> Recipe:
+def planned(recipe: Recipe, width: int, most_block_bytes: int | None = None) -> Recipe:
     """The recipe for blocks of `width` channels, with its true bin. Raises InputError if it cannot
     be followed. Only the filter's order and the mains frequency may still be left to `fit`.
+
+    A block may pass `most_block_bytes` to divide the bin, or to have more than a few rows.
     """
     _check_settings(recipe)
     recipe = replace(recipe, threshold=abs(recipe.threshold), channels=_channels(recipe, width))
@@ -41,7 +43,10 @@ def planned(recipe: Recipe, width: int, most_block_bytes: int = BLOCK_BYTES) -> 
             f"A notch at {recipe.mains_hz:g} Hz is not below half of {_rate(recipe)}. "
             "Pass --mains-hz 0 for none."
         )
-    block, blocks = _blocks(recipe, most_block_bytes // (2 * width))
+    samples = (most_block_bytes or BLOCK_BYTES) // (2 * width)
+    block, blocks = _blocks(
+        recipe, max(samples, FEWEST_SAMPLES if most_block_bytes else FEW_SAMPLES)
+    )
     check_limit("samples in a block", block * width, MAX_TENSOR_SIZE, "Lower --block-samples.")
     is_whole = math.isclose(block * blocks, _wanted_samples(recipe), rel_tol=1e-9)
     bin_ms = recipe.bin_ms if is_whole else 1000 * block * blocks / recipe.sample_hz
@@ -162,11 +167,17 @@ def _blocks(recipe: Recipe, most_samples: int) -> tuple[int, int]:
             raise InputError(f"--block-samples {block} is no multiple of --decimation {factor}.")
         check_limit("filtered rows in a block", block // factor, MAX_ROWS, "Lower --block-samples.")
     else:
-        most = max(min(max(most_samples, FEWEST_SAMPLES) // factor, USUAL_ROWS), 1)
+        most = max(min(most_samples // factor, USUAL_ROWS), 1)
         most = min(most, math.ceil(samples / factor))
         sizes = [factor * rows for rows in range(most, 0, -1)]
         # An exact bin comes first, if its blocks are not far too short or long; then a long block.
-        exact = [*sizes[: 1 + 3 * most // 4], *range(factor * most, 2 * factor * most, factor)]
+        longer = range(factor * most, 2 * factor * most, factor)
+        exact = [
+            *sizes[: 1 + most // 3],
+            *longer[: 1 + most // 4],
+            *sizes[: 1 + 3 * most // 4],
+            *longer,
+        ]
         near = [min(sizes[: 1 + most // 2], key=error), *sizes]
         block = next((size for size in exact if error(size) == 0), 0)
         block = block or next((size for size in near if error(size) <= BIN_TOLERANCE), factor)

@@ -6,7 +6,8 @@ large for that is done again in 32 bits, so the result is exact for any input.
 
 import numpy as np
 
-from implantc.firmware_gen.arch.armv7em.scan_pass import REACH, stash_parameters
+from implantc.firmware_gen.arch.armv7em.scan_pass import stash_parameters
+from implantc.firmware_gen.arch.armv7em.scan_plan import REACH
 from implantc.firmware_gen.arch.thumb.functions import Thumb2
 from implantc.firmware_gen.arch.thumb.instructions import REGISTERS, add
 from implantc.firmware_gen.assembler.function import RETURN

@@ -5,23 +5,18 @@ its own register. The sections' past values lie in a ring with one register to s
 roles instead of moving, so a turn of the loop is a whole number of times round that ring.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
+from implantc.firmware_gen.arch.armv7em.scan_plan import REACH, Pass, coefficients
 from implantc.firmware_gen.arch.thumb.functions import Thumb2
 from implantc.firmware_gen.arch.thumb.instructions import REGISTERS, add, is_immediate, load_of
 from implantc.firmware_gen.assembler.instructions import StackArgument, asm, at
-from implantc.firmware_gen.blocks.kernel import Coefficient, ScanKernel, split
-from implantc.ir.filters import MOST_POWER, ONE, Measure, Section, Statistic
+from implantc.firmware_gen.blocks.kernel import ScanKernel, split
+from implantc.ir.filters import MOST_POWER, ONE, Statistic
 
-REACH = 4095  # bytes: a load's largest offset
-MOST_BATCHED = 8
 # A turn of the loop has about this many instructions, so that it fits a 1 kB instruction cache.
 TURN_INSTRUCTIONS, SMALL_TURN_INSTRUCTIONS = 220, 40
-SUMMED = (Statistic.SUM, Statistic.MAGNITUDE, Statistic.LENGTH)
-COUNTED = (Statistic.ZERO_CROSSINGS, Statistic.TURNS)
 
 
 def stash_parameters(code: Thumb2, kernel: ScanKernel, out_bytes: int) -> None:
@@ -54,85 +49,6 @@ class Term(NamedTuple):
         return self.register + f", {kind} #{abs(self.shift)}" * (self.shift != 0)
 
 
-def _coefficients(section: Section) -> dict[str, Coefficient]:
-    return {name: split(getattr(section, name)) for name in ("a1", "a2", "b1", "b2")}
-
-
-@dataclass(frozen=True)
-class Pass:
-    """The stages from `first` up to `stop`: the input, each section, and then the measures."""
-
-    kernel: ScanKernel
-    first: int
-    stop: int
-
-    @cached_property
-    def sections(self) -> dict[int, Section]:
-        numbered = enumerate(self.kernel.scan.filter.sections)
-        return {k: each for k, each in numbered if self.first <= k + 1 < self.stop}
-
-    @cached_property
-    def measures(self) -> dict[Statistic, Measure]:
-        is_last = self.stop == len(self.kernel.scan.filter.sections) + 2
-        return {each.statistic: each for each in self.kernel.scan.measures if is_last}
-
-    @property
-    def is_referenced(self) -> bool:
-        return self.first == 0 and "reference" in self.kernel.types
-
-    @property
-    def looks_back(self) -> bool:
-        return bool(self.measures) and "y_1" in self.kernel.scan.memory
-
-    @cached_property
-    def words(self) -> list[list[tuple[int, str]]]:
-        """The fractions of coefficients that each register holds: one long, or two short."""
-        own = [(k, n, c) for k, s in self.sections.items() for n, c in _coefficients(s).items()]
-        shorts = [(k, name) for k, name, each in own if each.fraction and each.is_short]
-        longs = [[(k, name)] for k, name, each in own if not each.is_short]
-        return [*longs, *(shorts[k : k + 2] for k in range(0, len(shorts), 2))]
-
-    @cached_property
-    def telescopes(self) -> bool:
-        """Whether sum |y| = 2 sum max(y, 0) - sum y will do. The last sum is then only a difference
-        of the last section's states, and the rest takes one conditional addition a sample."""
-        last = [*self.sections.values()][-1:]
-        differences = bool(last) and last[0].b1 % ONE == 0 and ONE + last[0].b1 + last[0].b2 == 0
-        plain = [*self.measures.values()] == [Measure(Statistic.MAGNITUDE)]
-        return differences and plain and "levels" not in self.kernel.types and last[0].b1 <= 0
-
-    @cached_property
-    def ring(self) -> int:
-        """With no section, the spare register is there for the measures that need one."""
-        needs_spare = self.measures.keys() - {Statistic.SUM, Statistic.POWER, Statistic.LAST}
-        return 2 * len(self.sections) + bool(self.sections or needs_spare)
-
-    @cached_property
-    def fixed(self) -> list[str]:
-        """The names that keep one register for the whole pass, the coefficients' first."""
-        statistics = self.measures.keys()
-        names = [f"coefficient{k}" for k in range(len(self.words))]
-        names += [f"total_{each}" for each in (*SUMMED, *COUNTED) if each in statistics]
-        names += ["power_low", "power_high"] * (Statistic.POWER in statistics)
-        has_level = bool(self.measures) and "levels" in self.kernel.types
-        names += ["level"] * (has_level or Statistic.CROSSINGS in statistics)
-        names += ["y_1", "slope_1"] * self.looks_back + ["averages"] * self.is_referenced
-        # A later pass that fills the buffer works in place.
-        return [*names, "cursor", *["sink"] * (self.first == 0 and not self.measures), "left"]
-
-    @property
-    def batch(self) -> int:
-        free = len(REGISTERS) - self.ring - len(self.fixed)
-        return min(free // (1 + self.is_referenced), MOST_BATCHED)
-
-    @property
-    def overhead(self) -> float:
-        """Its cycles a sample, apart from the arithmetic."""
-        stores = 0 if self.measures else 1 + 1 / self.batch
-        checks = (Statistic.CROSSINGS in self.measures) + 2 * self.looks_back
-        return 1.2 + stores + (1 + checks) / self.batch + 20 / self.kernel.rows
-
-
 class _RarePath(NamedTuple):
     """A batch in which some output is below the level."""
 
@@ -151,7 +67,8 @@ class PassWriter:
         self.values = [f"value{k}" for k in range(plan.batch * (1 + plan.is_referenced))]
         self.homes = dict(zip([*self.ring, *self.values], REGISTERS, strict=False))
         self.homes |= dict(zip(plan.fixed, reversed(REGISTERS), strict=False))
-        self.stride = self.kernel.stride if plan.first == 0 else 4
+        self.stride = plan.stride
+        self.memory, self.out = ("memory", "out") if plan.resident else ("left", "cursor")
         self.moved = 0  # rows by which `cursor` has gone on since the turn began
         self.last = ""  # the register of the latest output
         self.rare_paths: list[_RarePath] = []
@@ -178,7 +95,7 @@ class PassWriter:
     def load_coefficients(self) -> None:
         self.code.name(**self.homes)
         for index, word in enumerate(self.plan.words):
-            fractions = [_coefficients(self.plan.sections[k])[name].fraction for k, name in word]
+            fractions = [coefficients(self.plan.sections[k])[name].fraction for k, name in word]
             value = fractions[0] | (fractions[1] >> 16 & 0xFFFF if fractions[1:] else 0)
             self.code(*load_word(f"coefficient{index}", value))
 
@@ -214,18 +131,16 @@ class PassWriter:
         pointers |= {"value0": "COLUMNS"} if is_listed else {}
         pointers |= {"averages": "REFERENCE"} if plan.is_referenced else {}
         pointers |= {"cursor": "BLOCK"} if plan.first == 0 else {}
-        code(*(f"ldr {register}, [sp, #{slot}]" for register, slot in pointers.items()))
-        if has_level:
-            code(
-                f"{load_of(types['levels'])} level, [level]"
-                if "levels" in types
-                else "mov level, #0"
-            )
+        code(*(f"ldr {to}, [sp, #{slot}]" for to, slot in pointers.items() if not plan.resident))
+        if has_level and "levels" in types:
+            source = f"[levels], #{types['levels'].itemsize}" if plan.resident else "[level]"
+            code(f"{load_of(types['levels'])} level, {source}")
+        code(*["mov level, #0"] * (has_level and "levels" not in types))
         code(*[f"{load_of(types['columns'])} value0, [value0]"] if is_listed else [])
-        code(*(f"ldr {register}, [left, #{offset}]" for register, offset in memory.items()))
+        code(*(f"ldr {to}, [{self.memory}, #{offset}]" for to, offset in memory.items()))
         looped, spare = self.turns * self.turn, self.ring[-1] if self.ring else ""
         if crosses:  # FREE is the first row that can be an event, counted from the loop's end
-            code(f"ldr {spare}, [left, #{4 * self.scan.memory.index('wait')}]")
+            code(f"ldr {spare}, [{self.memory}, #{4 * self.scan.memory.index('wait')}]")
             code(*add(spare, spare, -looped), f"str {spare}, [sp, #FREE]")
             code(f"movs {spare}, #0", f"str {spare}, [sp, #EVENTS]")
         if is_listed:
@@ -250,7 +165,7 @@ class PassWriter:
         batches = -(-count // plan.batch)
         edges = [count * each // max(batches, 1) for each in range(batches + 1)]
         for start, stop in pairwise(edges):
-            outputs, run = self.values[: stop - start], REACH // self.stride + 1
+            outputs, run = self.values[: stop - start], plan.run
             for first in range(start, stop, run):
                 rows = range(first, min(first + run, stop))
                 self._load(rows, start)
@@ -416,8 +331,9 @@ class PassWriter:
     def _end(self) -> None:
         code, plan, memory = self.code, self.plan, self._memory()
         crosses, spare = Statistic.CROSSINGS in plan.measures, self.ring[-1] if self.ring else ""
-        code(*["ldr left, [sp, #MEMORY]"] * bool(memory or crosses))
-        code(*["ldr cursor, [sp, #OUT]"] * bool(plan.measures))
+        if not plan.resident:
+            code(*["ldr left, [sp, #MEMORY]"] * bool(memory or crosses))
+            code(*["ldr cursor, [sp, #OUT]"] * bool(plan.measures))
         if crosses:
             code(f"ldr {spare}, [sp, #FREE]", "ldr level, [sp, #EVENTS]")
             code(*add(spare, spare, -self.tail), f"usat {spare}, #31, {spare}")
@@ -426,18 +342,23 @@ class PassWriter:
         if plan.telescopes:
             for term in self._telescoped():
                 code(f"{'add' if term.is_negative else 'sub'} total_magnitude, {term.register}")
-        code(*(f"str {register}, [left, #{offset}]" for register, offset in memory.items()))
-        offset, results = 0, {Statistic.CROSSINGS: "level", Statistic.POWER: "left"}
+        code(*(f"str {each}, [{self.memory}, #{offset}]" for each, offset in memory.items()))
+        offset, moved, results = 0, 0, {Statistic.CROSSINGS: "level", Statistic.POWER: "left"}
         results[Statistic.LAST] = self.last
         for measure in self.scan.measures if plan.measures else ():
             if offset > REACH:
-                code(*add("cursor", "cursor", offset))
-                offset = 0
+                code(*add(self.out, self.out, offset))
+                offset, moved = 0, moved + offset
             result = results.get(measure.statistic, f"total_{measure.statistic}")
             if measure.statistic is Statistic.POWER:
                 self._narrow_power(measure.bits)
-            code(f"str {result}, [cursor, #{offset}]")
+            code(f"str {result}, [{self.out}, #{offset}]")
             offset += 4 * self.kernel.channels
+        if plan.resident:
+            rows, size = self.turns * self.turn + self.moved, self.kernel.types["block"].itemsize
+            code(*add("cursor", "cursor", size - rows * self.stride), *add("out", "out", 4 - moved))
+            code(*[f"add memory, #{4 * len(self.scan.memory)}"] * bool(self.scan.memory))
+            code("ldr left, [sp, #END]", "cmp out, left")
 
     def _narrow_power(self, bits: int) -> None:
         """To `left`. It saturates if any bit is set from the 30th of those kept up."""
