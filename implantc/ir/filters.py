@@ -18,7 +18,7 @@ from implantc.ir.graph import require
 
 COEFFICIENT_BITS = 30
 ONE = 1 << COEFFICIENT_BITS
-MAX_SECTIONS = 6
+MAX_SECTIONS, MAX_ROWS, MOST_DEAD = 6, 512, 2**14
 MOST_POWER = 2**30 - 1
 # Responses are followed for this many of their longest time constant, by when the rest of their
 # sum is far within the margin. That time constant is at most LONGEST_DECAY samples.
@@ -137,7 +137,8 @@ def peaks(filter_: Filter) -> Peaks:
 
 def measure_range(measure: Measure, peak: int, level: int, rows: int) -> tuple[int, int]:
     """The least and greatest result, for outputs and levels of at most these magnitudes."""
-    require(0 <= measure.bits < 64 and 0 <= measure.dead < 2**16, "a measure is malformed")
+    require(0 <= measure.bits < 64 and 0 <= measure.dead <= MOST_DEAD, "a measure is malformed")
+    require(rows <= MAX_ROWS, "a block has too many rows")
     require(measure.bits < 32 or measure.statistic is Statistic.POWER, "a shift is too long")
     match measure.statistic:
         case Statistic.SUM:

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from implantc.errors import InputError
+from implantc.ir.filters import MAX_ROWS
 from implantc.ir.front_end import BANDS, CROSSINGS, EMG, KINDS, SBP, Recipe
 from implantc.limits import MAX_CHANNELS, MAX_TENSOR_SIZE, check_limit
 from implantc.phrases import did_you_mean
@@ -23,7 +24,7 @@ ENOUGH_RATES, OVERSAMPLING = {BANDS: 1000.0, EMG: 2000.0}, 4
 TOP_SHARE = 0.45  # of the rate: where a usual band is cut off
 MAX_ORDER, MAX_BANDS, MAX_DECIMATION, MAX_BIN_SAMPLES = 4, 16, 256, 1_000_000
 # Each filter takes about 50 cycles a channel to start and finish a block, however long that is.
-USUAL_ROWS, MAX_ROWS, FEW_SAMPLES, FEWEST_SAMPLES = 128, 512, 64, 16
+USUAL_ROWS, FEW_SAMPLES, FEWEST_SAMPLES = 128, 64, 16
 BLOCK_BYTES = 24_576
 BIN_TOLERANCE = 0.005  # by which a bin may be moved, to make it a whole number of blocks
 
@@ -64,7 +65,7 @@ def _check_settings(recipe: Recipe) -> None:
         "--bin-ms": (recipe.bin_ms, 0.01, 1e5),
         "--filter-order": (recipe.order, recipe.kind != SBP, MAX_ORDER),
         "--threshold": (abs(recipe.threshold), 1, 50),
-        "--dead-ms": (recipe.dead_ms, 0, 50),
+        "--dead-ms": (recipe.dead_ms, 0, 15),
         "--follow-s": (recipe.follow_s, 0, 600),
         "--mains-hz": (recipe.mains_hz, 0, 1e6),
         "--decimation": (recipe.decimation, 1, MAX_DECIMATION),

@@ -99,6 +99,6 @@ def scan_in_c(kernel: ScanKernel) -> list[str]:
 def _unrolling(kernel: ScanKernel) -> int:
     """Unrolled, a filter's past values change roles and need no moves."""
     sections = len(kernel.scan.filter.sections)
-    if kernel.tuning.features.registers <= 8 and sections:
-        return 2
+    if kernel.tuning.features.registers <= 8 and sections:  # where it would mostly add spills
+        return 3 if "wait" in kernel.scan.memory else 1
     return 4 if sections > 1 else 8

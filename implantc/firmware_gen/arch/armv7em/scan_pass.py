@@ -139,10 +139,11 @@ class PassWriter:
         code(*[f"{load_of(types['columns'])} value0, [value0]"] if is_listed else [])
         code(*(f"ldr {to}, [{self.memory}, #{offset}]" for to, offset in memory.items()))
         looped, spare = self.turns * self.turn, self.ring[-1] if self.ring else ""
-        if crosses:  # FREE is the first row that can be an event, counted from the loop's end
+        if crosses:
+            # TALLY has the events so far, and in its top half the first row that can be another,
+            # counted from the end of the loop.
             code(f"ldr {spare}, [{self.memory}, #{4 * self.scan.memory.index('wait')}]")
-            code(*add(spare, spare, -looped), f"str {spare}, [sp, #FREE]")
-            code(f"movs {spare}, #0", f"str {spare}, [sp, #EVENTS]")
+            code(*add(spare, spare, -looped), f"lsls {spare}, #16", f"str {spare}, [sp, #TALLY]")
         if is_listed:
             code(f"add cursor, cursor, value0, lsl #{types['block'].itemsize // 2}")
         code(*["add cursor, sp, #BUFFER"] * (plan.first > 0))
@@ -313,20 +314,20 @@ class PassWriter:
 
     def write_rare_paths(self) -> None:
         code = self.code
-        code.name(**self.homes, events=self.homes["cursor"])
-        for label, back, first_row, outputs, free in self.rare_paths:
-            dead = self.plan.measures[Statistic.CROSSINGS].dead
+        code.name(**self.homes)
+        for label, back, first_row, outputs, tally in self.rare_paths:
+            dead, gap = self.plan.measures[Statistic.CROSSINGS].dead, outputs[0]
             code.note("An output below the level is an event, unless it comes in dead time.")
             code.place(label)
-            code(
-                "str cursor, [sp, #SPILL]", f"ldr {free}, [sp, #FREE]", "ldr events, [sp, #EVENTS]"
-            )
-            code(f"add {free}, left")
+            code(*[f"str {gap}, [sp, #SPILL]"] * (len(outputs) == 1))  # it may be the last
+            code(f"ldr {tally}, [sp, #TALLY]", f"add {tally}, {tally}, left, lsl #16")
             for row, y in enumerate(outputs, first_row):
-                code(f"cmp {y}, level", "ittt lt", f"sublt {free}, {free}, #{row + 1}")
-                code(f"addlt events, events, {free}, lsr #31", f"movwlt {free}, #{row + dead + 1}")
-            code(f"sub {free}, {free}, left", "str events, [sp, #EVENTS]")
-            code(f"str {free}, [sp, #FREE]", "ldr cursor, [sp, #SPILL]", f"b {back}")
+                code(f"cmp {y}, level", "ittt lt", f"sublt {gap}, {tally}, #{row + 1 << 16}")
+                code(
+                    f"addlt {tally}, {tally}, {gap}, lsr #31", f"movtlt {tally}, #{row + dead + 1}"
+                )
+            code(f"sub {tally}, {tally}, left, lsl #16", f"str {tally}, [sp, #TALLY]")
+            code(*[f"ldr {gap}, [sp, #SPILL]"] * (len(outputs) == 1), f"b {back}")
 
     def _end(self) -> None:
         code, plan, memory = self.code, self.plan, self._memory()
@@ -335,7 +336,7 @@ class PassWriter:
             code(*["ldr left, [sp, #MEMORY]"] * bool(memory or crosses))
             code(*["ldr cursor, [sp, #OUT]"] * bool(plan.measures))
         if crosses:
-            code(f"ldr {spare}, [sp, #FREE]", "ldr level, [sp, #EVENTS]")
+            code(f"ldr {spare}, [sp, #TALLY]", f"uxth level, {spare}", f"asrs {spare}, #16")
             code(*add(spare, spare, -self.tail), f"usat {spare}, #31, {spare}")
             memory[spare] = 4 * self.scan.memory.index("wait")
         code(*["sub slope_1, y_1, slope_1"] * plan.looks_back)

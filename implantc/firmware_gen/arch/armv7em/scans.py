@@ -31,7 +31,7 @@ def scan_assembly(kernel: ScanKernel) -> list[str] | None:
         return None
     code = Thumb2()
     stash_parameters(code, kernel, 4 * kernel.channels)
-    code.reserve("SPILL", "FREE", "EVENTS", BUFFER=4 * kernel.rows * (len(passes) > 1))
+    code.reserve("SPILL", "TALLY", BUFFER=4 * kernel.rows * (len(passes) > 1))
     writers = [PassWriter(code, each) for each in passes]
     if len(writers) == 1:
         writers[0].load_coefficients()
