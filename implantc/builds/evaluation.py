@@ -3,6 +3,7 @@
 import numpy as np
 
 from implantc.builds.linking import LinkedDecoder
+from implantc.builds.pushes import measure_pushes
 from implantc.console import progress
 from implantc.errors import InternalError
 from implantc.ir.channels import unused_channels
@@ -47,6 +48,7 @@ def evaluate(
     model, quantized, settings = decoder.model, decoder.quantized, decoder.settings
     given, recording = recording, decoder.interface.matched(recording)
     run, image = _run(decoder, recording, rewards), shipped or decoder.image
+    pushes = measure_pushes(decoder, recording)
     with progress("Making the report"):
         series, named = _series(decoder, recording, run, float_outputs), _named(decoder, recording)
         io, options = _io(quantized, recording), decoder.origin.options
@@ -58,11 +60,20 @@ def evaluate(
             lag_ms=model.lag_bins * recording.bin_ms if model else 0.0,
             imported=named.imported,
         )
-        memory = measure_memory(image, max(run.stack_bytes, decoder.bounds.stack_bytes))
+        stack_bytes = max(run.stack_bytes, decoder.bounds.stack_bytes)
+        memory = measure_memory(image, stack_bytes, quantized.front_end)
         ops = count_operations(model, quantized, recording)
         cycles = measure_cycles(run, decoder.bounds.cycles, decoder.sources.layers)
-        power, latency, verdict = measure_costs(
-            model, quantized, recording, settings.target, settings.budget, cycles, memory, ops
+        costs = measure_costs(
+            model,
+            quantized,
+            recording,
+            settings.target,
+            settings.budget,
+            cycles,
+            memory,
+            ops,
+            pushes,
         )
         diagnosis = diagnose(model, quantized, recording, run.saturations)
         pruned = bool(options and options.sparsity)
@@ -79,11 +90,12 @@ def evaluate(
         accuracy=accuracy,
         fidelity=fidelity,
         memory=memory,
-        latency=latency,
+        latency=costs.latency,
         ops=ops,
         cycles=cycles,
-        power=power,
-        budget=verdict,
+        front_end=costs.front_end,
+        power=costs.power,
+        budget=costs.verdict,
         verified=Verified(steps=run.steps, mismatches=run.mismatches),
         target=_chip(settings.target),
         diagnosis=diagnosis,

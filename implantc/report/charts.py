@@ -124,10 +124,15 @@ def power_comparison(report: Contents) -> Chart:
     """The implant as built, beside two that stream and do not decode."""
     power = report.power
     totals = [power.implant_uw, power.streaming_inputs_uw, power.streaming_raw_uw]
-    radios = [power.radio_uw, *(total - power.front_end_uw for total in totals[1:])]
+    chip = [power.average_uw, 0.0, 0.0]
+    if report.front_end:  # it would still have to make the bins
+        chip[1] = (
+            power.average_uw - power.compute_uw - power.memory_uw + report.front_end.average_uw
+        )
+    radios = [total - own - power.front_end_uw for total, own in zip(totals, chip, strict=True)]
     stacks = {
-        "front end": (GREY, [power.front_end_uw] * 3),
-        "decoder": (BLUE, [power.average_uw, 0, 0]),
+        "amplifiers" if report.front_end else "front end": (GREY, [power.front_end_uw] * 3),
+        "chip" if report.front_end else "decoder": (BLUE, chip),
         "radio": (ORANGE, radios),
     }
     reach = min(max(totals), 12 * max(totals[:2]))  # raw streaming can dwarf the others

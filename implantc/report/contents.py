@@ -11,6 +11,7 @@ from implantc.report.figures.drift import Drift
 from implantc.report.figures.electrodes import ElectrodeFailures
 from implantc.report.figures.fidelity import Fidelity
 from implantc.report.figures.footprint import Memory
+from implantc.report.figures.front_end import FrontEndCosts
 from implantc.report.figures.latency import Latency
 from implantc.report.figures.operations import Operations
 from implantc.report.figures.verdict import SourcedFigure, Verdict
@@ -75,6 +76,7 @@ class Contents(Record):
     latency: Latency
     ops: Operations
     cycles: Cycles
+    front_end: Omissible[FrontEndCosts] = None
     power: Power
     budget: Verdict
     verified: Verified

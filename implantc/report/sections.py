@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from implantc.phrases import listed
+from implantc.phrases import capitalised, listed
 from implantc.report import charts, shortfall, units, wording
 from implantc.report.contents import Contents
 from implantc.report.figures.costs import CallCycles
@@ -21,6 +21,8 @@ GRADE_TONES: dict[str, Tone] = {
     "unverified": "warn",
     "assumed": "warn",
 }
+# What the terms of the formulas stand for when the front end is on the chip.
+SAMPLING_NAMES = {"decoder": "chip", "front end": "amplifiers", "sleep": "idle"}
 FOOTER = (
     "Cycles are simulated and power is estimated: nothing here was measured on a chip, unless the "
     "target file says so. implantc is a research tool, not a medical device."
@@ -33,6 +35,7 @@ def report_page(report: Contents, series: Series, extra: Sequence[Section]) -> s
         Section("Accuracy", list(_accuracy(report, series))),
         Section("Electrode failures", list(_electrode_failures(report))),
         *extra,
+        Section("Front end", list(_front_end(report))),
         Section("Cycles", list(_cycles(report, series))),
         Section("Power", [*_power(report), _formulas(report)]),
         Section("Memory and operations", list(_memory_and_operations(report))),
@@ -45,6 +48,7 @@ def report_page(report: Contents, series: Series, extra: Sequence[Section]) -> s
         wording.subtitle(report),
         [each for each in sections if each.blocks],
         verdict=wording.verdict(report),
+        premise=wording.premise(report),
         headlines=wording.headlines(report),
         notices=wording.notices(report),
         footer=FOOTER,
@@ -70,19 +74,29 @@ def _evidence(report: Contents) -> Table:
     compiler = made.cc or "the bundled clang"
     buffers = io.inputs * np.dtype(io.input_type).itemsize + 2 * io.outputs
     worst = f"At most {cycles.max:,} cycles in this run"
-    if cycles.bound:
-        worst = f"At most {cycles.bound:,} cycles for any input, by the simulator's timing rules"
+    if bound := report.front_end.bound_call_cycles if report.front_end else cycles.bound:
+        worst = f"At most {bound:,} cycles a call for any input, by the simulator's timing rules"
+    held = (
+        f"{memory.static_ram_bytes:,} B of state, and at most {memory.stack_bytes:,} B of stack "
+        "for any input"
+    )
     waits = units.counted(report.target.wait_states, "flash wait state")
     verified = report.verified
     rows = {
         "Binary": f"The ELF with SHA-256 {made.elf_sha256[:12]}…, built by {compiler}.",
         "Flash": f"{memory.flash_bytes:,} B of code and constants. Start-up code is extra.",
-        "RAM": f"{memory.static_ram_bytes:,} B of state, and at most {memory.stack_bytes:,} B of "
-        f"stack for any input. The caller's buffers take {buffers:,} B more.",
+        "RAM": f"{held}. The caller's buffers take {buffers:,} B more.",
         "Time": f"{worst}, with {waits}. Interrupts are extra.",
         "Outputs": f"The machine code ran on {units.counted(verified.steps, 'bin')}, and differed "
         f"from the integer executor in {verified.mismatches or 'none'} of them.",
     }
+    if front_end := report.front_end:
+        samples = "recorded samples" if front_end.recorded_samples else "synthetic noise"
+        rows["RAM"] = f"{held}. The DMA's two blocks take {memory.buffer_bytes:,} B."
+        rows["Outputs"] += (
+            f" It also ran on {units.counted(front_end.verified_blocks, 'block')} of {samples}, "
+            "and differed in none."
+        )
     if report.fidelity and report.fidelity.basis:
         agreement = units.score(report.accuracy.agreement, "agreement")
         standard = shortfall.standard(report, report.fidelity)
@@ -108,6 +122,7 @@ def _electrode_failures(report: Contents) -> Iterator[Block]:
 def _latency(report: Contents) -> Table:
     accuracy, latency = report.accuracy, report.latency
     parts = {
+        "The filters' delay": latency.filter_ms,
         "Filling a bin": latency.bin_ms,
         "Waiting for the slowest layer": latency.waiting_ms,
         "Look-ahead": latency.lookahead_ms,
@@ -115,7 +130,11 @@ def _latency(report: Contents) -> Table:
         "Radio packet": latency.radio_ms,
         "End to end": latency.total_ms,
     }
-    rows = [[name, units.duration(value) if value else "none"] for name, value in parts.items()]
+    rows = [
+        [name, units.duration(value) if value else "none"]
+        for name, value in parts.items()
+        if value is not None
+    ]
     if accuracy.forecast_ms:
         left = latency.after_lead_ms
         side = "behind" if left > 0 else "ahead of"
@@ -135,6 +154,8 @@ def _scores(report: Contents) -> Table:
         del keys["float"]
     if accuracy.metric == "agreement":
         caption += " With no labels, the float model's outputs stand in for them."
+    if accuracy.chance is not None:
+        caption += f" Always naming the commonest class scores {units.percent(accuracy.chance)}."
     if accuracy.forecast_ms:
         caption += f" Outputs are scored against the labels of {accuracy.forecast_ms:g} ms later."
     rows = [
@@ -144,11 +165,42 @@ def _scores(report: Contents) -> Table:
     return Table(wording.METRICS[accuracy.metric], columns, rows, "lrr", caption, half=True)
 
 
+def _front_end(report: Contents) -> Iterator[Block]:
+    if not (front_end := report.front_end):
+        return
+    rate, width = front_end.sample_hz, front_end.block_channels
+    block_ms, clock_khz = 1000 * front_end.block_samples / rate, 1000 * report.target.clock_mhz
+    rows = [
+        ("Channels filtered", f"{front_end.channels:,} of {width:,}"),
+        ("Sampling rate", units.rate(rate)),
+        ("A block", f"{front_end.block_samples:,} samples, {units.duration(block_ms)}"),
+        ("Through the serial port", f"{units.number(16 * width * rate / 1e6)} Mb/s"),
+        ("Cycles a sample, for one channel", units.number(front_end.cycles_per_sample)),
+        ("Power of those cycles", units.power(front_end.average_uw)),
+    ]
+    yield Table(capitalised(front_end.recipe), (), rows, "lr", half=True)
+    calls = {
+        "The front end's mean": front_end.cycles_per_bin * block_ms / report.io.bin_ms,
+        "The slowest call": front_end.max_call_cycles,
+        "The bound for any input": front_end.bound_call_cycles,
+    }
+    shares: list[list[str | Meter]] = [
+        [name, f"{cycles:,.0f}", _share(cycles, block_ms * clock_khz)]
+        for name, cycles in calls.items()
+    ]
+    caption = (
+        "A call must end before the DMA has filled its other block. The one that ends a bin also "
+        "runs the decoder's step."
+    )
+    columns = ("", "Cycles", "Share of a block's time")
+    yield Table("One call, on one block", columns, shares, "lrl", caption, half=True)
+
+
 def _cycles(report: Contents, series: Series) -> Iterator[Block]:
-    cycles = report.cycles
+    cycles, subject = report.cycles, "The decoder's step" if report.front_end else "A bin"
     bound = f", and no input can take more than {cycles.bound:,}" if cycles.bound else ""
     yield (
-        f"A bin takes {cycles.mean:,.0f} cycles and {cycles.instructions:,.0f} instructions on "
+        f"{subject} takes {cycles.mean:,.0f} cycles and {cycles.instructions:,.0f} instructions on "
         f"average. The slowest took {cycles.max:,} cycles{bound}. {report.target.timing}"
     )
     yield charts.cycles_over_time(report, series)
@@ -191,22 +243,13 @@ def _power(report: Contents) -> Iterator[Block]:
     power, target = report.power, report.target
     pace = "" if power.duty_cycle <= 1 else " It cannot keep up: this is the power it would need."
     yield (
-        f"At {target.clock_mhz:g} MHz and {target.volts:g} V, the decoder is awake for "
+        f"At {target.clock_mhz:g} MHz and {target.volts:g} V, the core is awake for "
         f"{units.percent(power.duty_cycle)} of the time and uses "
         f"{units.energy(power.energy_per_bin_uj)} a bin.{pace}"
     )
-    parts = {
-        "Decoder: compute": power.compute_uw,
-        "Decoder: memory": power.memory_uw,
-        "Decoder: waking": power.wake_uw,
-        "Decoder: asleep": power.sleep_uw,
-        f"Front end, {units.counted(power.electrodes, 'electrode')}": power.front_end_uw,
-        "Radio": power.radio_uw,
-    }
     rows: list[list[str | Meter]] = [
         [name, units.power(value), _share(value, power.implant_uw)]
-        for name, value in parts.items()
-        if value
+        for name, value in wording.power_parts(report).items()
     ]
     caption = (
         "In dedicated hardware, the decoder's operations and memory accesses would take about "
@@ -227,8 +270,13 @@ def _formulas(report: Contents) -> Table:
         "decoder": units.power(power.average_uw),
         "battery life": units.days(power.battery_life_days or 0),
     }
+    renamed = SAMPLING_NAMES if report.front_end else {}
     formulas = [
-        [name.capitalize(), formula, results.get(name) or units.power(power[_key(name)])]
+        [
+            capitalised(_renamed(name, renamed)),
+            _renamed(formula, renamed),
+            results.get(name) or units.power(power[_key(name)]),
+        ]
         for name, formula in power.formulas.items()
         if power.get(_key(name)) != 0
     ]
@@ -238,6 +286,10 @@ def _formulas(report: Contents) -> Table:
         "above 8 kB are unverified."
     )
     return Table("Formulas", (), formulas, "llr", caption)
+
+
+def _renamed(text: str, names: Mapping[str, str]) -> str:
+    return " + ".join(names.get(term, term) for term in text.split(" + "))
 
 
 def _key(formula_name: str) -> str:
@@ -250,10 +302,12 @@ def _memory_and_operations(report: Contents) -> Iterator[Block]:
         "Flash: code and constants": memory.flash_bytes,
         "RAM: state": memory.static_ram_bytes,
         "RAM: stack": memory.stack_bytes,
+        "RAM: the DMA's two blocks": memory.buffer_bytes,
         "RAM in all": memory.ram_bytes,
     }
-    rows = [[name, f"{value:,} B"] for name, value in sizes.items()]
-    rows.append(["Cycles per bin", units.number(report.cycles.mean)])
+    rows = [[name, f"{value:,} B"] for name, value in sizes.items() if value is not None]
+    filtering = report.front_end.cycles_per_bin if report.front_end else 0
+    rows.append(["Cycles per bin", units.number(report.cycles.mean + filtering)])
     yield Table("What the firmware takes", (), rows, "lr", "From the linked ELF.", half=True)
     rows = [
         [

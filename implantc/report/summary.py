@@ -18,6 +18,8 @@ def print_summary(report: Contents, console: Console) -> None:
     console.print("", _figures(report), "", _budget(report), "", sep="\n")
     for notice in wording.notices(report):
         console.print(safe_text(notice.text, STYLES[notice.tone]), soft_wrap=True)
+    if premise := wording.premise(report):
+        console.print(safe_text(premise), soft_wrap=True)
     verdict = wording.verdict(report)
     console.print(safe_text(f"{verdict.text}.", f"bold {STYLES[verdict.tone]}"), soft_wrap=True)
 
@@ -30,6 +32,9 @@ def _figures(report: Contents) -> Table:
         ("Dense operations", units.number(ops.dense), effective),
         ("Bins verified", f"{verified.steps:,}", f"{verified.mismatches} differ from the executor"),
     ]
+    if front_end := report.front_end:
+        rows.append(("Blocks verified", f"{front_end.verified_blocks:,}", front_end.recipe))
+        rows += [(name, units.power(uw), "") for name, uw in wording.power_parts(report).items()]
     if report.fidelity and report.fidelity.basis:
         agreement = units.score(report.accuracy.agreement, "agreement")
         rows.append(

@@ -28,6 +28,10 @@ def duration(milliseconds: float) -> str:
     return _scaled(milliseconds, (1e-3, "µs"), (1, "ms"), (1e3, "s"))
 
 
+def rate(hertz: float) -> str:
+    return f"{hertz / 1000:.4g} kS/s" if hertz >= 1000 else f"{hertz:.4g} S/s"
+
+
 def days(value: float) -> str:
     if value >= 730:
         return f"{number(value / 365)} years"

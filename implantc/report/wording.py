@@ -6,6 +6,7 @@ from implantc.report.contents import Contents
 from implantc.report.figures.accuracy import Accuracy
 from implantc.report.figures.verdict import Line
 from implantc.report.page import Badge, Headline, Meter, Notice, Tone
+from implantc.simulator.power import IDLE_SHARE
 from implantc.targets.cores import CORES
 
 METRICS = {"r2": "R²", "accuracy": "Accuracy", "agreement": "Agreement"}
@@ -45,6 +46,23 @@ def verdict(report: Contents) -> Badge:
     return Badge(capitalised(budget), "good" if passed else "bad")
 
 
+def premise(report: Contents) -> str:
+    """What the verdict on a build from bins takes for granted."""
+    power = report.power
+    if report.front_end or not power.electrodes:
+        return ""
+    each = units.power(power.front_end_uw / power.electrodes)
+    text = f"The verdict assumes a front-end chip that makes the bins, at {each} an electrode."
+    if not (detection := power.detection):
+        return text
+    verb = "need" if detection.duty_cycle > 1 else "take"
+    return (
+        f"{text} Spike detection on this chip, at {units.rate(detection.sample_hz)}, would add "
+        f"about {units.power(detection.added_uw)} and {verb} {detection.duty_cycle * 100:,.0f} % "
+        "of its clock."
+    )
+
+
 def headlines(report: Contents) -> list[Headline]:
     accuracy, cycles, memory, power = report.accuracy, report.cycles, report.memory, report.power
     against = f"float {units.score(accuracy.float, accuracy.metric)}"
@@ -52,17 +70,23 @@ def headlines(report: Contents) -> list[Headline]:
         against = "with float; no labels"
     if accuracy.float is None and accuracy.agreement is None:
         against = "no float model" if accuracy.scored_bins else "no labels or float model"
+    if accuracy.chance is not None:
+        against += f", chance {units.score(accuracy.chance, accuracy.metric)}"
+    front_end = report.front_end
     worst = f"bound {cycles.bound:,}" if cycles.bound else f"max {cycles.max:,}"
-    whose = "Core and memory" if report.target.scope == "core" else "Decoder power"
-    ram = f"RAM {units.size(memory.ram_bytes)} with stack"
+    whose = "Chip power" if front_end else "Decoder power"
+    whose = "Core and memory" if report.target.scope == "core" else whose
+    ram = f"RAM {units.size(memory.ram_bytes)} with {'buffers' if front_end else 'stack'}"
+    others = f"with {'amplifiers' if front_end else 'front end'} and radio"
     energy = f"{units.energy(power.energy_per_bin_uj)} a bin"
     return [
         Headline(METRICS[accuracy.metric], units.score(accuracy.fixed, accuracy.metric), against),
         *_on_unseen_bins(accuracy),
-        Headline("Cycles per bin", f"{cycles.mean:,.0f}", worst),
+        *_per_sample(report),
+        Headline("Decoder cycles" if front_end else "Cycles per bin", f"{cycles.mean:,.0f}", worst),
         Headline("Flash", units.size(memory.flash_bytes), ram),
         Headline(whose, units.power(power.average_uw), f"{energy}, estimated"),
-        Headline("Implant power", units.power(power.implant_uw), "with front end and radio"),
+        Headline("Implant power", units.power(power.implant_uw), others),
         Headline(
             "Latency",
             units.duration(report.latency.total_ms),
@@ -70,6 +94,37 @@ def headlines(report: Contents) -> list[Headline]:
         ),
         *(Headline(each.label, each.value, each.detail) for each in report.highlights),
     ]
+
+
+def _per_sample(report: Contents) -> list[Headline]:
+    if not (front_end := report.front_end):
+        return []
+    detail = f"{front_end.kind}, {front_end.channels:,} × {units.rate(front_end.sample_hz)}"
+    return [Headline("Cycles per sample", units.number(front_end.cycles_per_sample), detail)]
+
+
+def power_parts(report: Contents) -> dict[str, float]:
+    """The whole implant's power, in the parts that draw any."""
+    power, front_end = report.power, report.front_end
+    electrodes = units.counted(power.electrodes, "electrode")
+    if front_end:
+        parts = {
+            "Chip: front end": front_end.average_uw,
+            "Chip: decoder": max(power.compute_uw + power.memory_uw - front_end.average_uw, 0),
+            "Chip: waking": power.wake_uw,
+            "Chip: idle while the DMA runs": power.sleep_uw,
+            "Chip: serial port and DMA": power.port_uw,
+            f"Amplifiers, {electrodes}": power.front_end_uw,
+        }
+    else:
+        parts = {
+            "Decoder: compute": power.compute_uw,
+            "Decoder: memory": power.memory_uw,
+            "Decoder: waking": power.wake_uw,
+            "Decoder: asleep": power.sleep_uw,
+            f"Front end, {electrodes}": power.front_end_uw,
+        }
+    return {name: uw for name, uw in (parts | {"Radio": power.radio_uw}).items() if uw}
 
 
 def _on_unseen_bins(accuracy: Accuracy) -> list[Headline]:
@@ -93,8 +148,8 @@ def notices(report: Contents) -> list[Notice]:
     failed = (line for line in report.budget.lines if not line.passed)
     found = [each for each in [shortfall.notice(report)] if each]
     found += [Notice(f"{capitalised(line.name)}: {line.advice}", "bad") for line in failed]
-    warnings = (_seen(report), _drift(report), _training_data(report), _core_alone(report))
-    found += [Notice(text) for text in warnings if text]
+    warnings = (_seen, _drift, _training_data, _no_samples, _assumed_idle, _core_alone)
+    found += [Notice(text) for warning in warnings if (text := warning(report))]
     return sorted(found, key=lambda each: each.tone != "bad")
 
 
@@ -129,6 +184,22 @@ def _training_data(report: Contents) -> str | None:
     if not report.decoder.imported:
         return None if accuracy.seen_bins else "The score includes bins that trained it."
     return "The model was imported, so its score may include data that it was trained on."
+
+
+def _no_samples(report: Contents) -> str | None:
+    if not report.front_end or report.front_end.recorded_samples:
+        return None
+    return "The recording holds no raw samples, so the front end was run on synthetic noise."
+
+
+def _assumed_idle(report: Contents) -> str | None:
+    power, is_given = report.power, any(x.key.startswith("idle_") for x in report.target.figures)
+    if is_given or not (report.front_end and report.target.scope == "chip" and power.sleep_uw):
+        return None
+    return (
+        f"{units.power(power.sleep_uw)} of the chip's power is assumed: idling while the DMA runs, "
+        f"at {IDLE_SHARE * 100:g} % of the active power. Give your own idle_ua in a target file."
+    )
 
 
 def _core_alone(report: Contents) -> str | None:

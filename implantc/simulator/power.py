@@ -5,11 +5,16 @@ pJ / us = uW. Each result keeps its formulas, with the numbers put in, for the r
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from implantc.targets.budgets import Budget
 from implantc.targets.chips import Target
 
 OUTPUT_BITS = 16
+# Of the active power, for a chip whose idle current is not given. ST's figures for the STM32L476
+# with its core stopped and running are 37 and 131 uA/MHz.
+IDLE_SHARE = 0.3
+BANDWIDTH_SHARE = 0.25  # of the sampling rate, where no filter says: 7.5 kHz at 30 kS/s
 
 # Horowitz, ISSCC 2014, for 45 nm at 0.9 V, quoted second-hand.
 ADD_PJ = 0.1  # 32 bits
@@ -24,41 +29,74 @@ def _plain(number: float) -> str:
 
 @dataclass(frozen=True)
 class ChipPower:
-    """The chip wakes once a bin, computes at its full clock, and sleeps for the rest."""
+    """The chip computes at its full clock, and sleeps or idles for the rest of the time."""
 
     cycles: float
     compute_uw: float
     memory_uw: float
     wake_uw: float
     sleep_uw: float
+    port_uw: float
     average_uw: float
     energy_per_bin_uj: float
     duty_cycle: float  # above 1 if the chip cannot keep up; the power is then what it would need
     formulas: dict[str, str]
 
 
-def chip_power(target: Target, bin_ms: float, cycles: float, accesses: float = 0) -> ChipPower:
-    """Price a mean bin, which takes `cycles` and makes `accesses` fetches, loads and stores."""
-    cycles = target.measured_cycles or cycles
+class Rest(NamedTuple):
+    """What the chip does between calls."""
+
+    microwatts: float
+    formula: str
+    wake_us: float
+
+
+def rest_of(target: Target, *, sampling: bool) -> Rest:
+    """A chip's deep sleep stops its DMA, so one that is `sampling` can only idle."""
+    volts, clock = f"{target.volts:g} V", f"{target.clock_mhz:g} MHz"
+    fixed, per_mhz = target.idle_ua, target.idle_ua_per_mhz
+    is_known = fixed is not None or per_mhz is not None
+    if not sampling or (target.scope == "core" and not is_known):
+        sleep_uw = target.sleep_ua * target.volts
+        return Rest(sleep_uw, f"{target.sleep_ua:g} µA × {volts}", target.wake_us)
+    if not is_known:
+        formula = f"{IDLE_SHARE:g} × {_plain(target.pj_per_cycle)} pJ × {clock}"
+        return Rest(IDLE_SHARE * target.pj_per_cycle * target.clock_mhz, formula, 0)
+    microamps = (fixed or 0) + (per_mhz or 0) * target.clock_mhz
+    wake_us = 0 if per_mhz else target.wake_us  # a clock that runs need not start
+    return Rest(microamps * target.volts, f"{_plain(microamps)} µA × {volts}", wake_us)
+
+
+def chip_power(
+    target: Target, bin_ms: float, cycles: float, accesses: float = 0, blocks: int = 0
+) -> ChipPower:
+    """Price a mean bin, which takes `cycles` and makes `accesses` fetches, loads and stores.
+
+    With a front end the bin arrives as `blocks` of samples, and the chip wakes for each.
+    """
+    cycles, rest = target.measured_cycles or cycles, rest_of(target, sampling=bool(blocks))
     bin_us, pj_per_cycle = bin_ms * 1000, target.pj_per_cycle
-    awake_us = target.awake_us(cycles)
+    waking_us, port_ua = rest.wake_us * max(blocks, 1), (target.port_ua or 0) * bool(blocks)
+    awake_us = waking_us + cycles / target.clock_mhz
     asleep_us = max(bin_us - awake_us, 0)
     energies_pj = {
         "compute": cycles * pj_per_cycle,
         "memory": accesses * target.memory_pj_per_access,
-        "wake": target.wake_us * target.clock_mhz * pj_per_cycle,
-        "sleep": target.sleep_ua * target.volts * asleep_us,
+        "wake": waking_us * target.clock_mhz * pj_per_cycle,
+        "sleep": rest.microwatts * asleep_us,
+        "port": port_ua * target.volts * bin_us,
     }
     average_uw = sum(energies_pj.values()) / bin_us
     clock, volts = f"{target.clock_mhz:g} MHz", f"{target.volts:g} V"
     per_cycle, per_bin = f"{_plain(pj_per_cycle)} pJ", f"/ {_plain(bin_us)} µs"
     formulas = {
         "energy per cycle": _cycle_energy_formula(target),
-        "duty cycle": f"({_plain(cycles)} cycles / {clock} + {target.wake_us:g} µs) {per_bin}",
+        "duty cycle": f"({_plain(cycles)} cycles / {clock} + {waking_us:g} µs) {per_bin}",
         "compute": f"{_plain(cycles)} cycles × {per_cycle} {per_bin}",
         "memory": f"{_plain(accesses)} accesses × {target.memory_pj_per_access:g} pJ {per_bin}",
-        "wake": f"{target.wake_us:g} µs × {clock} × {per_cycle} {per_bin}",
-        "sleep": f"{target.sleep_ua:g} µA × {volts} × {_plain(asleep_us)} µs {per_bin}",
+        "wake": f"{waking_us:g} µs × {clock} × {per_cycle} {per_bin}",
+        "sleep": f"{rest.formula} × {_plain(asleep_us)} µs {per_bin}",
+        "port": f"{port_ua:g} µA × {volts}",
         "decoder": " + ".join(part for part, energy in energies_pj.items() if energy),
     }
     scale = 1.0
@@ -99,29 +137,64 @@ class ImplantPower:
     formulas: dict[str, str]
 
 
+class Sampled(NamedTuple):
+    """What a front end on the chip asks of the amplifiers."""
+
+    electrodes: int
+    sample_hz: float
+    bandwidth_hz: float
+    binning_uw: float  # what the chip would draw to make the bins, and decode nothing
+
+
+def _electrode_power(budget: Budget, sampled: Sampled | None) -> tuple[float, str]:
+    """One electrode's share of the amplifiers, and its formula."""
+    sample_khz = sampled.sample_hz / 1000 if sampled else budget.raw_sample_khz
+    band_khz = sampled.bandwidth_hz / 1000 if sampled else sample_khz * BANDWIDTH_SHARE
+    spared_uw = (budget.detection_uw_per_electrode or 0) if sampled else 0
+    fixed_uw = budget.front_end_uw_per_electrode - spared_uw
+    per_sample, per_khz = budget.amplifier_nj_per_sample or 0, budget.amplifier_uw_per_khz or 0
+    formula = f"{fixed_uw:g} µW"
+    if per_sample or per_khz:  # nJ x kHz = uW
+        formula = f"({formula} + {per_sample:g} nJ × {sample_khz:g} kHz"
+        formula += f" + {per_khz:g} µW × {band_khz:g} kHz of bandwidth)"
+    return fixed_uw + per_sample * sample_khz + per_khz * band_khz, formula
+
+
 def implant_power(
-    budget: Budget, bin_ms: float, decoder_uw: float, *, inputs: int, input_bits: int, outputs: int
+    budget: Budget,
+    bin_ms: float,
+    decoder_uw: float,
+    *,
+    inputs: int,
+    input_bits: int,
+    outputs: int,
+    sampled: Sampled | None = None,
 ) -> ImplantPower:
     """`inputs` counts the channels in use, each of which takes `input_bits` to send in a bin."""
     bin_us, overhead = bin_ms * 1000, budget.radio_packet_overhead_bits
-    electrodes = inputs if budget.electrodes is None else budget.electrodes
-    front_end_uw = electrodes * budget.front_end_uw_per_electrode
-    samples = budget.raw_sample_khz * bin_ms
+    in_use = sampled.electrodes if sampled else inputs
+    electrodes = in_use if budget.electrodes is None else budget.electrodes
+    each_uw, each_formula = _electrode_power(budget, sampled)
+    front_end_uw, event_pj = electrodes * each_uw, (budget.radio_uj_per_event or 0) * 1e6
+    samples = (sampled.sample_hz / 1000 if sampled else budget.raw_sample_khz) * bin_ms
+    binning_uw = sampled.binning_uw if sampled else 0
 
     def radio_uw(payload_bits: float) -> float:
-        return (payload_bits + overhead) * budget.radio_pj_per_bit / bin_us
+        return ((payload_bits + overhead) * budget.radio_pj_per_bit + event_pj) / bin_us
 
     def radio_formula(payload: str) -> str:
-        per_bit = f"{_plain(budget.radio_pj_per_bit)} pJ"
-        return f"({payload} bits + {overhead} bits) × {per_bit} / {_plain(bin_us)} µs"
+        energy = f"({payload} bits + {overhead} bits) × {_plain(budget.radio_pj_per_bit)} pJ"
+        energy = f"({energy} + {_plain(event_pj)} pJ)" if event_pj else energy
+        return f"{energy} / {_plain(bin_us)} µs"
 
     implant_uw = decoder_uw + front_end_uw + radio_uw(outputs * OUTPUT_BITS)
     raw = f"{electrodes} × {_plain(samples)} samples × {budget.raw_sample_bits}"
+    binning = f"{_plain(binning_uw)} µW for the chip + " if sampled else ""
     formulas = {
-        "front end": f"{electrodes} electrodes × {budget.front_end_uw_per_electrode:g} µW",
+        "front end": f"{electrodes} electrodes × {each_formula}",
         "radio": radio_formula(f"{outputs} × {OUTPUT_BITS}"),
         "implant": "decoder + front end + radio",
-        "streaming inputs": "front end + " + radio_formula(f"{inputs} × {input_bits}"),
+        "streaming inputs": f"front end + {binning}" + radio_formula(f"{inputs} × {input_bits}"),
         "streaming raw": "front end + " + radio_formula(raw),
     }
     if budget.battery_uwh:
@@ -134,7 +207,7 @@ def implant_power(
         radio_ms=(outputs * OUTPUT_BITS + overhead) / budget.radio_mbps / 1000,
         implant_uw=implant_uw,
         battery_life_days=budget.battery_uwh / implant_uw / 24 if budget.battery_uwh else None,
-        streaming_inputs_uw=front_end_uw + radio_uw(inputs * input_bits),
+        streaming_inputs_uw=front_end_uw + binning_uw + radio_uw(inputs * input_bits),
         streaming_raw_uw=front_end_uw + radio_uw(electrodes * samples * budget.raw_sample_bits),
         formulas=formulas,
     )

@@ -44,17 +44,27 @@ class Budget(SettingsFile):
 
     electrodes: Count | None = None  # by default, one for each input that the decoder uses
     front_end_uw_per_electrode: NonNegative
+    # The part of that which detects spikes. A build with a front end of its own is spared it.
+    detection_uw_per_electrode: NonNegative | None = None
+    amplifier_nj_per_sample: NonNegative | None = None  # these two add to each electrode's power
+    amplifier_uw_per_khz: NonNegative | None = None  # of bandwidth
+    radio_uj_per_event: NonNegative | None = None  # starting, listening and stopping, once a bin
     radio_pj_per_bit: NonNegative
     radio_mbps: Positive
     radio_packet_overhead_bits: Count  # one packet is sent in each bin
-    raw_sample_khz: Positive  # these two only price the comparison with streaming
-    raw_sample_bits: Count
+    raw_sample_khz: Positive  # a build with a front end has its own rate
+    raw_sample_bits: Count  # only for the comparison with streaming
 
     @model_validator(mode="after")
     def _has_whole_limits(self) -> Self:
         for key, needed in NEEDS:
             if getattr(self, key) and not getattr(self, needed):
                 raise ValueError(f"{key} needs {needed} beside it")
+        if (self.detection_uw_per_electrode or 0) > self.front_end_uw_per_electrode:
+            raise ValueError(
+                "detection_uw_per_electrode is a part of front_end_uw_per_electrode, so it cannot "
+                "be the larger"
+            )
         return self
 
     @property

@@ -74,6 +74,11 @@ class Target(SettingsFile):
     memory_pj_per_access: NonNegative = 0  # for each fetch, load and store
     sleep_ua: NonNegative
     wake_us: NonNegative = 0  # spent at the active power, once a bin
+    # With a front end, the chip idles between blocks in a mode that lets the DMA run. It draws the
+    # sum of these two, of which the second says that its clock keeps running.
+    idle_ua: NonNegative | None = None
+    idle_ua_per_mhz: NonNegative | None = None
+    port_ua: NonNegative | None = None  # the serial port's and the DMA's own, at all times
     # From the user's own board. Each replaces an estimate.
     measured_cycles: Positive | None = None  # the mean for one bin
     measured_active_ua: Positive | None = None  # while the decoder runs
@@ -109,9 +114,6 @@ class Target(SettingsFile):
         if self.measured_active_ua:
             return self.measured_active_ua / self.clock_mhz * self.volts
         return self.active_pj_per_cycle or (self.active_ua_per_mhz or 0) * self.volts
-
-    def awake_us(self, cycles: float) -> float:
-        return self.wake_us + cycles / self.clock_mhz
 
 
 def timing_note(target: Target) -> str:
@@ -170,7 +172,11 @@ def _read(path: Path, clock_mhz: float | None = None) -> Target:
         )
 
     def at(point: Table) -> Target:
-        lower = inherited | point
+        lower = (
+            _nearest_figures(inherited, point.get("clock_mhz") or clock_mhz or 0)
+            | inherited
+            | point
+        )
         if ENERGY_KEYS & own.keys():
             lower = {key: value for key, value in lower.items() if key not in ENERGY_KEYS}
         clock = {"clock_mhz": point["clock_mhz"]} if point else {}
@@ -195,6 +201,13 @@ def _read(path: Path, clock_mhz: float | None = None) -> Target:
         f"clock_mhz = {clock_mhz:g} and, from the chip's manual, the flash's wait states at that "
         "clock, as in wait_states = 1."
     )
+
+
+def _nearest_figures(base: Table, clock_mhz: float) -> Table:
+    """At a clock that a base does not list, its nearest one gives all but the wait states."""
+    points = base.get("operating_points", [])
+    nearest: Table = min(points, key=lambda each: abs(each["clock_mhz"] - clock_mhz), default={})
+    return {key: value for key, value in nearest.items() if key not in ("clock_mhz", "wait_states")}
 
 
 def _check_complete(table: Table, path: Path) -> None:

@@ -131,6 +131,7 @@ class Core:
     pass_cycles: float  # for each element, of an extra pass that copies or adds a vector
     timing_note: str  # how far its cycle counts can be trusted
     margin: float  # the share by which silicon may be slower, which the deadline allows for
+    detection_cycles: float  # a sample, of crossings with one filter section on 96 channels
 
     def __repr__(self) -> str:
         return self.name
@@ -149,6 +150,7 @@ CORTEX_M4 = PricedCore(
     timing_note="Cycles follow Arm's timing tables. On compiled C, such rules came within -10 to "
     "+9 % of published counts from silicon with no wait states.",
     margin=0.1,
+    detection_cycles=7.1,
     rates=Rates(
         dense_mac=1.2,
         event_mac=1.3,
@@ -169,6 +171,7 @@ CORTEX_M0PLUS = Core(
     timing_note="Cycles follow Arm's timing tables. No Cortex-M0+ measurement was found to check "
     "them; such rules came within -10 to +9 % on compiled C on a Cortex-M3.",
     margin=0.1,
+    detection_cycles=33.4,
 )
 CORTEX_M33 = Core(
     name="cortex-m33",
@@ -178,6 +181,7 @@ CORTEX_M33 = Core(
     timing_note="Cycles follow latencies measured on an RP2350. They came within 1 % of that "
     "chip's published counts for hand-written assembly; none was found for compiled C.",
     margin=0.1,
+    detection_cycles=7.9,
 )
 CORTEX_M55 = Core(
     name="cortex-m55",
@@ -187,19 +191,26 @@ CORTEX_M55 = Core(
     timing_note="Cycles follow compilers' models of this core. CMSIS-NN's kernels came within -22 "
     "to +24 % of the counts that Ambiq publishes for its own version of them.",
     margin=0.3,
+    detection_cycles=8.0,
 )
 
 
-def _open_core(name: str, title: str) -> Core:
+def _open_core(name: str, title: str, detection_cycles: float) -> Core:
     note = "Cycles follow timing rules that are tested against this core's RTL."
     return Core(
-        name=name, title=title, instruction_set=RV32IMC, pass_cycles=9, timing_note=note, margin=0
+        name=name,
+        title=title,
+        instruction_set=RV32IMC,
+        pass_cycles=9,
+        timing_note=note,
+        margin=0,
+        detection_cycles=detection_cycles,
     )
 
 
-IBEX_SMALL = _open_core("ibex-small", "Ibex small")
-IBEX_MAXPERF = _open_core("ibex-maxperf", "Ibex maxperf")
-CV32E40P = _open_core("cv32e40p", "CV32E40P")
+IBEX_SMALL = _open_core("ibex-small", "Ibex small", 17.4)
+IBEX_MAXPERF = _open_core("ibex-maxperf", "Ibex maxperf", 12.1)
+CV32E40P = _open_core("cv32e40p", "CV32E40P", 18.2)
 
 CORES = {
     each.name: each

@@ -199,7 +199,7 @@ def test_feedback_cycles_are_paid_for_and_bounded(build, recording, monkeypatch)
         report = evaluation.evaluate(learner, recording, part="")
     assert report.cycles.mean == approx(run.cycles.mean() + 500)
     assert report.cycles.bound == build.bounds.cycles["step"] + 1200
-    assert report.power.feedback_uw == approx(500 * 300 / 10_000)
+    assert report.power.feedback_uw == approx(500 * 336 / 10_000)
     assert report.ops.dense == approx(build.simulate(recording).ops.dense, rel=0.1)
     assert (report.accuracy.float, report.accuracy.agreement) == (None, None)
     assert report.accuracy.fixed == approx(r2(report.outputs, recording.labels))
@@ -213,6 +213,14 @@ def test_with_neither_labels_nor_float_nothing_is_scored(classes):
         series, classes or ["x"], seen, classes=bool(classes), lag_ms=0, imported=False
     )
     assert (accuracy.fixed, accuracy.scored_bins, accuracy.get("confusion")) == (None, 0, None)
+
+
+def test_chance_is_the_share_of_the_commonest_class_among_scored_bins():
+    labels = np.array([[0], [2], [2], [np.nan], [2], [1]])
+    series = Series(np.zeros((6, 1)), None, labels, np.ones(6))
+    named = {"seen": np.zeros(6, bool), "lag_ms": 0, "imported": False}
+    assert measure_accuracy(series, ["a", "b", "c"], classes=True, **named).chance == 0.6
+    assert "chance" not in measure_accuracy(series, ["x"], classes=False, **named)
 
 
 def test_added_material_survives_writing_and_reading(build, recording, tmp_path, capsys):

@@ -19,9 +19,9 @@ def line(report, name):
 def test_power_and_battery_life_follow_from_the_cycles(report_with):
     report = report_with(budget='base = "skull"')
     awake_s = report.cycles.mean / 16e6 + 4e-6
-    coulombs = awake_s * 16 * 100e-6 + (BIN_S - awake_s) * 1.4e-6
+    coulombs = awake_s * 16 * 112e-6 + (BIN_S - awake_s) * 1.4e-6
     decoder_w = coulombs * 3.0 / BIN_S
-    radio_w = (2 * 16 + 80) * 4.8e-3 * 3.0 / 1e6 / BIN_S
+    radio_w = ((2 * 16 + 80) * 4.8e-3 * 3.0 / 1e6 + 12e-6) / BIN_S
     implant_w = decoder_w + ELECTRODES * 5.44e-6 + radio_w
     joules = 0.2 * 3600 * 3.7
 
@@ -34,7 +34,7 @@ def test_power_and_battery_life_follow_from_the_cycles(report_with):
 
 
 def test_each_formula_gives_the_figure_beside_it(report_with):
-    power = report_with(target='base = "stm32l476"\nmemory_pj_per_access = 5').power
+    power = report_with('base = "stm32l476"\nmemory_pj_per_access = 5', 'base = "intan"').power
     for name in ("compute", "memory", "wake", "sleep", "front end", "radio", "dedicated"):
         arithmetic = re.sub(r"[A-Za-zµ,]", "", power.formulas[name]).replace("×", "*")
         assert eval(arithmetic) == approx(power[f"{name.replace(' ', '_')}_uw"], rel=2e-3), name
@@ -87,9 +87,9 @@ def test_dedicated_hardware_pays_more_for_a_larger_memory(held, byte_pj):
     assert microwatts == approx((1100 + 50 + 800 * byte_pj) / 1000)
 
 
-def test_the_deadline_is_judged_on_the_bound(report_with):
+def test_the_deadline_is_judged_on_the_bound_and_the_cores_error_band(report_with):
     report = report_with()
-    worst_ms = report.cycles.bound / 16e3 + 0.004
+    worst_ms = 1.1 * report.cycles.bound / 16e3 + 0.004
     assert [each.name for each in report.budget.lines] == ["heat", "deadline", "flash", "RAM"]
     assert line(report, "deadline").value == approx(worst_ms)
     assert report_with(budget=f"deadline_ms = {worst_ms * 1.001}").budget.passed
@@ -137,7 +137,7 @@ def test_each_piece_of_advice_is_just_enough(report_with):
     advice = line(report_with(hungry, budget), "power").advice
     cycles = int(re.search(r"to ([\d,]+) cycles", advice)[1].replace(",", ""))
     spare = int(re.search(r"switch off (\d+) of the 22", advice)[1])
-    chip = re.search(r"--target (\w+)", advice)[1]
+    chip, clock = re.search(r"--target (\w+)@?(\d*)", advice).groups()
 
     def passes(target=hungry, more=""):
         return report_with(target, budget + more).budget.passed
@@ -146,4 +146,4 @@ def test_each_piece_of_advice_is_just_enough(report_with):
     assert not passes(f"{hungry}measured_cycles = {cycles + 2}")
     assert passes(more=f"electrodes = {ELECTRODES - spare}")
     assert not passes(more=f"electrodes = {ELECTRODES - spare + 1}")
-    assert passes(f'base = "{chip}"')
+    assert passes(f'base = "{chip}"\n' + f"clock_mhz = {clock}" * bool(clock))

@@ -43,7 +43,7 @@ def test_every_preset_figure_has_a_source_and_survives_json():
 def test_the_defaults_are_those_documented():
     target, budget = load_target(), load_budget()
     assert (target.name, target.clock_mhz, target.wait_states) == ("stm32l476", 16, 0)
-    assert (target.flash_bytes, target.ram_bytes, target.pj_per_cycle) == (2**20, 2**17, 300)
+    assert (target.flash_bytes, target.ram_bytes, target.pj_per_cycle) == (2**20, 96 * 1024, 336)
     assert (budget.name, budget.heat_limit_uw, budget.latency_ms) == ("cortical", 6400, None)
 
 
@@ -54,7 +54,7 @@ def test_an_operating_point_brings_its_wait_states(name):
 
 def test_a_file_chooses_a_point_and_the_name_overrides_it(written):
     path = written('base = "stm32l476"\nclock_mhz = 48\nvolts = 1.8')
-    assert (load_target(path).wait_states, load_target(path).pj_per_cycle) == (2, 180)
+    assert (load_target(path).wait_states, load_target(path).pj_per_cycle) == (2, 121 * 1.8)
     assert load_target(f"{path}@32").wait_states == 1
     assert grades(load_target(path))["volts"] == "user"
     assert grades(load_target(path))["wait_states"] == "primary"
@@ -88,10 +88,19 @@ def test_the_lists_name_every_preset(capsys):
     assert all(name in listing for name in TARGETS.names() + BUDGETS.names())
 
 
+@pytest.mark.parametrize(
+    "clock",
+    ["clock_mhz = 70\nwait_states = 4", "operating_points = [{ clock_mhz = 70 }]\nclock_mhz = 70"],
+)
+def test_a_clock_that_the_base_lacks_takes_the_nearest_ones_figures(clock, written):
+    target = load_target(written(f'base = "stm32l476"\n{clock}'))
+    assert (target.clock_mhz, target.active_ua_per_mhz, target.wake_us) == (70, 126, 20)
+
+
 def test_an_edited_copy_does_not_keep_the_presets_source(written):
     text = TARGETS.find("stm32l476").read_text().replace("sleep_ua = 1.4", "sleep_ua = 9")
     edited = grades(load_target(written(text + "measured_cycles = 9000\n")))
-    assert (edited["sleep_ua"], edited["wake_us"]) == ("user", "second-hand")
+    assert (edited["sleep_ua"], edited["flash_kb"]) == ("user", "second-hand")
     assert edited["measured_cycles"] == "user"
 
 

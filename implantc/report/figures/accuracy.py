@@ -29,6 +29,7 @@ class Accuracy(Record):
     fixed: Score
     agreement: Score
     scored_bins: Count
+    chance: Omissible[Amount] = None  # for classes, the score of always naming the commonest
     by_output: Omissible[list[NamedScores]] = None
     by_class: Omissible[list[NamedScores]] = None
     confusion: Omissible[list[list[Count]]] = None
@@ -88,6 +89,7 @@ def measure_accuracy(
         fixed=score(fixed),
         agreement=None if floating is None else scoring.agreement(fixed, floating, classes=classes),
         scored_bins=scored.sum(),
+        chance=_commonest_share(labels[scored]) if classes and labels is not None else None,
         by_output=None if classes else parts,
         by_class=parts if classes else None,
         confusion=confusion,
@@ -97,6 +99,10 @@ def measure_accuracy(
         seen_bins=seen_bins,
         unseen=unseen,
     )
+
+
+def _commonest_share(labels: np.ndarray) -> float:
+    return np.unique(labels, return_counts=True)[1].max(initial=0) / max(len(labels), 1)
 
 
 def _recalls(decoded: np.ndarray, truth: np.ndarray, classes: int) -> np.ndarray:

@@ -3,16 +3,25 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
+from typing import NamedTuple
 
 from implantc.ir.channels import unused_channels
 from implantc.ir.model import Model
 from implantc.ir.program import FEEDBACK, STEP
 from implantc.ir.quantized import Quantized
 from implantc.recordings import Recording
+from implantc.report.figures.demand import Demand, Work
 from implantc.report.figures.footprint import Memory
+from implantc.report.figures.front_end import (
+    Detection,
+    FrontEndCosts,
+    Pushes,
+    estimate_detection,
+    filter_delay_ms,
+)
 from implantc.report.figures.latency import Latency, measure_latency
 from implantc.report.figures.operations import Operations
-from implantc.report.figures.verdict import Demand, Verdict, judge
+from implantc.report.figures.verdict import Verdict, judge
 from implantc.report.records import (
     Amount,
     Count,
@@ -21,7 +30,7 @@ from implantc.report.records import (
     Record,
     Untyped,
 )
-from implantc.simulator.power import chip_power, dedicated_power, implant_power
+from implantc.simulator.power import Sampled, chip_power, dedicated_power, implant_power
 from implantc.simulator.verification import VerifiedRun
 from implantc.targets.budgets import Budget
 from implantc.targets.chips import Target
@@ -42,7 +51,7 @@ class LayerCycles(Record):
 
 
 class Cycles(CallCycles):
-    """Those of a whole bin. For a decoder that learns, `step` and `feedback` split them."""
+    """The decoder's in a whole bin. For a decoder that learns, `step` and `feedback` split them."""
 
     mean: Positive
     min: Count
@@ -62,6 +71,7 @@ class Power(Record):
     memory_uw: Amount
     wake_uw: Amount
     sleep_uw: Amount
+    port_uw: Amount = 0.0
     average_uw: Positive
     energy_per_bin_uj: Amount
     duty_cycle: Amount
@@ -74,6 +84,7 @@ class Power(Record):
     streaming_raw_uw: Amount
     formulas: Untyped
     feedback_uw: Omissible[Amount] = None  # of compute and memory, by its share of the cycles
+    detection: Omissible[Detection] = None
     pj_per_cycle: Amount
     input_bits: Count
     dedicated_uw: Amount
@@ -104,6 +115,13 @@ def measure_cycles(
     )
 
 
+class Costs(NamedTuple):
+    power: Power
+    latency: Latency
+    verdict: Verdict
+    front_end: FrontEndCosts | None
+
+
 def measure_costs(
     model: Model | None,
     quantized: Quantized,
@@ -113,38 +131,52 @@ def measure_costs(
     cycles: Cycles,
     memory: Memory,
     ops: Operations,
-) -> tuple[Power, Latency, Verdict]:
+    pushes: Pushes | None,
+) -> Costs:
     bin_ms, outputs = recording.bin_ms, len(quantized.outputs.scale)
-    chip = chip_power(
-        target, bin_ms, cycles.mean, cycles.instructions + cycles.loads + cycles.stores
-    )
+    work = _work(cycles, pushes)
+    chip = chip_power(target, bin_ms, work.cycles, work.accesses, work.blocks)
+    uw_per_cycle = (chip.compute_uw + chip.memory_uw) / work.cycles
+    sampled = front_end = filter_ms = None
+    if pushes:
+        front_end = FrontEndCosts.of(pushes, pushes.cycles * uw_per_cycle)
+        binning_uw = chip.average_uw - cycles.mean * uw_per_cycle
+        sample_hz, filter_ms = pushes.recipe.sample_hz, filter_delay_ms(pushes.recipe)
+        sampled = Sampled(pushes.electrodes, sample_hz, pushes.bandwidth_hz, binning_uw)
     input_bits = 16 if recording.is_continuous else max(int(recording.inputs.max()).bit_length(), 1)
     inputs = recording.channels - len(unused_channels(quantized.program))
-    implant = implant_power(
-        budget, bin_ms, chip.average_uw, inputs=inputs, input_bits=input_bits, outputs=outputs
-    )
-    # A board that is slower than simulated is taken to be as much slower in the worst case.
-    slowdown = max(chip.cycles / cycles.mean, 1)
-    worst_cycles = max(cycles.bound or 0, cycles.max) * slowdown
+    sent = {"inputs": inputs, "input_bits": input_bits, "outputs": outputs}
+    implant = implant_power(budget, bin_ms, chip.average_uw, sampled=sampled, **sent)
+
     graph, lag_bins = (model.graph, model.lag_bins) if model else (quantized.pruned, 0)
-    compute_ms = target.awake_us(worst_cycles) / 1000
-    latency = measure_latency(graph, lag_bins, bin_ms, compute_ms, implant.radio_ms)
-    slowest_ms = target.awake_us(cycles.max * slowdown) / 1000
+    compute_ms = work.call_ms(target, work.bound, with_margin=False)
+    latency = measure_latency(graph, lag_bins, bin_ms, compute_ms, implant.radio_ms, filter_ms)
     weight_bits = max(quantized.weight_bits.values(), default=None)
-    demand = Demand(chip, implant, worst_cycles, slowest_ms, latency, memory, weight_bits)
+    demand = Demand(target, budget, work, chip, implant, latency, memory, weight_bits)
 
     dedicated_uw, formula = _dedicated(ops, quantized, bin_ms)
     parts = asdict(chip) | asdict(implant)
     parts["formulas"] = chip.formulas | implant.formulas | {"dedicated": formula}
     del parts["radio_ms"]
     if cycles.feedback:
-        parts["feedback_uw"] = (
-            cycles.feedback.mean / cycles.mean * (chip.compute_uw + chip.memory_uw)
+        parts["feedback_uw"] = cycles.feedback.mean * uw_per_cycle
+    if not (pushes or recording.is_continuous):
+        parts["detection"] = estimate_detection(
+            target, budget, bin_ms, implant.electrodes, work.cycles, work.accesses
         )
     power = Power(
         **parts, pj_per_cycle=target.pj_per_cycle, input_bits=input_bits, dedicated_uw=dedicated_uw
     )
-    return power, latency, judge(demand, target, budget)
+    return Costs(power, latency, judge(demand), front_end)
+
+
+def _work(cycles: Cycles, pushes: Pushes | None) -> Work:
+    accesses = cycles.instructions + cycles.loads + cycles.stores
+    bound = max(cycles.bound or 0, cycles.max)
+    if not pushes:
+        return Work(cycles.mean, accesses, cycles.max, bound, bound, None)
+    total = cycles.mean + pushes.cycles
+    return Work(total, accesses + pushes.accesses, pushes.slowest, pushes.bound, bound, pushes)
 
 
 def _dedicated(ops: Operations, quantized: Quantized, bin_ms: float) -> tuple[float, str]:

@@ -35,7 +35,11 @@ def measure_failures(
     """`metric` and the mean `cycles` are those of the report on `recording`."""
     affordable = WORK_CYCLES / (len(SHARES) * DRAWS * cycles)
     part = recording.part(0, round(max(affordable, LEAST_MS / recording.bin_ms)))
-    in_use = np.setdiff1d(np.arange(part.channels), unused_channels(quantized.program))
+    # A front end may measure several features on one electrode, and they fail together.
+    electrodes = np.array(
+        front_end.feature_channels if (front_end := quantized.front_end) else range(part.channels)
+    )
+    in_use = np.unique(np.delete(electrodes, unused_channels(quantized.program)))
     counts = sorted({round(share * len(in_use)) for share in SHARES} - {0})
     inputs = quantized.inputs.to_integers(part.inputs, quantized.program.input)
     # A dead electrode counts no spikes. A feature has no such natural level, and just goes flat.
@@ -43,8 +47,8 @@ def measure_failures(
     executor = Executor(quantized.program)
 
     def decode(failed: np.ndarray) -> np.ndarray:
-        damaged = inputs.copy()
-        damaged[:, failed] = dead[failed]
+        damaged, lost = inputs.copy(), np.isin(electrodes, failed)
+        damaged[:, lost] = dead[lost]
         return quantized.outputs.to_real(executor.decode(damaged, part.resets).outputs)
 
     truth = intact = decode(in_use[:0])

@@ -4,11 +4,13 @@ import dataclasses
 
 import numpy as np
 
+from implantc.ir.front_end import FrontEnd
 from implantc.ir.intervals import Interval
 from implantc.ir.model import Model
 from implantc.ir.program import Program
 from implantc.report.records import (
     Count,
+    Omissible,
     PositiveCount,
     Record,
 )
@@ -22,14 +24,18 @@ class Memory(Record):
     ram_bytes: Count
     static_ram_bytes: Count
     stack_bytes: Count
+    buffer_bytes: Omissible[Count] = None  # with a front end, the DMA's two blocks
 
 
-def measure_memory(image: Image, stack_bytes: int) -> Memory:
+def measure_memory(image: Image, stack_bytes: int, front_end: FrontEnd | None) -> Memory:
+    # The DMA fills one block of int16 samples while the core works on the other.
+    buffer_bytes = 2 * front_end.block_samples * front_end.width * 2 if front_end else None
     return Memory(
         flash_bytes=image.flash_bytes,
-        ram_bytes=image.static_ram_bytes + stack_bytes,
+        ram_bytes=image.static_ram_bytes + stack_bytes + (buffer_bytes or 0),
         static_ram_bytes=image.static_ram_bytes,
         stack_bytes=stack_bytes,
+        buffer_bytes=buffer_bytes,
     )
 
 

@@ -5,6 +5,7 @@ import math
 from implantc.ir.graph import Graph
 from implantc.report.records import (
     Amount,
+    Omissible,
     Positive,
     Record,
 )
@@ -12,6 +13,7 @@ from implantc.report.records import (
 
 class Latency(Record):
     bin_ms: Amount
+    filter_ms: Omissible[Amount] = None
     waiting_ms: Amount
     lookahead_ms: Amount
     compute_ms: Amount
@@ -39,14 +41,21 @@ def update_period(graph: Graph) -> int:
 
 
 def measure_latency(
-    graph: Graph | None, lag_bins: int, bin_ms: float, compute_ms: float, radio_ms: float
+    graph: Graph | None,
+    lag_bins: int,
+    bin_ms: float,
+    compute_ms: float,
+    radio_ms: float,
+    filter_ms: float | None,
 ) -> Latency:
     """A decoder that looks ahead does its waiting for a slow layer within that time."""
     lookahead, lead = max(lag_bins, 0), max(-lag_bins, 0)
     waiting = max((update_period(graph) if graph else 1) - 1 - lookahead, 0)
     total_ms = bin_ms + waiting * bin_ms + lookahead * bin_ms + compute_ms + radio_ms
+    total_ms += filter_ms or 0
     return Latency(
         bin_ms=bin_ms,
+        filter_ms=filter_ms,
         waiting_ms=waiting * bin_ms,
         lookahead_ms=lookahead * bin_ms,
         compute_ms=compute_ms,
