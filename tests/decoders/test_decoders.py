@@ -202,7 +202,7 @@ def test_pretraining_on_other_recordings_helps_a_short_last_one():
         (reaching(), {"decoder": "lstm"}, "Choose from .*gru"),
         (reaching(), {"neurons": 3}, "settings are features, units, step_ms"),
         (reaching(), {"units": 0}, "whole number from 1"),
-        (reaching(), {"units": 2.5}, "whole number from 1"),
+        (reaching(), {"units": 2.5}, "must be int"),
         (reaching(), {"units": 10**9}, "whole number from 1"),
         (reaching(), {"step_ms": float("nan")}, "milliseconds"),
         (reaching(), {"seed": -1}, "seed"),
