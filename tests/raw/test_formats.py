@@ -1,5 +1,6 @@
 """Every format gives the features of its samples, and the behaviour beside them."""
 
+import re
 import tracemalloc
 from datetime import UTC, datetime
 from functools import partial
@@ -34,6 +35,7 @@ AMPLIFIERS = {
     "a.rhd": (writers.intan, "ANALOG-IN-00", "A-000"),
     "info.rhd": (writers.intan, "ANALOG-IN-00", "A-000"),
     "session": (writers.open_ephys, None, "CH1"),
+    "legacy": (writers.legacy_open_ephys, None, "CH1"),
     "a.vhdr": (writers.brainvision, None, "E0"),
     "turned.vhdr": (partial(writers.brainvision, orientation="VECTORIZED"), None, "E0"),
     "a.edf": (writers.edf, None, "E0"),
@@ -43,7 +45,7 @@ AMPLIFIERS = {
 @pytest.mark.parametrize("name", AMPLIFIERS)
 def test_an_amplifiers_file(tmp_path, name):
     write, behavior, first = AMPLIFIERS[name]
-    samples, force = sample()
+    samples, force = sample(bins=128)
     path, gain, offset = write(tmp_path / name, samples, force)
     recording = read(path, behavior=behavior)
     assert_holds(recording, samples)
@@ -141,6 +143,14 @@ def test_a_pause_resets_the_filters_and_keeps_the_behaviour_in_step(tmp_path):
         recording = read(path, behavior_file=tmp_path / "force.npz")
         assert_holds(recording, samples, 2)
         assert np.allclose(recording.labels[:, 0], force[::10].reshape(-1, 20).mean(axis=1))
+
+
+def test_an_edf_file_with_a_pause(tmp_path):
+    samples, force = sample(bins=100)
+    path = writers.edf(tmp_path / "a.edf", samples, force)[0]
+    later = re.sub(rb"\+1((\.\d+)?\x14\x14)", rb"+7\1", path.read_bytes())
+    path.write_bytes(later.replace(b"EDF+C", b"EDF+D"))
+    assert_holds(read(path), samples, 2)
 
 
 def test_a_file_that_is_cut_short_is_refused(tmp_path):

@@ -98,6 +98,24 @@ def open_ephys(folder, samples, force, first_sample=0):
     return folder, 0.001, 0
 
 
+def legacy_open_ephys(folder, samples, force):
+    """A file for each channel, in records of 1,024 big-endian samples."""
+    folder.mkdir()
+    lines = {f"CH{index + 1}": line for index, line in enumerate(samples.T)} | {"ADC1": force}
+    fields = {"version": 0.4, "date_created": "'1-Jan-2020 120000'", "sampleRate": RATE}
+    for name, line in lines.items():
+        own = fields | {"channel": f"'{name}'", "bitVolts": 0.5}
+        header = "".join(f"header.{key} = {value};\n" for key, value in own.items())
+        records = (
+            struct.pack("<qHH", 1024 * index, 1024, 0) + record.astype(">i2").tobytes() + bytes(10)
+            for index, record in enumerate(line.reshape(-1, 1024))
+        )
+        (folder / f"100_{name}.continuous").write_bytes(
+            header.encode().ljust(1024) + b"".join(records)
+        )
+    return folder, 0.5, 0
+
+
 def brainvision(path, samples, force, orientation="MULTIPLEXED"):
     values = np.column_stack([samples, force])
     (values if orientation == "MULTIPLEXED" else values.T).tofile(path.with_suffix(".eeg"))

@@ -16,8 +16,8 @@ MICROVOLTS = {"nv": 1e-3, "uv": 1.0, "μv": 1.0, "mv": 1e3, "v": 1e6}
 # Patterns for the first word of a channel's name, and for a word in its stream's.
 MARKS = r"sync.*|sy|trig.*|trg|status|marker.*|events?|stim?|ttl|dig.*|din|dout|xd|vdd|supply"
 SENSORS = (
-    r"ainp|aux.*|adc|dac|analog|xa|ma|misc|mov.*|force|grip.*|torque|pos.*|vel.*|acc.*|gyro.*"
-    r"|rota.*|joy.*|cursor|hand.*|finger.*|eye.*|[hv]?eog.*|e[ck]g|resp.*|temp.*|dc"
+    r"ainp|aux.*|adc|dac|dc|analog|misc|mov.*|force.*|grip.*|torque|gyro.*|rota.*|joy.*|cursor.*"
+    r"|(pos(ition)?|vel(ocity)?|acc(el.*)?|hand|finger|eye)[xyz]?|[hv]?eog.*|e[ck]g|resp.*"
 )
 OTHER_STREAMS = r"sync|aux|adc|dac|digital|supply|temperature|stim|dc amplifier|nidq|obx"
 MUSCLES, ELECTRODES = "emg", "electrodes"

@@ -142,6 +142,8 @@ def _guessed(reading: Reading, variables: Sequence[Variable], kind: str) -> list
         )
     tell = reading.warn if len(likely) > 1 and (neural or not named(rivals, RAW)) else reading.note
     tell(f"Samples: {described(rivals)}.")
+    if others := [v.name for v in series if v.is_raw and not v.is_neural]:
+        reading.warn(f"Not taken for electrodes: {listed(others)}. --spikes can add any.")
     return [Pick(rivals[0])]
 
 
