@@ -8,7 +8,8 @@ from implantc.api.models import saved_model
 from implantc.api.options import CompileOptions
 from implantc.api.splits import Fractions, check_testable, default_split
 from implantc.arguments import takes
-from implantc.builds import Build, Interface
+from implantc.builds import Build, Interface, load_build
+from implantc.builds.updating import as_successor
 from implantc.builds.vetting import vet
 from implantc.console import note
 from implantc.errors import InputError
@@ -20,7 +21,7 @@ from implantc.quantize import Quantization
 from implantc.recordings import Recording
 from implantc.recordings.matching import are_made_up, read_as
 from implantc.recordings.read_as import ReadAs
-from implantc.stages import compile_parts
+from implantc.stages import compile_into, compile_parts
 
 
 @takes(CompileOptions)
@@ -33,14 +34,19 @@ def compile(model: Any, recording: Recording, options: CompileOptions) -> Build:
         recording: Typical data, which sets the number formats. It needs no labels.
     """
     settings, test = options.build_settings, options.test
+    into = options.into
+    code = into if into is None or isinstance(into, Build) else load_build(into)
     model = _as_model(model, recording, options)
+    if code:
+        model = as_successor(model, code)
+        recording = recording if model.channel_names else code.interface.matched(recording)
     recording = through(recording, model.front_end, model.read_as)
     split = options.split or _usual_split(model, recording, test)
     check_testable(recording, split, test, model.seen)
     if recording.front_end and not model.front_end:
         model, recording = put_behind(model, recording, split)
         note("The model now takes this front end's features, which may differ from its lab's own.")
-    model = within_ram(model, recording, settings.target.ram_bytes)
+    model = model if code else within_ram(model, recording, settings.target.ram_bytes)
     recording = Interface.of(model).matched(recording)
     model = _remembering(model, recording)
     parts = recording.split(split)
@@ -49,6 +55,8 @@ def compile(model: Any, recording: Recording, options: CompileOptions) -> Build:
     if not options.allow_low_score:
         vet(model, parts.validation)
     part = "test recording" if test else "test part"
+    if code:
+        return compile_into(model, code, parts, part, split=list(split))
     quantization = options.part(Quantization, goal=settings.optimize)
     return compile_parts(model, parts, settings, quantization, part, split=list(split))
 

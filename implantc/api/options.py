@@ -72,7 +72,7 @@ class TrainOptions(DecoderChoice, shared.Regimen, verb="train"):
     pass
 
 
-class Compiling(Hardware, Quantizing, Testing, OnDevice):
+class Compiling(Hardware, Quantizing, shared.Updating, Testing, OnDevice):
     """What `compile` needs for a model that implantc has just trained."""
 
 
@@ -83,6 +83,19 @@ class CompileOptions(Compiling, ImportOptions, verb="compile"):
     allow_low_score: bool = option(
         False, None, "Go on even if the float model is at or below chance."
     )
+    into: Build | str | Path | None = option(
+        None, "BUILD", "Make new parameters for this updatable build's code."
+    )
+
+    def check(self) -> None:
+        frozen = (Hardware, Quantizing)
+        given = [name for group in frozen for name in self.part(group).keywords()]
+        if self.into is not None and given:
+            typed = ", ".join(self.declared[name].flag for name in given)
+            raise InputError(
+                f"{typed} cannot be used with --into, which keeps the build's code and formats. "
+                "Leave that out."
+            )
 
 
 class RecalibrateOptions(Splitting, shared.Toolchain, verb="recalibrate"):

@@ -14,7 +14,7 @@ from implantc.extraction.features import remeasured
 from implantc.ir.quantized import Scaling
 from implantc.quantize.interface import channel_statistics, with_input_scaling
 from implantc.recordings import Recording, Split
-from implantc.stages import compile_parts
+from implantc.stages import compile_into, compile_parts
 
 # Added to both days' variances, so that a channel gone nearly silent is not amplified without
 # limit: a share of that channel's own earlier variance, and of the median channel's.
@@ -48,7 +48,7 @@ def recalibrate(
     if not (build.model and pruned and before and quantization):
         raise InputError("A decoder that learns on the device adapts by itself: leave it as it is.")
     matched = build.interface.matched(recording)
-    if build.model.front_end:
+    if build.model.front_end and not build.updatable:  # whose front end is part of its code
         matched = remeasured(matched, matched.split(split).train)
     train, validation, test = matched.split(split)
     if not test.bins:
@@ -67,6 +67,8 @@ def recalibrate(
         front_end=build.model.front_end and (matched.front_end or build.model.front_end),
     )
     parts = Split(replace(train, labels=None), replace(validation, labels=None), test)
+    if build.updatable:
+        return compile_into(model, build, parts, "test part", split=list(split), recalibrated=True)
     quantization = replace(quantization, sparsity=0.0)
     settings = build.settings.model_copy(update={"cc": cc or build.settings.cc})
     return compile_parts(

@@ -28,6 +28,7 @@ from implantc.simulator.executors import Executor
 FORMAT_VERSION = 2
 RECORD, MODEL, PROGRAM = "build.json", "model.safetensors", "program.safetensors"
 ELF, FIRMWARE, SEEN = "decoder.elf", "firmware", "seen.safetensors"
+PARAMETERS = "parameters.bin"
 
 
 class BuildRecord(BaseModel):
@@ -60,6 +61,8 @@ def write_folder(
         storage.save(build.quantized, folder / PROGRAM)
         storage.save(build.seen, folder / SEEN)
         (folder / ELF).write_bytes(build.elf)
+        if build.updatable:
+            (folder / PARAMETERS).write_bytes(build.parameters)
         _write_firmware(build, self_test_inputs, folder / FIRMWARE)
         _write_record(build, self_test_inputs, folder)
         _write_onnx(build, report, folder)
@@ -67,7 +70,8 @@ def write_folder(
 
 
 def _write_record(build: LinkedDecoder, self_test_inputs: np.ndarray, folder: Path) -> None:
-    checked = [MODEL, PROGRAM, SEEN, ELF, *(f"{FIRMWARE}/{name}" for name in build.sources.files)]
+    checked = [MODEL, PROGRAM, SEEN, ELF, PARAMETERS]
+    checked += [f"{FIRMWARE}/{name}" for name in build.sources.files]
     fields = BuildRecord(
         format_version=FORMAT_VERSION,
         interface=build.interface,
@@ -130,7 +134,8 @@ def read_folder(folder: Path) -> tuple[LinkedDecoder, np.ndarray]:
     # A build may be someone else's, so the compiler that it names is never run.
     settings = record.settings.model_copy(update={"cc": None})
     entries = tuple(entry.name for entry in quantized.program.entries)
-    sources = Sources(settings.name, files, record.layers, entries)
+    blob = (folder / PARAMETERS).read_bytes() if PARAMETERS in record.sha256 else b""
+    sources = Sources(settings.name, files, record.layers, entries, blob)
     model = load_model(folder / MODEL) if MODEL in record.sha256 else None
     elf = (folder / ELF).read_bytes()
     seen = storage.load(Seen, folder / SEEN) if SEEN in record.sha256 else Seen()
@@ -149,7 +154,7 @@ def _read_record(folder: Path) -> BuildRecord:
     )
     if RECORD in record.sha256 and _digest(fields) != record.sha256[RECORD]:
         raise ValueError(f"{RECORD} has changed")
-    for name in (PROGRAM, ELF, *{MODEL, SEEN} & record.sha256.keys()):
+    for name in (PROGRAM, ELF, *{MODEL, SEEN, PARAMETERS} & record.sha256.keys()):
         if file_digest(small_file(folder / name)) != record.sha256[name]:
             raise ValueError(f"{name} has changed")
     if any(Path(name).name != name for name in record.source_files):

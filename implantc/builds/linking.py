@@ -10,6 +10,8 @@ from implantc.arguments import verb
 from implantc.builds.interface import Interface
 from implantc.builds.settings import Origin, Settings
 from implantc.firmware_gen import Sources, generate, link
+from implantc.firmware_gen.header import stamped
+from implantc.ir import storage
 from implantc.ir.model import Model
 from implantc.ir.program import Program
 from implantc.ir.quantized import Quantized
@@ -56,6 +58,15 @@ class LinkedDecoder:
         return self.quantized.program
 
     @property
+    def updatable(self) -> bool:
+        return bool(self.sources.blob)
+
+    @property
+    def parameters(self) -> bytes:
+        """The contents of parameters.bin, which only an updatable build has."""
+        return self.sources.blob
+
+    @property
     def image(self) -> Image:
         return _image_on(self.settings.target, self.elf)
 
@@ -74,6 +85,23 @@ def _image_on(target: Target, elf: bytes) -> Image:
     return _load_image(elf, target.core, target.flash)
 
 
+def sources_for(
+    model: Model | None, quantized: Quantized, interface: Interface, settings: Settings
+) -> tuple[Sources, str]:
+    """The C, and the hash of the model's float graph or, if there is none, of its program."""
+    hashed = storage.digest(model.graph if model else quantized.program)
+    sources = generate(
+        quantized,
+        name=settings.name,
+        core=settings.target.core,
+        optimize=settings.optimize,
+        bin_ms=interface.bin_ms,
+        classes=interface.classes,
+        model_sha256=hashed,
+    )
+    return sources, hashed
+
+
 def link_decoder(
     model: Model | None,
     quantized: Quantized,
@@ -83,21 +111,18 @@ def link_decoder(
     seen: Seen,
 ) -> LinkedDecoder:
     core, name = settings.target.core, settings.name
-    sources = generate(
-        quantized,
-        name=name,
-        core=core,
-        optimize=settings.optimize,
-        bin_ms=interface.bin_ms,
-        classes=interface.classes,
-    )
+    sources, hashed = sources_for(model, quantized, interface, settings)
     elf = link(sources, core, cc=settings.cc)
     image = _image_on(settings.target, elf)
     cases = {
         entry.name: worst_case(image, f"{name}_{entry.name}", name, entry.input.dtype.itemsize)
         for entry in quantized.program.entries
     }
+    if sources.blob:
+        cases["load"] = worst_case(image, f"{name}_load", name)
     cycles = {entry: case.cycles for entry, case in cases.items()}
     bounds = Bounds(cycles, max(case.stack_bytes for case in cases.values()))
-    origin = origin.model_copy(update={"provenance": origin.provenance | {"cc": settings.cc}})
+    sources = stamped(sources, hashed, *bounds, settings.target.label)
+    noted = origin.provenance | {"cc": settings.cc, "model_sha256": hashed}
+    origin = origin.model_copy(update={"provenance": noted})
     return LinkedDecoder(model, quantized, interface, settings, origin, seen, sources, elf, bounds)

@@ -11,6 +11,7 @@ from implantc.cli.exit_status import deliver
 from implantc.cli.options import OutputFolder, argument, option, with_options
 from implantc.cli.reader import Reader
 from implantc.console import note
+from implantc.errors import InputError
 from implantc.files import check_output_folder
 from implantc.options.shared import Seeded
 
@@ -84,9 +85,11 @@ def compile(
     read: Reader,
 ) -> None:
     """Prune, quantize, export, generate, simulate and report on a trained model."""
+    if options.into and output.resolve() == Path(str(options.into)).resolve():
+        raise InputError(f"{output} is the build itself. Choose another folder.")
     check_output_folder(output)
     saved = api.saved_model(model)
-    recording = read(calibrate, saved)
+    recording = read(calibrate, saved or api.saved_model(options.into))
     test = options.test and read(options.test, saved or recording)
     deliver(api.compile(saved or model, recording, **options.keywords(test=test)), output)
 

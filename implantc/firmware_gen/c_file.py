@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from implantc.firmware_gen import text
+from implantc.firmware_gen.blob import POINTER, Blob
 from implantc.firmware_gen.entries import OUTPUT, input_place, pointees
 from implantc.firmware_gen.helpers import HELPER_NAMES
 from implantc.firmware_gen.places import Place
@@ -34,9 +35,15 @@ class CFile:
         self.functions: list[str] = []
         self.layers: dict[str, str] = {}
         public = ("state", "input", "reset", "instance", *(each.name for each in program.entries))
+        public += ("tables_intact", "parameters", "load", "blob")
         self._symbols = Names([*(f"{prefix}_{name}" for name in public), *HELPER_NAMES])
         self._tables: dict[tuple[str, bytes], str] = {}
-        self._table_types: dict[str, str] = {}
+        self.table_values: dict[str, np.ndarray] = {}  # by symbol
+        # An updatable decoder's parameters, and what its loader has to check of them: each array's
+        # length and range, and the statements that check each product, with its layer and a note.
+        self.updatable, self.blob = bool(program.parameters), Blob()
+        self.vector_checks: dict[str, tuple[int, ir.Parameter]] = {}
+        self.product_checks: dict[tuple[str, ...], tuple[str, str]] = {}
         self._shared: dict[tuple[str, str], str] = {}
         self._views = {
             each.output: each
@@ -57,6 +64,7 @@ class CFile:
         self.pointees = {"state": f"{prefix}_state", "scratch": ""}
         for entry in program.entries:
             self.pointees |= pointees(prefix, entry)
+        self.pointees |= {POINTER: f"const {prefix}_parameters"} if self.updatable else {}
         # For each member of the state and of scratch memory: its pointer, and its offset in bytes.
         self.origins: dict[str, tuple[str, int]] = {}
         self.lay_out(
@@ -96,12 +104,19 @@ class CFile:
         key = (values.dtype.name, values.tobytes())
         if key not in self._tables:
             symbol = self._tables[key] = self.symbol(name)
-            self._table_types[symbol] = text.c_type(values.dtype)
+            self.table_values[symbol] = values
             aligned = " WORD_ALIGNED" if values.dtype.itemsize < 4 else ""
             opening = f"static const {text.c_type(values.dtype)} {symbol}[{values.size}]{aligned} ="
             *lines, closing = text.block(opening, text.initializer(values))
             self.tables += [*text.comment(description), *lines, f"{closing};", ""]
         return self._tables[key]
+
+    def parameter(self, name: str, values: np.ndarray) -> str:
+        """Put a parameter's values in the blob, and return their array."""
+        array = self.blob.add(name, values, name, self.describe(name))
+        self.origins[array] = POINTER, self.blob.offsets[array]
+        self.vector_checks[array] = values.size, self.program.parameters[name]
+        return array
 
     def place(self, name: str) -> Place:
         """Where a value is read from. A constant gets its table the first time."""
@@ -109,9 +124,12 @@ class CFile:
             view = self._views[name]
             return self.place(str(view.sources[0])).moved(view.start)
         if name in self.program.constants and name not in self.places:
-            bounds = self.bounds[name]
-            values = bounds.lows.astype(storage_type(bounds))
-            self.places[name] = Place(self.table(values, name, self.describe(name)), values.dtype)
+            values = self.program.constants[name].astype(storage_type(self.bounds[name]))
+            if name in self.program.parameters:
+                array = self.parameter(name, values)
+            else:
+                array = self.table(values, name, self.describe(name))
+            self.places[name] = Place(array, values.dtype)
         return self.places[name]
 
     @contextmanager
@@ -169,7 +187,7 @@ class CFile:
 
     def tables_in(self, body: Sequence[str]) -> list[str]:
         words = dict.fromkeys(re.findall(r"\w+", "\n".join(body)))
-        return [word for word in words if word in self._table_types]
+        return [word for word in words if word in self.table_values]
 
     def stage(
         self,
@@ -192,7 +210,7 @@ class CFile:
                 name += "_table"
             body = [re.sub(rf"\b{table}\b", name, line) for line in body]
             arguments.append(table)
-            parameters.append(f"const {self._table_types[table]} *{name}")
+            parameters.append(f"const {text.c_type(self.table_values[table].dtype)} *{name}")
         symbol = self.symbol(f"{layer}_{kind}")
         opening = f"void {symbol}({', '.join(parameters)})"
         self.layers[symbol] = layer

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from implantc.firmware_gen import text
+from implantc.firmware_gen.blob import POINTER
 from implantc.firmware_gen.places import Place
 from implantc.ir import program as ir
 from implantc.ir.intervals import prove
@@ -45,7 +46,7 @@ def pointees(prefix: str, entry: Entry) -> dict[str, str]:
     )
 
 
-def parameters(prefix: str, entry: Entry) -> dict[str, str]:
+def parameters(prefix: str, entry: Entry, updatable: bool) -> dict[str, str]:
     """The declaration of each parameter, by its name."""
     declared = {"state": f"{prefix}_state *state"}
     for name, kind in pointees(prefix, entry).items():
@@ -53,20 +54,26 @@ def parameters(prefix: str, entry: Entry) -> dict[str, str]:
             declared[_input_parameter(entry)] = f"int32_t {_input_parameter(entry)}"
         else:
             declared[name] = f"{kind} *{name}"
-    return declared
+    return declared | _blob(prefix, updatable and bool(entry.output))
+
+
+def _blob(prefix: str, is_read: bool) -> dict[str, str]:
+    return {POINTER: f"const {prefix}_parameters *{POINTER}"} if is_read else {}
 
 
 def _input_parameter(entry: Entry) -> str:
     return "counts" if entry.name == ir.STEP else text.identifier(entry.input.name)
 
 
-def signature(prefix: str, entry: Entry) -> str:
+def signature(prefix: str, entry: Entry, updatable: bool) -> str:
     result = "int" if entry.ready else "void"
-    return f"{result} {prefix}_{entry.name}({', '.join(parameters(prefix, entry).values())})"
+    declared = parameters(prefix, entry, updatable).values()
+    return f"{result} {prefix}_{entry.name}({', '.join(declared)})"
 
 
-def reset_signature(prefix: str) -> str:
-    return f"void {prefix}_reset({prefix}_state *state)"
+def reset_signature(prefix: str, updatable: bool) -> str:
+    declared = [f"{prefix}_state *state", *_blob(prefix, updatable).values()]
+    return f"void {prefix}_reset({', '.join(declared)})"
 
 
 def input_place(entry: Entry) -> Place:

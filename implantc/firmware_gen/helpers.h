@@ -417,3 +417,22 @@ INLINE int32_t narrowed_power(uint64_t sum, int32_t bits)
                                     : high >> (bits & 31);
     return above != 0 || kept >> 30 != 0 ? 0x3fffffff : (int32_t)kept;
 }
+
+INLINE int is_within(int32_t x, int32_t low, int32_t high)
+{
+    return x >= low && x <= high;
+}
+
+/* Adds elements of 1, 2 or 4 bytes to zlib's CRC-32. They are volatile, so memory is truly read. */
+INLINE uint32_t crc_of(uint32_t crc, const volatile void *data, uint32_t count, uint32_t width)
+{
+    for (uint32_t i = 0; i < count; i++) {
+        crc ^= width == 1u   ? ((const volatile uint8_t *)data)[i]
+               : width == 2u ? ((const volatile uint16_t *)data)[i]
+                             : ((const volatile uint32_t *)data)[i];
+        for (uint32_t bit = 0; bit < 8u * width; bit++) {
+            crc = crc >> 1 ^ (0xedb88320u & (0u - (crc & 1u)));
+        }
+    }
+    return crc;
+}

@@ -4,14 +4,15 @@ A product may be split by sources or by runs of columns, each part with its own 
 bounds every partial sum, so adding the parts afterwards cannot overflow.
 """
 
+import hashlib
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from implantc.firmware_gen import text
+from implantc.firmware_gen import loader, text
 from implantc.firmware_gen.c_file import CFile
 from implantc.firmware_gen.kernels.base import BYTE, HALFWORD, WORD, Kernel, Product, Source
 from implantc.firmware_gen.places import Buffer
@@ -25,6 +26,20 @@ from implantc.ir.state_layout import vector_type
 
 PASS_BYTES = 40  # the code of an extra pass over a vector
 
+Tables = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """What a kernel's tables hold: some columns of a matrix, and perhaps a bias."""
+
+    matrix: str
+    columns: Integers
+    bias: str | None
+
+    def __str__(self) -> str:
+        return self.matrix
+
 
 @dataclass(frozen=True, eq=False)
 class KernelCall(ir.Instruction):
@@ -32,6 +47,7 @@ class KernelCall(ir.Instruction):
 
     kernel: Kernel
     starts: tuple[int, ...]
+    contents: Contents
 
 
 @dataclass(frozen=True)
@@ -50,6 +66,10 @@ class Part:
     kernel: Kernel
     is_joined: bool  # whether the spans are first copied into one buffer
     cost: float
+
+
+def _columns(spans: Sequence[Span]) -> Integers:
+    return np.concatenate([span.column + np.arange(span.size) for span in spans])
 
 
 class Planner:
@@ -98,6 +118,11 @@ class Planner:
     def run(self) -> Program:
         return replace(self.program.rewritten(self._rewrite), constants=self.constants)
 
+    def _extremes(self, constant: str) -> Integers:
+        """Its values or, for a parameter, those furthest from zero that it may take."""
+        bounds = self.bounds[constant]
+        return np.where(-bounds.lows > bounds.highs, bounds.lows, bounds.highs)
+
     def _type(self, name: str) -> np.dtype:
         if name in self.views:
             return self._type(self.views[name])
@@ -130,7 +155,7 @@ class Planner:
         return 16 if peaks.max() < 2**15 else 32
 
     def _best_part(self, whole: Product, spans: Sequence[Span], bias: Integers) -> Part:
-        weights = np.hstack([whole.weights[:, s.column : s.column + s.size] for s in spans])
+        weights, nonzero = whole.weights[:, _columns(spans)], whole.nonzero[:, _columns(spans)]
         is_whole = weights.shape == whole.weights.shape and bias is whole.bias
         kept_bits = min(whole.kept_bits if is_whole else 32, self._sum_bits(weights, bias, spans))
         direct = tuple(self._source([span], self._type(span.name)) for span in spans)
@@ -141,7 +166,7 @@ class Planner:
         copying = self._pass_cost(weights.shape[1])
         parts = []
         for sources, joined in forms:
-            product = Product(weights, bias, sources, self.tuning, whole.peak, kept_bits)
+            product = Product(weights, bias, nonzero, sources, self.tuning, whole.peak, kept_bits)
             kernels = (kernel for kind in self.kernels for kernel in kind.candidates(product))
             parts += [Part(spans, each, joined, each.cost + joined * copying) for each in kernels]
         return min(parts, key=lambda part: part.cost)
@@ -183,14 +208,18 @@ class Planner:
 
     def _call(self, matvec: ir.MatVec, part: Part, output: str) -> list[ir.Instruction]:
         kernel, layer = part.kernel, matvec.layer
+        bias = matvec.bias if kernel.product.bias.any() else None
+        contents = Contents(matvec.matrix, _columns(part.spans), bias)
         self.buffers[output] = Buffer(kernel.sums_type, kernel.padded_rows)
         names = tuple(span.name for span in part.spans)
         if not part.is_joined:
-            return [KernelCall(output, names, layer, kernel, tuple(s.start for s in part.spans))]
+            starts = tuple(span.start for span in part.spans)
+            return [KernelCall(output, names, layer, kernel, starts, contents)]
         (source,) = kernel.product.sources
         buffer = Buffer(source.dtype, source.size)
         joined = self._define(f"{matvec.output}_inputs", self._interval(part.spans), buffer)
-        return [ir.Join(joined, names, layer), KernelCall(output, (joined,), layer, kernel, (0,))]
+        call = KernelCall(output, (joined,), layer, kernel, (0,), contents)
+        return [ir.Join(joined, names, layer), call]
 
     def _saturated_output(self, name: str, bits: int) -> str:
         """A kernel that saturates its sums stands in for a Clip to just that width."""
@@ -220,17 +249,17 @@ class Planner:
             return [] if matvec in self.absorbed else [matvec]
         if matvec.matrix not in self.constants:
             return self._learned(matvec)
-        name, weights = matvec.output, self.constants[matvec.matrix]
-        bias = self.constants[matvec.bias] if matvec.bias else np.zeros(len(weights), np.int64)
+        name, weights = matvec.output, self._extremes(matvec.matrix)
+        bias = self._extremes(matvec.bias) if matvec.bias else np.zeros(len(weights), np.int64)
         sizes = [self.bounds[str(source)].size for source in matvec.sources]
         columns = np.cumsum([0, *sizes]).tolist()
         spans = [Span(str(s), 0, sizes[i], columns[i]) for i, s in enumerate(matvec.sources)]
         users, clip = self.users[matvec.matrix], self.only_clipped.get(name)
         peak = max(self.peaks[each.output] for each in users)
         kept_bits = max(~clip.low, clip.high, 1).bit_length() + 1 if clip else 32
-        parts, outside = self._choose(
-            Product(weights, bias, (), self.tuning, peak, kept_bits), spans
-        )
+        nonzero = self.program.nonzero(matvec.matrix)
+        whole = Product(weights, bias, nonzero, (), self.tuning, peak, kept_bits)
+        parts, outside = self._choose(whole, spans)
         if len(parts) == 1 and not outside:
             if clip and (bits := parts[0].kernel.sum_bits) < 32:
                 name = self._saturated_output(name, bits)
@@ -238,9 +267,10 @@ class Planner:
 
         result, terms = [], []
         for part in parts:
-            product = part.kernel.product
-            matrix = Interval(product.weights, product.weights)
-            interval = product_interval(matrix, self._interval(part.spans), product.bias)
+            matrix, columns = self.bounds[matvec.matrix], _columns(part.spans)
+            matrix = Interval(matrix.lows[:, columns], matrix.highs[:, columns])
+            inside = self.bounds[str(matvec.bias)] if part.kernel.product.bias.any() else None
+            interval = product_interval(matrix, self._interval(part.spans), inside)
             terms.append(self._define(f"{name}_part", interval))
             result += self._call(matvec, part, terms[-1])
         total, *addends = [*terms, str(matvec.bias)] if outside else terms
@@ -251,28 +281,68 @@ class Planner:
         return result
 
 
-def write_kernel_call(file: CFile, call: KernelCall) -> list[str]:
-    kernel, product = call.kernel, call.kernel.product
-    parameters = [f"{text.c_type(kernel.sums_type)} *sums"]
-    arguments = [file.place(call.output).pointer]
-    for role, values in kernel.tables().items():
-        parameters.append(f"const {text.c_type(values.dtype)} *{role}")
-        description = f"The {role} for {file.describe(call.output)}, laid out for their kernel."
-        arguments.append(file.table(values, f"{call.layer}.{role}", description))
-    for (name, source), value, start in zip(
-        product.named_sources, call.sources, call.starts, strict=True
-    ):
-        parameters.append(f"const {text.c_type(source.dtype)} *{name}")
-        arguments.append(file.place(str(value)).moved(start).pointer)
+def _tables(kernel: Kernel, contents: Contents, values: Mapping[str, Integers]) -> Tables:
+    bias = values[contents.bias] if contents.bias else np.zeros(kernel.product.rows, np.int64)
+    return kernel.tables(values[contents.matrix][:, contents.columns], bias)
 
-    lines: list[str] = []
+
+def _samples(program: Program, contents: Contents) -> dict[str, Integers]:
+    """Values that depend only on the parameters' names. Kernels that pack them alike can share."""
+    samples = dict(program.constants)
+    for name in {contents.matrix, str(contents.bias)} & program.parameters.keys():
+        allowed, count = program.parameters[name], samples[name].size
+        words = np.frombuffer(hashlib.shake_128(name.encode()).digest(4 * count), "<u4")
+        values = allowed.low + words.astype(np.int64) % (allowed.high - allowed.low + 1)
+        samples[name] = values.reshape(samples[name].shape)
+    return samples
+
+
+def _arrays(file: CFile, call: KernelCall, tables: Tables) -> list[str]:
+    """Define a kernel's tables, in the code or in the blob, and return their names."""
+    contents, arrays, samples = call.contents, [], {}
+    if contents.matrix in file.program.parameters:
+        samples = _tables(call.kernel, contents, _samples(file.program, contents))
+    for role, values in tables.items():
+        name = f"{call.layer}.{role}"
+        description = f"The {role} for {file.describe(call.output)}, laid out for their kernel."
+        if samples and role not in call.kernel.index_tables:
+            source = contents.matrix, contents.columns.tobytes(), contents.bias
+            key = source, values.dtype.name, samples[role].tobytes()
+            arrays.append(file.blob.add(key, values, name, description))
+        else:
+            arrays.append(file.table(values, name, description))
+    return arrays
+
+
+def write_kernel_call(file: CFile, call: KernelCall) -> list[str]:
+    kernel, product, contents = call.kernel, call.kernel.product, call.contents
+    tables = _tables(kernel, contents, file.program.constants)
+    arrays, symbols = _arrays(file, call, tables), []
+    parameters = [f"{text.c_type(kernel.sums_type)} *sums"]
+    parameters += [f"const {text.c_type(each.dtype)} *{role}" for role, each in tables.items()]
+    parameters += [f"const {text.c_type(x.dtype)} *{name}" for name, x in product.named_sources]
     for routine in reversed(kernel.routines()):
         result = "int32_t" if routine.may_decline else "void"
         opening = f"{result} <name>({', '.join(parameters)})"
         versions = routine.portable, routine.assembly
-        symbol = file.kernel(call.layer, routine.role, routine.description, opening, *versions)
-        invocation = f"{symbol}({', '.join(arguments)})"
-        lines = text.block(f"if (!{invocation})", lines) if lines else [f"{invocation};"]
+        symbols.append(
+            file.kernel(call.layer, routine.role, routine.description, opening, *versions)
+        )
+
+    def calling(pointers: Sequence[str]) -> list[str]:
+        """The statements that run it, given its sums and then its sources."""
+        lines: list[str] = []
+        for symbol in symbols:
+            invocation = f"{symbol}({', '.join([pointers[0], *arrays, *pointers[1:]])})"
+            lines = text.block(f"if (!{invocation})", lines) if lines else [f"{invocation};"]
+        return lines
+
+    if weights := file.program.parameters.get(contents.matrix):
+        bias = file.interval(contents.bias or 0)
+        ranges = weights, ir.Parameter(bias.low, bias.high)
+        loader.check_product(file, kernel, call.layer, ranges, calling)
+    places = (file.place(str(s)).moved(at) for s, at in zip(call.sources, call.starts, strict=True))
+    lines = calling([file.place(call.output).pointer, *(place.pointer for place in places)])
     sources = " and ".join(text.quoted(str(source)) for source in call.sources)
     shape = f"{product.rows} x {product.columns}"
     return [*text.comment(f"{file.describe(call.output)}: {shape} weights times {sources}"), *lines]

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from implantc.console import progress
 from implantc.errors import InputError, InternalError
+from implantc.firmware_gen import blob
 from implantc.targets.cores import Core, InstructionSet
 
 
@@ -20,6 +21,7 @@ class Sources:
     files: dict[str, str]  # text by file name
     layers: dict[str, str]  # the source model's layer, by function symbol
     entries: tuple[str, ...]  # the program's entry points, each exported as NAME_entry
+    blob: bytes = b""  # an updatable decoder's parameters.bin
 
 
 COMMON_FLAGS = ["-std=c99", "-ffreestanding", "-ffunction-sections", "-fdata-sections", "-g0"]
@@ -125,16 +127,22 @@ def _build(files: dict[str, str], commands: list[list[str]], cc: str | None) -> 
 
 
 def link(sources: Sources, core: Core, *, cc: str | None = None, level: str = "-O2") -> bytes:
-    """Return an ELF of the entry points and of NAME_instance, one state. It links no library."""
+    """Return an ELF of the entry points and of NAME_instance, one state. It links no library.
+
+    That of an updatable decoder has its loader too, and its parameters as NAME_blob.
+    """
     name = sources.name
     flags = [*core.instruction_set.flags, *COMMON_FLAGS, level]
-    kept = ["reset", "instance", *sources.entries]
+    kept = ["reset", "instance", *sources.entries, *["load", "blob"] * bool(sources.blob)]
     linking = ["--script=memory.ld", "--gc-sections", "--nmagic", f"--entry={name}_step"]
     linking += [f"--undefined={name}_{symbol}" for symbol in kept]
     extras = {
         "memory.ld": LINKER_SCRIPT,
         "one-instance.c": f'#include "{name}.h"\n{name}_state {name}_instance;\n',
     }
+    if sources.blob:
+        definition = blob.definition(sources.blob, f"{name}_blob")
+        extras["one-blob.c"] = "\n".join(["#include <stdint.h>", *definition, ""])
     files = sources.files | extras
     units = sorted(file for file in files if file.endswith(".c"))
     if cc is None:

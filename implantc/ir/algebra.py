@@ -6,8 +6,8 @@ that one's sources, so none moves a read of a register past a write.
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -19,12 +19,50 @@ from implantc.ir.names import Names
 from implantc.ir.program import Instruction, Integers, Operand, Program
 
 
+@dataclass(frozen=True, eq=False)
+class _Known:
+    """Values that no call changes. If a parameter went into them, they have a range and a formula.
+
+    No rewrite may depend on such values, only on those two.
+    """
+
+    values: Integers
+    allowed: ir.Parameter | None = None
+    formula: Hashable = None
+
+    @property
+    def key(self) -> Hashable:
+        return self.formula if self.allowed else self.values.tobytes()
+
+    @property
+    def ends(self) -> tuple[int, int]:
+        if self.allowed:
+            return self.allowed.low, self.allowed.high
+        return int(self.values.min()), int(self.values.max())
+
+    def part(self, start: int, stop: int) -> "_Known":
+        return _Known(self.values[start:stop], self.allowed, (self.key, start, stop))
+
+    def times(self, factor: int) -> "_Known":
+        low, high = sorted(end * factor for end in self.ends)
+        allowed = self.allowed and ir.Parameter(low, high)
+        return _Known(self.values * factor, allowed, (self.key, factor))
+
+    def plus(self, other: "_Known", rows: slice = slice(None)) -> "_Known":
+        values = self.values + np.zeros(max(self.values.size, other.values.size), np.int64)
+        values[rows] += other.values
+        low, high = self.ends[0] + min(other.ends[0], 0), self.ends[1] + max(other.ends[1], 0)
+        allowed = (self.allowed or other.allowed) and ir.Parameter(low, high)
+        return _Known(values, allowed, (self.key, other.key, rows.start, rows.stop))
+
+
 class _Editor:
     """Collects replacements, at most one for an instruction, and applies them together."""
 
     def __init__(self, program: Program) -> None:
         self.program, self.bounds = program, prove(program)
         self.constants, self.names = dict(program.constants), Names(self.bounds)
+        self.parameters = dict(program.parameters)
         registers = {register.name for register in program.registers}
         self.makers = {
             each.output: each
@@ -40,7 +78,7 @@ class _Editor:
                 self.readers[name].append(entry)
         self.replacements: dict[Instruction, Sequence[Instruction]] = {}
         self.renamed: dict[str, str] = {}
-        self._added: dict[bytes, str] = {}
+        self._added: dict[Hashable, str] = {}
 
     def only_reader(self, name: str) -> Instruction | None:
         match self.readers[name]:
@@ -55,21 +93,26 @@ class _Editor:
         apart = all(a.stop <= b.start for a, b in pairwise(ordered))
         return slices if apart and len(slices) == len(self.readers[name]) else []
 
-    def known(self, operand: Operand) -> Integers | None:
-        return np.array([operand]) if isinstance(operand, int) else self.constants.get(operand)
+    def known(self, operand: Operand) -> _Known | None:
+        if isinstance(operand, int):
+            return _Known(np.array([operand]))
+        if operand not in self.constants:
+            return None
+        allowed = self.parameters.get(operand)
+        return _Known(self.constants[operand], allowed, operand if allowed else None)
 
-    def constant(self, values: Integers, name: str) -> str:
+    def constant(self, known: _Known, name: str) -> str:
         """Equal new constants are stored once, so that products go on sharing a bias."""
-        key = values.tobytes()
-        if key not in self._added:
-            self._added[key] = self.names.claim(name)
-            self.constants[self._added[key]] = values
-        return self._added[key]
+        if known.key not in self._added:
+            added = self._added[known.key] = self.names.claim(name)
+            self.constants[added] = known.values
+            self.parameters |= {added: known.allowed} if known.allowed else {}
+        return self._added[known.key]
 
     def result(self) -> Program:
         edited = self.program.rewritten(lambda each: self.replacements.get(each, [each]))
         edited = edited.with_bodies(lambda body: ir.renamed(body, self.renamed))
-        return replace(edited, constants=self.constants)
+        return replace(edited, constants=self.constants, parameters=self.parameters)
 
 
 def _repeated(rewrite: Callable[[_Editor, Instruction], None]) -> Callable[[Program], Program]:
@@ -130,10 +173,8 @@ def split_at_slices(editor: _Editor, whole: Instruction) -> None:
             name = f"{source}_at_{each.start}"
             if isinstance(source, int) or editor.bounds[source].size < size:
                 sources.append(source)
-            elif source in editor.constants:
-                sources.append(
-                    editor.constant(editor.constants[source][each.start : each.stop], name)
-                )
+            elif known := editor.known(source):
+                sources.append(editor.constant(known.part(each.start, each.stop), name))
             else:
                 sources.append(editor.names.claim(name))
                 parts.append(replace(each, output=str(sources[-1]), sources=(source,)))
@@ -154,7 +195,7 @@ def separate_biases(editor: _Editor, product: Instruction) -> None:
         editor.replacements[product] = [sums, addition]
 
 
-def _absorb(editor: _Editor, name: Operand, amounts: Integers, shared: bool = False) -> bool:
+def _absorb(editor: _Editor, name: Operand, amounts: _Known, shared: bool = False) -> bool:
     """Add `amounts` to a value that has one reader, through a bias or constant that it has.
 
     The bias of a product whose matrix others use too is left alone, unless `shared`.
@@ -162,7 +203,8 @@ def _absorb(editor: _Editor, name: Operand, amounts: Integers, shared: bool = Fa
     maker = editor.makers.get(str(name))
     if maker is None or len(editor.readers[maker.output]) != 1:
         return False
-    if amounts.size > editor.bounds[maker.output].size or np.abs(amounts).max() > ir.INT32_MAX:
+    is_wide = max(map(abs, amounts.ends)) > ir.INT32_MAX
+    if is_wide or amounts.values.size > editor.bounds[maker.output].size:
         return False
     rows = slice(None)
     if isinstance(maker, ir.Slice) and editor.slices(str(maker.sources[0])):
@@ -173,21 +215,22 @@ def _absorb(editor: _Editor, name: Operand, amounts: Integers, shared: bool = Fa
             assert isinstance(product, ir.MatVec)
             if product.bias is None or (len(editor.readers[product.matrix]) > 1 and not shared):
                 return False
-            bias = editor.constants[product.bias].copy()
-            bias[rows] += amounts
-            editor.replacements[maker] = [
-                replace(product, bias=editor.constant(bias, product.bias))
-            ]
+            bias = editor.known(product.bias)
+            if bias is None or (amounts.allowed and not bias.allowed):
+                return False
+            raised = editor.constant(bias.plus(amounts, rows), product.bias)
+            editor.replacements[maker] = [replace(product, bias=raised)]
             return True
         case _ if maker in editor.replacements or rows != slice(None):
             return False
         case ir.Shift(sources=(source,), toward_zero=False):
-            return _absorb(editor, source, amounts << maker.bits)
+            return _absorb(editor, source, amounts.times(1 << maker.bits))
         case ir.Binary(operator=Operator.ADD, sources=(source, addend)):
-            if (values := editor.known(addend)) is None:
+            if (known := editor.known(addend)) is None:
                 return False
-            total = values + amounts
-            operand = int(total[0]) if total.size == 1 else editor.constant(total, f"{name}_bias")
+            total = known.plus(amounts)
+            is_literal = total.values.size == 1 and not total.allowed
+            operand = total.ends[0] if is_literal else editor.constant(total, f"{name}_bias")
             editor.replacements[maker] = [replace(maker, sources=(source, operand))]
             return True
     return False
@@ -212,7 +255,8 @@ def _fold(editor: _Editor, addition: Instruction, shared: bool = False) -> None:
             absorbed = _absorb(editor, other, amounts)
         if reader.operator is not Operator.MULTIPLY or not isinstance(other, int):
             break
-        name, reader, amounts = reader.output, editor.only_reader(reader.output), amounts * other
+        name, reader = reader.output, editor.only_reader(reader.output)
+        amounts = amounts.times(other)
     if absorbed:
         editor.replacements[addition] = []
         editor.renamed[addition.output] = str(source)

@@ -17,6 +17,8 @@ def _propagate(program: Program, instruction: ir.Instruction, used: dict[str, Ma
     names = ir.names_read(instruction)
     sources = [source for source in instruction.sources if isinstance(source, str)]
     match instruction:
+        case ir.MatVec(matrix=matrix) if matrix in program.parameters:
+            wanted = np.full(program.constants[matrix].shape[1], wanted.any())
         case ir.MatVec(matrix=matrix) if matrix in program.constants:
             wanted = np.count_nonzero(program.constants[matrix][wanted], axis=0) > 0
         case ir.Join():

@@ -96,7 +96,7 @@ def binary_interval(operator: Operator, left: Interval, right: Interval) -> Inte
     return Interval(np.min(results, axis=0), np.max(results, axis=0))
 
 
-def product_interval(matrix: Interval, vector: Interval, bias: Integers | int = 0) -> Interval:
+def product_interval(matrix: Interval, vector: Interval, bias: Interval | None = None) -> Interval:
     """Bounds on matrix @ vector + bias that also hold for a sum of any subset of its terms."""
     below, above = np.minimum(vector.lows, 0), np.maximum(vector.highs, 0)
     lows, highs = np.empty((2, matrix.shape[0]), np.int64)
@@ -104,7 +104,9 @@ def product_interval(matrix: Interval, vector: Interval, bias: Integers | int = 
         negative, positive = np.minimum(matrix.lows[rows], 0), np.maximum(matrix.highs[rows], 0)
         lows[rows] = np.minimum(positive * below, negative * above).sum(axis=1)
         highs[rows] = np.maximum(positive * above, negative * below).sum(axis=1)
-    return Interval(lows + np.minimum(bias, 0), highs + np.maximum(bias, 0))
+    if bias is None:
+        return Interval(lows, highs)
+    return Interval(lows + np.minimum(bias.lows, 0), highs + np.maximum(bias.highs, 0))
 
 
 def join_intervals(parts: Sequence[Interval]) -> Interval:
@@ -119,6 +121,7 @@ class Prover:
         self.intervals: dict[str, Interval] = {}
         self.constants: dict[str, Integers] = {}
         self.registers: dict[str, ir.Register] = {}
+        self.parameters: dict[str, ir.Parameter] = {}
         self.visible: set[str] = set()
         self._totals: Counter[str] = Counter()
         # For each register that is written, the filter whose state it is, if any.
@@ -147,19 +150,34 @@ class Prover:
         self.define(port.name, Interval.of(port.low, port.high, port.size))
         require(self.intervals[port.name].dtype.itemsize <= 2, "the input exceeds 16 bits")
 
-    def add_constant(self, name: str, values: Integers) -> None:
+    def add_constant(
+        self, name: str, values: Integers, parameter: ir.Parameter | None = None
+    ) -> None:
         require(values.ndim in (1, 2), f"{name} is neither a vector nor a matrix")
         self._count("constants and state values", values.size)
-        self.define(name, Interval(values, values))
+        self.define(name, self._declared(name, values, parameter))
         self.constants[name] = values
 
-    def add_register(self, register: ir.Register) -> None:
+    def _declared(self, name: str, values: Integers, parameter: ir.Parameter | None) -> Interval:
+        """Of a parameter, nothing is known but its range."""
+        if parameter is None:
+            return Interval(values, values)
+        kept = parameter.kept
+        fits = values.size and Interval(values, values).within(parameter.low, parameter.high)
+        fits = fits and (kept is None or (kept.shape == values.shape and not values[~kept].any()))
+        require(fits and (values % 2 >= parameter.odd).all(), f"{name} is outside its range")
+        self.parameters[name] = parameter
+        return Interval.of(parameter.low, parameter.high, values.shape)
+
+    def add_register(self, register: ir.Register, parameter: ir.Parameter | None = None) -> None:
         initial = register.initial
         require(initial.ndim in (1, 2), f"{register.name} is neither a vector nor a matrix")
         self._count("constants and state values", initial.size)
         self.define(register.name, Interval.of(register.low, register.high, initial.shape))
         self.registers[register.name] = register
-        self._check_write(register.name, Interval(initial, initial))
+        self._check_write(register.name, self._declared(register.name, initial, parameter))
+        repeats = (initial == np.atleast_2d(initial)[0]).all()
+        require(repeats or not parameter, f"the rows of {register.name} differ")
 
     def vector(self, operand: Operand) -> Interval:
         if isinstance(operand, int):
@@ -174,6 +192,7 @@ class Prover:
 
     def _constant(self, name: str) -> Integers:
         require(name in self.constants, f"{name} is not a constant")
+        require(name not in self.parameters, f"{name} cannot be a parameter")
         return self._read(name, dimensions=1).lows
 
     def _check_write(self, name: str, value: Interval) -> None:
@@ -223,7 +242,8 @@ class Prover:
         if owner:
             register = self.registers[name]
             whole = (register.low, register.high) == (INT32_MIN, INT32_MAX)
-            require(whole and not register.initial.any(), f"{name} is no filter's state")
+            zeros = not register.initial.any() and name not in self.parameters
+            require(whole and zeros, f"{name} is no filter's state")
             require(peaks(owner).inner <= INT32_MAX, "a filter could overflow 32 bits")
 
     def _check_update(self, instruction: ir.Instruction, sources: list[Interval]) -> None:
@@ -354,8 +374,11 @@ class Prover:
             require(instruction.matrix in self.registers, "only a register is transposed")
             matrix = Interval(matrix.lows.T, matrix.highs.T)
         rows, columns = matrix.shape
-        bias = self._constant(instruction.bias) if instruction.bias else np.zeros(rows, np.int64)
-        require((len(bias), vector.size) == (rows, columns), "its sizes do not match")
+        require(not instruction.bias or instruction.bias in self.constants, "its bias is computed")
+        bias = self._read(instruction.bias, 1) if instruction.bias else Interval.of(0, 0, rows)
+        is_free = [name in self.parameters for name in (instruction.matrix, instruction.bias)]
+        require(not instruction.bias or len(set(is_free)) == 1, "only a part of it is a parameter")
+        require((bias.size, vector.size) == (rows, columns), "its sizes do not match")
         require(max(matrix.dtype.itemsize, vector.dtype.itemsize) <= 2, "a factor exceeds 16 bits")
         return product_interval(matrix, vector, bias)
 
@@ -368,9 +391,10 @@ def prove(program: Program) -> Mapping[str, Interval]:
     require(names[:1] == [ir.STEP] and program.step.output, "It has no step with an output.")
     require(len(set(names)) == len(names), "Two entry points have one name.")
     for name, values in program.constants.items():
-        prover.add_constant(name, values)
+        prover.add_constant(name, values, program.parameters.get(name))
     for register in program.registers:
-        prover.add_register(register)
+        prover.add_register(register, program.parameters.get(register.name))
+    require(prover.parameters.keys() == program.parameters.keys(), "A parameter has no values.")
     for entry in program.entries:
         require(entry.name.isascii() and entry.name.isidentifier(), "An entry point is misnamed.")
         prover.start_entry(entry.input)

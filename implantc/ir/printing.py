@@ -60,7 +60,8 @@ def program_text(program: Program, bounds: Mapping[str, Interval] | None = None)
     """
     bounds, scales = bounds or prove(program), program.scales
     lines = [
-        f"constant {name}{list(values.shape)}{_note(bounds[name], None)}"
+        f"{'parameter' if name in program.parameters else 'constant'} "
+        f"{name}{list(values.shape)}{_note(bounds[name], None)}"
         for name, values in program.constants.items()
     ]
     lines += [

@@ -244,6 +244,20 @@ class Register:
     high: int
 
 
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """Says that a constant, or a register's initial value, may be replaced after compiling.
+
+    The proof and the firmware then hold for any elements in [low, high], and ignore the present
+    ones. The rows of a register's initial value are all equal.
+    """
+
+    low: int
+    high: int
+    odd: bool = False  # every element is, as a leak's factors are
+    kept: NDArray[np.bool_] | None = None  # of a pruned matrix: a kernel need store no other weight
+
+
 @dataclass(frozen=True)
 class Input:
     """A vector whose every element lies in [low, high], or a flag, which is a yes or a no."""
@@ -291,7 +305,7 @@ REWARD = Input.flag("reward")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Program:
-    """The first entry point is the step. The last three fields are hints, and change no result."""
+    """The first entry point is the step. Scales, densities and means change no result."""
 
     entries: tuple[Entry, ...]
     constants: dict[str, Integers]
@@ -302,6 +316,7 @@ class Program:
     densities: dict[str, float] = field(default_factory=dict)
     # For the same sources, the mean magnitude of their integers: of counts, the spikes per element.
     means: dict[str, float] = field(default_factory=dict)
+    parameters: dict[str, Parameter] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         entries = ", ".join(entry.name for entry in self.entries)
@@ -355,15 +370,26 @@ class Program:
 
     def declaring(self, names: Collection[str]) -> "Program":
         """The program with no constant, register or hint but those of these names."""
+        scales, densities, means = (
+            {name: hint for name, hint in hints.items() if name in names}
+            for hints in (self.scales, self.densities, self.means)
+        )
         return Program(
             self.entries,
             {name: values for name, values in self.constants.items() if name in names},
             tuple(register for register in self.registers if register.name in names),
-            *(
-                {name: hint for name, hint in hints.items() if name in names}
-                for hints in (self.scales, self.densities, self.means)
-            ),
+            scales,
+            densities,
+            means,
+            parameters={name: each for name, each in self.parameters.items() if name in names},
         )
+
+    def nonzero(self, matrix: str) -> NDArray[np.bool_]:
+        """The weights of a constant matrix that are not zero or, in a parameter, need not be."""
+        if (parameter := self.parameters.get(matrix)) is None:
+            return self.constants[matrix] != 0
+        everywhere = np.ones(self.constants[matrix].shape, np.bool_)
+        return everywhere if parameter.kept is None else parameter.kept
 
 
 def statements(body: Body) -> Iterator[Statement]:

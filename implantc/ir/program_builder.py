@@ -109,7 +109,7 @@ class ProgramBuilder:
         ]
         constants, registers = dict(self.prover.constants), tuple(self.prover.registers.values())
         hints = self.scales, self.densities, self.means
-        return Program(tuple(entries), constants, registers, *hints)
+        return Program(tuple(entries), constants, registers, *hints, dict(self.prover.parameters))
 
     def binary(self, operator: Operator, left: Operand, right: Operand, name: str = "") -> str:
         return self.emit(ir.Binary, name or operator, (left, right), operator)

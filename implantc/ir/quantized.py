@@ -11,6 +11,7 @@ from implantc.errors import InputError
 from implantc.ir.front_end import FrontEnd
 from implantc.ir.graph import Floats, Graph, finite, require
 from implantc.ir.intervals import Interval, prove
+from implantc.ir.mould import Mould
 from implantc.ir.program import FEEDBACK, PUSH, REWARD, STEP, Input, Program
 
 CHUNK_VALUES = 1 << 18  # features are converted to double this many at a time
@@ -91,6 +92,7 @@ class Quantized:
     # Each channel's mean and standard deviation in the calibration data, in the recording's units.
     input_statistics: Scaling | None = None
     front_end: FrontEnd | None = None  # what the program's push computes, if it has one
+    mould: Mould | None = None  # of an updatable decoder: how a model becomes its parameters
 
     FORMAT_VERSION: ClassVar = 2
 
@@ -123,6 +125,8 @@ class Quantized:
             front_end.verify()
             fits = program.entry(PUSH).input.size == front_end.block_samples * front_end.width
             require(fits and front_end.feature_count == channels, "Its front end does not fit.")
+        if self.mould:
+            self.mould.verify(program, self.reference)
         self._check_hints(values)
 
     def _check_hints(self, values: Mapping[str, Interval]) -> None:

@@ -71,6 +71,12 @@ def load(kind: type[Saved], path: Path) -> Saved:
     return value
 
 
+def digest(value: Any) -> str:
+    """The SHA-256 of a value's structure and arrays."""
+    arrays: Arrays = {}
+    return _checksum(_encode(value, arrays), arrays)
+
+
 def is_saved(path: Path) -> bool:
     """Whether `save` wrote this file."""
     try:

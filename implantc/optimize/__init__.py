@@ -7,6 +7,7 @@ import numpy as np
 from implantc.ir.graph import Graph
 from implantc.ir.passes import expand_cells, remove_dead_nodes
 from implantc.optimize import affine, exponentials, history, products, sums, tidy, units
+from implantc.optimize.choices import Choices
 from implantc.optimize.costs import Costs, Objective
 
 MAX_ROUNDS = 16  # each round of the local rules moves a scaling or a slice past one more node
@@ -35,6 +36,8 @@ COSTED_PASSES: tuple[Callable[[Graph, Costs], Graph], ...] = (
     products.factor_linear_maps,
     products.group_sources,
 )
+# These rest on the weights' present values, which an updatable model may not keep.
+VALUE_PASSES = (units.remove_dead_units, products.factor_linear_maps)
 
 
 def _simplified(graph: Graph) -> Graph:
@@ -47,15 +50,24 @@ def _simplified(graph: Graph) -> Graph:
     return graph
 
 
-def optimize(graph: Graph, inputs: np.ndarray, goal: Objective = Objective.SPEED) -> Graph:
-    """Run every pass. `inputs` are [bins, channels] of typical data."""
+def optimize(
+    graph: Graph,
+    inputs: np.ndarray,
+    goal: Objective = Objective.SPEED,
+    choices: Choices | None = None,
+) -> Graph:
+    """Run every pass. `inputs` are [bins, channels] of typical data.
+
+    Given `choices`, the result's form depends on no weight and no input except through those.
+    """
+    passes = [each for each in COSTED_PASSES if not (choices and each in VALUE_PASSES)]
     graph = _simplified(remove_dead_nodes(exponentials.recognise_curves(expand_cells(graph))))
-    costs = Costs(graph, inputs, goal)
-    for costed_pass in COSTED_PASSES:
+    costs = Costs(graph, inputs, goal, choices or Choices())
+    for costed_pass in passes:
         changed = costed_pass(graph, costs)
         if changed.nodes != graph.nodes:
             graph = _simplified(remove_dead_nodes(changed))
-            costs = Costs(graph, inputs, goal)
+            costs = Costs(graph, inputs, goal, costs.choices)
     return graph
 
 

@@ -4,7 +4,7 @@ They are the reference core's cycles on every target, so that a model has one se
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from implantc.ir import graph as ir
 from implantc.ir.graph import Floats, Graph
+from implantc.optimize.choices import Choices
 from implantc.simulator.executors import FloatExecutor
 from implantc.targets.cores import REFERENCE_CORE
 
@@ -40,6 +41,7 @@ class Costs:
     graph: Graph
     inputs: np.ndarray
     goal: Objective
+    choices: Choices = field(default_factory=Choices)
 
     @cached_property
     def densities(self) -> dict[str, float]:
@@ -70,9 +72,9 @@ class Costs:
     def prefers(self, candidate: Price, current: Price) -> bool:
         """Speed may at most double the bytes, or add 1 kB; size takes any saving."""
         if self.goal is Objective.SIZE:
-            return candidate.bytes < current.bytes
+            return self.choices.agree(candidate.bytes < current.bytes)
         affordable = candidate.bytes <= max(2 * current.bytes, current.bytes + 1024)
-        return affordable and candidate.cycles < current.cycles
+        return self.choices.agree(affordable and candidate.cycles < current.cycles)
 
 
 def whole_valued(graph: Graph) -> set[str]:

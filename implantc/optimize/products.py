@@ -79,7 +79,8 @@ def keep_lookups_sparse(graph: Graph, costs: Costs) -> Graph:
         if not (isinstance(node, ir.Function) and feeds_products and node.sources[0] in whole):
             return None
         at_zero = float(evaluate(node, [np.zeros(1)])[0])
-        if at_zero == 0 or not np.isfinite(at_zero) or costs.densities[node.sources[0]] > 0.75:
+        is_busy = costs.choices.agree(costs.densities[node.sources[0]] > 0.75)
+        if at_zero == 0 or not np.isfinite(at_zero) or is_busy:
             return None
         lowered = builder.emit(
             ir.Function, "sparse", node.sources, node.curves, node.offset - at_zero

@@ -91,6 +91,12 @@ class Quantizing(CountLimit, panel=QUANTIZATION):
         return {} if self.weight_bits is None else {EVERY_LAYER: self.weight_bits}
 
 
+class Updating(Options, panel=QUANTIZATION):
+    updatable: bool = option(
+        False, None, "Put the weights in parameters.bin, so that new ones need no new code."
+    )
+
+
 class Effort(Options, panel=TRAINING):
     effort: float = option(1.0, "FACTOR", "Multiplies the training's length.")
 

@@ -13,6 +13,7 @@ from implantc.ir.cells import scaled
 from implantc.ir.graph import Curve, Floats, Graph, Node, Operator
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.passes import remove_dead_nodes
+from implantc.optimize.choices import Choices
 from implantc.optimize.costs import whole_valued
 from implantc.quantize.calibration import Calibration
 from implantc.quantize.recurrences import recurrences
@@ -23,9 +24,9 @@ BEARABLE_STRAIN = 32.0
 WORTHWHILE = 8.0  # gains, or taking out an offset, must cut the strain by this factor
 
 
-def balanced(graph: Graph, seen: Calibration) -> Graph:
+def balanced(graph: Graph, seen: Calibration, choices: Choices | None = None) -> Graph:
     """An equal graph whose tensors suit one format each, or the same one if they do already."""
-    balancer = Balancer(graph, seen)
+    balancer = Balancer(graph, seen, choices or Choices())
     result = balancer.run()
     return remove_dead_nodes(result) if balancer.changed else graph
 
@@ -43,7 +44,8 @@ def _gains(reach: Floats, need: Floats, present: Floats) -> Floats:
 
 
 class Balancer:
-    def __init__(self, graph: Graph, seen: Calibration) -> None:
+    def __init__(self, graph: Graph, seen: Calibration, choices: Choices) -> None:
+        self.settle = choices.settle
         self.graph, self.seen, self.changed = graph, seen, False
         self.builder = GraphBuilder(graph.channels, graph.input, taken=graph.tensors)
         self.whole = whole_valued(graph)  # counts and spikes stay as they are, and sparse
@@ -79,7 +81,7 @@ class Balancer:
         if tensor in self.whole:
             return ones
         present = ones if present is None else present * ones
-        return _gains(self.seen.peaks(tensor), self.need(tensor), present)
+        return self.settle(_gains(self.seen.peaks(tensor), self.need(tensor), present))
 
     def need(self, tensor: str) -> Floats:
         """An element that never moves tells nothing of its size, so it asks for no gain."""
@@ -161,10 +163,11 @@ class Balancer:
         middles = (seen.lows[tensor] + seen.highs[tensor]) / 2
         half = seen.highs[tensor] - middles
         if ((reach > BEARABLE_STRAIN * need) & (reach > WORTHWHILE * half)).any():
-            reach, centres, self.changed = half, middles, True
-        gains = _gains(reach, need, present) if may_scale else np.ones(len(need))
+            reach, centres = half, middles
+        centres = self.settle(centres)
+        gains = self.settle(_gains(reach, need, present) if may_scale else np.ones(len(need)))
         name = self.names[tensor]
         if centres.any():
             name = self.builder.subtract(name, centres * present, "centred")
-        self.changed |= bool((gains != present).any())
+        self.changed |= bool((gains != present).any() or centres.any())
         return scaled(self.builder, name, gains / present, "rescaled"), gains, centres

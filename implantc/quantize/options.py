@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from implantc.errors import InputError
 from implantc.ir.graph import Graph, Node
 from implantc.optimize import Objective
-from implantc.options.shared import OnDevice, Quantizing
+from implantc.options.shared import OnDevice, Quantizing, Updating
 from implantc.options.values import EVERY_LAYER
 from implantc.quantize.balance import SUFFIX
 
 
-class Quantization(Quantizing, OnDevice):
+class Quantization(Quantizing, Updating, OnDevice):
     goal: Objective = Objective.SPEED
 
 

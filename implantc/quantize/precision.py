@@ -55,9 +55,15 @@ class Rounder:
     def float_outputs(self) -> np.ndarray:
         return self.judge.outputs(self.graph)
 
+    def grid(self, matrix: Matrix, precision: Precision) -> Grid:
+        return matrix.grid(precision)
+
+    def lowered(self, graph: Graph) -> Lowered:
+        return lower(graph, self.calibration, self.port, self.goal)
+
     def rounded(self, matrix: Matrix, precision: Precision) -> tuple[Grid, Floats]:
         if (matrix, precision) not in self._rounded:
-            grid = matrix.grid(precision)
+            grid = self.grid(matrix, precision)
             self._rounded[matrix, precision] = grid, matrix.rounded(grid)
         return self._rounded[matrix, precision]
 
@@ -69,7 +75,7 @@ class Rounder:
 
     def candidate(self, plan: Plan) -> Candidate:
         graph = self.apply(plan)
-        lowered = lower(graph, self.calibration, self.port, self.goal)
+        lowered = self.lowered(graph)
         return Candidate(plan, graph, lowered, self.judge.of_program(lowered))
 
     def on_grids_of(self, earlier: Candidate) -> Candidate:

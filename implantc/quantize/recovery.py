@@ -61,7 +61,7 @@ def _fine_tuned(
     except Unstable:  # training's short windows can hide a recurrence that slowly diverges
         return rounder, start
     calibration = with_shifted_rates(graph, calibration, train.inputs)
-    tuned = Rounder(graph, calibration, rounder.port, judge, options.goal)
+    tuned = type(rounder)(graph, calibration, rounder.port, judge, options.goal)
     candidate = tuned.on_grids_of(start)
     if candidate.score <= start.score:
         return rounder, start

@@ -5,7 +5,7 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from implantc.firmware_gen import text
+from implantc.firmware_gen import blob, text
 from implantc.firmware_gen.dropin import vectors
 from implantc.firmware_gen.toolchain import Sources, clang_flags
 from implantc.ir.program import filter_states
@@ -63,6 +63,10 @@ def dropin_files(
         "patterns": vectors.checked_patterns(quantized.program),
         "pattern_steps": vectors.PATTERN_STEPS,
         "front_end": quantized.front_end,
+        "blob": "\n".join(blob.definition(sources.blob, f"{name}_blob")) if sources.blob else "",
+        "and_parameters": ", parameters" * bool(sources.blob),
+        # The code of a build that an earlier release saved has no such function.
+        "checks_tables": f"{name}_tables_intact(" in sources.files[f"{name}.h"],
     }
     if front_end := quantized.front_end:
         context |= {
@@ -72,7 +76,8 @@ def dropin_files(
         }
     files = {}
     for template in environment.list_templates():
-        if instructions.board or "/qemu/" not in template:
+        is_wanted = sources.blob or "_blob" not in template
+        if is_wanted and (instructions.board or "/qemu/" not in template):
             path = template.removesuffix(".jinja").replace("PREFIX", name)
             path = (
                 path.replace("/BOARD.", f"/{instructions.board.name}.")

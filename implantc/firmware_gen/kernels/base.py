@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from implantc.firmware_gen.tuning import Tuning
 from implantc.ir.program import Integers
@@ -29,10 +30,14 @@ class Source:
 
 @dataclass(frozen=True, eq=False)
 class Product:
-    """A constant matrix times the sources, plus the bias."""
+    """A constant matrix times the sources, plus the bias.
+
+    If they are parameters, `weights` and `bias` hold the largest magnitudes that they may take.
+    """
 
     weights: Integers
     bias: Integers
+    nonzero: NDArray[np.bool_]  # the weights that have to be stored
     sources: tuple[Source, ...]
     tuning: Tuning
     peak: int  # bounds the magnitude of any partial sum
@@ -85,6 +90,8 @@ class Kernel(ABC):
     product: Product
     # The sums saturate to this width: 32, or at most 16 and at least the product's `kept_bits`.
     sum_bits: int = field(default=32, kw_only=True)
+    # The tables that steer its loops or addresses. They never come from a blob of parameters.
+    index_tables: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     @abstractmethod
@@ -109,8 +116,17 @@ class Kernel(ABC):
         return rounded_up(self.product.rows, self.row_multiple)
 
     @abstractmethod
-    def tables(self) -> dict[str, np.ndarray]:
-        """Constant arrays, by the names of their parameters."""
+    def tables(self, weights: Integers, bias: Integers) -> dict[str, np.ndarray]:
+        """Arrays that hold these values, by their names in C. No shape depends on the values.
+
+        Whatever bits the others hold beside `index_tables`, the sums must be those of some matrix
+        and some bias, modulo 2^32. The firmware finds out which by running the kernel.
+        """
+
+    @property
+    def stored_bits(self) -> int:
+        """No bits in its tables make a weight wider than this. Wider ones cost a longer check."""
+        return 32
 
     @abstractmethod
     def routines(self) -> list[Routine]: ...

@@ -14,6 +14,7 @@ from implantc.firmware_gen import text
 from implantc.firmware_gen.kernels.base import BYTE, Kernel, Product, Routine, padded
 from implantc.firmware_gen.kernels.packing import Packing
 from implantc.firmware_gen.kernels.scanning import scan
+from implantc.ir.program import Integers
 
 MOST_GROUP_BYTES = 2**16  # an entry has 16 bits for a column's place
 NEVER = "never taken, but it lets the worst case be derived"
@@ -74,10 +75,14 @@ class Columns(Kernel):
     def stack(self) -> int:
         return 4 * self.product.columns
 
-    def tables(self) -> dict[str, np.ndarray]:
+    @property
+    def stored_bits(self) -> int:
+        return self.packing.bits
+
+    def tables(self, weights: Integers, bias: Integers) -> dict[str, np.ndarray]:
         product, groups = self.product, self.padded_rows // self.height
-        starts = self.packing.start_values(padded(product.bias, self.padded_rows))
-        words = self.packing.pack(padded(product.weights, self.padded_rows, product.columns))
+        starts = self.packing.start_values(padded(bias, self.padded_rows))
+        words = self.packing.pack(padded(weights, self.padded_rows, product.columns))
         columns = words.reshape(groups, self.words, -1).transpose(0, 2, 1).reshape(groups, -1)
         return {"weights": np.hstack([starts.reshape(groups, -1), columns]).ravel()}
 

@@ -22,6 +22,7 @@ from implantc.firmware_gen.kernels.base import (
     row_groups,
 )
 from implantc.firmware_gen.kernels.packing import Packing
+from implantc.ir.program import Integers
 
 NEIGHBOURS = "const uint32_t even = (uint32_t)x[i], odd = (uint32_t)x[i + 1];"
 CROSSING = (
@@ -134,8 +135,12 @@ class Dense(Kernel):
         words = self.steps / self.packing.rows + self.has_start_values
         return code + 4 * self.padded_rows * words
 
-    def _ordered_weights(self) -> np.ndarray:
-        weights = padded(self.product.weights, self.padded_rows, self.product.columns + 1)
+    @property
+    def stored_bits(self) -> int:
+        return self.packing.bits
+
+    def _ordered_weights(self, weights: Integers) -> np.ndarray:
+        weights = padded(weights, self.padded_rows, self.product.columns + 1)
         if not self.packing.paired:
             return weights[:, :-1]
         order, start = [], 0
@@ -144,9 +149,9 @@ class Dense(Kernel):
             start += source.size
         return weights[:, order]
 
-    def tables(self) -> dict[str, np.ndarray]:
-        words = self.packing.pack(self._ordered_weights())
-        starts = self.packing.start_values(padded(self.product.bias, self.padded_rows))
+    def tables(self, weights: Integers, bias: Integers) -> dict[str, np.ndarray]:
+        words = self.packing.pack(self._ordered_weights(weights))
+        starts = self.packing.start_values(padded(bias, self.padded_rows))
         parts, row, per_word = [], 0, self.packing.rows
         if self.crosses:
             lanes = words.view(np.int32)[:, None, : self.steps // 2 * 2]

@@ -10,7 +10,7 @@ import numpy as np
 from implantc.firmware_gen import text
 from implantc.firmware_gen.kernels.base import Kernel, Product, Routine, padded, rounded_up
 from implantc.firmware_gen.kernels.packing import Packing
-from implantc.ir.program import PRUNED_BLOCK
+from implantc.ir.program import PRUNED_BLOCK, Integers
 
 HEIGHT, WIDTH = PRUNED_BLOCK
 
@@ -26,6 +26,7 @@ class Pruned(Kernel):
     kept: np.ndarray  # [groups, pairs of columns]: whether the block has a weight
     run: int
     row_multiple = HEIGHT
+    index_tables = ("columns",)
     count_scale = 1  # a run's length is stored times this
     block_cycles = 50
 
@@ -34,7 +35,7 @@ class Pruned(Kernel):
         if len(product.sources) > 1 or product.columns < WIDTH:
             return
         shape = rounded_up(product.rows, HEIGHT), rounded_up(product.columns, WIDTH)
-        blocks = padded(product.weights != 0, *shape).reshape(-1, HEIGHT, shape[1] // WIDTH, WIDTH)
+        blocks = padded(product.nonzero * 1, *shape).reshape(-1, HEIGHT, shape[1] // WIDTH, WIDTH)
         kept = np.count_nonzero(blocks.any(axis=1), axis=2) > 0
         longest = max(int(kept.sum(axis=1).max()), 1)
         yield cls(product, kept, longest)
@@ -69,16 +70,21 @@ class Pruned(Kernel):
         blocks = self.kept.sum() * (4 * self.words + index)
         return self.code_bytes + len(self.kept) * (16 + index) + blocks
 
-    def tables(self) -> dict[str, np.ndarray]:
+    @property
+    def stored_bits(self) -> int:
+        """With an odd number of columns, two blocks hold a weight for the last but one."""
+        return self.packing.bits + self.product.columns % 2
+
+    def tables(self, weights: Integers, bias: Integers) -> dict[str, np.ndarray]:
         product, packing = self.product, self.packing
-        weights = padded(product.weights, self.padded_rows, product.columns)
+        weights = padded(weights, self.padded_rows, product.columns)
         if product.columns % 2:
             # The last block overlaps the one before it, so that nothing is read past x.
             weights = np.insert(weights, -1, 0, axis=1)
         words = packing.pack(weights).reshape(
             len(self.kept), -1, self.kept.shape[1], WIDTH // packing.columns
         )
-        starts = packing.start_values(padded(product.bias, self.padded_rows)).reshape(-1, HEIGHT)
+        starts = packing.start_values(padded(bias, self.padded_rows)).reshape(-1, HEIGHT)
         stream, columns = [], []
         for group, kept in enumerate(self.kept):
             stream += [starts[group], words[group][:, kept].transpose(1, 2, 0).ravel()]

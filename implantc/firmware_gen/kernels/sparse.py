@@ -8,6 +8,7 @@ import numpy as np
 
 from implantc.firmware_gen import text
 from implantc.firmware_gen.kernels.base import Kernel, Product, Routine
+from implantc.ir.program import Integers
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,10 +17,11 @@ class Sparse(Kernel):
 
     kept: int
     weight_cycles = 15
+    index_tables = ("columns",)
 
     @classmethod
     def candidates(cls, product: Product) -> Iterator[Self]:
-        if len(product.sources) == 1 and (kept := int(np.count_nonzero(product.weights))):
+        if len(product.sources) == 1 and (kept := int(np.count_nonzero(product.nonzero))):
             yield cls(product, kept)
 
     @property
@@ -32,14 +34,17 @@ class Sparse(Kernel):
         weight = max(self.product.bits, 8) // 8
         return 80 + self.product.rows * (4 + index) + self.kept * (weight + index)
 
-    def tables(self) -> dict[str, np.ndarray]:
-        weights = self.product.weights
-        rows = [np.flatnonzero(row) for row in weights]
+    @property
+    def stored_bits(self) -> int:
+        return max(self.product.bits, 8)
+
+    def tables(self, weights: Integers, bias: Integers) -> dict[str, np.ndarray]:
+        rows = [np.flatnonzero(row) for row in self.product.nonzero]
         columns = np.concatenate([[len(row), *row] for row in rows])
         return {
-            "weights": weights[weights != 0].astype(np.int16 if self.product.bits > 8 else np.int8),
+            "weights": weights[self.product.nonzero].astype(f"int{self.stored_bits}"),
             "columns": columns.astype(self.product.index_type),
-            "bias": self.product.bias.astype(np.int32),
+            "bias": bias.astype(np.int32),
         }
 
     def routines(self) -> list[Routine]:

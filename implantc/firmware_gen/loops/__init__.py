@@ -53,5 +53,6 @@ def write_loop(file: CFile, loop: Loop, compiler: LoopCompiler) -> list[str]:
     operands = [each.sources for each in loop.body if isinstance(each, ir.Elementwise)]
     names = dict.fromkeys(str(source) for sources in operands for source in sources)
     vectors = [n for n in names if n in file.program.constants and file.bounds[n].size == loop.size]
+    vectors = [name for name in vectors if name not in file.program.parameters]
     with file.side_by_side(vectors if len(vectors) > FEW_TABLES else [], layer):
         return _write_stage(file, loop, layer, description, compiler)

@@ -50,6 +50,8 @@ def with_leaks(file: CFile, loop: Loop) -> Loop:
             continue
         value, factor = map(file.interval, product.sources)
         odd = (factor.lows == factor.highs).all() and (factor.lows % 2 == 1).all()
+        if parameter := file.program.parameters.get(str(product.sources[1])):
+            odd = parameter.odd
         if odd and factor.within(1, 65535) and value.within(-32768, 32767):
             body[body.index(product)] = Leak(shift.output, product.sources, shift.layer)
             body.remove(shift)

@@ -52,6 +52,8 @@ class Memory:
         self._histories: dict[Hashable, History] = {}
         self._writes: dict[int, list[Write]] = defaultdict(list)  # by period
         self._pools: dict[int, list[tuple[str, str]]] = defaultdict(list)  # registers and layers
+        # The registers that start from a node's or a state's `initial`: its tensor, their exponent.
+        self.initialized: dict[str, tuple[str, int]] = {}
 
     def register(self, initial: Floats, target: Format, peak: float, name: str) -> Fixed:
         register = self.builder.register(target.hold(initial), target.low, target.high, name)
@@ -86,6 +88,7 @@ class Memory:
     def state(self, state: ir.State, target: Format, peak: float) -> Fixed:
         target = self._state_format(state, target)
         value = self.register(state.initial, target, peak, self.arithmetic.name)
+        self.initialized[value.name] = state.name, target.exponent
         self._write_later(value, target, state.next)
         return value
 
@@ -116,6 +119,7 @@ class Memory:
     def hold(self, node: ir.Hold, source: Fixed, peak: float) -> Fixed:
         target = self._format_holding(source, node.initial, self.arithmetic.bits_for(peak))
         held = self.register(node.initial, target, peak, self.arithmetic.name)
+        self.initialized[held.name] = node.output, target.exponent
         self.builder.store(held.name, self.arithmetic.convert(source, target).name)
         return held
 
@@ -192,7 +196,7 @@ class Memory:
         if depth == 1:
             previous = self.register(initial, target, source.peak, "previous")
             self._write_later(previous, target, tensor)
-            recalled = {1: previous.name}
+            recalled, ring = {1: previous.name}, previous.name
         else:
             ring = self.register(np.tile(initial, (depth, 1)), target, source.peak, "history").name
             oldest = self.builder.register(0, 0, depth - 1, "oldest_row")
@@ -202,6 +206,7 @@ class Memory:
                 recalled[age] = self.builder.row(ring, row, f"age{age}")
             self.builder.store(ring, newest.name, oldest)
             self.builder.store(oldest, self.builder.add_modulo(oldest, 1, depth, "next_row"))
+        self.initialized[ring] = node.output, target.exponent
         self._histories[key] = History(newest, recalled)
         return self._histories[key]
 

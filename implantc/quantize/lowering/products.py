@@ -20,6 +20,7 @@ from implantc.quantize.formats import (
     to_integers,
 )
 from implantc.quantize.lowering.arithmetic import WIDE_LIMIT, Arithmetic, Fixed
+from implantc.quantize.lowering.parameters import Parameters, weight_range
 from implantc.quantize.lowering.wide import WideArithmetic
 
 # A bias joins the accumulator if rounding it to that scale costs less than this share of the
@@ -33,23 +34,26 @@ def as_operand(arithmetic: Arithmetic, value: Fixed, bits: int) -> Fixed:
     return arithmetic.narrow(value, bits)
 
 
-def _operands(arithmetic: Arithmetic, matrix: Integers, sources: Sequence[Fixed]) -> list[Fixed]:
+def _operands(arithmetic: Arithmetic, matrix: Interval, sources: Sequence[Fixed]) -> list[Fixed]:
     """Operands give up bits only if wide weights would otherwise overflow the accumulator."""
     for bits in range(STATE_BITS, 1, -1):
         operands = [as_operand(arithmetic, source, bits) for source in sources]
         vector = join_intervals([arithmetic.interval(operand) for operand in operands])
-        if product_interval(Interval(matrix, matrix), vector).peak <= WIDE_LIMIT // 2:
+        if product_interval(matrix, vector).peak <= WIDE_LIMIT // 2:
             break
     return operands
 
 
 def _by_exponent(
-    arithmetic: Arithmetic, node: Linear, step: Floats, sources: Sequence[Fixed], seen: Calibration
+    arithmetic: Arithmetic,
+    node: Linear,
+    matrix: Interval,
+    sources: Sequence[Fixed],
+    seen: Calibration,
 ) -> dict[int, list[tuple[str, Integers]]]:
-    """Each operand with its integer columns. Operands of one scale can share a product."""
-    integers = np.rint(node.weight / step[:, None]).astype(np.int64)
-    operands = _operands(arithmetic, integers, sources)
-    blocks = split_by(integers, (arithmetic.interval(source).size for source in sources))
+    """Each operand with the numbers of its columns. Operands of one scale can share a product."""
+    operands = _operands(arithmetic, matrix, sources)
+    blocks = split_by(np.arange(matrix.shape[1]), (arithmetic.interval(s).size for s in sources))
     groups = defaultdict(list)
     for tensor, operand, columns in zip(node.sources, operands, blocks, strict=True):
         arithmetic.builder.densities[operand.name] = seen.density(tensor)
@@ -59,26 +63,44 @@ def _by_exponent(
 
 
 def lower_linear(
-    wide: WideArithmetic, node: Linear, sources: Sequence[Fixed], calibration: Calibration
+    wide: WideArithmetic,
+    node: Linear,
+    sources: Sequence[Fixed],
+    calibration: Calibration,
+    parameters: Parameters | None = None,
 ) -> Fixed:
     assert node.grid is not None, "weights are rounded before lowering"
     arithmetic = wide.arithmetic
     builder, name, step = arithmetic.builder, arithmetic.name, node.grid.step
     peak = calibration.peak(node.output)
-    by_scale = _by_exponent(arithmetic, node, step, sources, calibration)
+    integers = np.rint(node.weight / step[:, None]).astype(np.int64)
+    allowed, weights = weight_range(node.grid.bits), Interval(integers, integers)
+    if parameters:
+        weights = Interval.of(allowed.low, allowed.high, integers.shape)
+    by_scale = _by_exponent(arithmetic, node, weights, sources, calibration)
     # When every row has the same power-of-two step, the sums need no multiplier.
     shift_only = bool((step == 2.0 ** exponent_above(step[0])).all())
     step_exponent = exponent_above(step[0]) if shift_only else 0
     sums_peak = float(((calibration.peaks(node.output) + np.abs(node.bias)) / step).max())
     sums_peak *= 2.0**step_exponent
-    bias: Floats | None = node.bias if node.bias.any() else None
+    has_bias = node.bias.any() or (parameters and node.output in parameters.fed)
+    bias: Floats | None = node.bias if has_bias else None
     tolerance = min(BIAS_TOLERANCE * peak, ALLOWED_ERROR * arithmetic.need)
+    tolerance *= 2 if parameters else 1  # their weights' steps are twice as large too
     total = None
     for operand_exponent, parts in by_scale.items():
         exponent, inside = operand_exponent + step_exponent, None
+        columns = np.concatenate([numbers for _, numbers in parts])
         if bias is not None and shift_only and _fits_accumulator(bias, exponent, tolerance):
-            inside, bias = builder.constant(to_integers(bias, exponent), f"{name}_bias"), None
-        matrix = builder.constant(np.hstack([columns for _, columns in parts]), f"{name}_weights")
+            if parameters:
+                inside = parameters.bias(node, exponent, peak, f"{name}_bias")
+            else:
+                inside = builder.constant(to_integers(bias, exponent), f"{name}_bias")
+            bias = None
+        if parameters:
+            matrix = parameters.weights(node, columns, f"{name}_weights")
+        else:
+            matrix = builder.constant(integers[:, columns], f"{name}_weights")
         is_result = shift_only and bias is None and len(by_scale) == 1
         label = name if is_result else f"{name}_sums"
         sums = Fixed(
@@ -91,9 +113,13 @@ def lower_linear(
     if not shift_only:
         reach = peak + float(np.abs(node.bias).max())
         is_wide = arithmetic.bits_for(reach) > STATE_BITS or step.max() > 2**10 * step.min()
-        total = (wide.multiply if is_wide else arithmetic.scale)(total, step, reach)
+        if parameters:
+            total = parameters.scale(total, node.output, "grid.step", reach, wide=bool(is_wide))
+        else:
+            total = (wide.multiply if is_wide else arithmetic.scale)(total, step, reach)
     if bias is not None:
-        total = arithmetic.combine(Operator.ADD, total, bias, peak)
+        addend = parameters.addend(node.output, "bias", total, peak) if parameters else bias
+        total = arithmetic.combine(Operator.ADD, total, addend, peak)
     return replace(total, peak=peak)
 
 

@@ -9,6 +9,7 @@ from implantc.errors import InputError
 from implantc.ir import graph as ir
 from implantc.ir import program_passes
 from implantc.ir.graph import Curve, Graph, Node, Operator
+from implantc.ir.mould import Slot
 from implantc.ir.program import Input, Program
 from implantc.ir.program_builder import ProgramBuilder
 from implantc.optimize import Objective
@@ -16,6 +17,7 @@ from implantc.quantize.calibration import Calibration
 from implantc.quantize.formats import NEED_BITS, STATE_BITS, Format
 from implantc.quantize.lowering.arithmetic import Arithmetic, Fixed, Value, peak_of
 from implantc.quantize.lowering.memory import Memory
+from implantc.quantize.lowering.parameters import Parameters, Patterns
 from implantc.quantize.lowering.products import lower_linear
 from implantc.quantize.lowering.schedule import Block, schedule
 from implantc.quantize.lowering.states import state_format
@@ -29,17 +31,24 @@ class Lowered:
     program: Program
     output_scale: float
     taps: dict[str, str]  # the program's value for each tensor that it keeps through a bin
+    slots: tuple[Slot, ...] = ()  # where its parameters come from
 
 
 class Lowering:
     def __init__(
-        self, graph: Graph, calibration: Calibration, port: Input, goal: Objective
+        self,
+        graph: Graph,
+        calibration: Calibration,
+        port: Input,
+        goal: Objective,
+        patterns: Patterns | None,
     ) -> None:
         self.graph, self.calibration, self.goal = graph, calibration, goal
         self.builder = ProgramBuilder(port)
         self.arithmetic = Arithmetic(self.builder)
         self.memory = Memory(graph, calibration, self.arithmetic, self.fixed)
         self.wide = WideArithmetic(self.arithmetic)
+        self.parameters = None if patterns is None else Parameters(self.wide, graph, patterns)
         self.leaks: set[str] = set()
         # The additions to a leaky 16-bit state. Each saturates in the state's format, so that
         # firmware can update two neurons with one instruction.
@@ -58,6 +67,8 @@ class Lowering:
         value = self.values[tensor]
         if isinstance(value, Fixed):
             return value
+        if self.parameters and tensor in self.parameters.free:
+            return self.parameters.plain(tensor)
         target = Format.spanning(2 * peak_of(value), STATE_BITS)
         return Fixed(self.builder.constant(target.hold(value)), target.exponent, peak_of(value))
 
@@ -107,8 +118,10 @@ class Lowering:
             output = self.memory.snapshot(output)
         self.memory.write_back(1)
         self.wide.finish()
+        slots = self.parameters.finish(self.memory.initialized) if self.parameters else []
         program = program_passes.run(program_passes.TIDYING, self.builder.finish(output.name))
-        return Lowered(program, 2.0**output.exponent, self.taps(program))
+        live = tuple(slot for slot in slots if slot.parameter in program.parameters)
+        return Lowered(program, 2.0**output.exponent, self.taps(program), live)
 
     def clock(self, period: int) -> str:
         """A flag that is set in the last bin of each period."""
@@ -149,12 +162,12 @@ class Lowering:
             size = self.graph.tensors[node.output].size
             return self.arithmetic.spread(self.binary(node, peak), size)
         if isinstance(node, ir.Join):
-            return self.arithmetic.join([self.values[name] for name in node.sources], peak)
+            return self.arithmetic.join(self.operands(node, peak), peak)
         sources = [self.fixed(name) for name in node.sources]
         source = sources[0]
         match node:
             case ir.Linear():
-                return lower_linear(self.wide, node, sources, self.calibration)
+                return lower_linear(self.wide, node, sources, self.calibration, self.parameters)
             case ir.Clip():
                 return self.arithmetic.clip(source, node.low, node.high, peak)
             case ir.Function(curves=(Curve.SQRT,), offset=0):
@@ -182,8 +195,15 @@ class Lowering:
                 return self.memory.hold(node, source, peak)
         raise AssertionError(f"{type(node).__name__} should have been expanded")
 
+    def operands(self, node: Node, peak: float) -> list[Value]:
+        values = [self.values[name] for name in node.sources]
+        if not self.parameters or ir.applies(node, Operator.MULTIPLY):
+            return values
+        state = self.on_wide_loops.get(node.output) or self.integrated.get(node.output)
+        return self.parameters.operands(node, values, peak, state)
+
     def binary(self, node: ir.Binary, peak: float) -> Fixed:
-        left, right = (self.values[name] for name in node.sources)
+        left, right = self.operands(node, peak)
         if not isinstance(left, Fixed) and not isinstance(right, Fixed):
             left = self.fixed(node.sources[0])
         match node.operator:
@@ -210,18 +230,28 @@ class Lowering:
 
     def product(self, node: ir.Binary, variable: Fixed, other: Value, peak: float) -> Fixed:
         state = self.on_wide_loops.get(node.output)
+        # Each factor is rounded to a share of its own peak, whatever the product comes to.
+        wide = bool(state) or self.is_wide(variable.peak * peak_of(other))
+        if self.parameters and (free := self.parameters.free.intersection(node.sources)):
+            if node.output in self.leaks:
+                return self.parameters.leak(variable, min(free), peak, state)
+            return self.parameters.scale(variable, min(free), "value", peak, wide=wide, state=state)
         if node.output in self.leaks and not isinstance(other, Fixed):
             if state:
                 return self.wide.leak(variable, other, state, peak)
             return self.arithmetic.leak(variable, other, peak)
-        # Each factor is rounded to a share of its own peak, whatever the product comes to.
-        if state or self.is_wide(variable.peak * peak_of(other)):
+        if wide:
             return self.wide.multiply(variable, other, peak, state)
         return self.arithmetic.multiply(variable, other, peak)
 
 
 def lower(
-    graph: Graph, calibration: Calibration, port: Input, goal: Objective = Objective.SPEED
+    graph: Graph,
+    calibration: Calibration,
+    port: Input,
+    goal: Objective = Objective.SPEED,
+    patterns: Patterns | None = None,
 ) -> Lowered:
+    """Given `patterns`, the weights and the other learned numbers become parameters."""
     with np.errstate(over="ignore"):
-        return Lowering(graph, calibration, port, goal).run()
+        return Lowering(graph, calibration, port, goal, patterns).run()

@@ -110,7 +110,8 @@ class WideArithmetic:
         if self._bound(value) > 1 << WIDE_BITS:
             value = self.arithmetic.narrow(value, WIDE_BITS + 1)
         bits = max(1, (self._bound(value) - 1).bit_length() - HALF_BITS)
-        if (known := builder.prover.constants.get(value.name)) is not None:
+        known = builder.prover.constants.get(value.name)
+        if known is not None and value.name not in builder.prover.parameters:
             rest = np.fmod(known, 1 << bits)
             high, low = builder.constant((known - rest) >> bits), builder.constant(rest)
         else:

@@ -123,6 +123,28 @@ def prune(graph: Graph, train: Recording, judge: Judge, options: Quantization) -
     return module.tuned_graph()
 
 
+def prune_like(
+    earlier: Graph, graph: Graph, train: Recording, judge: Judge, options: Quantization
+) -> Graph:
+    """Remove the weights that an earlier graph with the same layers has lost, and retrain."""
+    zeros = {node.output: node.weight == 0 for node in earlier.linears}
+    cut = {
+        node.output: replace(node, weight=node.weight * ~gone)
+        for node in graph.linears
+        if (gone := zeros.get(node.output)) is not None
+        and gone.shape == node.weight.shape
+        and gone.mean() > options.sparsity / 2
+        and node.weight[gone].any()
+    }
+    if not cut:
+        return graph
+    train, graph = taught_by(graph, train, judge.lag_bins), graph.with_nodes(cut)
+    calibration = calibrate(graph, train.inputs, train.resets)
+    retrainer = Retrainer(graph, calibration, {}, train, judge, options)
+    retrainer.fit(AFTER_LAST_CUT, "Pruning as the build was pruned", options.sparsity)
+    return retrainer.module.tuned_graph()
+
+
 def tune_rounded(
     graph: Graph,
     calibration: Calibration,

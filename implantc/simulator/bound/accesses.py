@@ -18,6 +18,9 @@ from implantc.simulator.cores.timing import SKIPPED_CYCLES, TIMINGS
 
 # Where the analysis puts the caller's memory. Only the alignment of an address changes a time.
 INPUTS, OUTPUTS, STACK_BOTTOM, STACK_TOP = 0x5000_0000, 0x5800_0000, 0x6000_0000, 0x7000_0000
+# A blob of parameters is in flash, at any word of a line, and nothing is known of what it holds.
+BLOBS = range(0x4000_0000, INPUTS)
+ANY_BLOB = unknown(0, 63).times(4).shifted(BLOBS.start)
 MAX_DATA_SPREAD = 1 << 15  # a value that data moves further is no count or pointer
 _LAST_FLASH_BYTE = FLAG_REGISTERS.stop  # a register for the address that flash last served
 PREDICATE_LENGTH = _LAST_FLASH_BYTE + 1  # and one for the bytes that VCTP left switched on
@@ -36,6 +39,7 @@ class Memory:
         self.image = image
         self.summarized = summarized  # the counters of loops that could be unrolled instead
         self.flash = [region for region in image.regions if not region.writable]
+        self.slow = [BLOBS, *(range(region.address, region.end) for region in self.flash)]
         self.stack_pointer = image.convention.stack_pointer
         self.misaligned = TIMINGS[image.core].misaligned
         code = (region.address for region in image.regions if region.executable)
@@ -87,11 +91,11 @@ class Memory:
 
     def _may_be_flash(self, state: State, address: Form) -> bool:
         low, high = state.range(state.integer(address, UNSIGNED))
-        return any(low < region.end and region.address <= high for region in self.flash)
+        return any(low < span.stop and span.start <= high for span in self.slow)
 
     def _is_flash(self, state: State, address: Form) -> bool:
         low, high = state.range(state.integer(address, UNSIGNED))
-        return any(region.address <= low and high < region.end for region in self.flash)
+        return any(span.start <= low and high < span.stop for span in self.slow)
 
     def wait_for_flash(self, state: State, address: Form, width: int, alignment: int) -> None:
         if not self.image.wait_states or not self._may_be_flash(state, address):

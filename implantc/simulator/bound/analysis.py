@@ -9,7 +9,14 @@ from typing import NamedTuple
 from implantc.console import progress
 from implantc.errors import InternalError
 from implantc.simulator.bound import conditions, vectors, words
-from implantc.simulator.bound.accesses import INPUTS, OUTPUTS, STACK_TOP, Memory, forget_stack
+from implantc.simulator.bound.accesses import (
+    ANY_BLOB,
+    INPUTS,
+    OUTPUTS,
+    STACK_TOP,
+    Memory,
+    forget_stack,
+)
 from implantc.simulator.bound.flow import Block, Ending, Flow, Loop, Nest, flow_of
 from implantc.simulator.bound.forms import WORD, Form, Symbol, Test, origin_of, unknown
 from implantc.simulator.bound.loops import Induction, Pending
@@ -59,6 +66,11 @@ def worst_case(image: Image, function: str, prefix: str, input_bytes: int = 1) -
     if function != f"{prefix}_feedback":
         arguments.append(unknown(0, 4 // input_bytes - 1).times(input_bytes).shifted(INPUTS))
         arguments.append(unknown(0, 1).times(2).shifted(OUTPUTS))
+    if f"{prefix}_blob" in image.symbols:  # an updatable decoder takes its parameters last
+        if function == f"{prefix}_load":
+            arguments = [instance, ANY_BLOB, unknown(0, WORD - 1)]
+        else:
+            arguments.append(ANY_BLOB)
     # A summary can forget a pointer that unrolling would keep, so unrolling is the last resort.
     with contextlib.suppress(Unbounded):
         return _Analysis(image, summarize=True).run(entry, arguments)

@@ -39,6 +39,9 @@ class Firmware:
         self._machine = Machine(image)
         self._instance = image.symbol(f"{prefix}_instance")
         self._buffers: dict[tuple[int, int, str], tuple[NDArray[np.int32], tuple[int, int]]] = {}
+        # An updatable decoder's functions take its parameters last. It starts with the image's.
+        blob = image.symbols.get(f"{prefix}_blob")
+        self._parameters = [blob.address] if blob else []
         self.reset()
 
     @property
@@ -62,6 +65,17 @@ class Firmware:
     def empty_cache(self) -> None:
         """Forget the lines of flash that earlier calls fetched."""
         self._machine.empty_cache()
+
+    def load(self, blob: bytes) -> int:
+        """Offer a blob in RAM to PREFIX_load, and return its result. Later calls use a good one."""
+        machine, function = self._machine, self.image.symbol(f"{self.prefix}_load").address
+        active, address = machine.allocate(4), machine.allocate(max(len(blob), 1), writable=False)
+        machine.memory(active, 4).view("<u4")[:] = self._parameters
+        machine.memory(address, len(blob))[:] = np.frombuffer(blob, np.uint8)
+        machine.call(machine.prepare(function, [active, address, len(blob)]))
+        if (now := machine.memory(active, 4).view("<u4").tolist()) != self._parameters:
+            self._parameters, self._buffers = now, {}
+        return int(machine.registers[machine.convention.arguments[0]])
 
     def feedback(self, reward: int) -> int:
         """Call PREFIX_feedback, and return its cycles."""
@@ -108,7 +122,9 @@ class Firmware:
 
     def _prepare(self, function: str, *arguments: int) -> NDArray[np.int32]:
         address = self.image.symbol(f"{self.prefix}_{function}").address
-        return self._machine.prepare(address, [self._instance.address, *arguments])
+        return self._machine.prepare(
+            address, [self._instance.address, *arguments, *self._parameters]
+        )
 
     def _calls(
         self, input_bytes: int, output_bytes: int, entry: str = "step"

@@ -9,6 +9,7 @@ import numpy as np
 
 from implantc.firmware_gen.kernels.base import Kernel, padded, rounded_up, row_groups
 from implantc.firmware_gen.kernels.packing import words_of
+from implantc.ir.program import Integers
 
 LANE_LIMIT = 2**15 - 1
 MOST_EVENTS = 240  # the limit of the assembly's immediate offsets
@@ -100,12 +101,16 @@ class EventsLayout(Kernel):
         """Fields that lie 16 bits apart are neighbouring rows, so that sums come out in order."""
         return 2 * (field % (self.fields // 2)) + field // (self.fields // 2)
 
-    def tables(self) -> dict[str, np.ndarray]:
+    @property
+    def stored_bits(self) -> int:
+        return self.bits
+
+    def tables(self, weights: Integers, bias: Integers) -> dict[str, np.ndarray]:
         product = self.product
-        weights = padded(product.weights, self.stride * self.fields, product.columns)
+        weights = padded(weights, self.stride * self.fields, product.columns)
         order = [self.row_of(field) for field in range(self.fields)]
         fields = weights.T.reshape(product.columns, self.stride, self.fields)[:, :, order]
-        bias = padded(product.bias << self.lane_shift, self.padded_rows).reshape(-1, 2)
+        bias = padded(bias << self.lane_shift, self.padded_rows).reshape(-1, 2)
         if not self.repeats:
             # The low lane is offset too, so that it never borrows from the high one.
             fields, bias = fields + (1 << self.bits - 1), bias + np.array([2**15, 0])
