@@ -1,6 +1,5 @@
 """The stages from a model to a verified build, in order. docs/architecture.md shows each."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -12,8 +11,9 @@ from implantc.builds.linking import LinkedDecoder, link_decoder
 from implantc.builds.settings import Origin
 from implantc.builds.updating import as_successor, with_parameters
 from implantc.console import note, progress
-from implantc.ir.graph import Floats, Graph
+from implantc.ir.graph import Graph
 from implantc.ir.model import Model
+from implantc.ir.mould import Mould
 from implantc.ir.passes import expand_cells, remove_dead_nodes
 from implantc.ir.quantized import Quantized, Scaling
 from implantc.optimize import optimize
@@ -111,7 +111,7 @@ def quantize(
         taps=best.lowered.taps,
         weight_bits={node.output: node.grid.bits for node in best.graph.linears if node.grid},
         input_statistics=interface.channel_statistics(train.inputs),
-        mould=mould_of(rounder, best, choices.made) if options.updatable else None,
+        mould=mould_of(rounder, best, choices) if options.updatable else None,
     )
 
     # Put the front end before it.
@@ -141,7 +141,7 @@ def requantize(
     )
     graph = interface.with_input_scaling(pruned, inputs)
     graph = graph if outputs.is_identity else interface.with_output_scaling(graph, outputs)
-    graph, choices = _optimized(graph, fitted, options, mould.choices)
+    graph, choices = _optimized(graph, fitted, options, mould)
     calibration = calibrate(graph, fitted.inputs, fitted.resets)
     graph = without_huge_gains(graph, calibration)
     graph = balanced(graph, with_needs(graph, calibration), choices)
@@ -191,9 +191,9 @@ def _origin(parts: Split, options: Quantization, provenance: dict[str, Any]) -> 
 
 
 def _optimized(
-    graph: Graph, train: Recording, options: Quantization, earlier: Sequence[Floats] = ()
+    graph: Graph, train: Recording, options: Quantization, mould: Mould | None = None
 ) -> tuple[Graph, Choices]:
-    choices = Choices(earlier)
+    choices = Choices(mould and mould.choices)
     graph = optimize(graph, train.inputs, options.goal, choices if options.updatable else None)
     check_layer_names(graph, options.widths)  # now that linear maps are folded
     return graph, choices

@@ -29,7 +29,7 @@ class Slot:
 class Mould:
     slots: tuple[Slot, ...]
     grids: dict[str, Grid]  # by the outputs of the linear maps
-    choices: tuple[Floats, ...]  # those of the graph passes that depend on data, in order
+    choices: dict[str, tuple[Floats, ...]]  # those of the graph passes that depend on data
     output_unit: float  # of the program's output, in the units of the optimized graph's
     loss: float  # 1 less the first program's agreement with its float graph
     revision: int = 1  # one more for each model that follows

@@ -81,7 +81,7 @@ class Balancer:
         if tensor in self.whole:
             return ones
         present = ones if present is None else present * ones
-        return self.settle(_gains(self.seen.peaks(tensor), self.need(tensor), present))
+        return self.settle("gains", _gains(self.seen.peaks(tensor), self.need(tensor), present))
 
     def need(self, tensor: str) -> Floats:
         """An element that never moves tells nothing of its size, so it asks for no gain."""
@@ -164,8 +164,9 @@ class Balancer:
         half = seen.highs[tensor] - middles
         if ((reach > BEARABLE_STRAIN * need) & (reach > WORTHWHILE * half)).any():
             reach, centres = half, middles
-        centres = self.settle(centres)
-        gains = self.settle(_gains(reach, need, present) if may_scale else np.ones(len(need)))
+        centres = self.settle("centres", centres)
+        gains = _gains(reach, need, present) if may_scale else np.ones(len(need))
+        gains = self.settle("gains", gains)
         name = self.names[tensor]
         if centres.any():
             name = self.builder.subtract(name, centres * present, "centred")

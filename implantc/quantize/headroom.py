@@ -1,7 +1,7 @@
 """Rounds an updatable model's weights on grids that leave room for those of a later model."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,6 +10,7 @@ import numpy as np
 from implantc.errors import InputError
 from implantc.ir.graph import Floats, Graph, Grid
 from implantc.ir.mould import Mould
+from implantc.optimize.choices import Choices
 from implantc.quantize.formats import exponent_above
 from implantc.quantize.judge import Judge
 from implantc.quantize.lowering import Lowered, lower
@@ -82,10 +83,10 @@ def disagreement(judge: Judge, graph: Graph, lowered: Lowered) -> float:
     return loss if math.isfinite(loss) else 0.0  # outputs that never move have no score
 
 
-def mould_of(rounder: Rounder, best: Candidate, choices: Sequence[Floats]) -> Mould:
+def mould_of(rounder: Rounder, best: Candidate, choices: Choices) -> Mould:
     lowered = best.lowered
     if not lowered.slots:
         raise InputError("This model has no weights to update. Leave out --updatable.")
     grids = {node.output: node.grid for node in best.graph.linears if node.grid}
     loss = disagreement(rounder.judge, rounder.graph, lowered)
-    return Mould(lowered.slots, grids, tuple(choices), lowered.output_scale, loss)
+    return Mould(lowered.slots, grids, choices.made, lowered.output_scale, loss)
