@@ -193,7 +193,7 @@ def _origin(parts: Split, options: Quantization, provenance: dict[str, Any]) -> 
 def _optimized(
     graph: Graph, train: Recording, options: Quantization, mould: Mould | None = None
 ) -> tuple[Graph, Choices]:
-    choices = Choices(mould and mould.choices)
+    choices = Choices(mould.choices if mould else None)
     graph = optimize(graph, train.inputs, options.goal, choices if options.updatable else None)
     check_layer_names(graph, options.widths)  # now that linear maps are folded
     return graph, choices

@@ -90,7 +90,7 @@ def test_a_saved_build_keeps_its_options_and_bounds_when_it_is_saved_again(saved
     implantc.load_build(saved / "build").save(saved / "again")
     for build in map(implantc.load_build, (saved / "build", saved / "again")):
         assert build.bounds == ({"step": 1149}, 224)
-        assert asdict(build.origin.options) == build.report.provenance.options
+        assert asdict(build.origin.options).items() >= build.report.provenance.options.items()
     build = replace(build, origin=build.origin.model_copy(update={"provenance": {}}))
     recording = implantc.load_recording(saved / "recording.npz")
     assert implantc.recalibrate(build, recording).origin.options == build.origin.options

@@ -6,6 +6,14 @@
 
 #include <stdint.h>
 
+#define DECODER_IMPLANTC_VERSION "0.1.0"
+#define DECODER_MODEL_SHA256 "6a9dcf8c31b0942a913042baab28027c331115ad1287764c98c69faec4ffc7a6"
+
+/* What no call can exceed, in the verified binary on the ibex at 50 MHz. Another compiler or
+ * other flags make other code. */
+#define DECODER_MAX_STACK_BYTES 64
+#define DECODER_MAX_STEP_CYCLES 624
+
 #define DECODER_INPUTS 8
 #define DECODER_OUTPUTS 1
 #define DECODER_STATE_BYTES 20
@@ -53,6 +61,10 @@ void decoder_reset(decoder_state *state);
 /* Call it once a bin, with DECODER_INPUTS inputs and room for DECODER_OUTPUTS outputs. Neither
  * buffer needs more than its type's alignment, and they must not overlap. */
 void decoder_step(decoder_state *state, const decoder_input *counts, int16_t *out);
+
+/* Returns 1 if the constant tables in flash have the CRC that they were built with. The self-
+ * test calls it, and so may you at any time. */
+int decoder_tables_intact(void);
 
 #ifdef __cplusplus
 }
@@ -334,6 +346,20 @@ INLINE uint32_t add_bytes(uint32_t a, uint32_t b)
     return a + b;
 }
 
+/* Adds elements of 1, 2 or 4 bytes to zlib's CRC-32. They are volatile, so memory is truly read. */
+INLINE uint32_t crc_of(uint32_t crc, const volatile void *data, uint32_t count, uint32_t width)
+{
+    for (uint32_t i = 0; i < count; i++) {
+        crc ^= width == 1u   ? ((const volatile uint8_t *)data)[i]
+               : width == 2u ? ((const volatile uint16_t *)data)[i]
+                             : ((const volatile uint32_t *)data)[i];
+        for (uint32_t bit = 0; bit < 8u * width; bit++) {
+            crc = crc >> 1 ^ (0xedb88320u & (0u - (crc & 1u)));
+        }
+    }
+    return crc;
+}
+
 struct decoder_step_scratch; /* in decoder.c */
 
 /* Pruned: 4 of 4 blocks of 4 x 2 weights are not zero.
@@ -426,3 +452,12 @@ static const uint32_t decoder_readout_weights[15] = {
     0xffffffc0u, 0x0000002au, 0xffffffccu, 0xffffffc6u,
     0xfffffff6u, 0x0000000eu, 0xffffffdeu,
 };
+
+int decoder_tables_intact(void)
+{
+    uint32_t crc = 0xffffffffu;
+    crc = crc_of(crc, decoder_hidden_weights, 12u, 4u);
+    crc = crc_of(crc, decoder_hidden_columns, 5u, 1u);
+    crc = crc_of(crc, decoder_readout_weights, 15u, 4u);
+    return ~crc == 0xd452b7c0u;
+}

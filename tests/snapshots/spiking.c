@@ -6,6 +6,14 @@
 
 #include <stdint.h>
 
+#define DECODER_IMPLANTC_VERSION "0.1.0"
+#define DECODER_MODEL_SHA256 "0d76b68a305380b7993b63c9fe041e18230084e4f3e34233a2cbfe45e84029b0"
+
+/* What no call can exceed, in the verified binary on the stm32l053 at 16 MHz. Another compiler
+ * or other flags make other code. */
+#define DECODER_MAX_STACK_BYTES 112
+#define DECODER_MAX_STEP_CYCLES 615
+
 #define DECODER_INPUTS 8
 #define DECODER_OUTPUTS 2
 #define DECODER_STATE_BYTES 12
@@ -44,6 +52,10 @@ void decoder_reset(decoder_state *state);
 /* Call it once a bin, with DECODER_INPUTS inputs and room for DECODER_OUTPUTS outputs. Neither
  * buffer needs more than its type's alignment, and they must not overlap. */
 void decoder_step(decoder_state *state, const decoder_input *counts, int16_t *out);
+
+/* Returns 1 if the constant tables in flash have the CRC that they were built with. The self-
+ * test calls it, and so may you at any time. */
+int decoder_tables_intact(void);
 
 #ifdef __cplusplus
 }
@@ -233,6 +245,20 @@ INLINE int32_t saturate_unsigned(int32_t x, int32_t bits)
 INLINE int32_t leak(int32_t x, int32_t factor)
 {
     return ((x * factor) >> 16) + (x < 0);
+}
+
+/* Adds elements of 1, 2 or 4 bytes to zlib's CRC-32. They are volatile, so memory is truly read. */
+INLINE uint32_t crc_of(uint32_t crc, const volatile void *data, uint32_t count, uint32_t width)
+{
+    for (uint32_t i = 0; i < count; i++) {
+        crc ^= width == 1u   ? ((const volatile uint8_t *)data)[i]
+               : width == 2u ? ((const volatile uint16_t *)data)[i]
+                             : ((const volatile uint32_t *)data)[i];
+        for (uint32_t bit = 0; bit < 8u * width; bit++) {
+            crc = crc >> 1 ^ (0xedb88320u & (0u - (crc & 1u)));
+        }
+    }
+    return crc;
 }
 
 /* Never called. It fails to compile under a flag such as -ffixed-r9, because interrupts would
@@ -509,3 +535,11 @@ static const uint32_t decoder_readout_weights[10] = {
     0x00000038u, 0x0000007cu, 0x00000030u, 0x00000054u,
     0x00000048u, 0xffffffecu,
 };
+
+int decoder_tables_intact(void)
+{
+    uint32_t crc = 0xffffffffu;
+    crc = crc_of(crc, decoder_neurons_weights, 36u, 4u);
+    crc = crc_of(crc, decoder_readout_weights, 10u, 4u);
+    return ~crc == 0xae9f63e8u;
+}
