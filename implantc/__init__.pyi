@@ -16,6 +16,7 @@ from .forecasting import load_forecaster as load_forecaster
 from .importers import import_model as import_model
 from .ir.model import Model as Model
 from .ir.model import load_model as load_model
+from .ir.tracking import Status as Status
 from .learning import izhikevich as izhikevich
 from .learning.loop import close_loop as close_loop
 from .learning.loop import cursor_recording as cursor_recording

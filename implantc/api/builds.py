@@ -16,12 +16,14 @@ from implantc.errors import InputError
 from implantc.extraction.features import through
 from implantc.extraction.models import put_behind, within_ram
 from implantc.ir.model import Model
+from implantc.ir.tracking import tracker_of, without_tracker
 from implantc.options.models import ImportOptions
 from implantc.quantize import Quantization
 from implantc.recordings import Recording
 from implantc.recordings.matching import are_made_up, read_as
 from implantc.recordings.read_as import ReadAs
 from implantc.stages import compile_into, compile_parts
+from implantc.tracking import with_tracker
 
 
 @takes(CompileOptions)
@@ -52,6 +54,7 @@ def compile(model: Any, recording: Recording, options: CompileOptions) -> Build:
     parts = recording.split(split)
     if test is not None:
         parts = parts._replace(test=Interface.of(model).matched(test))
+    model = _tracking(model, parts.train, options.track)
     if not options.allow_low_score:
         vet(model, parts.validation)
     part = "test recording" if test else "test part"
@@ -59,6 +62,20 @@ def compile(model: Any, recording: Recording, options: CompileOptions) -> Build:
         return compile_into(model, code, parts, part, split=list(split))
     quantization = options.part(Quantization, goal=settings.optimize)
     return compile_parts(model, parts, settings, quantization, part, split=list(split))
+
+
+def _tracking(model: Model, train: Recording, wanted: bool | None) -> Model:
+    """A model keeps its own tracker, which knows the day that it was trained on."""
+    if wanted is None or wanted == bool(tracker_of(model.graph)):
+        return model
+    if not wanted:
+        return replace(model, graph=without_tracker(model.graph))
+    if not tracker_of((model := with_tracker(model, train)).graph):
+        raise InputError(
+            f"--track needs some seconds of changing input, and the training part of {train.name} "
+            "has less. Give a longer recording."
+        )
+    return model
 
 
 def _as_model(source: Any, recording: Recording, options: CompileOptions) -> Model:

@@ -75,6 +75,13 @@ class TrainOptions(DecoderChoice, shared.Regimen, verb="train"):
 class Compiling(Hardware, Quantizing, shared.Updating, Testing, OnDevice):
     """What `compile` needs for a model that implantc has just trained."""
 
+    track: bool | None = option(
+        None,
+        None,
+        "Follow the inputs' drift on the device, and keep a status. Default: for lean, lean-max "
+        "and gru.",
+    )
+
 
 class CompileOptions(Compiling, ImportOptions, verb="compile"):
     as_decoder: str | None = option(

@@ -15,6 +15,7 @@ from implantc.console import note, progress
 from implantc.errors import InputError
 from implantc.files import JSON_DAMAGE, atomic_folder, file_digest, is_unedited, read_saved_json
 from implantc.firmware_gen import Sources
+from implantc.firmware_gen.entries import exported
 from implantc.ir import storage
 from implantc.ir.model import load_model
 from implantc.ir.program import FEEDBACK, STEP
@@ -133,7 +134,7 @@ def read_folder(folder: Path) -> tuple[LinkedDecoder, np.ndarray]:
         ) from error
     # A build may be someone else's, so the compiler that it names is never run.
     settings = record.settings.model_copy(update={"cc": None})
-    entries = tuple(entry.name for entry in quantized.program.entries)
+    entries = exported(quantized.program)
     blob = (folder / PARAMETERS).read_bytes() if PARAMETERS in record.sha256 else b""
     sources = Sources(settings.name, files, record.layers, entries, blob)
     model = load_model(folder / MODEL) if MODEL in record.sha256 else None

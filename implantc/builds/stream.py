@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from implantc.errors import InputError
-from implantc.ir.program import FEEDBACK
+from implantc.ir.program import FEEDBACK, FREEZE
 from implantc.ir.quantized import Quantized
+from implantc.ir.tracking import STATUS, Status
 from implantc.simulator.executors import Executor
 
 
@@ -20,6 +21,7 @@ class Stream:
         self._width = width or quantized.program.input.size
         self._quantized, self._port = quantized, quantized.program.input
         self._executor = Executor(quantized.program)
+        self._tracks = STATUS in quantized.program.lasting
         self._takes_counts = quantized.inputs.is_identity
         self._takes_any_byte = self._takes_counts and self._port.high >= 255
 
@@ -65,7 +67,27 @@ class Stream:
         self._executor.call(FEEDBACK, verdict)
 
     def reset(self) -> None:
+        """Start afresh, and forget what was tracked or learned."""
         self._executor.reset()
+
+    def restart(self) -> None:
+        """Start a new trial: forget the movement, and keep what was tracked of the inputs."""
+        self._executor.restart()
+
+    @property
+    def status(self) -> Status:
+        """Why the output should not be trusted, as `decoder_status` gives it."""
+        self._check_tracks()
+        return Status(int(self._executor.read(STATUS)[0]))
+
+    def freeze(self, frozen: bool = True) -> None:
+        """Stop following the inputs' statistics, or go on again. What was tracked stays in use."""
+        self._check_tracks()
+        self._executor.call(FREEZE, [bool(frozen)])
+
+    def _check_tracks(self) -> None:
+        if not self._tracks:
+            raise InputError("This build does not track its inputs. Compile it with track=True.")
 
     @property
     def state(self) -> dict[str, np.ndarray]:

@@ -152,7 +152,7 @@ def _from_firmware(
     }
     with progress("Tracing the firmware", recording.bins) as advance:
         for start, stop in recording.segments():
-            core.reset()
+            core.restart()
             for row in range(start, stop):
                 (result,) = core.run(recording.inputs[row : row + 1], outputs).outputs
                 (state,) = np.frombuffer(core.state, state_type, 1)

@@ -59,6 +59,7 @@ class Decoder(nn.Module):
     defaults: ClassVar[Mapping[str, float]] = {}
     scale_counts = True  # False where the network's first step is defined on raw counts
     clips_outliers = False  # of continuous features, after scaling
+    tracks = False  # whether it follows drift on the device, unless the user says otherwise
     summed = 1  # how many bins the first layer sees added up
     step_bins = 1  # how often the layers run
     lag_bins = 0  # how far it looks ahead

@@ -6,12 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from implantc.decoders.base import Task
-from implantc.decoders.layers import append_layers, dropout, rows, while_held
+from implantc.decoders.layers import append_layers, rows, while_held
 from implantc.decoders.stepped import SteppedDecoder
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.training import Error, Recipe
 
-INPUT_DROPOUT = 0.3
 TIME_WARP = 0.2
 WARM_UP_STEPS = 8
 SCORED_STEPS = 40
@@ -19,7 +18,7 @@ SCORED_STEPS = 40
 
 class StreamingGru(SteppedDecoder):
     defaults: ClassVar = {"features": 32, "units": 32, "step_ms": 40.0}
-    clips_outliers = True
+    clips_outliers = tracks = True
 
     def __init__(self, task: Task, **settings: float) -> None:
         super().__init__(task, **settings)
@@ -28,7 +27,7 @@ class StreamingGru(SteppedDecoder):
         self.readout = nn.Linear(self.size("units"), task.outputs)
 
     def steps(self, sums: Tensor) -> Tensor:
-        hidden, _ = self.gru(self.projection(dropout(sums, INPUT_DROPOUT, self.training)))
+        hidden, _ = self.gru(self.projection(self.disturbance(sums) if self.training else sums))
         return self.readout(hidden)
 
     def describe_step(self, builder: GraphBuilder, sums: str) -> str:

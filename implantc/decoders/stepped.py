@@ -6,6 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from implantc.decoders.base import Decoder, Task
+from implantc.decoders.disturbance import Disturbance
 from implantc.decoders.layers import held, pooled
 from implantc.decoders.trainer import Trainer
 from implantc.errors import InputError
@@ -22,6 +23,12 @@ class SteppedDecoder(Decoder):
         super().__init__(task, **settings)
         self.summed = self.step_bins = task.bins(self.settings["step_ms"])
         self.step_ms = self.summed * task.bin_ms
+        self.disturbance = Disturbance()
+
+    def estimate_input_scaling(self, recordings: Sequence[Recording]) -> None:
+        super().estimate_input_scaling(recordings)
+        steps = sum(each.bins for each in recordings) / self.summed
+        self.disturbance = Disturbance.suiting(self.task.channels, steps)
 
     def steps(self, sums: Tensor) -> Tensor:
         """Map scaled sums [batch, steps, channels] to outputs, before the output scaling."""

@@ -9,6 +9,7 @@ from implantc.export.onnx_writer import OnnxWriter
 from implantc.ir import graph as ir
 from implantc.ir.graph import Floats, Graph
 from implantc.ir.passes import chain_delays, expand_cells, remove_dead_nodes
+from implantc.ir.tracking import expand_tracker
 
 DESCRIPTION = (
     "One bin of a decoder. Feed each output after the first back into the input at the same "
@@ -117,5 +118,6 @@ class GraphExporter:
 
 
 def float_onnx(graph: Graph, metadata: Mapping[str, str] | None = None) -> onnx.ModelProto:
-    writer = GraphExporter(chain_delays(remove_dead_nodes(expand_cells(graph)))).run()
+    graph = expand_tracker(expand_cells(graph))
+    writer = GraphExporter(chain_delays(remove_dead_nodes(graph))).run()
     return writer.finish("step", DESCRIPTION, metadata or {})

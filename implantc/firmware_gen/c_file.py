@@ -9,7 +9,7 @@ import numpy as np
 
 from implantc.firmware_gen import text
 from implantc.firmware_gen.blob import POINTER, Blob
-from implantc.firmware_gen.entries import OUTPUT, input_place, pointees
+from implantc.firmware_gen.entries import OUTPUT, exported, input_place, pointees
 from implantc.firmware_gen.helpers import HELPER_NAMES
 from implantc.firmware_gen.places import Place
 from implantc.firmware_gen.tuning import Tuning
@@ -34,7 +34,7 @@ class CFile:
         self.kernels: list[str] = []
         self.functions: list[str] = []
         self.layers: dict[str, str] = {}
-        public = ("state", "input", "reset", "instance", *(each.name for each in program.entries))
+        public = ("state", "input", "reset", "instance", "status", *exported(program))
         public += ("tables_intact", "parameters", "load", "blob")
         self._symbols = Names([*(f"{prefix}_{name}" for name in public), *HELPER_NAMES])
         self._tables: dict[tuple[str, bytes], str] = {}

@@ -13,6 +13,7 @@ from implantc.ir.program import Entry, Program
 
 # The caller's output buffer, which the generator treats as one more register.
 OUTPUT = "<output>"
+RESTART = "restart"  # a reset that spares the lasting registers
 
 # What the header says of each entry point. MACRO stands for the prefix of its macros.
 RESET_NOTE = "Call it before the first step, and whenever the decoder should start afresh."
@@ -25,6 +26,8 @@ NOTES = {
     "channels interleaved as a DMA leaves them. If a bin ends with the block, it runs the step, "
     "fills `out` and returns 1. If not, it leaves `out` alone and returns 0. Any int16 is allowed. "
     "A block on a word boundary is quickest.",
+    ir.FREEZE: "Stop following the inputs' statistics if frozen is not 0, and go on if it is. What "
+    "was tracked stays in use, and the status is still kept.",
 }
 
 
@@ -71,9 +74,14 @@ def signature(prefix: str, entry: Entry, updatable: bool) -> str:
     return f"{result} {prefix}_{entry.name}({', '.join(declared)})"
 
 
-def reset_signature(prefix: str, updatable: bool) -> str:
+def reset_signature(prefix: str, updatable: bool, name: str = "reset") -> str:
     declared = [f"{prefix}_state *state", *_blob(prefix, updatable).values()]
-    return f"void {prefix}_reset({', '.join(declared)})"
+    return f"void {prefix}_{name}({', '.join(declared)})"
+
+
+def exported(program: Program) -> tuple[str, ...]:
+    """The functions that the firmware has beside its reset."""
+    return (*(entry.name for entry in program.entries), *[RESTART] * bool(program.lasting))
 
 
 def input_place(entry: Entry) -> Place:

@@ -28,6 +28,7 @@ from implantc.targets.cores import Core
 
 GOALS = ("speed", "size")
 LEAST_BYTE_PRICE = 0.125  # cycles
+TRACKED_BYTE_PRICE = 0.145  # a tracker takes 2 kB, some of which shorter kernels give back
 OTHER_FLASH = 8_000  # bytes beside the weights, roughly: code and tables
 
 
@@ -37,7 +38,11 @@ def _write_stage(file: CFile, stage: Stage) -> list[str]:
             return write_loop(file, stage, emitters_for(file.tuning.core).compile_loop)
         case Conditional(condition, stages):
             test = f"if ({file.place(condition).at('0')} != 0)"
-            return text.block(test, [line for each in stages for line in _write_stage(file, each)])
+            usual = file.tuning
+            file.tuning = usual.run_in(file.program.densities.get(condition, 1.0))
+            lines = [line for each in stages for line in _write_stage(file, each)]
+            file.tuning = usual
+            return text.block(test, lines)
         case KernelCall():
             return write_kernel_call(file, stage)
         case ir.MatVec():
@@ -125,11 +130,22 @@ def _write_reset(file: CFile) -> list[str]:
             "i", f"{file.prefix.upper()}_STATE_BYTES", ["((volatile unsigned char *)state)[i] = 0;"]
         ),
     ]
+    restart = []
     for member in file.state.members:
-        if np.any(member.register.initial) or member.register.name in file.program.parameters:
+        if file.program.lasting and not member.register.lasting:
+            restart += _initialize(file, member)
+        elif np.any(member.register.initial) or member.register.name in file.program.parameters:
             lines += _initialize(file, member)
-    lines += [f"(void){POINTER};"] * (file.updatable and not text.mentions(lines, POINTER))
-    return [entries.reset_signature(file.prefix, file.updatable), *text.block("", lines)]
+
+    def function(name: str, body: list[str]) -> list[str]:
+        used = ["state", *[POINTER] * file.updatable]
+        body = [*body, *(f"(void){each};" for each in used if not text.mentions(body, each))]
+        return [entries.reset_signature(file.prefix, file.updatable, name), *text.block("", body)]
+
+    if not file.program.lasting:
+        return function("reset", lines)
+    lines.append(f"{file.prefix}_{entries.RESTART}(state{f', {POINTER}' * file.updatable});")
+    return [*function(entries.RESTART, restart), "", *function("reset", lines)]
 
 
 def _write_sources(file: CFile, buffers: dict[str, Buffer]) -> dict[str, list[str]]:
@@ -180,7 +196,8 @@ def _byte_price(program: ir.Program, small: bool) -> float:
         if isinstance(each, ir.MatVec) and each.matrix in program.constants:
             weights[each.matrix] = int(np.count_nonzero(program.nonzero(each.matrix)))
             cycles += weights[each.matrix] * program.densities.get(str(each.sources[0]), 1.0) ** 0.5
-    price = max(LEAST_BYTE_PRICE, cycles / (sum(weights.values()) + OTHER_FLASH) / 2)
+    least = TRACKED_BYTE_PRICE if program.lasting else LEAST_BYTE_PRICE
+    price = max(least, cycles / (sum(weights.values()) + OTHER_FLASH) / 2)
     return 1.0 if small else price
 
 
@@ -219,7 +236,7 @@ def generate(
         path: "\n".join(part for line in lines for part in text.wrapped(line)).rstrip() + "\n"
         for path, lines in files.items()
     }
-    exported = tuple(entry.name for entry in program.entries)
+    exported = entries.exported(program)
     if not file.updatable:
         return Sources(name, texts, file.layers, exported)
     identity = hashlib.sha256("".join(texts.values()).encode()).digest()[:16]

@@ -8,6 +8,7 @@ from importlib.metadata import version
 
 from implantc.firmware_gen import checksums, entries, loader, text
 from implantc.firmware_gen.c_file import CFile
+from implantc.firmware_gen.status import tracker_declarations
 from implantc.firmware_gen.toolchain import Sources
 from implantc.ir.channels import unread_columns, unused_channels
 from implantc.ir.front_end import FrontEnd
@@ -176,6 +177,7 @@ def write_header(
         *text.comment(checksums.NOTE),
         f"{checksums.signature(prefix)};",
         "",
+        *tracker_declarations(file),
         *("#ifdef __cplusplus", "}", "#endif", ""),
         "#endif",
     ]

@@ -4,12 +4,20 @@ from dataclasses import dataclass
 
 from implantc.targets.cores import Core, InstructionSet
 
+SELDOM = 0.1
+
 
 @dataclass(frozen=True)
 class Tuning:
     core: Core
     small: bool  # whether to optimize for size
     byte_price: float  # the cycles that a byte of flash has to save
+    seldom: bool = False  # whether the code runs so rarely that plain C will do
+
+    def run_in(self, share: float) -> "Tuning":
+        """The tuning of code that runs only this share of the times."""
+        price, seldom = self.byte_price / max(share, 1e-6), self.seldom or share < SELDOM
+        return Tuning(self.core, self.small or seldom, price, seldom)
 
     @property
     def features(self) -> InstructionSet:

@@ -287,6 +287,7 @@ class State:
     next: str
     initial: Floats
     period: int = 1
+    lasting: bool = False  # it outlives a restart, as between trials
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -242,6 +242,7 @@ class Register:
     initial: Integers
     low: int
     high: int
+    lasting: bool = False  # it outlives a restart, as between trials, and the caller may read it
 
 
 @dataclass(frozen=True, eq=False)
@@ -298,8 +299,8 @@ class Entry:
 
 # Every program has STEP, which is called once a bin. One that learns also has FEEDBACK, which may
 # follow a step to say whether its output was right. One with a front end has PUSH, which takes a
-# block of samples and feeds the step.
-STEP, FEEDBACK, PUSH = "step", "feedback", "push"
+# block of samples and feeds the step. One that tracks its inputs has FREEZE, which stops that.
+STEP, FEEDBACK, PUSH, FREEZE = "step", "feedback", "push", "freeze"
 REWARD = Input.flag("reward")
 
 
@@ -312,7 +313,8 @@ class Program:
     registers: tuple[Register, ...]
     # Real value = integer * scale, for the results and registers that stand for a real quantity.
     scales: dict[str, float] = field(default_factory=dict)
-    # The measured share of non-zero elements in sources of products. Unlisted ones are dense.
+    # The measured share of non-zero elements in sources of products, and the share of the time
+    # for which a condition holds. Unlisted ones are dense.
     densities: dict[str, float] = field(default_factory=dict)
     # For the same sources, the mean magnitude of their integers: of counts, the spikes per element.
     means: dict[str, float] = field(default_factory=dict)
@@ -341,6 +343,11 @@ class Program:
     @property
     def takes_samples(self) -> bool:
         return any(entry.name == PUSH for entry in self.entries)
+
+    @property
+    def lasting(self) -> list[str]:
+        """If there are any such registers, the firmware has a restart as well as a reset."""
+        return [register.name for register in self.registers if register.lasting]
 
     @property
     def bodies(self) -> tuple[Statement, ...]:

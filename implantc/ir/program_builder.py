@@ -72,8 +72,11 @@ class ProgramBuilder:
         array = np.array(values, dtype=np.int64, ndmin=1)
         return int(array[0]) if (array == array[0]).all() else self.constant(array, name)
 
-    def register(self, initial: ArrayLike, low: int, high: int, name: str = "state") -> str:
-        register = ir.Register(self.fresh(name), np.array(initial, np.int64, ndmin=1), low, high)
+    def register(
+        self, initial: ArrayLike, low: int, high: int, name: str = "state", *, lasting: bool = False
+    ) -> str:
+        values = np.array(initial, np.int64, ndmin=1)
+        register = ir.Register(self.fresh(name), values, low, high, lasting)
         self.prover.add_register(register)
         return register.name
 

@@ -21,7 +21,11 @@ def remove_dead_code(program: Program, kept: Iterable[str] = ()) -> Program:
         for name in names_written(statement):
             needs[name] += read
     live = {entry.input.name for entry in program.entries}
-    waiting = [*kept, *(name for entry in program.entries for name in entry.results)]
+    waiting = [
+        *kept,
+        *program.lasting,
+        *(name for entry in program.entries for name in entry.results),
+    ]
     while waiting:
         if (name := waiting.pop()) not in live:
             live.add(name)

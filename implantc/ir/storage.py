@@ -22,7 +22,7 @@ from safetensors.numpy import save as serialize
 
 from implantc.errors import InputError
 from implantc.files import atomic_file, check_format_version
-from implantc.ir import cells  # noqa: F401 - its nodes must be known as subclasses of Node
+from implantc.ir import cells, tracking  # noqa: F401 - their nodes must be known as subclasses of Node
 from implantc.ir.graph import MalformedGraph
 from implantc.ir.program import MAX_INSTRUCTIONS
 from implantc.limits import MAX_MODEL_BYTES, check_limit, small_file

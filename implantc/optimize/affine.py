@@ -3,7 +3,7 @@
 Moving a scaling toward a product also keeps counts as counts, so that they stay sparse.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from implantc.ir import graph as ir
 from implantc.ir.graph import Floats, Graph, Node, Operator
 from implantc.ir.graph_builder import GraphBuilder, floats
 from implantc.ir.passes import rewrite
+from implantc.ir.tracking import Track
 from implantc.optimize.tidy import constant_value
 
 
@@ -74,10 +75,10 @@ def affine_of(builder: GraphBuilder, name: str) -> Affine:
 
 
 def move_scalings(graph: Graph) -> Graph:
-    """Move scalings after the sums, gathers and delays that they commute with."""
+    """Move scalings after the sums, gathers, delays and trackers that they commute with."""
 
     def rule(builder: GraphBuilder, node: Node) -> str | None:
-        if not isinstance(node, ir.Pool | ir.WindowSum | ir.Gather | ir.Delay):
+        if not isinstance(node, ir.Pool | ir.WindowSum | ir.Gather | ir.Delay | Track):
             return None
         chain = affine_of(builder, node.sources[0])
         scale, offset = chain.scale, chain.offset
@@ -94,6 +95,9 @@ def move_scalings(graph: Graph) -> Graph:
                 moved = builder.window_sum(chain.source, node.length)
             case ir.Delay() if np.allclose(node.initial, offset, rtol=1e-9, atol=0):
                 moved = builder.delay(chain.source, node.steps)
+            case Track() if (scale > 0).all():
+                placed = replace(node, output=builder.fresh("raw"), sources=(chain.source,))
+                moved = builder.append(placed.before(scale, offset))
             case _:
                 return None
         return Affine(moved, scale, offset).emit(builder)

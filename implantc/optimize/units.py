@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from implantc.ir import graph as ir
 from implantc.ir.graph import Graph, Node
 from implantc.ir.graph_builder import GraphBuilder
+from implantc.ir.tracking import Track
 from implantc.optimize.costs import Costs
 
 Masks = dict[str, NDArray[np.bool_]]
@@ -32,6 +33,8 @@ def _spread(masks: Masks, node: Node) -> None:
             masks[node.sources[0]][node.indices[live]] = True
         case ir.Reduce():
             masks[node.sources[0]][:] = True
+        case Track():
+            live[:] = masks[node.sources[0]][:] = True
         case ir.Join():
             for name, part in zip(node.sources, _parts(masks, node, live), strict=True):
                 masks[name] |= part

@@ -13,6 +13,7 @@ from implantc.ir.cells import scaled
 from implantc.ir.graph import Curve, Floats, Graph, Node, Operator
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.passes import remove_dead_nodes
+from implantc.ir.tracking import Track
 from implantc.optimize.choices import Choices
 from implantc.optimize.costs import whole_valued
 from implantc.quantize.calibration import Calibration
@@ -49,6 +50,7 @@ class Balancer:
         self.graph, self.seen, self.changed = graph, seen, False
         self.builder = GraphBuilder(graph.channels, graph.input, taken=graph.tensors)
         self.whole = whole_valued(graph)  # counts and spikes stay as they are, and sparse
+        self.whole |= {node.output for node in graph.nodes if isinstance(node, Track)}
         loops = recurrences(graph, seen).items()
         self.state_of = {node.output: state for state, loop in loops for node in loop.nodes}
         self.names = {graph.input: graph.input}

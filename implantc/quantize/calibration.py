@@ -9,6 +9,7 @@ import numpy as np
 from implantc.console import progress
 from implantc.errors import InputError
 from implantc.ir.graph import Floats, Graph, Linear
+from implantc.ir.tracking import tracker_of
 from implantc.simulator.executors import CLOCK, FloatExecutor
 
 CHUNK_VALUES = 2_000_000  # traced values held at once
@@ -93,6 +94,7 @@ def calibrate(graph: Graph, inputs: np.ndarray, resets: np.ndarray) -> Calibrati
     tensors = graph.tensors
     spacing = -(-len(inputs) * _width(graph) // MAX_TRACED_VALUES)
     sampled = {name for linear in graph.linears for name in linear.sources}
+    sampled.update(tracker.sources if (tracker := tracker_of(graph)) else ())
     rows = min(SAMPLE_ROWS, SAMPLE_VALUES / (1 + sum(tensors[name].size for name in sampled)))
     bins_per_sample = len(inputs) / (rows * spacing)
     lows = {state.name: state.initial for state in graph.states}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -10,6 +11,7 @@ from implantc.ir.graph import Floats, Graph, Hold, Join, Linear, Operator, appli
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.program import Input
 from implantc.ir.quantized import CHUNK_VALUES, Scaling
+from implantc.ir.tracking import tracker_of
 from implantc.optimize.affine import affine_of
 from implantc.quantize.calibration import Calibration
 from implantc.quantize.formats import BYTE_COUNTS, HEADROOM
@@ -116,6 +118,9 @@ def _resolved(graph: Graph, builder: GraphBuilder, name: str, reach: Floats) -> 
 
 def with_output_scaling(graph: Graph, scaling: Scaling) -> Graph:
     """The graph whose output y' has y' * scale + offset equal to this one's."""
+    if tracker := tracker_of(graph):
+        gate = tracker.gate.after(scaling.scale, scaling.offset)
+        graph = graph.with_nodes({tracker.output: replace(tracker, gate=gate)})
     builder = GraphBuilder(graph.channels, graph.input, taken=graph.tensors)
     builder.layer = "output"
     centred = builder.subtract(builder.include(graph, graph.input), scaling.offset, "centred")

@@ -213,7 +213,7 @@ class _Verification:
         for start, stop in pairwise(self.edges):
             rows, restarts = slice(start, stop), start in self.restarts
             if restarts:
-                self.executor.reset()
+                (self.executor.restart if start else self.executor.reset)()
             expected = self.executor.run(self.inputs[rows], rewards=self._rewards(rows))
             before, state = state, self.layout.pack(self.executor.state)
             yield _Piece(rows, restarts, expected, before, state)
@@ -245,10 +245,10 @@ class _Verification:
             pool.shutdown(cancel_futures=True)
 
     def _verify(self, firmware: Firmware, piece: _Piece, in_turn: bool) -> Run:
-        if piece.restarts:
-            firmware.reset()
-        elif not in_turn:
+        if piece.rows.start and not in_turn:
             firmware.state = piece.state_before
+        if piece.restarts:
+            (firmware.restart if piece.rows.start else firmware.reset)()
         run, wanted = self._run_firmware(firmware, piece.rows), piece.expected.outputs
         if len(wrong := np.flatnonzero((run.outputs != wanted).any(axis=1))):
             raise InternalError(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from implantc.decoders.base import Task
-from implantc.decoders.layers import delayed, dropout
+from implantc.decoders.layers import delayed
 from implantc.decoders.lean.core import Core
 from implantc.decoders.lean.rehearsal import Rehearsal
 from implantc.decoders.stepped import SteppedDecoder
@@ -20,7 +20,8 @@ from implantc.training import Error, Recipe
 from implantc.training.optimizers import AdamW
 
 SPARE_FEATURES, MOST_DEFAULT_FEATURES, UNITS_PER_FEATURE = 8, 64, 3
-INPUT_DROPOUT = 0.3
+# On a wide array the projection is most of the cost, and eight sums fit a core's registers at once.
+MOST_NARROW_CHANNELS, WIDE_ARRAY_SIZES = 128, {"features": 8, "units": 44}
 WARM_UP_MS, SCORED_MS = 400.0, 4400.0
 FEWEST_SCORED_STEPS, MOST_SCORED_STEPS = 32, 128
 
@@ -33,12 +34,14 @@ class Lean(SteppedDecoder):
     # 48 ms is 12 bins of 4 ms, and rounds to 50 ms in bins of 5, 10, 25 or 50.
     defaults: ClassVar = {"features": 12, "units": 36, "step_ms": 48.0}
     members: ClassVar = 1  # cores that learn apart, and whose outputs are averaged
-    clips_outliers = True
+    clips_outliers = tracks = True
 
     @classmethod
     def defaults_for(cls, task: Task) -> Mapping[str, float]:
         """Every output passes through the features, so more than a few need more of them."""
         features = min(task.outputs + SPARE_FEATURES, MOST_DEFAULT_FEATURES)
+        if cls.members == 1 and task.channels > MOST_NARROW_CHANNELS and task.outputs <= 3:
+            return {**cls.defaults, **WIDE_ARRAY_SIZES}
         if features <= cls.defaults["features"]:
             return cls.defaults
         return {**cls.defaults, "features": features, "units": UNITS_PER_FEATURE * features}
@@ -97,7 +100,7 @@ class Lean(SteppedDecoder):
 
     def training_loss(self, sums: Tensor, labels: Tensor, error: Error) -> Tensor:
         """The mean of the members' errors, each on its own share of a rehearsal's windows."""
-        sums, weights = dropout(sums, INPUT_DROPOUT, True), self.projection.weight
+        sums, weights = self.disturbance(sums), self.projection.weight
         scores = [
             core(sums[member :: self.members] @ weight.T)
             for member, (core, weight) in enumerate(

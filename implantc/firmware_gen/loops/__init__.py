@@ -38,7 +38,11 @@ def _write_stage(
     lines = write_elements(file, loop, layer, shortcut)
     parameters = file.parameters(lines) + file.tables_in(lines)
     suits = len(loop.body) <= LONG and not any(isinstance(e, ir.SquareRoot) for e in loop.body)
-    if suits and (assembly := compiler(file, loop, shortcut, parameters)):
+    if (
+        suits
+        and not file.tuning.seldom
+        and (assembly := compiler(file, loop, shortcut, parameters))
+    ):
         return file.stage(layer, "update", description, lines, assembly)
     return file.stage(layer, "update", description, write_by_words(file, loop, layer) or lines)
 
@@ -54,5 +58,6 @@ def write_loop(file: CFile, loop: Loop, compiler: LoopCompiler) -> list[str]:
     names = dict.fromkeys(str(source) for sources in operands for source in sources)
     vectors = [n for n in names if n in file.program.constants and file.bounds[n].size == loop.size]
     vectors = [name for name in vectors if name not in file.program.parameters]
-    with file.side_by_side(vectors if len(vectors) > FEW_TABLES else [], layer):
+    crowded = len(vectors) > FEW_TABLES and not file.tuning.seldom
+    with file.side_by_side(vectors if crowded else [], layer):
         return _write_stage(file, loop, layer, description, compiler)

@@ -21,6 +21,7 @@ from implantc.quantize.formats import (
 )
 from implantc.quantize.lowering.arithmetic import WIDE_LIMIT, Arithmetic, Fixed
 from implantc.quantize.lowering.parameters import Parameters, weight_range
+from implantc.quantize.lowering.tracking import Tracker
 from implantc.quantize.lowering.wide import WideArithmetic
 
 # A bias joins the accumulator if rounding it to that scale costs less than this share of the
@@ -68,7 +69,9 @@ def lower_linear(
     sources: Sequence[Fixed],
     calibration: Calibration,
     parameters: Parameters | None = None,
+    tracker: Tracker | None = None,
 ) -> Fixed:
+    """`tracker` is one that has left its offsets for this product to add."""
     assert node.grid is not None, "weights are rounded before lowering"
     arithmetic = wide.arithmetic
     builder, name, step = arithmetic.builder, arithmetic.name, node.grid.step
@@ -91,7 +94,8 @@ def lower_linear(
     for operand_exponent, parts in by_scale.items():
         exponent, inside = operand_exponent + step_exponent, None
         columns = np.concatenate([numbers for _, numbers in parts])
-        if bias is not None and shift_only and _fits_accumulator(bias, exponent, tolerance):
+        takes_bias = shift_only and not tracker  # whose two products share one table
+        if bias is not None and takes_bias and _fits_accumulator(bias, exponent, tolerance):
             if parameters:
                 inside = parameters.bias(node, exponent, peak, f"{name}_bias")
             else:
@@ -106,6 +110,9 @@ def lower_linear(
         sums = Fixed(
             builder.matvec(matrix, [n for n, _ in parts], inside, label), exponent, sums_peak
         )
+        if tracker:
+            builder.densities[parts[0][0]] = calibration.density(tracker.node.sources[0])
+            sums = replace(sums, name=tracker.complete(matrix, sums.name))
         if operand_exponent == 0:
             sums = _saturate_to_lanes(arithmetic, sums)
         total = sums if total is None else arithmetic.combine(Operator.ADD, total, sums, sums_peak)

@@ -12,6 +12,7 @@ from implantc.ir.graph import Curve, Graph, Node, Operator
 from implantc.ir.mould import Slot
 from implantc.ir.program import Input, Program
 from implantc.ir.program_builder import ProgramBuilder
+from implantc.ir.tracking import Track
 from implantc.optimize import Objective
 from implantc.quantize.calibration import Calibration
 from implantc.quantize.formats import NEED_BITS, STATE_BITS, Format
@@ -22,6 +23,7 @@ from implantc.quantize.lowering.products import lower_linear
 from implantc.quantize.lowering.schedule import Block, schedule
 from implantc.quantize.lowering.states import state_format
 from implantc.quantize.lowering.tables import lower_fine_sigmoid, lower_function, lower_gate
+from implantc.quantize.lowering.tracking import Tracker
 from implantc.quantize.lowering.wide import WideArithmetic
 from implantc.quantize.recurrences import Recurrence, recurrences
 
@@ -49,6 +51,7 @@ class Lowering:
         self.memory = Memory(graph, calibration, self.arithmetic, self.fixed)
         self.wide = WideArithmetic(self.arithmetic)
         self.parameters = None if patterns is None else Parameters(self.wide, graph, patterns)
+        self.tracker: Tracker | None = None
         self.leaks: set[str] = set()
         # The additions to a leaky 16-bit state. Each saturates in the state's format, so that
         # firmware can update two neurons with one instruction.
@@ -116,8 +119,12 @@ class Lowering:
         output = self.arithmetic.narrow(self.fixed(self.graph.output))
         if not isinstance(self.graph.producers.get(self.graph.output), ir.Hold):
             output = self.memory.snapshot(output)
+        if self.tracker:
+            output = self.tracker.finish(output)
         self.memory.write_back(1)
         self.wide.finish()
+        if self.tracker:
+            self.tracker.add_freezing()
         slots = self.parameters.finish(self.memory.initialized) if self.parameters else []
         program = program_passes.run(program_passes.TIDYING, self.builder.finish(output.name))
         live = tuple(slot for slot in slots if slot.parameter in program.parameters)
@@ -152,6 +159,9 @@ class Lowering:
             # A register that stands for a pool or a delay has moved on by the end of the bin.
             is_held = isinstance(self.graph.producers.get(tensor), ir.Hold | None)
             lasts = is_held or value.name not in registers
+            lasts &= not (
+                self.tracker and self.tracker.reader and tensor == self.tracker.node.output
+            )
             return lasts and program.scales.get(value.name) == 2.0**value.exponent
 
         values = self.values.items()
@@ -167,7 +177,13 @@ class Lowering:
         source = sources[0]
         match node:
             case ir.Linear():
-                return lower_linear(self.wide, node, sources, self.calibration, self.parameters)
+                tracker = self.tracker if self.tracker and self.tracker.reader is node else None
+                return lower_linear(
+                    self.wide, node, sources, self.calibration, self.parameters, tracker
+                )
+            case Track():
+                self.tracker = Tracker(self.arithmetic, node, self.graph)
+                return self.tracker.apply(source, peak)
             case ir.Clip():
                 return self.arithmetic.clip(source, node.low, node.high, peak)
             case ir.Function(curves=(Curve.SQRT,), offset=0):

@@ -62,6 +62,13 @@ class Firmware:
         self._machine.memory(*self._instance)[:] = JUNK
         self._machine.call(self._prepare("reset"))
 
+    def restart(self) -> None:
+        """Call PREFIX_restart, which keeps what was tracked. Firmware that has none is reset."""
+        if f"{self.prefix}_restart" in self.image.symbols:
+            self._machine.call(self._prepare("restart"))
+        else:
+            self.reset()
+
     def empty_cache(self) -> None:
         """Forget the lines of flash that earlier calls fetched."""
         self._machine.empty_cache()

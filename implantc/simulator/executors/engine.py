@@ -1,7 +1,7 @@
 """What both executors share: one flat memory, named places in it, and running over bins."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -83,12 +83,12 @@ class Engine:
         self._memory = assembler.image()
         self._input, self._output = self._places[source], self._places[result]
         self._kept = kept
+        self._lasting: Collection[str] = ()
         self._initial = self.state
 
     @property
     def state(self) -> dict[str, np.ndarray]:
-        places = {name: self._places[name] for name in self._kept}
-        return {name: self._memory[p.span].reshape(p.shape).copy() for name, p in places.items()}
+        return {name: self.read(name) for name in self._kept}
 
     @state.setter
     def state(self, values: Mapping[str, np.ndarray]) -> None:
@@ -96,6 +96,10 @@ class Engine:
             self._check_state(name, np.asarray(array))
         for name, array in values.items():
             self._memory[self._places[name].span] = np.ravel(array)
+
+    def read(self, name: str) -> np.ndarray:
+        place = self._places[name]
+        return self._memory[place.span].reshape(place.shape).copy()
 
     def _check_state(self, name: str, array: np.ndarray) -> None:
         if name not in self._kept or array.size != self._places[name].size:
@@ -105,6 +109,12 @@ class Engine:
         for name, array in self._initial.items():
             self._memory[self._places[name].span] = array.ravel()
 
+    def restart(self) -> None:
+        """Reset all but what outlives a trial."""
+        for name, array in self._initial.items():
+            if name not in self._lasting:
+                self._memory[self._places[name].span] = array.ravel()
+
     def decode(
         self,
         inputs: np.ndarray,
@@ -112,7 +122,7 @@ class Engine:
         traces: Sequence[str] = (),
         rewards: ArrayLike | None = None,
     ) -> Trace:
-        """Run [bins, channels] inputs from reset, and reset again at each of these bins."""
+        """Run [bins, channels] inputs from reset, and restart at each of these bins."""
         self.reset()
         return self.run(inputs, traces, rewards, resets)
 
@@ -134,7 +144,7 @@ class Engine:
         chunk = min(CHUNK_BINS, 1 + CHUNK_VALUES // self._input.size)
         for start, stop in pairwise(sorted({*range(0, len(inputs), chunk), *fresh, len(inputs)})):
             if start in fresh:
-                self.reset()
+                self.restart()
             self._advance(inputs[start:stop], watched, records[start:stop], feedback[start:stop])
         return self._collect(records, traces)
 

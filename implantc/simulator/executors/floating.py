@@ -5,6 +5,7 @@ import numpy as np
 from implantc.ir import graph as ir
 from implantc.ir.graph import Curve, Graph
 from implantc.ir.passes import chain_delays, expand_cells
+from implantc.ir.tracking import expand_tracker
 from implantc.simulator.executors import floating_loop as loop
 from implantc.simulator.executors import vectors
 from implantc.simulator.executors.assembly import VectorAssembler
@@ -100,8 +101,10 @@ class FloatExecutor(Engine):
     """Runs a Graph. Its state is the graph's states, and the histories of its temporal nodes."""
 
     def __init__(self, graph: Graph) -> None:
-        assembler = GraphAssembler(chain_delays(expand_cells(graph)))
+        graph = expand_tracker(expand_cells(graph))
+        assembler = GraphAssembler(chain_delays(graph))
         super().__init__(assembler, graph.input, OUTPUT, assembler.kept)
+        self._lasting = {state.name for state in graph.states if state.lasting}
         self._layout = (self._input.address, self._places[CLOCK].address)
 
     def _advance(

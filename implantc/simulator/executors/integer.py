@@ -132,6 +132,7 @@ class Executor(Engine):
         assembler = ProgramAssembler(program)
         super().__init__(assembler, program.input.name, program.output, list(assembler.registers))
         self._port, self._registers = program.input, assembler.registers
+        self._lasting = program.lasting
         self._saturating_rows = assembler.saturating_rows
         self._clips = np.zeros(len(self._tape), np.int64)
         self._entries = {entry.name: entry for entry in program.entries}

@@ -1,0 +1,358 @@
+"""Lowers the tracker of `ir.tracking` whole, with the status and the entry point that freezes it.
+
+Each step costs one multiplication for each channel. Where a matrix reads the counts, the offsets go
+through it once a block and join its sums, so that a count of zero is still skipped.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from implantc.ir import program as ir
+from implantc.ir import tracking
+from implantc.ir.graph import Graph, Linear, Operator, Reduction
+from implantc.ir.intervals import Interval, product_interval
+from implantc.ir.program import Operand
+from implantc.ir.tracking import Status, Track
+from implantc.quantize.formats import COUNT_HEADROOM, HEADROOM, exponent_above, to_integers
+from implantc.quantize.lowering.arithmetic import WIDE_LIMIT, Arithmetic, Fixed
+
+INT16 = (-(2**15), 2**15 - 1)
+# Fraction bits. A byte of counts times a coarse gain fits 16 bits, which suits the kernels.
+COARSE_GAIN_BITS, FINE_GAIN_BITS, RATIO_BITS, RATE_BITS, DISTANCE_BITS = 5, 10, 10, 8, 5
+ONE = 1 << RATIO_BITS
+LEAST_COARSE_DEVIATION = 0.25  # counts: below it, offsets in 32nds of a count would show
+SAMPLE_BITS = 11  # so that a block's sum of squares fits 30
+# Channels that keep less than this share of their variance, or of their weight, have drifted.
+LEAST_LIKENESS = 0.85
+FLAT_SHARE = 2.0**-8  # of the quietest feature's variance
+NEAR_THE_END = 0.98  # of a range
+
+
+class Tracker:
+    """`apply` comes first, then any reader's `complete`, and `finish` at the end of the bin."""
+
+    def __init__(self, arithmetic: Arithmetic, node: Track, graph: Graph) -> None:
+        self.arithmetic, self.builder, self.node = arithmetic, arithmetic.builder, node
+        # The product that will add the offsets, if one alone reads the tracker and nothing else.
+        first, *others = graph.readers[node.output]
+        alone = isinstance(first, Linear) and not others and len(first.sources) == 1
+        self.reader = first if isinstance(first, Linear) and alone else None
+        self.builder.layer = tracking.LAYER
+        self.status = self.register(0, 0, 255, "status")
+        self.frozen = self.register(0, 0, 1, "frozen")
+        self.unchanged = self.register(0, 0, node.silence, "unchanged")
+        self.reach = round(node.gate.reach * 2**DISTANCE_BITS)
+        self.distances = self.register(0 * node.gate.rest, -self.reach, self.reach, "distances")
+        self.just_sampled = self.register(0, 0, 1, "sample_follows")
+
+    def register(self, initial: ArrayLike, low: int, high: int, name: str) -> str:
+        return self.builder.register(initial, low, high, name, lasting=True)
+
+    def put(self, register: str, value: str) -> str:
+        """Store a value, clipped to the register's range, and return it."""
+        bounds, name = self.builder.interval(register), register.rpartition(".")[2]
+        value = self.builder.clip(value, bounds.low, bounds.high, f"next_{name}")
+        self.builder.store(register, value)
+        return value
+
+    def above(self, left: Operand, right: Operand, name: str) -> str:
+        return self.builder.binary(Operator.GREATER, left, right, name)
+
+    def apply(self, source: Fixed, peak: float) -> Fixed:
+        """Inputs times gains, plus offsets unless those are left for the reader's sums."""
+        builder, node = self.builder, self.node
+        self.source = source = self.arithmetic.narrow(source)
+        bounds = self.arithmetic.interval(source)
+        self.counts = source.exponent == 0 and bounds.low >= 0
+        if not (self.counts and bounds.high <= 255 and self._suits_coarse_gains()):
+            self.reader = None
+        self.gain_bits = bits = COARSE_GAIN_BITS if self.reader else FINE_GAIN_BITS
+        builder.layer, ones = tracking.LAYER, np.ones(bounds.size)
+        self.gains = self.register(ones * 2**bits, 0, (4 << bits) - 1, "gains")
+        result = builder.multiply(source.name, self.gains, "weighted")
+        if not self.reader:
+            self.offsets = self.register(0 * ones, -(2**28), 2**28 - 1, "offsets")
+            result = builder.add(result, self.offsets, "restored")
+            self.follow()
+        return Fixed(result, source.exponent - bits, max(peak, float(np.abs(node.mean).max())))
+
+    def _suits_coarse_gains(self) -> bool:
+        if not (self.reader and self.reader.grid):
+            return False
+        matrix = np.rint(self.reader.weight / self.reader.grid.step[:, None]).astype(np.int64)
+        sums = product_interval(Interval(matrix, matrix), Interval.of(*INT16, matrix.shape[1]))
+        busy = np.median(self.node.variance) >= LEAST_COARSE_DEVIATION**2
+        return bool(busy and sums.peak <= WIDE_LIMIT // 2)
+
+    def complete(self, matrix: str, sums: str) -> str:
+        """Add the offsets' share to the reader's sums."""
+        builder, layer = self.builder, self.builder.layer
+        builder.layer, weights = tracking.LAYER, builder.prover.intervals[matrix]
+        reach = product_interval(weights, Interval.of(*INT16, weights.shape[1])).peak
+        self.offsets = self.register(np.zeros(weights.shape[0]), -reach, reach, "offset_sums")
+        builder.layer = self.product_layer = layer
+        completed = builder.add(sums, self.offsets, "restored")
+        self.follow(matrix, sums)
+        builder.layer = layer
+        return completed
+
+    def follow(self, matrix: str | None = None, sums: str | None = None) -> None:
+        builder, node = self.builder, self.node
+        builder.layer = tracking.LAYER
+        with builder.when(self._counted(node.stride, "step")):
+            builder.store(self.just_sampled, 1)
+            samples = self._samples()
+            inputs = self._accumulated(samples, "input")
+            outputs = self._accumulated(self.distances, "output")
+            silences = self._listen(sums or samples)
+            with builder.when(self._counted(node.samples, "sample")):
+                heard = builder.binary(Operator.EQUAL, silences, 0, "heard")
+                builder.store(silences, 0)
+                gaps, ratios, novelty, faults = self._assess(*inputs)
+                rate, alarmed = self._rate(outputs, novelty, heard)
+                likeness = self.register(ONE, round(ONE / tracking.MOST_BOOST), ONE, "likeness")
+                with builder.when(rate):
+                    self._update(gaps, ratios, rate, likeness, matrix)
+                unlike = self.above(round(LEAST_LIKENESS * ONE), likeness, "unlike")
+                drifted = builder.binary(Operator.MAXIMUM, unlike, alarmed, "drifted")
+                bits = builder.add(faults, builder.multiply(drifted, int(Status.DRIFT)), "faults")
+                self.put(self.faults, bits)
+            self.put(self.status, builder.add(self.faults, self._silent(), "status_bits"))
+
+    def finish(self, output: Fixed) -> Fixed:
+        """Note the output for the next sample, and return it, or rest if there is no signal."""
+        builder, gate = self.builder, self.node.gate
+        builder.layer = tracking.LAYER
+        rest = builder.operand(to_integers(gate.rest, output.exponent).clip(*INT16), "rest")
+        builder.densities[self.just_sampled] = 1 / self.node.stride
+        with builder.when(self.just_sampled):
+            builder.store(self.just_sampled, 0)
+            factors = np.ldexp(1 / gate.unit, output.exponent + DISTANCE_BITS)
+            bits = int(np.clip(13 - exponent_above(factors.max()), 0, 30))
+            factor = builder.operand(to_integers(factors, -bits).clip(0, 2**13), "output_factors")
+            scaled = builder.multiply(builder.subtract(output.name, rest), factor, "distance_wide")
+            self.put(self.distances, builder.rescale(scaled, bits, "distance"))
+        rested = builder.select(self._silent(), rest, output.name, "output")
+        builder.scales[rested] = 2.0**output.exponent
+        return replace(output, name=rested)
+
+    def add_freezing(self) -> None:
+        self.builder.layer = tracking.LAYER
+        flag = self.builder.start_entry(
+            ir.FREEZE, ir.Input.flag(self.builder.names.claim("frozen"))
+        )
+        self.builder.store(self.frozen, flag)
+
+    def _counted(self, modulus: int, name: str) -> str:
+        """A flag that is set every `modulus`th time."""
+        count = self.register(0, 0, modulus - 1, name)
+        due = self.above(count, modulus - 2, f"last_{name}")
+        self.builder.densities[due] = 1 / modulus
+        self.put(count, self.builder.select(due, 0, self.builder.add(count, 1), f"{name}_after"))
+        return due
+
+    def _samples(self) -> str:
+        """The source in at most SAMPLE_BITS, and the formats of its statistics."""
+        builder, source = self.builder, self.source
+        bounds = self.arithmetic.interval(source)
+        reach = bounds.peak
+        if self.counts:
+            reach = min(reach, round(HEADROOM * COUNT_HEADROOM * source.peak))
+        dropped = max(0, (reach - 1).bit_length() - SAMPLE_BITS)
+        limit = 1 << SAMPLE_BITS
+        # Even a clip that never acts lets the two sums of these share one loop.
+        samples = builder.rescale(source.name, dropped)
+        samples = builder.emit(ir.Clip, "sampled", [samples], -limit, limit - 1)
+        # A block's mean has 15 bits, and its variance 30.
+        self.mean_bits = 15 - (8 if builder.interval(samples).peak <= 255 else SAMPLE_BITS)
+        self.mean_exponent = source.exponent + dropped - self.mean_bits
+        return samples
+
+    def _accumulated(self, values: str, name: str) -> tuple[str, str]:
+        """Registers with the sum, and the sum of squares, of this block's samples."""
+        builder, bounds = self.builder, self.builder.interval(values)
+        zeros, samples = np.zeros(bounds.size), self.node.samples
+        bits = max(1, ~bounds.low, bounds.high).bit_length()
+        low = -(samples << bits) if bounds.low < 0 else 0
+        sums = self.register(zeros, low, (samples << bits) - 1, f"{name}_sums")
+        squares = self.register(zeros, 0, (samples << 2 * bits) - 1, f"{name}_squares")
+        self.put(sums, builder.add(sums, values))
+        self.put(squares, builder.add(squares, builder.multiply(values, values, "square")))
+        return sums, squares
+
+    def _moments(self, sums: str, squares: str, bits: int, name: str) -> tuple[str, str]:
+        """The block's mean with `bits` more fraction bits, and its variance with twice as many."""
+        builder, divided = self.builder, self.node.samples.bit_length() - 1
+        # The clip never acts, but makes a value that outlasts the register's clearing.
+        mean = builder.emit(
+            ir.Clip, f"{name}_mean", [builder.rescale(sums, divided - bits)], *INT16
+        )
+        mean_square = builder.rescale(squares, divided - 2 * bits, "mean_square")
+        variance = builder.subtract(mean_square, builder.multiply(mean, mean, "squared_mean"))
+        builder.store(sums, 0)
+        builder.store(squares, 0)
+        return mean, builder.clip(variance, 0, 2**30 - 1, f"{name}_variance")
+
+    def _listen(self, values: str) -> str:
+        """Count samples that do not change, and return a register: this block has had a silence.
+
+        `values` are the inputs, or sums of them that are zero when they all are.
+        """
+        builder, node, bounds = self.builder, self.node, self.builder.interval(values)
+        dropped = max(0, (bounds.peak * bounds.size).bit_length() - 30)
+        total = builder.reduce(Reduction.SUM, builder.shift(values, dropped, "term"), "total")
+        before = self.register(0, ir.INT32_MIN, ir.INT32_MAX, "total_before")
+        same = builder.binary(Operator.EQUAL, total, before, "same")
+        run = builder.select(same, builder.add(self.unchanged, 1), 0, "run")
+        if self.counts:
+            run = builder.select(total, run, builder.add(self.unchanged, node.empty_weight), "run")
+        builder.store(before, total)
+        self.put(self.unchanged, run)
+        self.faults = self.register(0, 0, 127, "channel_faults")
+        silences = self.register(0, 0, 1, "had_silence")
+        self.put(silences, builder.add(silences, self._silent()))
+        return silences
+
+    def _silent(self) -> str:
+        return self.above(self.unchanged, self.node.silence - 1, "no_signal")
+
+    def _assess(self, sums: str, squares: str) -> tuple[str, str, str, str]:
+        """Each channel's gap and variance ratio in this block, the total novelty, and faults."""
+        builder, node, exponent = self.builder, self.node, self.mean_exponent
+        mean, variance = self._moments(sums, squares, self.mean_bits, "input")
+        self.trained = builder.constant(to_integers(node.mean, exponent).clip(*INT16), "means")
+        self.shifts = self.register(0 * node.mean, -(2**24), 2**24 - 1, "mean_shifts")
+        self.patience = builder.constant(node.patience, "patience")
+        gap = builder.subtract(mean, self._tracked_mean(self.shifts))
+        gap = builder.clip(gap, *INT16, "gap")
+        squared = builder.clip(builder.multiply(gap, gap), 0, 2**29 - 1, "squared_gap")
+        floor = builder.operand(to_integers(node.floor, 2 * exponent).clip(0, 2**28), "floor")
+        ratio = self._relative(builder.add(variance, floor), "ratio_wide")
+        low, high = (round(each * ONE) for each in (tracking.LEAST_RATIO, tracking.MOST_RATIO))
+        ratio = builder.clip(ratio, low, high, "block_ratio")
+        chance = builder.shift(variance, node.samples.bit_length() - 1, "chance")
+        novelty = self._relative(builder.subtract(squared, chance), "novelty_wide")
+        most = round(tracking.MOST_NOVELTY * ONE)
+        novelty = builder.clip(novelty, -most, most - 1, "novelty")
+        faults = self._faults(mean, variance)
+        return gap, ratio, builder.reduce(Reduction.SUM, novelty, "total_novelty"), faults
+
+    def _tracked_mean(self, shifts: str) -> str:
+        moved = self.builder.add(self.trained, self.builder.shift(shifts, RATE_BITS, "shift"))
+        return self.builder.clip(moved, *INT16, "tracked_mean")
+
+    def _among(self, channels: np.ndarray, value: str) -> str:
+        """Zero but for these channels, which are all those up to some patience."""
+        if channels.all():
+            return value
+        counted = self.above(int(self.node.patience[channels].max()) + 1, self.patience, "counted")
+        return self.builder.select(counted, value, 0, "if_counted")
+
+    def _relative(self, squares: str, name: str) -> str:
+        """As a share of each channel's variance in training, with RATIO_BITS."""
+        builder, used = self.builder, self.node.used
+        variances = np.ldexp(self.node.variance, -2 * self.mean_exponent)
+        largest, smallest = variances[used].max(), variances[used].min()
+        # 16-bit divisors leave the quietest channel 5 bits, unless the channels are very uneven.
+        bits = 15 if largest < 512 * smallest else 17
+        scale = exponent_above(largest * 1.001) - bits
+        divisors = builder.constant(to_integers(variances, scale).clip(1, 2**bits - 1), "variances")
+        raised = min(RATIO_BITS - scale, 29)
+        limit = 1 << min(30, 30 - raised)
+        dividend = builder.rescale(builder.clip(squares, -limit, limit - 1), -raised, "dividend")
+        return builder.binary(Operator.DIVIDE, dividend, divisors, name)
+
+    def _faults(self, mean: str, variance: str) -> str:
+        """The status bits that come from single channels."""
+        builder, node, exponent = self.builder, self.node, self.mean_exponent
+        quietest = 0 if self.counts else FLAT_SHARE * node.variance[node.used].min()
+        flat = self.above(
+            int(to_integers(quietest, 2 * exponent).clip(0, 2**29)) + 1, variance, "flat"
+        )
+        runs = self.register(0 * node.mean, 0, 255, "flat_blocks")
+        run = self.put(runs, builder.select(flat, builder.add(runs, 1), 0, "flat_run"))
+        overdue = self.above(run, self.patience, "overdue")
+        highest = self.arithmetic.interval(self.source).high * 2.0**self.source.exponent
+        end = NEAR_THE_END * (min(highest, node.ceiling) if self.counts else highest)
+        level = mean
+        if not self.counts:
+            level = builder.binary(Operator.MAXIMUM, mean, builder.subtract(0, mean), "level")
+        saturated = self.above(level, int(to_integers(end, exponent).clip(0, 32_000)), "at_end")
+        # Nothing tells a dead feature from a stuck one.
+        kinds = {Status.SATURATED: saturated, Status.DEAD | Status.STUCK: overdue}
+        if self.counts:
+            stuck, dead = builder.select(mean, flat, 0, "stuck"), builder.select(mean, 0, overdue)
+            kinds = {Status.SATURATED: saturated, Status.STUCK: stuck, Status.DEAD: dead}
+        bits: Operand = 0
+        for kind, channels in kinds.items():
+            name = f"any_{next(iter(kind)).name}".lower()
+            # An unused channel is never overdue, and may have been stuck from the start.
+            faulty = self._among(node.used, channels) if node.mean[~node.used].any() else channels
+            found = builder.reduce(Reduction.MAXIMUM, faulty, name)
+            bits = builder.add(builder.multiply(found, int(kind), "bit"), bits, "bits")
+        return str(bits)
+
+    def _rate(self, outputs: tuple[str, str], novelty: str, heard: str) -> tuple[str, str]:
+        """The share of the gap to close, with RATE_BITS, and whether the novelty is alarming."""
+        builder, gate = self.builder, self.node.gate
+        mean, variance = self._moments(*outputs, 0, "output")
+        unit = len(gate.rest) * 4**DISTANCE_BITS
+        lean = builder.reduce(Reduction.SUM, builder.multiply(mean, mean, "squared"), "squares")
+        usual_lean = round(np.clip(gate.lean, 0, gate.reach**2) * unit)
+        lean = builder.clip(builder.subtract(lean, usual_lean), 0, ir.INT32_MAX, "lean")
+        varied = builder.reduce(Reduction.SUM, variance, "varied")
+        swing = builder.subtract(varied, builder.multiply(lean, 2), "swing")
+        least = int(np.clip(round(gate.swing * unit), 1, 2**24))
+        usual_rate, quick_rate = (
+            round(each * 2**RATE_BITS) for each in (tracking.USUAL_RATE, tracking.QUICK_RATE)
+        )
+        excess = builder.clip(builder.subtract(swing, least), 0, least, "excess_swing")
+        lively = builder.binary(Operator.DIVIDE, builder.multiply(excess, usual_rate), least)
+
+        def limit(level: float) -> int:
+            return round(min(level, tracking.MOST_NOVELTY) * ONE * len(self.node.mean))
+
+        is_held = self.above(lean, round(tracking.HELD * unit), "is_held")
+        usual = builder.select(is_held, limit(gate.held_novelty), limit(gate.rest_novelty), "usual")
+        blocks = self.register(0, 0, tracking.LASTING_BLOCKS, "novel_blocks")
+        lasted = self.above(blocks, tracking.LASTING_BLOCKS - 1, "lasted")
+        usual = builder.select(lasted, builder.shift(usual, tracking.EASING_BITS), usual, "limit")
+        novel = builder.multiply(self.above(novelty, usual, "novel"), heard, "novel_and_heard")
+        run = self.put(blocks, builder.select(novel, builder.add(blocks, 1), 0, "novel_run"))
+        alarmed = self.above(novelty, limit(gate.alarming_novelty), "alarmed")
+        lasts = self.above(run, tracking.LASTING_BLOCKS - 1, "lasts")
+        rate = builder.select(lasts, quick_rate, builder.select(alarmed, 0, lively, "slow"), "pace")
+        follows = self.above(heard, self.frozen, "follows")
+        return builder.multiply(rate, follows, "rate"), builder.multiply(alarmed, lasts, "far_off")
+
+    def _update(self, gaps: str, ratios: str, rate: str, likeness: str, matrix: str | None) -> None:
+        builder, node, bits = self.builder, self.node, self.gain_bits
+        self.put(self.shifts, builder.add(self.shifts, builder.multiply(gaps, rate, "move")))
+        tracked = self.register(0 * node.mean + ONE, 0, INT16[1], "variance_ratios")
+        change = builder.multiply(builder.subtract(ratios, tracked), rate, "change")
+        ratio = self.put(tracked, builder.add(tracked, builder.rescale(change, RATE_BITS)))
+        slack = round(tracking.SLACK * ONE)
+        louder = builder.clip(ratio, slack, INT16[1], "louder")
+        weight = builder.binary(Operator.DIVIDE, slack * ONE, louder, "weight")
+        ratio = builder.shift(builder.multiply(ratio, slack), RATIO_BITS, "eased_ratio")
+        share = weight if node.of_counts else builder.binary(Operator.MINIMUM, ratio, weight)
+        alike = builder.multiply(share, builder.subtract(2 * ONE, share), "alike_wide")
+        alike = builder.shift(alike, RATIO_BITS, "alike")
+        alike = builder.binary(Operator.MINIMUM, alike, ratio) if node.of_counts else alike
+        alike = self._among(node.busy, alike)
+        total, busy = builder.reduce(Reduction.SUM, alike, "total_alike"), int(node.busy.sum())
+        kept = self.put(likeness, builder.binary(Operator.DIVIDE, total, busy, "average"))
+        boost = builder.binary(Operator.DIVIDE, ONE * ONE, kept, "boost")
+        gain = builder.rescale(builder.multiply(weight, boost), 2 * RATIO_BITS - bits, "gain")
+        gain = self.put(self.gains, gain)
+        scaled = builder.multiply(self._tracked_mean(self.shifts), gain, "scaled_mean")
+        offset = builder.subtract(builder.multiply(self.trained, 1 << bits), scaled, "offset_wide")
+        offset = builder.rescale(offset, self.source.exponent - self.mean_exponent, "offset")
+        if matrix:
+            offset = builder.clip(offset, *INT16, "offsets")
+            builder.layer = self.product_layer  # whose kernel it can then share
+            offset = builder.matvec(matrix, [offset], name="offset_sums")
+            builder.layer = tracking.LAYER
+        self.put(self.offsets, offset)
