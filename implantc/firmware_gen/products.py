@@ -143,7 +143,9 @@ class Planner:
         ]
         hints = (float(np.average(each, weights=sizes)) for each in (densities, means))
         signed = self._interval(spans).low < 0 or any(span.name in self.alike for span in spans)
-        return Source(sum(sizes), dtype, signed, *hints)
+        sharing = [self.bounds[name].peak for name, model in self.alike.items() if model in models]
+        peak = max([self._interval(spans).peak, *sharing])
+        return Source(sum(sizes), dtype, signed, peak, *hints)
 
     def _pass_cost(self, elements: int) -> float:
         return self.tuning.cost(self.tuning.core.pass_cycles * elements, PASS_BYTES)

@@ -8,6 +8,7 @@ import numpy as np
 
 from implantc.ir import algebra
 from implantc.ir import program as ir
+from implantc.ir.blends import narrow_blends
 from implantc.ir.program import Program, Statement, names_read, names_written
 
 Pass = Callable[[Program], Program]
@@ -82,7 +83,7 @@ def starting_from(program: Program, state: Mapping[str, np.ndarray]) -> Program:
 
 
 # Run on a freshly lowered program. Every value that is left keeps its meaning, so it can be traced.
-TIDYING: list[Pass] = [remove_dead_code, hoist_stores]
+TIDYING: list[Pass] = [remove_dead_code, narrow_blends, hoist_stores]
 
 # Run before C is written. They shorten its loops, and keep only the outputs and the registers.
 SIMPLIFYING: list[Pass] = [

@@ -20,5 +20,6 @@ KERNELS: tuple[type[Kernel], ...] = (Dense, Events, Columns, Pruned, Sparse)
 
 
 def kernels_with(tuned: Sequence[type[Kernel]]) -> list[type[Kernel]]:
-    """Every kernel, each in its tuned form if it has one."""
-    return [next((each for each in tuned if issubclass(each, kind)), kind) for kind in KERNELS]
+    """Every kernel, each in its tuned forms if it has any."""
+    forms = ([each for each in tuned if issubclass(each, kind)] or [kind] for kind in KERNELS)
+    return [each for some in forms for each in some]

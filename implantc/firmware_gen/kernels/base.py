@@ -24,6 +24,7 @@ class Source:
     size: int
     dtype: np.dtype
     signed: bool
+    peak: int  # bounds the elements' magnitudes
     density: float  # the share of elements that are not zero
     mean: float  # of the elements' magnitudes
 

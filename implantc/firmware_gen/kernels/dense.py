@@ -152,16 +152,22 @@ class Dense(Kernel):
     def tables(self, weights: Integers, bias: Integers) -> dict[str, np.ndarray]:
         words = self.packing.pack(self._ordered_weights(weights))
         starts = self.packing.start_values(padded(bias, self.padded_rows))
+        starts -= self.crossed_weights(words)
         parts, row, per_word = [], 0, self.packing.rows
-        if self.crosses:
-            lanes = words.view(np.int32)[:, None, : self.steps // 2 * 2]
-            lanes = (lanes >> self.packing.bits * np.arange(per_word)[:, None]).astype(np.uint32)
-            starts -= (lanes[..., ::2] * lanes[..., 1::2]).sum(axis=-1, dtype=np.uint32).ravel()
         for height in (height for height, count in self.groups for _ in range(count)):
             parts += [starts[row : row + height]] if self.has_start_values else []
             parts.append(words[row // per_word : (row + height) // per_word].T.ravel())
             row += height
         return {"weights": np.concatenate(parts)}
+
+    def crossed_weights(self, words: np.ndarray) -> np.ndarray:
+        """For each accumulator, the sum of the products a b that CROSSING adds to it."""
+        if not self.crosses:
+            return np.zeros(self.padded_rows, np.uint32)
+        lanes = words.view(np.int32)[:, None, : self.steps // 2 * 2]
+        shifts = self.packing.bits * np.arange(self.packing.rows)[:, None]
+        lanes = (lanes >> shifts).astype(np.uint32)
+        return (lanes[..., ::2] * lanes[..., 1::2]).sum(axis=-1, dtype=np.uint32).ravel()
 
     def _gather_pairs(self) -> list[str]:
         lines, start = [f"uint32_t pairs[{self.steps}];"], 0
@@ -227,7 +233,8 @@ class Dense(Kernel):
             lines += text.counted("group", count, self._group(height))
         return lines
 
-    def routines(self) -> list[Routine]:
+    @property
+    def description(self) -> str:
         starts = "their start values, then " * self.has_start_values
         description = (
             f"Dense: {self.product.rows} x {self.product.columns} weights.\nFor each "
@@ -237,5 +244,7 @@ class Dense(Kernel):
         if self.packing.paired and any(each.dtype == BYTE for each in self.product.sources):
             description += " Each four byte inputs are taken in the order 0, 2, 1, 3."
         description += " Zero inputs are skipped." if self.skips_zeros else ""
-        description += f" {CROSSING}" if self.crosses else ""
-        return [Routine("dense", description, self._portable(), self.assembly())]
+        return description + f" {CROSSING}" * self.crosses
+
+    def routines(self) -> list[Routine]:
+        return [Routine("dense", self.description, self._portable(), self.assembly())]

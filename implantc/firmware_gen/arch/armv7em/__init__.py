@@ -2,6 +2,7 @@
 
 from implantc.firmware_gen import kernels
 from implantc.firmware_gen.arch.armv7em.columns import Columns
+from implantc.firmware_gen.arch.armv7em.crossed import Crossed
 from implantc.firmware_gen.arch.armv7em.dense import Dense
 from implantc.firmware_gen.arch.armv7em.events import Events
 from implantc.firmware_gen.arch.armv7em.loops import compile_loop
@@ -15,4 +16,4 @@ class Sparse(kernels.Sparse):
     weight_cycles = 10
 
 
-KERNELS = (Dense, Events, Columns, Pruned, Sparse)
+KERNELS = (Dense, Crossed, Events, Columns, Pruned, Sparse)

@@ -66,6 +66,9 @@ class Dense(kernels.Dense):
     def stack(self) -> int:
         return 4 * self.steps * self.copies_sources
 
+    def _add_up(self, code: Thumb2, pairs: list[str]) -> None:
+        """Any other sum over some pairs of x."""
+
     def _prepare_words(self, code: Thumb2, pointer: str, bytewise: bool, count: int) -> None:
         """Load some words of a source, add them to the total, and append them to the copy."""
         pairs = code.numbered("pair", REGISTERS[4 : 4 + count * (1 + bytewise)])
@@ -75,6 +78,7 @@ class Dense(kernels.Dense):
             code(*(f"{adding} total, {each}, neutral, total" for each in loaded))
         for even, odd in zip(pairs[::2], loaded, strict=True) if bytewise else ():
             code(f"uxtb16 {even}, {odd}", f"uxtb16 {odd}, {odd}, ror #8")
+        self._add_up(code, pairs)
         if self.copies_sources:
             code(f"stm copy!, {listed(pairs)}" if len(pairs) > 1 else "str pair0, [copy], #4")
         code(f"adds {pointer}, #{4 * count}")
@@ -100,6 +104,15 @@ class Dense(kernels.Dense):
         if left % 2 and self.copies_sources:
             code("movs value, #0", "strh value, [copy], #2")
 
+    def _go_through_sources(self, code: Thumb2) -> None:
+        code("mov total, #0")
+        for pointer, source in self.product.named_sources:
+            self._prepare(code, pointer, source)
+        code("str total, [sp, #TOTAL]")
+
+    def group(self, code: Thumb2, height: int) -> "Group":
+        return Group(code, self, height)
+
     def assembly(self) -> list[str]:
         code, (height, count) = Thumb2("sums", "weights", "x", "y"), self.groups[0]
         code.reserve(*FRAME, COPY=self.stack)
@@ -114,19 +127,19 @@ class Dense(kernels.Dense):
         jobs = ["add it up"] * self.packing.is_offset + ["copy it in pairs"] * self.copies_sources
         if jobs:
             code.note(f"First go through x, to {' and '.join(jobs)}.")
-            code("mov total, #0")
-            for pointer, source in self.product.named_sources:
-                self._prepare(code, pointer, source)
-            code("str total, [sp, #TOTAL]")
+            self._go_through_sources(code)
+        if not self.skips_zeros:
+            code.note("`weights` stays a word behind, so that a load can advance it.")
+            code("subs weights, #4")
         for index, (height, count) in enumerate(self.groups):
             code.note(f"{height} rows at a time.")
             with code.loop("rows", repeats=count > 1):
-                _Group(code, self, height).write(count > 1, index + 1 < len(self.groups))
+                self.group(code, height).write(count > 1, index + 1 < len(self.groups))
         code(RETURN)
         return code.finished()
 
 
-class _Group:
+class Group:
     """The code of one group of rows. `pairs` walks x, unless that is read at the stack pointer."""
 
     def __init__(self, code: Thumb2, kernel: Dense, height: int) -> None:
@@ -137,34 +150,39 @@ class _Group:
         self.pool = [*["r0"] * self.at_stack, *registers[2:-height]]
         code.name(pairs="r0", pair=self.pool[0])
         self.words = height // kernel.packing.rows
-        self.offset = 0  # of the next word from `weights`
+        self.lag = 0 if kernel.skips_zeros else 4
+        self.offset = self.lag  # of the next word from `weights`
 
-    def _next_word(self, register: str, *, may_advance: bool = False) -> str:
-        """A load that also advances costs nothing, and keeps later ones to 16-bit opcodes."""
-        advances = may_advance and self.offset + 4 * self.words > SHORT_REACH
-        load = f"ldr {register}, [weights, #{self.offset}]" + "!" * advances
+    def _next_word(self, register: str, *, ahead: int = 0) -> str:
+        """A load can advance for free, to keep so many words `ahead` to 16-bit opcodes."""
+        advances = ahead and self.offset + 4 * ahead > SHORT_REACH
+        load = f"ldr {register}, [weights, #{self.offset}]" + "!" * bool(advances)
         self.offset = 4 if advances else self.offset + 4
         return load
 
-    def _advance(self) -> None:
-        self.code(*add("weights", "weights", self.offset))
-        self.offset = 0
+    def _advanced(self, steps: list[Step]) -> list[Step]:
+        """The steps, whose last load of weights is made to bring the pointer up to date."""
+        for index, step in reversed(list(enumerate(steps))):
+            if self.offset != self.lag and "weights" in (load := str(step.loads[-1])):
+                steps[index] = step._replace(loads=[*step.loads[:-1], f"{load}!"])
+                self.offset = self.lag
+        return steps
 
     def _words(self, *, first: bool) -> list[Step]:
         steps, packing, is_tested = [], self.kernel.packing, self.kernel.skips_zeros
         for word in range(self.words):
             lines = accumulate(packing, "word", self.sums[word * packing.rows :], first=first)
             last = word == self.words - 1
-            load = self._next_word("word", may_advance=last and not is_tested)
+            load = self._next_word("word", ahead=self.words * (last and not is_tested))
             steps.append(Step([load], lines, () if last or is_tested else ["pair"]))
         return steps
 
-    def _pairs(self, count: int, ending: Step, *, halved: bool = False) -> None:
-        """Emit `count` pairs, the last of them perhaps `halved`. `ending` must keep `weights`."""
+    def _steps(self, indexes: range, *, ends: bool) -> list[Step]:
+        """The work on some pairs, which `ends` the columns or not. A test is written at once."""
         code, kernel, steps = self.code, self.kernel, []
         base, start = ("sp", 4 * len(FRAME)) if self.at_stack else ("pairs", 0)
-        for index in range(count):
-            mnemonic = "ldrh" if halved and index == count - 1 else "ldr"
+        for index in indexes:
+            mnemonic = "ldrh" if ends and kernel.ends_in_half and index == indexes[-1] else "ldr"
             load = f"{mnemonic} pair, [{base}, #{start + 4 * index}]"
             work = self._words(first=index == 0 and not kernel.has_start_values)
             if not kernel.skips_zeros:
@@ -173,28 +191,52 @@ class _Group:
             code(load)
             with code.unless_zero("pair"):
                 code.batched(work, self.pool[1:])
-        code.batched([*steps, ending], self.pool)
-        self._advance()
+        return steps
+
+    def _advance(self) -> None:
+        self.code(*add("weights", "weights", self.offset - self.lag))
+        self.offset = self.lag
+
+    def _separation(self) -> tuple[Lines, Lines]:
+        """The loads and the instructions that turn the accumulators into sums."""
+        packing = self.kernel.packing
+        return ["ldr total, [sp, #TOTAL]"] * packing.is_offset, separate(packing, self.sums)
+
+    def _stores(self) -> Lines:
+        """STM is smaller, and a cycle slower."""
+        first, *others = self.sums
+        if others and self.kernel.product.tuning.small:
+            return [f"stm sums!, {listed(self.sums)}"]
+        stores = [f"str {each}, [sums, #{4 * k}]" for k, each in enumerate(others, 1)]
+        return [*stores, f"str {first}, [sums], #{4 * len(self.sums)}"]
 
     def write(self, repeats: bool, followed: bool) -> None:
-        code, kernel, sums = self.code, self.kernel, self.sums
+        code, kernel = self.code, self.kernel
         if not self.at_stack:
             code("add pairs, sp, #COPY" if kernel.copies_sources else "ldr.w pairs, [sp, #X]")
-        if kernel.has_start_values:
-            code(*map(self._next_word, sums))
         turns, left = kernel.turns_and_rest
+        if kernel.has_start_values:
+            *others, last = self.sums
+            code(*map(self._next_word, others))
+            code(self._next_word(last, ahead=SHORT_REACH * bool(turns and self.lag)))
         if turns:
             self._advance()
             with code.loop("columns"):
                 test = [f"add pairs, pairs, #{4 * kernel.unroll}", "cmp pairs, x_end"]
-                self._pairs(kernel.unroll, Step(["ldr x_end, [sp, #X_END]"], test))
-        loads = ["ldr sums, [sp, #SUMS]", *["ldr total, [sp, #TOTAL]"] * kernel.packing.is_offset]
-        loads += ["ldr sums_end, [sp, #SUMS_END]"] * repeats
-        lines: Lines = [
-            *[note("Separate the rows, and store them.")] * kernel.packing.is_offset,
-            *separate(kernel.packing, sums),
-            f"stm sums!, {listed(sums)}" if len(sums) > 1 else "str sum0, [sums], #4",
-            *["str sums, [sp, #SUMS]"] * (repeats or followed),
-            *["cmp sums, sums_end"] * repeats,
-        ]
-        self._pairs(left, Step(loads, lines), halved=kernel.ends_in_half)
+                steps = self._advanced(self._steps(range(kernel.unroll), ends=False))
+                code.batched([*steps, Step(["ldr x_end, [sp, #X_END]"], test)], self.pool)
+                self._advance()
+        loads, lines = self._separation()
+        ending = Step(
+            ["ldr sums, [sp, #SUMS]", *loads, *["ldr sums_end, [sp, #SUMS_END]"] * repeats],
+            [
+                *[note("Separate the rows, and store them.")] * kernel.packing.is_offset,
+                *lines,
+                *self._stores(),
+                *["str sums, [sp, #SUMS]"] * (repeats or followed),
+                *["cmp sums, sums_end"] * repeats,
+            ],
+        )
+        code.batched([*self._advanced(self._steps(range(left), ends=True)), ending], self.pool)
+        if repeats or followed:
+            self._advance()
