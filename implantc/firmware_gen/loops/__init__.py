@@ -8,7 +8,13 @@ from implantc.firmware_gen.c_file import CFile
 from implantc.firmware_gen.entries import OUTPUT
 from implantc.firmware_gen.loops.operands import destination
 from implantc.firmware_gen.loops.scalar import write_elements
-from implantc.firmware_gen.loops.shortcuts import Shortcut, find_shortcut, with_gates, with_leaks
+from implantc.firmware_gen.loops.shortcuts import (
+    Shortcut,
+    find_shortcut,
+    with_blends,
+    with_gates,
+    with_leaks,
+)
 from implantc.firmware_gen.loops.words import write_by_words
 from implantc.firmware_gen.schedule import Loop
 from implantc.ir import program as ir
@@ -49,7 +55,7 @@ def _write_stage(
 
 def write_loop(file: CFile, loop: Loop, compiler: LoopCompiler) -> list[str]:
     """Return the statements that run the loop, or that call it."""
-    loop = with_gates(file, with_leaks(file, loop))
+    loop = with_gates(file, with_leaks(file, with_blends(file, loop)))
     layer = Counter(each.layer for each in loop.body).most_common(1)[0][0]
     description = _description(file, loop)
     if loop.size <= SHORT:

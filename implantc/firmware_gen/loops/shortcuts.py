@@ -1,4 +1,6 @@
-"""Cheaper, equal forms of the things that spiking neurons do: leak, reset, and rarely fire."""
+"""Cheaper, equal forms of the things that spiking neurons do (leak, reset, rarely fire), and
+of the blend that ends a GRU.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +10,7 @@ from implantc.firmware_gen.c_file import CFile
 from implantc.firmware_gen.loops.operands import destination, only_reader
 from implantc.firmware_gen.schedule import Loop, reads
 from implantc.ir import program as ir
+from implantc.ir.blends import blend_of
 from implantc.ir.graph import Operator
 from implantc.ir.program import Operand
 
@@ -79,6 +82,34 @@ def with_gates(file: CFile, loop: Loop) -> Loop:
         ):
             body[body.index(reader)] = Gate(reader.output, (a, b, x), reader.layer, len(chain) == 1)
             body = [each for each in body if each not in chain]
+    return Loop(loop.size, tuple(body))
+
+
+def with_blends(file: CFile, loop: Loop) -> Loop:
+    """A blend of two values that are within a clip is target + (share * gap + half >> bits)."""
+    body, makers = list(loop.body), {each.output: each for each in loop.body}
+    for clip in (each for each in loop.body if isinstance(each, ir.Clip)):
+        if not (blend := blend_of(makers, clip.sources[0])):
+            continue
+        start, target, share = map(file.interval, blend[:3])
+        inside = start.within(clip.low, clip.high) and target.within(clip.low, clip.high)
+        shift = makers[str(clip.sources[0])]
+        rounding = makers[str(shift.sources[0])]
+        total = makers[str(rounding.sources[0])]
+        aligned, kept = makers[str(total.sources[0])], total.sources[1]
+        is_private = all(
+            only_reader(file, loop, e.output) for e in (shift, rounding, total, aligned)
+        )
+        # Values keep their names, and their bounds still hold if the target may be 0.
+        keeps_bounds = target.lows.max() <= 0 <= target.highs.min()
+        is_exact = (
+            inside and share.within(0, 1 << blend.bits) and not file.is_register(blend.target)
+        )
+        if is_exact and is_private and keeps_bounds:
+            terms = blend.target, shift.output
+            body[body.index(clip)] = ir.Binary(clip.output, terms, clip.layer, Operator.ADD)
+            body[body.index(rounding)] = replace(rounding, sources=(kept, rounding.sources[1]))
+            body = [each for each in body if each not in (total, aligned)]
     return Loop(loop.size, tuple(body))
 
 

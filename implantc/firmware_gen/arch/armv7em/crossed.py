@@ -136,7 +136,10 @@ class _CrossedGroup(Group):
             ],
         )
         twos.insert(1, [corrections])
-        return [*(step for each in twos for step in each), *super()._steps(indexes[crossed:], ends=True)]
+        return [
+            *(step for each in twos for step in each),
+            *super()._steps(indexes[crossed:], ends=True),
+        ]
 
     def _separation(self) -> tuple[Lines, Lines]:
         pairs = zip(self.sums[::2], self.sums[1::2], strict=True)

@@ -4,14 +4,16 @@ C compilers spill registers in these loops, and do not put loads side by side.
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
+from implantc.firmware_gen.arch.armv7em.advancing import find_advance
 from implantc.firmware_gen.arch.armv7em.pairs import PairSelector
 from implantc.firmware_gen.arch.armv7em.quads import QuadSelector
 from implantc.firmware_gen.arch.thumb.frame import Frame
 from implantc.firmware_gen.arch.thumb.functions import ALIGN, Thumb2
-from implantc.firmware_gen.arch.thumb.instructions import GENERAL
+from implantc.firmware_gen.arch.thumb.instructions import GENERAL, add
 from implantc.firmware_gen.arch.thumb.selection import Selector, select
 from implantc.firmware_gen.assembler.function import RETURN
 from implantc.firmware_gen.assembler.instructions import Instruction, asm
@@ -25,9 +27,11 @@ from implantc.firmware_gen.assembler.scheduling import (
 from implantc.firmware_gen.c_file import CFile
 from implantc.firmware_gen.loops.shortcuts import Shortcut
 from implantc.firmware_gen.loops.words import is_on_bytes
-from implantc.firmware_gen.schedule import Loop
+from implantc.firmware_gen.schedule import Loop, reads
+from implantc.ir import program as ir
 
 MOST_BUNDLES = 200  # in one turn
+LAST = 1000  # a depth beyond that of any look-up
 # Labels. A branch for a spike, and where it rejoins, are numbered.
 LOOP, SPIKE, JOIN = ".L<name>_turn", ".L<name>_spike", ".L<name>_rejoin"
 
@@ -102,22 +106,50 @@ def _groups(
     return [_group(frame, each, shortcut, label + k) for k, each in enumerate(selectors)]
 
 
-def _finish(
-    frame: Frame, turn: list[Group], ending: list[Bundle], rest: list[Group], turns: int, room: int
-) -> Shape:
+def _changed(group: Group, change: Callable[[Bundle], Bundle]) -> Group:
+    return Group(*([change(each) for each in block] for block in group))
+
+
+def _advancing(
+    frame: Frame, turn: list[Group], rest: list[Group], step: int
+) -> tuple[list[Bundle], list[Group], list[Bundle], list[Group]]:
+    """What moves the pointers: code before the loop, the turn, code at its end, and the rest."""
+    starting: list[Bundle] = []
+    ending: list[Bundle] = []
+    turns, left = divmod(frame.loop.size, step)
+    for pointer, size in frame.strides.items() if turns > 1 or left else ():
+        certain = [each for group in turn for each in group.head]
+        others = [each for group in (*turn, *rest) for block in group for each in block]
+        if turns > 2 and (advance := find_advance(pointer, size * step, certain, others)):
+            starting += [Bundle([each]) for each in add(pointer, pointer, advance.lead)]
+            turn = [_changed(group, advance.applied) for group in turn]
+            advance.is_done = False
+            rest = [_changed(group, advance.applied) for group in rest]
+        else:
+            ending.append(Bundle([asm("add", pointer, pointer, size * step)]))
+    return starting, turn, ending, rest
+
+
+def _finish(frame: Frame, turn: list[Group], rest: list[Group], step: int, room: int) -> Shape:
     """Order the instructions, give them registers, and move the branches for spikes to the end."""
-    linear, usual, rare, label = list(frame.setup), list(frame.setup), [], 0
-    cycles = _cycles(frame.setup)
+    turn, rest = (
+        [Group(*(scheduled(block, room) for block in group)) for group in groups]
+        for groups in (turn, rest)
+    )
+    starting, turn, ending, rest = _advancing(frame, turn, rest, step)
+    if (turns := frame.loop.size // step) > 1:
+        counter = frame.lasting["turns"]
+        ending.append(Bundle([asm("subs", counter, counter, 1), asm("bne", LOOP)]))
+    linear, rare, label = [*frame.setup, *starting], [], 0
+    usual, cycles = list(linear), _cycles(linear)
     usual += [Bundle([ALIGN, asm(f"{LOOP}:")])] if turns > 1 else []
     for groups, tail, times in ((turn, ending, turns), (rest, [], 1)):
-        for group in groups:
-            blocks = (group.head, group.spiking, group.quiet)
-            head, spiking, quiet = (scheduled(each, room) for each in blocks)
-            linear += [*head, *group.branch, *spiking, *quiet]
-            usual += [*head, *group.branch, *quiet]
-            cycles += times * _cycles([*head, *group.branch, *quiet])
+        for head, branch, spiking, quiet in groups:
+            linear += [*head, *branch, *spiking, *quiet]
+            usual += [*head, *branch, *quiet]
+            cycles += times * _cycles([*head, *branch, *quiet])
             label += 1
-            if group.branch:
+            if branch:
                 usual.append(Bundle([asm(f"{JOIN}_{label}:")]))
                 rare += [Bundle([asm(f"{SPIKE}_{label}:")]), *spiking]
                 rare.append(Bundle([asm("b", f"{JOIN}_{label}")]))
@@ -136,18 +168,31 @@ def _shapes(frame: Frame, step: int, lanes: int, shortcut: Shortcut | None) -> I
     if step > 1 and sum(len(each.head) + len(each.quiet) for each in turn) > MOST_BUNDLES:
         return
     rest = _groups(frame, left, lanes, shortcut, 1 + len(turn)) if left else []
-    ending = [Bundle([asm("add", each, each, size * step)]) for each, size in frame.strides.items()]
     if turns > 1:
-        counter = frame.keep("turns", f"turns_of_{step}", *frame.constant_lines(turns))
-        ending.append(Bundle([asm("subs", counter, counter, 1), asm("bne", LOOP)]))
+        frame.keep("turns", f"turns_of_{step}", *frame.constant_lines(turns))
     found = 0
     free = len(GENERAL) - len(frame.lasting)
     for room in (*range(free, max(free - 4, 0), -1), 0):
         with contextlib.suppress(OutOfRegisters):
-            yield _finish(frame, turn, ending if turns > 1 or left else [], rest, turns, room)
+            yield _finish(frame, turn, rest, step, room)
             found += 1
         if found == 2:
             return
+
+
+def _with_lookups_together(loop: Loop) -> Loop:
+    """Look-ups that do not depend on each other go side by side, so that their loads pair."""
+    body = list(takewhile(lambda each: not isinstance(each, ir.Store), loop.body))
+    depths: dict[ir.Operand, int] = {}  # the most look-ups in a row that lead to a value
+    for each in body:
+        before = max((depths.get(name, 0) for name in reads(each)), default=0)
+        depths[each.output] = before + isinstance(each, ir.Lookup)
+    due: dict[str, int] = {}  # the least depth of a look-up that needs a value
+    for each in reversed(body):
+        own = depths[each.output] if isinstance(each, ir.Lookup) else due.get(each.output, LAST)
+        due |= {name: min(own, due.get(name, LAST)) for name in (each.output, *reads(each))}
+    body.sort(key=lambda each: (due[each.output], depths[each.output] == due[each.output]))
+    return Loop(loop.size, (*body, *loop.body[len(body) :]))
 
 
 def compile_loop(
@@ -157,6 +202,7 @@ def compile_loop(
         file.interval(source).within(-32768, 32767) for source in shortcut.spike.sources
     )
     options: list[Shape] = []
+    loop = loop if shortcut else _with_lookups_together(loop)
     for lanes in (4,) if is_on_bytes(file, loop) else (1, 2) if narrow else (1,):
         steps = (lanes * each for each in ((1, 2, 3, 4, 6, 8) if lanes == 4 else (1, 2, 4, 8)))
         for step in (each for each in steps if each <= loop.size):

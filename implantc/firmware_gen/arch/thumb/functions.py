@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from implantc.firmware_gen.arch.thumb.instructions import REGISTERS, SKIP, SKIPPED, add
+from implantc.firmware_gen.arch.thumb.latencies import spaced
 from implantc.firmware_gen.assembler.function import Function, Lines, listed
 from implantc.firmware_gen.assembler.instructions import Instruction, Operand, Physical, asm, parse
 
@@ -62,6 +63,10 @@ class Thumb2(Function):
                 start += 1
             assert loads or work, "a step needs more registers than the pool has"
             self(*loads, *work)
+
+    def finished(self) -> list[str]:
+        self.lines = spaced(self.lines)
+        return super().finished()
 
     def _entry_and_exit(self, used: Collection[str], reads_stack: bool) -> tuple[Lines, Lines, int]:
         saved = [each for each in REGISTERS[4:12] if each in used]

@@ -1,16 +1,23 @@
 """The forms that find spikes a word at a time, and add a column once for each."""
 
 from implantc.firmware_gen.arch.armv7em.events.narrow import INPUTS, NEXT_ENTRY, Narrow
+from implantc.firmware_gen.arch.thumb.functions import Step
 from implantc.firmware_gen.arch.thumb.instructions import add
 from implantc.firmware_gen.kernels.base import Source
 
 # CBNZ reaches 126 bytes, which is this many handlers.
 NEAR_HANDLERS = 3
+FLAGS = 32  # in a mask
 SCANNING = {"origin": "r9", "stride": "r10", "skipped": "r12"}
 ORIGIN = "An input's column is at origin + input * stride."
 
 
+def _is_flags(source: Source) -> bool:
+    return source.peak <= 1
+
+
 class Repeated(Narrow):
+    flag_registers: tuple[str, ...] = (*INPUTS, "r12", "lr")
     block_sizes: tuple[int, ...] = (6, 5, 4)  # the words that a turn of the scan may test
 
     @property
@@ -64,6 +71,57 @@ class Repeated(Narrow):
             self._handler(word, offset + 3 - advance, resume)
         code.place(done)
 
+    def _gather_flags(self, size: int, tail: bool) -> None:
+        """Bit 8 b + w of `mask` becomes byte b of word w, for `size` inputs from `input` on."""
+        code, (words, extra) = self.code, divmod(size, 4)
+        loads = [f"ldr {{}}, [input, #{4 * k}]" for k in range(words)]
+        # The last few bytes are read as the end of a word, so that nothing past them is touched.
+        loads += [f"ldr {{}}, [input, #{size - 4}]"] * (extra > 0)
+        steps = []
+        for k, load in enumerate(loads):
+            name = "four" if k else "mask"
+            lines = [f"lsr {name}, {name}, #{32 - 8 * extra}"] * (k == words)
+            lines += [f"orr mask, mask, four, lsl #{k}"] * (k > 0)
+            steps.append(Step([load.format(name)], lines, ["mask"]))
+        code.batched(steps, self.flag_registers)
+        code.name(mask=self.flag_registers[0], place=self.flag_registers[1])
+        if tail:  # so that no state, however wrong, leads past the table
+            allowed = sum(1 << 8 * (k % 4) + k // 4 for k in range(size))
+            code(f"movw place, #{allowed & 0xFFFF}", f"movt place, #{allowed >> 16}")
+            code("ands mask, place")
+
+    def _flags(self, size: int, *, tail: bool = False) -> None:
+        """List up to 32 inputs that are 0 or 1. Counting back, input 31 has `origin`."""
+        code, done = self.code, self.code.label("taken")
+        self._gather_flags(size, tail)
+        code.name(top=self.flag_registers[2], bit=self.flag_registers[3])
+        code(*add("origin", "origin", FLAGS * self.stride), f"cbz mask, {done}")
+        code("mov top, #0x80000000")
+        code.place(again := code.label("spike"))
+        code("clz place, mask", "lsr bit, top, place", "orr place, place, place, lsl #5")
+        code("ubfx place, place, #3, #5")
+        if self.stride.bit_count() == 1:
+            code(f"sub column, origin, place, lsl #{self.stride.bit_length() - 1}")
+        else:
+            code("mls column, place, stride, origin")
+        self._record()
+        code("eors mask, bit", f"bne {again}")
+        code.place(done)
+
+    def _scan_flags(self, source: Source) -> None:
+        """`origin` must be at the column before the first."""
+        code, (turns, left) = self.code, divmod(source.size, FLAGS)
+        code.note("These inputs are 0 or 1, so 32 of them fit one mask, which CLZ then walks.")
+        is_looped = turns > (1 if self.kernel.product.tuning.small else 2)
+        code(*add("input_end", "input", FLAGS * turns) * is_looped)
+        for turn in range(1 if is_looped else turns):
+            with code.loop("flags", repeats=is_looped, aligned=is_looped):
+                self._flags(FLAGS)
+                code(*[f"adds input, #{FLAGS}"] * bool(is_looped or left or turn < turns - 1))
+                code(*["cmp input, input_end"] * is_looped)
+        if left:
+            self._flags(left, tail=True)
+
     def _scan_spikes(self, source: Source) -> None:
         words, extra = divmod(source.size, 4)
         sizes = (2,) if self.kernel.product.tuning.small else self.block_sizes
@@ -82,15 +140,18 @@ class Repeated(Narrow):
         first = 2 * self.kernel.padded_rows
         code.name(**SCANNING, COLUMN_BYTES=self.stride, zeros="r0", list_start="r1")
         self._start_list(f"the address of a spike's column. {ORIGIN[:-1]}")
-        code("movw stride, #COLUMN_BYTES", *add("origin", "weights", first))
+        code("movw stride, #COLUMN_BYTES")
         for index, source in enumerate(sources):
+            start = first + (index * sources[0].size - _is_flags(source)) * self.stride
             if index:
-                code.note("The same for y.")
-                code("ldr origin, [sp, #WEIGHTS]")
-                code(*add("origin", "origin", first + sources[0].size * self.stride))
-                code("ldr input, [sp, #Y]")
-            code("mls origin, input, stride, origin")
-            self._scan_spikes(source)
+                code.note("Then y.")
+                code("ldr origin, [sp, #WEIGHTS]", "ldr input, [sp, #Y]")
+            code(*add("origin", "origin" if index else "weights", start))
+            if _is_flags(source):
+                self._scan_flags(source)
+            else:
+                code("mls origin, input, stride, origin")
+                self._scan_spikes(source)
         if self.starts_itself:
             code.note("With no spike, add the bias, which is a column of zeros.")
             code("ldr zeros, [sp, #WEIGHTS]", "add list_start, sp, #4", "cmp list_end, list_start")
@@ -147,6 +208,7 @@ class Direct(Repeated):
     """A readout's column is one word, which is added as soon as its spike is found."""
 
     block_sizes = (4,)
+    flag_registers = ("r3", "r6", "r12", "lr")
 
     def _record(self) -> None:
         self.code("subs allowed, #1", f"bmi {self.decline}", "ldr word, [column]")
@@ -154,11 +216,18 @@ class Direct(Repeated):
 
     def _body(self) -> None:
         code, lanes = self.code, self.code.numbered("lanes", ["r4", "r5"])
+        if _is_flags(source := self.kernel.product.sources[0]):
+            code.name(outputs="r0", origin="r1", input="r2", allowed="r7", column="r6", word="r6")
+            code(f"movs allowed, #{self.kernel.capacity}", "ldr lanes0, [weights]")
+            code("ldr lanes1, [weights, #4]!")
+            self._scan_flags(source)
+            self._store(lanes, 0)
+            return
         code.name(**SCANNING, allowed="r7", kept_sums="r11", word="r12")
         code.name(MOST_SPIKES=self.kernel.capacity)
         code.note(f"Add each spike's column as it is found. {ORIGIN}")
         code("mov kept_sums, sums", "mov input, x", "movs allowed, #MOST_SPIKES")
         code("ldm weights!, {lanes0, lanes1}", "mov stride, #4", "sub origin, weights, x, lsl #2")
-        self._scan_spikes(*self.kernel.product.sources)
+        self._scan_spikes(source)
         code("mov outputs, kept_sums")
         self._store(lanes, 0)
