@@ -52,7 +52,8 @@ def pair_quiet_units(graph: Graph, costs: Costs) -> Graph:
         if _zero_pairs(zeros[:, order]) < _zero_pairs(zeros) + WORTHWHILE:
             continue
         for name in (source, *(each.output for each in readers if each)):
-            assert isinstance(linear := nodes[name], Linear)
+            linear = nodes[name]
+            assert isinstance(linear, Linear)
             if name == source:
                 nodes[name] = replace(linear, weight=linear.weight[order], bias=linear.bias[order])
             else:

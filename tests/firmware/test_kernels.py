@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from implantc.firmware_gen.arch.armv7em.crossed import Crossed
 from implantc.firmware_gen.kernels import KERNELS, Events, Pruned, Sparse
 from implantc.firmware_gen.kernels.base import Kernel
 from implantc.ir import program as ir
@@ -82,6 +83,30 @@ def test_machine_code_is_exact(family, core, seed, monkeypatch):
     assert len(written) >= 3
     for misalignment in (0, 1 + seed % 3):
         run_exactly(program, image, varied_inputs(program, seed), misalignment=misalignment)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_shared_multiplications_are_exact_up_to_their_largest_input(seed, monkeypatch):
+    written = choose_at_random(monkeypatch, Crossed, seed)
+    program = many_products(seed, Crossed, 12)
+    inputs = varied_inputs(program, seed)
+    run_exactly(program, image_of(program, CORES[0]), inputs)
+    assert len(written) >= 3
+    if seed == 0:
+        outputs = run_on_host(sources_of(program, CORES[0]), inputs)
+        np.testing.assert_array_equal(outputs, expected(program, inputs))
+
+
+@pytest.mark.parametrize("size", [4, 7, 32, 33, 62, 64, 96, 131])
+def test_spikes_are_found_at_every_place(size):
+    random, builder = np.random.default_rng(size), ProgramBuilder(ir.Input("input", size, 0, 1))
+    builder.densities["input"], outputs = 0.02, []
+    for rows in (3, 24):
+        weights = builder.constant(random.integers(-128, 128, (rows, size)))
+        outputs += all_bits(builder, builder.matvec(weights, ["input"]))
+    program = builder.finish(builder.emit(ir.Join, "all", outputs))
+    inputs = np.vstack([np.eye(size), random.random((30, size)) < np.linspace(0, 1, 30)[:, None]])
+    run_exactly(program, image_of(program, CORES[0]), inputs.astype(np.uint8), misalignment=1)
 
 
 @pytest.mark.parametrize("core", CORES[:2])

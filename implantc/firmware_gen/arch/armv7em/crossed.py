@@ -102,7 +102,7 @@ class Crossed(Dense):
 class _CrossedGroup(Group):
     def _two_pairs(self, index: int) -> list[Step]:
         names, start = ["first", "second"], self.offset
-        loads = [f"ldr {each}, [pairs, #{4 * (index + k)}]" for k, each in enumerate(names)]
+        loads = [f"ldr {each}, {self._pair(index + k)}" for k, each in enumerate(names)]
         steps = [Step(loads, keeps=names)]
         for word in range(self.words):
             low, high = self.sums[2 * word : 2 * word + 2]

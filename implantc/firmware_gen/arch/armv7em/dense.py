@@ -153,6 +153,9 @@ class Group:
         self.lag = 0 if kernel.skips_zeros else 4
         self.offset = self.lag  # of the next word from `weights`
 
+    def _pair(self, index: int) -> str:
+        return f"[sp, #{4 * (len(FRAME) + index)}]" if self.at_stack else f"[pairs, #{4 * index}]"
+
     def _next_word(self, register: str, *, ahead: int = 0) -> str:
         """A load can advance for free, to keep so many words `ahead` to 16-bit opcodes."""
         advances = ahead and self.offset + 4 * ahead > SHORT_REACH
@@ -180,10 +183,9 @@ class Group:
     def _steps(self, indexes: range, *, ends: bool) -> list[Step]:
         """The work on some pairs, which `ends` the columns or not. A test is written at once."""
         code, kernel, steps = self.code, self.kernel, []
-        base, start = ("sp", 4 * len(FRAME)) if self.at_stack else ("pairs", 0)
         for index in indexes:
             mnemonic = "ldrh" if ends and kernel.ends_in_half and index == indexes[-1] else "ldr"
-            load = f"{mnemonic} pair, [{base}, #{start + 4 * index}]"
+            load = f"{mnemonic} pair, {self._pair(index)}"
             work = self._words(first=index == 0 and not kernel.has_start_values)
             if not kernel.skips_zeros:
                 steps += [Step([load], keeps=["pair"]), *work]

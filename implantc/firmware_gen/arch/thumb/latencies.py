@@ -80,7 +80,8 @@ def _spaced(lines: Sequence[Instruction], last: _Use | None) -> list[Instruction
 def spaced(lines: Sequence[Instruction]) -> list[Instruction]:
     """Only runs of arithmetic change, so loads stay side by side."""
     result: list[Instruction] = []
-    for is_movable, run in groupby(lines, _is_movable):
+    for is_movable, members in groupby(lines, _is_movable):
+        run = list(members)
         loaded = _use(result[-1]) if result and result[-1].is_load else None
-        result += _spaced(list(run), loaded) if is_movable else run
+        result += _spaced(run, loaded) if is_movable else run
     return result
