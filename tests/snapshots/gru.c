@@ -11,8 +11,8 @@
 
 /* What no call can exceed, in the verified binary on the stm32l476 at 16 MHz. Another compiler
  * or other flags make other code. */
-#define DECODER_MAX_STACK_BYTES 176
-#define DECODER_MAX_STEP_CYCLES 738
+#define DECODER_MAX_STACK_BYTES 180
+#define DECODER_MAX_STEP_CYCLES 734
 
 #define DECODER_INPUTS 8
 #define DECODER_OUTPUTS 2
@@ -115,8 +115,7 @@ void decoder_step(decoder_state *state, const decoder_input *counts, int16_t *ou
         const int32_t reset =
             interpolate_rises(&decoder_gru_sigmoid_table[32], SATURATE(reset_drive >> 11, 14), 8);
         const int32_t hidden_candidate = scratch->words[i + 8]; /* unit 2^-21 */
-        /* unit 2^-14 */
-        const int32_t hidden_candidate_narrow = SATURATE(hidden_candidate >> 7, 16);
+        const int32_t hidden_candidate_narrow = hidden_candidate >> 7; /* unit 2^-14 */
         const int32_t recalled = reset * hidden_candidate_narrow; /* unit 2^-28 */
         const int32_t input_candidate = scratch->halves[i + 8]; /* unit 2^-7 */
         /* unit 2^-23 */
@@ -133,8 +132,7 @@ void decoder_step(decoder_state *state, const decoder_input *counts, int16_t *ou
         const int32_t update =
             interpolate_rises(&decoder_gru_sigmoid_table[32], SATURATE(update_drive >> 11, 14), 8);
         const int32_t kept = update * gap; /* unit 2^-28 */
-        const int32_t hidden = (candidate * 16384) + kept; /* unit 2^-28 */
-        const int32_t hidden_narrow = SATURATE((hidden + 8192) >> 14, 16); /* unit 2^-14 */
+        const int32_t hidden_narrow = candidate + ((kept + 8192) >> 14); /* unit 2^-14 */
         state->gru_state[i] = (int16_t)hidden_narrow;
     }
     /* readout.output, in units of 2^-22: 2 x 4 weights times gru.hidden_narrow */
@@ -143,7 +141,7 @@ void decoder_step(decoder_state *state, const decoder_input *counts, int16_t *ou
     UNROLL(2)
     for (int32_t i = 0; i < 2; i++) {
         const int32_t output = scratch->words[i]; /* unit 2^-22 */
-        const int32_t output_narrow = SATURATE(output >> 8, 16); /* unit 2^-14 */
+        const int32_t output_narrow = output >> 8; /* unit 2^-14 */
         out[i] = (int16_t)output_narrow;
     }
 }
@@ -345,26 +343,32 @@ void decoder_register_check(void)
 struct decoder_step_scratch; /* in decoder.c */
 
 /* Dense: 12 x 8 weights.
- * For each 8 rows, `weights` holds their start values, then their words column by column. Each
+ * For each 6 rows, `weights` holds their start values, then their words column by column. Each
  * half of a word holds one column's 8-bit weights for 2 rows, first row lowest, with 128 added
  * to all but the last. The rows are summed mixed, modulo 2^32, and separated at the end with the
- * help of sum(x). Each four byte inputs are taken in the order 0, 2, 1, 3. Zero inputs are
- * skipped. */
+ * help of sum(x). Each four byte inputs are taken in the order 0, 2, 1, 3. Two columns share a
+ * multiplication, as in Winograd's inner product: a x + b y = (a + y)(b + x) - a b - x y. The
+ * start values take out a b. Only the odd rows do this. */
 #if ARM_DSP
 ASSEMBLY void decoder_gru_dense(int32_t *sums, const uint32_t *weights, const uint8_t *x)
 {
     __asm__(
         "    .syntax unified\n"
         "    push    {r4, r5, r6, r7, r8, r9, r10, r11, lr}\n"
-        "    sub     sp, sp, #36\n"
+        "    sub     sp, sp, #40\n"
         "    .set    .L_COPY, 20\n"
         "    .set    .L_SUMS, 0\n"
+        "    .set    .L_SUMS_END, 4\n"
         "    copy            .req r0\n"
         "    sums            .req r0\n"
         "    str     sums, [sp, #.L_SUMS]\n"
+        "    add     sums, sums, #48\n"
+        "    str     sums, [sp, #.L_SUMS_END]\n"
         "    add     copy, sp, #.L_COPY\n"
         /* First go through x, to add it up and copy it in pairs. */
+        "    .set    .L_CROSSED, 36\n"
         "    .set    .L_TOTAL, 8\n"
+        "    crossed         .req r3\n"
         "    neutral         .req r12\n"
         "    pair0           .req r4\n"
         "    pair1           .req r5\n"
@@ -372,6 +376,7 @@ ASSEMBLY void decoder_gru_dense(int32_t *sums, const uint32_t *weights, const ui
         "    pair3           .req r7\n"
         "    total           .req lr\n"
         "    x               .req r2\n"
+        "    movs    crossed, #0\n"
         "    mov     total, #0\n"
         "    mov     neutral, #0\n"
         "    ldr     pair1, [x, #0]\n"
@@ -382,112 +387,114 @@ ASSEMBLY void decoder_gru_dense(int32_t *sums, const uint32_t *weights, const ui
         "    uxtb16  pair1, pair1, ror #8\n"
         "    uxtb16  pair2, pair3\n"
         "    uxtb16  pair3, pair3, ror #8\n"
+        "    smlad   crossed, pair0, pair1, crossed\n"
+        "    smlad   crossed, pair2, pair3, crossed\n"
         "    stm     copy!, {pair0, pair1, pair2, pair3}\n"
         "    adds    x, #8\n"
         "    str     total, [sp, #.L_TOTAL]\n"
-        /* 8 rows at a time. */
-        "    pair            .req r0\n"
-        "    sum0            .req r6\n"
-        "    sum1            .req r7\n"
-        "    sum2            .req r8\n"
-        "    sum3            .req r9\n"
-        "    sum4            .req r10\n"
-        "    sum5            .req r11\n"
-        "    sum6            .req r12\n"
-        "    sum7            .req lr\n"
-        "    sums_r0         .req r0\n"
-        "    total_r2        .req r2\n"
+        "    str     crossed, [sp, #.L_CROSSED]\n"
+        /* `weights` stays a word behind, so that a load can advance it. */
         "    weights         .req r1\n"
-        "    word_r2         .req r2\n"
-        "    word_r3         .req r3\n"
-        "    word_r4         .req r4\n"
-        "    word_r5         .req r5\n"
+        "    subs    weights, #4\n"
+        /* 6 rows at a time. */
+        "    crossed_r6      .req r6\n"
+        "    first_r0        .req r0\n"
+        "    left_r3         .req r3\n"
+        "    left_r5         .req r5\n"
+        "    right_r4        .req r4\n"
+        "    right_r6        .req r6\n"
+        "    second_r2       .req r2\n"
+        "    sum0            .req r8\n"
+        "    sum1            .req r9\n"
+        "    sum2            .req r10\n"
+        "    sum3            .req r11\n"
+        "    sum4            .req r12\n"
+        "    sum5            .req lr\n"
+        "    sums_end_r6     .req r6\n"
+        "    sums_r5         .req r5\n"
+        "    total_r5        .req r5\n"
         "    .p2align 2\n"
         ".Ldecoder_gru_dense_rows:\n"
-        "    ldr     sum0, [weights, #0]\n"
-        "    ldr     sum1, [weights, #4]\n"
-        "    ldr     sum2, [weights, #8]\n"
-        "    ldr     sum3, [weights, #12]\n"
-        "    ldr     sum4, [weights, #16]\n"
-        "    ldr     sum5, [weights, #20]\n"
-        "    ldr     sum6, [weights, #24]\n"
-        "    ldr     sum7, [weights, #28]\n"
-        "    .irp    k, 0, 1, 2, 3\n"
-        "    ldr     pair, [sp, #20 + 4 * \\k]\n"
-        "    cbz     pair, 1f\n"
-        "    ldr     word_r2, [weights, #32 + 16 * \\k]\n"
-        "    ldr     word_r3, [weights, #36 + 16 * \\k]\n"
-        "    ldr     word_r4, [weights, #40 + 16 * \\k]\n"
-        "    ldr     word_r5, [weights, #44 + 16 * \\k]\n"
-        "    smlad   sum0, word_r2, pair, sum0\n"
-        "    sxtb16  word_r2, word_r2, ror #8\n"
-        "    smlad   sum1, word_r2, pair, sum1\n"
-        "    smlad   sum2, word_r3, pair, sum2\n"
-        "    sxtb16  word_r3, word_r3, ror #8\n"
-        "    smlad   sum3, word_r3, pair, sum3\n"
-        "    smlad   sum4, word_r4, pair, sum4\n"
-        "    sxtb16  word_r4, word_r4, ror #8\n"
-        "    smlad   sum5, word_r4, pair, sum5\n"
-        "    smlad   sum6, word_r5, pair, sum6\n"
-        "    sxtb16  word_r5, word_r5, ror #8\n"
-        "    smlad   sum7, word_r5, pair, sum7\n"
-        "1:\n"
-        "    .endr\n"
-        "    ldr     sums_r0, [sp, #.L_SUMS]\n"
-        "    ldr     total_r2, [sp, #.L_TOTAL]\n"
+        "    ldr     sum0, [weights, #4]\n"
+        "    ldr     sum1, [weights, #8]\n"
+        "    ldr     sum2, [weights, #12]\n"
+        "    ldr     sum3, [weights, #16]\n"
+        "    ldr     sum4, [weights, #20]\n"
+        "    ldr     sum5, [weights, #24]\n"
+        "    ldr     first_r0, [sp, #20]\n"
+        "    ldr     second_r2, [sp, #24]\n"
+        "    ldr     left_r3, [weights, #28]\n"
+        "    ldr     right_r4, [weights, #40]\n"
+        "    ldr     left_r5, [weights, #32]\n"
+        "    ldr     right_r6, [weights, #44]\n"
+        "    smlad   sum0, left_r3, first_r0, sum0\n"
+        "    sxtab16 left_r3, second_r2, left_r3, ror #8\n"
+        "    smlad   sum0, right_r4, second_r2, sum0\n"
+        "    sxtab16 right_r4, first_r0, right_r4, ror #8\n"
+        "    smlad   sum2, left_r5, first_r0, sum2\n"
+        "    sxtab16 left_r5, second_r2, left_r5, ror #8\n"
+        "    smlad   sum2, right_r6, second_r2, sum2\n"
+        "    sxtab16 right_r6, first_r0, right_r6, ror #8\n"
+        "    smlad   sum1, left_r3, right_r4, sum1\n"
+        "    smlad   sum3, left_r5, right_r6, sum3\n"
+        "    ldr     left_r3, [weights, #36]\n"
+        "    ldr     right_r4, [weights, #48]\n"
+        "    ldr     total_r5, [sp, #.L_TOTAL]\n"
+        "    ldr     crossed_r6, [sp, #.L_CROSSED]\n"
+        "    smlad   sum4, left_r3, first_r0, sum4\n"
+        "    sxtab16 left_r3, second_r2, left_r3, ror #8\n"
+        "    smlad   sum4, right_r4, second_r2, sum4\n"
+        "    sxtab16 right_r4, first_r0, right_r4, ror #8\n"
+        "    sub     sum0, sum0, total_r5, lsl #7\n"
+        "    smlad   sum5, left_r3, right_r4, sum5\n"
+        "    sub     sum1, sum1, crossed_r6\n"
+        "    sub     sum2, sum2, total_r5, lsl #7\n"
+        "    sub     sum3, sum3, crossed_r6\n"
+        "    sub     sum4, sum4, total_r5, lsl #7\n"
+        "    sub     sum5, sum5, crossed_r6\n"
+        "    ldr     first_r0, [sp, #28]\n"
+        "    ldr     second_r2, [sp, #32]\n"
+        "    ldr     left_r3, [weights, #52]\n"
+        "    ldr     right_r4, [weights, #64]\n"
+        "    ldr     left_r5, [weights, #56]\n"
+        "    ldr     right_r6, [weights, #68]\n"
+        "    smlad   sum0, left_r3, first_r0, sum0\n"
+        "    sxtab16 left_r3, second_r2, left_r3, ror #8\n"
+        "    smlad   sum0, right_r4, second_r2, sum0\n"
+        "    sxtab16 right_r4, first_r0, right_r4, ror #8\n"
+        "    smlad   sum2, left_r5, first_r0, sum2\n"
+        "    sxtab16 left_r5, second_r2, left_r5, ror #8\n"
+        "    smlad   sum2, right_r6, second_r2, sum2\n"
+        "    sxtab16 right_r6, first_r0, right_r6, ror #8\n"
+        "    smlad   sum1, left_r3, right_r4, sum1\n"
+        "    smlad   sum3, left_r5, right_r6, sum3\n"
+        "    ldr     left_r3, [weights, #60]\n"
+        "    ldr     right_r4, [weights, #72]!\n"
+        "    ldr     sums_r5, [sp, #.L_SUMS]\n"
+        "    ldr     sums_end_r6, [sp, #.L_SUMS_END]\n"
+        "    smlad   sum4, left_r3, first_r0, sum4\n"
+        "    sxtab16 left_r3, second_r2, left_r3, ror #8\n"
+        "    smlad   sum4, right_r4, second_r2, sum4\n"
+        "    sxtab16 right_r4, first_r0, right_r4, ror #8\n"
+        "    smlad   sum5, left_r3, right_r4, sum5\n"
         /* Separate the rows, and store them. */
         "    sub     sum0, sum0, sum1, lsl #8\n"
-        "    sub     sum0, sum0, total_r2, lsl #7\n"
         "    sub     sum2, sum2, sum3, lsl #8\n"
-        "    sub     sum2, sum2, total_r2, lsl #7\n"
         "    sub     sum4, sum4, sum5, lsl #8\n"
-        "    sub     sum4, sum4, total_r2, lsl #7\n"
-        "    sub     sum6, sum6, sum7, lsl #8\n"
-        "    sub     sum6, sum6, total_r2, lsl #7\n"
-        "    stm     sums_r0!, {sum0, sum1, sum2, sum3, sum4, sum5, sum6, sum7}\n"
-        "    str     sums_r0, [sp, #.L_SUMS]\n"
-        "    add     weights, weights, #96\n"
-        /* 4 rows at a time. */
-        "    .unreq  sum0\n"
-        "    sum0            .req r8\n"
-        "    .unreq  sum1\n"
-        "    sum1            .req r9\n"
-        "    .unreq  sum2\n"
-        "    sum2            .req r10\n"
-        "    .unreq  sum3\n"
-        "    sum3            .req r11\n"
-        "    .p2align 2\n"
-        ".Ldecoder_gru_dense_rows_2:\n"
-        "    ldr     sum0, [weights, #0]\n"
-        "    ldr     sum1, [weights, #4]\n"
-        "    ldr     sum2, [weights, #8]\n"
-        "    ldr     sum3, [weights, #12]\n"
-        "    .irp    k, 0, 1, 2, 3\n"
-        "    ldr     pair, [sp, #20 + 4 * \\k]\n"
-        "    cbz     pair, 1f\n"
-        "    ldr     word_r2, [weights, #16 + 8 * \\k]\n"
-        "    ldr     word_r3, [weights, #20 + 8 * \\k]\n"
-        "    smlad   sum0, word_r2, pair, sum0\n"
-        "    sxtb16  word_r2, word_r2, ror #8\n"
-        "    smlad   sum1, word_r2, pair, sum1\n"
-        "    smlad   sum2, word_r3, pair, sum2\n"
-        "    sxtb16  word_r3, word_r3, ror #8\n"
-        "    smlad   sum3, word_r3, pair, sum3\n"
-        "1:\n"
-        "    .endr\n"
-        "    ldr     sums_r0, [sp, #.L_SUMS]\n"
-        "    ldr     total_r2, [sp, #.L_TOTAL]\n"
-        /* Separate the rows, and store them. */
-        "    sub     sum0, sum0, sum1, lsl #8\n"
-        "    sub     sum0, sum0, total_r2, lsl #7\n"
-        "    sub     sum2, sum2, sum3, lsl #8\n"
-        "    sub     sum2, sum2, total_r2, lsl #7\n"
-        "    stm     sums_r0!, {sum0, sum1, sum2, sum3}\n"
-        "    add     weights, weights, #48\n"
-        "    add     sp, sp, #36\n"
+        "    str     sum1, [sums_r5, #4]\n"
+        "    str     sum2, [sums_r5, #8]\n"
+        "    str     sum3, [sums_r5, #12]\n"
+        "    str     sum4, [sums_r5, #16]\n"
+        "    str     sum5, [sums_r5, #20]\n"
+        "    str     sum0, [sums_r5], #24\n"
+        "    str     sums_r5, [sp, #.L_SUMS]\n"
+        "    cmp     sums_r5, sums_end_r6\n"
+        "    bne     .Ldecoder_gru_dense_rows\n"
+        "    add     sp, sp, #40\n"
         "    pop     {r4, r5, r6, r7, r8, r9, r10, r11, pc}\n"
         "    .unreq  sums\n"
         "    .unreq  copy\n"
+        "    .unreq  crossed\n"
         "    .unreq  total\n"
         "    .unreq  neutral\n"
         "    .unreq  pair1\n"
@@ -495,22 +502,23 @@ ASSEMBLY void decoder_gru_dense(int32_t *sums, const uint32_t *weights, const ui
         "    .unreq  pair3\n"
         "    .unreq  pair0\n"
         "    .unreq  pair2\n"
-        "    .unreq  sum0\n"
         "    .unreq  weights\n"
+        "    .unreq  sum0\n"
         "    .unreq  sum1\n"
         "    .unreq  sum2\n"
         "    .unreq  sum3\n"
         "    .unreq  sum4\n"
         "    .unreq  sum5\n"
-        "    .unreq  sum6\n"
-        "    .unreq  sum7\n"
-        "    .unreq  pair\n"
-        "    .unreq  word_r2\n"
-        "    .unreq  word_r3\n"
-        "    .unreq  word_r4\n"
-        "    .unreq  word_r5\n"
-        "    .unreq  sums_r0\n"
-        "    .unreq  total_r2\n"
+        "    .unreq  first_r0\n"
+        "    .unreq  second_r2\n"
+        "    .unreq  left_r3\n"
+        "    .unreq  right_r4\n"
+        "    .unreq  left_r5\n"
+        "    .unreq  right_r6\n"
+        "    .unreq  total_r5\n"
+        "    .unreq  crossed_r6\n"
+        "    .unreq  sums_r5\n"
+        "    .unreq  sums_end_r6\n"
     );
 }
 #else
@@ -524,28 +532,28 @@ STAGE void decoder_gru_dense(int32_t *sums, const uint32_t *weights, const uint8
     for (int32_t i = 0; i < 4; i++) {
         total = dual_mac(pairs[i], 0x00010001u, total);
     }
-    for (int32_t group = 0; group < 1; group++) {
+    for (int32_t group = 0; group < 2; group++) {
         uint32_t sum0 = *weights++;
         uint32_t sum1 = *weights++;
         uint32_t sum2 = *weights++;
         uint32_t sum3 = *weights++;
         uint32_t sum4 = *weights++;
         uint32_t sum5 = *weights++;
-        uint32_t sum6 = *weights++;
-        uint32_t sum7 = *weights++;
+        for (int32_t i = 0; i < 4; i += 2) {
+            const uint32_t *column = &weights[i * 3];
+            sum1 = dual_mac(high_bytes(column[0]), high_bytes(column[3]), sum1);
+            sum3 = dual_mac(high_bytes(column[1]), high_bytes(column[4]), sum3);
+            sum5 = dual_mac(high_bytes(column[2]), high_bytes(column[5]), sum5);
+        }
         for (int32_t i = 0; i < 4; i++) {
             const uint32_t factor = pairs[i];
-            if (factor != 0) {
-                sum0 = dual_mac(weights[0], factor, sum0);
-                sum1 = dual_mac(high_bytes(weights[0]), factor, sum1);
-                sum2 = dual_mac(weights[1], factor, sum2);
-                sum3 = dual_mac(high_bytes(weights[1]), factor, sum3);
-                sum4 = dual_mac(weights[2], factor, sum4);
-                sum5 = dual_mac(high_bytes(weights[2]), factor, sum5);
-                sum6 = dual_mac(weights[3], factor, sum6);
-                sum7 = dual_mac(high_bytes(weights[3]), factor, sum7);
-            }
-            weights += 4;
+            sum0 = dual_mac(weights[0], factor, sum0);
+            sum1 = dual_mac(high_bytes(weights[0]), factor, sum1);
+            sum2 = dual_mac(weights[1], factor, sum2);
+            sum3 = dual_mac(high_bytes(weights[1]), factor, sum3);
+            sum4 = dual_mac(weights[2], factor, sum4);
+            sum5 = dual_mac(high_bytes(weights[2]), factor, sum5);
+            weights += 3;
         }
         sum0 -= sum1 << 8;
         sum0 -= total << 7;
@@ -553,40 +561,12 @@ STAGE void decoder_gru_dense(int32_t *sums, const uint32_t *weights, const uint8
         sum2 -= total << 7;
         sum4 -= sum5 << 8;
         sum4 -= total << 7;
-        sum6 -= sum7 << 8;
-        sum6 -= total << 7;
         *sums++ = to_signed(sum0);
         *sums++ = to_signed(sum1);
         *sums++ = to_signed(sum2);
         *sums++ = to_signed(sum3);
         *sums++ = to_signed(sum4);
         *sums++ = to_signed(sum5);
-        *sums++ = to_signed(sum6);
-        *sums++ = to_signed(sum7);
-    }
-    for (int32_t group = 0; group < 1; group++) {
-        uint32_t sum0 = *weights++;
-        uint32_t sum1 = *weights++;
-        uint32_t sum2 = *weights++;
-        uint32_t sum3 = *weights++;
-        for (int32_t i = 0; i < 4; i++) {
-            const uint32_t factor = pairs[i];
-            if (factor != 0) {
-                sum0 = dual_mac(weights[0], factor, sum0);
-                sum1 = dual_mac(high_bytes(weights[0]), factor, sum1);
-                sum2 = dual_mac(weights[1], factor, sum2);
-                sum3 = dual_mac(high_bytes(weights[1]), factor, sum3);
-            }
-            weights += 2;
-        }
-        sum0 -= sum1 << 8;
-        sum0 -= total << 7;
-        sum2 -= sum3 << 8;
-        sum2 -= total << 7;
-        *sums++ = to_signed(sum0);
-        *sums++ = to_signed(sum1);
-        *sums++ = to_signed(sum2);
-        *sums++ = to_signed(sum3);
     }
 }
 #endif
@@ -597,242 +577,184 @@ ASSEMBLY void decoder_gru_update(struct decoder_step_scratch *scratch)
 {
     __asm__(
         "    .syntax unified\n"
-        "    push    {r4, r5, r6, r7, lr}\n"
+        "    push    {r4, lr}\n"
         "    scratch_halves  .req r0\n"
         "    scratch_start   .req r0\n"
         "    scratch_words   .req r1\n"
+        "    turns_of_4      .req r2\n"
         "    add     scratch_words, scratch_start, #0\n"
-        "    ldr     r2, [scratch_words, #24]\n"
-        "    ldr     r3, [scratch_words, #28]\n"
-        "    ldr     r12, [scratch_words, #32]\n"
-        "    ldr     lr, [scratch_words, #36]\n"
-        "    ldr     r4, [scratch_words, #40]\n"
-        "    ldr     r5, [scratch_words, #44]\n"
-        "    ldr     r6, [scratch_words, #48]\n"
-        "    ldr     r7, [scratch_words, #52]\n"
-        "    ssat    r2, #15, r2\n"                      /* from_input_narrow */
-        "    strh    r2, [scratch_halves, #0]\n"
+        "    mov     turns_of_4, #3\n"
+        "    add     scratch_words, scratch_words, #20\n"
+        "    sub     scratch_halves, scratch_halves, #8\n"
+        "    .p2align 2\n"
+        ".Ldecoder_gru_update_turn:\n"
+        "    ldr     r3, [scratch_words, #4]\n"
+        "    ldr     r12, [scratch_words, #8]\n"
+        "    ldr     lr, [scratch_words, #12]\n"
+        "    ldr     r4, [scratch_words, #16]!\n"
         "    ssat    r3, #15, r3\n"                      /* from_input_narrow */
-        "    strh    r3, [scratch_halves, #2]\n"
+        "    strh    r3, [scratch_halves, #8]!\n"
         "    ssat    r12, #15, r12\n"                    /* from_input_narrow */
-        "    strh    r12, [scratch_halves, #4]\n"
+        "    strh    r12, [scratch_halves, #2]\n"
         "    ssat    lr, #15, lr\n"                      /* from_input_narrow */
-        "    strh    lr, [scratch_halves, #6]\n"
+        "    strh    lr, [scratch_halves, #4]\n"
         "    ssat    r4, #15, r4\n"                      /* from_input_narrow */
-        "    strh    r4, [scratch_halves, #8]\n"
-        "    ssat    r5, #15, r5\n"                      /* from_input_narrow */
-        "    strh    r5, [scratch_halves, #10]\n"
-        "    ssat    r6, #15, r6\n"                      /* from_input_narrow */
-        "    strh    r6, [scratch_halves, #12]\n"
-        "    ssat    r7, #15, r7\n"                      /* from_input_narrow */
-        "    strh    r7, [scratch_halves, #14]\n"
-        "    add     scratch_words, scratch_words, #32\n"
-        "    add     scratch_halves, scratch_halves, #16\n"
-        "    ldr     r2, [scratch_words, #24]\n"
-        "    ldr     r3, [scratch_words, #28]\n"
-        "    ldr     r12, [scratch_words, #32]\n"
-        "    ldr     lr, [scratch_words, #36]\n"
-        "    ssat    r2, #15, r2\n"                      /* from_input_narrow */
-        "    strh    r2, [scratch_halves, #0]\n"
-        "    ssat    r3, #15, r3\n"                      /* from_input_narrow */
-        "    strh    r3, [scratch_halves, #2]\n"
-        "    ssat    r12, #15, r12\n"                    /* from_input_narrow */
-        "    strh    r12, [scratch_halves, #4]\n"
-        "    ssat    lr, #15, lr\n"                      /* from_input_narrow */
-        "    strh    lr, [scratch_halves, #6]\n"
-        "    pop     {r4, r5, r6, r7, pc}\n"
+        "    strh    r4, [scratch_halves, #6]\n"
+        "    subs    turns_of_4, turns_of_4, #1\n"
+        "    bne     .Ldecoder_gru_update_turn\n"
+        "    pop     {r4, pc}\n"
         "    .unreq  scratch_words\n"
         "    .unreq  scratch_start\n"
+        "    .unreq  turns_of_4\n"
         "    .unreq  scratch_halves\n"
     );
 }
 #endif
 
 /* Dense: 12 x 4 weights.
- * For each 8 rows, `weights` holds their start values, then their words column by column. Each
+ * For each 6 rows, `weights` holds their start values, then their words column by column. Each
  * half of a word holds one column's 8-bit weights for 2 rows, first row lowest, with 128 added
  * to all but the last. The rows are summed mixed, modulo 2^32, and separated at the end with the
- * help of sum(x). */
+ * help of sum(x). Two columns share a multiplication, as in Winograd's inner product: a x + b y
+ * = (a + y)(b + x) - a b - x y. The start values take out a b. Only the odd rows do this. */
 #if ARM_DSP
 ASSEMBLY void decoder_gru_dense_2(int32_t *sums, const uint32_t *weights, const int16_t *x)
 {
     __asm__(
         "    .syntax unified\n"
         "    push    {r4, r5, r6, r7, r8, r9, r10, r11, lr}\n"
-        "    sub     sp, sp, #20\n"
+        "    sub     sp, sp, #24\n"
         "    .set    .L_SUMS, 0\n"
+        "    .set    .L_SUMS_END, 4\n"
         "    .set    .L_X, 12\n"
         "    sums            .req r0\n"
         "    x               .req r2\n"
         "    str     sums, [sp, #.L_SUMS]\n"
+        "    add     sums, sums, #48\n"
+        "    str     sums, [sp, #.L_SUMS_END]\n"
         "    str     x, [sp, #.L_X]\n"
         /* First go through x, to add it up. */
+        "    .set    .L_CROSSED, 20\n"
         "    .set    .L_TOTAL, 8\n"
+        "    crossed         .req r3\n"
         "    neutral         .req r12\n"
         "    pair0           .req r4\n"
         "    pair1           .req r5\n"
         "    total           .req lr\n"
+        "    movs    crossed, #0\n"
         "    mov     total, #0\n"
         "    mov     neutral, #0x10001\n"
         "    ldr     pair0, [x, #0]\n"
         "    ldr     pair1, [x, #4]\n"
         "    smlad   total, pair0, neutral, total\n"
         "    smlad   total, pair1, neutral, total\n"
+        "    smlad   crossed, pair0, pair1, crossed\n"
         "    adds    x, #8\n"
         "    str     total, [sp, #.L_TOTAL]\n"
-        /* 8 rows at a time. */
-        "    pair_r2         .req r2\n"
-        "    pair_r4         .req r4\n"
-        "    pairs           .req r0\n"
-        "    sum0            .req r6\n"
-        "    sum1            .req r7\n"
-        "    sum2            .req r8\n"
-        "    sum3            .req r9\n"
-        "    sum4            .req r10\n"
-        "    sum5            .req r11\n"
-        "    sum6            .req r12\n"
-        "    sum7            .req lr\n"
-        "    sums_r2         .req r2\n"
-        "    total_r3        .req r3\n"
+        "    str     crossed, [sp, #.L_CROSSED]\n"
+        /* `weights` stays a word behind, so that a load can advance it. */
         "    weights         .req r1\n"
-        "    word_r2         .req r2\n"
-        "    word_r3         .req r3\n"
-        "    word_r4         .req r4\n"
-        "    word_r5         .req r5\n"
+        "    subs    weights, #4\n"
+        /* 6 rows at a time. */
+        "    crossed_r7      .req r7\n"
+        "    first_r2        .req r2\n"
+        "    left_r4         .req r4\n"
+        "    left_r6         .req r6\n"
+        "    pairs           .req r0\n"
+        "    right_r5        .req r5\n"
+        "    right_r7        .req r7\n"
+        "    second_r3       .req r3\n"
+        "    sum0            .req r8\n"
+        "    sum1            .req r9\n"
+        "    sum2            .req r10\n"
+        "    sum3            .req r11\n"
+        "    sum4            .req r12\n"
+        "    sum5            .req lr\n"
+        "    sums_end_r3     .req r3\n"
+        "    sums_r2         .req r2\n"
+        "    total_r6        .req r6\n"
         "    .p2align 2\n"
         ".Ldecoder_gru_dense_2_rows:\n"
         "    ldr.w   pairs, [sp, #.L_X]\n"
-        "    ldr     sum0, [weights, #0]\n"
-        "    ldr     sum1, [weights, #4]\n"
-        "    ldr     sum2, [weights, #8]\n"
-        "    ldr     sum3, [weights, #12]\n"
-        "    ldr     sum4, [weights, #16]\n"
-        "    ldr     sum5, [weights, #20]\n"
-        "    ldr     sum6, [weights, #24]\n"
-        "    ldr     sum7, [weights, #28]\n"
-        "    ldr     pair_r2, [pairs, #0]\n"
-        "    ldr     word_r3, [weights, #32]\n"
-        "    ldr     word_r4, [weights, #36]\n"
-        "    ldr     word_r5, [weights, #40]\n"
-        "    smlad   sum0, word_r3, pair_r2, sum0\n"
-        "    sxtb16  word_r3, word_r3, ror #8\n"
-        "    smlad   sum1, word_r3, pair_r2, sum1\n"
-        "    smlad   sum2, word_r4, pair_r2, sum2\n"
-        "    sxtb16  word_r4, word_r4, ror #8\n"
-        "    smlad   sum3, word_r4, pair_r2, sum3\n"
-        "    smlad   sum4, word_r5, pair_r2, sum4\n"
-        "    sxtb16  word_r5, word_r5, ror #8\n"
-        "    smlad   sum5, word_r5, pair_r2, sum5\n"
-        "    ldr     word_r3, [weights, #44]\n"
-        "    ldr     pair_r4, [pairs, #4]\n"
-        "    ldr     word_r5, [weights, #48]\n"
-        "    smlad   sum6, word_r3, pair_r2, sum6\n"
-        "    sxtb16  word_r3, word_r3, ror #8\n"
-        "    smlad   sum7, word_r3, pair_r2, sum7\n"
-        "    smlad   sum0, word_r5, pair_r4, sum0\n"
-        "    sxtb16  word_r5, word_r5, ror #8\n"
-        "    smlad   sum1, word_r5, pair_r4, sum1\n"
-        "    ldr     word_r2, [weights, #52]\n"
-        "    ldr     word_r3, [weights, #56]\n"
-        "    ldr     word_r5, [weights, #60]\n"
-        "    smlad   sum2, word_r2, pair_r4, sum2\n"
-        "    sxtb16  word_r2, word_r2, ror #8\n"
-        "    smlad   sum3, word_r2, pair_r4, sum3\n"
-        "    smlad   sum4, word_r3, pair_r4, sum4\n"
-        "    sxtb16  word_r3, word_r3, ror #8\n"
-        "    smlad   sum5, word_r3, pair_r4, sum5\n"
-        "    smlad   sum6, word_r5, pair_r4, sum6\n"
-        "    sxtb16  word_r5, word_r5, ror #8\n"
-        "    smlad   sum7, word_r5, pair_r4, sum7\n"
+        "    ldr     sum0, [weights, #4]\n"
+        "    ldr     sum1, [weights, #8]\n"
+        "    ldr     sum2, [weights, #12]\n"
+        "    ldr     sum3, [weights, #16]\n"
+        "    ldr     sum4, [weights, #20]\n"
+        "    ldr     sum5, [weights, #24]\n"
+        "    ldr     first_r2, [pairs, #0]\n"
+        "    ldr     second_r3, [pairs, #4]\n"
+        "    ldr     left_r4, [weights, #28]\n"
+        "    ldr     right_r5, [weights, #40]\n"
+        "    ldr     left_r6, [weights, #32]\n"
+        "    ldr     right_r7, [weights, #44]\n"
+        "    smlad   sum0, left_r4, first_r2, sum0\n"
+        "    sxtab16 left_r4, second_r3, left_r4, ror #8\n"
+        "    smlad   sum0, right_r5, second_r3, sum0\n"
+        "    sxtab16 right_r5, first_r2, right_r5, ror #8\n"
+        "    smlad   sum2, left_r6, first_r2, sum2\n"
+        "    sxtab16 left_r6, second_r3, left_r6, ror #8\n"
+        "    smlad   sum2, right_r7, second_r3, sum2\n"
+        "    sxtab16 right_r7, first_r2, right_r7, ror #8\n"
+        "    smlad   sum1, left_r4, right_r5, sum1\n"
+        "    smlad   sum3, left_r6, right_r7, sum3\n"
+        "    ldr     left_r4, [weights, #36]\n"
+        "    ldr     right_r5, [weights, #48]!\n"
+        "    ldr     total_r6, [sp, #.L_TOTAL]\n"
+        "    ldr     crossed_r7, [sp, #.L_CROSSED]\n"
+        "    smlad   sum4, left_r4, first_r2, sum4\n"
+        "    sxtab16 left_r4, second_r3, left_r4, ror #8\n"
+        "    smlad   sum4, right_r5, second_r3, sum4\n"
+        "    sxtab16 right_r5, first_r2, right_r5, ror #8\n"
+        "    sub     sum0, sum0, total_r6, lsl #7\n"
+        "    smlad   sum5, left_r4, right_r5, sum5\n"
+        "    sub     sum1, sum1, crossed_r7\n"
+        "    sub     sum2, sum2, total_r6, lsl #7\n"
+        "    sub     sum3, sum3, crossed_r7\n"
+        "    sub     sum4, sum4, total_r6, lsl #7\n"
+        "    sub     sum5, sum5, crossed_r7\n"
         "    ldr     sums_r2, [sp, #.L_SUMS]\n"
-        "    ldr     total_r3, [sp, #.L_TOTAL]\n"
+        "    ldr     sums_end_r3, [sp, #.L_SUMS_END]\n"
         /* Separate the rows, and store them. */
         "    sub     sum0, sum0, sum1, lsl #8\n"
-        "    sub     sum0, sum0, total_r3, lsl #7\n"
         "    sub     sum2, sum2, sum3, lsl #8\n"
-        "    sub     sum2, sum2, total_r3, lsl #7\n"
         "    sub     sum4, sum4, sum5, lsl #8\n"
-        "    sub     sum4, sum4, total_r3, lsl #7\n"
-        "    sub     sum6, sum6, sum7, lsl #8\n"
-        "    sub     sum6, sum6, total_r3, lsl #7\n"
-        "    stm     sums_r2!, {sum0, sum1, sum2, sum3, sum4, sum5, sum6, sum7}\n"
+        "    str     sum1, [sums_r2, #4]\n"
+        "    str     sum2, [sums_r2, #8]\n"
+        "    str     sum3, [sums_r2, #12]\n"
+        "    str     sum4, [sums_r2, #16]\n"
+        "    str     sum5, [sums_r2, #20]\n"
+        "    str     sum0, [sums_r2], #24\n"
         "    str     sums_r2, [sp, #.L_SUMS]\n"
-        "    add     weights, weights, #64\n"
-        /* 4 rows at a time. */
-        "    pair_r5         .req r5\n"
-        "    .unreq  sum0\n"
-        "    sum0            .req r8\n"
-        "    .unreq  sum1\n"
-        "    sum1            .req r9\n"
-        "    .unreq  sum2\n"
-        "    sum2            .req r10\n"
-        "    .unreq  sum3\n"
-        "    sum3            .req r11\n"
-        "    word_r6         .req r6\n"
-        "    word_r7         .req r7\n"
-        "    .p2align 2\n"
-        ".Ldecoder_gru_dense_2_rows_2:\n"
-        "    ldr.w   pairs, [sp, #.L_X]\n"
-        "    ldr     sum0, [weights, #0]\n"
-        "    ldr     sum1, [weights, #4]\n"
-        "    ldr     sum2, [weights, #8]\n"
-        "    ldr     sum3, [weights, #12]\n"
-        "    ldr     pair_r2, [pairs, #0]\n"
-        "    ldr     word_r3, [weights, #16]\n"
-        "    ldr     word_r4, [weights, #20]\n"
-        "    ldr     pair_r5, [pairs, #4]\n"
-        "    ldr     word_r6, [weights, #24]\n"
-        "    ldr     word_r7, [weights, #28]\n"
-        "    smlad   sum0, word_r3, pair_r2, sum0\n"
-        "    sxtb16  word_r3, word_r3, ror #8\n"
-        "    smlad   sum1, word_r3, pair_r2, sum1\n"
-        "    smlad   sum2, word_r4, pair_r2, sum2\n"
-        "    sxtb16  word_r4, word_r4, ror #8\n"
-        "    smlad   sum3, word_r4, pair_r2, sum3\n"
-        "    smlad   sum0, word_r6, pair_r5, sum0\n"
-        "    sxtb16  word_r6, word_r6, ror #8\n"
-        "    smlad   sum1, word_r6, pair_r5, sum1\n"
-        "    smlad   sum2, word_r7, pair_r5, sum2\n"
-        "    sxtb16  word_r7, word_r7, ror #8\n"
-        "    smlad   sum3, word_r7, pair_r5, sum3\n"
-        "    ldr     sums_r2, [sp, #.L_SUMS]\n"
-        "    ldr     total_r3, [sp, #.L_TOTAL]\n"
-        /* Separate the rows, and store them. */
-        "    sub     sum0, sum0, sum1, lsl #8\n"
-        "    sub     sum0, sum0, total_r3, lsl #7\n"
-        "    sub     sum2, sum2, sum3, lsl #8\n"
-        "    sub     sum2, sum2, total_r3, lsl #7\n"
-        "    stm     sums_r2!, {sum0, sum1, sum2, sum3}\n"
-        "    add     weights, weights, #32\n"
-        "    add     sp, sp, #20\n"
+        "    cmp     sums_r2, sums_end_r3\n"
+        "    bne     .Ldecoder_gru_dense_2_rows\n"
+        "    add     sp, sp, #24\n"
         "    pop     {r4, r5, r6, r7, r8, r9, r10, r11, pc}\n"
         "    .unreq  sums\n"
         "    .unreq  x\n"
+        "    .unreq  crossed\n"
         "    .unreq  total\n"
         "    .unreq  neutral\n"
         "    .unreq  pair0\n"
         "    .unreq  pair1\n"
+        "    .unreq  weights\n"
         "    .unreq  pairs\n"
         "    .unreq  sum0\n"
-        "    .unreq  weights\n"
         "    .unreq  sum1\n"
         "    .unreq  sum2\n"
         "    .unreq  sum3\n"
         "    .unreq  sum4\n"
         "    .unreq  sum5\n"
-        "    .unreq  sum6\n"
-        "    .unreq  sum7\n"
-        "    .unreq  pair_r2\n"
-        "    .unreq  word_r3\n"
-        "    .unreq  word_r4\n"
-        "    .unreq  word_r5\n"
-        "    .unreq  pair_r4\n"
-        "    .unreq  word_r2\n"
+        "    .unreq  first_r2\n"
+        "    .unreq  second_r3\n"
+        "    .unreq  left_r4\n"
+        "    .unreq  right_r5\n"
+        "    .unreq  left_r6\n"
+        "    .unreq  right_r7\n"
+        "    .unreq  total_r6\n"
+        "    .unreq  crossed_r7\n"
         "    .unreq  sums_r2\n"
-        "    .unreq  total_r3\n"
-        "    .unreq  pair_r5\n"
-        "    .unreq  word_r6\n"
-        "    .unreq  word_r7\n"
+        "    .unreq  sums_end_r3\n"
     );
 }
 #else
@@ -846,15 +768,19 @@ STAGE void decoder_gru_dense_2(int32_t *sums, const uint32_t *weights, const int
     for (int32_t i = 0; i < 2; i++) {
         total = dual_mac(pairs[i], 0x00010001u, total);
     }
-    for (int32_t group = 0; group < 1; group++) {
+    for (int32_t group = 0; group < 2; group++) {
         uint32_t sum0 = *weights++;
         uint32_t sum1 = *weights++;
         uint32_t sum2 = *weights++;
         uint32_t sum3 = *weights++;
         uint32_t sum4 = *weights++;
         uint32_t sum5 = *weights++;
-        uint32_t sum6 = *weights++;
-        uint32_t sum7 = *weights++;
+        for (int32_t i = 0; i < 2; i += 2) {
+            const uint32_t *column = &weights[i * 3];
+            sum1 = dual_mac(high_bytes(column[0]), high_bytes(column[3]), sum1);
+            sum3 = dual_mac(high_bytes(column[1]), high_bytes(column[4]), sum3);
+            sum5 = dual_mac(high_bytes(column[2]), high_bytes(column[5]), sum5);
+        }
         for (int32_t i = 0; i < 2; i++) {
             const uint32_t factor = pairs[i];
             sum0 = dual_mac(weights[0], factor, sum0);
@@ -863,9 +789,7 @@ STAGE void decoder_gru_dense_2(int32_t *sums, const uint32_t *weights, const int
             sum3 = dual_mac(high_bytes(weights[1]), factor, sum3);
             sum4 = dual_mac(weights[2], factor, sum4);
             sum5 = dual_mac(high_bytes(weights[2]), factor, sum5);
-            sum6 = dual_mac(weights[3], factor, sum6);
-            sum7 = dual_mac(high_bytes(weights[3]), factor, sum7);
-            weights += 4;
+            weights += 3;
         }
         sum0 -= sum1 << 8;
         sum0 -= total << 7;
@@ -873,38 +797,12 @@ STAGE void decoder_gru_dense_2(int32_t *sums, const uint32_t *weights, const int
         sum2 -= total << 7;
         sum4 -= sum5 << 8;
         sum4 -= total << 7;
-        sum6 -= sum7 << 8;
-        sum6 -= total << 7;
         *sums++ = to_signed(sum0);
         *sums++ = to_signed(sum1);
         *sums++ = to_signed(sum2);
         *sums++ = to_signed(sum3);
         *sums++ = to_signed(sum4);
         *sums++ = to_signed(sum5);
-        *sums++ = to_signed(sum6);
-        *sums++ = to_signed(sum7);
-    }
-    for (int32_t group = 0; group < 1; group++) {
-        uint32_t sum0 = *weights++;
-        uint32_t sum1 = *weights++;
-        uint32_t sum2 = *weights++;
-        uint32_t sum3 = *weights++;
-        for (int32_t i = 0; i < 2; i++) {
-            const uint32_t factor = pairs[i];
-            sum0 = dual_mac(weights[0], factor, sum0);
-            sum1 = dual_mac(high_bytes(weights[0]), factor, sum1);
-            sum2 = dual_mac(weights[1], factor, sum2);
-            sum3 = dual_mac(high_bytes(weights[1]), factor, sum3);
-            weights += 2;
-        }
-        sum0 -= sum1 << 8;
-        sum0 -= total << 7;
-        sum2 -= sum3 << 8;
-        sum2 -= total << 7;
-        *sums++ = to_signed(sum0);
-        *sums++ = to_signed(sum1);
-        *sums++ = to_signed(sum2);
-        *sums++ = to_signed(sum3);
     }
 }
 #endif
@@ -925,6 +823,9 @@ ASSEMBLY void decoder_readout_dense(int32_t *sums, const uint32_t *weights, cons
         "    x               .req r2\n"
         "    str     sums, [sp, #.L_SUMS]\n"
         "    str     x, [sp, #.L_X]\n"
+        /* `weights` stays a word behind, so that a load can advance it. */
+        "    weights         .req r1\n"
+        "    subs    weights, #4\n"
         /* 2 rows at a time. */
         "    pair_r2         .req r2\n"
         "    pair_r5         .req r5\n"
@@ -932,7 +833,6 @@ ASSEMBLY void decoder_readout_dense(int32_t *sums, const uint32_t *weights, cons
         "    sum0            .req r8\n"
         "    sum1            .req r9\n"
         "    sums_r2         .req r2\n"
-        "    weights         .req r1\n"
         "    word_r3         .req r3\n"
         "    word_r4         .req r4\n"
         "    word_r6         .req r6\n"
@@ -940,28 +840,28 @@ ASSEMBLY void decoder_readout_dense(int32_t *sums, const uint32_t *weights, cons
         "    .p2align 2\n"
         ".Ldecoder_readout_dense_rows:\n"
         "    ldr.w   pairs, [sp, #.L_X]\n"
-        "    ldr     sum0, [weights, #0]\n"
-        "    ldr     sum1, [weights, #4]\n"
+        "    ldr     sum0, [weights, #4]\n"
+        "    ldr     sum1, [weights, #8]\n"
         "    ldr     pair_r2, [pairs, #0]\n"
-        "    ldr     word_r3, [weights, #8]\n"
-        "    ldr     word_r4, [weights, #12]\n"
+        "    ldr     word_r3, [weights, #12]\n"
+        "    ldr     word_r4, [weights, #16]\n"
         "    ldr     pair_r5, [pairs, #4]\n"
-        "    ldr     word_r6, [weights, #16]\n"
-        "    ldr     word_r7, [weights, #20]\n"
+        "    ldr     word_r6, [weights, #20]\n"
+        "    ldr     word_r7, [weights, #24]!\n"
         "    smlad   sum0, word_r3, pair_r2, sum0\n"
         "    smlad   sum1, word_r4, pair_r2, sum1\n"
         "    smlad   sum0, word_r6, pair_r5, sum0\n"
         "    smlad   sum1, word_r7, pair_r5, sum1\n"
         "    ldr     sums_r2, [sp, #.L_SUMS]\n"
-        "    stm     sums_r2!, {sum0, sum1}\n"
-        "    add     weights, weights, #24\n"
+        "    str     sum1, [sums_r2, #4]\n"
+        "    str     sum0, [sums_r2], #8\n"
         "    add     sp, sp, #20\n"
         "    pop     {r4, r5, r6, r7, r8, r9, pc}\n"
         "    .unreq  sums\n"
         "    .unreq  x\n"
+        "    .unreq  weights\n"
         "    .unreq  pairs\n"
         "    .unreq  sum0\n"
-        "    .unreq  weights\n"
         "    .unreq  sum1\n"
         "    .unreq  pair_r2\n"
         "    .unreq  word_r3\n"
@@ -999,25 +899,25 @@ STAGE void decoder_readout_dense(int32_t *sums, const uint32_t *weights, const i
 
 /* The weights for gru.from_input, laid out for their kernel. */
 static const uint32_t decoder_gru_weights[36] = {
-    0x000013d8u, 0x00000014u, 0x00000de8u, 0x0000000eu,
-    0x00000820u, 0x00000008u, 0x00002c0eu, 0x0000002cu,
-    0x3a9a0c8cu, 0x32b82c94u, 0xcc98c68au, 0xd240e240u,
-    0x365a1e76u, 0xe88a407cu, 0x0ea4d49cu, 0xf2561880u,
-    0xe8500472u, 0x2aaa34a6u, 0xc6aa2a8au, 0xfaa2f8b6u,
-    0x0664164au, 0xc482d06eu, 0xde76c0beu, 0x24a60c76u,
-    0xffffd3c4u, 0xffffffd4u, 0x000009eau, 0x0000000au,
-    0xcc8a287cu, 0x0cb4f64au, 0xf048ec5cu, 0xde98fa40u,
-    0xcc6ef6b6u, 0x3642169au, 0xfa601468u, 0xd8501686u,
+    0x000013d8u, 0xfffff2a8u, 0x00000de8u, 0x00000d56u,
+    0x00000820u, 0xfffffbb4u, 0x3a9a0c8cu, 0x32b82c94u,
+    0xcc98c68au, 0x365a1e76u, 0xe88a407cu, 0x0ea4d49cu,
+    0xe8500472u, 0x2aaa34a6u, 0xc6aa2a8au, 0x0664164au,
+    0xc482d06eu, 0xde76c0beu, 0x00002c0eu, 0x000001b0u,
+    0xffffd3c4u, 0xffffff44u, 0x000009eau, 0x000007f2u,
+    0xd240e240u, 0xcc8a287cu, 0x0cb4f64au, 0xf2561880u,
+    0xf048ec5cu, 0xde98fa40u, 0xfaa2f8b6u, 0xcc6ef6b6u,
+    0x3642169au, 0x24a60c76u, 0xfa601468u, 0xd8501686u,
 };
 
 /* The weights for gru.from_hidden, in units of 2^-21, laid out for their kernel. */
 static const uint32_t decoder_gru_weights_2[24] = {
-    0xfb038000u, 0xfffb0000u, 0x0afa0000u, 0x000b0000u,
-    0x067e0000u, 0x00068000u, 0x0f0d8000u, 0x000f0000u,
-    0xfe7c2678u, 0x2a960c6cu, 0xea9ce25cu, 0xc8ae0886u,
-    0xe068c086u, 0x368cf67cu, 0xc6a2e2aau, 0x0498165cu,
-    0xf7884040u, 0xfff78040u, 0xfbf3c040u, 0xfffc0040u,
-    0x2492327eu, 0xeec0fc40u, 0x3682f088u, 0x3472064cu,
+    0xfb038000u, 0xfffb0940u, 0x0afa0000u, 0x000af79cu,
+    0x067e0000u, 0x00067780u, 0xfe7c2678u, 0x2a960c6cu,
+    0xea9ce25cu, 0xe068c086u, 0x368cf67cu, 0xc6a2e2aau,
+    0x0f0d8000u, 0x000f0030u, 0xf7884040u, 0xfff77bc8u,
+    0xfbf3c040u, 0xfffc0400u, 0xc8ae0886u, 0x2492327eu,
+    0xeec0fc40u, 0x0498165cu, 0x3682f088u, 0x3472064cu,
 };
 
 /* gru.sigmoid_table: each value, above the rise to the next. */
@@ -1090,5 +990,5 @@ int decoder_tables_intact(void)
     crc = crc_of(crc, decoder_gru_sigmoid_table, 64u, 4u);
     crc = crc_of(crc, decoder_gru_tanh_table, 128u, 4u);
     crc = crc_of(crc, decoder_readout_weights, 6u, 4u);
-    return ~crc == 0x75157340u;
+    return ~crc == 0x5f69d779u;
 }
