@@ -4,12 +4,13 @@ A kernel that multiplies two inputs at once can skip a pair only if both are zer
 """
 
 from dataclasses import replace
+from typing import TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
 
 from implantc.ir import graph as ir
-from implantc.ir.graph import Graph, Linear, Node
+from implantc.ir.graph import Graph, Linear
 from implantc.optimize.costs import Costs
 
 WORTHWHILE = 0.03  # of all pairs, the share that has to become zero
@@ -33,11 +34,11 @@ def _zero_pairs(zeros: NDArray[np.bool_]) -> float:
     return float(np.mean(zeros[:, :-1:2] & zeros[:, 1::2]))
 
 
-def _is_free(node: Node | None) -> bool:
+def _is_free(node: object) -> TypeGuard[Linear]:
     """Whether it is a product whose rows and columns may move. Pruning keeps blocks of them."""
     if not isinstance(node, Linear):
         return False
-    return node.grid is None and np.count_nonzero(node.weight) > 0.9 * node.weight.size
+    return node.grid is None and int(np.count_nonzero(node.weight)) > 0.9 * node.weight.size
 
 
 def pair_quiet_units(graph: Graph, costs: Costs) -> Graph:
@@ -45,13 +46,14 @@ def pair_quiet_units(graph: Graph, costs: Costs) -> Graph:
     for clip in (node for node in graph.nodes if isinstance(node, ir.Clip) and node.low == 0):
         (source,), readers = clip.sources, graph.readers[clip.output]
         is_between = _is_free(nodes.get(source)) and len(graph.readers[source]) == 1
-        is_between &= all(each and _is_free(each) and len(each.sources) == 1 for each in readers)
+        products = [each.output for each in readers if _is_free(each) and len(each.sources) == 1]
+        is_between &= len(products) == len(readers)
         if not (is_between and 4 <= graph.tensors[source].size <= MOST_UNITS):
             continue
         order = _paired(zeros := costs.zeros(clip.output))
         if _zero_pairs(zeros[:, order]) < _zero_pairs(zeros) + WORTHWHILE:
             continue
-        for name in (source, *(each.output for each in readers if each)):
+        for name in (source, *products):
             linear = nodes[name]
             assert isinstance(linear, Linear)
             if name == source:
