@@ -43,6 +43,16 @@
 #define ARM_DSP 0
 #endif
 
+/* The Cortex-M55 and M85, unless a flag switches their vector unit off. */
+#if ARM_DSP && defined(__ARM_FEATURE_MVE)
+#define ARM_HELIUM 1
+#else
+#if ARM_DSP
+#pragma message "Helium needs its -mcpu, and -mfloat-abi=softfp or hard. Using plain C, which is slower."
+#endif
+#define ARM_HELIUM 0
+#endif
+
 /* A function written wholly in assembly, which finds its parameters in r0 to r3. Code that a
  * compiler added to it, for a stack canary, a profiler or a sanitizer, would destroy them. */
 #if ARM_THUMB1
@@ -186,6 +196,26 @@ INLINE uint32_t next_random(uint32_t x)
 INLINE uint32_t from_bit(uint32_t word, int32_t first)
 {
     return (uint32_t)(to_signed(word) >> first);
+}
+
+/* One of the signed fields that fill some words, the first lowest. */
+INLINE int32_t field_at(const uint32_t *words, int32_t index, int32_t bits)
+{
+    return to_signed(words[index * bits / 32] << (32 - bits - index * bits % 32)) >> (32 - bits);
+}
+
+/* The same where each two vectors of so many lanes, L and H, are stored as the bytes 16 H + L. */
+INLINE int32_t nibble_at(const uint32_t *words, int32_t index, int32_t lanes)
+{
+    const int32_t both = field_at(words, index / (2 * lanes) * lanes + index % lanes, 8);
+    const int32_t high = (both + 8) >> 4;
+    return index / lanes % 2 != 0 ? high : both - 16 * high;
+}
+
+/* sum + a b, modulo 2^32. */
+INLINE int32_t wrapping_mac(int32_t a, int32_t b, int32_t sum)
+{
+    return to_signed((uint32_t)sum + (uint32_t)a * (uint32_t)b);
 }
 
 INLINE int32_t low_half(uint32_t pair)

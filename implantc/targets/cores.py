@@ -81,10 +81,12 @@ ARMV8M = replace(
 HELIUM = replace(
     ARMV7EM,
     name="armv8.1-m",
+    emitters="helium",
     encoding="helium",
     clang_target="thumbv8.1m.main-none-eabi",
     flags=("-mthumb", "-mcpu=cortex-m55", "-mfloat-abi=softfp"),  # `soft` switches Helium off
     clang_flags=("-munaligned-access",),
+    guard="ARM_HELIUM",
     board=AN547,
 )
 ARMV6M = InstructionSet(

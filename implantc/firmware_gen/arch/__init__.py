@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from implantc.firmware_gen.arch import armv6m, armv7em, rv32
+from implantc.firmware_gen.arch import armv6m, armv7em, helium, rv32
 from implantc.firmware_gen.arch.thumb.register_check import register_check
 from implantc.firmware_gen.blocks import ScanEmitter
 from implantc.firmware_gen.kernels import Kernel
@@ -24,6 +24,7 @@ EMITTERS = {
     "armv7em": Emitters(
         armv7em.KERNELS, armv7em.compile_loop, register_check, armv7em.scan_assembly
     ),
+    "helium": Emitters(helium.KERNELS, helium.compile_loop, register_check, armv7em.scan_assembly),
     "rv32": Emitters((rv32.Dense,)),
 }
 

@@ -1,0 +1,120 @@
+"""What the vector code of one loop shares: its pointers, and its constants in either bank."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from implantc.firmware_gen.arch.helium.function import VECTOR_BITS, VECTORS
+from implantc.firmware_gen.arch.helium.pipes import COPY, is_gather
+from implantc.firmware_gen.arch.thumb.frame import ELEMENTS, RESULT, Frame
+from implantc.firmware_gen.arch.thumb.instructions import GENERAL, LOW
+from implantc.firmware_gen.assembler.instructions import (
+    Compound,
+    Instruction,
+    Operand,
+    Virtual,
+    asm,
+    at,
+)
+from implantc.firmware_gen.assembler.scheduling import Bundle
+from implantc.firmware_gen.c_file import CFile
+from implantc.firmware_gen.places import Place
+from implantc.firmware_gen.schedule import Loop
+from implantc.ir import program as ir
+
+REACH = 127  # in elements, of a vector load's offset
+
+
+class VectorFrame(Frame):
+    """`pointers` runs before `setup`, so that they get the low registers, which widening needs."""
+
+    registers = tuple(each for each in GENERAL if each != "lr")  # that one counts the turns
+
+    def __init__(
+        self, file: CFile, loop: Loop, parameters: list[str], hoists: int, lane_bits: int, step: int
+    ) -> None:
+        """A turn takes at most `step` elements."""
+        super().__init__(file, loop, parameters, hoists)
+        self.lane_bits, self.lanes, self.step = lane_bits, VECTOR_BITS // lane_bits, step
+        self.vector_hoists = len(VECTORS)
+        self.pointers: list[Bundle] = []
+
+    def vector(
+        self, *lines: Instruction, element: object = None, once: bool = False, name: str = ""
+    ) -> Virtual:
+        """Add instructions that fill RESULT, a vector."""
+        result = replace(self.fresh(name), among=VECTORS)
+        bundle = Bundle([line.replaced({RESULT: result}) for line in lines], result, element)
+        first_write = next(k for k, line in enumerate(lines) if line.operands[:1] == (RESULT,))
+        # A gather must not write to the register of its offsets.
+        late = bundle.lines[first_write + (not is_gather(lines[0])) :]
+        bundle.read_late = [e for line in late for e in line.leaves if isinstance(e, Virtual)]
+        (self.setup if once else self.bundles).append(bundle)
+        return result
+
+    def operation(self, mnemonic: str, *sources: Operand) -> Virtual:
+        """The mnemonic ends in the kind of its lanes, and gets their width."""
+        return self.vector(asm(f"{mnemonic}{self.lane_bits}", RESULT, *sources))
+
+    def changed(self, source: Virtual, *lines: Instruction) -> Virtual:
+        """For instructions that change RESULT in place."""
+        return self.vector(asm(COPY, RESULT, source), *lines)
+
+    def duplicated(self, operand: ir.Operand) -> Virtual:
+        if (key := ("vector", operand)) in self.lasting:
+            return self.lasting[key]
+        once = self.vector_hoists > 0
+        if isinstance(operand, int) and 0 <= operand < 256:
+            line = asm(f"vmov.i{self.lane_bits}", RESULT, operand)
+        elif isinstance(operand, int) and once:
+            scalar = self.bundle(*self.constant_lines(operand), once=True)
+            line = asm(f"vdup.{self.lane_bits}", RESULT, scalar)
+        else:
+            line = asm(f"vdup.{self.lane_bits}", RESULT, self.broadcast(operand))
+        if not once:
+            return self.vector(line)
+        self.vector_hoists -= 1
+        stem = operand if isinstance(operand, int) else self.stem(operand)
+        name = f"all_{stem}".replace("-", "minus_")
+        self.lasting[key] = self.vector(line, once=True, name=name)
+        return self.lasting[key]
+
+    def _pointer(self, parameter: str, start: int, size: int, row: ir.Operand) -> Virtual:
+        self.setup, self.pointers = self.pointers, self.setup
+        lines = self.pointing(parameter, start)
+        if isinstance(row, str):
+            number = self.bundle(*self.fetching(row), once=True)
+            length = self.bundle(*self.constant_lines(self.loop.size * size), once=True)
+            lines.append(asm("mla", RESULT, number, length, RESULT))
+        pointer = replace(self.fresh(f"{self.stem(parameter)}_{ELEMENTS[size]}"), among=LOW)
+        self.setup.append(Bundle([line.replaced({RESULT: pointer}) for line in lines], pointer))
+        self.setup, self.pointers = self.pointers, self.setup
+        self.strides[pointer] = size
+        return pointer
+
+    def address(self, place: Place, offset: int, row: ir.Operand = 0) -> Compound:
+        """Of element i + offset of an array, or of a matrix's row. Near arrays share a pointer."""
+        size, (parameter, start) = place.dtype.itemsize, self.base(place)
+        start += row * self.loop.size * size if isinstance(row, int) else 0
+        kind = parameter, size, isinstance(row, str) and row
+        reach = (REACH - self.step) * size
+        starts = (each for each in range(start - reach, start + reach + 1, size))
+        anchor = next((each for each in starts if (kind, each) in self.lasting), start)
+        if (kind, anchor) not in self.lasting:
+            self.lasting[kind, anchor] = self._pointer(parameter, anchor, size, row)
+        return at(self.lasting[kind, anchor], start - anchor + offset * size)
+
+    def advancing(self, bundles: Sequence[Bundle], elements: int) -> list[Bundle]:
+        """The turn, with each pointer moved on by the first access that is right at it."""
+        result, moved = [], dict.fromkeys(self.strides, 0)
+        for bundle in bundles:
+            match bundle.lines[0].operands:
+                case (data, Compound(_, (Virtual() as pointer, int(offset)))) if pointer in moved:
+                    operands: tuple[Operand, ...] = (at(pointer, offset - moved[pointer]),)
+                    if not offset and not moved[pointer]:
+                        moved[pointer] = elements * self.strides[pointer]
+                        operands = at(pointer), moved[pointer]
+                    line = asm(bundle.lines[0].mnemonic, data, *operands)
+                    result.append(replace(bundle, lines=[line]))
+                case _:
+                    result.append(bundle)
+        return result
