@@ -33,9 +33,10 @@ OTHER_FLASH = 8_000  # bytes beside the weights, roughly: code and tables
 
 
 def _write_stage(file: CFile, stage: Stage) -> list[str]:
+    emitters = emitters_for(file.tuning.core)
     match stage:
         case Loop():
-            return write_loop(file, stage, emitters_for(file.tuning.core).compile_loop)
+            return write_loop(file, stage, emitters.compile_loop)
         case Conditional(condition, stages):
             test = f"if ({file.place(condition).at('0')} != 0)"
             usual = file.tuning
@@ -46,15 +47,15 @@ def _write_stage(file: CFile, stage: Stage) -> list[str]:
         case KernelCall():
             return write_kernel_call(file, stage)
         case ir.MatVec():
-            return learned.write_product(file, stage)
+            return learned.write_product(file, stage, emitters.learned_assembly)
         case ir.Reduce():
             return vectors.write_reduction(file, stage)
         case ir.OuterUpdate():
-            return learned.write_outer_update(file, stage)
+            return learned.write_outer_update(file, stage, emitters.learned_assembly)
         case ir.Random():
             return vectors.write_draws(file, stage)
         case ir.Scan():
-            return blocks.write_scan(file, stage, emitters_for(file.tuning.core).scan_assembly)
+            return blocks.write_scan(file, stage, emitters.scan_assembly)
         case ir.Settle():
             return blocks.write_settle(file, stage)
         case ir.Decimate():

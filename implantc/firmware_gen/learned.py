@@ -1,5 +1,7 @@
 """Products with, and updates of, a matrix that lives in the state. It is stored row by row."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from implantc.firmware_gen import text
@@ -8,6 +10,9 @@ from implantc.firmware_gen.kernels.base import row_groups
 from implantc.firmware_gen.loops.operands import saturation
 from implantc.ir import program as ir
 from implantc.ir.program import Operand
+
+# Given the names of a function's parameters too, it returns the function's assembly, or None.
+LearnedEmitter = Callable[[CFile, ir.MatVec | ir.OuterUpdate, list[str]], list[str] | None]
 
 
 def _is_paired(file: CFile, matrix: str, vector: Operand) -> bool:
@@ -48,7 +53,7 @@ def _add_source(
     return [*file.tuning.unrolling(4), *text.counted("column", size // 2 * 2, step, 2), *last]
 
 
-def write_product(file: CFile, product: ir.MatVec) -> list[str]:
+def write_product(file: CFile, product: ir.MatVec, emit: LearnedEmitter) -> list[str]:
     """A few rows at a time, so that each element of the sources is loaded once for all of them."""
     matrix, (height, width) = file.place(product.matrix), file.bounds[product.matrix].shape
     rows, columns = (width, height) if product.transposed else (height, width)
@@ -69,10 +74,11 @@ def write_product(file: CFile, product: ir.MatVec) -> list[str]:
         lines += text.counted("row", first + size * count, body, size, first)
         first += size * count
     description = f"{file.describe(product.output)}: {rows} x {columns} learned weights."
-    return file.stage(product.layer, "product", description, lines)
+    assembly = emit(file, product, file.parameters(lines) + file.tables_in(lines))
+    return file.stage(product.layer, "product", description, lines, assembly)
 
 
-def write_outer_update(file: CFile, update: ir.OuterUpdate) -> list[str]:
+def write_outer_update(file: CFile, update: ir.OuterUpdate, emit: LearnedEmitter) -> list[str]:
     matrix, bounds = file.place(update.output), file.bounds[update.output]
     (rows, columns), (left, right) = bounds.shape, update.sources
     half, kind = 1 << update.bits >> 1, text.c_type(matrix.dtype)
@@ -106,4 +112,5 @@ def write_outer_update(file: CFile, update: ir.OuterUpdate) -> list[str]:
         *text.block("if (factor != 0)", row),
     ]
     description = f"Adds an outer product to {file.describe(update.output)}."
-    return file.stage(update.layer, "learn", description, text.counted("row", rows, body))
+    assembly = emit(file, update, file.parameters(body) + file.tables_in(body))
+    return file.stage(update.layer, "learn", description, text.counted("row", rows, body), assembly)

@@ -7,6 +7,7 @@ from implantc.firmware_gen.arch import armv6m, armv7em, helium, rv32
 from implantc.firmware_gen.arch.thumb.register_check import register_check
 from implantc.firmware_gen.blocks import ScanEmitter
 from implantc.firmware_gen.kernels import Kernel
+from implantc.firmware_gen.learned import LearnedEmitter
 from implantc.firmware_gen.loops import LoopCompiler
 from implantc.targets.cores import Core
 
@@ -17,6 +18,7 @@ class Emitters(NamedTuple):
     # Given a symbol and the guard, C that fails to compile if the assembly's registers are taken.
     register_check: Callable[[str, str], list[str]] = lambda *_: []
     scan_assembly: ScanEmitter = lambda _: None
+    learned_assembly: LearnedEmitter = lambda *_: None
 
 
 EMITTERS = {
@@ -24,7 +26,13 @@ EMITTERS = {
     "armv7em": Emitters(
         armv7em.KERNELS, armv7em.compile_loop, register_check, armv7em.scan_assembly
     ),
-    "helium": Emitters(helium.KERNELS, helium.compile_loop, register_check, armv7em.scan_assembly),
+    "helium": Emitters(
+        helium.KERNELS,
+        helium.compile_loop,
+        register_check,
+        helium.scan_assembly,
+        helium.learned_assembly,
+    ),
     "rv32": Emitters((rv32.Dense,)),
 }
 

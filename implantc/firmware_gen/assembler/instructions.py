@@ -94,7 +94,10 @@ class Instruction:
     @property
     def does_nothing(self) -> bool:
         match self.mnemonic, self.operands:
-            case ("mov" | "vmov", (Physical(a), Physical(b))) | ("add", (Physical(a), Physical(b), 0)):
+            case ("mov" | "vmov", (Physical(a), Physical(b))) | (
+                "add",
+                (Physical(a), Physical(b), 0),
+            ):
                 return a == b
         return False
 

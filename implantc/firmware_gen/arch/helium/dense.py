@@ -22,7 +22,15 @@ from implantc.firmware_gen.arch.helium.function import (
 )
 from implantc.firmware_gen.arch.helium.weights import Weights
 from implantc.firmware_gen.assembler.function import RETURN
-from implantc.firmware_gen.kernels.base import BYTE, Kernel, Product, Routine, Source, padded, row_groups
+from implantc.firmware_gen.kernels.base import (
+    BYTE,
+    Kernel,
+    Product,
+    Routine,
+    Source,
+    padded,
+    row_groups,
+)
 from implantc.ir.program import Integers
 
 SUMS = ("r12", "r4", "r6", "r8", "r10")  # VMLADAV adds only to even registers

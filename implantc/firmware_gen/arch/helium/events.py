@@ -93,11 +93,15 @@ class Events(kernels.Events):
     def tables(self, weights: Integers, bias: Integers) -> dict[str, np.ndarray]:
         columns = padded(weights, self.padded_rows, self.product.columns).T
         biases = words_of(padded(bias, self.padded_rows).reshape(-1, 2), 16)
-        return {"weights": np.concatenate([biases, self.weights.packed(columns.reshape(-1, LANES))])}
+        return {
+            "weights": np.concatenate([biases, self.weights.packed(columns.reshape(-1, LANES))])
+        }
 
     def _test_block(self, code: Helium, pointer: str, size: int) -> None:
         """Add up `size` inputs, and give `found` a bit for each that is not zero, first highest."""
-        halves = [(name, min(size - at, 16)) for name, at in (("near", 0), ("far", 16)) if at < size]
+        halves = [
+            (name, min(size - at, 16)) for name, at in (("near", 0), ("far", 16)) if at < size
+        ]
         for index, (each, count) in enumerate(halves):
             if count < 16:
                 code.keep_first(count, 8, "entry")
@@ -138,7 +142,9 @@ class Events(kernels.Events):
                     self._list_block(code, pointer, BLOCK, decline)
                     code(*["ldr entry, [sp, #INPUTS_END]"] * (turns > 1))
                     onward = f"adds {pointer}, #{BLOCK}", "add origin, origin, step, lsl #5"
-                    code(*onward * (turns > 1 or left > 0), *[f"cmp {pointer}, entry"] * (turns > 1))
+                    code(
+                        *onward * (turns > 1 or left > 0), *[f"cmp {pointer}, entry"] * (turns > 1)
+                    )
             if left:
                 self._list_block(code, pointer, left, decline)
             first += source.size

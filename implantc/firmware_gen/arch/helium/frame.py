@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from implantc.firmware_gen.arch.helium.function import VECTOR_BITS, VECTORS
-from implantc.firmware_gen.arch.helium.pipes import COPY, is_gather
+from implantc.firmware_gen.arch.helium.pipes import COPY, vector_bundle
 from implantc.firmware_gen.arch.thumb.frame import ELEMENTS, RESULT, Frame
 from implantc.firmware_gen.arch.thumb.instructions import GENERAL, LOW
 from implantc.firmware_gen.assembler.instructions import (
@@ -43,12 +43,7 @@ class VectorFrame(Frame):
     ) -> Virtual:
         """Add instructions that fill RESULT, a vector."""
         result = replace(self.fresh(name), among=VECTORS)
-        bundle = Bundle([line.replaced({RESULT: result}) for line in lines], result, element)
-        first_write = next(k for k, line in enumerate(lines) if line.operands[:1] == (RESULT,))
-        # A gather must not write to the register of its offsets.
-        late = bundle.lines[first_write + (not is_gather(lines[0])) :]
-        bundle.read_late = [e for line in late for e in line.leaves if isinstance(e, Virtual)]
-        (self.setup if once else self.bundles).append(bundle)
+        (self.setup if once else self.bundles).append(vector_bundle(result, lines, element))
         return result
 
     def operation(self, mnemonic: str, *sources: Operand) -> Virtual:

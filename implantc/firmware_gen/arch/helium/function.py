@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from implantc.firmware_gen.arch.thumb.functions import Thumb2
-from implantc.firmware_gen.arch.thumb.instructions import REGISTERS, add, is_immediate
+from implantc.firmware_gen.arch.thumb.instructions import REGISTERS, add, moving
 from implantc.firmware_gen.assembler.function import Lines
 from implantc.firmware_gen.assembler.instructions import RegisterClass, StackArgument, asm, at
 
@@ -37,11 +37,7 @@ class Helium(Thumb2):
     registers = (*REGISTERS, *VECTORS)
 
     def set(self, register: str, value: int) -> None:
-        high, low = divmod(value & 0xFFFFFFFF, 0x10000)
-        if is_immediate(value):
-            self(f"mov {register}, #{value & 0xFFFFFFFF}")
-        else:
-            self(f"movw {register}, #{low}", *[f"movt {register}, #{high}"] * (high > 0))
+        self(*moving(register, value))
 
     def load_stacked(self, register: str, index: int) -> None:
         """Fetch one of the arguments after the fourth."""

@@ -42,7 +42,9 @@ def _turn(frame: VectorFrame, vectors: int) -> list[Bundle]:
     return frame.take()
 
 
-def _finish(frame: VectorFrame, turn: Sequence[Bundle], single: Sequence[Bundle], room: int) -> Shape:
+def _finish(
+    frame: VectorFrame, turn: Sequence[Bundle], single: Sequence[Bundle], room: int
+) -> Shape:
     turns, left = divmod(frame.loop.size, frame.step) if turn else (0, frame.loop.size)
     room -= sum(map(is_vector, frame.lasting.values()))
     (turn, turn_cycles), (single, cycles) = overlapped(turn, room), overlapped(single, room)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from implantc.firmware_gen.arch.helium.function import VECTORS
+from implantc.firmware_gen.arch.thumb.frame import RESULT
 from implantc.firmware_gen.assembler.instructions import Compound, Instruction, Operand, Virtual
 from implantc.firmware_gen.assembler.scheduling import Bundle, OutOfRegisters
 
@@ -31,6 +32,7 @@ COSTS = {
     ("vqshrn", "vqrshrn", "vqmovn"): Cost("integer", 3),
     ("vrshr", "vqshl"): Cost("integer", 2),
     ("vpst",): Cost(""),
+    ("ldr",): Cost("", 2),
     ("v",): Cost("integer"),
 }
 GATHER, GATHER_LEAD = Cost("memory", 2, 2), 2  # it wants its offsets so many cycles early
@@ -50,8 +52,20 @@ def is_gather(line: Instruction) -> bool:
     return isinstance(address, Compound) and any(map(is_vector, address.parts))
 
 
+def vector_bundle(result: Virtual, lines: Sequence[Instruction], element: object = None) -> Bundle:
+    """Instructions that fill RESULT. It may share a register with what is read before that."""
+    bundle = Bundle([line.replaced({RESULT: result}) for line in lines], result, element)
+    first_write = next(k for k, line in enumerate(lines) if line.operands[:1] == (RESULT,))
+    # A gather must not write to the register of its offsets.
+    late = bundle.lines[first_write + (not is_gather(lines[0])) :]
+    bundle.read_late = [each for line in late for each in line.leaves if isinstance(each, Virtual)]
+    return bundle
+
+
 def _is_store(bundle: Bundle) -> bool:
-    return bundle.lines[-1].mnemonic.startswith("vstr")
+    """A load that moves its pointer on has to keep its place as a store does."""
+    last = bundle.lines[-1]
+    return last.mnemonic.startswith("vstr") or len(last.operands) > 2
 
 
 class _Line(NamedTuple):

@@ -130,7 +130,9 @@ class Pruned(Kernel):
             f"columns += {BLOCKS};",
         ]
         group = [
-            *text.counted("row", HEIGHT, ["((volatile int32_t *)sums)[row] = to_signed(*weights++);"]),
+            *text.counted(
+                "row", HEIGHT, ["((volatile int32_t *)sums)[row] = to_signed(*weights++);"]
+            ),
             *text.block("for (uint32_t turns = *columns++; turns != 0; turns--)", turn),
             f"sums += {HEIGHT};",
         ]

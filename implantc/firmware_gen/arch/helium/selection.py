@@ -196,7 +196,9 @@ class Selector:
         self._need(self.kind == "s")
         x = self.vector(source)
         if self.bits == 32:
-            floor = self.operation("vshr.s", self.operation("vmul.i", x, self._flexible(factor)), 16)
+            floor = self.operation(
+                "vshr.s", self.operation("vmul.i", x, self._flexible(factor)), 16
+            )
             return self.operation("vadd.i", floor, self.operation("vshr.u", x, 31))
         size = self.operation("vmulh.u", self.operation("vabs.s", x), self.vector(factor))
         negating = asm("vpt.s16", "lt", x, "zr"), asm("vnegt.s16", RESULT, RESULT)
@@ -237,7 +239,11 @@ class Selector:
         return x
 
     def _lookup(self, lookup: ir.Lookup, source: Value) -> Virtual:
-        table, bits, constant = table_of(self.file, lookup), lookup.fraction_bits, self.frame.constant
+        table, bits, constant = (
+            table_of(self.file, lookup),
+            lookup.fraction_bits,
+            self.frame.constant,
+        )
         position = self.vector(source)
         if table.bias:
             position = self.operation("vadd.i", position, constant(table.bias))

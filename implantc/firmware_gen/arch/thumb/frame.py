@@ -9,8 +9,8 @@ from implantc.firmware_gen.arch.thumb.instructions import (
     GENERAL,
     STORES,
     add,
-    is_immediate,
     load_of,
+    moving,
 )
 from implantc.firmware_gen.assembler.instructions import (
     Compound,
@@ -40,6 +40,12 @@ ELEMENTS = {1: "bytes", 2: "halves", 4: "words"}
 class Access(NamedTuple):
     address: Compound
     element: object  # equal for any two accesses that may overlap
+
+
+def base_of(file: CFile, place: Place) -> tuple[str, int]:
+    """The parameter that an array lies in, and the bytes from it to the place."""
+    parameter, start = file.origins.get(place.array, (place.array, 0))
+    return parameter, start + place.offset * place.dtype.itemsize
 
 
 class Frame:
@@ -112,10 +118,7 @@ class Frame:
         self.hoists = hoists
 
     def constant_lines(self, value: int) -> list[Instruction]:
-        high, low = divmod(value & 0xFFFFFFFF, 0x10000)
-        if is_immediate(value):
-            return [asm("mov", RESULT, value & 0xFFFFFFFF)]
-        return [asm("movw", RESULT, low), *[asm("movt", RESULT, high)] * (high > 0)]
+        return moving(RESULT, value)
 
     def offset_lines(self, register: Virtual, offset: int) -> list[Instruction]:
         return add(RESULT, register, offset)
@@ -137,9 +140,7 @@ class Frame:
         return self.bundle(*lines)
 
     def base(self, place: Place) -> tuple[str, int]:
-        """The parameter that an array lies in, and the bytes from it to the place."""
-        parameter, start = self.file.origins.get(place.array, (place.array, 0))
-        return parameter, start + place.offset * place.dtype.itemsize
+        return base_of(self.file, place)
 
     def pointing(self, parameter: str, offset: int) -> list[Instruction]:
         """Instructions that point RESULT this far into a parameter."""

@@ -30,6 +30,14 @@ def is_immediate(value: int) -> bool:
     return repeats or value < (value & -value) << 8
 
 
+def moving(target: Operand, value: int) -> list[Instruction]:
+    """target = value in Thumb-2, with no flag changed."""
+    high, low = divmod(value & 0xFFFFFFFF, 0x10000)
+    if is_immediate(value):
+        return [asm("mov", target, value & 0xFFFFFFFF)]
+    return [asm("movw", target, low), *[asm("movt", target, high)] * (high > 0)]
+
+
 def add(target: Operand, source: Operand, amount: int) -> list[Instruction]:
     """target = source + amount in Thumb-2, for any amount, with no other register or flag."""
     mnemonic, rest = "add" if amount >= 0 else "sub", abs(amount)
