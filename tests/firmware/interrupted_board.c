@@ -1,4 +1,4 @@
-/* Runs the self-test on QEMU's mps2-an386 under a rain of interrupts, and stands in for the run-time
+/* Runs the self-test on a board in QEMU under a rain of interrupts, and stands in for the run-time
  * libraries that compilers' flags call. It is itself compiled with -ffixed-r9 and no other flag. */
 #include "selftest/decoder_selftest.h"
 

@@ -6,11 +6,12 @@ from implantc.firmware_gen import link
 from implantc.ir.intervals import prove
 from implantc.simulator.cores import Firmware, load_image
 from implantc.simulator.executors import Executor
-from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, IBEX_SMALL
+from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, CORTEX_M55, IBEX_SMALL
 from tests.host import sources_of
 
-# One core for each instruction set.
-CORES = (CORTEX_M4, CORTEX_M0PLUS, IBEX_SMALL)
+# One core for each folder of emitters.
+CORES = (CORTEX_M4, CORTEX_M0PLUS, IBEX_SMALL, CORTEX_M55)
+ARM_CORES = (CORTEX_M4, CORTEX_M0PLUS, CORTEX_M55)
 
 
 def expected(program, inputs, rewards=None):

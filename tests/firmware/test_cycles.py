@@ -5,11 +5,12 @@ import pytest
 
 from implantc.ir import program as ir
 from implantc.ir.program_builder import ProgramBuilder
-from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4
-from tests.firmware.running import CORES, image_of, run_exactly
+from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, CORTEX_M55, IBEX_SMALL
+from tests.firmware.running import image_of, run_exactly
 from tests.workloads import workload_inputs, workload_program
 
-M4, M0 = CORTEX_M4, CORTEX_M0PLUS
+M4, M0, M55 = CORTEX_M4, CORTEX_M0PLUS, CORTEX_M55
+CORES = (M4, M0, IBEX_SMALL)  # the scalar ones: test_helium.py has the gains of vectors
 
 
 def product_of(weights, *, counts=None):
@@ -55,6 +56,9 @@ def pruned(weights, sparsity, block=ir.PRUNED_BLOCK):
         ("mlp", M0, 6_500, 7_200),
         ("gru", M0, 17_620, 17_150),
         ("lif", M0, 3_440, 13_200),
+        ("mlp", M55, 920, 6_100),
+        ("gru", M55, 1_880, 16_200),
+        ("lif", M55, 590, 11_900),
     ],
 )
 def test_workloads_keep_their_speed_and_size(name, core, cycles, flash):

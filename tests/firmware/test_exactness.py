@@ -9,7 +9,7 @@ from implantc.ir.graph import Operator
 from implantc.ir.program_builder import ProgramBuilder
 from implantc.simulator.cores import load_image
 from implantc.targets.cores import CORTEX_M4
-from tests.firmware.running import CORES, expected, image_of, run_exactly
+from tests.firmware.running import ARM_CORES, CORES, expected, image_of, run_exactly
 from tests.host import run_on_host, sources_of
 from tests.needs import tool
 from tests.programs import random_inputs, random_program
@@ -25,7 +25,7 @@ def random_case(seed, bins=40):
 @pytest.mark.parametrize("seed", range(12))
 def test_random_programs_under_sanitizers(seed):
     program, inputs, rewards = random_case(seed)
-    sources = sources_of(program, CORES[seed // 2 % 3])
+    sources = sources_of(program, CORES[seed // 2 % 4])
     outputs = run_on_host(sources, inputs, rewards=rewards)
     np.testing.assert_array_equal(outputs, expected(program, inputs, rewards))
 
@@ -52,7 +52,7 @@ def test_every_compiler_and_level_gives_the_same_bits(compiler, level):
     cc = compiler and tool(compiler)
     counts = with_extremes(workload_inputs())
     cases = [(workload_program(name), counts, None) for name in ("gru", "lif")] + [random_case(3)]
-    for core in CORES[:2] if cc else CORES:
+    for core in ARM_CORES if cc else CORES:
         for index, (program, inputs, rewards) in enumerate(cases):
             image = image_of(program, core, cc=cc, level=level)
             run_exactly(program, image, inputs, rewards, index * inputs.itemsize)
@@ -155,7 +155,9 @@ def test_learned_matrices_saturate_and_multiply(columns):
     check_everywhere(program, inputs, expected(program, inputs))
 
 
-@pytest.mark.parametrize(("tuned_for", "core"), [CORES[:2], CORES[1::-1], CORES[::-2], CORES[::2]])
+@pytest.mark.parametrize(
+    ("tuned_for", "core"), [CORES[:2], CORES[1::-1], CORES[2::-2], CORES[::2], CORES[::-3]]
+)
 def test_c_that_was_tuned_for_one_core_runs_on_another(tuned_for, core):
     program = workload_program("lif")
     image = load_image(link(sources_of(program, tuned_for), core), core)

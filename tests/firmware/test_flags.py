@@ -14,30 +14,33 @@ from implantc.firmware_gen.dropin import dropin_files, vectors
 from implantc.firmware_gen.kernels import KERNELS, Columns, Dense, Events, Pruned
 from implantc.firmware_gen.kernels.base import Kernel
 from implantc.firmware_gen.kernels.events.layout import Form
-from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4
+from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, CORTEX_M55
 from tests.firmware.running import expected
+from tests.firmware.test_kernels import note_written
 from tests.firmware.test_loops import HIGH, LOW, Chains, wide_inputs
 from tests.host import run_checked, sources_of, unscaled, write_files
 from tests.needs import tool
 
-M4, M0 = CORTEX_M4, CORTEX_M0PLUS
+M4, M0, M55 = CORTEX_M4, CORTEX_M0PLUS, CORTEX_M55
 ZIG = Path(ziglang.__file__).with_name("zig")
 # The kernel that a product gets, by its rows. Four rows of repeated events have their own routine.
 FORCED = {
     M4: {16: Dense, 8: Columns, 12: Pruned, 4: Form.REPEATED}
     | {20: Form.REPEATED, 17: Form.UNROLLED, 18: Form.LISTED, 19: Form.SWEPT},
     M0: {16: Dense, 8: Columns, 12: Pruned, 18: Form.LISTED, 19: Form.SWEPT},
+    M55: {16: Dense, 3: Dense, 12: Pruned, 50: Form.LISTED},
 }
 LINKER_SCRIPT = """ENTRY(reset) SECTIONS {
     .vectors 0 : { KEEP(*(.vectors)) }
     .text : { *(.text*) }
     .rodata : { *(.rodata*) }
     .data 0x20000000 : { static_base = .; *(.got.plt) *(.got) *(.data*) *(.bss*) }
-    stack_top = 0x20100000;
+    stack_top = 0x20080000;
     /DISCARD/ : { *(.init_array*) *(.fini_array*) *(.ARM.exidx*) }
 }"""
 
-HARD_FLOAT = "-mfloat-abi=hard -mfpu=fpv4-sp-d16"
+HARD_ABI = "-mfloat-abi=hard"
+HARD_FLOAT = {M4: f"{HARD_ABI} -mfpu=fpv4-sp-d16", M55: HARD_ABI}
 STATIC_BASE = "-fpic -msingle-pic-base -mpic-register=r9 -mno-pic-data-is-text-relative"
 FLAGS = [
     "-O0 -fstack-protector-all",
@@ -48,8 +51,8 @@ FLAGS = [
     "-O2 -flto",
 ]
 CASES = [(core, cc, flags) for core in FORCED for cc in ("gcc", "clang") for flags in FLAGS] + [
-    (M4, "gcc", f"-Os {HARD_FLOAT}"),
-    (M4, "clang", f"-Os {HARD_FLOAT} -fropi"),
+    *((core, "gcc", f"-Os {hard}") for core, hard in HARD_FLOAT.items()),
+    *((core, "clang", f"-Os {hard} -fropi") for core, hard in HARD_FLOAT.items()),
     (M4, "gcc", "-O1 -fsanitize=kernel-address"),
     (M0, "gcc", "-Os -flto -fstack-protector-all"),
     (M0, "clang", "-Os -fropi"),
@@ -87,16 +90,13 @@ def every_kernel_and_some_loops(core):
 def folders(tmp_path_factory):
     result = {}
     for core, forced in FORCED.items():
-        written = []
         with pytest.MonkeyPatch.context() as patch:
+            written = note_written(patch)
             cost = property(
                 lambda k, forced=forced: 1e6 * (kind_of(k) != forced.get(k.product.rows))
             )
             patch.setattr(Kernel, "cost", cost)
             patch.setattr(vectors, "PATTERN_STEPS", 2)
-            for family in (Dense, Columns, Pruned, Events):
-                spy = lambda k, write=family.routines, to=written: to.append(k) or write(k)  # noqa: E731
-                patch.setattr(family, "routines", spy)
             program, inputs = every_kernel_and_some_loops(core), wide_inputs(0)[:2]
             sources, outputs = sources_of(program, core), expected(program, inputs)
             files = dropin_files(sources, unscaled(program), "decoder", core, inputs, outputs)
@@ -105,7 +105,7 @@ def folders(tmp_path_factory):
         files |= sources.files | {"board.ld": LINKER_SCRIPT}
         folder = result[core] = write_files(files, tmp_path_factory.mktemp(core.name))
         board = Path(__file__).with_name("interrupted_board.c")
-        for name, abi in (("soft", ""), ("hard", HARD_FLOAT))[: 1 + (core is M4)]:
+        for name, abi in (("soft", ""), ("hard", HARD_FLOAT.get(core)))[: 1 + (core in HARD_FLOAT)]:
             command = compiler(core, "gcc", f"-O1 -ffixed-r9 -w -I. {abi}")
             run_checked([*command, "-c", board, "-o", f"{name}.o"], folder)
     return result
@@ -120,7 +120,7 @@ def compiler(core, cc, flags):
             if cc == "clang"
             else [ZIG, "clang", "-isystem", ZIG.parent / "lib/include"]
         )
-        command += [f"--target={target}", *["-munaligned-access"] * (core is M4)]
+        command += [f"--target={target}", *["-munaligned-access"] * (core is not M0)]
     common = ["-ffreestanding", "-ffunction-sections", "-fdata-sections", "-DIMPLANTC_NO_COUNTER"]
     return [*command, *machine, *common, *flags.split()]
 
@@ -129,16 +129,16 @@ def booted(folder, core, cc, flags):
     """The lines that the board prints."""
     command = compiler(core, cc, flags)
     run_checked([*command, "-c", "decoder.c", "selftest/decoder_selftest.c"], folder)
-    is_hard = HARD_FLOAT in flags
+    is_hard = HARD_ABI in flags
     objects = ["decoder.o", "decoder_selftest.o", "hard.o" if is_hard else "soft.o"]
-    gcc = compiler(core, "gcc", HARD_FLOAT * is_hard)
+    gcc = compiler(core, "gcc", HARD_FLOAT[core] if is_hard else "")
     library = run_checked([*gcc, "-print-libgcc-file-name"], folder).decode().strip()
     linker = [ZIG, "ld.lld", "--gc-sections"]
     if cc == "gcc":
         linker = [*gcc, *["-flto"] * ("-flto" in flags), "-nostdlib", "-Wl,--gc-sections"]
     run_checked([*linker, "-Tboard.ld", *objects, library, "-o", "board.elf"], folder)
-    qemu = [tool("qemu-system-arm"), "-machine", "mps2-an386", "-nodefaults", "-display", "none"]
-    qemu += ["-icount", "shift=5", "-semihosting", "-kernel", "board.elf"]
+    qemu = [tool("qemu-system-arm"), "-machine", core.instruction_set.board.name, "-nodefaults"]
+    qemu += ["-display", "none", "-icount", "shift=5", "-semihosting", "-kernel", "board.elf"]
     said = subprocess.run(qemu, cwd=folder, capture_output=True, text=True, timeout=60).stderr
     return set(said.splitlines())
 

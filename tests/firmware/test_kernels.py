@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 
+from implantc.firmware_gen import generator
 from implantc.firmware_gen.arch.armv7em.crossed import Crossed
 from implantc.firmware_gen.kernels import KERNELS, Events, Pruned, Sparse
 from implantc.firmware_gen.kernels.base import Kernel
 from implantc.ir import program as ir
 from implantc.ir.graph import Operator
 from implantc.ir.program_builder import ProgramBuilder
-from tests.firmware.running import CORES, all_bits, expected, image_of, run_exactly
+from tests.firmware.running import ARM_CORES, CORES, all_bits, expected, image_of, run_exactly
 from tests.host import run_on_host, sources_of
 from tests.programs import random_inputs
 
@@ -19,9 +20,10 @@ COLUMNS = (1, 2, 4, 5, 7, 16, 23, 30, 61, 100, 263)
 
 def random_weights(random, shape, family):
     limit = random.choice([8, 128, 128] if family is Events else [8, 128, 128, 300])
-    weights = random.integers(-limit, limit, shape)
+    least = -limit + (shape[0] % 3 > 0)  # the quantizer's weights are symmetric
+    weights = random.integers(least, limit, shape)
     if random.random() < 0.3:
-        weights[:] = random.choice([-limit, limit - 1], (shape[0], 1))
+        weights[:] = random.choice([least, limit - 1], (shape[0], 1))
     if family in (Pruned, Sparse):
         kept = np.kron(random.random(shape) < random.choice([0.1, 0.6]), np.ones(ir.PRUNED_BLOCK))
         weights *= kept[: shape[0], : shape[1]].astype(int)
@@ -61,10 +63,21 @@ def varied_inputs(program, seed):
     return np.vstack([random_inputs(program, 20, seed), counts.astype(np.uint8)])
 
 
+def note_written(monkeypatch, family=Kernel):
+    """Return a list that fills with the kernels of a family as they are written."""
+    written, write = [], generator.write_kernel_call
+
+    def noting(file, call):
+        written.extend([call.kernel] * isinstance(call.kernel, family))
+        return write(file, call)
+
+    monkeypatch.setattr(generator, "write_kernel_call", noting)
+    return written
+
+
 def choose_at_random(monkeypatch, family, seed):
     """Return a list that fills with the kernels that are written. Others are the last resort."""
-    random, written, write = np.random.default_rng(seed), [], family.routines
-    monkeypatch.setattr(family, "routines", lambda each: written.append(each) or write(each))
+    random, written = np.random.default_rng(seed), note_written(monkeypatch, family)
 
     def cost(kernel):
         return 1e6 * (random.random() + 9 * (not isinstance(kernel, family)))
@@ -109,7 +122,7 @@ def test_spikes_are_found_at_every_place(size):
     run_exactly(program, image_of(program, CORES[0]), inputs.astype(np.uint8), misalignment=1)
 
 
-@pytest.mark.parametrize("core", CORES[:2])
+@pytest.mark.parametrize("core", ARM_CORES)
 @pytest.mark.parametrize("family", KERNELS)
 def test_portable_path_reads_the_same_tables(family, core, monkeypatch, seed=7):
     written = choose_at_random(monkeypatch, family, seed)
@@ -124,7 +137,7 @@ def test_portable_path_reads_the_same_tables(family, core, monkeypatch, seed=7):
     ("shape", "mean"),
     [((1100, 50), 0.02), ((4100, 6), 0.05), ((9, 4100), 0.01), ((20, 4100), 0.4), ((5, 2500), 9)],
 )
-@pytest.mark.parametrize("core", CORES[:2])
+@pytest.mark.parametrize("core", ARM_CORES)
 def test_sizes_past_the_reach_of_immediate_offsets(core, shape, mean):
     random = np.random.default_rng(0)
     builder = ProgramBuilder(ir.Input("input", shape[1], 0, 255))

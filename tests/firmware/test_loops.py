@@ -7,7 +7,7 @@ from implantc.firmware_gen.tuning import Tuning
 from implantc.ir import program as ir
 from implantc.ir.graph import Operator
 from implantc.ir.program_builder import ProgramBuilder
-from implantc.targets.cores import CORTEX_M4
+from implantc.targets.cores import CORTEX_M4, CORTEX_M55
 from tests.firmware.running import CORES, expected, image_of, run_exactly
 from tests.host import run_on_host, sources_of
 
@@ -132,12 +132,13 @@ def wide_inputs(seed):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_assembly_is_exact_in_any_shape(seed, monkeypatch):
+@pytest.mark.parametrize("core", [CORTEX_M4, CORTEX_M55])
+def test_assembly_is_exact_in_any_shape(core, seed, monkeypatch):
     """With costs drawn at random, shapes that are seldom the cheapest get their turn."""
     random = np.random.default_rng(seed)
     monkeypatch.setattr(Tuning, "cost", lambda *_: random.random())
     program = Chains(seed).program(8)
-    image = image_of(program, CORTEX_M4)
+    image = image_of(program, core)
     run_exactly(program, image, wide_inputs(seed), misalignment=2 * (seed % 2))
 
 

@@ -195,7 +195,7 @@ class Turn:
         self.constants = {}
         self.bundles[-1].remark = "the rows below, last highest"
         any_below, wait = partial(Instruction, operands=("ne", below, "zr")), self._fetch("wait")
-        reversal = self._operation("vbrsr.", below, self._constant(self.rows))
+        reversal = self._operation("vbrsr.", below, self._constant(32))
         first = self._operation("vclz.i", reversal)  # plus 32 - rows
         lead = self._operation("vsub.i", first, wait)
         counting = [

@@ -1,0 +1,96 @@
+"""What is particular to Helium: its costs, its learners and front ends, and QEMU's word on them."""
+
+import numpy as np
+import pytest
+
+from implantc import signals
+from implantc.firmware_gen import link
+from implantc.firmware_gen.dropin import dropin_files
+from implantc.ir import program as ir
+from implantc.ir.program_builder import ProgramBuilder
+from implantc.signals import Recipe
+from implantc.simulator.cores import load_image
+from implantc.simulator.verification import run_pushed
+from implantc.targets.cores import CORTEX_M55 as M55
+from tests.firmware.running import expected, image_of, run_exactly
+from tests.firmware.test_cycles import measured, pruned, weights_of
+from tests.firmware.test_dropin import boot
+from tests.host import sources_of, unscaled, write_files
+from tests.programs import random_inputs
+from tests.signals.decoders import RECIPES, passing_on
+from tests.signals.test_firmware import assert_exact_and_bounded, named, random_decoder, sources_for
+from tests.workloads import workload_inputs, workload_program
+
+
+@pytest.mark.parametrize("shape", [(64, 64), (200, 32), (47, 61), (35, 300)])
+@pytest.mark.parametrize(("counts", "most"), [(None, 0.37), (6.0, 0.21)])
+def test_a_dense_product_costs_a_fraction_of_a_cycle_a_weight(shape, counts, most):
+    assert measured(weights_of(shape), M55, counts)[0] <= most * np.prod(shape)
+
+
+def test_few_spikes_pruning_and_four_bits_each_pay():
+    weights = weights_of((192, 128))
+    dense, busy = np.array(measured(weights, M55)), measured(weights, M55, 6.0)[0]
+    assert 5 * measured(weights, M55, 0.03)[0] < busy
+    assert (measured(pruned(weights, 0.8), M55) <= dense * 0.5).all()
+    cycles, flash = measured(weights_of(weights.shape, 7), M55)
+    assert cycles <= 1.2 * dense[0] and flash <= dense[1] - weights.size / 2 + 400
+
+
+@pytest.mark.parametrize(
+    ("shape", "limits", "factor", "bits"),
+    [
+        ((4, 8), (-32768, 32767), 1, 0),
+        ((7, 21), (-32768, 32767), -100, 11),
+        ((5, 40), (-32768, 32767), 3, 9),
+        ((3, 13), (-32768, 32767), 120, 4),
+        ((8, 17), (-128, 127), 2, 13),
+        ((1, 9), (-900, 5000), -128, 17),
+    ],
+)
+def test_learned_matrices_are_exact_in_either_width_of_lane(shape, limits, factor, bits):
+    builder = ProgramBuilder(ir.Input("input", shape[1], 0, 255))
+    matrix = builder.register(np.random.default_rng(0).integers(*limits, shape), *limits)
+    bias = builder.constant(np.arange(shape[0]) * 3001)
+    sums = builder.matvec(matrix, ["input"], bias)
+    scores = builder.clip(builder.shift(sums, 12 if limits[1] > 127 else 5), -100, 100)
+    builder.outer_update(
+        matrix, builder.subtract(7, scores), builder.multiply("input", factor), bits
+    )
+    rows = [builder.row(matrix, row) for row in range(shape[0])]
+    program = builder.finish(builder.emit(ir.Join, "all", [scores, *rows]))
+    assert "vmladava" in sources_of(program, M55).files["decoder_kernels.h"]
+    run_exactly(program, image_of(program, M55), random_inputs(program, 60, 0), misalignment=1)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_front_ends_give_their_features_within_their_bounds(name):
+    assert_exact_and_bounded(named(name), M55)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_front_ends(seed):
+    optimize = "size" if seed % 5 == 0 else "speed"
+    assert_exact_and_bounded(random_decoder(seed), M55, 2 * (seed % 3 == 0), optimize)
+
+
+@pytest.mark.parametrize("kind", ["crossings", "sbp"])
+def test_one_section_takes_at_most_three_cycles_a_sample(kind):
+    samples = np.random.default_rng(0).normal(0, 30, (3000, 96)).round().astype(np.int16)
+    front_end = signals.fit(Recipe(kind, 30_000, 20, order=1), [samples])
+    decoder = passing_on(front_end, signals.features(front_end, samples))
+    quantized = signals.attach(front_end, decoder)
+    image = load_image(link(sources_for(quantized, M55), M55), M55)
+    assert run_pushed(quantized.program, image, "decoder", samples).cycles.sum() <= 3 * samples.size
+
+
+@pytest.mark.parametrize("name", ["gru", "crossings"])
+def test_the_self_test_passes_in_qemu(name, tmp_path):
+    quantized = named(name) if name in RECIPES else unscaled(workload_program(name))
+    program = quantized.program
+    sources = sources_for(quantized, M55) if name in RECIPES else sources_of(program, M55)
+    inputs = workload_inputs()[:9, : program.input.size].astype(program.input.dtype)
+    files = dropin_files(sources, quantized, "decoder", M55, inputs, expected(program, inputs))
+    result = boot(files := files | sources.files, write_files(files, tmp_path))
+    assert "vqshl" in files["decoder_kernels.h"] or "vsri" in files["decoder_kernels.h"]
+    assert "decoder self-test: PASS" in result.stdout, result.stdout + result.stderr
