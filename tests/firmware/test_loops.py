@@ -10,6 +10,7 @@ from implantc.ir.program_builder import ProgramBuilder
 from implantc.targets.cores import CORTEX_M4, CORTEX_M55
 from tests.firmware.running import CORES, expected, image_of, run_exactly
 from tests.host import run_on_host, sources_of
+from tests.needs import tool
 
 LOW, HIGH = -32768, 32767
 RANGES = [(LOW, HIGH), (LOW, HIGH), (-8192, 8191), (0, 255), (0, 4095), (-77, 1234), (0, HIGH)]
@@ -138,7 +139,7 @@ def test_assembly_is_exact_in_any_shape(core, seed, monkeypatch):
     random = np.random.default_rng(seed)
     monkeypatch.setattr(Tuning, "cost", lambda *_: random.random())
     program = Chains(seed).program(8)
-    image = image_of(program, core)
+    image = image_of(program, core, cc=tool("arm-none-eabi-gcc") if seed > 3 else None)
     run_exactly(program, image, wide_inputs(seed), misalignment=2 * (seed % 2))
 
 

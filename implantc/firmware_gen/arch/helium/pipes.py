@@ -29,7 +29,7 @@ COSTS = {
     ("vldr", "vstr"): Cost("memory"),
     ("vcmp", "vpt"): Cost("multiply"),
     ("vmul", "vmla", "vqdmul", "vqrdmul", "vaddv"): Cost("multiply", 2),
-    ("vqshrn", "vqrshrn", "vqmovn"): Cost("integer", 3),
+    ("vqrshrn", "vqmovn"): Cost("integer", 3),
     ("vrshr", "vqshl"): Cost("integer", 2),
     ("vpst",): Cost(""),
     ("ldr",): Cost("", 2),
@@ -111,7 +111,7 @@ class _Scheduler:
 
     def _run(self, bundle: Bundle) -> tuple[int, int, dict[object, int]]:
         """The cycles that it would lose, the time after it, and what it changes in `ready`."""
-        lines, time, changes = self.lines[bundle], self.time, {}
+        lines, time, changes = self.lines[bundle], self.time, dict[object, int]()
         head = bundle.lines[0]
         is_tied = head.mnemonic == COPY and len(lines) > 1
         if is_tied and self.readers[source := lines[0].reads[1]] == 1:

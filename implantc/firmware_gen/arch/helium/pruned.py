@@ -37,7 +37,7 @@ class Pruned(Kernel):
             return
         shape = rounded_up(product.rows, HEIGHT), rounded_up(product.columns, LANES)
         blocks = padded(product.nonzero * 1, *shape).reshape(-1, HEIGHT, shape[1] // WIDTH, WIDTH)
-        yield cls(product, Weights.of(product), blocks.any(axis=1).any(axis=2))
+        yield cls(product, Weights.of(product), blocks.sum(axis=(1, 3)) > 0)
 
     @cached_property
     def turns(self) -> np.ndarray:

@@ -89,7 +89,7 @@ def _end_group(code: Helium, kernel: ScanKernel) -> None:
 
 
 def _assembly(kernel: ScanKernel) -> list[str]:
-    code, scan, types = Helium(), kernel.scan, kernel.types
+    code, scan = Helium(), kernel.scan
     totals = sorted(scan.statistics)
     words = [*scan.memory, *totals, "level", "columns_of_group"]
     has_buffer = is_buffered(kernel) or len(scan.filter.sections) > 1

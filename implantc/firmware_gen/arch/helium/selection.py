@@ -292,10 +292,11 @@ class Selector:
                 whole, bits = value.sources[0].before_shift()
             case _:
                 return self.vector(value)
-        if not 0 < bits <= 16:
-            return self.operation("vqmovnb.s", self.vector(value.sources[0]))
         whole, rounding = whole.before_rounding(bits)
-        return self.operation(f"vq{rounding}shrnb.s", self.vector(whole), bits)
+        if rounding and bits <= 16:
+            return self.operation("vqrshrnb.s", self.vector(whole), bits)
+        # VQSHRNB is of no use: the GNU assembler, at least in 2.40, gives it VQRSHRNB's code.
+        return self.vector(value) if bits else self.operation("vqmovnb.s", self.vector(whole))
 
     def _store(self, place: Place, value: Value, row: ir.Operand = 0) -> None:
         bits = 8 * place.dtype.itemsize

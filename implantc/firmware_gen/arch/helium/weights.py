@@ -58,7 +58,7 @@ class Weights:
 
         Loads and multiplications take turns, so that each pipe rests while the other starts.
         """
-        load, lines, waiting = vector_load(self.dtype, lane_bits), [], []
+        load, lines, waiting = vector_load(self.dtype, lane_bits), [], list[str]()
         for address, (first, *others) in steps:
             lines += [f"{load} loaded, {address}", *waiting]
             lines += [f"vrshr.s{lane_bits} upper, loaded, #4"] * len(others)
