@@ -193,7 +193,7 @@ CORTEX_M55 = Core(
     timing_note="Cycles follow compilers' models of this core. CMSIS-NN's kernels came within -22 "
     "to +24 % of the counts that Ambiq publishes for its own version of them.",
     margin=0.3,
-    detection_cycles=8.0,
+    detection_cycles=2.8,
 )
 
 
