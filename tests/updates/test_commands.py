@@ -1,0 +1,162 @@
+"""--updatable, recalibrate and compile --into, as they are used."""
+
+import re
+import zlib
+from dataclasses import replace
+from importlib.metadata import version
+
+import numpy as np
+import pytest
+
+import implantc
+from implantc.firmware_gen.blob import Heading, Load
+from implantc.ir import graph as ir
+from implantc.ir.graph_builder import GraphBuilder
+from implantc.ir.model import Model
+from implantc.ir.passes import expand_cells
+from implantc.quantize import Quantization
+from implantc.simulator.cores import Firmware
+from implantc.stages import requantize
+from tests import graphs
+from tests.command_line import refusal, succeeds
+from tests.firmware.running import expected
+from tests.workloads import NAMES, calibration, workload_inputs, workload_model
+
+
+def code_of(folder):
+    return {each.name: each.read_bytes() for each in (folder / "firmware").glob("*.*")}
+
+
+def assert_runs_in(code, later, recording):
+    firmware, inputs = Firmware(code.image, "decoder"), later.encode(recording)[:200]
+    assert later.sources.files == code.sources.files and later.parameters != code.parameters
+    assert firmware.load(later.parameters) == Load.OK
+    firmware.reset()
+    outputs = firmware.run(inputs, later.model.outputs).outputs
+    np.testing.assert_array_equal(outputs, expected(later.program, inputs))
+
+
+def changed(graph, gain, seed=0):
+    """As fine-tuning would leave it. Tied weights stay tied."""
+    graph, changes = expand_cells(graph), {}
+    for node in graph.linears:
+        noise = np.random.default_rng(seed).normal(gain, 0.05, node.weight.shape)
+        changes[node.output] = replace(node, weight=node.weight * noise, bias=node.bias * gain)
+    return graph.with_nodes(changes)
+
+
+def test_recalibration_changes_only_the_blob(days):
+    first, second = (implantc.load_build(days / name) for name in ("first", "second"))
+    assert code_of(days / "first") == code_of(days / "second")
+    assert first.bounds == second.bounds and second.report.accuracy.agreement > 0.99
+    assert_runs_in(first, second, first.load_recording(days / "day2.npz"))
+    blob = (days / "second" / "parameters.bin").read_bytes()
+    heading = Heading.of(blob)
+    assert heading[:4] == (b"IMPC", 1, len(blob), 2)
+    assert heading.code_identity == Heading.of(first.parameters).code_identity
+    assert heading.model_sha256.hex() == second.report.provenance["model_sha256"]
+    assert zlib.crc32(blob[:-4]).to_bytes(4, "little") == blob[-4:]
+
+
+def test_a_fine_tuned_model_goes_into_the_code(days, tmp_path):
+    day2, model, out = days / "day2.npz", tmp_path / "tuned", tmp_path / "third"
+    succeeds("train", day2, "--from", days / "first", "--effort", 0.05, "-o", model)
+    succeeds("compile", model, "--into", days / "second", "--calibrate", day2, "-o", out)
+    first, third = implantc.load_build(days / "first"), implantc.load_build(out)
+    assert code_of(days / "first") == code_of(out) and Heading.of(third.parameters).revision == 3
+    assert third.report.accuracy.agreement > 0.99
+    assert_runs_in(first, third, first.load_recording(day2))
+
+
+def test_what_does_not_fit_is_refused_with_the_reason(days, tmp_path):
+    day, first, out = days / "day1.npz", days / "first", tmp_path / "out"
+    model = implantc.load_build(first).model
+
+    def reason(other, *options, into=first, output=out):
+        other.save(tmp_path / "other")
+        rest = ["--calibrate", day, "--allow-low-score", *options, "-o", output]
+        return refusal("compile", tmp_path / "other", "--into", into, *rest)
+
+    recording = implantc.load_recording(day)
+    wiener = implantc.train(recording, decoder="wiener")
+    implantc.compile(wiener, recording).save(tmp_path / "fixed")
+    assert "does not fit the build's code" in reason(wiener)
+    assert "--updatable" in reason(wiener, into=tmp_path / "fixed")
+    assert "bin width is 40 ms" in reason(replace(model, bin_ms=40.0))
+    assert "order of outputs" in reason(replace(model, output_names=model.output_names[::-1]))
+    assert "--target cannot be used with --into" in reason(model, "--target", "ibex")
+    assert "is the build itself" in reason(model, output=first)
+    last = expand_cells(model.graph).linears[-1]
+    for change, words in (
+        ({"weight": last.weight * 12}, "times its format's limit"),
+        ({"bias": last.bias + 50}, "and the code takes"),
+    ):
+        graph = expand_cells(model.graph).with_nodes({last.output: replace(last, **change)})
+        assert words in reason(replace(model, graph=graph))
+    assert not out.exists()
+
+
+@pytest.mark.parametrize("updatable", [False, True])
+def test_the_header_says_what_was_verified(updatable):
+    build = implantc.compile(workload_model("mlp"), calibration(), updatable=updatable)
+    macros = dict(re.findall(r"#define DECODER_(\w+) (\S+)", build.sources.files["decoder.h"]))
+    assert macros["IMPLANTC_VERSION"] == f'"{version("implantc")}"'
+    assert macros["MODEL_SHA256"] == f'"{build.report.provenance["model_sha256"]}"'
+    assert int(macros["MAX_STEP_CYCLES"]) == build.report.cycles.bound
+    assert int(macros["MAX_STACK_BYTES"]) == build.report.memory.stack_bytes
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_being_updatable_costs_few_cycles(name):
+    builds = (
+        implantc.compile(workload_model(name), calibration(), updatable=e) for e in (False, True)
+    )
+    fixed, free = (Firmware(e.image, "decoder").run(workload_inputs(), 2).cycles for e in builds)
+    assert free.mean() <= 1.1 * fixed.mean()
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_changed_weights_fit_and_follow_their_float_model(seed):
+    graph = graphs.awkward_graph(seed) if seed > 11 else graphs.random_graph(seed)
+    counts = graphs.random_counts(graph.channels, seed=seed)
+    first, later = graphs.quantized(graph, counts, updatable=True), changed(graph, 0.95, seed)
+    train, validation, _ = implantc.from_arrays(counts, bin_ms=4).split((0.7, 0.3, 0))
+    options = Quantization(updatable=True)
+    second = requantize(Model(later, 4, "later", imported=True), train, validation, options, first)
+    assert second.program.entries == first.program.entries
+    wanted = graphs.float_outputs(later, counts)
+    assert graphs.relative_error(graphs.fixed_outputs(second, counts), wanted) < 0.06
+
+
+def test_a_pruned_build_keeps_its_zeros_and_its_speed():
+    model, data = workload_model("mlp"), calibration().part(0, 1500)
+    weights = {}
+    for node in expand_cells(model.graph).linears[:-1]:
+        blocks = np.random.default_rng(0).random(node.weight.shape) < 0.2
+        kept = np.kron(blocks, np.ones((4, 2)))[: len(blocks), : blocks.shape[1]]
+        weights[node.output] = replace(node, weight=node.weight * kept)
+    pruned = replace(model, graph=expand_cells(model.graph).with_nodes(weights))
+    code = implantc.compile(pruned, data, updatable=True)
+    assert code.report.cycles.mean <= 1.1 * implantc.compile(pruned, data).report.cycles.mean
+    later = implantc.compile(replace(pruned, graph=changed(pruned.graph, 1.1)), data, into=code)
+    assert_runs_in(code, later, data)
+    with pytest.raises(implantc.InputError, match="where the code has pruned them"):
+        implantc.compile(model, data, into=code)
+
+
+def test_a_learned_leak_and_threshold_are_parameters():
+    def neurons(leak, threshold):
+        builder = GraphBuilder(8)
+        level = builder.state(np.full(6, 0.11))
+        drive = builder.linear(builder.input, np.random.default_rng(0).normal(0.2, 0.2, (6, 8)))
+        builder.set_next(level, now := builder.add(builder.multiply(level, leak), drive))
+        return builder.finish(builder.binary(ir.Operator.GREATER, now, builder.constant(threshold)))
+
+    counts = np.random.default_rng(0).poisson(0.4, (1000, 8)).astype(np.uint8)
+    data, later = implantc.from_arrays(counts, bin_ms=4), neurons(np.linspace(0.6, 0.8, 6), 2.23)
+    first = Model(neurons(np.linspace(0.71, 0.73, 6), 1.87), 4, "first", imported=True)
+    code = implantc.compile(first, data, updatable=True)
+    build = implantc.compile(replace(first, graph=later), data, into=code)
+    assert_runs_in(code, build, data)
+    outputs = graphs.fixed_outputs(build.quantized, counts)
+    assert np.mean(outputs == graphs.float_outputs(later, counts)) > 0.99
