@@ -54,7 +54,8 @@ def compile(model: Any, recording: Recording, options: CompileOptions) -> Build:
     parts = recording.split(split)
     if test is not None:
         parts = parts._replace(test=Interface.of(model).matched(test))
-    model = _tracking(model, parts.train, options.track)
+    tracks = bool(code.program.lasting) if code and options.track is None else options.track
+    model = _tracking(model, parts.train, tracks)
     if not options.allow_low_score:
         vet(model, parts.validation)
     part = "test recording" if test else "test part"

@@ -59,6 +59,8 @@ def narrow_blends(program: Program) -> Program:
             continue
         if blend.start != register.name or not isinstance(blend.share, str):
             continue
+        if register.name in program.parameters:  # it may start anywhere in its range
+            continue
         bounds = prove(program)
         target, initial = bounds[str(blend.target)], register.initial
         largest = max(target.high, ~target.low, int(initial.max()), ~int(initial.min()), 1)

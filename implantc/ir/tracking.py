@@ -90,6 +90,10 @@ class Gate:
     def alarming_novelty(self) -> float:
         return max(0.5, 1.5 * self.held_novelty)
 
+    @property
+    def factors(self) -> Floats:
+        return 1 / self.unit
+
     def after(self, scale: Floats, offset: Floats) -> "Gate":
         """The same gate for y, if this one is for y * scale + offset."""
         return replace(self, rest=(self.rest - offset) / scale, unit=self.unit / scale)
@@ -145,6 +149,15 @@ class Track(Node):
     def busy(self) -> np.ndarray:
         """The livelier channels, which speak for the array. Quiet ones look alike alive or dead."""
         return self.patience <= np.median(self.patience[self.used])
+
+    @property
+    def busy_count(self) -> int:
+        return int(self.busy.sum())
+
+    @property
+    def idle_patience(self) -> int:
+        """The least that is above every busy channel's."""
+        return int(self.patience[self.busy].max()) + 1
 
     def before(self, scale: Floats, offset: Floats) -> "Track":
         """The same tracker for x, if this one is for x * scale + offset and scale is positive."""

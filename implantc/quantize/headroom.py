@@ -10,6 +10,7 @@ import numpy as np
 from implantc.errors import InputError
 from implantc.ir.graph import Floats, Graph, Grid
 from implantc.ir.mould import Mould
+from implantc.ir.tracking import tracker_of
 from implantc.optimize.choices import Choices
 from implantc.quantize.formats import exponent_above
 from implantc.quantize.judge import Judge
@@ -59,11 +60,19 @@ class RoomyRounder(Rounder):
             precision = replace(precision, per_row=True)
         grid = matrix.grid(precision)
         if precision.per_row:
-            return grid
+            return self._narrowed(matrix, grid)
         bits = grid.bits if grid.bits <= 8 else _safe_bits(columns)
         largest = min(np.abs(matrix.weight).max(), grid.step[0] * largest_integer(grid.bits))
         needed = (INPUT_ROOM if is_fed else INNER_ROOM) * largest / largest_integer(bits)
         return Grid(bits, np.maximum(grid.step, 2.0 ** exponent_above(needed)))
+
+    def _narrowed(self, matrix: Matrix, grid: Grid) -> Grid:
+        """Behind a tracker, a product skips zero counts only if each column can take 16 bits."""
+        tracker, room = tracker_of(self.graph), WIDE_LIMIT // 2 >> 15
+        bits = (room // matrix.weight.shape[1]).bit_length()
+        if tracker and tracker.of_counts and matrix.name in self._fed and 6 <= bits < grid.bits:
+            return Grid(bits, grid.step * 2 ** (grid.bits - bits))
+        return grid
 
     def error(self, matrix: Matrix, precision: Precision) -> float:
         """What the room adds to an error is not worth the cycles of multipliers."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import fields, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from implantc.ir.graph import Floats, Graph, Grid, Node, State
 from implantc.ir.mould import Mould
 from implantc.ir.program import Integers, Program
 from implantc.ir.quantized import Quantized
+from implantc.ir.tracking import Track
 from implantc.optimize.tidy import fingerprint
 from implantc.quantize.calibration import Calibration
 from implantc.quantize.headroom import disagreement
@@ -24,8 +25,6 @@ from implantc.simulator.executors import Executor
 ALLOWED_LOSS, TIMES_THE_FIRST = 0.01, 3.0
 # A product's RMS error, over its own RMS, by whether its weights have more than 4 bits.
 ALLOWED_ERRORS = {True: 0.15, False: 0.5}
-
-Holder = TypeVar("Holder", Node, State)
 
 
 class Unfit(InputError):
@@ -47,10 +46,18 @@ def _is_learned(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind == "f"
 
 
-def _with_values(old: Holder, new: Node | State, layer: str) -> Holder:
+def _retracked(old: Track, new: Track) -> Track:
+    """Its statistics and its gate are parameters. Its timing and its limits stay the code's."""
+    variance, gate = new.variance - new.floor + old.floor, replace(new.gate, reach=old.gate.reach)
+    return replace(old, mean=new.mean, variance=variance, patience=new.patience, gate=gate)
+
+
+def _with_values(old: Node | State, new: Node | State, layer: str) -> Node | State:
     if type(old) is not type(new):
-        kinds = (type(each).__name__ for each in (new, old))
-        raise Unfit("it has a {} where layer {layer} has a {}".format(*kinds, layer=layer))
+        theirs, ours = (type(each).__name__ for each in (new, old))
+        raise Unfit(f"its layers differ, with a {theirs} node where {layer} has a {ours} node")
+    if isinstance(old, Track) and isinstance(new, Track) and old.mean.shape == new.mean.shape:
+        return _retracked(old, new)
     changes = {}
     for name, value in _own_fields(old):
         theirs = getattr(new, name)
@@ -79,8 +86,7 @@ def with_numbers_of(old: Graph, new: Graph) -> Graph:
         met.add(pair)
         mine, other = ours.get(pair[0]), theirs.get(pair[1])
         if mine is None or other is None:
-            layer = getattr(mine or other, "layer", "a state")
-            raise Unfit(f"{'only the code' if mine else 'only it'} has {layer} before the weights")
+            raise Unfit(f"it does {'less' if mine else 'more'} to its inputs than the code does")
         layer = getattr(mine, "layer", pair[0])
         filled = _with_values(mine, other, layer)
         sources = [(e.next,) if isinstance(e, State) else e.sources for e in (mine, other)]

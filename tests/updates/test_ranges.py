@@ -14,6 +14,7 @@ from implantc.ir.intervals import prove
 from implantc.ir.program_builder import ProgramBuilder
 from implantc.simulator.bound import worst_case
 from implantc.simulator.cores import Firmware, load_image
+from implantc.targets.flash import Flash
 from tests import graphs
 from tests.firmware.running import CORES, all_bits, expected
 from tests.firmware.test_kernels import choose_at_random
@@ -48,7 +49,7 @@ def test_any_values_in_range_run_exactly_in_the_same_code_within_its_bounds(seed
     counts, core = graphs.random_counts(graph.channels, 600, seed), CORES[seed % 3]
     program = graphs.quantized(graph, counts, updatable=True).program
     sources = sources_of(program, core)
-    image = load_image(link(sources, core), core, wait_states=2 * (seed % 2))
+    image = load_image(link(sources, core), core, Flash(2 * (seed % 2), 16))
     firmware, bound = Firmware(image, "decoder"), worst_case(image, "decoder_step", "decoder")
     inputs = np.vstack([counts[:40], random_inputs(program, 40, seed)])
     for other in (with_other_values(program, each) for each in (0, 1)):

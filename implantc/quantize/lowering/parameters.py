@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from implantc.ir import graph as ir
 from implantc.ir.graph import Floats, Graph, Operator
+from implantc.ir.intervals import Interval
 from implantc.ir.mould import Slot
 from implantc.ir.program import Integers, Parameter
 from implantc.optimize.tidy import fingerprint
@@ -43,9 +44,18 @@ def integers_for(graph: Graph, slot: Slot, allowed: Parameter) -> Integers:
 
 
 def weight_range(bits: int) -> Parameter:
-    """Up to 8 bits, all that a kernel's field can hold, so that the firmware need not check."""
-    reach = 1 << (bits if bits > 8 else 4 if bits <= 4 else 8) - 1
-    return Parameter(-reach, reach - 1)
+    """With 4 or 8 bits, it is all that a kernel's field can hold, and takes no time to check."""
+    return Parameter(-(1 << bits - 1), (1 << bits - 1) - 1)
+
+
+def weight_interval(node: ir.Linear, *, free: bool) -> Interval:
+    """The integers of a matrix whose weights are rounded, or all that they may be."""
+    assert node.grid
+    if free:
+        allowed = weight_range(node.grid.bits)
+        return Interval.of(allowed.low, allowed.high, node.weight.shape)
+    integers = np.rint(node.weight / node.grid.step[:, None]).astype(np.int64)
+    return Interval(integers, integers)
 
 
 def fed_by_inputs(graph: Graph) -> set[str]:

@@ -20,7 +20,7 @@ from implantc.quantize.formats import (
     to_integers,
 )
 from implantc.quantize.lowering.arithmetic import WIDE_LIMIT, Arithmetic, Fixed
-from implantc.quantize.lowering.parameters import Parameters, weight_range
+from implantc.quantize.lowering.parameters import Parameters, weight_interval
 from implantc.quantize.lowering.tracking import Tracker
 from implantc.quantize.lowering.wide import WideArithmetic
 
@@ -76,10 +76,7 @@ def lower_linear(
     arithmetic = wide.arithmetic
     builder, name, step = arithmetic.builder, arithmetic.name, node.grid.step
     peak = calibration.peak(node.output)
-    integers = np.rint(node.weight / step[:, None]).astype(np.int64)
-    allowed, weights = weight_range(node.grid.bits), Interval(integers, integers)
-    if parameters:
-        weights = Interval.of(allowed.low, allowed.high, integers.shape)
+    weights = weight_interval(node, free=bool(parameters))
     by_scale = _by_exponent(arithmetic, node, weights, sources, calibration)
     # When every row has the same power-of-two step, the sums need no multiplier.
     shift_only = bool((step == 2.0 ** exponent_above(step[0])).all())
@@ -104,7 +101,7 @@ def lower_linear(
         if parameters:
             matrix = parameters.weights(node, columns, f"{name}_weights")
         else:
-            matrix = builder.constant(integers[:, columns], f"{name}_weights")
+            matrix = builder.constant(weights.lows[:, columns], f"{name}_weights")
         is_result = shift_only and bias is None and len(by_scale) == 1
         label = name if is_result else f"{name}_sums"
         sums = Fixed(

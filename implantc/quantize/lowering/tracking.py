@@ -13,10 +13,12 @@ from implantc.ir import program as ir
 from implantc.ir import tracking
 from implantc.ir.graph import Graph, Linear, Operator, Reduction
 from implantc.ir.intervals import Interval, product_interval
-from implantc.ir.program import Operand
+from implantc.ir.mould import Slot
+from implantc.ir.program import Operand, Parameter
 from implantc.ir.tracking import Status, Track
 from implantc.quantize.formats import COUNT_HEADROOM, HEADROOM, exponent_above, to_integers
 from implantc.quantize.lowering.arithmetic import WIDE_LIMIT, Arithmetic, Fixed
+from implantc.quantize.lowering.parameters import Parameters, integers_for, weight_interval
 
 INT16 = (-(2**15), 2**15 - 1)
 # Fraction bits. A byte of counts times a coarse gain fits 16 bits, which suits the kernels.
@@ -27,13 +29,17 @@ SAMPLE_BITS = 11  # so that a block's sum of squares fits 30
 # Channels that keep less than this share of their variance, or of their weight, have drifted.
 LEAST_LIKENESS = 0.85
 FLAT_SHARE = 2.0**-8  # of the quietest feature's variance
+ROOM_BITS = 2  # by which an updatable decoder's variances and factors may grow
 NEAR_THE_END = 0.98  # of a range
 
 
 class Tracker:
     """`apply` comes first, then any reader's `complete`, and `finish` at the end of the bin."""
 
-    def __init__(self, arithmetic: Arithmetic, node: Track, graph: Graph) -> None:
+    def __init__(
+        self, arithmetic: Arithmetic, node: Track, graph: Graph, parameters: Parameters | None
+    ) -> None:
+        self.graph, self.parameters, self.room = graph, parameters, ROOM_BITS * bool(parameters)
         self.arithmetic, self.builder, self.node = arithmetic, arithmetic.builder, node
         # The product that will add the offsets, if one alone reads the tracker and nothing else.
         first, *others = graph.readers[node.output]
@@ -49,6 +55,15 @@ class Tracker:
 
     def register(self, initial: ArrayLike, low: int, high: int, name: str) -> str:
         return self.builder.register(initial, low, high, name, lasting=True)
+
+    def fitted(self, field: str, unit: float, low: int, high: int, name: str) -> Operand:
+        """A field of the node, in these units and clipped to this range. It may be a parameter."""
+        slot = Slot(name, self.node.output, field, unit, saturates=True)
+        if self.parameters:
+            return self.parameters.declare(slot, Parameter(low, high))
+        values = integers_for(self.graph, slot, Parameter(low, high))
+        is_statistic = field in ("mean", "variance", "patience")
+        return (self.builder.constant if is_statistic else self.builder.operand)(values, name)
 
     def put(self, register: str, value: str) -> str:
         """Store a value, clipped to the register's range, and return it."""
@@ -81,8 +96,8 @@ class Tracker:
     def _suits_coarse_gains(self) -> bool:
         if not (self.reader and self.reader.grid):
             return False
-        matrix = np.rint(self.reader.weight / self.reader.grid.step[:, None]).astype(np.int64)
-        sums = product_interval(Interval(matrix, matrix), Interval.of(*INT16, matrix.shape[1]))
+        matrix = weight_interval(self.reader, free=bool(self.parameters))
+        sums = product_interval(matrix, Interval.of(*INT16, matrix.shape[1]))
         busy = np.median(self.node.variance) >= LEAST_COARSE_DEVIATION**2
         return bool(busy and sums.peak <= WIDE_LIMIT // 2)
 
@@ -125,13 +140,15 @@ class Tracker:
         """Note the output for the next sample, and return it, or rest if there is no signal."""
         builder, gate = self.builder, self.node.gate
         builder.layer = tracking.LAYER
-        rest = builder.operand(to_integers(gate.rest, output.exponent).clip(*INT16), "rest")
+        rest = self.fitted("gate.rest", 2.0**output.exponent, *INT16, "rest")
         builder.densities[self.just_sampled] = 1 / self.node.stride
         with builder.when(self.just_sampled):
             builder.store(self.just_sampled, 0)
-            factors = np.ldexp(1 / gate.unit, output.exponent + DISTANCE_BITS)
-            bits = int(np.clip(13 - exponent_above(factors.max()), 0, 30))
-            factor = builder.operand(to_integers(factors, -bits).clip(0, 2**13), "output_factors")
+            exponent = output.exponent + DISTANCE_BITS
+            bits = 13 - self.room - exponent_above(gate.factors.max()) - exponent
+            bits = int(np.clip(bits, 0, 30))
+            unit = 2.0 ** -(bits + exponent)
+            factor = self.fitted("gate.factors", unit, 0, 2**13, "output_factors")
             scaled = builder.multiply(builder.subtract(output.name, rest), factor, "distance_wide")
             self.put(self.distances, builder.rescale(scaled, bits, "distance"))
         rested = builder.select(self._silent(), rest, output.name, "output")
@@ -222,9 +239,9 @@ class Tracker:
         """Each channel's gap and variance ratio in this block, the total novelty, and faults."""
         builder, node, exponent = self.builder, self.node, self.mean_exponent
         mean, variance = self._moments(sums, squares, self.mean_bits, "input")
-        self.trained = builder.constant(to_integers(node.mean, exponent).clip(*INT16), "means")
+        self.trained = str(self.fitted("mean", 2.0**exponent, *INT16, "means"))
         self.shifts = self.register(0 * node.mean, -(2**24), 2**24 - 1, "mean_shifts")
-        self.patience = builder.constant(node.patience, "patience")
+        self.patience = self.fitted("patience", 1, 0, tracking.UNUSED, "patience")
         gap = builder.subtract(mean, self._tracked_mean(self.shifts))
         gap = builder.clip(gap, *INT16, "gap")
         squared = builder.clip(builder.multiply(gap, gap), 0, 2**29 - 1, "squared_gap")
@@ -243,11 +260,11 @@ class Tracker:
         moved = self.builder.add(self.trained, self.builder.shift(shifts, RATE_BITS, "shift"))
         return self.builder.clip(moved, *INT16, "tracked_mean")
 
-    def _among(self, channels: np.ndarray, value: str) -> str:
-        """Zero but for these channels, which are all those up to some patience."""
-        if channels.all():
+    def _among(self, patience: Operand, value: str) -> str:
+        """Zero but for the channels that have less than this patience."""
+        if isinstance(patience, int) and self.builder.interval(self.patience).high < patience:
             return value
-        counted = self.above(int(self.node.patience[channels].max()) + 1, self.patience, "counted")
+        counted = self.above(patience, self.patience, "counted")
         return self.builder.select(counted, value, 0, "if_counted")
 
     def _relative(self, squares: str, name: str) -> str:
@@ -258,7 +275,8 @@ class Tracker:
         # 16-bit divisors leave the quietest channel 5 bits, unless the channels are very uneven.
         bits = 15 if largest < 512 * smallest else 17
         scale = exponent_above(largest * 1.001) - bits
-        divisors = builder.constant(to_integers(variances, scale).clip(1, 2**bits - 1), "variances")
+        unit, most = 2.0 ** (scale + 2 * self.mean_exponent), (1 << bits + self.room) - 1
+        divisors = self.fitted("variance", unit, 1, most, "variances")
         raised = min(RATIO_BITS - scale, 29)
         limit = 1 << min(30, 30 - raised)
         dividend = builder.rescale(builder.clip(squares, -limit, limit - 1), -raised, "dividend")
@@ -289,7 +307,8 @@ class Tracker:
         for kind, channels in kinds.items():
             name = f"any_{next(iter(kind)).name}".lower()
             # An unused channel is never overdue, and may have been stuck from the start.
-            faulty = self._among(node.used, channels) if node.mean[~node.used].any() else channels
+            may_be_stuck = self.parameters or node.mean[~node.used].any()
+            faulty = self._among(tracking.UNUSED, channels) if may_be_stuck else channels
             found = builder.reduce(Reduction.MAXIMUM, faulty, name)
             bits = builder.add(builder.multiply(found, int(kind), "bit"), bits, "bits")
         return str(bits)
@@ -300,28 +319,35 @@ class Tracker:
         mean, variance = self._moments(*outputs, 0, "output")
         unit = len(gate.rest) * 4**DISTANCE_BITS
         lean = builder.reduce(Reduction.SUM, builder.multiply(mean, mean, "squared"), "squares")
-        usual_lean = round(np.clip(gate.lean, 0, gate.reach**2) * unit)
+        usual_lean = self.fitted(
+            "gate.lean", 1 / unit, 0, round(gate.reach**2 * unit), "usual_lean"
+        )
         lean = builder.clip(builder.subtract(lean, usual_lean), 0, ir.INT32_MAX, "lean")
         varied = builder.reduce(Reduction.SUM, variance, "varied")
         swing = builder.subtract(varied, builder.multiply(lean, 2), "swing")
-        least = int(np.clip(round(gate.swing * unit), 1, 2**24))
+        least = self.fitted("gate.swing", 1 / unit, 1, 2**24, "least_swing")
         usual_rate, quick_rate = (
             round(each * 2**RATE_BITS) for each in (tracking.USUAL_RATE, tracking.QUICK_RATE)
         )
-        excess = builder.clip(builder.subtract(swing, least), 0, least, "excess_swing")
+        most = builder.interval(least).high
+        excess = builder.clip(builder.subtract(swing, least), 0, most, "excess_swing")
         lively = builder.binary(Operator.DIVIDE, builder.multiply(excess, usual_rate), least)
+        lively = builder.clip(lively, 0, usual_rate, "lively")
 
-        def limit(level: float) -> int:
-            return round(min(level, tracking.MOST_NOVELTY) * ONE * len(self.node.mean))
+        def limit(kind: str) -> Operand:
+            whole, name = ONE * len(self.node.mean), f"{kind}_novelty"
+            return self.fitted(
+                f"gate.{name}", 1 / whole, 0, int(tracking.MOST_NOVELTY * whole), name
+            )
 
         is_held = self.above(lean, round(tracking.HELD * unit), "is_held")
-        usual = builder.select(is_held, limit(gate.held_novelty), limit(gate.rest_novelty), "usual")
+        usual = builder.select(is_held, limit("held"), limit("rest"), "usual")
         blocks = self.register(0, 0, tracking.LASTING_BLOCKS, "novel_blocks")
         lasted = self.above(blocks, tracking.LASTING_BLOCKS - 1, "lasted")
         usual = builder.select(lasted, builder.shift(usual, tracking.EASING_BITS), usual, "limit")
         novel = builder.multiply(self.above(novelty, usual, "novel"), heard, "novel_and_heard")
         run = self.put(blocks, builder.select(novel, builder.add(blocks, 1), 0, "novel_run"))
-        alarmed = self.above(novelty, limit(gate.alarming_novelty), "alarmed")
+        alarmed = self.above(novelty, limit("alarming"), "alarmed")
         lasts = self.above(run, tracking.LASTING_BLOCKS - 1, "lasts")
         rate = builder.select(lasts, quick_rate, builder.select(alarmed, 0, lively, "slow"), "pace")
         follows = self.above(heard, self.frozen, "follows")
@@ -341,8 +367,9 @@ class Tracker:
         alike = builder.multiply(share, builder.subtract(2 * ONE, share), "alike_wide")
         alike = builder.shift(alike, RATIO_BITS, "alike")
         alike = builder.binary(Operator.MINIMUM, alike, ratio) if node.of_counts else alike
-        alike = self._among(node.busy, alike)
-        total, busy = builder.reduce(Reduction.SUM, alike, "total_alike"), int(node.busy.sum())
+        alike = self._among(self.fitted("idle_patience", 1, 1, tracking.UNUSED, "idle"), alike)
+        total = builder.reduce(Reduction.SUM, alike, "total_alike")
+        busy = self.fitted("busy_count", 1, 1, len(node.mean), "busy_channels")
         kept = self.put(likeness, builder.binary(Operator.DIVIDE, total, busy, "average"))
         boost = builder.binary(Operator.DIVIDE, ONE * ONE, kept, "boost")
         gain = builder.rescale(builder.multiply(weight, boost), 2 * RATIO_BITS - bits, "gain")

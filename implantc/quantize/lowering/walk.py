@@ -182,7 +182,7 @@ class Lowering:
                     self.wide, node, sources, self.calibration, self.parameters, tracker
                 )
             case Track():
-                self.tracker = Tracker(self.arithmetic, node, self.graph)
+                self.tracker = Tracker(self.arithmetic, node, self.graph, self.parameters)
                 return self.tracker.apply(source, peak)
             case ir.Clip():
                 return self.arithmetic.clip(source, node.low, node.high, peak)
