@@ -216,6 +216,16 @@ class Axes(Options, panel="What to try: one value, or several with commas"):
         shared.refuse_options_as_settings(self, self.settings, numeric)
 
 
+class FrontEndAxes(Options, panel="What to try on raw samples"):
+    front_end: Any = _names(None, "Front ends to try: crossings, sbp, bands or emg.")
+    sample_hz: Any = _numbers(
+        "--sample-hz", "Rates to try, which divide the file's. Default: its own, and two lower."
+    )
+    filter_order: Any = _numbers(
+        "--filter-order", "Filter orders to try. Default: 1 and 2, and 0 for slow sbp."
+    )
+
+
 class Stopping(Options, panel="Limits and workers"):
     minutes: float | None = option(
         None, "N", f"Stop after this long. Default: {DEFAULT_MINUTES}, without --trials."
@@ -236,7 +246,7 @@ class EveryTrial(shared.Effort, shared.Lead, Taught, shared.CountLimit, OnDevice
 
 
 class SweepOptions(
-    Axes, Stopping, WithinBudget, shared.Generating, EveryTrial, Testing, verb="sweep"
+    Axes, FrontEndAxes, Stopping, WithinBudget, shared.Generating, EveryTrial, Testing, verb="sweep"
 ):
     pass
 

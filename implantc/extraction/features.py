@@ -115,11 +115,13 @@ def through(recording: Recording, front_end: FrontEnd | None, first: ReadAs) -> 
         return recording
     own, theirs = origin.front_end.recipe, front_end.recipe
     electrodes = in_order(origin.electrodes, first.electrodes, name)
-    is_alike = same_rate(own.sample_hz, theirs.sample_hz)
-    if not is_alike or (own.bin_samples, electrodes.width) != (
-        theirs.bin_samples,
-        front_end.width,
-    ):
+    # The file may stand in for a slower amplifier, as long as its bins stay where they are.
+    file_hz, bin_rows = electrodes.sampling.rate_hz, own.bin_samples * electrodes.factor
+    electrodes = replace(electrodes, factor=max(round(file_hz / theirs.sample_hz), 1))
+    is_alike = (
+        same_rate(electrodes.sample_hz, theirs.sample_hz) and electrodes.width == front_end.width
+    )
+    if not is_alike or theirs.bin_samples * electrodes.factor != bin_rows:
         raise InputError(
             f"{name} has {electrodes.width} channels at {own.sample_hz:,.6g} S/s in bins of "
             f"{own.bin_ms:g} ms, and the front end that it is to share takes {front_end.width} at "

@@ -75,7 +75,7 @@ def _evidence(report: Contents) -> Table:
     buffers = io.inputs * np.dtype(io.input_type).itemsize + 2 * io.outputs
     worst = f"At most {cycles.max:,} cycles in this run"
     if bound := report.front_end.bound_call_cycles if report.front_end else cycles.bound:
-        worst = f"At most {bound:,} cycles a call for any input, by the simulator's timing rules"
+        worst = f"At most {bound:,} cycles for any input, by the simulator's timing rules"
     held = (
         f"{memory.static_ram_bytes:,} B of state, and at most {memory.stack_bytes:,} B of stack "
         "for any input"
@@ -215,7 +215,9 @@ def _cycles(report: Contents, series: Series) -> Iterator[Block]:
 
 
 def _share(part: float, whole: float) -> Meter:
-    return Meter(part / whole, units.percent(part / whole))
+    return Meter(
+        part / whole, units.percent(part / whole), "bad" if part > 1.001 * whole else "plain"
+    )
 
 
 def _predicting_and_learning(report: Contents, step: CallCycles, feedback: CallCycles) -> Table:

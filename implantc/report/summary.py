@@ -29,12 +29,12 @@ def _figures(report: Contents) -> Table:
     effective = f"{units.number(ops.macs)} MACs and {units.number(ops.acs)} ACs effective"
     rows: list[tuple[str, str, str]] = [
         *wording.headlines(report),
+        *[wording.per_bin(report)] * bool(report.front_end),
         ("Dense operations", units.number(ops.dense), effective),
         ("Bins verified", f"{verified.steps:,}", f"{verified.mismatches} differ from the executor"),
     ]
     if front_end := report.front_end:
         rows.append(("Blocks verified", f"{front_end.verified_blocks:,}", front_end.recipe))
-        rows += [(name, units.power(uw), "") for name, uw in wording.power_parts(report).items()]
     if report.fidelity and report.fidelity.basis:
         agreement = units.score(report.accuracy.agreement, "agreement")
         rows.append(
@@ -52,6 +52,12 @@ def _figures(report: Contents) -> Table:
     ]
     if drift and drift.drifted:
         rows.append(("Channels drifted", str(len(drift.drifted)), listed(drift.names, 6)))
+    if front_end:
+        parts = wording.power_parts(report).items()
+        rows += [
+            (name, units.power(uw), units.percent(uw / report.power.implant_uw))
+            for name, uw in parts
+        ]
     table = Table.grid(padding=(0, 2))
     table.add_column()
     table.add_column(justify="right")

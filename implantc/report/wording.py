@@ -4,6 +4,7 @@ from implantc.phrases import capitalised, listed
 from implantc.report import shortfall, units
 from implantc.report.contents import Contents
 from implantc.report.figures.accuracy import Accuracy
+from implantc.report.figures.front_end import FrontEndCosts
 from implantc.report.figures.verdict import Line
 from implantc.report.page import Badge, Headline, Meter, Notice, Tone
 from implantc.simulator.power import IDLE_SHARE
@@ -64,7 +65,8 @@ def premise(report: Contents) -> str:
 
 
 def headlines(report: Contents) -> list[Headline]:
-    accuracy, cycles, memory, power = report.accuracy, report.cycles, report.memory, report.power
+    accuracy, memory, power = report.accuracy, report.memory, report.power
+    front_end = report.front_end
     against = f"float {units.score(accuracy.float, accuracy.metric)}"
     if accuracy.metric == "agreement":
         against = "with float; no labels"
@@ -72,8 +74,6 @@ def headlines(report: Contents) -> list[Headline]:
         against = "no float model" if accuracy.scored_bins else "no labels or float model"
     if accuracy.chance is not None:
         against += f", chance {units.score(accuracy.chance, accuracy.metric)}"
-    front_end = report.front_end
-    worst = f"bound {cycles.bound:,}" if cycles.bound else f"max {cycles.max:,}"
     whose = "Chip power" if front_end else "Decoder power"
     whose = "Core and memory" if report.target.scope == "core" else whose
     ram = f"RAM {units.size(memory.ram_bytes)} with {'buffers' if front_end else 'stack'}"
@@ -82,8 +82,7 @@ def headlines(report: Contents) -> list[Headline]:
     return [
         Headline(METRICS[accuracy.metric], units.score(accuracy.fixed, accuracy.metric), against),
         *_on_unseen_bins(accuracy),
-        *_per_sample(report),
-        Headline("Decoder cycles" if front_end else "Cycles per bin", f"{cycles.mean:,.0f}", worst),
+        _per_sample(front_end) if front_end else per_bin(report),
         Headline("Flash", units.size(memory.flash_bytes), ram),
         Headline(whose, units.power(power.average_uw), f"{energy}, estimated"),
         Headline("Implant power", units.power(power.implant_uw), others),
@@ -96,11 +95,16 @@ def headlines(report: Contents) -> list[Headline]:
     ]
 
 
-def _per_sample(report: Contents) -> list[Headline]:
-    if not (front_end := report.front_end):
-        return []
+def per_bin(report: Contents) -> Headline:
+    cycles = report.cycles
+    worst = f"bound {cycles.bound:,}" if cycles.bound else f"max {cycles.max:,}"
+    label = "Decoder's cycles per bin" if report.front_end else "Cycles per bin"
+    return Headline(label, f"{cycles.mean:,.0f}", worst)
+
+
+def _per_sample(front_end: FrontEndCosts) -> Headline:
     detail = f"{front_end.kind}, {front_end.channels:,} × {units.rate(front_end.sample_hz)}"
-    return [Headline("Cycles per sample", units.number(front_end.cycles_per_sample), detail)]
+    return Headline("Cycles per sample", units.number(front_end.cycles_per_sample), detail)
 
 
 def power_parts(report: Contents) -> dict[str, float]:

@@ -123,6 +123,7 @@ def _of_report(name: str, report: Report) -> Contender:
     except ValidationError as error:
         raise InputError(f"The {REPORT_NAME} of {name} is damaged. Compile it again.") from error
     description = f"{figures.inputs_in_use} of {units.counted(basis.inputs, 'input')}"
+    description = ", ".join(filter(None, [figures.front_end, description]))
     entry = Entry(
         name, basis.decoder_name, description, basis.target_label, figures, basis.bin_ms, name
     )

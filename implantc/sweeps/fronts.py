@@ -49,6 +49,10 @@ def cost_named(word: object) -> Cost:
     raise InputError(f"There is no cost named {word!r}. Choose from {words}.")
 
 
+def front_end_words(kind: str, sample_hz: float, order: int) -> str:
+    return f"{kind} at {units.rate(sample_hz)}, {f'order {order}' if order else 'no filter'}"
+
+
 class Figures(BaseModel, frozen=True):
     """What is kept of a report."""
 
@@ -62,6 +66,9 @@ class Figures(BaseModel, frozen=True):
     ram_bytes: Count
     cycles: Amount
     cycle_bound: Count | None
+    front_end: str | None = None  # in words. Its cycles count in `cycles`, but not in the bound
+    front_end_uw: float | None = None
+    cycles_per_sample: float | None = None
     inputs_in_use: Count
     scope: Literal["chip", "core"]
     budget_used: Amount  # the share that its fullest line takes
@@ -69,7 +76,16 @@ class Figures(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, report: Report) -> "Figures":
-        lines = report.budget.lines
+        lines, front_end = report.budget.lines, report.front_end
+        of_front_end: dict[str, Any] = {}
+        if front_end:
+            of_front_end = {
+                "front_end": front_end_words(
+                    front_end.kind, front_end.sample_hz, front_end.filter_order
+                ),
+                "front_end_uw": front_end.average_uw,
+                "cycles_per_sample": front_end.cycles_per_sample,
+            }
         return cls(
             metric=report.accuracy.metric,
             score=report.accuracy.fixed,
@@ -79,12 +95,13 @@ class Figures(BaseModel, frozen=True):
             flash_bytes=report.memory.flash_bytes,
             latency_ms=report.latency.total_ms,
             ram_bytes=report.memory.ram_bytes,
-            cycles=report.cycles.mean,
+            cycles=report.cycles.mean + (front_end.cycles_per_bin if front_end else 0),
             cycle_bound=report.cycles.bound,
             inputs_in_use=report.io.inputs - len(report.io.unused_inputs),
             scope=report.target.scope,
             budget_used=max(line.used for line in lines),
             over_budget=tuple(line.name for line in lines if not line.passed),
+            **of_front_end,
         )
 
 

@@ -20,7 +20,8 @@ COSTS_FACT = Fact(
     "RAM include code and stack, in kB of 1,024 bytes. Cycles come from simulating the machine "
     "code. Energy, power and latency are estimated from those cycles and the figures below: "
     "nothing was measured on silicon. Energy and decoder power are those of the decoder's chip, "
-    "sleep included. Implant power adds the front end and the radio.",
+    "with its sleep and any front end that runs on it. Implant power adds the radio, and the "
+    "amplifiers or the front-end chip that a build from bins assumes.",
 )
 
 

@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from implantc import api
-from implantc.api.options import DEFAULT_MINUTES, Axes, EveryTrial, Hardware, SweepOptions
+from implantc.api.options import (
+    DEFAULT_MINUTES,
+    Axes,
+    EveryTrial,
+    FrontEndAxes,
+    Hardware,
+    SweepOptions,
+)
 from implantc.arguments import takes
 from implantc.builds import Interface, Settings
 from implantc.console import note
@@ -21,10 +28,11 @@ from implantc.report.records import plain
 from implantc.sweeps.frontier import BEST, Frontier, writing
 from implantc.sweeps.search.results import frontier_of
 from implantc.sweeps.search.runner import Limits, Runner
-from implantc.sweeps.search.space import Space, as_ladder, make_space
+from implantc.sweeps.search.space import Space, as_ladder, make_space, variant_ladder
 from implantc.sweeps.search.steps import Job
 from implantc.sweeps.search.strategy import Search
 from implantc.sweeps.search.study import Study, open_study
+from implantc.sweeps.search.variants import Variants
 from implantc.workers import Workers, open_workers
 
 _sweep_options: Callable[..., SweepOptions] = SweepOptions  # any keyword may be a decoder's setting
@@ -35,7 +43,8 @@ def sweep(recording: Recording, output: str | Path, options: SweepOptions) -> Fr
     """Search for the fronts of accuracy against cost, and save the best build in `output`/best.
 
     `decoder`, `units`, `channels`, `weight_bits`, `sparsity`, `target` and the decoders' settings
-    each take one value or a list to try.
+    each take one value or a list to try. So do `front_end`, `sample_hz` and `filter_order`, for a
+    recording that was read from raw samples.
 
     Args:
         recording: Neural data with behaviour.
@@ -55,14 +64,20 @@ def sweep(recording: Recording, output: str | Path, options: SweepOptions) -> Fr
         settings,
         options.part(EveryTrial, teacher=forecaster, lead_ms=options.lead_ms or None),
     )
-    space = make_space(recording, list(settings), **options.part(Axes, target=None).keywords())
+    ram_bytes = min(each.target.ram_bytes for each in settings.values())
+    variants = Variants(recording, split, ram_bytes) if recording.origin else None
+    ladder = variant_ladder(variants, **options.part(FrontEndAxes).keywords())
+    if forecaster and variants:  # it knows only the features that it was trained on
+        ladder = (variants.own,)
+    axes = options.part(Axes, target=None).keywords()
+    space = make_space(recording, list(settings), ladder, **axes)
     with open_study(output, space, plain(_description(job, space, held_out))) as study:
         check_output_folder(output / BEST)
         if study.trials:
             note(f"Resuming after {units.counted(len(study.trials), 'trial')}.")
         pool = open_workers(job, recording.inputs.size, options.workers, options.scheduler)
-        _search(study, job, pool, _limits(options.minutes, options.trials))
-        frontier = frontier_of(study, job, held_out, "test recording" if test else "test part")
+        _search(study, job, pool, _limits(options.minutes, options.trials), variants)
+        frontier = frontier_of(study, job, test and held_out, variants)
         assert frontier.build is not None
         with writing(frontier, output):
             frontier.build.save(output / BEST)
@@ -103,6 +118,7 @@ def _description(job: Job, space: Space, held_out: Recording) -> dict[str, Any]:
         "decoder": list(space.settings),
         "size or step": space.settings,
         **space.shared,
+        "front end": list(space.variants) or None,
         "recording": job.recording.digest,
         "split": [part.bins for part in job.recording.split(job.split)],
         "test": held_out.digest,
@@ -112,11 +128,13 @@ def _description(job: Job, space: Space, held_out: Recording) -> dict[str, Any]:
     }
 
 
-def _search(study: Study, job: Job, pool: Workers, limits: Limits) -> None:
+def _search(
+    study: Study, job: Job, pool: Workers, limits: Limits, variants: Variants | None
+) -> None:
     scopes = {label: each.target.scope for label, each in job.settings.items()}
     with closing(pool):
         try:
-            Runner(Search(study, scopes, job.options.effort), pool, limits).run()
+            Runner(Search(study, scopes, job.options.effort), pool, limits, variants).run()
         except KeyboardInterrupt:
             if not study.entries:
                 raise

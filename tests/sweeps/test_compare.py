@@ -47,7 +47,7 @@ def test_a_test_score_never_lifts_a_swept_build_onto_a_front(swept):
 def test_a_report_with_no_score_is_listed_and_not_ranked(builds, recording, tmp_path):
     build = next(iter(builds.values()))
     blank = build.simulate(recording)
-    blank["accuracy"] |= {"fixed": None}
+    blank.extend(accuracy=blank["accuracy"] | {"fixed": None})
     with without_figure():
         frontier = implantc.compare([build, blank], tmp_path)
     assert [entry.name for entry in frontier.front] == ["build 1"]

@@ -156,7 +156,7 @@ def full(*_, **__):
 
 def test_a_full_disk_fails_no_trial(recording, study):
     before = trials_in(study)
-    with mock.patch.object(steps, "assemble", full):
+    with mock.patch.object(steps, "link_decoder", full):
         assert "ran out of disk space" in refused(recording, study, TRIALS + 1)
     assert trials_in(study) == before
 

@@ -138,8 +138,10 @@ def test_the_method_says_what_a_paper_needs(sweep, swept, day_file):
 
 def test_a_best_build_that_falls_short_of_float_says_why(swept):
     sweep = implantc.load_frontier(swept[0])
-    sweep.build.report.fidelity.update(passed=False, cause="pruning", failed=["score"])
-    (notice,) = results._notices(sweep.best, sweep.build.report, 0)
+    report, fault = sweep.build.report, {"passed": False, "cause": "pruning", "failed": ["score"]}
+    report.extend(fidelity=report["fidelity"] | fault)
+    notice, premise = results._notices(sweep.best, report, 0)
+    assert "assumes a front-end chip" in premise.text
     assert "falls short of float" in notice.text and "lower --sparsity" in notice.text
 
 

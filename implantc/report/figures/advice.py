@@ -8,7 +8,7 @@ from implantc.report import units
 from implantc.report.figures.demand import Demand
 from implantc.report.figures.front_end import Pushes
 from implantc.signals.planning import FEWEST_SAMPLES, LEAST_RATES
-from implantc.simulator.power import chip_power
+from implantc.simulator.power import chip_power, rest_of
 from implantc.targets.chips import Target, preset_operating_points
 
 SHRINK = "a smaller decoder or --sparsity"
@@ -22,8 +22,8 @@ def savings(demand: Demand, allowed_uw: float) -> list[str]:
     if excess <= 0:
         return []
     # A cycle that is saved is spent at rest instead.
-    resting = chip.sleep_uw / (1 - chip.duty_cycle) if pushes and chip.duty_cycle < 1 else 0
-    working = chip.compute_uw + chip.memory_uw - resting * chip.duty_cycle
+    resting = rest_of(demand.target, sampling=True).microwatts if pushes else 0
+    working = max(chip.compute_uw + chip.memory_uw - resting * chip.duty_cycle, 0)
     front_share = pushes.cycles / demand.work.cycles if pushes else 0
     filtering, decoding, mends = working * front_share, working * (1 - front_share), []
     if pushes and excess < filtering:

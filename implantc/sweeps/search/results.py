@@ -5,12 +5,12 @@ from dataclasses import replace
 from importlib.metadata import version
 
 from implantc import scoring, stages
-from implantc.builds import Build
+from implantc.builds import Build, Interface
 from implantc.console import progress
 from implantc.errors import InputError
 from implantc.phrases import capitalised
 from implantc.recordings import Recording
-from implantc.report import Report, shortfall, units
+from implantc.report import Report, shortfall, units, wording
 from implantc.report.page import Notice
 from implantc.report.records import plain
 from implantc.simulator.executors import Executor
@@ -21,6 +21,7 @@ from implantc.sweeps.provenance import Assumption, Basis, Fact, listed_options, 
 from implantc.sweeps.search.space import Ladders, Point
 from implantc.sweeps.search.steps import Job, chain
 from implantc.sweeps.search.study import Study
+from implantc.sweeps.search.variants import Variant, Variants
 from implantc.targets.chips import timing_note
 
 SELECTION = Fact(
@@ -32,7 +33,19 @@ SELECTION = Fact(
 )
 
 
-def frontier_of(study: Study, job: Job, held_out: Recording, part: str) -> Frontier:
+def frontier_of(
+    study: Study, job: Job, test: Recording | None, variants: Variants | None
+) -> Frontier:
+    """With no `test` recording, the test part is used."""
+
+    def data(point: Point) -> tuple[Recording, Recording]:
+        """The whole recording and what is held out, through this point's front end."""
+        whole = variants.features(point.variant) if variants and point.variant else job.recording
+        if test and point.variant not in tests:
+            tests[point.variant] = Interface.of(whole).matched(test)
+        return whole, tests[point.variant] if test else whole.split(job.split).test
+
+    tests: dict[Variant | None, Recording] = {}
     entries = list(study.entries)
     if not entries:
         if not study.trials:
@@ -43,10 +56,13 @@ def frontier_of(study: Study, job: Job, held_out: Recording, part: str) -> Front
     shortlist, scores = finalists(entries), {}
     with progress("Testing the finalists", len(shortlist)) as advance:
         for entry in shortlist:
-            scores[entry] = _test_score(study, study.entries[entry].point, held_out)
+            point = study.entries[entry].point
+            scores[entry] = _test_score(study, point, data(point)[1])
             advance(1)
     with progress("Making the best build"):
-        build = _final_build(study, job, study.entries[best].point, held_out, part)
+        point = study.entries[best].point
+        (whole, held_out), part = data(point), "test recording" if test else "test part"
+        build = _final_build(study, replace(job, recording=whole), point, held_out, part)
     basis, failures = Basis.model_validate(build.report), _failures(study)
     return Frontier(
         title=f"Sweep of {job.recording.name}{' (synthetic data)' * basis.synthetic}",
@@ -91,7 +107,7 @@ def _failures(study: Study) -> list[Failure]:
 def _subtitle(study: Study, job: Job, basis: Basis) -> str:
     facts = [
         f"{units.counted(len(study.trials), 'trial')} in {units.duration(study.seconds * 1000)}",
-        f"{units.counted(basis.inputs, 'channel')} in {basis.bin_ms:g} ms bins",
+        f"{units.counted(study.space.all_channels, 'channel')} in {basis.bin_ms:g} ms bins",
         *[f"predicting {basis.lead_ms:g} ms ahead"] * bool(job.options.lead_ms),
         f"{basis.budget_name} budget",
     ]
@@ -111,6 +127,8 @@ def _notices(best: Entry, report: Report, failures: int) -> list[Notice]:
     if failures:
         failed = f"{units.counted(failures, 'trial')} failed."
         notices.append(Notice(f"{failed} The page and the CSV give the causes."))
+    if premise := wording.premise(report):
+        notices.append(Notice(premise, "plain"))
     return notices
 
 
@@ -155,4 +173,12 @@ def _search_facts(study: Study, job: Job) -> list[Fact]:
         f"{decoder} ({units.counted(tried[decoder], 'trial')}): {listed(ladders) or 'no settings'}."
         for decoder, ladders in space.settings.items()
     ]
-    return [Fact("Search", search), Fact("Decoders", " ".join(own))]
+    trials = Counter(trial.point.variant for trial in study.trials)
+    front_ends = "; ".join(
+        f"{each.description} ({units.counted(trials[each], 'trial')})" for each in space.variants
+    )
+    fitted = Fact(
+        "Front ends",
+        f"{front_ends}. Each was fitted to the training part, and its cycles count in every cost.",
+    )
+    return [Fact("Search", search), *[fitted] * bool(front_ends), Fact("Decoders", " ".join(own))]

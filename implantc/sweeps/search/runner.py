@@ -7,12 +7,15 @@ from functools import partial
 from importlib.metadata import version
 
 from implantc.console import note, progress
+from implantc.errors import InputError
+from implantc.recordings import Recording
 from implantc.report import units, wording
 from implantc.sweeps.fronts import Figures, fronts_of
 from implantc.sweeps.search.space import Point
 from implantc.sweeps.search.steps import Step, run_step
 from implantc.sweeps.search.strategy import Search
 from implantc.sweeps.search.study import Trial
+from implantc.sweeps.search.variants import Variants
 from implantc.workers import Outcome, Workers
 
 HOPELESS_FAILURES = 6  # with no build at all
@@ -41,7 +44,10 @@ class Attempt:
 
 
 class Runner:
-    def __init__(self, search: Search, workers: Workers, limits: Limits) -> None:
+    def __init__(
+        self, search: Search, workers: Workers, limits: Limits, variants: Variants | None = None
+    ) -> None:
+        self.variants = variants
         self.search, self.study, self.workers, self.limits = search, search.study, workers, limits
         self._origin = time.monotonic() - self.study.seconds
 
@@ -102,7 +108,17 @@ class Runner:
         step = self.study.missing(attempt.point)[0]
         model, program = self.study.inputs(step)
         attempt.steps.append(step)
-        self.workers.submit(attempt, partial(run_step, step=step, model=model, program=program))
+        call = partial(run_step, step=step, model=model, program=program)
+        self.workers.submit(attempt, partial(call, features=self._features(attempt.point)))
+
+    def _features(self, point: Point) -> Recording | InputError | None:
+        """They are made here, since a worker may not have the file of samples."""
+        if not (self.variants and point.variant):
+            return None
+        try:
+            return self.variants.features(point.variant)
+        except InputError as error:
+            return error
 
     def _take(self, attempt: Attempt, outcome: Outcome) -> None:
         attempt.cpu_seconds += outcome.seconds

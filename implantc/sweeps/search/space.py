@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -14,6 +14,7 @@ from implantc.decoders.base import MAX_SIZE, Task
 from implantc.errors import InputError
 from implantc.quantize import Quantization
 from implantc.recordings import Recording
+from implantc.sweeps.search.variants import Variant, Variants
 from implantc.training import seeded
 
 # conv-gru looks ahead, which on some recordings buys accuracy that no causal decoder reaches.
@@ -29,6 +30,7 @@ WEIGHT_BITS = (8, 4, 16)
 SPARSITIES = (0.0, 0.5, 0.75)
 
 SHARED_AXES = ("channels", "weight_bits", "sparsity", "target")
+OTHER_AXES = SHARED_AXES + Variant._fields  # than a decoder's own settings
 Ladders = dict[str, tuple[Any, ...]]
 
 
@@ -40,16 +42,21 @@ class Point:
     weight_bits: int
     sparsity: float
     target: str  # its label
+    variant: Variant | None = None  # in a sweep of raw samples
 
     @classmethod
     def of(cls, decoder: str, choices: Mapping[str, Any]) -> "Point":
-        own = tuple(sorted(item for item in choices.items() if item[0] not in SHARED_AXES))
+        own = tuple(sorted(item for item in choices.items() if item[0] not in OTHER_AXES))
+        variant = (
+            Variant._make(map(choices.get, Variant._fields)) if "front_end" in choices else None
+        )
         channels, bits, sparsity, target = (choices[axis] for axis in SHARED_AXES)
-        return cls(decoder, own, int(channels), int(bits), float(sparsity), target)
+        return cls(decoder, own, int(channels), int(bits), float(sparsity), target, variant)
 
     @property
     def choices(self) -> dict[str, Any]:
-        return dict(self.settings) | {axis: getattr(self, axis) for axis in SHARED_AXES}
+        front_end = self.variant._asdict() if self.variant else {}
+        return front_end | dict(self.settings) | {axis: getattr(self, axis) for axis in SHARED_AXES}
 
     def changed(self, **choices: Any) -> "Point":
         return Point.of(self.decoder, self.choices | choices)
@@ -59,7 +66,8 @@ class Point:
         """All but the decoder and the target."""
         own = dict(self.settings)
         sizes = [name for name in own if not name.endswith("_ms")]
-        words = [f"{own[name]:g} {name}" for name in sorted(sizes, key=lambda n: n != "units")]
+        words = [self.variant.description] if self.variant else []
+        words += [f"{own[name]:g} {name}" for name in sorted(sizes, key=lambda n: n != "units")]
         words += [
             f"{own[name]:g} ms {name.removesuffix('_ms')}" for name in own if name not in sizes
         ]
@@ -73,31 +81,38 @@ class Space:
     shared: Ladders
     all_channels: int
     bin_ms: float
+    variants: tuple[Variant, ...] = ()  # not every front end goes with every rate and order
 
     def ladders(self, decoder: str) -> Ladders:
         return self.settings[decoder] | self.shared
 
     def usual(self, decoder: str) -> Point:
-        return Point.of(decoder, {axis: rungs[0] for axis, rungs in self.ladders(decoder).items()})
+        point = Point.of(decoder, {axis: rungs[0] for axis, rungs in self.ladders(decoder).items()})
+        return replace(point, variant=next(iter(self.variants), None))
 
     def has(self, decoder: str, choices: Mapping[str, Any]) -> bool:
         if decoder not in self.settings:
             return False
-        ladders = self.ladders(decoder)
-        return choices.keys() == ladders.keys() and all(choices[k] in ladders[k] for k in ladders)
+        ladders, variant = self.ladders(decoder), tuple(map(choices.get, Variant._fields))
+        if self.variants and variant not in self.variants:
+            return False
+        axes = {*ladders, *Variant._fields * bool(self.variants)}
+        return choices.keys() == axes and all(choices[k] in ladders[k] for k in ladders)
 
     def neighbours(self, point: Point) -> Iterator[Point]:
-        """The points that differ from this one in one choice."""
+        """The points that differ from this one in one choice. A variant counts as one."""
         for axis, rungs in self.ladders(point.decoder).items():
             yield from (point.changed(**{axis: value}) for value in rungs)
-        shared = {axis: point.choices[axis] for axis in SHARED_AXES}
+        yield from (replace(point, variant=variant) for variant in self.variants)
+        shared = {axis: value for axis, value in point.choices.items() if axis in OTHER_AXES}
         yield from (self.usual(decoder).changed(**shared) for decoder in self.settings)
 
     def __iter__(self) -> Iterator[Point]:
         for decoder in self.settings:
             ladders = self.ladders(decoder)
             for values in itertools.product(*ladders.values()):
-                yield Point.of(decoder, dict(zip(ladders, values, strict=True)))
+                point = Point.of(decoder, dict(zip(ladders, values, strict=True)))
+                yield from (replace(point, variant=each) for each in self.variants or [None])
 
 
 def as_ladder(values: Any, name: str) -> list[Any]:
@@ -112,6 +127,7 @@ def as_ladder(values: Any, name: str) -> list[Any]:
 def make_space(
     recording: Recording,
     targets: Sequence[str],
+    variants: Sequence[Variant] = (),
     *,
     decoder: Any = None,
     channels: Any = None,
@@ -130,13 +146,42 @@ def make_space(
     shares = _numbers(SPARSITIES if sparsity is None else sparsity, "sparsity")
     for bits, share in itertools.product(widths, shares):
         Quantization(weight_bits=bits, sparsity=share)
+    electrodes = recording.channels // selection.inputs_each(recording)
     shared = {
-        "channels": _channel_ladder(channels, recording.channels),
+        "channels": _channel_ladder(channels, electrodes),
         "weight_bits": _distinct(map(int, widths)),
         "sparsity": _distinct(map(float, shares)),
         "target": tuple(targets),
     }
-    return Space(ladders, shared, recording.channels, recording.bin_ms)
+    return Space(ladders, shared, electrodes, recording.bin_ms, tuple(variants))
+
+
+def variant_ladder(
+    variants: Variants | None,
+    front_end: Any = None,
+    sample_hz: Any = None,
+    filter_order: Any = None,
+) -> tuple[Variant, ...]:
+    """As in `make_space`. A recording of bins has no variants."""
+    if variants is None:
+        if any(each is not None for each in (front_end, sample_hz, filter_order)):
+            raise InputError(
+                "--front-end, --sample-hz and --filter-order are for raw samples, and this "
+                "recording holds bins. Leave them out, or read samples through a front end."
+            )
+        return ()
+    kinds = None if front_end is None else as_ladder(front_end, "front_end")
+    return variants.ladder(
+        kinds and [str(kind).casefold() for kind in kinds],
+        None if sample_hz is None else _numbers(sample_hz, "sample_hz"),
+        None if filter_order is None else _whole_numbers(filter_order, "filter_order"),
+    )
+
+
+def _whole_numbers(values: Any, name: str) -> list[int]:
+    if any(each % 1 for each in _numbers(values, name)):
+        raise InputError(f"Cannot sweep {name} over {values!r}. Give whole numbers.")
+    return list(map(int, as_ladder(values, name)))
 
 
 def _distinct(values: Iterable[Any]) -> tuple[Any, ...]:

@@ -78,6 +78,8 @@ class Step:
 def chain(point: Point, space: Space) -> tuple[Step, ...]:
     """The steps of a trial, in order."""
     stem = "-".join([point.decoder, *(f"{name}{value:g}" for name, value in point.settings)])
+    if variant := point.variant:
+        stem = f"{variant.front_end}-hz{variant.sample_hz:g}-order{variant.filter_order}-{stem}"
     steps = [Step(stem, Kind.TRAIN, point)]
     for count in space.shared["channels"]:
         if point.channels <= count < space.all_channels:
@@ -123,9 +125,16 @@ class Job:
 
 
 def run_step(
-    job: Job, step: Step, model: Model | None, program: Quantized | None
+    job: Job,
+    step: Step,
+    model: Model | None,
+    program: Quantized | None,
+    features: Recording | InputError | None = None,
 ) -> Model | Quantized | Figures:
-    point = step.point
+    """`features` are those of the point's front end, or else the reason that it gave none."""
+    if isinstance(features, InputError):
+        raise features
+    point, job = step.point, replace(job, recording=features) if features else job
     training = job.options.part(TrainOptions, split=job.split)
     if model is None:
         return api.train(job.recording, point.decoder, **training.keywords(**dict(point.settings)))

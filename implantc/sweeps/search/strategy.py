@@ -7,6 +7,7 @@ to earlier trials. The one that runs should add the most area under the fronts f
 import itertools
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -39,8 +40,13 @@ def opening(space: Space) -> list[Point]:
     }
     fastest = {axis: min(ladders[axis]) for axis in own.keys() & {"step_ms"}}
     narrowest = min(ladders["weight_bits"])
+    # Each front end is first tried at its lowest rate, where it is likeliest to fit the chip.
+    filtered = [each for each in space.variants if each.filter_order] or space.variants
+    by_rate = sorted(filtered, key=lambda each: (each.sample_hz, each.filter_order), reverse=True)
+    slowest = {each.front_end: each for each in by_rate}.values()
     points = [
         first,
+        *(replace(first, variant=each) for each in slowest),
         *(first.changed(target=target) for target in ladders["target"]),
         *quick,
         *(first.changed(channels=count) for count in ladders["channels"][:3]),
@@ -49,6 +55,10 @@ def opening(space: Space) -> list[Point]:
         first.changed(**fastest),
         *slow,
     ]
+    if by_rate:  # the rest of the opening shares the front end that costs least
+        points[1 + len(slowest) :] = (
+            replace(p, variant=by_rate[-1]) for p in points[1 + len(slowest) :]
+        )
     return list(dict.fromkeys(points))
 
 

@@ -4,8 +4,8 @@ Accuracy is modelled as merit = -log(best score + MARGIN - score), and costs as 
 weighs a loss of 0.03 beside the best score as much as a loss of 0.3 far below it, as users do.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
@@ -24,7 +24,11 @@ EXPECTED = {
     "channels": (0.55, 0.20, 0.60, 0.20, 0.00, 0.4),
     "weight_bits": (0.03, 0.00, 0.00, 0.25, 0.00, 0.15),
     "sparsity": (-0.10, -0.10, -0.03, -0.25, 0.00, -0.2),  # a halving of the weights that are kept
+    "sample_hz": (0.10, 0.55, 0.40, 0.00, 0.00, 0.65),
+    "filter_order": (0.08, 0.50, 0.35, 0.03, 0.00, 0.55),  # a doubling of one more than it
+    "front_end": (0.0,) * 6,  # each is KIND_RATIO times the last, and so far from it
 }
+KIND_RATIO = 8
 # How far along each axis, in doublings, a trial still says much about its neighbours.
 REACH = {"weight_bits": 4.0, "sparsity": 2.5}
 USUAL_REACH = 2.0
@@ -66,14 +70,19 @@ class Surrogate:
         decoders, targets = list(self._space.settings), self._space.shared["target"]
         usual = {name: self._space.usual(name).choices for name in decoders}
 
+        kinds = list(dict.fromkeys(each.front_end for each in self._space.variants))
+
+        def size(axis: str, choices: Mapping[str, Any]) -> float:
+            if axis not in choices:
+                return 1
+            if axis == "front_end":
+                return KIND_RATIO ** kinds.index(choices[axis])
+            value = choices[axis]
+            return 1 / (1 - value) if axis == "sparsity" else value + (axis == "filter_order")
+
         def row(point: Point) -> list[float]:
             own, base = point.choices, usual[point.decoder]
-            ratios = [
-                (1 - base[axis]) / (1 - own[axis])
-                if axis == "sparsity"
-                else own.get(axis, 1) / base.get(axis, 1)
-                for axis in EXPECTED
-            ]
+            ratios = [size(axis, own) / size(axis, base) for axis in EXPECTED]
             return [decoders.index(point.decoder), targets.index(point.target), *np.log2(ratios)]
 
         return np.array([row(point) for point in points])

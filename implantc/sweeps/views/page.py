@@ -195,8 +195,8 @@ def _table(findings: Findings, entries: Sequence[Entry], folded_title: str) -> T
         [*(column.heading for column in columns), "Fronts", "Budget"],
         [[*(c.cell(entry) for c in columns), fronts(entry), standing(entry)] for entry in entries],
         align="".join("r" if column.numeric else "l" for column in columns) + "rl",
-        caption=f"{caption} Energy a bin and Power are estimates for the decoder's chip, and "
-        "Implant adds the front end and radio.",
+        caption=f"{caption} Energy a bin and Power are estimates for all that the decoder's chip "
+        "does, and Implant adds the amplifiers and radio.",
         folded=bool(folded_title),
     )
 

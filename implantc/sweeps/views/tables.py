@@ -31,6 +31,8 @@ def rows(findings: Findings) -> list[dict[str, Any]]:
 
 def _row(findings: Findings, entry: Entry) -> dict[str, Any]:
     figures, prefix = entry.figures, "validation_" if findings.best else ""
+    left_out = {"metric", "score", "float_score", "over_budget", "front_end"}
+    left_out |= set() if figures.front_end else {"front_end_uw", "cycles_per_sample"}
     chosen = {"test_score": entry.test_score, "best": entry is findings.best}
     return {
         "name": entry.name,
@@ -42,7 +44,7 @@ def _row(findings: Findings, entry: Entry) -> dict[str, Any]:
         f"{prefix}float_score": figures.float_score,
         **(chosen if findings.best else {}),
         "energy_per_bin_uj": entry.cost(ENERGY),
-        **figures.model_dump(exclude={"metric", "score", "float_score", "over_budget"}),
+        **figures.model_dump(exclude=left_out),
         "within_budget": not figures.over_budget,
         **{f"front_{cost.key}": cost in findings.front.get(entry, ()) for cost in COSTS},
         **({"error": None} if findings.failures else {}),

@@ -20,8 +20,11 @@ def print_findings(findings: Findings) -> None:
     say(findings.title, "bold")
     say(findings.subtitle, "dim")
     tasks = {entry.task for entry in findings.entries}
-    for group in grouped(findings.shortlist, lambda e: (e.target, e.task, e.figures.metric)):
+    for group in grouped(
+        findings.shortlist, lambda e: (e.target, e.task, e.figures.metric, e.figures.front_end)
+    ):
         heading = f"{wording.capitalised(wording.metric_name(group))} and estimated costs"
+        heading += f" with {group[0].figures.front_end}," * bool(group[0].figures.front_end)
         results.print()
         say(f"{heading} on {group[0].target}" + f", for {group[0].task}" * (len(tasks) > 1))
         results.print(_table(findings, group))

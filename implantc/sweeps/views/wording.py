@@ -162,6 +162,6 @@ def table_caption(findings: Findings, cost: Cost) -> str:
     scores = score_title(findings, findings.entries, on_test=True)
     return (
         f"{scores} and costs of fixed-point decoders. Energy is for one bin. It and power are the "
-        f"decoder's, and the implant's power adds the front end and radio. "
+        "decoder's whole chip's, and the implant's power adds the amplifiers and radio. "
         + _context(findings, [cost])
     )
