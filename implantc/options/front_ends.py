@@ -1,5 +1,6 @@
 """The options for raw samples. docs/raw-samples.md and docs/front-ends.md say more about each."""
 
+import re
 from collections.abc import Sequence
 
 from implantc.options.declaration import Options, option
@@ -17,7 +18,7 @@ class SampleLayout(Options, panel=RAW_SAMPLES):
 
 
 def _parse_bands(texts: list[str]) -> list[list[float]]:
-    return [parse_numbers([text.replace("-", ",").replace(":", ",")], "--band") for text in texts]
+    return [parse_numbers([re.sub(r"(?<=\d)[-:]", ",", text)], "--band") for text in texts]
 
 
 class FrontEndChoice(Options, panel=RAW_SAMPLES):

@@ -14,7 +14,6 @@ from implantc.recordings.public import NEUROBENCH_RECORDINGS, download
 from implantc.recordings.recording import Recording, Split
 from implantc.recordings.resampling import rebin
 from implantc.recordings.selection import align_event
-from implantc.recordings.survey import inspect
 from implantc.recordings.synthetic import synthetic_reaching
 
 __all__ = [
@@ -25,7 +24,6 @@ __all__ = [
     "align_event",
     "download",
     "from_arrays",
-    "inspect",
     "load_recording",
     "rebin",
     "synthetic_reaching",

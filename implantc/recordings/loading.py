@@ -32,9 +32,7 @@ MOST_NOTES = 10  # a longer `notes` is a column of the data
 
 @takes(Request)
 def load_recording(path: str | Path, options: Request) -> Recording:
-    """Read a recording. The options settle whatever the file leaves open.
-
-    `Build.load_recording` fills in the `default_` ones, to read a later file as the first was read.
+    """Read a recording of bins or spike times. `implantc.load_recording` takes raw samples too.
 
     Args:
         path: The file, or the folder of a spike sorter's output.

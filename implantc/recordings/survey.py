@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from implantc.arguments import takes
 from implantc.errors import InputError
 from implantc.options.spelling import spelled
 from implantc.recordings.loading import read_file
@@ -46,19 +45,6 @@ class Survey:
             questions=list(map(spelled, reading.questions)),
         )
         return summary
-
-
-@takes(Request)
-def inspect(path: str | Path, options: Request) -> Summary:
-    """Say what a file holds and how `load_recording` would read it with these options.
-
-    Args:
-        path: The file, or the folder of a spike sorter's output.
-    """
-    found = survey(Path(path), options)
-    if found.fault:
-        raise found.fault
-    return found.summary()
 
 
 def survey(

@@ -28,7 +28,8 @@ def test_behaviour_is_lined_up_by_whatever_clock_it_has(saved):
     for clock in ({"t": seconds}, {"time": 1000 * seconds}, {"t": RATE * seconds}, {"fs": 250}):
         recording = read(raw, behavior_file=saved("b.npz", force=slow, **clock))
         assert np.allclose(recording.labels[:, 0], expected), clock
-    for arrays in ({"force": slow, "force_fs": 250}, {"force": expected}):
+    layouts = {"force": slow, "force_fs": 250}, {"force": slow, "bin_ms": 4}, {"force": expected}
+    for arrays in layouts:
         assert np.allclose(read(saved(raw=samples, fs=RATE, **arrays)).labels[:, 0], expected)
     assert "force_fs" in refusal(saved(raw=samples, fs=RATE, force=slow))
 

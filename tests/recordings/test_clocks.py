@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import io
 
-from implantc.recordings import inspect, load_recording
+from implantc import inspect, load_recording
 from tests.recordings.writers import cells, kilosort, nwb, refusal, sample, spike_trains
 
 COUNTS, VELOCITY = sample()

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy import io
 
-from implantc.recordings import inspect, load_recording
+from implantc import inspect, load_recording
 from tests.needs import shared
 from tests.recordings.writers import cells, matlab, refusal, sample, spike_trains, structs
 

@@ -129,6 +129,12 @@ def _with_clock(
         return [replace(series, times=cache(partial(_seconds, reading, grid, series, clock)))]
     inputs = None if is_apart else grid.source
     two = clocks.regular_times(series, variables, 2, inputs)
+    if two is None and not is_as_long:  # a bare bin_ms is this series' if it makes it as long
+        bare, duration = (
+            clocks.regular_times(series, variables, 2, None),
+            np.ptp(grid.sampling.span),
+        )
+        two = bare if bare is not None and abs(rows * np.ptp(bare) / duration - 1) < 0.02 else None
     if two is not None and not (
         is_as_long and two[0] == 0 and math.isclose(two[1] * grid.sampling.rate_hz, 1)
     ):
