@@ -62,6 +62,8 @@ def within_ram(model: Model, recording: Recording, ram_bytes: int) -> Model:
     asked = origin and getattr(origin.electrodes.files[0].options, "block_samples", None)
     own = front_end.recipe
     recipe = signals.planned(replace(own, block_samples=None), front_end.width, most)
+    if 2 * (recipe.block_samples or 0) * front_end.width > most:  # to divide a bin, it may be twice
+        recipe = signals.planned(replace(own, block_samples=None), front_end.width, most // 2)
     if asked or own.blank_share or recipe.bin_samples != own.bin_samples:
         return model
     return replace(model, front_end=replace(front_end, recipe=recipe))

@@ -55,7 +55,7 @@ def test_inspect_tells_all_it_can_and_asks_every_question_at_once(ambiguous):
 
 
 def test_the_python_call_gives_the_json_and_prints_as_the_command_does(ambiguous):
-    found = inspect(str(ambiguous), bin_ms=20.0)
+    found = implantc.inspect(str(ambiguous), bin_ms=20.0)
     assert found == json.loads(run(inspect, ambiguous, "--json", "--bin-ms", 20))
     assert f"{found}\n" == run(inspect, ambiguous, "--bin-ms", 20)
 
