@@ -7,7 +7,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from implantc import inspect
+import implantc
 from implantc.cli.inspect import inspect
 from implantc.errors import InputError
 from implantc.recordings.reading import Request
