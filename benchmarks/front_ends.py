@@ -42,7 +42,7 @@ RECIPES = {
     "emg, 2 sections and notch": Recipe("emg", 1000, 100, order=2, mains_hz=60),
 }
 WIDTHS, USUAL_WIDTH = (8, 31, 96, 385, 1024), 96
-PEER_OPTIONS = (["-O2"], ["-Ofast", "-funroll-loops", "-flto"])
+PEER_OPTIONS = ["-Ofast", "-funroll-loops", "-flto"]  # at -O2 the library is 10 to 35 % slower
 NOISE, SPIKE_HZ = 300, 20  # steps, which suits the library's 16-bit filters; spikes a second
 LEAST_AGREEMENT = 0.99  # with float, for a format of the library to count. Ours is held to 0.999.
 
@@ -119,7 +119,8 @@ INTRINSICS = """#define __ASM __asm__
 #define __SMLALD __smlald
 #define __QSUB16 __qsub16
 #define __QSUB __qsub
-#define __PKHBT(low, high, bits) (((low) & 0xffff) | (uint32_t)(high) << (bits))
+#define __PKHBT(low, high, bits) ({ uint32_t both; \\
+    __asm__("pkhbt %0, %1, %2, lsl %3" : "=r"(both) : "r"(low), "r"(high), "I"(bits)); both; })
 """
 LIBRARY_FILES = (
     *(f"FilteringFunctions/arm_biquad_cascade_{each.function}.c" for each in FORMATS),
@@ -213,13 +214,13 @@ def peer_source(front_end: FrontEnd, formats: list[Format]) -> str:
             memset(s, 0, sizeof *s);
             for (int c = 0; c < WIDTH; c++) {{ {" ".join(starts)} }}
         }}
-        __attribute__((flatten)) void peer_step(struct state *s, const q15_t *block, float *out) {{
+        void peer_step(struct state *s, const q15_t *block, float *out) {{
             for (int c = 0; c < WIDTH; c++) {{ {" ".join(work)} }}
         }}"""
 
 
 def run_peer(
-    front_end: FrontEnd, formats: list[Format], options: list[str], samples: np.ndarray
+    front_end: FrontEnd, formats: list[Format], samples: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """Its cycles a sample, and its results as [blocks, channels, features]."""
     source, width = shapes.cmsis_source(), front_end.width
@@ -239,7 +240,16 @@ def run_peer(
             "-Tmemory.ld",
             "-Wl,-e,peer_step,-u,peer_reset,-u,peer_instance",
         ]
-        command = [shapes.GCC, *shapes.MACHINE, *options, "-w", "shim.c", *arguments, "-o", "peer"]
+        command = [
+            shapes.GCC,
+            *shapes.MACHINE,
+            *PEER_OPTIONS,
+            "-w",
+            "shim.c",
+            *arguments,
+            "-o",
+            "peer",
+        ]
         shapes.run_quietly(command, folder)
         firmware = Firmware(load_image((folder / "peer").read_bytes(), CORTEX_M4), "peer")
     blocks = samples.reshape(-1, front_end.block_samples * width)
@@ -260,7 +270,7 @@ def peer_formats(recipe: Recipe) -> list[Format]:
     wanted = signals.float_features(front_end, samples).reshape(200, -1, WIDTHS[0]).swapaxes(1, 2)
     count, scores = len(front_end.recipe.bands or ()), {}
     for form in FORMATS:
-        cycles, found = run_peer(front_end, [form] * count, PEER_OPTIONS[-1], samples)
+        cycles, found = run_peer(front_end, [form] * count, samples)
         if recipe.kind == BANDS:
             found = np.log10(found[..., :-1].clip(1e-9))
         settled = zip(found[20:].T, wanted[20:].T, strict=False)
@@ -277,7 +287,7 @@ def beside_the_library(name: str, recipe: Recipe) -> list[str]:
     for width in WIDTHS:
         front_end, ours, _ = measure_ours(recipe, width, CORTEX_M4)
         samples = draw_samples(recipe, width, 2 * front_end.block_samples)
-        theirs = min(run_peer(front_end, formats, each, samples)[0] for each in PEER_OPTIONS)
+        theirs = run_peer(front_end, formats, samples)[0]
         cells.append(f"{ours:.1f} / {theirs:.1f} = {theirs / ours:.1f}x")
     return [name, " ".join(each.name for each in formats), *cells]
 

@@ -16,7 +16,7 @@ from implantc.signals.programs import feature_program
 
 LEAST_ROWS = 256
 # One section is enough if under this share of its output's power is from an octave below the band.
-MOST_LEAK = 0.1
+MOST_LEAK = 0.2
 MAINS_HZ, MAINS_WIDTH_HZ, MAINS_MARGIN = (50.0, 60.0), 2.0, 2.0
 # An offset of this share of the RMS raises a mean magnitude by 0.5 %, and is not worth taking off.
 SLIGHT_OFFSET = 0.1
