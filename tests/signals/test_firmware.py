@@ -98,9 +98,11 @@ def test_random_recipes_and_shapes_in_assembly(seed):
     assert_exact_and_bounded(random_decoder(seed), CORTEX_M4, 2 * (seed % 3 == 0), optimize)
 
 
-@pytest.mark.parametrize(("core", "level"), [(CORTEX_M0PLUS, "-O0"), (CORTEX_M4, "-Os")])
-def test_gcc_needs_no_library(core, level):
-    assert_exact_and_bounded(named("bands"), core, cc=tool("arm-none-eabi-gcc"), level=level)
+@pytest.mark.parametrize(
+    ("name", "core"), [("bands-referenced", CORTEX_M0PLUS), ("crossings-options", CORTEX_M4)]
+)
+def test_gcc_needs_no_library_and_no_optimization(name, core):
+    assert_exact_and_bounded(named(name), core, cc=tool("arm-none-eabi-gcc"), level="-O0")
 
 
 @pytest.mark.parametrize(
