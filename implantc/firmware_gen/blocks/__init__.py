@@ -12,7 +12,7 @@ from implantc.ir import program as ir
 
 # Gives the kernel's twin in assembly, if the instruction set has one.
 ScanEmitter = Callable[[ScanKernel], list[str] | None]
-MOST_UNROLLED = 16
+MOST_UNROLLED, UNROLLED_PAIRS = 16, 10  # more would make a compiler load ahead, and spill
 
 
 def write_scan(file: CFile, scan: ir.Scan, emit: ScanEmitter) -> list[str]:
@@ -74,33 +74,45 @@ def _column(file: CFile, instruction: ir.OverBlock) -> str:
     return file.element(instruction.indices, "channel")
 
 
+def _paired_channels(file: CFile, instruction: ir.OverBlock) -> int:
+    """How many of the first channels can be read two a word."""
+    columns, block = file.program.constants[instruction.indices], str(instruction.sources[0])
+    suits = file.tuning.paired and file.place(block).dtype == np.int16 and is_run(columns)
+    return len(columns) // 2 * 2 * suits
+
+
 def write_decimation(file: CFile, decimate: ir.Decimate) -> list[str]:
     block, channels = file.place(str(decimate.sources[0])), file.bounds[decimate.indices].size
-    rows, factor, width = (
-        file.bounds[decimate.output].size // channels,
-        decimate.factor,
-        decimate.width,
-    )
-    first = block.at(f"row * {factor * width} + {_column(file, decimate)}")
-    body = [
-        f"const {text.c_type(block.dtype)} *sample = &{first};",
-        "int32_t sum = 0;",
-        *file.tuning.unrolling(min(factor, 2 * MOST_UNROLLED)),
-        *text.counted("i", factor, [f"sum += sample[i * {width}];"]),
-        file.assignment(decimate.output, f"row * {channels} + channel", "sum"),
-    ]
-    lines = text.counted("row", rows, text.counted("channel", channels, body))
+    factor, width, paired = decimate.factor, decimate.width, _paired_channels(file, decimate)
+
+    def sums(start: int, stop: int, loads: list[str], terms: list[str]) -> list[str]:
+        first = block.at(f"row * {factor * width} + {_column(file, decimate)}")
+        additions = [f"sum{k} += {term};" for k, term in enumerate(terms)]
+        body = [
+            f"const {text.c_type(block.dtype)} *sample = &{first};",
+            *(f"int32_t sum{k} = 0;" for k in range(len(terms))),
+            *file.tuning.unrolling(min(factor, UNROLLED_PAIRS)),
+            *text.counted("i", factor, [*loads, *additions]),
+        ]
+        for k in range(len(terms)):
+            index = text.plus(f"row * {channels} + channel", k)
+            body.append(file.assignment(decimate.output, index, f"sum{k}"))
+        return text.counted("channel", stop, body, len(terms), start) if start < stop else []
+
+    load = f"const uint32_t pair = load_pair(&sample[i * {width}]);"
+    lines = sums(0, paired, [load], ["low_half(pair)", "high_half(pair)"])
+    lines += sums(paired, channels, [], [f"sample[i * {width}]"])
+    rows = text.counted("row", file.bounds[decimate.output].size // channels, lines)
     description = f"Decimates {channels} channels, by adding up each {factor} samples."
-    return file.stage(decimate.layer, "decimate", description, lines)
+    return file.stage(decimate.layer, "decimate", description, rows)
 
 
 def write_row_sums(file: CFile, sums: ir.RowSums) -> list[str]:
     block, columns = file.place(str(sums.sources[0])), file.program.constants[sums.indices]
-    channels, column, paired = len(columns), _column(file, sums), 0
+    channels, column, paired = len(columns), _column(file, sums), _paired_channels(file, sums)
     body = [f"const {text.c_type(block.dtype)} *sample = &{block.at(f'row * {sums.width}')};"]
     body.append("int32_t sum = 0;")
-    if file.tuning.paired and block.dtype == np.int16 and is_run(columns):
-        paired = channels // 2 * 2
+    if paired:
         step = f"sum = to_signed(dual_mac(load_pair(&sample[{column}]), 0x10001u, (uint32_t)sum));"
         body += file.tuning.unrolling(MOST_UNROLLED) + text.counted("channel", paired, [step], 2)
     if paired < channels:
