@@ -45,7 +45,7 @@ def test_the_page_leads_with_the_verdict_and_draws_every_chart(build, tmp_path):
     assert f"At most {build.bounds.cycles['step']:,} cycles for any input" in page.text
     assert len(page.charts) == 7
     assert {"true", "float", "firmware", "velocity_x"} <= set(page.charts[0]["text"])
-    assert "second-hand" in page.text and "100 µA/MHz × 3 V" in page.text
+    assert "second-hand" in page.text and "112 µA/MHz × 3 V" in page.text
 
 
 def test_hostile_names_stay_text(classifier, tmp_path, capsys):
