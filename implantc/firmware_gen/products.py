@@ -14,7 +14,16 @@ import numpy as np
 
 from implantc.firmware_gen import loader, text
 from implantc.firmware_gen.c_file import CFile
-from implantc.firmware_gen.kernels.base import BYTE, HALFWORD, WORD, Kernel, Product, Source
+from implantc.firmware_gen.kernels.base import (
+    BYTE,
+    HALFWORD,
+    WORD,
+    Kernel,
+    Narrowing,
+    Product,
+    Source,
+)
+from implantc.firmware_gen.loops.operands import saturation
 from implantc.firmware_gen.places import Buffer
 from implantc.firmware_gen.tuning import Tuning
 from implantc.ir import program as ir
@@ -99,6 +108,11 @@ class Planner:
             and uses[str(each.sources[0])] == 1
             and Interval.of(each.low, each.high).within(-(2**15), 2**15 - 1)
         }
+        self.readers: dict[str, list[ir.Instruction]] = defaultdict(list)
+        for each in everything:
+            for name in ir.names_read(each):
+                self.readers[name].append(each)
+        self.uses = uses
         self.absorbed: set[ir.Instruction] = set()
         self.users: dict[str, list[ir.MatVec]] = defaultdict(list)
         for each in everything:
@@ -233,6 +247,27 @@ class Planner:
         self.absorbed.add(clip)
         return clip.output
 
+    def _narrowed(self, matvec: ir.MatVec, part: Part) -> tuple[Part, str]:
+        """A kernel shifts and clips sums that only products need, which saves a loop."""
+        name, chain = matvec.output, []
+        for kind in (ir.Shift, ir.Clip):
+            if self.uses[name] == len(self.readers[name]) == 1:
+                chain += [each for each in self.readers[name] if isinstance(each, kind)]
+                name = chain[-1].output if chain else name
+        match chain:
+            case [ir.Shift(bits=shift, toward_zero=False), ir.Clip() as clip]:
+                width = saturation(clip.low, clip.high)
+            case _:
+                return part, matvec.output
+        readers = [each for each in self.readers[name] if isinstance(each, ir.MatVec)]
+        # The check of a blob reads a kernel's weights from its sums.
+        is_able = part.kernel.can_narrow and matvec.matrix not in self.program.parameters
+        fits = self._type(name) == HALFWORD and len(readers) == self.uses[name]
+        if not (width and is_able and fits and len(self.users[matvec.matrix]) == 1):
+            return part, matvec.output
+        self.absorbed.update(chain)
+        return replace(part, kernel=replace(part.kernel, narrowing=Narrowing(shift, *width))), name
+
     def _learned(self, matvec: ir.MatVec) -> list[ir.Instruction]:
         """SMLAD needs 16-bit sources, which repay a copy if there are enough rows."""
         names, matrix = [str(each) for each in matvec.sources], self.bounds[matvec.matrix]
@@ -264,8 +299,8 @@ class Planner:
         parts, outside = self._choose(whole, spans)
         if len(parts) == 1 and not outside:
             if clip and (bits := parts[0].kernel.sum_bits) < 32:
-                name = self._saturated_output(name, bits)
-            return self._call(matvec, parts[0], name)
+                return self._call(matvec, parts[0], self._saturated_output(name, bits))
+            return self._call(matvec, *self._narrowed(matvec, parts[0]))
 
         result, terms = [], []
         for part in parts:

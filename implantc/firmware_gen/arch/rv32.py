@@ -4,6 +4,8 @@ from implantc.firmware_gen import kernels
 
 
 class Dense(kernels.Dense):
+    can_narrow = True
+
     @property
     def crosses(self) -> bool:
         """The smallest of these cores take three cycles to multiply, and one to add."""

@@ -1,7 +1,7 @@
 """Orders instructions on virtual registers, and gives each value a register of its class."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from implantc.firmware_gen.assembler.instructions import Instruction, Physical, Virtual
@@ -46,8 +46,25 @@ def _with_late_loads(bundles: Sequence[Bundle]) -> list[Bundle]:
     return order + held
 
 
+def _peaks(
+    bundles: Sequence[Bundle], live: set[Virtual | None], readers: Counter[Virtual]
+) -> Iterator[int]:
+    """The most results that wait in registers before each bundle, if none changes its place."""
+    live, peak = set(live), len(live)
+    read: Counter[Virtual] = Counter()
+    for bundle in bundles:
+        yield peak
+        for each in bundle.registers:
+            read[each] += each != bundle.result
+            if read[each] == readers[each]:
+                live.discard(each)
+            elif each == bundle.result:
+                live.add(each)
+        peak = max(peak, len(live))
+
+
 def scheduled(bundles: Sequence[Bundle], room: int) -> list[Bundle]:
-    """Gather loads into runs, fetching ahead while fewer than `room` results wait in registers."""
+    """Gather loads into runs, fetching ahead as long as `room` registers will hold the results."""
     waiting = _with_late_loads(bundles)
     order: list[Bundle] = []
     readers = Counter(each for b in bundles for each in b.registers if each != b.result)
@@ -56,12 +73,13 @@ def scheduled(bundles: Sequence[Bundle], room: int) -> list[Bundle]:
         ready: list[Bundle] = []
         unmade: set[object] = set()
         touched: set[object] = set()
-        for bundle in waiting[: WINDOW if room else 1]:
+        window = waiting[: WINDOW if room else 1]
+        for bundle, peak in zip(window, _peaks(window, live, readers), strict=False):
             is_in_turn = bundle.element is None or bundle.element not in touched
             if is_in_turn and unmade.isdisjoint(bundle.registers):
                 frees = any(each in live and readers[each] == 1 for each in bundle.registers)
                 can_wait = bundle.registers == [bundle.result]  # it makes a constant
-                if frees or (len(live) < room and not can_wait) or bundle is waiting[0]:
+                if frees or (peak < room and not can_wait) or bundle is waiting[0]:
                     ready.append(bundle)
             unmade.add(bundle.result)
             touched.add(bundle.element)

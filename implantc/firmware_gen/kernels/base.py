@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,6 +72,18 @@ class Product:
         return next(bits for bits in (4, 8, 16) if largest < 1 << bits - 1)
 
 
+class Narrowing(NamedTuple):
+    """Shift right, and saturate to an integer of at most 16 bits."""
+
+    shift: int
+    signed: bool
+    bits: int
+
+    def in_c(self, value: str) -> str:
+        macro = "SATURATE" if self.signed else "SATURATE_UNSIGNED"
+        return f"(int16_t){macro}({value}{f' >> {self.shift}' * (self.shift > 0)}, {self.bits})"
+
+
 @dataclass(frozen=True)
 class Routine:
     """A function of (sums, tables..., sources...). On its own core it is `assembly`."""
@@ -91,6 +103,9 @@ class Kernel(ABC):
     product: Product
     # The sums saturate to this width: 32, or at most 16 and at least the product's `kept_bits`.
     sum_bits: int = field(default=32, kw_only=True)
+    # What it does to each sum before storing it. The planner may set this if it `can_narrow`.
+    narrowing: Narrowing | None = field(default=None, kw_only=True)
+    can_narrow: ClassVar[bool] = False
     # The tables that steer its loops or addresses. They never come from a blob of parameters.
     index_tables: ClassVar[tuple[str, ...]] = ()
 
@@ -141,7 +156,7 @@ class Kernel(ABC):
 
     @property
     def sums_type(self) -> np.dtype:
-        return HALFWORD if self.sum_bits <= 16 else WORD
+        return HALFWORD if self.sum_bits <= 16 or self.narrowing else WORD
 
     @property
     def stack(self) -> int:

@@ -212,7 +212,7 @@ class Dense(Kernel):
             first += " - crossed"
             last = text.block("", [f"const int32_t i = {self.steps - 1};", *step])
             loop = [*self._crossed_loop(sums), *last * (self.steps % 2)]
-        return self.packing.group_c(sums, loop, first)
+        return self.packing.group_c(sums, loop, first, self.narrowing)
 
     def _corrections(self) -> list[str]:
         """`total`, the sum of x, and `crossed`, the sum of the products of its neighbours."""
@@ -244,6 +244,7 @@ class Dense(Kernel):
         if self.packing.paired and any(each.dtype == BYTE for each in self.product.sources):
             description += " Each four byte inputs are taken in the order 0, 2, 1, 3."
         description += " Zero inputs are skipped." if self.skips_zeros else ""
+        description += " The sums are shifted and saturated." if self.narrowing else ""
         return description + f" {CROSSING}" * self.crosses
 
     def routines(self) -> list[Routine]:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from implantc.firmware_gen.kernels.base import Narrowing
 from implantc.ir.program import Integers
 
 CORRECTION = -1  # in a Separation, the fields' offset times sum(x)
@@ -140,11 +141,18 @@ class Packing:
                 lines.append(f"{target} -= {sums[step.source]} << {step.bits};")
         return lines
 
-    def group_c(self, sums: list[str], work: list[str], first: str = "*weights++") -> list[str]:
+    def group_c(
+        self,
+        sums: list[str],
+        work: list[str],
+        first: str = "*weights++",
+        narrowing: Narrowing | None = None,
+    ) -> list[str]:
         """Start some rows' accumulators at `first`, do the work on them, and store their sums."""
+        values = (f"to_signed({each})" for each in sums)
         return [
             *(f"uint32_t {each} = {first};" for each in sums),
             *work,
             *self.separate_c(sums),
-            *(f"*sums++ = to_signed({each});" for each in sums),
+            *(f"*sums++ = {narrowing.in_c(each) if narrowing else each};" for each in values),
         ]

@@ -3,7 +3,7 @@
 from implantc.firmware_gen import kernels
 from implantc.firmware_gen.arch.armv7em.packing import accumulate, separate
 from implantc.firmware_gen.arch.thumb.functions import Step, Thumb2
-from implantc.firmware_gen.arch.thumb.instructions import REGISTERS, add, load_of
+from implantc.firmware_gen.arch.thumb.instructions import REGISTERS, STORES, add, load_of
 from implantc.firmware_gen.assembler.function import RETURN, Lines, listed
 from implantc.firmware_gen.assembler.instructions import note
 from implantc.firmware_gen.kernels.base import BYTE, HALFWORD, Product, Source
@@ -20,6 +20,7 @@ def _is_in_pairs(product: Product) -> bool:
 
 class Dense(kernels.Dense):
     branch_cycles = (1, 8)
+    can_narrow = True
 
     @staticmethod
     def takes(product: Product) -> bool:
@@ -119,7 +120,10 @@ class Dense(kernels.Dense):
         code.name(copy="r0", turns="r1", x_end="r4", value="r4", neutral="r12", total="lr")
         code("str sums, [sp, #SUMS]")
         if count > 1:
-            code(*add("sums", "sums", 4 * height * count), "str sums, [sp, #SUMS_END]")
+            code(
+                *add("sums", "sums", self.sums_type.itemsize * height * count),
+                "str sums, [sp, #SUMS_END]",
+            )
         code("add copy, sp, #COPY" if self.copies_sources else "str x, [sp, #X]")
         if turns := self.turns_and_rest[0]:
             code(*add("x_end", "copy" if self.copies_sources else "x", 4 * turns * self.unroll))
@@ -206,11 +210,15 @@ class Group:
 
     def _stores(self) -> Lines:
         """STM is smaller, and a cycle slower."""
-        first, *others = self.sums
-        if others and self.kernel.product.tuning.small:
+        (first, *others), size, lines = self.sums, self.kernel.sums_type.itemsize, []
+        if narrowing := self.kernel.narrowing:
+            shift = f", asr #{narrowing.shift}" * (narrowing.shift > 0)
+            mnemonic = "ssat" if narrowing.signed else "usat"
+            lines = [f"{mnemonic} {each}, #{narrowing.bits}, {each}{shift}" for each in self.sums]
+        elif others and self.kernel.product.tuning.small:
             return [f"stm sums!, {listed(self.sums)}"]
-        stores = [f"str {each}, [sums, #{4 * k}]" for k, each in enumerate(others, 1)]
-        return [*stores, f"str {first}, [sums], #{4 * len(self.sums)}"]
+        lines += [f"{STORES[size]} {each}, [sums, #{size * k}]" for k, each in enumerate(others, 1)]
+        return [*lines, f"{STORES[size]} {first}, [sums], #{size * len(self.sums)}"]
 
     def write(self, repeats: bool, followed: bool) -> None:
         code, kernel = self.code, self.kernel

@@ -5,6 +5,7 @@ C compilers spill registers in these loops, and do not put loads side by side.
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from implantc.firmware_gen.arch.thumb.functions import ALIGN, Thumb2
 from implantc.firmware_gen.arch.thumb.instructions import GENERAL, add
 from implantc.firmware_gen.arch.thumb.selection import Selector, select
 from implantc.firmware_gen.assembler.function import RETURN
-from implantc.firmware_gen.assembler.instructions import Instruction, asm
+from implantc.firmware_gen.assembler.instructions import Instruction, Operand, asm
 from implantc.firmware_gen.assembler.scheduling import (
     Bundle,
     OutOfRegisters,
@@ -130,6 +131,25 @@ def _advancing(
     return starting, turn, ending, rest
 
 
+def _merged(setup: list[Bundle]) -> list[Bundle]:
+    """A pointer that is made by adding 0, and then moved, is made by that move alone."""
+    result: list[Bundle] = []
+    copies: dict[Operand, int] = {}  # where each stands in the result
+    for bundle in setup:
+        match bundle.lines:
+            case [Instruction("add", (target, _, 0))]:
+                copies[target] = len(result)
+            case [Instruction(mnemonic, (target, same, amount))] if same is target in copies:
+                index = copies.pop(target)
+                source = result[index].lines[0].operands[1]
+                result[index] = replace(
+                    result[index], lines=[asm(mnemonic, target, source, amount)]
+                )
+                continue
+        result.append(bundle)
+    return result
+
+
 def _finish(frame: Frame, turn: list[Group], rest: list[Group], step: int, room: int) -> Shape:
     """Order the instructions, give them registers, and move the branches for spikes to the end."""
     turn, rest = (
@@ -140,7 +160,7 @@ def _finish(frame: Frame, turn: list[Group], rest: list[Group], step: int, room:
     if (turns := frame.loop.size // step) > 1:
         counter = frame.lasting["turns"]
         ending.append(Bundle([asm("subs", counter, counter, 1), asm("bne", LOOP)]))
-    linear, rare, label = [*frame.setup, *starting], [], 0
+    linear, rare, label = _merged([*frame.setup, *starting]), [], 0
     usual, cycles = list(linear), _cycles(linear)
     usual += [Bundle([ALIGN, asm(f"{LOOP}:")])] if turns > 1 else []
     for groups, tail, times in ((turn, ending, turns), (rest, [], 1)):

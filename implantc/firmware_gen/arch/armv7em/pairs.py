@@ -161,12 +161,13 @@ class PairSelector:
     def _multiply(self, name: str, value: Operand, factor: Operand) -> bool:
         if self._is_uniform(value) and not self._fits(factor, 0, 1):
             return False
-        if self._is_uniform(factor) and self._fits(factor, 0) and self._fits(value, 0):
-            self.pairs[name] = self.emit("mul", self.pair(value), self.frame.broadcast(factor))
-        elif isinstance(factor, int) and factor > 1 and factor.bit_count() == 1:
+        if isinstance(factor, int) and factor > 1 and factor.bit_count() == 1:
             bits, pair = factor.bit_length() - 1, self.pair(value)
-            cleared = self.bundle(asm("mov", RESULT, pair), asm("bfc", RESULT, 16 - bits, bits))
-            self.shifted[name] = cleared, bits
+            if not self._fits(value, 0):
+                pair = self.bundle(asm("mov", RESULT, pair), asm("bfc", RESULT, 16 - bits, bits))
+            self.shifted[name] = pair, bits
+        elif self._is_uniform(factor) and self._fits(factor, 0) and self._fits(value, 0):
+            self.pairs[name] = self.emit("mul", self.pair(value), self.frame.broadcast(factor))
         elif self._fits(factor, 0, 1):
             ones = self.pair(factor)
             mask = self.emit("rsb", ones, ones, lsl(16))

@@ -70,7 +70,7 @@ def _store(code: Thumb2, kernel: Events, sums: list[str]) -> None:
 def write_burst(kernel: Events) -> list[str]:
     code, rows = Thumb2("sums", "weights", "x", "y"), kernel.padded_rows
     pairs, odd = divmod(kernel.product.columns, 2)
-    reachable = [n for n in (4, 3, 2) if 8 * n * kernel.stride < 4096 and pairs >= n]
+    reachable = [n for n in (3, 4, 2) if 8 * n * kernel.stride < 4096 and pairs >= n]
     unroll = (
         1 if kernel.product.tuning.small else min(reachable, key=lambda n: pairs % n, default=1)
     )

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 from implantc.firmware_gen.arch.thumb.functions import Thumb2
 from implantc.firmware_gen.arch.thumb.instructions import REGISTERS, add
-from implantc.firmware_gen.assembler.function import RETURN
+from implantc.firmware_gen.assembler.function import RETURN, listed
 from implantc.firmware_gen.kernels import Events
 from implantc.firmware_gen.kernels.base import HALFWORD
 
@@ -42,6 +42,12 @@ class Narrow(ABC):
     def _store(self, lanes: list[str], offset: int) -> None:
         """Write the lanes from `offset` bytes past `outputs` on."""
         code, shift = self.code, self.kernel.lane_shift
+        # STM takes a cycle or two more than single stores, and saves 4 bytes on most of them.
+        calls = 1 if self.kernel.unrolled else self.kernel.chunks[0][1]
+        is_cheaper = self.kernel.product.tuning.cost(2 * calls, 8 - 4 * len(lanes)) < 0
+        if is_cheaper and self.kernel.sums_type == HALFWORD and not shift:
+            code(*add("outputs", "outputs", offset), f"stm outputs, {listed(lanes)}")
+            return
         for k, each in enumerate(lanes):
             halves = (
                 f"sbfx low, {each}, #{shift}, #{16 - shift}",

@@ -6,7 +6,7 @@ from implantc.firmware_gen.arch.thumb.instructions import add
 from implantc.firmware_gen.kernels.base import Source
 
 # CBNZ reaches 126 bytes, which is this many handlers.
-NEAR_HANDLERS = 3
+NEAR_HANDLERS, HANDLER_BYTES = 3, 48
 FLAGS = 32  # in a mask
 SCANNING = {"origin": "r9", "stride": "r10", "skipped": "r12"}
 ORIGIN = "An input's column is at origin + input * stride."
@@ -71,12 +71,12 @@ class Repeated(Narrow):
             self._handler(word, offset + 3 - advance, resume)
         code.place(done)
 
-    def _gather_flags(self, size: int, tail: bool) -> None:
-        """Bit 8 b + w of `mask` becomes byte b of word w, for `size` inputs from `input` on."""
+    def _gather_flags(self, start: int, size: int) -> None:
+        """Bit 8 b + w of `mask` becomes byte b of word w, for `size` inputs from `start` on."""
         code, (words, extra) = self.code, divmod(size, 4)
-        loads = [f"ldr {{}}, [input, #{4 * k}]" for k in range(words)]
+        loads = [f"ldr {{}}, [input, #{start + 4 * k}]" for k in range(words)]
         # The last few bytes are read as the end of a word, so that nothing past them is touched.
-        loads += [f"ldr {{}}, [input, #{size - 4}]"] * (extra > 0)
+        loads += [f"ldr {{}}, [input, #{start + size - 4}]"] * (extra > 0)
         steps = []
         for k, load in enumerate(loads):
             name = "four" if k else "mask"
@@ -85,18 +85,17 @@ class Repeated(Narrow):
             steps.append(Step([load.format(name)], lines, ["mask"]))
         code.batched(steps, self.flag_registers)
         code.name(mask=self.flag_registers[0], place=self.flag_registers[1])
-        if tail:  # so that no state, however wrong, leads past the table
+        if size < FLAGS:  # so that no state, however wrong, leads past the table
             allowed = sum(1 << 8 * (k % 4) + k // 4 for k in range(size))
             code(f"movw place, #{allowed & 0xFFFF}", f"movt place, #{allowed >> 16}")
             code("ands mask, place")
 
-    def _flags(self, size: int, *, tail: bool = False) -> None:
-        """List up to 32 inputs that are 0 or 1. Counting back, input 31 has `origin`."""
+    def _flags(self, start: int, size: int) -> None:
+        """List up to 32 inputs that are 0 or 1. `origin` is where the 32nd has its column."""
         code, done = self.code, self.code.label("taken")
-        self._gather_flags(size, tail)
+        self._gather_flags(start, size)
         code.name(top=self.flag_registers[2], bit=self.flag_registers[3])
-        code(*add("origin", "origin", FLAGS * self.stride), f"cbz mask, {done}")
-        code("mov top, #0x80000000")
+        code(f"cbz mask, {done}", "mov top, #0x80000000")
         code.place(again := code.label("spike"))
         code("clz place, mask", "lsr bit, top, place", "orr place, place, place, lsl #5")
         code("ubfx place, place, #3, #5")
@@ -109,24 +108,24 @@ class Repeated(Narrow):
         code.place(done)
 
     def _scan_flags(self, source: Source) -> None:
-        """`origin` must be at the column before the first."""
         code, (turns, left) = self.code, divmod(source.size, FLAGS)
         code.note("These inputs are 0 or 1, so 32 of them fit one mask, which CLZ then walks.")
-        is_looped = turns > (1 if self.kernel.product.tuning.small else 2)
-        code(*add("input_end", "input", FLAGS * turns) * is_looped)
-        for turn in range(1 if is_looped else turns):
-            with code.loop("flags", repeats=is_looped, aligned=is_looped):
-                self._flags(FLAGS)
-                code(*[f"adds input, #{FLAGS}"] * bool(is_looped or left or turn < turns - 1))
-                code(*["cmp input, input_end"] * is_looped)
-        if left:
-            self._flags(left, tail=True)
+        onward, rest = add("origin", "origin", FLAGS * self.stride), source.size
+        if turns > (1 if self.kernel.product.tuning.small else 2):
+            code(*add("input_end", "input", FLAGS * turns))
+            with code.loop("flags"):
+                self._flags(0, FLAGS)
+                code(*onward, f"adds input, #{FLAGS}", "cmp input, input_end")
+            rest = left
+        for start in range(0, rest, FLAGS):
+            code(*onward * (start > 0))
+            self._flags(start, min(rest - start, FLAGS))
 
     def _scan_spikes(self, source: Source) -> None:
         words, extra = divmod(source.size, 4)
         sizes = (2,) if self.kernel.product.tuning.small else self.block_sizes
-        # The cycles of the loop's turns, and a charge for the code of any words left after it.
-        size = min(sizes, key=lambda n: 5 * (words // n) + 6 * (words % n))
+        cost = self.kernel.product.tuning.cost
+        size = min(sizes, key=lambda n: cost(5 * (words // n), HANDLER_BYTES * (n + words % n)))
         turns, left = divmod(words, size)
         if turns:
             self._block(list(range(0, 4 * size, 4)), 0, turns)
@@ -142,7 +141,9 @@ class Repeated(Narrow):
         self._start_list(f"the address of a spike's column. {ORIGIN[:-1]}")
         code("movw stride, #COLUMN_BYTES")
         for index, source in enumerate(sources):
-            start = first + (index * sources[0].size - _is_flags(source)) * self.stride
+            start = (
+                first + (index * sources[0].size + (FLAGS - 1) * _is_flags(source)) * self.stride
+            )
             if index:
                 code.note("Then y.")
                 code("ldr origin, [sp, #WEIGHTS]", "ldr input, [sp, #Y]")
@@ -218,8 +219,8 @@ class Direct(Repeated):
         code, lanes = self.code, self.code.numbered("lanes", ["r4", "r5"])
         if _is_flags(source := self.kernel.product.sources[0]):
             code.name(outputs="r0", origin="r1", input="r2", allowed="r7", column="r6", word="r6")
-            code(f"movs allowed, #{self.kernel.capacity}", "ldr lanes0, [weights]")
-            code("ldr lanes1, [weights, #4]!")
+            code(f"movs allowed, #{self.kernel.capacity}", "ldr lanes1, [weights, #4]")
+            code(f"ldr lanes0, [weights], #{8 + 4 * (FLAGS - 1)}")
             self._scan_flags(source)
             self._store(lanes, 0)
             return
