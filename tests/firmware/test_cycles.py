@@ -5,11 +5,11 @@ import pytest
 
 from implantc.ir import program as ir
 from implantc.ir.program_builder import ProgramBuilder
-from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, CORTEX_M55, IBEX_SMALL
+from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, CORTEX_M33, CORTEX_M55, IBEX_SMALL
 from tests.firmware.running import image_of, run_exactly
 from tests.workloads import workload_inputs, workload_program
 
-M4, M0, M55 = CORTEX_M4, CORTEX_M0PLUS, CORTEX_M55
+M4, M0, M33, M55 = CORTEX_M4, CORTEX_M0PLUS, CORTEX_M33, CORTEX_M55
 CORES = (M4, M0, IBEX_SMALL)  # the scalar ones: test_helium.py has the gains of vectors
 
 
@@ -50,15 +50,18 @@ def pruned(weights, sparsity, block=ir.PRUNED_BLOCK):
 @pytest.mark.parametrize(
     ("name", "core", "cycles", "flash"),
     [
-        ("mlp", M4, 2_660, 8_300),
-        ("gru", M4, 6_030, 18_000),
-        ("lif", M4, 1_306, 13_650),
+        ("mlp", M4, 2_440, 8_250),
+        ("gru", M4, 5_670, 18_000),
+        ("lif", M4, 1_228, 13_650),
         ("mlp", M0, 6_500, 7_200),
-        ("gru", M0, 17_620, 17_150),
+        ("gru", M0, 17_400, 17_100),
         ("lif", M0, 3_440, 13_200),
         ("mlp", M55, 920, 6_100),
         ("gru", M55, 1_880, 16_200),
         ("lif", M55, 590, 11_900),
+        ("mlp", M33, 2_315, 8_250),
+        ("gru", M33, 5_470, 18_000),
+        ("lif", M33, 1_192, 13_650),
     ],
 )
 def test_workloads_keep_their_speed_and_size(name, core, cycles, flash):
@@ -135,3 +138,15 @@ def test_a_matrix_that_layers_share_is_stored_once():
     image = image_of(program, M4)
     run_exactly(program, image, weights_of((5, 64), 3000).astype(np.int16))
     assert sum(each.size >= weights.size for each in image.symbols.values()) == 1
+
+
+@pytest.mark.parametrize("core", [M4, IBEX_SMALL])
+@pytest.mark.parametrize(("rows", "low"), [(7, 0), (24, -32768), (13, -512)])
+def test_a_dense_kernel_narrows_its_sums_for_the_next_product_without_a_loop(core, rows, low):
+    builder = ProgramBuilder(ir.Input("input", 21, -9000, 9000))
+    sums = builder.matvec(builder.constant(weights_of((rows, 21))), ["input"])
+    hidden = builder.clip(builder.shift(sums, 5), low, ~low if low else 32767)
+    sums = builder.matvec(builder.constant(weights_of((3, rows))), [hidden])
+    program = builder.finish(builder.clip(builder.shift(sums, 9), -32768, 32767))
+    run = run_exactly(program, image_of(program, core), weights_of((9, 21), 9000).astype(np.int16))
+    assert not any(name.endswith("update") for name in run.cycles_by_symbol)

@@ -7,12 +7,12 @@
 #include <stdint.h>
 
 #define DECODER_IMPLANTC_VERSION "0.1.0"
-#define DECODER_MODEL_SHA256 "4264cc8fe051431769110bce98167b1f150d2606b7e7b62852ebf5269e366c39"
+#define DECODER_MODEL_SHA256 "5eac7cce17ca6e7674b7f1540f5fe93c4b43fda67f8aa07e53b7d9e74b7ed505"
 
 /* What no call can exceed, in the verified binary on the stm32l476 at 16 MHz. Another compiler
  * or other flags make other code. */
 #define DECODER_MAX_STACK_BYTES 180
-#define DECODER_MAX_STEP_CYCLES 734
+#define DECODER_MAX_STEP_CYCLES 733
 
 #define DECODER_INPUTS 8
 #define DECODER_OUTPUTS 2
@@ -582,10 +582,9 @@ ASSEMBLY void decoder_gru_update(struct decoder_step_scratch *scratch)
         "    scratch_start   .req r0\n"
         "    scratch_words   .req r1\n"
         "    turns_of_4      .req r2\n"
-        "    add     scratch_words, scratch_start, #0\n"
+        "    add     scratch_words, scratch_start, #20\n"
+        "    sub     scratch_halves, scratch_start, #8\n"
         "    mov     turns_of_4, #3\n"
-        "    add     scratch_words, scratch_words, #20\n"
-        "    sub     scratch_halves, scratch_halves, #8\n"
         "    .p2align 2\n"
         ".Ldecoder_gru_update_turn:\n"
         "    ldr     r3, [scratch_words, #4]\n"
@@ -605,8 +604,8 @@ ASSEMBLY void decoder_gru_update(struct decoder_step_scratch *scratch)
         "    pop     {r4, pc}\n"
         "    .unreq  scratch_words\n"
         "    .unreq  scratch_start\n"
-        "    .unreq  turns_of_4\n"
         "    .unreq  scratch_halves\n"
+        "    .unreq  turns_of_4\n"
     );
 }
 #endif

@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #define DECODER_IMPLANTC_VERSION "0.1.0"
-#define DECODER_MODEL_SHA256 "0d76b68a305380b7993b63c9fe041e18230084e4f3e34233a2cbfe45e84029b0"
+#define DECODER_MODEL_SHA256 "67f4a38ef397def764ca5e14e3dcda72db96b1d7db14ba4a26260ef709e6969c"
 
 /* What no call can exceed, in the verified binary on the stm32l053 at 16 MHz. Another compiler
  * or other flags make other code. */
