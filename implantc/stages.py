@@ -27,7 +27,7 @@ from implantc.quantize.needs import with_needs
 from implantc.quantize.options import check_layer_names
 from implantc.quantize.precision import Rounder
 from implantc.quantize.recovery import best_rounding
-from implantc.quantize.refilling import refilled, with_numbers_of
+from implantc.quantize.refilling import check_inputs, refilled, with_numbers_of
 from implantc.quantize.shifts import with_shifted_rates
 from implantc.quantize.silence import without_huge_gains
 from implantc.recordings import Recording, Split
@@ -139,6 +139,7 @@ def requantize(
         _in_units(replace(each, inputs=inputs.to_integers(each.inputs, port)), outputs)
         for each in (fitted, judged)
     )
+    check_inputs(fitted.inputs, first)
     graph = interface.with_input_scaling(pruned, inputs)
     graph = graph if outputs.is_identity else interface.with_output_scaling(graph, outputs)
     graph, choices = _optimized(graph, fitted, options, mould)

@@ -65,5 +65,6 @@ def with_parameters(
     noted = origin.provenance | {"cc": build.origin.provenance.get("cc"), "model_sha256": hashed}
     origin = origin.model_copy(update={"provenance": noted})
     made_from = model, quantized, interface, build.settings, origin, seen
-    kept = replace(build.sources, blob=new)
+    header = f"{sources.name}.h"  # which names the first model, and has the bounds
+    kept = replace(sources, files=sources.files | {header: build.sources.files[header]})
     return LinkedDecoder(*made_from, kept, build.elf.replace(old, new), build.bounds)

@@ -26,4 +26,6 @@ def deliver(build: "Build", folder: Path) -> None:
     build.save(folder)
     build.report.print()
     typer.echo(f"Wrote {folder}. Open {folder / 'report.html'}; the C is in {folder / 'firmware'}.")
+    if build.updatable:
+        typer.echo(f"Its weights are {folder / 'parameters.bin'}: {len(build.parameters):,} bytes.")
     conclude(build.report)

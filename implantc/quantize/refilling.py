@@ -25,6 +25,7 @@ from implantc.simulator.executors import Executor
 ALLOWED_LOSS, TIMES_THE_FIRST = 0.01, 3.0
 # A product's RMS error, over its own RMS, by whether its weights have more than 4 bits.
 ALLOWED_ERRORS = {True: 0.15, False: 0.5}
+MOST_SATURATED = 0.03  # the share of features, which allows for a few broken channels
 
 
 class Unfit(InputError):
@@ -183,6 +184,17 @@ def _filled(program: Program, mould: Mould, graph: Graph) -> Program:
             replace(r, initial=values.get(r.name, r.initial)) for r in program.registers
         ),
     )
+
+
+def check_inputs(integers: np.ndarray, first: Quantized) -> None:
+    """Features have the first day's scales, which the caller or a front end applies."""
+    port = first.program.input
+    shares = ((integers == port.low) | (integers == port.high)).mean(axis=0)
+    if not first.inputs.is_identity and shares.mean() > MOST_SATURATED:
+        raise Unfit(
+            f"{shares.mean():.0%} of this recording's features are past the range of its inputs, "
+            f"most of all on channel {shares.argmax()}"
+        )
 
 
 def refilled(first: Quantized, graph: Graph, seen: Calibration, judge: Judge) -> Program:

@@ -16,6 +16,7 @@ from implantc.ir.model import Model
 from implantc.ir.passes import expand_cells
 from implantc.quantize import Quantization
 from implantc.simulator.cores import Firmware
+from implantc.simulator.verification import run_pushed
 from implantc.stages import requantize
 from tests import graphs
 from tests.command_line import refusal, succeeds
@@ -160,3 +161,23 @@ def test_a_learned_leak_and_threshold_are_parameters():
     assert_runs_in(code, build, data)
     outputs = graphs.fixed_outputs(build.quantized, counts)
     assert np.mean(outputs == graphs.float_outputs(later, counts)) > 0.99
+
+
+def test_a_front_end_stays_in_the_code_and_refuses_features_past_its_range(tmp_path):
+    spikes = implantc.synthetic_reaching(seconds=30, channels=8, bin_ms=50)
+    implantc.synthesize_broadband(spikes, tmp_path / "raw.npz", sample_hz=10_000)
+    raw = np.load(tmp_path / "raw.npz")["raw"]
+
+    def day(gain):
+        samples = (raw * gain).clip(-32768, 32767).astype(np.int16)
+        np.savez(tmp_path / f"{gain}.npz", raw=samples, fs=10_000, velocity=spikes.labels)
+        return tmp_path / f"{gain}.npz"
+
+    first = implantc.load_recording(day(1), front_end="sbp", bin_ms=50)
+    code = implantc.compile(implantc.train(first, "wiener"), first, updatable=True)
+    later = implantc.recalibrate(code, code.load_recording(day(0.9)))
+    assert later.sources.files == code.sources.files and later.report.accuracy.agreement > 0.99
+    pushed = run_pushed(later.program, later.image, "decoder", raw[:20_000]).outputs
+    assert (pushed != run_pushed(code.program, code.image, "decoder", raw[:20_000]).outputs).any()
+    with pytest.raises(implantc.InputError, match="past the range of its inputs"):
+        implantc.recalibrate(code, code.load_recording(day(20)))

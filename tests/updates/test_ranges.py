@@ -46,7 +46,7 @@ def with_other_values(program, seed):
 @pytest.mark.parametrize("seed", range(9))
 def test_any_values_in_range_run_exactly_in_the_same_code_within_its_bounds(seed):
     graph = graphs.awkward_graph(seed) if seed > 5 else graphs.random_graph(seed, spiking=seed > 3)
-    counts, core = graphs.random_counts(graph.channels, 600, seed), CORES[seed % 3]
+    counts, core = graphs.random_counts(graph.channels, 600, seed), CORES[seed % len(CORES)]
     program = graphs.quantized(graph, counts, updatable=True).program
     sources = sources_of(program, core)
     image = load_image(link(sources, core), core, Flash(2 * (seed % 2), 16))
