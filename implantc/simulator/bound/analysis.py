@@ -72,8 +72,9 @@ def worst_case(image: Image, function: str, prefix: str, input_bytes: int = 1) -
         else:
             arguments.append(ANY_BLOB)
     # A summary can forget a pointer that unrolling would keep, so unrolling is the last resort.
-    with contextlib.suppress(Unbounded):
-        return _Analysis(image, summarize=True).run(entry, arguments)
+    for follows_choices in (True, False):
+        with contextlib.suppress(Unbounded):
+            return _Analysis(image, True, follows_choices).run(entry, arguments)
     try:
         return _Analysis(image, summarize=False).run(entry, arguments)
     except Unbounded as error:
@@ -81,8 +82,9 @@ def worst_case(image: Image, function: str, prefix: str, input_bytes: int = 1) -
 
 
 class _Analysis:
-    def __init__(self, image: Image, summarize: bool) -> None:
-        self.image, self.summarize = image, summarize
+    def __init__(self, image: Image, summarize: bool, follows_choices: bool = True) -> None:
+        """Following a choice that depends on the iteration is tighter, and may take too long."""
+        self.image, self.summarize, self.follows_choices = image, summarize, follows_choices
         self.timing, self.convention = TIMINGS[image.core], image.convention
         self.inductions: dict[Symbol, Induction] = {}  # those being proved, by counter
         self.memory = Memory(image, self.inductions)
@@ -269,7 +271,8 @@ class _Analysis:
             # A compiler may reuse the zero that an aligned address leaves, as a list's length.
             (state if test.inside else other).replace(test.number, Form(0))
         holds, fails = state.admit(test), other.admit(test.opposite())
-        if holds and fails and (origin := origin_of(open_part)) and origin in self.inductions:
+        origin = origin_of(open_part) if holds and fails and self.follows_choices else None
+        if origin and origin in self.inductions:
             raise Undecided(origin)
         return state if holds else None, other if fails else None
 
