@@ -173,7 +173,7 @@ CORTEX_M0PLUS = Core(
     timing_note="Cycles follow Arm's timing tables. No Cortex-M0+ measurement was found to check "
     "them; such rules came within -10 to +9 % on compiled C on a Cortex-M3.",
     margin=0.1,
-    detection_cycles=33.4,
+    detection_cycles=31.0,
 )
 CORTEX_M33 = Core(
     name="cortex-m33",

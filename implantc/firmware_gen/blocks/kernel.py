@@ -56,7 +56,7 @@ class ScanKernel:
     def description(self) -> str:
         scan = self.scan
         measures = ", ".join(each.statistic.replace("_", " ") for each in scan.measures)
-        lines = [f"Measures {self.rows} samples of each of {self.channels} channels: {measures}."]
+        lines = [f"Measures each channel of a {self.rows} x {self.channels} block: {measures}."]
         for k, each in enumerate(scan.filter.sections):
             poles, zeros = _terms(each.a1, each.a2), _terms(each.b1, each.b2)
             lines.append(f"Section {k}: w[n] = 2^{each.shift} x[n]{poles}; y[n] = w[n]{zeros}.")
