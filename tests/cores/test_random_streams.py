@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from unicorn import arm_const
 
-from implantc.simulator.cores import Image, riscv
+from implantc.simulator.cores import Image, native, riscv
 from implantc.simulator.cores.engine.operations import (
     FLAGS,
     FLOAT_STATUS,
@@ -179,7 +179,7 @@ def status_word(registers):
     return int(registers[FLAGS]) << 28 | int(registers[SATURATED]) << 27 | int(lanes) << 16
 
 
-def compare_streams(core, seed, count):
+def compare_streams(core, seed, count, between_passes=None):
     rng = random.Random(seed)
     streams = Streams(core, rng)
     spans = [streams.add_stream() for _ in range(count)]
@@ -188,7 +188,9 @@ def compare_streams(core, seed, count):
     machine, emulator = Machine(image), Emulator(image)
     machine.require_preserved([])
     is_mainline = core in (CORTEX_M4, CORTEX_M33)
-    for start, stop in spans:
+    for index, (start, stop) in enumerate(spans * (2 if between_passes else 1)):
+        if index == count:
+            between_passes()
         entry = machine.prepare(start, [])
         values = entry.view(np.uint32)
         for register in emulator.names.keys() - {machine.convention.link}:
@@ -223,6 +225,21 @@ def compare_streams(core, seed, count):
 )
 def test_random_streams_match_unicorn(core, count):
     compare_streams(core, seed=0, count=count)
+
+
+@pytest.mark.parametrize(("core", "count"), [(CORTEX_M4, 600), (IBEX_SMALL, 150)])
+def test_translated_streams_match_unicorn(core, count, monkeypatch):
+    translated = []
+
+    def translate_everything_once(table, traces, translate=native.translate):
+        monkeypatch.setattr(native, "REVIEW_CYCLES", 10**9)
+        translated.extend(traces)
+        return translate(table, traces)
+
+    monkeypatch.setattr(native, "HOT_RUNS", 0.5)
+    monkeypatch.setattr(native, "translate", translate_everything_once)
+    compare_streams(core, 1, count, lambda: monkeypatch.setattr(native, "REVIEW_CYCLES", 0))
+    assert len(translated) > count / 3
 
 
 @pytest.mark.parametrize(

@@ -15,13 +15,13 @@ from implantc.simulator.cores.engine.operations import (
     Op,
 )
 
-_WIDTHS = {
+WIDTHS = {
     **dict.fromkeys((Op.LOAD_BYTE, Op.LOAD_SIGNED_BYTE, Op.STORE_BYTE), 1),
     **dict.fromkeys((Op.LOAD_HALF, Op.LOAD_SIGNED_HALF, Op.STORE_HALF), 2),
     **dict.fromkeys((Op.LOAD_WORD, Op.STORE_WORD), 4),
 }
 STORES = frozenset({Op.STORE_BYTE, Op.STORE_HALF, Op.STORE_WORD, Op.STORE_VECTOR, Op.SCATTER})
-LOADS = frozenset({*_WIDTHS, Op.LOAD_VECTOR, Op.GATHER}) - STORES
+LOADS = frozenset({*WIDTHS, Op.LOAD_VECTOR, Op.GATHER}) - STORES
 ACCESSES = LOADS | STORES
 TRANSFERS = frozenset(op for op in Op if Op.BRANCH <= op <= Op.JUMP)
 
@@ -82,7 +82,7 @@ class MicroOp(NamedTuple):
         """The bytes that a load or store moves."""
         if self.lanes:
             return VECTOR_BYTES * self.lanes.size // self.lanes.pitch
-        return _WIDTHS[self.op]
+        return WIDTHS[self.op]
 
 
 class Kind(Enum):

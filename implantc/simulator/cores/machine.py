@@ -20,6 +20,7 @@ from implantc.simulator.cores.engine.operations import (
 )
 from implantc.simulator.cores.image import MAX_IMAGE_BYTES, Image, Region
 from implantc.simulator.cores.instruction import STORES
+from implantc.simulator.cores.native import Translator
 from implantc.simulator.cores.table import Table
 from implantc.simulator.cores.timing import TIMINGS
 from implantc.simulator.cores.traces import Start
@@ -33,6 +34,7 @@ _UNSIMULATED = (
     " Float vectors and arithmetic on doubles and halves are not simulated: "
     "compile with -march=armv8.1-m.main+mve+fp."
 )
+_FIRST_BATCH, _LONGEST_BATCH = 32, 1024  # bins
 _NO_BYTES = np.zeros((1, 0), np.uint8)
 _NO_REWARD = np.full(1, -1, np.int32)
 
@@ -63,6 +65,7 @@ class Machine:
         self._stack_top = stack + STACK_BYTES - 256
         self.return_address = stack + STACK_BYTES | self.convention.code_bit
         self._table = Table(image, self.return_address)
+        self._translator = Translator(self._table)
         tags = image.flash.data_lines + image.flash.code_lines
         control = self._control = np.full(layout.CACHE_TAGS + tags, -1, np.int64)
         control[Control.CYCLE_LIMIT] = cycle_limit or CYCLE_LIMIT
@@ -141,33 +144,26 @@ class Machine:
         buffers: tuple[int, int],
     ) -> tuple[NDArray[np.int64], Usage]:
         """Run engine.interpreter.run_bins, decoding code as it is reached."""
-        control, table = self._control, self._table
+        control = self._control
         control[Control.ROW] = control[Control.BIN] = control[Control.CALL] = 0
         control[Control.INPUT], control[Control.OUTPUT] = buffers
         cycles = np.zeros((2, len(rewards)), np.int64)
+        done = 0
         try:
-            while True:
-                stop = run_bins(
-                    table.rows,
-                    table.registers,
-                    self._memory,
-                    table.counts,
-                    control,
-                    self._regions,
-                    table.landings,
-                    table.forms,
-                    calls,
-                    inputs,
-                    outputs,
-                    rewards,
-                    cycles,
-                )
-                if stop == Stop.RETURNED:
-                    break
-                self._resume(Stop(stop), calls)
+            while done < len(rewards):  # in ever longer batches, between which hot code is found
+                batch = rewards[: done + min(done + _FIRST_BATCH, _LONGEST_BATCH)]
+                while (stop := self._run(calls, inputs, outputs, batch, cycles)) != Stop.RETURNED:
+                    self._resume(Stop(stop), calls)
+                self._translator.review(int(cycles[:, done : len(batch)].sum()))
+                done = len(batch)
         finally:
             usage = self._settle()
         return cycles, usage
+
+    def _run(self, *work: NDArray) -> int:
+        table = self._table
+        state = table.rows, table.registers, self._memory, table.counts, self._control
+        return int(run_bins(*state, self._regions, table.landings, table.forms, *work))
 
     def _map(self, regions: Sequence[Region], flash_wait_states: int = 0) -> None:
         rows, offset = self._regions.tolist(), len(self._memory)
@@ -188,6 +184,7 @@ class Machine:
     def _settle(self) -> Usage:
         table, control = self._table, self._control
         cycles, totals = np.zeros(len(table.symbols), np.int64), np.zeros(3, np.int64)
+        self._translator.remember_counts()
         settle(table.ledger, table.counts, cycles, totals)
         depth, end = int(control[Control.STACK_DEPTH]), control[Control.STACK_END]
         self._memory[end - depth : end] = JUNK

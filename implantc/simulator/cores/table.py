@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from implantc.simulator.cores.engine.lanes import Lanes
 from implantc.simulator.cores.engine.layout import FORM, FORM_SHIFT, RETURN_ROW, ROW
-from implantc.simulator.cores.engine.operations import REGISTER_COUNT, Op
+from implantc.simulator.cores.engine.operations import DISCARD, REGISTER_COUNT, Op
 from implantc.simulator.cores.image import Image
 from implantc.simulator.cores.instruction import TRANSFERS, Constant, MicroOp, Operand, is_vector
 from implantc.simulator.cores.steps import Start, Step
@@ -33,6 +33,7 @@ class Table:
         self.forms = np.zeros(0, FORM) if image.encoding.has_vectors else None
         self.addresses = [return_address] * len(self.rows)  # of each row's instruction
         self.symbols: dict[str, int] = {}
+        self.traces: list[range] = []  # the rows of each
         self._ledger = np.zeros((0, 6), np.int64)
         self._ledger_size = 0
         self._constants: dict[int, int] = {}
@@ -49,6 +50,7 @@ class Table:
             first = len(self.addresses)
             self._add(build_trace(self.image, start), self.image.label_at(start.address)[1])
             self._starts[start] = first
+            self.traces.append(range(first, len(self.addresses)))
         return self._starts[start]
 
     def follow_branch(self, row: int) -> int:
@@ -62,6 +64,18 @@ class Table:
         landing = (pointer, self.row_of(Start(pointer & ~1)))
         position = np.searchsorted(self.landings[:, 0], pointer)
         self.landings = np.insert(self.landings, position, landing, axis=0)
+
+    def divert(self, first: int, function: int) -> None:
+        """Send whatever branches to a trace into the host's function at that address."""
+        row = len(self.addresses)
+        translated = (Op.TRANSLATED, 0, DISCARD, 0, 0, 0, function % 2**32, function >> 32, first)
+        self.rows = _append(self.rows, row, [translated])
+        self.counts = _append(self.counts, row, [0])
+        self.addresses.append(self.addresses[first])
+        is_branch = np.isin(self.rows["op"], [*TRANSFERS, Op.BRANCH_IF])
+        self.rows["offset"][is_branch & (self.rows["offset"] == first)] = row
+        self.landings[self.landings[:, 1] == first, 1] = row
+        self._starts |= {start: row for start, each in self._starts.items() if each == first}
 
     def _add(self, steps: list[Step], symbol: str) -> None:
         first = len(self.addresses)

@@ -1,9 +1,10 @@
 """The interpreter's inner loop.
 
-It is one function because LLVM turns its chain of tests into one jump table, and it calls nothing,
-so that its few variables stay in the host's registers. Whatever is rare leaves the loop. LLVM stops
-a table at about forty cases and starts a second, so the commonest operations come first. Each width
-of load and store has a case of its own, since a shared one would have to dispatch a second time.
+It is one function because LLVM turns its chain of tests into one jump table, and it calls nothing
+but translated code, so that its few variables stay in the host's registers. Whatever is rare leaves
+the loop. LLVM stops a table at about forty cases and starts a second, so the commonest operations
+come first. Each width of load and store has a case of its own, since a shared one would have to
+dispatch a second time.
 """
 
 from typing import Any
@@ -17,7 +18,9 @@ from implantc.simulator.cores.engine.integers import (
     INT32_MIN,
     add_flags,
     clamp,
-    halves,
+    clamp_halves,
+    dual_product,
+    half_product,
     lanes,
     note_overflow,
     nz_flags,
@@ -26,6 +29,8 @@ from implantc.simulator.cores.engine.integers import (
     set_shift_carry,
     shift_amount,
     signed,
+    unpack_signed,
+    unpack_unsigned,
     unsigned,
 )
 from implantc.simulator.cores.engine.layout import (
@@ -45,6 +50,7 @@ from implantc.simulator.cores.engine.operations import (
 from implantc.simulator.cores.engine.primitives import (
     as_bits,
     as_float,
+    call_translated,
     compiled,
     fused_multiply_add,
     helper,
@@ -142,17 +148,13 @@ def run_common(table: Any, r: Any, memory: Any, counts: Any, control: Any, forms
         elif op == Op.CLAMP:
             value = clamp(r, a >> row.n, b, r[row.c])
         elif op == Op.MULTIPLY_HALVES:
-            product = signed(a >> (row.n & 2) * 8, 16) * signed(b >> (row.n & 1) * 16, 16)
-            value = note_overflow(r, r[row.c] + product)
+            value = note_overflow(r, r[row.c] + half_product(a, b, row.n))
         elif op == Op.DUAL_ADD:
-            product = signed(a, 16) * signed(b, 16) + (a >> 16) * (b >> 16)
-            value = note_overflow(r, r[row.c] + product)
+            value = note_overflow(r, r[row.c] + dual_product(a, b, 1))
         elif op == Op.UNPACK_SIGNED:
-            turned = rotate(b, row.n)
-            value = halves(a + signed(turned, 8), (a >> 16) + signed(turned >> 16, 8))
+            value = unpack_signed(a, rotate(b, row.n))
         elif op == Op.UNPACK_UNSIGNED:
-            turned = rotate(b, row.n)
-            value = halves(a + (turned & 255), (a >> 16) + (turned >> 16 & 255))
+            value = unpack_unsigned(a, rotate(b, row.n))
         elif op == Op.LANES:
             value = lanes(r, a, b, row.n, 16) if row.n & HALFWORD else lanes(r, a, b, row.n, 8)
         elif op == Op.ADD_FLAGS:
@@ -262,7 +264,7 @@ def run_common(table: Any, r: Any, memory: Any, counts: Any, control: Any, forms
                 value += np.int64(r[row.c]) << 32 | unsigned(r[row.d])
             r[row.c] = value >> 32
         elif op == Op.CLAMP_HALVES:
-            value = halves(clamp(r, signed(a, 16), b, r[row.c]), clamp(r, a >> 16, b, r[row.c]))
+            value = clamp_halves(r, a, b, r[row.c])
         elif op == Op.ADD_SATURATING:
             value = clamp(r, a + b, INT32_MIN, INT32_MAX)
         elif op == Op.SUBTRACT_SATURATING:
@@ -270,8 +272,7 @@ def run_common(table: Any, r: Any, memory: Any, counts: Any, control: Any, forms
         elif op == Op.MULTIPLY_BY_HALF:
             value = note_overflow(r, r[row.c] + (a * signed(b >> row.n * 16, 16) >> 16))
         elif op == Op.DUAL_SUBTRACT:
-            product = signed(a, 16) * signed(b, 16) - (a >> 16) * (b >> 16)
-            value = note_overflow(r, r[row.c] + product)
+            value = note_overflow(r, r[row.c] + dual_product(a, b, -1))
         elif op == Op.ADD_CARRY:
             value = a + b + (r[FLAGS] >> 1 & 1)
         elif op == Op.ADD_CARRY_FLAGS:
@@ -291,6 +292,14 @@ def run_common(table: Any, r: Any, memory: Any, counts: Any, control: Any, forms
             if unsigned(a) != row.first or row.offset == UNDECODED_ROW:
                 break
             taken = True
+        elif op == Op.TRANSLATED:
+            control[Control.CYCLES.value] = control[Control.CYCLE_LIMIT.value] - cycles_left
+            address = np.int64(row.span) << 32 | row.first
+            index = call_translated(
+                address, np.int64(row.offset), (table, r, memory, counts, control)
+            )
+            cycles_left = control[Control.CYCLE_LIMIT.value] - control[Control.CYCLES.value]
+            continue
         elif op == Op.FLOAT_ADD:
             value = as_bits(as_float(a) + as_float(b))
             if is_nan(value):

@@ -78,6 +78,32 @@ def clamp(registers: Any, value: int, lowest: int, highest: int) -> int:
 
 
 @helper
+def clamp_halves(registers: Any, a: int, lowest: int, highest: int) -> int:
+    low = clamp(registers, signed(a, 16), lowest, highest)
+    return halves(low, clamp(registers, a >> 16, lowest, highest))
+
+
+@helper
+def half_product(a: int, b: int, tops: int) -> int:
+    return signed(a >> (tops & 2) * 8, 16) * signed(b >> (tops & 1) * 16, 16)
+
+
+@helper
+def dual_product(a: int, b: int, sign: int) -> int:
+    return signed(a, 16) * signed(b, 16) + sign * (a >> 16) * (b >> 16)
+
+
+@helper
+def unpack_signed(a: int, b: int) -> int:
+    return halves(a + signed(b, 8), (a >> 16) + signed(b >> 16, 8))
+
+
+@helper
+def unpack_unsigned(a: int, b: int) -> int:
+    return halves(a + (b & 255), (a >> 16) + (b >> 16 & 255))
+
+
+@helper
 def lanes(registers: Any, a: int, b: int, mode: int, bits: int) -> int:
     mask = (1 << bits) - 1
     lowest = -(1 << (bits - 1)) if mode & operations.SIGNED else 0

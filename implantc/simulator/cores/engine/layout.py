@@ -12,6 +12,7 @@ from implantc.simulator.cores.engine.lanes import Lanes
 #   lie at `offset` in memory (WAIT_FOR_DATA keeps the region's wait states there instead);
 #   branches keep their cycles since the start of the trace in `span` and the row that they go to
 #   in `offset` (0 until it is decoded). A JUMP keeps its last address in `first`.
+# A TRANSLATED row keeps a function's address in `first` and `span`, and its trace in `offset`.
 # A vector row's n holds the number of its FORM, above three bits that mark a, b and c as vectors.
 ROW = np.dtype(
     [

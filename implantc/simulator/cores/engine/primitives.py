@@ -96,3 +96,18 @@ def leading_zeros(_: Any, value: Any) -> Any:
         return builder.zext(count, _LONG)
 
     return types.int64(types.int64), generate
+
+
+@intrinsic
+def call_translated(_: Any, address: Any, start: Any, arrays: Any) -> Any:
+    """Call the function at an address with a row's number and a pointer to each array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pairs = zip(arrays, cgutils.unpack_tuple(builder, arguments[2]), strict=True)
+        data = [context.make_array(kind)(context, builder, each).data for kind, each in pairs]
+        kind = ir.FunctionType(_LONG, [_LONG, *(pointer.type for pointer in data)])
+        return builder.call(
+            builder.inttoptr(arguments[0], kind.as_pointer()), [arguments[1], *data]
+        )
+
+    return types.int64(types.int64, types.int64, arrays), generate
