@@ -32,7 +32,8 @@ from tests.signals.samples import spiky
 
 INSTRUCTIONS, REPEATS = 30_000_000, 3
 DRIVER, INPUTS, OUTPUTS, STACK, RETURN = (0x1000_0000 * n for n in (1, 3, 4, 5, 7))
-OUTPUT_COUNT, CHANNELS = 2, 96
+CHANNELS = 96
+OUTPUT_COUNT = 1024  # room for any of their outputs
 FRONT_ENDS = {
     "crossings": Recipe("crossings", 30_000, 20),
     "sbp": Recipe("sbp", 2000, 50),
@@ -78,16 +79,11 @@ def unicorn_runner(
 def our_runner(image: Image, inputs: np.ndarray, entry: str) -> Callable[[], tuple[bytes, int]]:
     """It gives the state that the inputs leave, and the instructions that they took."""
     firmware = Firmware(image, "decoder")
-    state = firmware.state
+    state, call = firmware.state, firmware.run if entry == "step" else firmware.push
 
     def run() -> tuple[bytes, int]:
         firmware.state = state
-        if entry == "step":
-            instructions = firmware.run(inputs, OUTPUT_COUNT).instructions
-        else:
-            instructions = sum(
-                firmware.push(row, OUTPUT_COUNT).usage.instructions for row in inputs
-            )
+        instructions = call(inputs, OUTPUT_COUNT).instructions
         return firmware.state, instructions
 
     return run
@@ -117,7 +113,7 @@ def measure(image: Image, recorded: np.ndarray, entry: str) -> tuple[float, list
 def prepared(workload: str, target: Target) -> tuple[bytes, np.ndarray, str]:
     """The ELF file, a row of inputs for each call, and the entry point."""
     if recipe := FRONT_ENDS.get(workload):
-        quantized = attached(recipe, CHANNELS, used=range(OUTPUT_COUNT))
+        quantized = attached(recipe, CHANNELS)
         sources = generate(quantized, core=target.core, bin_ms=recipe.bin_ms)
         blocks = spiky(50 * quantized.front_end.block_samples, CHANNELS).reshape(50, -1)
         return link_firmware(sources, target.core), blocks, "push"

@@ -23,11 +23,13 @@ from implantc.ir.intervals import prove
 from implantc.ir.program import PUSH, Program, filter_states
 from implantc.ir.state_layout import StateLayout
 from implantc.simulator.cores import Fault, Firmware, Image, Run
+from implantc.simulator.cores.firmware import Pushed
 from implantc.simulator.executors import Executor, Trace
 
 SAMPLE_BINS = 32  # on which the cost of a bin is measured
 PIECE_INSTRUCTIONS = 50_000_000  # a tenth of a second, between progress updates and Ctrl-C checks
 MAX_PIECE_BINS = 8192
+PIECE_SAMPLES = 5_000_000
 # Each thread decodes the firmware anew, and more than this many would wait for the executor.
 MAX_THREADS, PIECES_PER_THREAD = 8, 4
 
@@ -113,37 +115,39 @@ def run_pushed(
     size, width = program.entry(PUSH).input.size, samples.shape[1]
     blocks = samples[: samples.size // size * size // width].reshape(-1, size)
     executor, count = Executor(program), prove(program)[program.output].size
-    totals, by_symbol, calls = Counter(instructions=0, loads=0, stores=0), Counter[str](), []
+    totals, by_symbol, runs = Counter(instructions=0, loads=0, stores=0), Counter[str](), []
+    piece = max(PIECE_SAMPLES // size, 1)
     try:
         firmware = Firmware(image, prefix, misalignment)
         with progress("Simulating the front end", len(blocks)) as advance:
-            for index, block in enumerate(blocks):
-                wanted, (output, cycles, usage) = (
-                    executor.call(PUSH, block),
-                    firmware.push(block, count),
-                )
-                if not np.array_equal(np.array(wanted), np.array(output)):
-                    raise InternalError(
-                        f"The firmware differs from its program. After block {index:,} it gives "
-                        f"{output!s:.80}, not {wanted!s:.80}."
-                    )
-                totals.update(
-                    instructions=usage.instructions, loads=usage.loads, stores=usage.stores
-                )
-                by_symbol.update(usage.cycles_by_symbol)
-                calls.append((output, cycles, usage.stack_bytes))
-                advance(1)
+            for start in range(0, max(len(blocks), 1), piece):
+                runs.append(run := firmware.push(blocks[start : start + piece], count))
+                _compare_blocks(executor, blocks, start, run)
+                totals.update(instructions=run.instructions, loads=run.loads, stores=run.stores)
+                by_symbol.update(run.cycles_by_symbol)
+                advance(len(run.ended))
     except Fault as fault:
         raise InternalError(f"The firmware faulted: {fault}") from fault
     _compare_filters(program, executor, firmware)
     return PushedRun(
-        np.array([each for each, *_ in calls if each is not None], np.int16).reshape(-1, count),
-        np.array([cycles for _, cycles, _ in calls], np.int64),
-        np.array([each is not None for each, *_ in calls], np.bool_),
-        max((depth for *_, depth in calls), default=0),
+        np.concatenate([run.outputs for run in runs]),
+        np.concatenate([run.cycles for run in runs]),
+        np.concatenate([run.ended for run in runs]),
+        max(run.stack_bytes for run in runs),
         **totals,
         cycles_by_symbol=dict(by_symbol),
     )
+
+
+def _compare_blocks(executor: Executor, blocks: np.ndarray, start: int, run: Pushed) -> None:
+    outputs = iter(run.outputs)
+    for index, ended in enumerate(run.ended, start):
+        wanted, output = executor.call(PUSH, blocks[index]), next(outputs) if ended else None
+        if not np.array_equal(np.array(wanted), np.array(output)):
+            raise InternalError(
+                f"The firmware differs from its program. After block {index:,} it gives "
+                f"{output!s:.80}, not {wanted!s:.80}."
+            )
 
 
 def _compare_filters(program: Program, executor: Executor, firmware: Firmware) -> None:

@@ -1,7 +1,7 @@
 """A compiled decoder, run bin by bin on a simulated core."""
 
+import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -21,10 +21,11 @@ class Run(Usage):
     feedback_cycles: NDArray[np.int64]  # [bins], 0 where there was no feedback
 
 
-class Pushed(NamedTuple):
-    output: NDArray[np.int16] | None  # None unless a bin ended
-    cycles: int
-    usage: Usage
+@dataclass(frozen=True)
+class Pushed(Usage):
+    outputs: NDArray[np.int16]  # [bins, outputs], a row for each block that ended a bin
+    cycles: NDArray[np.int64]  # [blocks]
+    ended: NDArray[np.bool_]  # [blocks]
 
 
 class Firmware:
@@ -88,18 +89,23 @@ class Firmware:
         """Call PREFIX_feedback, and return its cycles."""
         return self._machine.call(self._prepare("feedback", int(reward)))[0]
 
-    def push(self, block: NDArray[np.int16], output_count: int) -> Pushed:
-        """Call PREFIX_push with one block of samples."""
-        if block.dtype != np.int16:
-            raise InputError(f"Firmware takes int16 samples, not {block.dtype}.")
-        row = np.require(block, requirements=("C", "W")).reshape(1, -1).view(np.uint8)
-        outputs = np.empty((1, output_count), np.int16)
-        calls, buffers = self._calls(row.size, 2 * output_count, "push")
-        cycles, usage = self._machine.call_each_bin(
-            calls, row, outputs.view(np.uint8), np.full(1, -1, np.int32), buffers
+    def push(self, blocks: NDArray[np.int16], output_count: int) -> Pushed:
+        """Call PREFIX_push once for each block of samples, going on from the current state."""
+        if blocks.ndim < 2 or blocks.dtype != np.int16:
+            raise InputError(
+                f"Firmware takes a [blocks, samples] array of int16, not {blocks.dtype} of shape "
+                f"{blocks.shape}."
+            )
+        flat = blocks.reshape(len(blocks), math.prod(blocks.shape[1:]))
+        rows = np.require(flat, requirements=("C", "W")).view(np.uint8)
+        outputs = np.empty((len(rows), output_count), np.int16)
+        calls, buffers = self._calls(rows.shape[1], 2 * output_count, "push")
+        (cycles, _, results), usage = self._machine.call_each_bin(
+            calls, rows, outputs.view(np.uint8), np.full(len(rows), -1, np.int32), buffers
         )
-        ended = self._machine.registers[self._machine.convention.arguments[0]]
-        return Pushed(outputs[0] if ended else None, int(cycles[0, 0]), usage)
+        return Pushed(
+            **vars(usage), outputs=outputs[results != 0], cycles=cycles, ended=results != 0
+        )
 
     def run(self, inputs: NDArray, output_count: int, rewards: ArrayLike | None = None) -> Run:
         """Step once for each row of inputs, going on from the current state.

@@ -73,6 +73,7 @@ class Machine:
         control[Control.STACK_END] = self._offset(self._stack_top, 0)
         control[Control.STACK_SIZE] = self._stack_top - stack
         control[Control.STACK_DEPTH] = 0
+        control[Control.RESULT_REGISTER] = self.convention.arguments[0]
         control[Control.REWARD_REGISTER] = self.convention.arguments[1]
         control[Control.LINE_SHIFT] = image.flash.line_bytes.bit_length() - 1
         control[Control.DATA_LINE_MASK] = image.flash.data_lines - 1
@@ -147,14 +148,14 @@ class Machine:
         control = self._control
         control[Control.ROW] = control[Control.BIN] = control[Control.CALL] = 0
         control[Control.INPUT], control[Control.OUTPUT] = buffers
-        cycles = np.zeros((2, len(rewards)), np.int64)
+        cycles = np.zeros((3, len(rewards)), np.int64)
         done = 0
         try:
             while done < len(rewards):  # in ever longer batches, between which hot code is found
                 batch = rewards[: done + min(done + _FIRST_BATCH, _LONGEST_BATCH)]
                 while (stop := self._run(calls, inputs, outputs, batch, cycles)) != Stop.RETURNED:
                     self._resume(Stop(stop), calls)
-                self._translator.review(int(cycles[:, done : len(batch)].sum()))
+                self._translator.review(int(cycles[:2, done : len(batch)].sum()))
                 done = len(batch)
         finally:
             usage = self._settle()

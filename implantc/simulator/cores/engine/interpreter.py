@@ -230,7 +230,8 @@ def run_bins(
     """Make the first call for each bin, and the second where the bin's reward is not negative.
 
     A row of `calls` holds the registers at entry and then the first row to run. `inputs` and
-    `outputs` hold each bin's bytes. After any stop but RETURNED, calling again goes on from there.
+    `outputs` hold each bin's bytes. `cycles` gets a row for each call, and one of the first call's
+    results. After any stop but RETURNED, calling again goes on from there.
     """
     while control[Control.BIN.value] < len(rewards):
         index, call = control[Control.BIN.value], control[Control.CALL.value]
@@ -256,6 +257,7 @@ def run_bins(
         cycles[call, index] = control[Control.CYCLES.value]
         control[Control.ROW.value] = layout.UNDECODED_ROW
         if call == 0:
+            cycles[2, index] = r[control[Control.RESULT_REGISTER.value]]
             _copy(memory, control[Control.OUTPUT.value], outputs[index], 0, outputs.shape[1])
         control[Control.CALL.value] = call == 0 and rewards[index] >= 0
         control[Control.BIN.value] += 1 - control[Control.CALL.value]

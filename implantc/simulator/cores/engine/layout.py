@@ -56,6 +56,7 @@ class Control(IntEnum):
     STACK_DEPTH = auto()
     INPUT = auto()  # offset in memory
     OUTPUT = auto()
+    RESULT_REGISTER = auto()
     REWARD_REGISTER = auto()
     PRESERVED = auto()  # a bit for each register that a call must leave as it was
     LINE_SHIFT = auto()  # log2 of the bytes in a line of flash

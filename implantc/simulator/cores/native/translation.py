@@ -34,6 +34,7 @@ class _Registers:
     def __init__(self, listing: Listing, table: Table) -> None:
         self.listing, self.constants = listing, table.registers
         self.known: dict[int, Value] = {}
+        self.is_frozen: Value | None = None  # while it is 1, writes change nothing
 
     def __getitem__(self, register: int) -> Value:
         if register >= REGISTER_COUNT:
@@ -44,6 +45,8 @@ class _Registers:
 
     def __setitem__(self, register: int, value: Value) -> None:
         if register != DISCARD:
+            if self.is_frozen is not None:
+                value = self.is_frozen.choose(self[register], value)
             self.listing.store("registers", 4 * register, 32, value)
             self.known[register] = signed(value, 32)
 
@@ -145,21 +148,39 @@ class _Function:
         self.index = 0  # of the row in hand
 
     def add(self, trace: range) -> None:
-        r, lines, joins = self.r, self.listing.lines, dict[int, dict[int, Value]]()
-        r.known = {}
-        lines.append(f"row{trace.start}:")
-        for self.index in trace:
-            if self.index in joins:
-                r.known = {at: was for at, was in joins[self.index].items() if r.known[at] is was}
-                lines += [f"br label %row{self.index}", f"row{self.index}:"]
+        self.r.known = {}
+        self.listing.lines.append(f"row{trace.start}:")
+        self._rows(trace)
+        self.listing.lines.append(f"ret i64 {trace.stop}")
+
+    def _rows(self, rows: range) -> None:
+        after = rows.start
+        for self.index in rows:
             row = self.table.rows[self.index]
-            if row["op"] == Op.SKIP_IF:
-                skips, following = _TAKEN[Op.BRANCH_IF](r, 0, 0, int(row["n"])), int(row["offset"])
-                joins[following] = r.known.copy()
-                self._branch(skips, following if following in trace else None)
-            else:
+            if self.index < after:
+                continue
+            if row["op"] != Op.SKIP_IF:
                 self._row(*(int(row[field]) for field in ("op", "d", "a", "b", "c", "n")))
-        lines.append(f"ret i64 {trace.stop}")
+                continue
+            after = int(row["offset"])
+            self._skip(_TAKEN[Op.BRANCH_IF](self.r, 0, 0, int(row["n"])), after, rows.stop)
+
+    def _skip(self, skips: Value, after: int, stop: int) -> None:
+        """Arithmetic that costs the same either way needs no branch for data to mispredict."""
+        r, rows, zone = self.r, self.table.rows, range(self.index + 1, min(after, stop))
+        if after >= stop:
+            self._branch(skips, None)
+            self._rows(zone)
+        elif not rows["span"][self.index] and all(rows["op"][each] in _RESULTS for each in zone):
+            r.is_frozen = skips
+            self._rows(zone)
+            r.is_frozen = None
+        else:
+            before = r.known.copy()
+            self._branch(skips, after)
+            self._rows(zone)
+            r.known = {at: was for at, was in before.items() if r.known[at] is was}
+            self.listing.lines += [f"br label %row{after}", f"row{after}:"]
 
     def _row(self, op: int, d: int, first: int, second: int, third: int, n: int) -> None:
         r, row = self.r, self.table.rows[self.index]
