@@ -1,11 +1,12 @@
 """Targets: a core with its memory, clock and energy figures, at one operating point."""
 
+import contextlib
 import functools
 import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import Field, PlainSerializer, PlainValidator, ValidationError, model_validator
 
 from implantc.errors import InputError
 from implantc.options.shared import DEFAULT_TARGET
@@ -66,9 +67,9 @@ class Target(SettingsFile):
     wait_states: WaitStates = 0
     # These four matter only with wait states. targets.flash has their meaning.
     line_bytes: Literal[4, 8, 16, 32, 64] | None = None
-    prefetch: bool = False
+    prefetch: bool | None = None
     cache_bytes: CacheBytes = 0
-    data_cache_bytes: CacheBytes = 0
+    data_cache_bytes: CacheBytes | None = None
     active_ua_per_mhz: Positive | None = None
     active_pj_per_cycle: Positive | None = None
     memory_pj_per_access: NonNegative = 0  # for each fetch, load and store
@@ -144,6 +145,20 @@ def load_target(name_or_path: str | Path | Target = DEFAULT_TARGET) -> Target:
     if name in TARGETS.names():
         return target
     return target.without_stale_sources(preset_operating_points())
+
+
+def as_first_read(target: Target, saved: object) -> Target:
+    """A preset with the figures that a saved job has for it, so that its results stay comparable.
+
+    Releases correct presets. `saved` is the job's list of dumped targets, which may be damaged.
+    """
+    for table in saved if isinstance(saved, list) and target in preset_operating_points() else ():
+        with contextlib.suppress(ValidationError):
+            earlier = Target.model_validate(table)
+            is_preset = all(figure["grade"] != "user" for figure in earlier.figures())
+            if is_preset and (earlier.label, earlier.core) == (target.label, target.core):
+                return earlier
+    return target
 
 
 def _preset_with(core: Core) -> str | None:
