@@ -10,7 +10,7 @@ from implantc.errors import InputError
 from implantc.simulator.cores import Fault, Image, load_image
 from implantc.simulator.cores.image import Region
 from implantc.simulator.cores.machine import Machine
-from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, CV32E40P, IBEX_SMALL
+from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, CORTEX_M55, CV32E40P, IBEX_SMALL
 from implantc.targets.flash import Flash
 from tests.cores.test_compiled_code import SOURCE
 from tests.cores.toolchains import assemble, link
@@ -71,7 +71,7 @@ def test_a_mistake_is_named_and_leaves_the_machine_usable(core, name):
     assert (cycles, usage.cycles_by_symbol, usage.stack_bytes) == (2, {"harmless": 2}, 0)
 
 
-@pytest.mark.parametrize("core", [CORTEX_M4, CORTEX_M0PLUS, CV32E40P])
+@pytest.mark.parametrize("core", [CORTEX_M4, CORTEX_M0PLUS, CORTEX_M55, CV32E40P])
 def test_random_bytes_run_or_fault_without_touching_flash(core):
     rng = random.Random(0)
     flash, ram = Region(0, rng.randbytes(8192), False, True), Region(8192, bytes(4096), True, False)
