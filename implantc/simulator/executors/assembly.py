@@ -12,6 +12,8 @@ FEW_ROWS = 8  # below this a column is too short to vectorise, so a product goes
 
 
 class VectorAssembler(Assembler):
+    fill = vectors.FILL  # the opcode
+
     def result(self, name: str, size: int) -> int:
         return self.allocate(np.zeros(size), name)
 
@@ -23,7 +25,7 @@ class VectorAssembler(Assembler):
         if place.size == size:
             return place.address
         address = self.allocate(np.zeros(size))
-        self.write(vectors.FILL, address, size, place.address)
+        self.write(self.fill, address, size, place.address)
         return address
 
     def binary(self, out: int, size: int, operator: Operator, sources: Sequence[str | int]) -> None:

@@ -12,15 +12,19 @@ from numpy.typing import ArrayLike
 
 from implantc.errors import InputError
 from implantc.ir import program as ir
+from implantc.ir.graph import Operator, split_by
 from implantc.ir.intervals import prove
 from implantc.ir.program import Program
 from implantc.simulator.executors import integer_loop as loop
-from implantc.simulator.executors import vectors
+from implantc.simulator.executors import lane_loop, vectors
 from implantc.simulator.executors.block_assembly import BlockAssembler
 from implantc.simulator.executors.engine import Engine, Place, Trace
+from implantc.simulator.executors.lanes import WIDTH
 
 
 class ProgramAssembler(BlockAssembler):
+    fill = lane_loop.FILL
+
     def __init__(self, program: Program) -> None:
         super().__init__()
         self.constants = program.constants
@@ -37,6 +41,7 @@ class ProgramAssembler(BlockAssembler):
             first = len(self.rows)
             self.body(entry.body)
             self.spans[entry.name] = range(first, len(self.rows))
+        self.allocate(np.zeros(2 * WIDTH))  # for the lanes that are read past the last vector
 
     def body(self, statements: Sequence[ir.Statement]) -> None:
         for statement in statements:
@@ -75,28 +80,44 @@ class ProgramAssembler(BlockAssembler):
                 operands = self.spread(value, width), self.spread(row, 1)
                 self.write(loop.WRITE_ROW, target.address, width, *operands)
             case _, (value,):
-                self.write(vectors.COPY, target.address, width, self.spread(value, width))
+                self.write(lane_loop.COPY, target.address, width, self.spread(value, width))
 
     def elementwise(self, instruction: ir.Instruction, out: int, size: int) -> None:
-        if isinstance(instruction, ir.Binary):
-            self.binary(out, size, instruction.operator, instruction.sources)
-            return
         operands = [self.spread(source, size) for source in instruction.sources]
         match instruction:
+            case ir.Binary(operator=Operator.DIVIDE):
+                self.write(vectors.DIVIDE, out, size, *operands)
+            case ir.Binary(operator=operator):
+                self.write(getattr(lane_loop, operator.name), out, size, *operands)
             case ir.Shift(bits=bits, toward_zero=toward_zero):
-                self.write(loop.SHIFT, out, size, *operands, bits, toward_zero * (2**bits - 1))
+                self.write(lane_loop.SHIFT, out, size, *operands, bits, toward_zero * (2**bits - 1))
             case ir.Clip(low=low, high=high):
                 if instruction.saturates:
                     self.saturating_rows[instruction.output] = len(self.rows)
-                self.write(loop.CLIP, out, size, *operands, low, high)
+                self.write(lane_loop.CLIP, out, size, *operands, low, high)
             case ir.Select():
                 self.write(loop.SELECT, out, size, *operands)
             case ir.SquareRoot():
                 self.write(loop.SQUARE_ROOT, out, size, *operands)
             case ir.Lookup(first=first, fraction_bits=bits):
                 # The loop always reads the entry after the one that it needs.
-                table = self.allocate(np.append(self.constants[instruction.table], 0))
-                self.write(loop.LOOKUP, out, size, *operands, table, first, bits)
+                entries = self.constants[instruction.table]
+                table, last = self.allocate(np.append(entries, 0)), len(entries) - 1
+                self.write(lane_loop.LOOKUP, out, size, *operands, table, first, bits, last)
+
+    def constant_product(
+        self, out: int, matrix: np.ndarray, bias: np.ndarray, sources: Sequence[str]
+    ) -> None:
+        """Weights and sources fit 16 bits. Each 16 rows by 32 columns are stored together."""
+        start, pairs = self.allocate(bias), self.allocate(np.zeros(WIDTH))
+        places = [self.places[source] for source in sources]
+        for place, part in zip(places, split_by(matrix, (p.size for p in places)), strict=True):
+            padded = np.pad(part, [(0, -len(part) % WIDTH), (0, -place.size % (2 * WIDTH))])
+            blocks = padded.astype(np.int16).reshape(len(padded) // WIDTH, WIDTH, -1, WIDTH, 2)
+            words = np.ascontiguousarray(blocks.transpose(2, 0, 3, 1, 4)).view(np.int32)
+            operands = place.address, self.allocate(words), -(-place.size // 2), start, pairs
+            self.write(lane_loop.PRODUCT, out, len(padded), *operands)
+            start = out
 
     def other(self, instruction: ir.Instruction, out: int, size: int) -> None:
         names = cast(tuple[str, ...], instruction.sources)

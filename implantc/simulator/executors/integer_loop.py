@@ -7,6 +7,7 @@ import numpy as np
 
 from implantc.cache import jit
 from implantc.simulator.executors.block_loop import FIRST_BLOCK_OPCODE, block_operation
+from implantc.simulator.executors.lane_loop import FIRST_LANE_OPCODE, lane_operation
 from implantc.simulator.executors.vectors import (
     DIVIDE,
     FIRST_OWN_OPCODE,
@@ -17,17 +18,14 @@ from implantc.simulator.executors.vectors import (
 )
 
 (
-    SHIFT,
-    CLIP,
     SELECT,
-    LOOKUP,
     SQUARE_ROOT,
     READ_ROW,
     WRITE_ROW,
     OUTER_UPDATE,
     RANDOM,
     SKIP_UNLESS,
-) = range(FIRST_OWN_OPCODE, FIRST_OWN_OPCODE + 10)
+) = range(FIRST_OWN_OPCODE, FIRST_OWN_OPCODE + 7)
 
 
 class Call(NamedTuple):
@@ -45,28 +43,10 @@ def run_entry(memory: np.ndarray, tape: np.ndarray, at: int, stop: int, clips: n
         opcode = tape[at, 0]
         out, size = Address(tape[at, 1]), Address(tape[at, 2])
         a, b = Address(tape[at, 3]), Address(tape[at, 4])
-        if opcode < FIRST_OWN_OPCODE and opcode != DIVIDE:
+        if opcode >= FIRST_LANE_OPCODE:
+            lane_operation(memory, tape, at, clips)
+        elif opcode < FIRST_OWN_OPCODE and opcode != DIVIDE:
             shared_operation(memory, tape, at)
-        elif opcode == SHIFT:
-            bits, when_negative = tape[at, 4] & 31, np.int32(tape[at, 5])
-            for i in range(size):
-                value = memory[a + i]
-                memory[out + i] = np.int32(value + ((value >> 31) & when_negative)) >> bits
-        elif opcode == CLIP:
-            low, high, changed = np.int32(tape[at, 4]), np.int32(tape[at, 5]), np.int32(0)
-            for i in range(size):
-                value = memory[a + i]
-                clipped = min(max(value, low), high)
-                memory[out + i] = clipped
-                changed = np.int32(changed + ((clipped != value) & (clipped != 0)))
-            clips[at] += changed
-        elif opcode == LOOKUP:
-            first, bits = tape[at, 5], tape[at, 6]
-            for i in range(size):
-                position = memory[a + i] - first
-                entry = b + Address(position >> bits)
-                rise = memory[entry + Address(1)] - memory[entry]
-                memory[out + i] = memory[entry] + (rise * (position & ((1 << bits) - 1)) >> bits)
         elif opcode == SELECT:
             other = Address(tape[at, 5])
             for i in range(size):
