@@ -31,6 +31,7 @@ COSTED_PASSES: tuple[Callable[[Graph, Costs], Graph], ...] = (
     history.project_before_summing,
     history.project_before_delaying,
     products.keep_lookups_sparse,
+    products.project_before_normalizing,
     products.fold_linear_maps,
     history.widen_before_delaying,
     products.factor_linear_maps,

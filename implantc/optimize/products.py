@@ -10,7 +10,7 @@ from implantc.ir import graph as ir
 from implantc.ir.graph import Floats, Graph, Linear, Node, Operator
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.passes import rewrite
-from implantc.optimize.costs import Costs, Price, whole_valued
+from implantc.optimize.costs import RATES, Costs, Price, whole_valued
 from implantc.optimize.tidy import constant_value, evaluate
 
 # Singular values below this share of the largest are float32 noise.
@@ -86,6 +86,37 @@ def keep_lookups_sparse(graph: Graph, costs: Costs) -> Graph:
             ir.Function, "sparse", node.sources, node.curves, node.offset - at_zero
         )
         return builder.add(lowered, at_zero)
+
+    return rewrite(graph, rule)
+
+
+def project_before_normalizing(graph: Graph, costs: Costs) -> Graph:
+    """W (x - m) / d = (W x - m W 1) / d for a layer norm's m and d, so that counts stay sparse."""
+    whole = whole_valued(graph)
+
+    def operands(name: str, operator: Operator) -> tuple[str, str] | None:
+        """If it combines a vector with a single number."""
+        node = graph.producers.get(name)
+        found = ir.applies(node, operator) and graph.tensors[node.sources[1]].size == 1
+        return (node.sources[0], node.sources[1]) if node and found else None
+
+    def rule(builder: GraphBuilder, node: Node) -> str | None:
+        if not isinstance(node, Linear) or len(node.sources) > 1:
+            return None
+        (name,), before = node.sources, builder.producers.get(node.sources[0])
+        part = before if isinstance(before, ir.Gather) else None
+        normal = operands(part.sources[0] if part else name, Operator.DIVIDE)
+        centred = normal and operands(normal[0], Operator.SUBTRACT)
+        if not (normal and centred and centred[0] in whole):
+            return None
+        (counts, mean), rows = centred, len(node.bias)
+        sparse = costs.linear(node.weight, [counts]) + Price(2 * RATES.row * rows, 4 * rows)
+        if not costs.prefers(sparse, costs.product(node.weight)):
+            return None
+        source = builder.gather(counts, part.indices) if part else counts
+        sums = builder.linear(source, node.weight, grid=node.grid)
+        centred_sums = builder.subtract(sums, builder.multiply(mean, node.weight.sum(axis=1)))
+        return builder.add(builder.binary(Operator.DIVIDE, centred_sums, normal[1]), node.bias)
 
     return rewrite(graph, rule)
 

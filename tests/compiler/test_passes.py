@@ -141,3 +141,24 @@ def test_units_and_channels_that_nothing_reads_are_removed():
     weight[:, 10:30] = 0
     hidden = layers.builder.clip(layers.builder.linear("input", weight), 0, np.inf)
     assert shapes(optimized(layers, layers.half_read(layers.leaky(hidden)))) == [(6, 20), (8, 6)]
+
+
+@pytest.mark.parametrize(("rate", "sparse"), [(0.03, True), (4.0, False)])
+def test_a_product_reads_sparse_counts_from_before_a_layer_norm(rate, sparse):
+    layers = Layers(0, 96)
+    builder = layers.builder
+    mean = builder.multiply(builder.reduce(ir.Reduction.SUM, "input"), 1 / 96)
+    normal = builder.binary(
+        ir.Operator.DIVIDE, builder.subtract("input", mean), builder.add(mean, 1)
+    )
+    inputs = np.random.default_rng(0).poisson(rate, (300, 96))
+    (product,) = optimized(layers, layers.linear(normal, 32), inputs).linears
+    assert (product.sources == ("input",)) == sparse
+
+
+def test_units_that_are_zero_together_become_neighbours():
+    layers = Layers(0, 20)
+    bias = np.tile([9.0, -9.0], 8)[:-1]
+    drive = layers.builder.linear("input", layers.weights(15, 20), bias)
+    result = optimized(layers, layers.linear(layers.builder.clip(drive, 0, np.inf), 8))
+    assert (result.linears[0].bias[:6] < 0).all()
