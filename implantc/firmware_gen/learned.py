@@ -15,6 +15,11 @@ from implantc.ir.program import Operand
 LearnedEmitter = Callable[[CFile, ir.MatVec | ir.OuterUpdate, list[str]], list[str] | None]
 
 
+def is_sparse(file: CFile, source: Operand) -> bool:
+    """Whether enough of its elements are zero to repay a test."""
+    return file.program.densities.get(str(source), 1) < 0.7
+
+
 def _is_paired(file: CFile, matrix: str, vector: Operand) -> bool:
     """Whether both can be read two elements a word."""
     halves = isinstance(vector, str) and {file.place(each).dtype for each in (matrix, vector)}
@@ -34,7 +39,7 @@ def _add_source(
 
     def singly(column: str) -> list[str]:
         terms = [f"{each} += {weight(row, column)} * factor;" for row, each in enumerate(sums)]
-        sparse = file.program.densities.get(str(source), 1) < 0.7
+        sparse = is_sparse(file, source)
         load = f"const int32_t factor = {file.element(source, column)};"
         return [load, *(text.block("if (factor != 0)", terms) if sparse else terms)]
 

@@ -22,7 +22,12 @@ class Emitters(NamedTuple):
 
 
 EMITTERS = {
-    "armv6m": Emitters(armv6m.KERNELS, armv6m.compile_loop, register_check),
+    "armv6m": Emitters(
+        armv6m.KERNELS,
+        armv6m.compile_loop,
+        register_check,
+        learned_assembly=armv6m.learned_assembly,
+    ),
     "armv7em": Emitters(
         armv7em.KERNELS, armv7em.compile_loop, register_check, armv7em.scan_assembly
     ),
