@@ -1,12 +1,14 @@
-"""Cortex-M4 cycles of generated firmware beside CMSIS-DSP and emx-onnx-cgen, over many shapes.
+"""Cycles of generated firmware beside CMSIS-DSP and emx-onnx-cgen, over many shapes.
 
     pip install emx-onnx-cgen==1.4.0
     python benchmarks/shapes.py [WORD ...]      # only the shapes whose name holds every word
+    python benchmarks/shapes.py --core cortex-m55
 
 Needs arm-none-eabi-gcc and newlib. CMSIS-DSP's source comes from PyPI into the cache folder.
 Models and inputs are synthetic. docs/benchmarks.md gives the method.
 """
 
+import argparse
 import subprocess
 import sys
 import tarfile
@@ -18,20 +20,37 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 import onnxruntime
+import ziglang
 from onnx import helper, numpy_helper
 
 import implantc
 from implantc.cache import cache_directory
+from implantc.options.shared import DEFAULT_TARGET
 from implantc.recordings import from_arrays
 from implantc.simulator.cores import Firmware, load_image
-from implantc.targets.cores import CORTEX_M4
+from implantc.targets.cores import CORTEX_M4, CORTEX_M55, Core
 
 GCC = "arm-none-eabi-gcc"
-MACHINE = ["-mthumb", "-mcpu=cortex-m4", "-mfpu=fpv4-sp-d16", "-mfloat-abi=hard"]
-PEER_OPTIONS = (["-O2"], ["-O3"], ["-Ofast", "-funroll-loops", "-flto"])
+ZIG = Path(ziglang.__file__).with_name("zig")
+GCC_OPTIONS = (["-O2"], ["-O3"], ["-Ofast", "-funroll-loops", "-flto"])
 CMSIS_VERSION = "1.10.3"
 BINS, PEER_BINS = 2000, 20  # the peers' cycles hardly depend on the data
 FEATURES = None  # in place of a density: 16-bit inputs, as a hidden layer has
+
+
+class Bench(NamedTuple):
+    core: Core
+    target: str  # a preset with that core
+    flags: list[str]
+    clang_levels: tuple[str, ...] = ()  # at which the peers also get the bundled clang
+    runs_floats: bool = True
+
+
+BENCHES = {
+    CORTEX_M4.name: Bench(CORTEX_M4, DEFAULT_TARGET, ["-mcpu=cortex-m4", "-mfpu=fpv4-sp-d16"]),
+    # gcc 12 does poorly with Helium's intrinsics, and float vectors are not simulated.
+    CORTEX_M55.name: Bench(CORTEX_M55, "apollo510", ["-mcpu=cortex-m55"], ("-O2", "-O3"), False),
+}
 
 
 class Shape(NamedTuple):
@@ -186,6 +205,8 @@ class Network:
 CMSIS_COMPILER_H = """#include <arm_acle.h>
 #define __STATIC_INLINE static inline
 #define __STATIC_FORCEINLINE static inline __attribute__((always_inline))
+#define __ALIGNED(bytes) __attribute__((aligned(bytes)))
+#define __ASM __asm__
 #define __CLZ __clz
 #define __SMLAD __smlad
 #define __SSAT __ssat
@@ -218,30 +239,45 @@ def cmsis_source() -> Path:
 
 
 def fastest(
-    shim: str, arguments: list, folder: Path, inputs: np.ndarray, expected: np.ndarray
+    bench: Bench, shim: str, flags: list, folder: Path, inputs: np.ndarray, expected: np.ndarray
 ) -> float:
     """A peer's mean cycles under its best options. Every build has to give the right outputs."""
     (folder / "shim.c").write_text(shim)
     (folder / "memory.ld").write_text(LINKER_SCRIPT)
     kept = "-Wl,--gc-sections,-e,peer_step,-u,peer_reset,-u,peer_instance"
-    linking = ["-ffunction-sections", "-nostartfiles", "-Tmemory.ld", kept, "-lm", "-o", "peer.elf"]
+    linking = ["-nostartfiles", "-Tmemory.ld", kept, "-lm", "-o", "peer.elf"]
+    flags = ["-mthumb", "-mfloat-abi=hard", *bench.flags, "-ffunction-sections", "-w", *flags]
+    builds = [[[GCC, *flags, *options, "shim.c", *linking]] for options in GCC_OPTIONS]
+    for level in bench.clang_levels:
+        clang = [ZIG, "clang", f"--target={bench.core.instruction_set.clang_target}", level]
+        clang += [f"-isystem{each}" for each in (ZIG.parent / "lib/include", newlib_headers())]
+        compiling = [*clang, "-munaligned-access", *flags, "-c", "shim.c"]
+        builds.append([compiling, [GCC, *flags, "shim.o", *linking]])
     cycles = []
-    for options in PEER_OPTIONS:
-        run_quietly([GCC, *MACHINE, *options, "-w", "shim.c", *arguments, *linking], folder)
-        firmware = Firmware(load_image((folder / "peer.elf").read_bytes(), CORTEX_M4), "peer")
+    for commands in builds:
+        for command in commands:
+            run_quietly(command, folder)
+        firmware = Firmware(load_image((folder / "peer.elf").read_bytes(), bench.core), "peer")
         run = firmware.run(inputs.view(np.uint8), expected[0].nbytes // 2)
         np.testing.assert_allclose(run.outputs.view(expected.dtype), expected, atol=2e-3)
         cycles.append(run.cycles.mean())
     return min(cycles)
 
 
-def cmsis_cycles(network: Network, folder: Path) -> float:
+def newlib_headers() -> Path:
+    command = [GCC, "-M", "-xc", "-include", "string.h", "-"]
+    headers = subprocess.run(command, input="", capture_output=True, text=True).stdout.split()
+    return next(Path(each).parent for each in headers if each.endswith("/string.h"))
+
+
+def cmsis_cycles(bench: Bench, network: Network, folder: Path) -> float:
     """Only the model's matrix products, on aligned q7 vectors: no bias, activation or neuron."""
     tables, calls, vectors, results = [], [], [], []
     for index, (rows, columns) in enumerate(network.matrices):
         matrix = network.random.integers(-127, 128, (rows, columns))
         vector = network.random.integers(-3, 4, columns)
-        values = ",".join(map(str, matrix.ravel().tolist()))
+        # With Helium the library reads up to a vector past a matrix.
+        values = ",".join(map(str, [*matrix.ravel().tolist(), *[0] * 16]))
         tables += [
             f"static const q7_t weights{index}[] __attribute__((aligned(4))) = {{{values}}};",
             f"const arm_matrix_instance_q7 m{index} = {{{rows}, {columns}, weights{index}}};",
@@ -252,21 +288,21 @@ def cmsis_cycles(network: Network, folder: Path) -> float:
         results.append((matrix @ vector >> 7).clip(-128, 127))
     # Outputs come in pairs of bytes, and one that is not written keeps the simulator's filling.
     results.append(np.full(sum(map(len, results)) % 2, 0xA5))
-    shim = f"""#include "dsp/matrix_functions.h"
+    shim = f"""#include "Source/MatrixFunctions/arm_mat_vec_mult_q7.c"
         {" ".join(tables)}
         int peer_instance;
         void peer_reset(void) {{}}
-        __attribute__((flatten)) /* with -flto, each product is specialized for its sizes */
+        __attribute__((flatten)) /* so each product is specialized for its sizes */
         void peer_step(void *state, const q7_t *in, q7_t *out) {{ {" ".join(calls)} }}"""
     (folder / "cmsis_compiler.h").write_text(CMSIS_COMPILER_H)
     source = cmsis_source()
-    arguments = [f"-I{path}" for path in (folder, source / "Include", source / "PrivateInclude")]
-    arguments += ["-DARM_MATH_LOOPUNROLL", source / "Source/MatrixFunctions/arm_mat_vec_mult_q7.c"]
+    folders = folder, source, source / "Include", source / "PrivateInclude"
+    arguments = ["-DARM_MATH_LOOPUNROLL", "-flax-vector-conversions", *(f"-I{e}" for e in folders)]
     inputs, expected = (np.concatenate(each).astype(np.int8)[None] for each in (vectors, results))
-    return fastest(shim, arguments, folder, inputs, expected)
+    return fastest(bench, shim, arguments, folder, inputs, expected)
 
 
-def emx_cycles(network: Network, folder: Path, inputs: np.ndarray) -> float:
+def emx_cycles(bench: Bench, network: Network, folder: Path, inputs: np.ndarray) -> float:
     """The whole model in float, on float inputs. Its two copies of the state swap roles."""
     limits = ["--large-temp-threshold", "0", "--large-weight-threshold", "0"]
     tool = [sys.executable, "-m", "emx_onnx_cgen", "compile", "model.onnx", "model.c"]
@@ -281,7 +317,7 @@ def emx_cycles(network: Network, folder: Path, inputs: np.ndarray) -> float:
             model({", ".join(["in", *old, "out", *new])});
         }}"""
     floats = inputs[:PEER_BINS].astype(np.float32)
-    return fastest(shim, [], folder, floats, network.run(floats))
+    return fastest(bench, shim, [], folder, floats, network.run(floats))
 
 
 class Result(NamedTuple):
@@ -291,10 +327,10 @@ class Result(NamedTuple):
     per_mac: float  # of the product kernels alone
     error: float
     cmsis: float
-    emx: float
+    emx: float | None
 
 
-def measure(shape: Shape) -> Result:
+def measure(bench: Bench, shape: Shape) -> Result:
     random = np.random.default_rng(zlib.crc32(f"{shape.name} {shape.inputs}".encode()))
     inputs = draw_inputs(shape, random)
     network = Network(shape, inputs, random)
@@ -303,8 +339,10 @@ def measure(shape: Shape) -> Result:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         onnx.save(network.model, folder / "model.onnx")
-        build = implantc.compile(folder / "model.onnx", recording, cc=GCC, weight_bits=8)
-        peers = cmsis_cycles(network, folder), emx_cycles(network, folder, test.inputs)
+        options = {"target": bench.target, "cc": GCC, "weight_bits": 8}
+        build = implantc.compile(folder / "model.onnx", recording, **options)
+        emx = emx_cycles(bench, network, folder, test.inputs) if bench.runs_floats else None
+        peers = cmsis_cycles(bench, network, folder), emx
     run = Firmware(build.image, "decoder").run(build.encode(test), network.outputs)
     rescaling = sum(
         cycles
@@ -324,20 +362,25 @@ def print_row(result: Result) -> None:
     cells.append(f"{result.per_mac:.2f}" if shape.kind == "dense" else "")
     cells.append("" if shape.kind == "lif" else f"{100 * result.error:.1f} %")
     for peer in (result.cmsis, result.emx):
-        cells += [f"{peer:,.0f}", f"{peer / ours:.1f}x"]
+        cells += [f"{peer:,.0f}", f"{peer / ours:.1f}x"] if peer else ["", ""]
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def main(words: list[str]) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--core", choices=BENCHES, default=CORTEX_M4.name)
+    options = parser.parse_args()
+    words, bench = options.words, BENCHES[options.core]
     print("| Shape | Inputs | Ours | Bound | A MAC | Error | CMSIS-DSP | Ratio | emx | Ratio |")
     print("|---|---|" + "--:|" * 8)
     results = []
     for shape in SHAPES:
         if all(word in f"{shape.name} {shape.inputs}" for word in words):
-            results.append(measure(shape))
+            results.append(measure(bench, shape))
             print_row(results[-1])
     print()
-    for peer in ("cmsis", "emx") if results else ():
+    for peer in ("cmsis", "emx")[: 1 + bench.runs_floats] if results else ():
         ranked = sorted((getattr(each, peer) / each.ours, each.shape.name) for each in results)
         middle = np.median([ratio for ratio, _ in ranked])
         worst, best = (f"{ratio:.2f}x ({name})" for ratio, name in (ranked[0], ranked[-1]))
@@ -345,4 +388,4 @@ def main(words: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

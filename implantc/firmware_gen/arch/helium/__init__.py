@@ -11,4 +11,4 @@ from implantc.firmware_gen.arch.helium.scans import scan_assembly
 __all__ = ["KERNELS", "compile_loop", "learned_assembly", "scan_assembly"]
 
 # The scalar kernels serve where there is no vector one.
-KERNELS = (Dense, Events, Pruned, *armv7em.KERNELS)
+KERNELS = (Dense, Events, Pruned, armv7em.Columns, armv7em.Sparse)

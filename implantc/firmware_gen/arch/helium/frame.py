@@ -1,12 +1,13 @@
 """What the vector code of one loop shares: its pointers, and its constants in either bank."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 from implantc.firmware_gen.arch.helium.function import VECTOR_BITS, VECTORS
 from implantc.firmware_gen.arch.helium.pipes import COPY, vector_bundle
 from implantc.firmware_gen.arch.thumb.frame import ELEMENTS, RESULT, Frame
-from implantc.firmware_gen.arch.thumb.instructions import GENERAL, LOW
+from implantc.firmware_gen.arch.thumb.instructions import GENERAL, LOW, add
 from implantc.firmware_gen.assembler.instructions import (
     Compound,
     Instruction,
@@ -22,12 +23,15 @@ from implantc.firmware_gen.schedule import Loop
 from implantc.ir import program as ir
 
 REACH = 127  # in elements, of a vector load's offset
+FAR_REACH = 3800  # in bytes: with a turn's own, within what one ADD or SUB holds
 
 
 class VectorFrame(Frame):
     """`pointers` runs before `setup`, so that they get the low registers, which widening needs."""
 
     registers = tuple(each for each in GENERAL if each != "lr")  # that one counts the turns
+    # If so, far arrays share a pointer too, and the low registers go only where they must.
+    is_crowded = False
 
     def __init__(
         self, file: CFile, loop: Loop, parameters: list[str], hoists: int, lane_bits: int, step: int
@@ -37,6 +41,13 @@ class VectorFrame(Frame):
         self.lane_bits, self.lanes, self.step = lane_bits, VECTOR_BITS // lane_bits, step
         self.vector_hoists = len(VECTORS)
         self.pointers: list[Bundle] = []
+        self.widens = False  # whether some 16-bit lanes have been taken apart into 32-bit ones
+        self._anchors: dict[object, list[int]] = defaultdict(list)
+
+    def fresh(self, name: str = "") -> Virtual:
+        register = super().fresh(name)
+        high_first = tuple(sorted(self.registers, key=LOW.__contains__))
+        return replace(register, among=high_first) if self.is_crowded else register
 
     def vector(
         self, *lines: Instruction, element: object = None, once: bool = False, name: str = ""
@@ -46,25 +57,21 @@ class VectorFrame(Frame):
         (self.setup if once else self.bundles).append(vector_bundle(result, lines, element))
         return result
 
-    def operation(self, mnemonic: str, *sources: Operand) -> Virtual:
-        """The mnemonic ends in the kind of its lanes, and gets their width."""
-        return self.vector(asm(f"{mnemonic}{self.lane_bits}", RESULT, *sources))
-
     def changed(self, source: Virtual, *lines: Instruction) -> Virtual:
         """For instructions that change RESULT in place."""
         return self.vector(asm(COPY, RESULT, source), *lines)
 
-    def duplicated(self, operand: ir.Operand) -> Virtual:
-        if (key := ("vector", operand)) in self.lasting:
+    def duplicated(self, operand: ir.Operand, bits: int) -> Virtual:
+        if (key := ("vector", operand, bits)) in self.lasting:
             return self.lasting[key]
         once = self.vector_hoists > 0
         if isinstance(operand, int) and 0 <= operand < 256:
-            line = asm(f"vmov.i{self.lane_bits}", RESULT, operand)
+            line = asm(f"vmov.i{bits}", RESULT, operand)
         elif isinstance(operand, int) and once:
             scalar = self.bundle(*self.constant_lines(operand), once=True)
-            line = asm(f"vdup.{self.lane_bits}", RESULT, scalar)
+            line = asm(f"vdup.{bits}", RESULT, scalar)
         else:
-            line = asm(f"vdup.{self.lane_bits}", RESULT, self.broadcast(operand))
+            line = asm(f"vdup.{bits}", RESULT, self.broadcast(operand))
         if not once:
             return self.vector(line)
         self.vector_hoists -= 1
@@ -80,7 +87,8 @@ class VectorFrame(Frame):
             number = self.bundle(*self.fetching(row), once=True)
             length = self.bundle(*self.constant_lines(self.loop.size * size), once=True)
             lines.append(asm("mla", RESULT, number, length, RESULT))
-        pointer = replace(self.fresh(f"{self.stem(parameter)}_{ELEMENTS[size]}"), among=LOW)
+        pointer = self.fresh(f"{self.stem(parameter)}_{ELEMENTS[size]}")
+        pointer = replace(pointer, among=LOW) if 8 * size < self.lane_bits else pointer
         self.setup.append(Bundle([line.replaced({RESULT: pointer}) for line in lines], pointer))
         self.setup, self.pointers = self.pointers, self.setup
         self.strides[pointer] = size
@@ -91,10 +99,10 @@ class VectorFrame(Frame):
         size, (parameter, start) = place.dtype.itemsize, self.base(place)
         start += row * self.loop.size * size if isinstance(row, int) else 0
         kind = parameter, size, isinstance(row, str) and row
-        reach = (REACH - self.step) * size
-        starts = (each for each in range(start - reach, start + reach + 1, size))
-        anchor = next((each for each in starts if (kind, each) in self.lasting), start)
+        reach = FAR_REACH if self.is_crowded else (REACH - self.step) * size
+        anchor = next((e for e in self._anchors[kind] if abs(start - e) <= reach), start)
         if (kind, anchor) not in self.lasting:
+            self._anchors[kind].append(anchor)
             self.lasting[kind, anchor] = self._pointer(parameter, anchor, size, row)
         return at(self.lasting[kind, anchor], start - anchor + offset * size)
 
@@ -104,12 +112,15 @@ class VectorFrame(Frame):
         for bundle in bundles:
             match bundle.lines[0].operands:
                 case (data, Compound(_, (Virtual() as pointer, int(offset)))) if pointer in moved:
-                    operands: tuple[Operand, ...] = (at(pointer, offset - moved[pointer]),)
-                    if not offset and not moved[pointer]:
-                        moved[pointer] = elements * self.strides[pointer]
-                        operands = at(pointer), moved[pointer]
-                    line = asm(bundle.lines[0].mnemonic, data, *operands)
-                    result.append(replace(bundle, lines=[line]))
-                case _:
-                    result.append(bundle)
+                    offset, size = offset - moved[pointer], self.strides[pointer]
+                    address: tuple[Operand, ...] = (at(pointer, offset),)
+                    if abs(offset) > REACH * size:
+                        far = Virtual(LOW)
+                        result.append(Bundle(add(far, pointer, offset), far))
+                        address = (at(far),)
+                    elif not offset and not moved[pointer]:
+                        moved[pointer] = elements * size
+                        address = at(pointer), moved[pointer]
+                    bundle = replace(bundle, lines=[asm(bundle.lines[0].mnemonic, data, *address)])
+            result.append(bundle)
         return result

@@ -32,11 +32,12 @@ LOOP_CYCLES = 5  # to enter and leave one
 class Shape(NamedTuple):
     cost: float
     code: Helium
+    widens: bool  # whether some of its work is in wider lanes, so that those may do better
 
 
 def _turn(frame: VectorFrame, vectors: int) -> list[Bundle]:
     for index in range(vectors):
-        selector = Selector(frame, index * frame.lanes)
+        selector = Selector(frame, index * frame.lanes, frame.lane_bits)
         for instruction in frame.loop.body:
             selector.add(instruction)
     return frame.take()
@@ -65,15 +66,15 @@ def _finish(
     cycles = cycles * -(-left // frame.lanes) + turns * turn_cycles + len(setup)
     cycles += LOOP_CYCLES * ((turns > 1) + (left not in (0, frame.lanes)))
     cycles += saving_cycles(vectors) + 2 * max(len(used) - vectors - 5, 0)
-    return Shape(frame.file.tuning.cost(cycles, 4 * len(code.lines)), code)
+    return Shape(frame.file.tuning.cost(cycles, 4 * len(code.lines)), code, frame.widens)
 
 
 def _shapes(new_frame: Callable[[int], VectorFrame], vectors: int) -> Iterator[Shape]:
     """Constants leave their registers only as far as they must."""
-    hoists, vector_hoists = len(VectorFrame.registers), len(VECTORS)
+    hoists, vector_hoists, is_crowded = len(VectorFrame.registers), len(VECTORS), False
     while hoists >= 0:
         frame = new_frame(hoists)
-        frame.vector_hoists = vector_hoists
+        frame.vector_hoists, frame.is_crowded = vector_hoists, is_crowded
         turn = _turn(frame, vectors) if vectors > 1 else []
         if len(turn) > MOST_BUNDLES:
             return
@@ -88,7 +89,9 @@ def _shapes(new_frame: Callable[[int], VectorFrame], vectors: int) -> Iterator[S
         hoisted = vector_hoists - frame.vector_hoists
         if found and not hoisted:
             return
-        if hoisted:
+        if not (found or is_crowded):
+            is_crowded = True
+        elif hoisted:
             vector_hoists = hoisted // 2
         else:
             hoists -= frame.hoists + 1
@@ -108,8 +111,12 @@ def compile_loop(
     file: CFile, loop: Loop, shortcut: Shortcut | None, parameters: list[str]
 ) -> list[str] | None:
     """A loop that divides, or that needs too many registers, is left to the scalar compiler."""
+    options: list[Shape] = []
     for lane_bits in (8, 16, 32):
         with contextlib.suppress(Unsuited):
-            if options := list(_options(file, loop, parameters, lane_bits)):
-                return min(options, key=lambda each: each.cost).code.finished()
+            options += list(_options(file, loop, parameters, lane_bits))
+        if options and not options[0].widens:
+            break
+    if options:
+        return min(options, key=lambda each: each.cost).code.finished()
     return armv7em.compile_loop(file, loop, shortcut, parameters)

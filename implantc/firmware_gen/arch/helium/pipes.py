@@ -29,7 +29,7 @@ COSTS = {
     ("vldr", "vstr"): Cost("memory"),
     ("vcmp", "vpt"): Cost("multiply"),
     ("vmul", "vmla", "vqdmul", "vqrdmul", "vaddv"): Cost("multiply", 2),
-    ("vqrshrn", "vqmovn"): Cost("integer", 3),
+    ("vqrshrn", "vqmovn", "vmovn"): Cost("integer", 3),
     ("vrshr", "vqshl"): Cost("integer", 2),
     ("vpst",): Cost(""),
     ("ldr",): Cost("", 2),

@@ -1,8 +1,8 @@
 """Chooses Helium's instructions for the work on one vector of elements.
 
-All lanes of a loop have one width, and hold their values modulo 2^width. That is enough for sums
-and products. Any other instruction needs its operands to fit, or the loop needs wider lanes.
-A result is made only when a store needs it, so that its reader can absorb it.
+Lanes hold their values modulo 2^width. That is enough for sums and products, and any other
+instruction needs its operands to fit. Where those of a loop in 16-bit lanes do not, its even and
+odd elements are each worked out in 32-bit lanes. A result is made only when a store needs it, so that its reader can absorb it.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,14 @@ import numpy as np
 from implantc.firmware_gen.arch.helium.frame import VectorFrame
 from implantc.firmware_gen.arch.helium.function import vector_load, vector_store
 from implantc.firmware_gen.arch.thumb.frame import RESULT
-from implantc.firmware_gen.assembler.instructions import Instruction, ShiftBy, Virtual, asm, at
+from implantc.firmware_gen.assembler.instructions import (
+    Instruction,
+    Operand,
+    ShiftBy,
+    Virtual,
+    asm,
+    at,
+)
 from implantc.firmware_gen.assembler.scheduling import Bundle
 from implantc.firmware_gen.loops.operands import (
     destination,
@@ -30,6 +37,7 @@ from implantc.ir.graph import Operator
 from implantc.ir.intervals import Interval
 
 HALFWORD_LIMITS = -(2**15), 2**15 - 1
+TRUNCATING = "vmovn{}.i32"
 
 
 class Unsuited(Exception):
@@ -47,14 +55,16 @@ class Value:
     place: Place | None = None
     row: ir.Operand = 0
     is_private: bool = False  # whether just one instruction needs it
-    register: Virtual | None = None
 
     @property
     def is_uniform(self) -> bool:
         return self.instruction is None and self.place is None
 
+    def is_result(self, *operators: Operator) -> bool:
+        return getattr(self.instruction, "operator", None) in operators
+
     def is_private_result(self, *operators: Operator) -> bool:
-        return self.is_private and getattr(self.instruction, "operator", None) in operators
+        return self.is_private and self.is_result(*operators)
 
     def before_shift(self) -> tuple["Value", int]:
         """What it is a floor of, and by how many bits, if a reader may absorb that."""
@@ -77,15 +87,20 @@ def _uniform_last(values: Sequence[Value]) -> list[Value]:
 class Selector:
     """`offset` is the first element's distance from i."""
 
-    def __init__(self, frame: VectorFrame, offset: int) -> None:
-        self.frame, self.file, self.offset = frame, frame.file, offset
-        self.bits, self.operation = frame.lane_bits, frame.operation
+    def __init__(self, frame: VectorFrame, offset: int, bits: int) -> None:
+        self.frame, self.file, self.offset, self.bits = frame, frame.file, offset, bits
         # Bytes hold counts.
         self.kind = "u" if self.bits == 8 else "s"
         limits = np.iinfo(f"{'uint' if self.bits == 8 else 'int'}{self.bits}")
         self.limits = int(limits.min), int(limits.max)
         self.values: dict[ir.Operand, Value] = {}
         self.loads: list[Value] = []
+        self.registers: dict[Value, Virtual] = {}
+        self.halves = [_Half(self, suffix) for suffix in "bt"] if bits == 16 else []
+
+    def operation(self, mnemonic: str, *sources: Operand) -> Virtual:
+        """The mnemonic ends in the kind of its lanes, and gets their width."""
+        return self.frame.vector(asm(f"{mnemonic}{self.bits}", RESULT, *sources))
 
     def _fits(self, value: Value) -> bool:
         return value.bounds.within(*self.limits)
@@ -111,11 +126,39 @@ class Selector:
 
     def vector(self, value: Value) -> Virtual:
         if value.is_uniform:
-            return self.frame.duplicated(value.name)
-        if value.register is None:
-            value.register = self._load(value) if value.place else self._compute(value)
-            self.frame.remark(value.register, str(value.name))
-        return value.register
+            return self.frame.duplicated(value.name, self.bits)
+        if value not in self.registers:
+            self.registers[value] = self._made(value)
+            self.frame.remark(self.registers[value], str(value.name))
+        return self.registers[value]
+
+    def _made(self, value: Value) -> Virtual:
+        if value.place:
+            return self._load(value)
+        if self.bits != 16 or self.can_compute(value):
+            return self._compute(value)
+        # The core would switch off half of a wide lane in the last vector of an odd number.
+        self._need(self.frame.loop.size % 2 == 0)
+        self.frame.widens = True
+        mnemonic, source, operands = self.halves[0].narrowing(value)
+        even, odd = (half.vector(source) for half in self.halves)
+        if mnemonic != TRUNCATING:
+            even = self.frame.vector(asm(mnemonic.format("b"), RESULT, even, *operands))
+        return self.frame.changed(even, asm(mnemonic.format("t"), RESULT, odd, *operands))
+
+    def can_compute(self, value: Value) -> bool:
+        """Whether 16-bit lanes are wide enough for the instruction itself."""
+        match value.instruction:
+            case ir.Binary(operator=Operator.ADD | Operator.SUBTRACT | Operator.MULTIPLY) | Leak():
+                return True
+            case ir.Lookup() | ir.Gather():
+                return False
+            case ir.Shift(bits=bits) if bits >= self.bits:
+                return False
+            case ir.Clip() if value.sources[0].is_private_result(Operator.ADD, Operator.SUBTRACT):
+                if self._fits(value) and all(map(self._fits, value.sources[0].sources)):
+                    return True
+        return all(map(self._fits, value.sources))
 
     def _exact(self, value: Value) -> Virtual:
         self._need(self._fits(value))
@@ -233,9 +276,9 @@ class Selector:
         if below and clip.low == 0:
             x = self.operation("vqshlu.s", x, 0)
         elif below:
-            x = self.operation(f"vmax.{self.kind}", x, self.frame.duplicated(clip.low))
+            x = self.operation(f"vmax.{self.kind}", x, self.frame.duplicated(clip.low, self.bits))
         if above:
-            x = self.operation(f"vmin.{self.kind}", x, self.frame.duplicated(clip.high))
+            x = self.operation(f"vmin.{self.kind}", x, self.frame.duplicated(clip.high, self.bits))
         return x
 
     def _lookup(self, lookup: ir.Lookup, source: Value) -> Virtual:
@@ -285,18 +328,26 @@ class Selector:
                 return self._leak(source, *others)
         raise Unsuited
 
-    def _low_halves(self, value: Value) -> Virtual:
-        """Where only a store of halfwords follows, one instruction can round, shift and clip."""
+    def narrowing(self, value: Value) -> tuple[str, Value, list[int]]:
+        """The instruction that takes it from 32-bit lanes to 16, and what that reads.
+
+        Its mnemonic has a gap for the half that it fills. It may round, shift and clip too.
+        """
         match value.instruction:
-            case ir.Clip(low=low, high=high) if value.is_private and (low, high) == HALFWORD_LIMITS:
+            case ir.Clip(low=low, high=high) if (low, high) == HALFWORD_LIMITS:
                 whole, bits = value.sources[0].before_shift()
-            case _:
-                return self.vector(value)
-        whole, rounding = whole.before_rounding(bits)
-        if rounding and bits <= 16:
-            return self.operation("vqrshrnb.s", self.vector(whole), bits)
-        # VQSHRNB is of no use: the GNU assembler, at least in 2.40, gives it VQRSHRNB's code.
-        return self.vector(value) if bits else self.operation("vqmovnb.s", self.vector(whole))
+                whole, rounding = whole.before_rounding(bits)
+                # VQSHRN is of no use: the GNU assembler, at least in 2.40, gives it VQRSHRN's code.
+                if rounding and bits <= 16:
+                    return "vqrshrn{}.s32", whole, [bits]
+                return "vqmovn{}.s32", value.sources[0], []
+        return TRUNCATING, value, []
+
+    def _low_halves(self, value: Value) -> Virtual:
+        mnemonic, source, operands = self.narrowing(value)
+        if mnemonic == TRUNCATING or not value.is_private:
+            return self.vector(value)
+        return self.frame.vector(asm(mnemonic.format("b"), RESULT, self.vector(source), *operands))
 
     def _store(self, place: Place, value: Value, row: ir.Operand = 0) -> None:
         bits = 8 * place.dtype.itemsize
@@ -330,3 +381,26 @@ class Selector:
         self.values[name] = value
         if place:
             self._store(place, value)
+
+
+class _Half(Selector):
+    """The even elements, whose suffix is b, or the odd ones, t, of a vector in 16-bit lanes."""
+
+    def __init__(self, whole: Selector, suffix: str) -> None:
+        super().__init__(whole.frame, whole.offset, 32)
+        self.whole, self.suffix = whole, suffix
+
+    def _is_narrow(self, value: Value) -> bool:
+        is_at_hand = value.place or value in self.whole.registers or self.whole.can_compute(value)
+        return value.bounds.within(*HALFWORD_LIMITS) and bool(is_at_hand) and not value.is_uniform
+
+    def _made(self, value: Value) -> Virtual:
+        if self._is_narrow(value):
+            mnemonic, sources = "vmovl", [value]
+        elif value.is_result(Operator.MULTIPLY) and all(map(self._is_narrow, value.sources)):
+            mnemonic, sources = "vmull", list(value.sources)
+        else:
+            self._need(value.place is None)
+            return self._compute(value)
+        vectors = [self.whole.vector(each) for each in sources]
+        return self.frame.vector(asm(f"{mnemonic}{self.suffix}.s16", RESULT, *vectors))
