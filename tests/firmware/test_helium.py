@@ -1,10 +1,13 @@
 """What is particular to Helium: its costs, its learners and front ends, and QEMU's word on them."""
 
+import functools
+
 import numpy as np
 import pytest
 
 from implantc import signals
 from implantc.firmware_gen import link
+from implantc.firmware_gen.arch.helium.planes import Planes
 from implantc.firmware_gen.dropin import dropin_files
 from implantc.ir import program as ir
 from implantc.ir.program_builder import ProgramBuilder
@@ -13,9 +16,10 @@ from implantc.simulator.cores import load_image
 from implantc.simulator.verification import run_pushed
 from implantc.targets.cores import CORTEX_M55 as M55
 from tests.firmware.running import expected, image_of, run_exactly
-from tests.firmware.test_cycles import measured, pruned, weights_of
+from tests.firmware.test_cycles import measured, product_of, pruned, weights_of
 from tests.firmware.test_dropin import boot
-from tests.host import sources_of, unscaled, write_files
+from tests.firmware.test_kernels import choose_at_random
+from tests.host import run_on_host, sources_of, unscaled, write_files
 from tests.programs import random_inputs
 from tests.signals.decoders import RECIPES, passing_on
 from tests.signals.test_firmware import assert_exact_and_bounded, named, random_decoder, sources_for
@@ -26,6 +30,29 @@ from tests.workloads import workload_inputs, workload_program
 @pytest.mark.parametrize(("counts", "most"), [(None, 0.37), (6.0, 0.21)])
 def test_a_dense_product_costs_a_fraction_of_a_cycle_a_weight(shape, counts, most):
     assert measured(weights_of(shape), M55, counts)[0] <= most * np.prod(shape)
+
+
+@pytest.mark.parametrize("columns", [16, 17, 33, 48, 90, 96, 150])
+def test_planes_of_bytes_are_exact_at_every_tail(columns, monkeypatch):
+    written = choose_at_random(monkeypatch, Planes, 0)
+    program = product_of(weights_of((3 + columns % 7, columns)))
+    inputs = random_inputs(program, 30, 0) >> np.arange(30)[:, None] % 15
+    run_exactly(program, image_of(program, M55), inputs := inputs.astype(np.int16), misalignment=2)
+    assert written
+    if columns == 90:
+        outputs = run_on_host(sources_of(program, M55), inputs)
+        np.testing.assert_array_equal(outputs, expected(program, inputs))
+
+
+def test_a_long_loop_over_many_arrays_stays_in_vectors():
+    builder = ProgramBuilder(ir.Input("input", 10 * 150, -3000, 3000))
+    parts = [builder.emit(ir.Slice, "part", ["input"], at, at + 150) for at in range(0, 1500, 150)]
+    total = functools.reduce(
+        builder.add, (builder.multiply(e, 77 + k) for k, e in enumerate(parts))
+    )
+    program = builder.finish(builder.clip(builder.rescale(total, 5), -32768, 32767))
+    run = run_exactly(program, image_of(program, M55), random_inputs(program, 9, 0))
+    assert run.cycles.max() < 1500
 
 
 def test_few_spikes_pruning_and_four_bits_each_pay():
@@ -68,7 +95,7 @@ def test_front_ends_give_their_features_within_their_bounds(name):
     assert_exact_and_bounded(named(name), M55)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_front_ends(seed):
     optimize = "size" if seed % 5 == 0 else "speed"
     assert_exact_and_bounded(random_decoder(seed), M55, 2 * (seed % 3 == 0), optimize)

@@ -20,7 +20,7 @@ from implantc.firmware_gen.arch.helium.function import (
     saving_cycles,
     vector_load,
 )
-from implantc.firmware_gen.arch.helium.weights import Weights
+from implantc.firmware_gen.arch.helium.weights import STARTING, Weights
 from implantc.firmware_gen.assembler.function import RETURN
 from implantc.firmware_gen.kernels.base import (
     BYTE,
@@ -215,8 +215,7 @@ class Dense(Kernel):
         return text.counted("first", size, rows, span)
 
     def routines(self) -> list[Routine]:
-        start = "((volatile int32_t *)sums)[row] = to_signed(*weights++);"
-        lines = text.counted("row", self.padded_rows, [start])
+        lines = text.counted("row", self.padded_rows, [STARTING])
         lines += [line for each in self.sweeps for line in self._portable_sweep(each)]
         description = (
             f"Dense: {self.product.rows} x {self.product.columns} weights.\n`weights` holds "

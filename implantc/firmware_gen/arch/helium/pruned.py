@@ -9,7 +9,7 @@ import numpy as np
 
 from implantc.firmware_gen import kernels, text
 from implantc.firmware_gen.arch.helium.function import Helium, vector_load
-from implantc.firmware_gen.arch.helium.weights import Weights
+from implantc.firmware_gen.arch.helium.weights import STARTING, Weights
 from implantc.firmware_gen.arch.thumb.instructions import load_of
 from implantc.firmware_gen.assembler.function import RETURN, listed
 from implantc.firmware_gen.kernels.base import Kernel, Product, Routine, padded, rounded_up
@@ -130,9 +130,7 @@ class Pruned(Kernel):
             f"columns += {BLOCKS};",
         ]
         group = [
-            *text.counted(
-                "row", HEIGHT, ["((volatile int32_t *)sums)[row] = to_signed(*weights++);"]
-            ),
+            *text.counted("row", HEIGHT, [STARTING]),
             *text.block("for (uint32_t turns = *columns++; turns != 0; turns--)", turn),
             f"sums += {HEIGHT};",
         ]

@@ -345,7 +345,8 @@ class Selector:
 
     def _low_halves(self, value: Value) -> Virtual:
         mnemonic, source, operands = self.narrowing(value)
-        if mnemonic == TRUNCATING or not value.is_private:
+        # A shift that it cannot absorb is quicker as part of a clip in the wide lanes.
+        if mnemonic == TRUNCATING or not value.is_private or source.before_shift()[1]:
             return self.vector(value)
         return self.frame.vector(asm(mnemonic.format("b"), RESULT, self.vector(source), *operands))
 

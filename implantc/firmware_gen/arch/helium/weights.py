@@ -14,6 +14,9 @@ from implantc.firmware_gen.arch.helium.function import vector_load
 from implantc.firmware_gen.kernels.base import Product
 from implantc.ir.program import Integers
 
+# In C, takes a row's start value from a table. Volatile, or compilers would call memcpy.
+STARTING = "((volatile int32_t *)sums)[row] = to_signed(*weights++);"
+
 
 @dataclass(frozen=True)
 class Weights:
