@@ -2,7 +2,9 @@
 
 Lanes hold their values modulo 2^width. That is enough for sums and products, and any other
 instruction needs its operands to fit. Where those of a loop in 16-bit lanes do not, its even and
-odd elements are each worked out in 32-bit lanes. A result is made only when a store needs it, so that its reader can absorb it.
+odd elements are each worked out in 32-bit lanes.
+
+A result is made only when a store needs it, so that its reader can absorb it.
 """
 
 from collections.abc import Sequence
