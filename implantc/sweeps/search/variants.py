@@ -17,7 +17,6 @@ from implantc.ir.front_end import BANDS, CROSSINGS, EMG, SBP, Recipe
 from implantc.recordings import Recording
 from implantc.recordings.raw.origin import Origin
 from implantc.recordings.raw.sampling import same_rate
-from implantc.signals.planning import BLOCK_BYTES
 from implantc.sweeps.fronts import front_end_words
 
 SIBLINGS = {CROSSINGS: SBP, SBP: CROSSINGS}  # the other way to measure the same signal
@@ -117,8 +116,9 @@ class Variants:
             recipe = replace(recipe, bands=None)
         if variant[:2] != self.own[:2]:
             recipe = replace(recipe, decimation=None, block_samples=None)
-        most_bytes = min(int(RAM_SHARE * self.ram_bytes), BLOCK_BYTES)
-        plan = signals.planned(recipe, own.width, most_bytes)
+        plan, most_bytes = signals.planned(recipe, own.width), int(RAM_SHARE * self.ram_bytes)
+        if 2 * (plan.block_samples or 0) * own.width > most_bytes:
+            plan = signals.planned(recipe, own.width, most_bytes)
         if plan.bin_samples * self._factor(rate) != self._bin_rows:
             raise InputError(
                 f"At {rate:,.6g} S/s the bins cannot be {own.recipe.bin_ms:.6g} ms wide, as they "
