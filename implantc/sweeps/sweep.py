@@ -26,6 +26,7 @@ from implantc.recordings import Recording
 from implantc.report import units
 from implantc.report.records import plain
 from implantc.sweeps.frontier import BEST, Frontier, writing
+from implantc.sweeps.search.hardware import as_begun
 from implantc.sweeps.search.results import frontier_of
 from implantc.sweeps.search.runner import Limits, Runner
 from implantc.sweeps.search.space import Space, as_ladder, make_space, variant_ladder
@@ -53,7 +54,7 @@ def sweep(recording: Recording, output: str | Path, options: SweepOptions) -> Fr
     output, test = Path(output), options.test
     split = options.split or api.default_split(separate_test=test is not None)
     held_out = _test_part(recording, split, test)
-    settings = _by_target(options)
+    settings, hardware = as_begun(_by_target(options), output)
     forecaster = None if options.teacher is None else load_forecaster(options.teacher)
     if forecaster:
         check_teacher(forecaster, recording, options.lead_ms or 0.0)
@@ -71,7 +72,7 @@ def sweep(recording: Recording, output: str | Path, options: SweepOptions) -> Fr
         ladder = (variants.own,)
     axes = options.part(Axes, target=None).keywords()
     space = make_space(recording, list(settings), ladder, **axes)
-    with open_study(output, space, plain(_description(job, space, held_out))) as study:
+    with open_study(output, space, plain(_description(job, space, held_out) | hardware)) as study:
         check_output_folder(output / BEST)
         if study.trials:
             note(f"Resuming after {units.counted(len(study.trials), 'trial')}.")
@@ -113,7 +114,7 @@ def _by_target(options: SweepOptions) -> dict[str, Settings]:
 
 
 def _description(job: Job, space: Space, held_out: Recording) -> dict[str, Any]:
-    """All that decides a trial's result. The limits and workers do not."""
+    """With the hardware, all that decides a trial's result. The limits and workers do not."""
     return {
         "decoder": list(space.settings),
         "size or step": space.settings,
@@ -122,8 +123,6 @@ def _description(job: Job, space: Space, held_out: Recording) -> dict[str, Any]:
         "recording": job.recording.digest,
         "split": [part.bins for part in job.recording.split(job.split)],
         "test": held_out.digest,
-        "target": [each.target.model_dump() for each in job.settings.values()],
-        "budget": job.first_settings.budget.model_dump(),
         **job.choices,
     }
 

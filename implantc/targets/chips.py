@@ -1,12 +1,11 @@
 """Targets: a core with its memory, clock and energy figures, at one operating point."""
 
-import contextlib
 import functools
 import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PlainSerializer, PlainValidator, ValidationError, model_validator
+from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
 from implantc.errors import InputError
 from implantc.options.shared import DEFAULT_TARGET
@@ -145,20 +144,6 @@ def load_target(name_or_path: str | Path | Target = DEFAULT_TARGET) -> Target:
     if name in TARGETS.names():
         return target
     return target.without_stale_sources(preset_operating_points())
-
-
-def as_first_read(target: Target, saved: object) -> Target:
-    """A preset with the figures that a saved job has for it, so that its results stay comparable.
-
-    Releases correct presets. `saved` is the job's list of dumped targets, which may be damaged.
-    """
-    for table in saved if isinstance(saved, list) and target in preset_operating_points() else ():
-        with contextlib.suppress(ValidationError):
-            earlier = Target.model_validate(table)
-            is_preset = all(figure["grade"] != "user" for figure in earlier.figures())
-            if is_preset and (earlier.label, earlier.core) == (target.label, target.core):
-                return earlier
-    return target
 
 
 def _preset_with(core: Core) -> str | None:

@@ -48,7 +48,8 @@ def test_a_saved_study_keeps_its_trials_and_gives_its_best_build(saved):
     options = ["--decoder", "kalman", "--trials", 2, "--workers", 1]
     succeeds("sweep", saved / "recording.npz", *options, "-o", saved / "study")
     assert len(trials) == 2 and all(path.read_bytes() == data for path, data in trials.items())
-    assert implantc.load_build(saved / "study" / "best").model.name == "kalman"
+    best = implantc.load_build(saved / "study" / "best")
+    assert best.model.name == "kalman" and best.report.power.pj_per_cycle == 300  # as it began
 
 
 def test_a_saved_frontier_gives_its_table(tmp_path):

@@ -13,15 +13,13 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, Field, model_validator
 
 from implantc.errors import InputError
-from implantc.files import JSON_DAMAGE, file_digest, read_saved_json, write_text
+from implantc.files import file_digest, write_text
 from implantc.ir import storage
 from implantc.ir.model import Model, load_model
 from implantc.ir.quantized import Quantized
 from implantc.limits import small_file
 from implantc.phrases import listed
 from implantc.resuming import (
-    MAX_JSON_BYTES,
-    OPTIONS_NAME,
     damaged_result,
     read_result,
     resumable_folder,
@@ -29,8 +27,6 @@ from implantc.resuming import (
 from implantc.sweeps.fronts import Entry, Figures
 from implantc.sweeps.search.space import Point, Space
 from implantc.sweeps.search.steps import Kind, Step, chain
-from implantc.targets.budgets import BUDGETS, load_budget
-from implantc.targets.chips import preset_operating_points
 
 FORMAT_VERSION = 1
 TRIALS, MODELS, PROGRAMS = "trials", "models", "programs"
@@ -178,30 +174,13 @@ def _read_trials(folder: Path) -> list[Trial]:
     return sorted(trials.values(), key=lambda trial: trial.number)
 
 
-def _with_saved_presets(options: Mapping[str, Any], path: Path) -> dict[str, Any]:
-    """A later release may correct a preset's figures or add some, and the study must resume."""
-    presets = (*preset_operating_points(), *map(load_budget, BUDGETS.names()))
-    ours = {source.source for preset in presets for source in preset.sources.values()}
-
-    def as_saved(now: dict[str, Any], then: dict[str, Any]) -> dict[str, Any]:
-        inherited = {key for key, each in now["sources"].items() if each["source"] in ours}
-        unchosen = (inherited & then["sources"].keys()) - {"clock_mhz"} | (now.keys() - then.keys())
-        return now | {key: then.get(key) for key in unchosen | now.keys() & {"operating_points"}}
-
-    try:
-        saved = read_saved_json(path, FORMAT_VERSION, MAX_JSON_BYTES)
-        targets = [as_saved(*pair) for pair in zip(options["target"], saved["target"], strict=True)]
-        return {"target": targets, "budget": as_saved(options["budget"], saved["budget"])}
-    except (*JSON_DAMAGE, LookupError, TypeError, AttributeError):
-        return {}  # resumable_folder will say what is wrong
+def has_results(folder: Path) -> bool:
+    return any(_saved_files(folder)) or any(trial.figures for trial in _read_trials(folder))
 
 
 @contextmanager
 def open_study(folder: Path, space: Space, options: Mapping[str, Any]) -> Iterator[Study]:
     """Start a study, or take up the one that these same options began."""
     options = {"format_version": FORMAT_VERSION, **options}
-    started = any(_saved_files(folder)) or any(t.figures for t in _read_trials(folder))
-    if started:
-        options |= _with_saved_presets(options, folder / OPTIONS_NAME)
-    with resumable_folder(folder, "sweep", options, started=started, ignoring=PROSE):
+    with resumable_folder(folder, "sweep", options, started=has_results(folder), ignoring=PROSE):
         yield Study(folder, space)
