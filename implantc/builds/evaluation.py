@@ -59,6 +59,8 @@ def evaluate(
             classes=bool(named.classes),
             lag_ms=model.lag_bins * recording.bin_ms if model else 0.0,
             imported=named.imported,
+            bin_ms=recording.bin_ms,
+            trial_starts=recording.trial_starts,
         )
         stack_bytes = max(run.stack_bytes, decoder.bounds.stack_bytes)
         memory = measure_memory(image, stack_bytes, quantized.front_end)

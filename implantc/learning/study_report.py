@@ -40,7 +40,10 @@ def add_study(
         others = f" on {len(study.sessions)} recordings" * (len(study.sessions) > 1)
         part = f"{VARIANTS[order].lower()} (accuracy: the mean of {runs}{others})"
         provenance = report["provenance"] | {"part": part}
-        report.extend(accuracy=report["accuracy"] | figures[order], provenance=provenance)
+        no_intervals = {"float_interval": None, "fixed_interval": None}
+        report.extend(
+            accuracy=report["accuracy"] | no_intervals | figures[order], provenance=provenance
+        )
     scores = {variant: study.mean(variant) for variant in VARIANTS}
     highlights = control_highlights(scores[NO_INPUT], scores[SHUFFLED])
     if not frozen:

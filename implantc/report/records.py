@@ -43,6 +43,7 @@ Untyped = Annotated[dict[str, Any], AfterValidator(plain)]
 
 Value = TypeVar("Value")
 Omissible = Annotated[Value | None, "omissible"]  # where it is None, report.json has no such key
+Interval = Omissible[Annotated[list[float], Field(min_length=2, max_length=2)]]  # 95 %: low, high
 
 
 class Record(Mapping[str, Any], BaseModel):

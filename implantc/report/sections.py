@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from implantc.phrases import capitalised, listed
-from implantc.report import charts, shortfall, units, wording
+from implantc.report import charts, scores, shortfall, units, wording
 from implantc.report.contents import Contents
 from implantc.report.figures.costs import CallCycles
 from implantc.report.figures.diagnosis import DEPARTURE
@@ -98,7 +98,7 @@ def _evidence(report: Contents) -> Table:
             "and differed in none."
         )
     if report.fidelity and report.fidelity.basis:
-        agreement = units.score(report.accuracy.agreement, "agreement")
+        agreement = scores.shown(report.accuracy, "agreement", "agreement")
         standard = shortfall.standard(report, report.fidelity)
         rows["Fidelity"] = f"Agreement with float is {agreement}. The firmware {standard}."
     return Table("What the verdict rests on", (), list(rows.items()))
@@ -109,6 +109,7 @@ def _accuracy(report: Contents, series: Series) -> Iterator[Block]:
     yield charts.decoded(report, series)
     if accuracy.scored_bins:
         yield _scores(report)
+    yield from scores.class_tables(accuracy)
     if accuracy.confusion:
         yield charts.confusion(report)
     yield _latency(report)
@@ -149,7 +150,7 @@ def _scores(report: Contents) -> Table:
     named: list[tuple[str, Mapping[str, Any]]] = [(each.name, each) for each in parts[:MAX_ROWS]]
     named += [] if classes else [("Mean", accuracy)]
     keys = {"float": "Float", "fixed": "Firmware"}
-    caption = f"Over {units.counted(accuracy.scored_bins, 'bin')}.{_more(parts)}"
+    caption = f"Over {units.counted(accuracy.scored_bins, 'bin')}.{_more(parts)} {scores.INTERVALS}"
     if accuracy.metric == "agreement" or accuracy.agreement is None:
         del keys["float"]
     if accuracy.metric == "agreement":
@@ -159,7 +160,7 @@ def _scores(report: Contents) -> Table:
     if accuracy.forecast_ms:
         caption += f" Outputs are scored against the labels of {accuracy.forecast_ms:g} ms later."
     rows = [
-        [name, *(units.score(each[key], accuracy.metric) for key in keys)] for name, each in named
+        [name, *(scores.shown(each, key, accuracy.metric) for key in keys)] for name, each in named
     ]
     columns = ("Class" if classes else "Output", *keys.values())
     return Table(wording.METRICS[accuracy.metric], columns, rows, "lrr", caption, half=True)

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from implantc.console import safe_text, text_table
 from implantc.phrases import listed
-from implantc.report import shortfall, units, wording
+from implantc.report import scores, shortfall, units, wording
 from implantc.report.contents import Contents
 
 STYLES = {"good": "green", "bad": "red", "warn": "yellow", "plain": ""}
@@ -36,10 +36,8 @@ def _figures(report: Contents) -> Table:
     if front_end := report.front_end:
         rows.append(("Blocks verified", f"{front_end.verified_blocks:,}", front_end.recipe))
     if report.fidelity and report.fidelity.basis:
-        agreement = units.score(report.accuracy.agreement, "agreement")
-        rows.append(
-            ("Agreement with float", agreement, shortfall.standard(report, report.fidelity))
-        )
+        standard, key = shortfall.standard(report, report.fidelity), "agreement"
+        rows.append(scores.headline("Agreement with float", report.accuracy, key, standard, key))
     if (clipped := report.diagnosis.clipped_inputs).count:
         rows.append(("Inputs clipped", f"{clipped.count:,}", f"on {listed(clipped.names, 6)}"))
     rows += [

@@ -1,7 +1,7 @@
 """What the page and the terminal summary both say: title, verdict, headlines and notices."""
 
 from implantc.phrases import capitalised, listed
-from implantc.report import shortfall, units
+from implantc.report import scores, shortfall, units
 from implantc.report.contents import Contents
 from implantc.report.figures.accuracy import Accuracy
 from implantc.report.figures.front_end import FrontEndCosts
@@ -67,7 +67,7 @@ def premise(report: Contents) -> str:
 def headlines(report: Contents) -> list[Headline]:
     accuracy, memory, power = report.accuracy, report.memory, report.power
     front_end = report.front_end
-    against = f"float {units.score(accuracy.float, accuracy.metric)}"
+    against = f"float {scores.shown(accuracy, 'float', accuracy.metric)}"
     if accuracy.metric == "agreement":
         against = "with float; no labels"
     if accuracy.float is None and accuracy.agreement is None:
@@ -79,8 +79,9 @@ def headlines(report: Contents) -> list[Headline]:
     ram = f"RAM {units.size(memory.ram_bytes)} with {'buffers' if front_end else 'stack'}"
     others = f"with {'amplifiers' if front_end else 'front end'} and radio"
     energy = f"{units.energy(power.energy_per_bin_uj)} a bin"
+    overall = scores.headline(METRICS[accuracy.metric], accuracy, accuracy.metric, against)
     return [
-        Headline(METRICS[accuracy.metric], units.score(accuracy.fixed, accuracy.metric), against),
+        *scores.with_class_headlines(accuracy, overall),
         *_on_unseen_bins(accuracy),
         _per_sample(front_end) if front_end else per_bin(report),
         Headline("Flash", units.size(memory.flash_bytes), ram),
@@ -135,7 +136,7 @@ def _on_unseen_bins(accuracy: Accuracy) -> list[Headline]:
     if not (unseen := accuracy.unseen):
         return []
     detail = f"{units.counted(unseen.scored_bins, 'bin')} that it has not seen"
-    return [Headline("On the other bins", units.score(unseen.fixed, accuracy.metric), detail)]
+    return [scores.headline("On the other bins", unseen, accuracy.metric, detail)]
 
 
 def budget_row(line: Line) -> tuple[str, str, str, Meter, Badge]:
@@ -166,7 +167,8 @@ def _seen(report: Contents) -> str | None:
         return f"All {count:,} scored bins {used} Score another recording to judge it."
     return (
         f"{count:,} of the {accuracy.scored_bins:,} scored bins {used} On the other "
-        f"{unseen.scored_bins:,}, the firmware scores {units.score(unseen.fixed, accuracy.metric)}."
+        f"{unseen.scored_bins:,}, the firmware scores "
+        f"{scores.shown(unseen, 'fixed', accuracy.metric)}."
     )
 
 

@@ -210,7 +210,7 @@ def test_feedback_cycles_are_paid_for_and_bounded(build, recording, monkeypatch)
 def test_with_neither_labels_nor_float_nothing_is_scored(classes):
     series, seen = Series(np.zeros((9, 1)), None, None, np.ones(9)), np.ones(9, bool)
     accuracy = measure_accuracy(
-        series, classes or ["x"], seen, classes=bool(classes), lag_ms=0, imported=False
+        series, classes or ["x"], seen, classes=bool(classes), lag_ms=0, imported=False, bin_ms=20
     )
     assert (accuracy.fixed, accuracy.scored_bins, accuracy.get("confusion")) == (None, 0, None)
 
@@ -218,7 +218,7 @@ def test_with_neither_labels_nor_float_nothing_is_scored(classes):
 def test_chance_is_the_share_of_the_commonest_class_among_scored_bins():
     labels = np.array([[0], [2], [2], [np.nan], [2], [1]])
     series = Series(np.zeros((6, 1)), None, labels, np.ones(6))
-    named = {"seen": np.zeros(6, bool), "lag_ms": 0, "imported": False}
+    named = {"seen": np.zeros(6, bool), "lag_ms": 0, "imported": False, "bin_ms": 20}
     assert measure_accuracy(series, ["a", "b", "c"], classes=True, **named).chance == 0.6
     assert "chance" not in measure_accuracy(series, ["x"], classes=False, **named)
 

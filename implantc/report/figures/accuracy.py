@@ -1,35 +1,48 @@
 """The firmware's score beside the float model's."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from implantc import scoring
-from implantc.report.records import Amount, Count, Omissible, Record, Score
+from implantc import scoring, uncertainty
+from implantc.report.figures.classes import (
+    ClassScore,
+    Events,
+    class_score,
+    score_events,
+    score_trials,
+)
+from implantc.report.records import Amount, Count, Interval, Omissible, Record, Score
 from implantc.report.series import Series
+from implantc.uncertainty import UNDEFINED, Estimate
 
 MAX_CONFUSION_CLASSES = 64
 
 
-class NamedScores(Record):
+class Scores(Record):
+    float: Score
+    fixed: Score
+    float_interval: Interval = None
+    fixed_interval: Interval = None
+
+
+class NamedScores(Scores):
     name: str
-    float: Score
-    fixed: Score
 
 
-class Unseen(Record):
+class Unseen(Scores):
     scored_bins: Count
-    float: Score
-    fixed: Score
 
 
-class Accuracy(Record):
+class Accuracy(Scores):
     metric: Literal["r2", "accuracy", "agreement"]
-    float: Score
-    fixed: Score
     agreement: Score
+    agreement_interval: Interval = None
     scored_bins: Count
     chance: Omissible[Amount] = None  # for classes, the score of always naming the commonest
+    balanced: Omissible[ClassScore] = None
+    by_trial: Omissible[ClassScore] = None
+    events: Omissible[list[Events]] = None  # of each rare class
     by_output: Omissible[list[NamedScores]] = None
     by_class: Omissible[list[NamedScores]] = None
     confusion: Omissible[list[list[Count]]] = None
@@ -48,6 +61,8 @@ def measure_accuracy(
     classes: bool,
     lag_ms: float,
     imported: bool,
+    bin_ms: float,
+    trial_starts: np.ndarray | None = None,
 ) -> Accuracy:
     """`names` are those of the classes or else of the outputs. Without labels, float is the truth.
 
@@ -64,32 +79,53 @@ def measure_accuracy(
     def score(decoded: np.ndarray | None, rows: np.ndarray | slice = slice(None)) -> Score:
         return None if decoded is None else measure(decoded[rows], truth[rows], classes=classes)
 
-    def score_each(decoded: np.ndarray | None) -> np.ndarray:
-        if decoded is None:
-            return np.full(len(names), np.nan)
-        return (
-            _recalls(decoded, truth, len(names))
-            if classes
-            else scoring.r2_by_output(decoded, truth)
-        )
+    def estimates(decoded: np.ndarray | None, against: np.ndarray | None) -> list[Estimate]:
+        """The whole score first, and each output's or class's last."""
+        if decoded is None or against is None:
+            return [UNDEFINED] * (1 + len(names))
+        if classes:
+            return uncertainty.accuracies(decoded[:, 0], against[:, 0], len(names))
+        return uncertainty.r2(decoded, against)
 
-    scores = zip(names, score_each(floating), score_each(fixed), strict=True)
-    parts = [NamedScores(name=name, float=first, fixed=second) for name, first, second in scores]
+    of_float, of_fixed = estimates(floating, truth), estimates(fixed, truth)
+    parts = [
+        NamedScores(name=name, float=first.value, fixed=second.value, **_intervals(first, second))
+        for name, first, second in zip(
+            names, of_float[-len(names) :], of_fixed[-len(names) :], strict=True
+        )
+    ]
+    of_classes: dict[str, Any] = {}
+    if classes and labels is not None:
+        present = max(sum(each.fixed is not None for each in parts), 1)
+        choices = fixed[:, 0], labels[:, 0]
+        of_classes = {
+            "chance": scoring.commonest_share(labels) if scored.any() else 0.0,
+            "balanced": class_score(of_fixed[1], 1 / present, present),
+            "by_trial": None if trial_starts is None else score_trials(*choices, trial_starts),
+            "events": score_events(*choices, names, bin_ms, lag_ms) or None,
+        }
     confusion = unseen = None
     if classes and len(names) <= MAX_CONFUSION_CLASSES and truth is not missing:
         confusion = _confusion(fixed[:, 0], truth[:, 0], len(names)).tolist()
     seen_bins, others = (scored & seen).sum(), scored & ~seen
     if seen_bins and others.any():
+        rest = np.where(others[:, None], truth, np.nan)
         unseen = Unseen(
-            scored_bins=others.sum(), float=score(floating, others), fixed=score(fixed, others)
+            scored_bins=others.sum(),
+            float=score(floating, others),
+            fixed=score(fixed, others),
+            **_intervals(estimates(floating, rest)[0], estimates(fixed, rest)[0]),
         )
+    agreement = of_fixed if truth is floating else estimates(fixed, floating)
     return Accuracy(
         metric="agreement" if labels is None else "accuracy" if classes else "r2",
         float=1.0 if truth is floating else score(floating),
         fixed=score(fixed),
         agreement=None if floating is None else scoring.agreement(fixed, floating, classes=classes),
         scored_bins=scored.sum(),
-        chance=_commonest_share(labels[scored]) if classes and labels is not None else None,
+        agreement_interval=agreement[0].interval,
+        **_intervals(of_float[0], of_fixed[0]),
+        **of_classes,
         by_output=None if classes else parts,
         by_class=parts if classes else None,
         confusion=confusion,
@@ -101,15 +137,8 @@ def measure_accuracy(
     )
 
 
-def _commonest_share(labels: np.ndarray) -> float:
-    return np.unique(labels, return_counts=True)[1].max(initial=0) / max(len(labels), 1)
-
-
-def _recalls(decoded: np.ndarray, truth: np.ndarray, classes: int) -> np.ndarray:
-    """The share of each class's bins that were decoded as it. NaN for a class that never comes."""
-    edges = np.arange(classes + 1) - 0.5
-    right, present = (np.histogram(each, edges)[0] for each in (truth[decoded == truth], truth))
-    return right / np.where(present, present, np.nan)
+def _intervals(floating: Estimate, fixed: Estimate) -> dict[str, Any]:
+    return {"float_interval": floating.interval, "fixed_interval": fixed.interval}
 
 
 def _confusion(decoded: np.ndarray, truth: np.ndarray, classes: int) -> np.ndarray:
