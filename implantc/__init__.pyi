@@ -8,6 +8,7 @@ from .builds import Build as Build
 from .builds import load_build as load_build
 from .errors import InputError as InputError
 from .errors import InternalError as InternalError
+from .evaluation.evaluate import evaluate as evaluate
 from .extraction import from_samples as from_samples
 from .extraction import inspect as inspect
 from .extraction import load_recording as load_recording

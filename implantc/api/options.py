@@ -1,6 +1,6 @@
 """The options of the verbs that train and compile. `implantc.options` says how they are made."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,6 +33,7 @@ else:
 
 DEFAULT_HISTORY_MS = 500.0
 DEFAULT_MINUTES = 20
+MAX_REPEATS = 100  # of an evaluation's folds, and of its seeds
 
 
 class Hardware(OnTarget, WithinBudget, shared.Generating):
@@ -72,15 +73,17 @@ class TrainOptions(DecoderChoice, shared.Regimen, verb="train"):
     pass
 
 
-class Compiling(Hardware, Quantizing, shared.Updating, Testing, OnDevice):
-    """What `compile` needs for a model that implantc has just trained."""
-
+class Tracking(Options):
     track: bool | None = option(
         None,
         None,
         "Follow the inputs' drift on the device, and keep a status. Default: for lean, lean-max "
         "and gru.",
     )
+
+
+class Compiling(Tracking, Hardware, Quantizing, shared.Updating, Testing, OnDevice):
+    """What `compile` needs for a model that implantc has just trained."""
 
 
 class CompileOptions(Compiling, ImportOptions, verb="compile"):
@@ -226,15 +229,18 @@ class FrontEndAxes(Options, panel="What to try on raw samples"):
     )
 
 
-class Stopping(Options, panel="Limits and workers"):
+class Pooling(Options, panel="Limits and workers"):
+    workers: int | None = option(
+        None, "N", "Builds at a time. Default: one a core.", check=at_least_one
+    )
+    scheduler: str | None = option(None, "ADDRESS", "Run on the Dask cluster at this address.")
+
+
+class Stopping(Pooling, panel="Limits and workers"):
     minutes: float | None = option(
         None, "N", f"Stop after this long. Default: {DEFAULT_MINUTES}, without --trials."
     )
     trials: int | None = option(None, "N", "Stop after this many builds.", check=at_least_one)
-    workers: int | None = option(
-        None, "N", "Trials at a time. Default: one a core.", check=at_least_one
-    )
-    scheduler: str | None = option(None, "ADDRESS", "Run on the Dask cluster at this address.")
 
     def check(self) -> None:
         if self.minutes is not None and not self.minutes > 0:
@@ -247,6 +253,25 @@ class EveryTrial(shared.Effort, shared.Lead, Taught, shared.CountLimit, OnDevice
 
 class SweepOptions(
     Axes, FrontEndAxes, Stopping, WithinBudget, shared.Generating, EveryTrial, Testing, verb="sweep"
+):
+    pass
+
+
+class Resampling(Pooling):
+    decoder: str | Sequence[str] | None = _names(
+        None, f"Decoders to compare. Default: {DEFAULT_DECODER} and wiener."
+    )
+    folds: int = option(5, "N", "Contiguous parts of each recording, held out in turn.")
+    seeds: int = option(3, "N", "Trainings for each fold, with seeds that count up from --seed.")
+
+    def check(self) -> None:
+        for flag, count, least in (("--folds", self.folds, 2), ("--seeds", self.seeds, 1)):
+            if not least <= count <= MAX_REPEATS:
+                raise InputError(f"{flag} {count} is out of range. Give {least} to {MAX_REPEATS}.")
+
+
+class EvaluateOptions(
+    Resampling, shared.Training, Hardware, Quantizing, Tracking, OnDevice, verb="evaluate"
 ):
     pass
 

@@ -25,6 +25,7 @@ COMMANDS = [
     ("build", "main_job"),
     ("simulate", "simulate"),
     ("recalibrate", "simulate"),
+    ("evaluate", "evaluate"),
     ("sweep", "sweep"),
     ("compare", "compare"),
     ("learn", "learn"),

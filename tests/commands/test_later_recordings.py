@@ -81,7 +81,7 @@ def test_a_score_on_training_bins_says_so_and_gives_the_others(built, recording_
     others = score(np.load(tmp_path / "o.npy")[499:], velocity[499:])
     assert accuracy["unseen"]["fixed"] == pytest.approx(others)
     for text in (printed, (tmp_path / "report" / "report.html").read_text()):
-        assert "499 of the 1,899 scored bins" in text and f"scores {others:.4f}" in text
+        assert "499 of the 1,899 scored bins" in text and f"scores {others:.2f} (" in text
     np.save(tmp_path / "bare.npy", data["spikes"][100:400])
     accuracy = simulated(built, tmp_path / "bare.npy")
     assert (accuracy["seen_bins"], accuracy["unseen"]) == (300, None)

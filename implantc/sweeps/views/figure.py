@@ -54,7 +54,7 @@ class StyledFigure(Figure):
     style: Mapping[str, Any] = STYLE
 
     def savefig(self, *arguments: Any, **options: Any) -> None:
-        with _styled(self.style):
+        with styled(self.style):
             super().savefig(*arguments, **options)
 
     def _repr_png_(self) -> bytes:
@@ -63,7 +63,7 @@ class StyledFigure(Figure):
         return picture.getvalue()
 
 
-def _styled(style: Mapping[str, Any]) -> AbstractContextManager[None]:
+def styled(style: Mapping[str, Any]) -> AbstractContextManager[None]:
     return matplotlib.style.context(["default", dict(style)])
 
 
@@ -79,7 +79,7 @@ def draw_figure(
     rows, style = max(len(findings.panels), 1), _checked_style(style)
     usual = (ONE_COLUMN if len(costs) == 1 else TWO_COLUMNS, rows * ROW + TRIM)
     marks, drawn = _recoloured(looks(findings), colours), []
-    with _styled(style):
+    with styled(style):
         figure = StyledFigure(usual if size is None else _checked_size(size), layout="constrained")
         figure.style = style
         grid = figure.subplots(rows, len(costs), sharey="row", squeeze=False)

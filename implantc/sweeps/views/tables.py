@@ -96,7 +96,7 @@ def _paper_columns(findings: Findings, entries: Sequence[Entry]) -> list[Column]
 
 
 def paper_table(findings: Findings, markup: str, cost: Cost) -> str:
-    write = {"markdown": _markdown_table, "latex": _latex_table}.get(str(markup).lower())
+    write = {"markdown": _markdown_table, "latex": latex_table}.get(str(markup).lower())
     if write is None:
         raise InputError(f"Cannot write a table as {markup!r}. Choose markdown or latex.")
     entries = findings.featured(cost)
@@ -133,7 +133,7 @@ def _fitted(widths: Sequence[int], columns: Sequence[Column]) -> list[int]:
     return capped
 
 
-def _latex_table(columns: Sequence[Column], cells: Sequence[list[str]], caption: str) -> str:
+def latex_table(columns: Sequence[Column], cells: Sequence[list[str]], caption: str) -> str:
     """It spans both columns of a page, and needs no package."""
 
     names, _, units = zip(*(column.heading.partition("\n") for column in columns), strict=True)

@@ -1,0 +1,167 @@
+"""`implantc.evaluate`: every decoder on every fold with every seed, on a pool of workers."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import lru_cache, partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from implantc.api.options import EvaluateOptions, Hardware, Resampling
+from implantc.arguments import one_or_several, takes
+from implantc.console import note, progress
+from implantc.decoders.catalog import DEFAULT_DECODER, decoder_name
+from implantc.errors import InputError
+from implantc.evaluation import wording
+from implantc.evaluation.folds import fold_spans
+from implantc.evaluation.outputs import write_outputs
+from implantc.evaluation.results import (
+    FORMAT_VERSION,
+    Evaluation,
+    Metric,
+    Source,
+    row_of,
+    summarise,
+)
+from implantc.evaluation.runs import Job, Key, Run, run_once
+from implantc.files import write_text
+from implantc.options.values import parse_words
+from implantc.recordings import Recording
+from implantc.report.figures.classes import rare_classes
+from implantc.report.provenance import Data
+from implantc.report.records import plain
+from implantc.resuming import read_result, resumable_folder
+from implantc.workers import open_workers
+
+KIND, RUNS = "cross-validation", "runs"
+
+_options: Callable[..., EvaluateOptions] = EvaluateOptions  # any keyword may be a decoder's setting
+
+
+@takes(_options)
+def evaluate(
+    recordings: Recording | Sequence[Recording], output: str | Path, options: EvaluateOptions
+) -> Evaluation:
+    """Cross-validate decoders in firmware: means, 95 % intervals and paired differences.
+
+    Args:
+        recordings: Neural data with behaviour. Each is cut into folds and trained on by itself.
+        output: The folder to write. Runs that it already holds are not made again.
+    """
+    given, output = one_or_several(recordings, "An evaluation"), Path(output)
+    job = Job(given, [fold_spans(each, options.folds) for each in given], options)
+    metric, seeds = _metric(job), range(options.seed, options.seed + options.seeds)
+    places = product(_decoders(options.decoder), range(len(given)), range(options.folds), seeds)
+    paths = {key: output / RUNS / key.file_name for key in map(Key._make, places)}
+    started = any((output / RUNS).glob("*.json"))
+    with resumable_folder(output, KIND, _description(job), started=started):
+        runs = {key: read_result(path, Run) for key, path in paths.items() if path.exists()}
+        if runs:
+            note(f"Resuming after {len(runs):,} of {len(paths):,} runs.")
+        _make(job, {key: path for key, path in paths.items() if key not in runs})
+        runs = {key: runs.get(key) or read_result(path, Run) for key, path in paths.items()}
+        evaluation = _evaluation(job, runs, metric, list(seeds))
+        write_outputs(evaluation, output)
+    return evaluation
+
+
+def _decoders(typed: str | Sequence[str] | None) -> list[str]:
+    words = parse_words([typed] if isinstance(typed, str) else list(typed or ()))
+    return list(dict.fromkeys(map(decoder_name, words or [DEFAULT_DECODER, "wiener"])))
+
+
+def _metric(job: Job) -> Metric:
+    """Refuse, before any training, what could not be scored or averaged."""
+    first, digests, has_rare = job.recordings[0], set(), False
+    for each in job.recordings:
+        assert each.labels is not None
+        if bool(each.classes) != bool(first.classes):
+            raise InputError(
+                f"Only one of {first.name} and {each.name} has classes, and R² cannot be averaged "
+                "with accuracy. Evaluate them separately."
+            )
+        if each.digest in digests:
+            raise InputError(f"{each.name} repeats an earlier recording. Give each once.")
+        digests.add(each.digest)
+        has_rare |= bool(each.classes and rare_classes(each.labels))
+    metric: Metric = "balanced" if has_rare else "accuracy" if first.classes else "r2"
+    for each, spans in zip(job.recordings, job.spans, strict=True):
+        for number, span in enumerate(spans, 1):
+            labels = each.part(*span).labels
+            assert labels is not None
+            if metric != "accuracy" and not (np.fmin.reduce(labels) < np.fmax.reduce(labels)).any():
+                raise InputError(
+                    f"The labels of {each.name} do not vary in fold {number} (bins {span[0]:,} to "
+                    f"{span[1]:,}), so it has no score. Give fewer --folds, or leave that part out."
+                )
+    return metric
+
+
+def _description(job: Job) -> dict[str, Any]:
+    """All that decides a run's result. So decoders and seeds can be added to a folder."""
+    options = job.options
+    free = {*Resampling.declared, *Hardware.declared, "seed", "device"}
+    return plain(
+        {
+            "format_version": FORMAT_VERSION,
+            "recording": [each.digest for each in job.recordings],
+            "set of folds": job.spans,
+            **options.build_settings.model_dump(),
+            **{key: value for key, value in options.keywords().items() if key not in free},
+        }
+    )
+
+
+def _make(job: Job, paths: dict[Key, Path]) -> None:
+    """Save each run as it ends. Every decoder starts early, so that a fault shows early."""
+    if not paths:
+        return
+    waiting, fold = deque(sorted(paths, key=lambda key: key[1:])), lru_cache(1)(job.fold)
+    values = sum(each.inputs.size for each in job.recordings)
+    pool = open_workers(job, values, job.options.workers, job.options.scheduler)
+    with closing(pool), progress(f"Making {len(paths):,} runs", len(paths)) as advance:
+        while waiting or pool.running:
+            for _ in range(min(pool.room(), len(waiting))):
+                key = waiting.popleft()
+                is_raw = job.recordings[key.recording].origin is not None
+                filtered = fold(key.recording, key.fold) if is_raw else None
+                pool.submit(key, partial(run_once, key=key, fold=filtered))
+            failures = []
+            for key, outcome in pool.finished():
+                if outcome.error is None:
+                    paths[key].parent.mkdir(exist_ok=True)
+                    write_text(paths[key], outcome.result.model_dump_json(exclude_unset=True))
+                    advance(1)
+                else:
+                    failures.append(f"The run of {key} failed: {outcome.error}")
+            if failures:
+                raise InputError(f"{failures[0]} The runs that have finished are saved.")
+
+
+def _evaluation(job: Job, runs: dict[Key, Run], metric: Metric, seeds: list[int]) -> Evaluation:
+    uses = Counter(each.name for each in job.recordings)
+    names = [
+        each.name + f" ({number})" * (uses[each.name] > 1)
+        for number, each in enumerate(job.recordings, 1)
+    ]
+    rows = [row_of(key, run, metric, names) for key, run in runs.items()]
+    results, differences = summarise(rows, (len(names), job.options.folds, len(seeds)), metric)
+    sources = [
+        Source(name=name, synthetic=Data.of(each).synthetic, sha256=each.digest, folds=plain(spans))
+        for name, each, spans in zip(names, job.recordings, job.spans, strict=True)
+    ]
+    return Evaluation(
+        format_version=FORMAT_VERSION,
+        metric=metric,
+        folds=job.options.folds,
+        seeds=seeds,
+        recordings=sources,
+        results=results,
+        differences=differences,
+        runs=rows,
+        notices=wording.notices(runs, metric),
+        method=plain(wording.method(job, runs, metric)),
+    )

@@ -1,0 +1,168 @@
+"""Folds keep their test bins to themselves, and an evaluation resumes to the same result."""
+
+import csv
+import json
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy import stats
+
+import implantc
+from implantc import api
+from implantc.api.options import EvaluateOptions
+from implantc.evaluation import evaluate as verb
+from implantc.evaluation.folds import SPLIT, cut, fold_spans
+from implantc.evaluation.results import mean_of
+from implantc.evaluation.runs import Job, Key, run_once
+from implantc.workers import Outcome
+from tests.command_line import refusal, succeeds
+
+
+@pytest.fixture(scope="module")
+def recording():
+    return implantc.synthetic_reaching(seconds=60, channels=8, bin_ms=50)
+
+
+class InThisProcess:
+    """A pool that spares the tests a worker's imports, and can be killed after some calls."""
+
+    def __init__(self, job, lifetime):
+        self.job, self.lifetime, self.running = job, lifetime, []
+
+    def room(self):
+        return 1
+
+    def submit(self, tag, call):
+        self.running.append((tag, call))
+
+    def finished(self):
+        if not self.lifetime:
+            raise KeyboardInterrupt
+        self.lifetime -= 1
+        tag, call = self.running.pop()
+        yield tag, Outcome(call(self.job))
+
+    def close(self):
+        pass
+
+
+def test_folds_tile_the_labelled_bins_and_the_rest_keeps_clear_of_each(recording):
+    labels = np.arange(1200, dtype=np.float32)[:, None].repeat(2, axis=1)
+    numbered = replace(recording, labels=labels, resets=np.array([100, 700]))
+    spans = fold_spans(numbered, 5)
+    assert (spans[0][0], spans[-1][1]) == (0, 1200)
+    assert all(a[1] == b[0] and a[1] in recording.trial_starts for a, b in pairwise(spans))
+    for start, stop in spans:
+        rest, test = cut(numbered, (start, stop))
+        bins, guard = rest.labels[:, 0].astype(int), (stop - start) // 10
+        assert test.labels[:, 0].tolist() == list(range(start, stop))
+        assert bins.tolist() == [x for x in range(1200) if not start - guard <= x < stop + guard]
+        assert np.array_equal(rest.inputs, recording.inputs[bins])
+        breaks = (np.diff(bins) > 1) | np.isin(bins[1:], numbered.resets)
+        assert rest.resets.tolist() == (np.flatnonzero(breaks) + 1).tolist()
+    labels[:600] = np.nan
+    assert fold_spans(replace(numbered, trial_starts=None), 2) == [(0, 900), (900, 1200)]
+
+
+def test_no_test_bin_reaches_training_scaling_or_selection(recording, monkeypatch):
+    """Other test bins give the same machine code, and one other training bin does not."""
+    builds, compile = [], api.compile
+    monkeypatch.setattr(
+        api, "compile", lambda *a, **k: builds.append(compile(*a, **k)) or builds[-1]
+    )
+    features = replace(recording, inputs=recording.inputs.astype(np.float32) + 0.25)
+    spans, options = fold_spans(features, 3), EvaluateOptions(channels=6)
+    for rows in (slice(0), slice(*spans[1]), slice(9, 10)):
+        inputs, labels = features.inputs.copy(), features.labels.copy()
+        inputs[rows], labels[rows] = 9 * inputs[rows] + 5, -3 * labels[rows]
+        job = Job([replace(features, inputs=inputs, labels=labels)], [spans], options)
+        run_once(job, Key("wiener", 0, 1, 0))
+    plain, other_test, other_training = (
+        (each.image.sha256, each.report.io.input_scale, each.report.io.output_scale)
+        for each in builds
+    )
+    assert plain == other_test != other_training
+    assert builds[1].report.accuracy.fixed < 0 < builds[0].report.accuracy.fixed
+
+
+def test_no_test_sample_reaches_the_front_ends_fit():
+    random = np.random.default_rng(0)
+    samples, behaviour = 40 * random.standard_t(3, (120_000, 2)), random.normal(size=(120_000, 1))
+
+    def fold_with_louder(rows):
+        raw = samples.copy()
+        raw[rows] *= 5
+        whole = implantc.from_samples(
+            raw.astype(np.int16), behaviour, sample_hz=10_000, front_end="crossings", bin_ms=20
+        )
+        return whole, cut(whole, fold_spans(whole, 4)[1])
+
+    (whole, plain), (loud_whole, loud) = map(fold_with_louder, (slice(0), slice(30_000, 60_000)))
+    assert not np.array_equal(whole.inputs[:100], loud_whole.inputs[:100])  # as read, it leaks
+    assert np.array_equal(plain.rest.inputs, loud.rest.inputs) and plain.rest.inputs.any()
+    assert loud.test.inputs.sum() > 3 * plain.test.inputs.sum()
+    assert plain.rest.origin.fitted_until <= plain.rest.split(SPLIT).validation.first_samples[0]
+
+
+def test_a_killed_evaluation_resumes_to_the_same_files(recording, tmp_path, monkeypatch):
+    file = tmp_path / "day_1 & more.npz"
+    np.savez(file, spikes=recording.inputs, vel=recording.labels, bin_ms=50)
+    command = "evaluate", file, "--decoder", "wiener,Kalman", "--folds", 2, "--seeds", 1, "-o"
+
+    def with_calls(count):
+        monkeypatch.setattr(verb, "open_workers", lambda job, *_: InThisProcess(job, count))
+
+    with_calls(4)
+    assert "wiener minus kalman" in succeeds(*command, tmp_path / "whole").out
+    with_calls(3)
+    with pytest.raises(KeyboardInterrupt):
+        implantc.evaluate(
+            implantc.load_recording(file),
+            tmp_path / "cut",
+            decoder="wiener,kalman",
+            folds=2,
+            seeds=1,
+        )
+    with_calls(1)
+    assert "Resuming after 3 of 4" in succeeds(*command, tmp_path / "cut").err
+    for name in ("evaluation.json", "evaluation.csv", "evaluation.tex", "evaluation.html"):
+        assert (tmp_path / "cut" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
+    assert "another effort" in refusal(*command, tmp_path / "cut", "--effort", 2)
+
+    found = json.loads((tmp_path / "cut/evaluation.json").read_text())
+    first, second = (each["scores"] for each in found["results"])
+    paired = stats.ttest_rel(first, second).confidence_interval()
+    assert [found["differences"][0][end] for end in ("low", "high")] == approx(list(paired))
+    assert found["results"][0]["mean"] == approx(np.mean(first)) and min(first) > 0.1
+    rows = csv.DictReader((tmp_path / "cut/evaluation.csv").read_text().splitlines())
+    assert [float(row["score"]) for row in rows] == first + second
+    assert r"day\_1 \& more" in (tmp_path / "cut/evaluation.tex").read_text()
+
+
+@pytest.mark.parametrize(("recordings", "by_seed"), [(1, 0), (1, 0.02), (3, 0)])
+def test_the_mean_over_folds_and_seeds_is_covered(recordings, by_seed):
+    random, covered = np.random.default_rng(0), []
+    for _ in range(400):
+        values = random.normal(0.8, 0.04, (recordings, 5, 1)) + random.normal(0, by_seed, 3)
+        mean = mean_of(values + random.normal(0, 0.02, values.shape))
+        covered.append(mean.low <= 0.8 <= mean.high)
+    assert 0.90 <= np.mean(covered) <= 0.99
+
+
+def test_what_cannot_be_scored_is_refused_before_any_training(recording, tmp_path):
+    still = recording.labels.copy()
+    still[900:] = 0
+    for given, options, words in [
+        (recording, {"folds": 1}, "2 to 100"),
+        (recording, {"folds": 90}, "each fold needs"),
+        (recording, {"decoder": ["lean", "wienr"]}, "no decoder named"),
+        ([recording, recording], {}, "repeats an earlier"),
+        (replace(recording, labels=None), {}, "no behaviour"),
+        (replace(recording, labels=still), {}, "do not vary in fold 5"),
+    ]:
+        with pytest.raises(implantc.InputError, match=words):
+            implantc.evaluate(given, tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
