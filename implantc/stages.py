@@ -22,6 +22,7 @@ from implantc.quantize import Quantization, interface
 from implantc.quantize.balance import balanced
 from implantc.quantize.calibration import calibrate
 from implantc.quantize.headroom import RoomyRounder, mould_of
+from implantc.quantize.input_gains import needs_input_gains, with_input_gains
 from implantc.quantize.judge import MAX_JUDGED_BINS, Judge, taught_by
 from implantc.quantize.needs import with_needs
 from implantc.quantize.options import check_layer_names
@@ -81,6 +82,8 @@ def quantize(
         replace(each, inputs=inputs.to_integers(each.inputs, port)) for each in (fitted, judged)
     )
     scaled = interface.with_input_scaling(pruned, inputs)
+    if has_gains := options.updatable and needs_input_gains(scaled, fitted.inputs, options.goal):
+        scaled = with_input_gains(scaled)
 
     # Optimize, and calibrate. If that shows that the outputs need a scale too, do both again.
     graph, choices = _optimized(scaled, fitted, options)
@@ -111,7 +114,7 @@ def quantize(
         taps=best.lowered.taps,
         weight_bits={node.output: node.grid.bits for node in best.graph.linears if node.grid},
         input_statistics=interface.channel_statistics(train.inputs),
-        mould=mould_of(rounder, best, choices) if options.updatable else None,
+        mould=mould_of(rounder, best, choices, has_gains) if options.updatable else None,
     )
 
     # Put the front end before it.
@@ -141,6 +144,7 @@ def requantize(
     )
     check_inputs(fitted.inputs, first)
     graph = interface.with_input_scaling(pruned, inputs)
+    graph = with_input_gains(graph) if mould.has_input_gains else graph
     graph = graph if outputs.is_identity else interface.with_output_scaling(graph, outputs)
     graph, choices = _optimized(graph, fitted, options, mould)
     calibration = calibrate(graph, fitted.inputs, fitted.resets)

@@ -9,6 +9,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -260,8 +261,7 @@ class Planner:
             case _:
                 return part, matvec.output
         readers = [each for each in self.readers[name] if isinstance(each, ir.MatVec)]
-        # The check of a blob reads a kernel's weights from its sums.
-        is_able = part.kernel.can_narrow and matvec.matrix not in self.program.parameters
+        is_able = part.kernel.can_narrow
         fits = self._type(name) == HALFWORD and len(readers) == self.uses[name]
         if not (width and is_able and fits and len(self.users[matvec.matrix]) == 1):
             return part, matvec.output
@@ -351,35 +351,42 @@ def _arrays(file: CFile, call: KernelCall, tables: Tables) -> list[str]:
     return arrays
 
 
-def write_kernel_call(file: CFile, call: KernelCall) -> list[str]:
-    kernel, product, contents = call.kernel, call.kernel.product, call.contents
-    tables = _tables(kernel, contents, file.program.constants)
-    arrays, symbols = _arrays(file, call, tables), []
-    parameters = [f"{text.c_type(kernel.sums_type)} *sums"]
+def _define_kernel(
+    file: CFile, kernel: Kernel, layer: str, tables: Tables, *, portable: bool = False
+) -> list[str]:
+    """Return the names of its routines, the last resort first."""
+    parameters, symbols = [f"{text.c_type(kernel.sums_type)} *sums"], []
     parameters += [f"const {text.c_type(each.dtype)} *{role}" for role, each in tables.items()]
-    parameters += [f"const {text.c_type(x.dtype)} *{name}" for name, x in product.named_sources]
+    parameters += [f"const {text.c_type(x.dtype)} *{n}" for n, x in kernel.product.named_sources]
     for routine in reversed(kernel.routines()):
         result = "int32_t" if routine.may_decline else "void"
         opening = f"{result} <name>({', '.join(parameters)})"
-        versions = routine.portable, routine.assembly
-        symbols.append(
-            file.kernel(call.layer, routine.role, routine.description, opening, *versions)
-        )
+        versions = routine.portable, None if portable else routine.assembly
+        symbols.append(file.kernel(layer, routine.role, routine.description, opening, *versions))
+    return symbols
 
-    def calling(pointers: Sequence[str]) -> list[str]:
-        """The statements that run it, given its sums and then its sources."""
-        lines: list[str] = []
-        for symbol in symbols:
-            invocation = f"{symbol}({', '.join([pointers[0], *arrays, *pointers[1:]])})"
-            lines = text.block(f"if (!{invocation})", lines) if lines else [f"{invocation};"]
-        return lines
 
+def _calling(symbols: Sequence[str], arrays: Sequence[str], pointers: Sequence[str]) -> list[str]:
+    """The statements that run a kernel. The `pointers` are to its sums and then its sources."""
+    lines: list[str] = []
+    for symbol in symbols:
+        invocation = f"{symbol}({', '.join([pointers[0], *arrays, *pointers[1:]])})"
+        lines = text.block(f"if (!{invocation})", lines) if lines else [f"{invocation};"]
+    return lines
+
+
+def write_kernel_call(file: CFile, call: KernelCall) -> list[str]:
+    kernel, product, contents = call.kernel, call.kernel.product, call.contents
+    tables = _tables(kernel, contents, file.program.constants)
+    arrays, symbols = _arrays(file, call, tables), _define_kernel(file, kernel, call.layer, tables)
     if weights := file.program.parameters.get(contents.matrix):
-        bias = file.interval(contents.bias or 0)
+        # Narrowed sums would hide the weights from the check, so it gets a twin that keeps them.
+        whole, bias = replace(kernel, narrowing=None), file.interval(contents.bias or 0)
+        reading = _define_kernel(file, whole, call.layer, tables, portable=bool(kernel.narrowing))
         ranges = weights, ir.Parameter(bias.low, bias.high)
-        loader.check_product(file, kernel, call.layer, ranges, calling)
+        loader.check_product(file, whole, call.layer, ranges, partial(_calling, reading, arrays))
     places = (file.place(str(s)).moved(at) for s, at in zip(call.sources, call.starts, strict=True))
-    lines = calling([file.place(call.output).pointer, *(place.pointer for place in places)])
+    lines = _calling(symbols, arrays, [each.pointer for each in (file.place(call.output), *places)])
     sources = " and ".join(text.quoted(str(source)) for source in call.sources)
     shape = f"{product.rows} x {product.columns}"
     return [*text.comment(f"{file.describe(call.output)}: {shape} weights times {sources}"), *lines]

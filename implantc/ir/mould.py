@@ -32,6 +32,7 @@ class Mould:
     choices: dict[str, tuple[Floats, ...]]  # those of the graph passes that depend on data
     output_unit: float  # of the program's output, in the units of the optimized graph's
     loss: float  # 1 less the first program's agreement with its float graph
+    has_input_gains: bool = False  # see `quantize.input_gains`
     revision: int = 1  # one more for each model that follows
 
     def verify(self, program: Program, reference: Graph | None) -> None:

@@ -39,7 +39,7 @@ COSTED_PASSES: tuple[Callable[[Graph, Costs], Graph], ...] = (
     pairing.pair_quiet_units,
 )
 # These rest on the weights' present values, which an updatable model may not keep.
-VALUE_PASSES = (units.remove_dead_units, products.factor_linear_maps, pairing.pair_quiet_units)
+VALUE_PASSES = (units.remove_dead_units, products.factor_linear_maps)
 
 
 def _simplified(graph: Graph) -> Graph:

@@ -92,10 +92,10 @@ def disagreement(judge: Judge, graph: Graph, lowered: Lowered) -> float:
     return loss if math.isfinite(loss) else 0.0  # outputs that never move have no score
 
 
-def mould_of(rounder: Rounder, best: Candidate, choices: Choices) -> Mould:
+def mould_of(rounder: Rounder, best: Candidate, choices: Choices, has_gains: bool) -> Mould:
     lowered = best.lowered
     if not lowered.slots:
         raise InputError("This model has no weights to update. Leave out --updatable.")
     grids = {node.output: node.grid for node in best.graph.linears if node.grid}
     loss = disagreement(rounder.judge, rounder.graph, lowered)
-    return Mould(lowered.slots, grids, choices.made, lowered.output_scale, loss)
+    return Mould(lowered.slots, grids, choices.made, lowered.output_scale, loss, has_gains)

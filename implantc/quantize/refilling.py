@@ -175,7 +175,9 @@ def _filled(program: Program, mould: Mould, graph: Graph) -> Program:
             )
             raise Unfit("{} spans {}, and the code takes {}".format(name, *spans))
         filled = np.broadcast_to(wanted[:1] if shape == (1,) else wanted, shape).copy()
-        if (values.setdefault(name, filled) != wanted).any():
+        # Tied layers' biases take up slightly different errors of the same weights.
+        slack = 1 + allowed.high // 1000 if slot.field == "bias" else 0
+        if np.abs(values.setdefault(name, filled) - wanted).max() > slack:
             raise Unfit(f"the code keeps one {name} for places where this model has several")
     return replace(
         program,

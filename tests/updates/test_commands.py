@@ -181,3 +181,20 @@ def test_a_front_end_stays_in_the_code_and_refuses_features_past_its_range(tmp_p
     assert (pushed != run_pushed(code.program, code.image, "decoder", raw[:20_000]).outputs).any()
     with pytest.raises(implantc.InputError, match="past the range of its inputs"):
         implantc.recalibrate(code, code.load_recording(day(20)))
+
+
+def test_inputs_that_meet_a_curve_first_get_gains_of_their_own():
+    random, builder = np.random.default_rng(0), GraphBuilder(6)
+    value = builder.function(ir.Curve.TANH, builder.multiply(builder.window_sum("input", 4), 0.25))
+    for rows in (48, 48, 2):
+        weights = random.normal(0, builder.size(value) ** -0.5, (rows, builder.size(value)))
+        value = builder.function(ir.Curve.TANH, builder.linear(value, weights))
+    model = Model(builder.finish(value), 4, "curved", imported=True)
+    first, later = (
+        implantc.from_arrays(random.poisson(rates, (2000, 6)).astype(np.uint8), bin_ms=4)
+        for rates in (0.6, np.linspace(0.3, 1.2, 6))
+    )
+    code = implantc.compile(model, first, updatable=True)
+    build = implantc.recalibrate(code, later)
+    assert_runs_in(code, build, later)
+    assert build.report.accuracy.agreement > 0.99

@@ -86,7 +86,7 @@ class Parameters:
     def declare(self, slot: Slot, allowed: Parameter, shared_by: Hashable = None) -> str:
         """Return a new parameter, named after the slot's, or an equal one that is `shared_by`."""
         values = integers_for(self.graph, slot, allowed)
-        if slot.field == "value" and (values == values[0]).all():
+        if slot.field == "value" and not np.ptp(real_values(self.graph, slot.tensor, "value")):
             values = values[:1]
         owner = shared_by or (slot.tensor, slot.field, slot.origin)
         key: tuple[Hashable, ...] = owner, slot.unit, values.shape, values.tobytes()
