@@ -42,6 +42,7 @@ def needs_input_gains(graph: Graph, inputs: np.ndarray, goal: Objective) -> bool
     try:
         with_numbers_of(plain, scaled)
     except Unfit:
+        scaled = optimize(with_input_gains(graph), inputs, goal, Choices())
         if _rough_cycles(scaled, inputs, goal) <= AFFORDABLE * _rough_cycles(plain, inputs, goal):
             return True
         note(

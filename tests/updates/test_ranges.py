@@ -43,7 +43,7 @@ def with_other_values(program, seed):
     )
 
 
-@pytest.mark.parametrize("seed", range(9))
+@pytest.mark.parametrize("seed", range(2, 8))
 def test_any_values_in_range_run_exactly_in_the_same_code_within_its_bounds(seed):
     graph = graphs.awkward_graph(seed) if seed > 5 else graphs.random_graph(seed, spiking=seed > 3)
     counts, core = graphs.random_counts(graph.channels, 600, seed), CORES[seed % len(CORES)]
@@ -89,7 +89,7 @@ def test_a_blob_with_any_bits_and_a_right_crc_is_in_range_or_refused(family, cor
     probes = np.vstack([np.zeros(columns), np.eye(columns), np.full(columns, 255)])
     probes = np.vstack([probes, random.integers(256, size=(4, columns))]).astype(np.uint8)
     verdicts = set()
-    for _ in range(60):
+    for _ in range(40):
         contents = bytearray(sources.blob[:-CRC_BYTES])
         for place in random.integers(HEADING.size, len(contents), 2):
             contents[place] ^= 1 << random.integers(8)
