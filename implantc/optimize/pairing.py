@@ -52,9 +52,9 @@ def pair_quiet_units(graph: Graph, costs: Costs) -> Graph:
             continue
         order = _paired(zeros := costs.zeros(clip.output))
         if _zero_pairs(zeros[:, order]) < _zero_pairs(zeros) + WORTHWHILE:
-            order = np.arange(len(order))
-        order = costs.choices.settle("orders", order).astype(np.int64)
-        if (np.diff(order) == 1).all():
+            order = sorted(order)
+        order = costs.choices.settle("orders", order).astype(np.int64).tolist()
+        if order == sorted(order):
             continue
         for name in (source, *products):
             linear = nodes[name]
