@@ -23,7 +23,7 @@ from implantc.recordings import Recording
 from implantc.recordings.matching import are_made_up, read_as
 from implantc.recordings.read_as import ReadAs
 from implantc.stages import compile_into, compile_parts
-from implantc.tracking import with_tracker
+from implantc.tracking import with_baseline, with_tracker
 
 
 @takes(CompileOptions)
@@ -55,7 +55,8 @@ def compile(model: Any, recording: Recording, options: CompileOptions) -> Build:
     if test is not None:
         parts = parts._replace(test=Interface.of(model).matched(test))
     tracks = bool(code.program.lasting) if code and options.track is None else options.track
-    model = _tracking(model, parts.train, tracks)
+    model = with_tracking(model, parts.train, tracks)
+    model = model if model.baseline else with_baseline(model, parts.train)
     if not options.allow_low_score:
         vet(model, parts.validation)
     part = "test recording" if test else "test part"
@@ -65,7 +66,7 @@ def compile(model: Any, recording: Recording, options: CompileOptions) -> Build:
     return compile_parts(model, parts, settings, quantization, part, split=list(split))
 
 
-def _tracking(model: Model, train: Recording, wanted: bool | None) -> Model:
+def with_tracking(model: Model, train: Recording, wanted: bool | None) -> Model:
     """A model keeps its own tracker, which knows the day that it was trained on."""
     if wanted is None or wanted == bool(tracker_of(model.graph)):
         return model

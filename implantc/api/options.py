@@ -109,7 +109,11 @@ class CompileOptions(Compiling, ImportOptions, verb="compile"):
 
 
 class RecalibrateOptions(Splitting, shared.Toolchain, verb="recalibrate"):
-    pass
+    use_labels: bool = option(
+        False,
+        None,
+        "Also learn from the recording's behaviour. Otherwise it only scores the result.",
+    )
 
 
 class RuleName(Options, kw_only=False):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from implantc.arguments import takes, verb
+from implantc.arguments import one_or_several, takes, verb
 from implantc.builds.evaluation import evaluate
 from implantc.builds.explanation import explanation
 from implantc.builds.feedback import simulate_learning
@@ -21,6 +21,7 @@ from implantc.extraction import load_recording
 from implantc.recordings import Recording
 from implantc.recordings.matching import channel_order
 from implantc.report import Report, load_report
+from implantc.report.figures.timeline import Day
 from implantc.report.shortfall import falls_short
 from implantc.targets.budgets import load_budget
 from implantc.targets.chips import load_target
@@ -47,15 +48,20 @@ class Build(LinkedDecoder):
         return load_recording(path, **(self.interface.reading_defaults | options))
 
     @takes(SimulateOptions)
-    def simulate(self, recording: Recording, options: SimulateOptions) -> Report:
+    def simulate(
+        self, recording: Recording | Sequence[Recording], options: SimulateOptions
+    ) -> Report:
         """Report on a whole recording, for any target and budget. The build never changes.
 
         Args:
-            recording: The data to run, whole, from reset.
+            recording: The data to run, whole, from reset. With several, the report is on the last,
+                and has the score of each under `days`.
         """
         target, budget = options.target, options.budget
-        if not recording.bins:
-            raise InputError(f"{recording.name} has no bins. Give a longer part.")
+        recordings = one_or_several(recording, "Simulating")
+        for each in recordings:
+            if not each.bins:
+                raise InputError(f"{each.name} has no bins. Give a longer part.")
         decoder: LinkedDecoder = self
         settings = self.settings
         if budget is not None:
@@ -66,6 +72,16 @@ class Build(LinkedDecoder):
             decoder = link_decoder(
                 self.model, self.quantized, self.interface, settings, self.origin, self.seen
             )
+        days = []
+        for each in recordings:
+            report = self._report_on(decoder, each)
+            status = dict(report.timeline.status_shares) if report.timeline else {}
+            days.append(Day(name=each.name, score=report.accuracy.fixed, status=status))
+        if days[1:]:
+            report.extend(days=days)
+        return report
+
+    def _report_on(self, decoder: LinkedDecoder, recording: Recording) -> Report:
         if self.program.learns:
             return simulate_learning(decoder, recording)
         passed_with = None if falls_short(self.report) else self.report.accuracy

@@ -20,6 +20,7 @@ from implantc.report.figures.drift import measure_drift
 from implantc.report.figures.fidelity import judge_fidelity
 from implantc.report.figures.footprint import measure_memory
 from implantc.report.figures.operations import count_operations
+from implantc.report.figures.timeline import measure_timeline
 from implantc.report.figures.verdict import SourcedFigure
 from implantc.report.provenance import Data, Provenance, versions
 from implantc.report.series import Series
@@ -82,6 +83,13 @@ def evaluate(
         fidelity = judge_fidelity(
             model, quantized, recording, series, accuracy, diagnosis, passed_with, pruned=pruned
         )
+        timeline = measure_timeline(
+            decoder.program,
+            decoder.encode(recording),
+            recording,
+            series,
+            classes=bool(named.classes),
+        )
         drift = None
         if quantized.input_statistics and not decoder.program.learns:  # a learner follows drift
             drift = measure_drift(recording, quantized.input_statistics, io.unused_inputs)
@@ -102,6 +110,7 @@ def evaluate(
         target=_chip(settings.target),
         diagnosis=diagnosis,
         drift=drift,
+        timeline=timeline,
         provenance=_provenance(decoder, recording, part, image),
         highlights=[],
     ).plotting(series)

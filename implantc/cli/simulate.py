@@ -26,7 +26,10 @@ from implantc.targets.options import SimulateOptions
 @with_options
 def simulate(
     folder: BuildFolder,
-    recording: Annotated[Path, argument("RECORDING", "The data to run, whole, from reset.")],
+    recordings: Annotated[
+        list[Path],
+        argument("RECORDING...", "The data to run, whole, from reset. One for each day."),
+    ],
     options: SimulateOptions,
     read: Reader,
     outputs: Annotated[
@@ -45,8 +48,11 @@ def simulate(
     build = load_build(folder)
     if report_folder:
         check_output_folder(report_folder, "report")
-    destination = outputs and OutputsFile.checked(outputs, build, recording, real_units=real_units)
-    data = build.load_recording(recording, **read.keywords())
+    if outputs and recordings[1:]:
+        raise InputError("--outputs holds the run on one recording. Give one, or leave it out.")
+    first = recordings[0]
+    destination = outputs and OutputsFile.checked(outputs, build, first, real_units=real_units)
+    data = [build.load_recording(each, **read.keywords()) for each in recordings]
     report = build.simulate(data, **options.keywords())
     if destination and report.outputs is not None:
         destination.write(report.outputs)
@@ -67,7 +73,7 @@ def recalibrate(
     options: RecalibrateOptions,
     read: Reader,
 ) -> None:
-    """Make a new build whose input scaling suits a later day's recording."""
+    """Make a new build that suits a later day's recording."""
     from implantc.builds import load_build
 
     build = load_build(folder)

@@ -17,7 +17,7 @@ from implantc.options.shared import Regimen
 from implantc.recordings import Recording
 from implantc.recordings.matching import are_made_up, matched_to, read_alike, read_as
 from implantc.recordings.seen import Seen
-from implantc.tracking import with_tracker
+from implantc.tracking import with_baseline, with_tracker
 from implantc.training import one_thread, seeded, torch_device
 from implantc.training.windows import targets_of
 
@@ -62,6 +62,7 @@ def train(
             module, chosen = _trained(module, trainer, name, wanted, fresh=start_from is None)
             sample = selection.with_channels(parts[-1], chosen)
             model = to_model(module.eval(), name, sample, lag_bins)
+            model = with_baseline(model, sample)
             model = with_tracker(model, sample) if module.tracks else model
     model = selection.widened(model, kept[chosen], whole)
     front_end = whole.front_end or (start_from.front_end if start_from else None)

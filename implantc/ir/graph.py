@@ -336,6 +336,22 @@ class Graph:
         """A copy with these nodes, by their outputs, in place of its own."""
         return replace(self, nodes=tuple(changed.get(node.output, node) for node in self.nodes))
 
+    def reading(self, old: str, new: str) -> "Graph":
+        """A copy in which all that read one tensor read another."""
+
+        def renamed(name: str) -> str:
+            return new if name == old else name
+
+        nodes = tuple(replace(n, sources=tuple(map(renamed, n.sources))) for n in self.nodes)
+        states = tuple(replace(each, next=renamed(each.next)) for each in self.states)
+        return replace(self, nodes=nodes, states=states, output=renamed(self.output))
+
+    def inserting(self, tensor: str, nodes: Sequence[Node]) -> "Graph":
+        """A copy with these nodes between a tensor and its readers, which read the last of them."""
+        producer, graph = self.producers.get(tensor), self.reading(tensor, nodes[-1].output)
+        place = self.nodes.index(producer) + 1 if producer else 0
+        return replace(graph, nodes=(*graph.nodes[:place], *nodes, *graph.nodes[place:]))
+
     def _check_memory(self, tensors: dict[str, Tensor]) -> None:
         values = sum(tensor.size for tensor in tensors.values())
         check_limit("values in a graph's tensors", values, MAX_VALUES, "Use a smaller model.")

@@ -9,6 +9,7 @@ import numpy as np
 from implantc.arguments import has_type, verb
 from implantc.errors import InputError
 from implantc.ir import storage
+from implantc.ir.baseline import Baseline
 from implantc.ir.front_end import FrontEnd
 from implantc.ir.graph import Graph, require
 from implantc.limits import MAX_BINS
@@ -41,6 +42,7 @@ class Model:
     read_as: ReadAs = field(default_factory=ReadAs)  # how its recording was read
     seen: Seen = field(default_factory=Seen)  # the bins that it was fitted or chosen on
     front_end: FrontEnd | None = None  # what makes its inputs from raw samples
+    baseline: Baseline | None = None  # what `recalibrate` compares a later day with
 
     @property
     def outputs(self) -> int:
@@ -61,6 +63,7 @@ class Model:
         self.graph.verify()
         require(0 < self.bin_ms < np.inf, "Its bin width is not a positive number.")
         require(abs(self.lag_bins) <= MAX_BINS, "Its lag is out of range.")
+        require(not self.baseline or self.baseline.is_sound, "Its baseline is malformed.")
         named = len(self.channel_names or ())
         require(named in (0, self.graph.channels), "Its channel names do not fit its input.")
         columns = 1 if self.classes else len(self.output_names or ())

@@ -172,30 +172,13 @@ def tracker_of(graph: Graph) -> Track | None:
     return next((node for node in graph.nodes if isinstance(node, Track)), None)
 
 
-def with_node(graph: Graph, node: Track) -> Graph:
-    """The graph in which all that read the tracker's source read the tracker."""
-    (source,), producer = node.sources, graph.producers.get(node.sources[0])
-    place = graph.nodes.index(producer) + 1 if producer else 0
-    graph = _reading(graph, source, node.output)
-    return replace(graph, nodes=(*graph.nodes[:place], node, *graph.nodes[place:]))
-
-
 def without_tracker(graph: Graph) -> Graph:
     """The graph as it is on a day like that of its training."""
     node = tracker_of(graph)
     if node is None:
         return graph
     others = tuple(each for each in graph.nodes if each is not node)
-    return _reading(replace(graph, nodes=others), node.output, node.sources[0])
-
-
-def _reading(graph: Graph, old: str, new: str) -> Graph:
-    def renamed(name: str) -> str:
-        return new if name == old else name
-
-    nodes = tuple(replace(each, sources=tuple(map(renamed, each.sources))) for each in graph.nodes)
-    states = tuple(replace(each, next=renamed(each.next)) for each in graph.states)
-    return replace(graph, nodes=nodes, states=states, output=renamed(graph.output))
+    return replace(graph, nodes=others).reading(node.output, node.sources[0])
 
 
 def expand_tracker(graph: Graph) -> Graph:

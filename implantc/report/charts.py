@@ -241,4 +241,6 @@ def electrode_failures(figures: ElectrodeFailures, bin_ms: float) -> Chart:
         f"{DRAWS} random draws on the first {figures.bins * bin_ms / 1000:,.0f} s of the run. "
         f"A failed electrode {fate}, and the decoder is not retrained."
     )
+    if figures.settled_ms:
+        caption += f" Its tracker first has {units.duration(figures.settled_ms)} to settle."
     return Chart("Accuracy as electrodes fail", traces, layout, caption)

@@ -14,6 +14,7 @@ from implantc.report.figures.footprint import Memory
 from implantc.report.figures.front_end import FrontEndCosts
 from implantc.report.figures.latency import Latency
 from implantc.report.figures.operations import Operations
+from implantc.report.figures.timeline import Day, Timeline
 from implantc.report.figures.verdict import SourcedFigure, Verdict
 from implantc.report.provenance import Provenance
 from implantc.report.records import Count, Omissible, Positive, PositiveCount, Record
@@ -83,6 +84,8 @@ class Contents(Record):
     target: Chip
     diagnosis: Diagnosis
     drift: Drift | None
+    timeline: Omissible[Timeline] = None
+    days: Omissible[list[Day]] = None
     electrode_failures: Omissible[ElectrodeFailures] = None
     provenance: Provenance
     highlights: list[Highlight]

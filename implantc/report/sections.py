@@ -13,6 +13,7 @@ from implantc.report.figures.diagnosis import DEPARTURE
 from implantc.report.figures.drift import RATE_HZ, RATIO, SHIFT, STANDARD_ERRORS
 from implantc.report.page import Badge, Block, Meter, Section, Table, Tone, render_page
 from implantc.report.series import Series
+from implantc.report.time_charts import over_time
 
 MAX_ROWS = 24
 GRADE_TONES: dict[str, Tone] = {
@@ -33,6 +34,7 @@ def report_page(report: Contents, series: Series, extra: Sequence[Section]) -> s
     sections = [
         Section("Budget", [_budget(report), _evidence(report)]),
         Section("Accuracy", list(_accuracy(report, series))),
+        Section("Over time", list(over_time(report))),
         Section("Electrode failures", list(_electrode_failures(report))),
         *extra,
         Section("Front end", list(_front_end(report))),

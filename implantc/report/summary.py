@@ -48,6 +48,10 @@ def _figures(report: Contents) -> Table:
         )
         for each in report.diagnosis.firing[:4]
     ]
+    rows += [
+        (day.name, units.score(day.score, report.accuracy.metric), listed(day.status).upper())
+        for day in report.days or ()
+    ]
     if drift and drift.drifted:
         rows.append(("Channels drifted", str(len(drift.drifted)), listed(drift.names, 6)))
     if front_end:

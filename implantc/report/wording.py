@@ -153,7 +153,16 @@ def notices(report: Contents) -> list[Notice]:
     failed = (line for line in report.budget.lines if not line.passed)
     found = [each for each in [shortfall.notice(report)] if each]
     found += [Notice(f"{capitalised(line.name)}: {line.advice}", "bad") for line in failed]
-    warnings = (_seen, _drift, _training_data, _no_samples, _assumed_idle, _core_alone)
+    warnings = (
+        _seen,
+        _status,
+        _recalibration,
+        _drift,
+        _training_data,
+        _no_samples,
+        _assumed_idle,
+        _core_alone,
+    )
     found += [Notice(text) for warning in warnings if (text := warning(report))]
     return sorted(found, key=lambda each: each.tone != "bad")
 
@@ -172,6 +181,17 @@ def _seen(report: Contents) -> str | None:
     )
 
 
+def _status(report: Contents) -> str | None:
+    shares = report.timeline.status_shares if report.timeline else {}
+    found = [f"{name.upper()} for {units.percent(share)}" for name, share in shares.items()]
+    return f"The firmware's status was {listed(found)} of the run." if found else None
+
+
+def _recalibration(report: Contents) -> str | None:
+    account = report.provenance.get("recalibration")
+    return f"This build is recalibrated. {account}" if account else None
+
+
 def _drift(report: Contents) -> str | None:
     drift = report.drift
     if not (drift and drift.recalibrate):
@@ -179,7 +199,7 @@ def _drift(report: Contents) -> str | None:
     return (
         f"{len(drift.drifted)} of {report.io.inputs} channels have drifted from the calibration "
         f"data, the worst first: {listed(drift.names)}. Run implantc recalibrate, which needs no "
-        "labels, or fine-tune with implantc train --from."
+        "labels, but does better with them."
     )
 
 

@@ -1,5 +1,7 @@
 """Fits the tracker that follows drift on the device, and realigns a decoder on the host."""
 
+from implantc.tracking.adaptation import retracked, settled
+from implantc.tracking.alignment import realigned, with_baseline
 from implantc.tracking.fitting import with_tracker
 
-__all__ = ["with_tracker"]
+__all__ = ["realigned", "retracked", "settled", "with_baseline", "with_tracker"]

@@ -23,7 +23,7 @@ ARTEFACT_SHARE = 0.01  # at each end of a feature's values
 CEILING_HZ = 1000.0
 REACH = 3.9  # deviations of an output
 # A block is followed from this share of the usual swing, or from LEAST_SWING if that is more.
-SWING_SHARE, LEAST_SWING, FEWEST_LIVELY_BLOCKS = 0.25, 0.05, 8
+SWING_SHARE, LEAST_SWING, FEWEST_LIVELY_BLOCKS = 0.18, 0.05, 8
 # Rest is judged from this share of the steps, and a hold from each output's extremes.
 RESTING_SHARE, HELD_SHARE, MOST_HELD_OUTPUTS, LEAD_MS = 0.2, 0.1, 16, 100.0
 REST_MARGIN, HELD_MARGIN = 1.5, 2.0
@@ -58,8 +58,8 @@ def with_tracker(model: Model, recording: Recording) -> Model:
         usual = np.where(high > low, inputs.clip(2 * low - high, 2 * high - low), inputs)
     rest, unit, reach = _rest(outputs, model.classes)
     distances = ((outputs - rest) / unit).clip(-reach, reach)
-    lean, swing, weights = _lively_blocks(_in_blocks(distances, stride * samples))
-    blocks = _in_blocks(usual, stride * samples)
+    lean, swing, weights = _lively_blocks(in_blocks(distances, stride * samples))
+    blocks = in_blocks(usual, stride * samples)
     mean = np.average(blocks.mean(axis=1), axis=0, weights=weights)
     variance = np.average(blocks.var(axis=1, ddof=1), axis=0, weights=weights) * (1 - 1 / samples)
     floor = np.full(len(mean), counts * FLOOR_HZ * step_ms / 1000)
@@ -83,7 +83,7 @@ def with_tracker(model: Model, recording: Recording) -> Model:
         *_silence(inputs[::stride].sum(axis=1), stride * step_ms, counts=counts),
         Gate(rest, unit, reach, lean, swing, *novelties),
     )
-    return replace(model, graph=tracking.with_node(graph, node))
+    return replace(model, graph=graph.inserting(site, [node]))
 
 
 def tracked_tensor(graph: Graph) -> str:
@@ -122,7 +122,7 @@ def _rest(outputs: Floats, classes: tuple[str, ...]) -> tuple[Floats, Floats, fl
     return rest, np.where(deviation > 0, deviation, deviation.max() or 1.0), REACH
 
 
-def _in_blocks(values: Floats, length: int) -> Floats:
+def in_blocks(values: Floats, length: int) -> Floats:
     return values[: len(values) // length * length].reshape(-1, length, values.shape[1])
 
 
@@ -160,7 +160,7 @@ def _usual_novelties(
 
 
 def _patience(inputs: Floats, stride: int, samples: int, *, counts: bool) -> Floats:
-    blocks = _in_blocks(inputs[::stride], samples)
+    blocks = in_blocks(inputs[::stride], samples)
     patience = PATIENCE_MARGIN * _longest_runs(np.ptp(blocks, axis=1) == 0) + 1.0
     if counts:
         active = (inputs > 0).mean(axis=0).clip(1e-9)

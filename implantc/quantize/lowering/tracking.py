@@ -27,7 +27,7 @@ ONE = 1 << RATIO_BITS
 LEAST_COARSE_DEVIATION = 0.25  # counts: below it, offsets in 32nds of a count would show
 SAMPLE_BITS = 11  # so that a block's sum of squares fits 30
 # Channels that keep less than this share of their variance, or of their weight, have drifted.
-LEAST_LIKENESS = 0.85
+LEAST_LIKENESS = 0.9
 FLAT_SHARE = 2.0**-8  # of the quietest feature's variance
 ROOM_BITS = 2  # by which an updatable decoder's variances and factors may grow
 NEAR_THE_END = 0.98  # of a range

@@ -7,7 +7,7 @@ from implantc.ir.channels import unused_channels
 from implantc.ir.model import Model
 from implantc.ir.quantized import Quantized
 from implantc.recordings import Recording
-from implantc.report.records import Count, Record, Score
+from implantc.report.records import Count, Omissible, Record, Score
 from implantc.simulator.executors import Executor
 
 SHARES = (0.05, 0.1, 0.25, 0.5)
@@ -16,6 +16,7 @@ DRAWS = 5
 # therefore scored on only the start of the part, but never on less than LEAST_MS.
 WORK_CYCLES = 1e9
 LEAST_MS = 10_000.0
+SETTLING_MS = 60_000.0  # a tracker runs on the damaged array for this long before it is scored
 
 
 class ElectrodeFailures(Record):
@@ -23,6 +24,7 @@ class ElectrodeFailures(Record):
     bins: Count
     electrodes: Count
     stay_at_mean: bool = False  # rather than count no spikes
+    settled_ms: Omissible[float] = None
     failed: list[Count]
     mean: list[Score]
     worst: list[Score]
@@ -45,11 +47,15 @@ def measure_failures(
     # A dead electrode counts no spikes. A feature has no such natural level, and just goes flat.
     dead = inputs.mean(axis=0).round() if part.is_continuous else np.zeros(part.channels)
     executor = Executor(quantized.program)
+    settling = round(SETTLING_MS / part.bin_ms) if quantized.program.lasting else 0
 
     def decode(failed: np.ndarray) -> np.ndarray:
         damaged, lost = inputs.copy(), np.isin(electrodes, failed)
         damaged[:, lost] = dead[lost]
-        return quantized.outputs.to_real(executor.decode(damaged, part.resets).outputs)
+        executor.reset()
+        executor.run(damaged[np.arange(settling) % part.bins])
+        executor.restart()
+        return quantized.outputs.to_real(executor.run(damaged, resets=part.resets).outputs)
 
     truth = intact = decode(in_use[:0])
     if part.labels is not None and metric != "agreement":
@@ -70,6 +76,7 @@ def measure_failures(
         bins=part.bins,
         electrodes=len(in_use),
         stay_at_mean=part.is_continuous,
+        settled_ms=SETTLING_MS if settling else None,
         failed=[0, *counts],
         mean=scores.mean(axis=0).tolist(),
         worst=scores.min(axis=0).tolist(),
