@@ -1,8 +1,9 @@
 """Compiles a loop to Thumb-1, one element a turn. Only the eight low registers can compute."""
 
 import contextlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import accumulate
 
 from implantc.firmware_gen.arch.armv6m.selection import Thumb1Frame, Thumb1Selector
 from implantc.firmware_gen.arch.thumb.frame import Frame
@@ -26,13 +27,17 @@ from implantc.firmware_gen.assembler.scheduling import (
     scheduled,
 )
 from implantc.firmware_gen.c_file import CFile
+from implantc.firmware_gen.loops.operands import quotient_bits
 from implantc.firmware_gen.loops.shortcuts import Shortcut
 from implantc.firmware_gen.loops.words import write_by_words
 from implantc.firmware_gen.schedule import Loop
+from implantc.ir import program as ir
 from implantc.ir.graph import Operator
 
 MOST_LINES = 800  # which a branch can span
 SHORT_TURN = 64  # lines, up to which a turn is unrolled: conditional branches reach 128
+MOST_QUOTIENT_BITS = 16
+MOST_SPILLED = 4  # of a turn's results; a loop that needs more is left to the C compiler
 SPIKE = "<spike>"  # stands for the label of the work for a spike
 
 
@@ -77,8 +82,9 @@ def _assembled(frame: Frame, blocks: list[list[Bundle]], others: list[Virtual]) 
     homes: dict[Virtual, Operand] = {
         e: Physical(r, e.name) for e, r in zip(others, HIGH, strict=False)
     }
-    homes |= {each: at("sp", each.name.upper()) for each in others[len(HIGH) :]}
-    code.reserve(*(each.name.upper() for each in others[len(HIGH) :]))
+    slots = {each: each.name.upper() or f"KEPT_{k}" for k, each in enumerate(others[len(HIGH) :])}
+    homes |= {each: at("sp", slot) for each, slot in slots.items()}
+    code.reserve(*slots.values())
     setup, head, spiking, quiet = (_housed(each, frame, homes) for each in (frame.setup, *blocks))
     ending = [Bundle([asm("adds", index, size)]) for index, size in frame.strides.items()]
     lasting = (each for each in frame.lasting.values() if each not in homes)
@@ -97,24 +103,44 @@ def _assembled(frame: Frame, blocks: list[list[Bundle]], others: list[Virtual]) 
     return code.finished()
 
 
+def _longest_waiting(bundles: Sequence[Bundle]) -> list[Virtual]:
+    """A turn's results, by the instructions that pass for each time that they are read."""
+    times = defaultdict(list)
+    for time, bundle in zip(accumulate(len(b.lines) for b in bundles), bundles, strict=True):
+        for each in bundle.registers:
+            times[each].append(time)
+    results = [bundle.result for bundle in bundles if bundle.result in bundle.registers]
+    return sorted(filter(None, results), key=lambda e: (times[e][0] - times[e][-1]) / len(times[e]))
+
+
+def _is_long(file: CFile, loop: Loop, division: ir.Instruction) -> bool:
+    """Whether its steps are too many to write out, or its shifted divisor could overflow."""
+    bits = quotient_bits(file, loop, division.output)
+    return bits > MOST_QUOTIENT_BITS or file.interval(division.sources[1]).high << bits > 2**31
+
+
 def compile_loop(
     file: CFile, loop: Loop, shortcut: Shortcut | None, parameters: list[str]
 ) -> list[str] | None:
-    divides = any(getattr(each, "operator", None) is Operator.DIVIDE for each in loop.body)
+    divisions = [each for each in loop.body if getattr(each, "operator", None) is Operator.DIVIDE]
     # C that moves whole words is faster than any loop over single elements.
-    if divides or write_by_words(file, loop, ""):
+    if any(_is_long(file, loop, each) for each in divisions) or write_by_words(file, loop, ""):
         return None
     frame = Thumb1Frame(file, loop, parameters, hoists=len(GENERAL))
     # A conditional branch has to reach past the quiet part.
-    blocks = _blocks(frame, shortcut if shortcut and len(shortcut.quiet) <= 5 else None)
+    is_near = shortcut and len(shortcut.quiet) <= 5 and not divisions
+    blocks = _blocks(frame, shortcut if is_near else None)
     if 2 * sum(len(bundle.lines) for block in blocks for bundle in block) > MOST_LINES:
         return None
     # The indexes and the most used other values stay in low registers. Among equals, the order
     # can decide whether the setup has registers enough.
     uses = Counter(each for bundle in (*blocks[0], *blocks[2]) for each in bundle.registers)
     values = [each for each in frame.lasting.values() if each not in frame.strides]
-    for in_low in reversed(range(len(LOW) - len(frame.strides))):
-        for order in (values, values[::-1]):
-            with contextlib.suppress(OutOfRegisters):
-                return _assembled(frame, blocks, sorted(order, key=lambda e: -uses[e])[in_low:])
+    waiting = _longest_waiting([each for block in blocks for each in block])
+    for count in range(MOST_SPILLED + 1):
+        for in_low in reversed(range(len(LOW) - len(frame.strides))):
+            for order in (values, values[::-1]):
+                others = [*sorted(order, key=lambda e: -uses[e])[in_low:], *waiting[:count]]
+                with contextlib.suppress(OutOfRegisters):
+                    return _assembled(frame, blocks, sorted(others, key=lambda e: -uses[e]))
     return None

@@ -23,7 +23,9 @@ from implantc.firmware_gen.assembler.instructions import (
     lsl,
     lsr,
 )
+from implantc.firmware_gen.loops.operands import quotient_bits
 from implantc.firmware_gen.places import Place
+from implantc.ir import program as ir
 from implantc.ir.program import Operand
 
 EXTEND = asm("sxth", RESULT, RESULT)  # LDRSH takes no immediate offset
@@ -134,6 +136,25 @@ class Thumb1Selector(Selector):
 
     def _halfword(self, pointer: Virtual, offset: int) -> Virtual:
         return self.bundle(asm("ldrh", RESULT, at(pointer, offset)), EXTEND)
+
+    def _quotient(self, division: ir.Binary) -> Virtual:
+        """Long division in one register: the remainder moves up as the quotient's bits move in."""
+        bits = quotient_bits(self.file, self.frame.loop, division.output)
+        dividend, divisor = map(self.register, division.sources)
+        is_signed = self.file.interval(division.sources[0]).low < 0
+        limit = self.emit("lsls", divisor, bits)
+        negation = [asm("bpl", SKIP), asm("rsbs", RESULT, RESULT, 0), SKIPPED] * is_signed
+        test = asm("cmp", RESULT, limit), asm("bcc", SKIP)
+        step = *test, asm("subs", RESULT, RESULT, limit), SKIPPED, asm("adcs", RESULT, RESULT)
+        return self.bundle(
+            asm("movs", RESULT, dividend),
+            *negation,
+            *(*test, asm("subs", RESULT, limit, 1), SKIPPED),  # cut what the clip would
+            asm("lsls", RESULT, 1),
+            *step * bits,
+            *(asm("lsls", RESULT, 32 - bits), asm("lsrs", RESULT, 32 - bits)),
+            *[asm("tst", dividend, dividend), *negation] * is_signed,
+        )
 
     def _leak(self, x: Virtual, factor: Virtual) -> Sum:
         sign = self._term(Term(x, lsr(31)))

@@ -209,6 +209,9 @@ class Selector:
         moves = asm(f"mov{true}", RESULT, chosen), asm(f"mov{OPPOSITE[true]}", RESULT, other)
         return Sum.of(self.bundle(test, asm("ite", true), *moves))
 
+    def _quotient(self, division: ir.Binary) -> Virtual:
+        return self.emit("sdiv", *map(self.register, division.sources))
+
     def _binary(self, operator: Operator, left: Operand, right: Operand) -> Sum:
         if operator in (Operator.ADD, Operator.SUBTRACT):
             return self.value(left).plus(self.value(right), negated=operator is Operator.SUBTRACT)
@@ -217,8 +220,6 @@ class Selector:
             if isinstance(right, int) and right > 1 and right.bit_count() == 1:
                 return Sum.of(self.register(left), lsl(right.bit_length() - 1))
             return Sum.of(self.register(left), factor=self.register(right))
-        if operator is Operator.DIVIDE:
-            return Sum.of(self.emit("sdiv", self.register(left), self.register(right)))
         if operator in (Operator.MINIMUM, Operator.MAXIMUM):
             beyond = "gt" if operator is Operator.MINIMUM else "lt"
             return Sum.of(self._bounded(self.register(left), right, beyond))
@@ -231,6 +232,8 @@ class Selector:
     def _compute(self, instruction: ir.Instruction) -> Sum:
         source, *others = instruction.sources
         match instruction:
+            case ir.Binary(operator=Operator.DIVIDE):
+                return Sum.of(self._quotient(instruction))
             case ir.Binary(operator=operator):
                 return self._binary(operator, source, others[0])
             case ir.Clip():
