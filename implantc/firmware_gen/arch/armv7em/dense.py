@@ -117,14 +117,17 @@ class Dense(kernels.Dense):
     def assembly(self) -> list[str]:
         code, (height, count) = Thumb2("sums", "weights", "x", "y"), self.groups[0]
         code.reserve(*FRAME, COPY=self.stack)
-        code.name(copy="r0", turns="r1", x_end="r4", value="r4", neutral="r12", total="lr")
+        code.name(copy="r0", pairs="r0", turns="r1", x_end="r4", value="r4", neutral="r12", total="lr")
         code("str sums, [sp, #SUMS]")
         if count > 1:
             code(
                 *add("sums", "sums", self.sums_type.itemsize * height * count),
                 "str sums, [sp, #SUMS_END]",
             )
-        code("add copy, sp, #COPY" if self.copies_sources else "str x, [sp, #X]")
+        if self.copies_sources:
+            code("add copy, sp, #COPY")
+        else:
+            code("mov pairs, x" if self.is_unrolled else "str x, [sp, #X]")
         if turns := self.turns_and_rest[0]:
             code(*add("x_end", "copy" if self.copies_sources else "x", 4 * turns * self.unroll))
             code("str x_end, [sp, #X_END]")
@@ -222,7 +225,7 @@ class Group:
 
     def write(self, repeats: bool, followed: bool) -> None:
         code, kernel = self.code, self.kernel
-        if not self.at_stack:
+        if not kernel.is_unrolled:
             code("add pairs, sp, #COPY" if kernel.copies_sources else "ldr.w pairs, [sp, #X]")
         turns, left = kernel.turns_and_rest
         if kernel.has_start_values:

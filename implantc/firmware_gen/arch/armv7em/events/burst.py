@@ -77,7 +77,7 @@ def write_burst(kernel: Events) -> list[str]:
     height = 4 if rows % 8 and rows <= MOST_ROWS_IN_FOURS else 8
     rows = rounded_up(rows, height)
     pairs, odd = divmod(kernel.product.columns, 2)
-    counts = [each * 8 // height for each in (3, 4, 2)] + [2]
+    counts = (6, 8, 4, 2) if height < 8 < rows else (3, 4, 2)  # of pairs in a turn
     reachable = [n for n in counts if 8 * n * kernel.stride < 4096 and pairs >= n]
     unroll = (
         1 if kernel.product.tuning.small else min(reachable, key=lambda n: pairs % n, default=1)
