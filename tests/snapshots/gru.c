@@ -12,7 +12,7 @@
 /* What no call can exceed, in the verified binary on the stm32l476 at 16 MHz. Another compiler
  * or other flags make other code. */
 #define DECODER_MAX_STACK_BYTES 180
-#define DECODER_MAX_STEP_CYCLES 733
+#define DECODER_MAX_STEP_CYCLES 732
 
 #define DECODER_INPUTS 8
 #define DECODER_OUTPUTS 2
@@ -625,13 +625,13 @@ ASSEMBLY void decoder_gru_dense_2(int32_t *sums, const uint32_t *weights, const 
         "    sub     sp, sp, #24\n"
         "    .set    .L_SUMS, 0\n"
         "    .set    .L_SUMS_END, 4\n"
-        "    .set    .L_X, 12\n"
+        "    pairs           .req r0\n"
         "    sums            .req r0\n"
         "    x               .req r2\n"
         "    str     sums, [sp, #.L_SUMS]\n"
         "    add     sums, sums, #48\n"
         "    str     sums, [sp, #.L_SUMS_END]\n"
-        "    str     x, [sp, #.L_X]\n"
+        "    mov     pairs, x\n"
         /* First go through x, to add it up. */
         "    .set    .L_CROSSED, 20\n"
         "    .set    .L_TOTAL, 8\n"
@@ -659,7 +659,6 @@ ASSEMBLY void decoder_gru_dense_2(int32_t *sums, const uint32_t *weights, const 
         "    first_r2        .req r2\n"
         "    left_r4         .req r4\n"
         "    left_r6         .req r6\n"
-        "    pairs           .req r0\n"
         "    right_r5        .req r5\n"
         "    right_r7        .req r7\n"
         "    second_r3       .req r3\n"
@@ -674,7 +673,6 @@ ASSEMBLY void decoder_gru_dense_2(int32_t *sums, const uint32_t *weights, const 
         "    total_r6        .req r6\n"
         "    .p2align 2\n"
         ".Ldecoder_gru_dense_2_rows:\n"
-        "    ldr.w   pairs, [sp, #.L_X]\n"
         "    ldr     sum0, [weights, #4]\n"
         "    ldr     sum1, [weights, #8]\n"
         "    ldr     sum2, [weights, #12]\n"
@@ -730,6 +728,7 @@ ASSEMBLY void decoder_gru_dense_2(int32_t *sums, const uint32_t *weights, const 
         "    add     sp, sp, #24\n"
         "    pop     {r4, r5, r6, r7, r8, r9, r10, r11, pc}\n"
         "    .unreq  sums\n"
+        "    .unreq  pairs\n"
         "    .unreq  x\n"
         "    .unreq  crossed\n"
         "    .unreq  total\n"
@@ -737,7 +736,6 @@ ASSEMBLY void decoder_gru_dense_2(int32_t *sums, const uint32_t *weights, const 
         "    .unreq  pair0\n"
         "    .unreq  pair1\n"
         "    .unreq  weights\n"
-        "    .unreq  pairs\n"
         "    .unreq  sum0\n"
         "    .unreq  sum1\n"
         "    .unreq  sum2\n"
@@ -817,18 +815,17 @@ ASSEMBLY void decoder_readout_dense(int32_t *sums, const uint32_t *weights, cons
         "    push    {r4, r5, r6, r7, r8, r9, lr}\n"
         "    sub     sp, sp, #20\n"
         "    .set    .L_SUMS, 0\n"
-        "    .set    .L_X, 12\n"
+        "    pairs           .req r0\n"
         "    sums            .req r0\n"
         "    x               .req r2\n"
         "    str     sums, [sp, #.L_SUMS]\n"
-        "    str     x, [sp, #.L_X]\n"
+        "    mov     pairs, x\n"
         /* `weights` stays a word behind, so that a load can advance it. */
         "    weights         .req r1\n"
         "    subs    weights, #4\n"
         /* 2 rows at a time. */
         "    pair_r2         .req r2\n"
         "    pair_r5         .req r5\n"
-        "    pairs           .req r0\n"
         "    sum0            .req r8\n"
         "    sum1            .req r9\n"
         "    sums_r2         .req r2\n"
@@ -838,7 +835,6 @@ ASSEMBLY void decoder_readout_dense(int32_t *sums, const uint32_t *weights, cons
         "    word_r7         .req r7\n"
         "    .p2align 2\n"
         ".Ldecoder_readout_dense_rows:\n"
-        "    ldr.w   pairs, [sp, #.L_X]\n"
         "    ldr     sum0, [weights, #4]\n"
         "    ldr     sum1, [weights, #8]\n"
         "    ldr     pair_r2, [pairs, #0]\n"
@@ -857,9 +853,9 @@ ASSEMBLY void decoder_readout_dense(int32_t *sums, const uint32_t *weights, cons
         "    add     sp, sp, #20\n"
         "    pop     {r4, r5, r6, r7, r8, r9, pc}\n"
         "    .unreq  sums\n"
+        "    .unreq  pairs\n"
         "    .unreq  x\n"
         "    .unreq  weights\n"
-        "    .unreq  pairs\n"
         "    .unreq  sum0\n"
         "    .unreq  sum1\n"
         "    .unreq  pair_r2\n"
