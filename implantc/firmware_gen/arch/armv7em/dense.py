@@ -117,7 +117,8 @@ class Dense(kernels.Dense):
     def assembly(self) -> list[str]:
         code, (height, count) = Thumb2("sums", "weights", "x", "y"), self.groups[0]
         code.reserve(*FRAME, COPY=self.stack)
-        code.name(copy="r0", pairs="r0", turns="r1", x_end="r4", value="r4", neutral="r12", total="lr")
+        code.name(copy="r0", pairs="r0", turns="r1", x_end="r4", value="r4")
+        code.name(neutral="r12", total="lr")
         code("str sums, [sp, #SUMS]")
         if count > 1:
             code(
