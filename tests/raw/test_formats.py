@@ -4,6 +4,7 @@ import re
 import tracemalloc
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -87,6 +88,50 @@ def test_a_file_of_arrays(tmp_path, name):
     if name != "double.mat":
         with pytest.raises(InputError, match=r"raw samples.*--front-end"):
             load_recording(tmp_path / name, bin_ms=20)
+
+
+def test_a_damaged_npz_fails_its_checksum(tmp_path):
+    samples, force = sample()
+    np.savez(path := tmp_path / "a.npz", raw=samples, fs=RATE, force=force)
+    read(path)
+    with path.open("r+b") as file:
+        file.seek(samples.nbytes // 2)
+        file.write(bytes(300))
+    assert "Bad CRC" in refusal(path)
+
+
+@pytest.mark.parametrize("name", ["info.rhd", "session", "a.vhdr", "turned.vhdr"])
+def test_samples_that_end_early_keep_their_times(tmp_path, name):
+    write, behavior, _ = AMPLIFIERS[name]
+    samples, force = sample()
+    path, gain, offset = write(tmp_path / name, samples, force)
+    file = max(filter(Path.is_file, tmp_path.rglob("*")), key=lambda file: file.stat().st_size)
+    file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+    if name == "turned.vhdr":  # every channel but the first would start in the wrong place
+        assert "its header says 12,800" in refusal(path)
+        return
+    recording = read(path, behavior=behavior)
+    assert_holds(recording, samples[: 32 * BIN])
+    assert np.allclose(recording.labels, bin_means(force)[:32] * gain + offset, atol=0.05 * gain)
+    assert any("ends early" in note for note in recording.notes)
+
+
+def test_samples_that_open_ephys_lost_are_a_pause(tmp_path):
+    samples, force = sample()
+    path, _, _ = writers.open_ephys(tmp_path / "session", samples, force)
+    numbers = np.arange(len(samples)) + np.repeat([0, RATE // 2], len(samples) // 2)
+    np.save(next(path.rglob("sample_numbers.npy")), numbers)
+    times = np.arange(numbers[-1] + 1) / RATE
+    np.savez(tmp_path / "hand.npz", t=times, position=2 * times)
+    recording = read(path, behavior_file=tmp_path / "hand.npz")
+    assert_holds(recording, samples, stretches=2)
+    assert np.allclose(recording.labels, bin_means(2 * numbers / RATE), atol=1e-3)
+
+
+def test_an_offset_that_leaves_no_bits_for_the_signal_is_refused(tmp_path):
+    samples, force = sample()
+    np.savez(tmp_path / "a.npz", raw=samples + 1e7, fs=RATE, force=force)
+    assert "Subtract each channel's offset" in refusal(tmp_path / "a.npz")
 
 
 def test_files_of_nothing_but_samples(tmp_path):

@@ -124,6 +124,7 @@ def brainvision(path, samples, force, orientation="MULTIPLEXED"):
         "[Common Infos]",
         f"DataFile={path.stem}.eeg\nMarkerFile={path.stem}.vmrk\nDataFormat=BINARY",
         f"DataOrientation={orientation}\nNumberOfChannels={len(channels)}",
+        f"DataPoints={len(values)}",
         f"SamplingInterval={1e6 / RATE}\n[Binary Infos]\nBinaryFormat=INT_16\n[Channel Infos]",
         *(f"Ch{index + 1}={text}" for index, text in enumerate(channels)),
     ]

@@ -1,9 +1,10 @@
 """NumPy's .npy and .npz files. Nothing in them is ever unpickled."""
 
 import math
+import os
 import struct
 import zipfile
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import IO
 
@@ -41,7 +42,12 @@ def _place(
     if member.compress_type == zipfile.ZIP_STORED:
         bare.seek(member.header_offset)
         name_bytes, extra_bytes = LOCAL_HEADER.unpack(bare.read(LOCAL_HEADER.size))
-        return lambda _: bare, bare.tell() + name_bytes + extra_bytes
+
+        def checked(_: bool) -> IO[bytes]:
+            _check_sum(bare.name, member.filename, os.fstat(bare.fileno()).st_ctime_ns)
+            return bare
+
+        return checked, bare.tell() + name_bytes + extra_bytes
 
     @cache
     def stream(jumps: bool) -> IO[bytes]:
@@ -50,6 +56,14 @@ def _place(
         return unpacked(reading, iter(lambda: packed.read(1 << 20), b"")) if jumps else packed
 
     return stream, 0
+
+
+@lru_cache
+def _check_sum(path: str, member: str, _changed_ns: int) -> None:
+    """zipfile checks a member's CRC when it is read to its end. Once is enough for each file."""
+    with zipfile.ZipFile(path) as archive, archive.open(member) as stream:
+        while stream.read(1 << 20):
+            pass
 
 
 def _variables(

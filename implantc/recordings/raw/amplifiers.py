@@ -3,7 +3,7 @@
 import logging
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from neo import rawio
+from neo.rawio.brainvisionrawio import read_brainvsion_soup
 
 from implantc.blocks import row_blocks
 from implantc.errors import InputError
@@ -25,7 +26,7 @@ from implantc.recordings.raw.channels import (
 from implantc.recordings.raw.endings import NSX, header_of
 from implantc.recordings.raw.maps import maps_in, released
 from implantc.recordings.raw.sampling import LEAST_PAUSE_S, Sampling, joined_rows
-from implantc.recordings.reading import Reading, parsing
+from implantc.recordings.reading import Reading, damaged, parsing
 from implantc.recordings.variables import INTERVALS, VECTORS, Variable
 
 # Blackrock's electrodes step by a quarter of a microvolt, and its analogue inputs by 153.
@@ -53,8 +54,13 @@ def read(path: Path, reading: Reading) -> list[Variable]:
     return with_distinct_names(variables)
 
 
-def _streams(reader: Any, sampling: Sampling | None = None) -> Iterator[Variable]:
-    """neo's blocks and segments, which are the times between pauses, are laid end to end."""
+def _streams(
+    reader: Any, retimed: Callable[[Sampling, str], Sampling] | None = None
+) -> Iterator[Variable]:
+    """neo's blocks and segments, which are the times between pauses, are laid end to end.
+
+    `retimed` corrects neo's sampling of a stream, given that and the name of its buffer.
+    """
     blocks = range(reader.block_count())
     pieces = [
         (block, segment) for block in blocks for segment in range(reader.segment_count(block))
@@ -72,16 +78,24 @@ def _streams(reader: Any, sampling: Sampling | None = None) -> Iterator[Variable
         chosen = slice(columns[0], columns[-1] + 1) if is_sliced else columns
         return joined_rows(edges, piece, start, stop)
 
-    for stream, (name, identity, _) in enumerate(reader.header["signal_streams"]):
+    for stream, (name, identity, buffer) in enumerate(reader.header["signal_streams"]):
         lengths = [reader.get_signal_size(*piece, stream) for piece in pieces]
         starts = [reader.get_signal_t_start(*piece, stream) for piece in pieces]
         own = Sampling.of(reader.get_signal_sampling_rate(stream), lengths, starts)
-        if sampling is not None:  # that of the fastest stream, whose pauses the others share
-            edges = sampling.edges * own.rows // sampling.rows
-            own = replace(sampling, rate_hz=own.rate_hz, edges=edges)
+        own = retimed(own, buffer) if retimed else own
         channels = [_channel(reader, row) for row in table[table["stream_id"] == identity]]
         read_rows = partial(rows, stream, np.r_[0, np.cumsum(lengths)])
         yield from stream_variables(str(name), channels, read_rows, own)
+
+
+def _on_clock(reading: Reading, own: Sampling, clock: Sampling) -> Sampling:
+    """Give a stream the times that are stored apart from it. A slower one shares their pauses."""
+    if own.rate_hz != clock.rate_hz:
+        return replace(clock, rate_hz=own.rate_hz, edges=clock.edges * own.rows // clock.rows)
+    warning = "One of its files ends early. Only the samples that have a time are read."
+    if own.rows != clock.rows and warning not in reading.warnings:
+        reading.warn(warning)
+    return clock.cut_to(own.rows)
 
 
 def _channel(reader: Any, row: Any) -> Channel:
@@ -170,9 +184,46 @@ class _Intan(rawio.IntanRawIO):
         return replace(Sampling.scanned("its samples", times, stamps.size), rate_hz=rate_hz)
 
 
-def _intan(path: Path, _: Reading) -> Iterator[Variable]:
+def _intan(path: Path, reading: Reading) -> Iterator[Variable]:
     reader = _parsed(_Intan(path))
-    return _streams(reader, reader.sampling())
+    clock = reader.sampling()
+    return _streams(reader, lambda own, _: _on_clock(reading, own, clock))
+
+
+def _open_ephys(path: Path, reading: Reading) -> Iterator[Variable]:
+    """neo reads only the first sample's number, and the others show where samples were lost."""
+    reader = _parsed(rawio.OpenEphysBinaryRawIO(path.resolve().parent))
+
+    def retimed(own: Sampling, buffer: str) -> Sampling:
+        folder = Path(reader.get_analogsignal_buffer_description(0, 0, buffer)["file_path"]).parent
+        file = folder / "sample_numbers.npy"  # which was timestamps.npy before version 0.6
+        numbers = np.load(file if file.is_file() else folder / "timestamps.npy", mmap_mode="r")
+        count, maps = len(numbers), list(maps_in(numbers))
+        if count < 2:
+            return own
+
+        def times(start: int, stop: int) -> np.ndarray:
+            return released(numbers[start:stop], maps) / own.rate_hz
+
+        if numbers[-1] - numbers[0] == count - 1:
+            clock = Sampling.of(own.rate_hz, [count], own.starts)
+        else:
+            clock = replace(Sampling.scanned("its samples", times, count), rate_hz=own.rate_hz)
+        return _on_clock(reading, own, clock)
+
+    return _streams(reader, retimed)
+
+
+def _brainvision(path: Path, reading: Reading) -> Iterator[Variable]:
+    """neo takes the length from the file's size, which also says where each channel starts."""
+    reader = _parsed(rawio.BrainVisionRawIO(path))
+    header, rows = read_brainvsion_soup(path)["Common Infos"], reader.get_signal_size(0, 0, 0)
+    stated = int(header.get("DataPoints") or 0)
+    if stated and stated != rows and header["DataOrientation"] == "VECTORIZED":
+        raise damaged(f"it holds {rows:,} samples of each channel, and its header says {stated:,}")
+    if rows < stated:
+        reading.warn("The file ends early, and is read up to its last sample.")
+    return _streams(reader)
 
 
 def _spikeglx(path: Path, reading: Reading) -> Iterator[Variable]:
@@ -190,7 +241,7 @@ _BY_ENDING = {
     ".rhd": _intan,
     ".rhs": _intan,
     ".meta": _spikeglx,
-    ".vhdr": lambda path, _: _streams(_parsed(rawio.BrainVisionRawIO(path))),
+    ".vhdr": _brainvision,
     ".continuous": lambda path, _: _streams(_parsed(rawio.OpenEphysRawIO(path.parent))),
-    ".oebin": lambda path, _: _streams(_parsed(rawio.OpenEphysBinaryRawIO(path.resolve().parent))),
+    ".oebin": _open_ephys,
 }

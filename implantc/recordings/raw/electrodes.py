@@ -22,6 +22,7 @@ HIGHEST_UNSHIFTED = 30_000  # unsigned samples that come nearer to 2^15 are cent
 USUAL_PEAK = 16_384  # floats are scaled so that their peak is between half of this and this
 SAMPLE_VALUES = 4_000_000
 WILD_CHANNEL = 16  # a peak of more than this many times the median channel's is left to clip
+LEAST_DEVIATION = 1.0  # steps, below which rounding adds over 8 % to the usual channel's power
 TAPS_PER_SAMPLE = 8  # of the low-pass before a lower rate, for each sample that it leaves
 # A channel is clipped if it stays at its lowest or highest value for this much of the time.
 CLIPPED_SHARE, FEWEST_CLIPPED = 0.001, 50
@@ -158,6 +159,13 @@ class Conversion:
         peaks = np.maximum(stored.max(axis=0).astype(float), -stored.min(axis=0).astype(float))
         peak = min(peaks.max(), WILD_CHANNEL * np.median(peaks[peaks > 0]))
         scale = 2.0 ** math.floor(math.log2(USUAL_PEAK / peak))
+        deviations = stored[:, np.ptp(stored, axis=0) > 0].std(axis=0, dtype=float) * scale
+        if deviations.size and np.median(deviations) < LEAST_DEVIATION:
+            raise InputError(
+                f"Its values reach {peak:.4g} but usually vary by only "
+                f"{np.median(deviations) / scale:.3g}, which 16 bits would lose. Subtract each "
+                "channel's offset, as the amplifier or your driver will have to."
+            )
         return cls(step / scale, scale=scale)
 
     @classmethod

@@ -1,7 +1,7 @@
 """When the rows of a sampled series were taken, and what its stored values stand for."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -95,6 +95,15 @@ class Sampling:
     @property
     def span(self) -> tuple[float, float]:
         return float(self.starts[0]), float(self.stops[-1])
+
+    def cut_to(self, rows: int) -> "Sampling":
+        """The first rows, at the times that they have here."""
+        if rows >= self.rows:
+            return self
+        last = self.stretch_of(rows - 1)
+        stop = self.times(np.array([rows - 1])) + 1 / self.rate_hz
+        edges, stops = np.r_[self.edges[: last + 1], rows], np.r_[self.stops[:last], stop]
+        return replace(self, edges=edges, starts=self.starts[: last + 1], stops=stops)
 
     def stretch_of(self, rows: Any) -> Any:
         return np.searchsorted(self.edges, rows, "right") - 1
