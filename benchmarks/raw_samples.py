@@ -41,22 +41,40 @@ def emg(_):
         known = ~np.isnan(recording.labels[:, 0])
         return recording.inputs[known], recording.labels[known, 0]
 
+    def read(pattern, **options):
+        return implantc.load_recording(DATA / "emg" / pattern, **options)
+
     split = (0.75, 0.25, 0)
-    first = implantc.load_recording(DATA / "emg/Session1Train*", front_end="emg", bin_ms=100)
-    floats = in_float(first, "Session1Train*")
-    model, float_model = (implantc.train(each, split=split) for each in (first, floats))
-    lda = LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto").fit(*labelled(floats))
-    print_head("Five gestures, accuracy", "Test files", "Firmware", "All in float", "Shrinkage LDA")
-    for pattern in ("Session1Test*", "Session2Test*"):
-        test = implantc.load_recording(DATA / "emg" / pattern, default_front_end=first.front_end)
-        report = implantc.compile(model, first, split=split, test=test).report
-        float_test = in_float(test, pattern)
-        scores = (
-            report["accuracy"]["fixed"],
-            api.float_score(float_model, float_test),
-            lda.score(*labelled(float_test)),
-        )
-        print_row(pattern, *(f"{100 * score:.1f} %" for score in scores))
+    first = read("Session1Train*", front_end="emg", bin_ms=100)
+    patterns = ("Session1Test*", "Session2Test*")
+    tests = {each: read(each, default_front_end=first.front_end) for each in patterns}
+    heads = ("Labelled", "Test files", "Firmware", "All in float", "Shrinkage LDA")
+    print_head("Five gestures, accuracy", *heads)
+    for title, labelling in {"Holds": replace, "Holds and changes": from_each_cue}.items():
+        train = labelling(first)
+        floats = in_float(train, "Session1Train*")
+        model, float_model = (implantc.train(each, split=split) for each in (train, floats))
+        lda = LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto").fit(*labelled(floats))
+        for pattern in patterns:
+            test = labelling(tests[pattern])
+            report = implantc.compile(model, train, split=split, test=test).report
+            float_test = in_float(test, pattern)
+            scores = (
+                report["accuracy"]["fixed"],
+                api.float_score(float_model, float_test),
+                lda.score(*labelled(float_test)),
+            )
+            print_row(title, pattern, *(f"{100 * score:.1f} %" for score in scores))
+
+
+def from_each_cue(recording):
+    """Label the second between two gestures with the one that has just been cued."""
+    labels = recording.labels.copy()
+    for start, stop in recording.segments():
+        known = start + np.flatnonzero(~np.isnan(labels[start:stop, 0]))
+        span = np.arange(known[0], known[-1])
+        labels[span] = labels[known[np.searchsorted(known, span)]]
+    return replace(recording, labels=labels)
 
 
 def broadband(folder):
