@@ -11,11 +11,13 @@ from implantc.ir.graph import Graph, Linear
 from implantc.ir.quantized import Scaling
 from implantc.optimize import Objective, optimize
 from implantc.optimize.choices import Choices
-from implantc.optimize.costs import Costs
+from implantc.optimize.costs import SAMPLE_BINS, Costs
 from implantc.quantize.interface import with_input_scaling
 from implantc.quantize.refilling import Unfit, with_numbers_of
+from implantc.simulator.executors import FloatExecutor
 
 NEGLIGIBLE = 1.2345e-5  # too small to change an integer, and no round number that a pass would drop
+MOST_CHANGE = 0.002  # of the outputs
 ELEMENT_CYCLES, AFFORDABLE = 3.0, 1.07
 
 
@@ -36,14 +38,20 @@ def _rough_cycles(graph: Graph, inputs: np.ndarray, goal: Objective) -> float:
 
 
 def needs_input_gains(graph: Graph, inputs: np.ndarray, goal: Objective) -> bool:
-    """Whether they need work of their own, and that costs little."""
+    """Whether they need work of their own, which costs little and changes no output."""
     plain = optimize(graph, inputs, goal, choices := Choices())
     scaled = optimize(with_input_gains(graph), inputs, goal, Choices(choices.made))
     try:
         with_numbers_of(plain, scaled)
     except Unfit:
         scaled = optimize(with_input_gains(graph), inputs, goal, Choices())
-        if _rough_cycles(scaled, inputs, goal) <= AFFORDABLE * _rough_cycles(plain, inputs, goal):
+        cycles = [_rough_cycles(each, inputs, goal) for each in (plain, scaled)]
+        before, after = (
+            FloatExecutor(e).decode(inputs[:SAMPLE_BINS]).outputs for e in (plain, scaled)
+        )
+        # The least offset changes a test such as count > 0.
+        is_harmless = np.abs(after - before).max() <= MOST_CHANGE * np.abs(before).max()
+        if is_harmless and cycles[1] <= AFFORDABLE * cycles[0]:
             return True
         note(
             "No matrix of this model can take up a change in its inputs' gains, so recalibrate "

@@ -198,3 +198,14 @@ def test_inputs_that_meet_a_curve_first_get_gains_of_their_own():
     build = implantc.recalibrate(code, later)
     assert_runs_in(code, build, later)
     assert build.report.accuracy.agreement > 0.99
+
+
+def test_a_test_of_counts_against_zero_stays_exact():
+    random, builder = np.random.default_rng(0), GraphBuilder(6)
+    value = builder.binary(ir.Operator.GREATER, builder.input, builder.constant(0.0))
+    for rows in (48, 48, 2):
+        weights = random.normal(0, builder.size(value) ** -0.5, (rows, builder.size(value)))
+        value = builder.function(ir.Curve.TANH, builder.linear(value, weights))
+    graph, counts = builder.finish(value), random.poisson(0.6, (600, 6)).astype(np.uint8)
+    outputs = graphs.fixed_outputs(graphs.quantized(graph, counts, updatable=True), counts)
+    assert graphs.relative_error(outputs, graphs.float_outputs(graph, counts)) < 0.05

@@ -173,11 +173,12 @@ class Parameters:
         return [parameter(tensor) if tensor in self.free else value for tensor, value in pairs]
 
     def _factor(self, slot: Slot, factors: Floats, other_peak: float, *, wide: bool) -> Fixed:
-        """15 bits, or 30 if a wide product needs them. Steps keep only the bits that they have."""
+        """15 bits, or up to 30 as a wide product needs. Steps keep only the bits that they have."""
         top = exponent_above(FACTOR_ROOM * peak_of(factors))
         exponent = top - HALF_BITS
         if wide and 2.0 ** (exponent - 1) * other_peak > FACTOR_ERROR * self.arithmetic.need:
-            exponent = top - WIDE_BITS
+            needed = exponent_above(FACTOR_ERROR * self.arithmetic.need / other_peak)
+            exponent = max(needed, top - WIDE_BITS)
         high = (1 << top - exponent) - 1
         low = 0 if slot.origin else -high
         if slot.field == "grid.step":
