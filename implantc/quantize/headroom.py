@@ -56,10 +56,11 @@ class RoomyRounder(Rounder):
             return own  # the weights were trained on this grid, and a later model's will be too
         (rows, columns), is_fed = matrix.weight.shape, matrix.name in self._fed
         terms = np.count_nonzero(self.calibration.operands(matrix.nodes[0]), axis=1).mean()
-        if is_fed and precision.bits <= 8 and (rows <= FEW_ROWS or terms >= MANY_TERMS):
+        is_cheap, is_coarse = rows <= FEW_ROWS or terms >= MANY_TERMS, precision.bits <= 4
+        if is_fed and precision.bits <= 8 and (is_cheap or is_coarse):
             precision = replace(precision, per_row=True)
         grid = matrix.grid(precision)
-        if precision.per_row:
+        if precision.per_row or is_coarse:  # four bits have none to spare
             return self._narrowed(matrix, grid)
         bits = grid.bits if grid.bits <= 8 else _safe_bits(columns)
         largest = min(np.abs(matrix.weight).max(), grid.step[0] * largest_integer(grid.bits))
@@ -76,7 +77,7 @@ class RoomyRounder(Rounder):
 
     def error(self, matrix: Matrix, precision: Precision) -> float:
         """What the room adds to an error is not worth the cycles of multipliers."""
-        return super().error(matrix, precision) / INPUT_ROOM
+        return super().error(matrix, precision) / (INPUT_ROOM if precision.bits > 4 else 1)
 
     def first_choice(self, widths: Mapping[str, int], enough: float | None) -> Candidate:
         return super().first_choice(widths, enough and enough - PRICE_OF_ROOM)
