@@ -6,7 +6,7 @@ import numpy as np
 
 from implantc.ir.graph import Graph
 from implantc.ir.passes import expand_cells, remove_dead_nodes
-from implantc.optimize import affine, exponentials, history, pairing, products, sums, tidy, units
+from implantc.optimize import affine, exponentials, history, products, sums, tidy, units
 from implantc.optimize.choices import Choices
 from implantc.optimize.costs import Costs, Objective
 
@@ -36,7 +36,6 @@ COSTED_PASSES: tuple[Callable[[Graph, Costs], Graph], ...] = (
     history.widen_before_delaying,
     products.factor_linear_maps,
     products.group_sources,
-    pairing.pair_quiet_units,
 )
 # These rest on the weights' present values, which an updatable model may not keep.
 VALUE_PASSES = (units.remove_dead_units, products.factor_linear_maps)

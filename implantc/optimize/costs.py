@@ -9,7 +9,6 @@ from enum import StrEnum
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from implantc.ir import graph as ir
 from implantc.ir.graph import Floats, Graph
@@ -54,11 +53,6 @@ class Costs:
         bins = min(SAMPLE_BINS, max(256, SAMPLE_VALUES // width))
         trace = FloatExecutor(self.graph).decode(self.inputs[:bins], traces=sorted(names))
         return {name: float(np.mean(values != 0)) for name, values in trace.tensors.items()}
-
-    def zeros(self, name: str) -> NDArray[np.bool_]:
-        """[bins, elements]: where a tensor is zero."""
-        trace = FloatExecutor(self.graph).decode(self.inputs[:SAMPLE_BINS], traces=[name])
-        return trace.tensors[name] == 0
 
     def product(self, weight: Floats, density: float = 1.0) -> Price:
         rows, columns = weight.shape

@@ -154,11 +154,3 @@ def test_a_product_reads_sparse_counts_from_before_a_layer_norm(rate, sparse):
     inputs = np.random.default_rng(0).poisson(rate, (300, 96))
     (product,) = optimized(layers, layers.linear(normal, 32), inputs).linears
     assert (product.sources == ("input",)) == sparse
-
-
-def test_units_that_are_zero_together_become_neighbours():
-    layers = Layers(0, 20)
-    bias = np.tile([9.0, -9.0], 8)[:-1]
-    drive = layers.builder.linear("input", layers.weights(15, 20), bias)
-    result = optimized(layers, layers.linear(layers.builder.clip(drive, 0, np.inf), 8))
-    assert (result.linears[0].bias[:6] < 0).all()

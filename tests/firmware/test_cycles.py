@@ -50,7 +50,7 @@ def pruned(weights, sparsity, block=ir.PRUNED_BLOCK):
 @pytest.mark.parametrize(
     ("name", "core", "cycles", "flash"),
     [
-        ("mlp", M4, 2_440, 8_250),
+        ("mlp", M4, 2_490, 8_250),
         ("gru", M4, 5_670, 18_000),
         ("lif", M4, 1_228, 13_650),
         ("mlp", M0, 6_500, 7_200),
@@ -59,7 +59,7 @@ def pruned(weights, sparsity, block=ir.PRUNED_BLOCK):
         ("mlp", M55, 875, 6_100),
         ("gru", M55, 1_760, 16_200),
         ("lif", M55, 590, 11_900),
-        ("mlp", M33, 2_315, 8_250),
+        ("mlp", M33, 2_355, 8_250),
         ("gru", M33, 5_470, 18_000),
         ("lif", M33, 1_192, 13_650),
     ],
