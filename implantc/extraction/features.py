@@ -176,11 +176,12 @@ def _fitted(
     pieces = list(_pieces(train, electrodes, recipe.bin_samples))
     with electrodes.opened() as stored:
         with progress(f"Fitting the {recipe.kind} front end"):
-            conversion = conversion or Conversion.chosen_for(
-                electrodes.sample(stored, pieces), electrodes.microvolts
-            )
+            if conversion is None:
+                values = electrodes.sample(stored, pieces)
+                conversion = Conversion.chosen_for(values, electrodes.microvolts)
+                recipe = replace(recipe, step=conversion.step, zero=conversion.zero)
             samples = (electrodes.slowed(conversion.of(stored), *piece) for piece in pieces)
-            front_end = signals.fit(replace(recipe, step=conversion.step), samples)
+            front_end = signals.fit(recipe, samples)
         if conversion.scale or conversion.zero:
             warn(conversion.summary)
         origin = Origin(front_end, np.zeros(0), electrodes, asked, pieces[-1][1])

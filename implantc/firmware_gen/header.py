@@ -69,6 +69,12 @@ def _front_end_macros(macro: str, front_end: FrontEnd) -> list[str]:
         f"#define {macro}_BLOCK_SAMPLES {front_end.block_samples} /* of each channel */",
         f"#define {macro}_BLOCKS_PER_BIN {recipe.blocks_per_bin}",
         f"#define {macro}_SAMPLE_HZ {rate}",
+        *text.comment(
+            "A sample is the amplifier's integer less ZERO. One step of it must stand for STEP, in "
+            "microvolts if the recording gave a unit, and else in the recording's own."
+        ),
+        f"#define {macro}_SAMPLE_ZERO {recipe.zero}",
+        f"#define {macro}_SAMPLE_STEP ({float(f'{recipe.step:.9g}')}f)",
         "",
     ]
 

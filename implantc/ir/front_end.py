@@ -32,6 +32,7 @@ class Recipe:
     channels: tuple[int, ...] | None = None  # the columns of a block that are electrodes in use
     block_samples: int | None = None
     step: float = 1.0  # the real size of one step of a sample
+    zero: int = 0  # what is taken off an amplifier's unsigned values to make them samples
 
     @property
     def bin_samples(self) -> int:

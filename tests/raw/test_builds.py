@@ -1,6 +1,7 @@
 """From a file of samples to firmware that takes samples."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -89,6 +90,28 @@ def test_recalibration_measures_the_noise_again(days, crossings, tmp_path):
     before, after = (build.quantized.front_end for build in (crossings, again))
     assert after.recipe == before.recipe
     assert np.allclose(after.rms, 2 * before.rms, rtol=0.15)
+
+
+@pytest.mark.parametrize("unsigned", [False, True])
+def test_the_header_says_how_to_make_samples_of_the_files_values(days, tmp_path, unsigned):
+    _, counts, later = days
+    values = np.uint16(later.astype(int) + 32_768) if unsigned else later * 1e-6
+    options = {"sample_hz": RATE, "front_end": "sbp", "bin_ms": 50}
+    recording = implantc.from_samples(values, counts.labels[:200], **options)
+    build = implantc.compile(implantc.train(recording, "wiener", taps=1), recording)
+    build.save(tmp_path / "build")
+    header = (tmp_path / "build/firmware/decoder.h").read_text()
+    zero, step = map(float, re.findall(r"DECODER_SAMPLE_(?:ZERO|STEP) \(?([\d.e+-]+)", header))
+    excerpt = recording.origin.excerpt
+    assert np.abs((values[-len(excerpt) :] - zero) / step - excerpt).max() <= 0.501
+
+
+def test_numbered_classes_are_pointed_out(days):
+    later, options = days[2], {"sample_hz": RATE, "front_end": "sbp", "bin_ms": 50}
+    gestures = np.arange(len(later)) // 7_777 % 3
+    for labels, is_noted in ((gestures, True), (np.sin(np.arange(len(later)) / 900), False)):
+        notes = implantc.from_samples(later, labels, **options).notes
+        assert any("--classes" in note for note in notes) == is_noted
 
 
 def test_a_dropped_channel_is_not_filtered_and_a_small_chip_gets_short_blocks(days):

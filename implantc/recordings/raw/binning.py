@@ -25,6 +25,7 @@ from implantc.recordings.variables import TEXT, Pick, Variable, named
 GIVEN_RATE_SLACK, STATED_RATE_SLACK = 0.03, 0.15
 MOST_MOVED_SHARE = 0.1
 SHORTEST_SERIES = 8
+MOST_LIKELY_CLASSES = 64
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,21 @@ def read_raw(
         trial_starts=timed.trial_starts(reading, bins),
         resets=changes(sampling.stretch_of(firsts)),
     )
+    if _may_be_classes(recording):
+        reading.warn(
+            f"{recording.output_names[0]} holds a few whole numbers, and is decoded as a quantity. "
+            "If they stand for classes, pass --classes."
+        )
     return timed.selected(reading, replace(recording, first_samples=firsts), bins, observed)
+
+
+def _may_be_classes(recording: Recording) -> bool:
+    """A bin in which the class changes holds a mean of two, so a few may be fractions."""
+    if recording.labels is None or recording.classes or recording.outputs != 1:
+        return False
+    known = recording.labels[~np.isnan(recording.labels)]
+    whole = known[known % 1 == 0]
+    return len(whole) > 0.75 * len(known) and len(np.unique(whole)) <= MOST_LIKELY_CLASSES
 
 
 def _rate_slack(reading: Reading, source: Variable, variables: Sequence[Variable]) -> float | None:
