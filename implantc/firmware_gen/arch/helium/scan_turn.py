@@ -26,6 +26,7 @@ from implantc.ir.filters import ONE, Measure, Section, Statistic
 
 TEMPORARIES = ("r0", "r1", "r2", "r3", "r12")
 KEPT = ("r6", "r7", "r8", "r9", "r10", "r11")  # for the constants that are asked for first
+POWER_HIGH = "power_high"
 REACH = 127  # in elements, of a load's step
 
 Term = tuple[Virtual, int]  # a vector times a whole number
@@ -185,6 +186,19 @@ class Turn:
             total, before = self._added(total, (part, 1)), y
         self._put(statistic, total)
 
+    def _power(self, output: Callable[[int], Virtual]) -> None:
+        """A sum of 64 bits, in two vectors. The low words carry where they wrap."""
+        low, high = self._fetch(Statistic.POWER), self._fetch(POWER_HIGH)
+        for y in map(output, range(self.rows)):
+            high = self._added(high, (self._operation("vmulh.s", y, y), 1))
+            part = self._operation("vmul.i", y, y)
+            low = self._operation("vadd.i", low, part)
+            test = asm("vpt.u32", "hi", part, low)
+            carry = asm("vaddt.i32", RESULT, RESULT, self._constant(1))
+            high = self._vector(asm(COPY, RESULT, high), test, carry)
+        self._put(Statistic.POWER, low)
+        self._put(POWER_HIGH, high)
+
     def _crossings(self, dead: int, output: Callable[[int], Virtual]) -> None:
         """A bit for each row says if it was below. A turn is too short to count more than one."""
         level, below = self._fetch("level"), self._operation("vmov.i", 0)
@@ -227,6 +241,8 @@ class Turn:
         for measure in measures.values():
             if measure.statistic is Statistic.CROSSINGS:
                 self._crossings(measure.dead, output)
+            elif measure.statistic is Statistic.POWER:
+                self._power(output)
             else:
                 self._total(measure, output)
         if "y_1" in self.scan.memory:

@@ -10,14 +10,14 @@ from implantc.firmware_gen.arch import armv7em
 from implantc.firmware_gen.arch.armv7em.scan_pass import stash_parameters
 from implantc.firmware_gen.arch.helium.function import VECTORS, Helium, vector_load
 from implantc.firmware_gen.arch.helium.pipes import overlapped
-from implantc.firmware_gen.arch.helium.scan_turn import KEPT, Turn, is_buffered, slot_of
+from implantc.firmware_gen.arch.helium.scan_turn import KEPT, POWER_HIGH, Turn, is_buffered, slot_of
 from implantc.firmware_gen.arch.thumb.instructions import add, moving
 from implantc.firmware_gen.assembler.function import RETURN
 from implantc.firmware_gen.assembler.instructions import Virtual
 from implantc.firmware_gen.assembler.scheduling import Bundle, OutOfRegisters, allocated, placed
 from implantc.firmware_gen.blocks.kernel import ScanKernel
 from implantc.firmware_gen.kernels.base import row_groups
-from implantc.ir.filters import Statistic
+from implantc.ir.filters import MOST_POWER, Statistic
 
 LANES = 4
 MOST_ROWS = 32  # of a turn, each of which may need a bit of a lane
@@ -44,7 +44,7 @@ def _memory_offsets(code: Helium, kernel: ScanKernel) -> None:
     code(f"movs spare, #{len(kernel.scan.memory)}", "vmul.i32 offsets, offsets, spare")
 
 
-def _start_group(code: Helium, kernel: ScanKernel, totals: list[Statistic]) -> None:
+def _start_group(code: Helium, kernel: ScanKernel, totals: list[str]) -> None:
     code.note("Put what four channels remember on the stack, and clear their totals.")
     types = kernel.types
     if kernel.scan.memory:
@@ -61,24 +61,41 @@ def _start_group(code: Helium, kernel: ScanKernel, totals: list[Statistic]) -> N
     code("ldr sample, [sp, #BLOCK]", *["ldr common, [sp, #REFERENCE]"] * ("reference" in types))
 
 
+def _narrow_power(code: Helium, bits: int) -> None:
+    """moved = min(power >> bits, MOST_POWER). A shift of the high words saturates if it must."""
+    code(f"vldrw.u32 moved, [sp, #{slot_of(POWER_HIGH)}]")
+    if bits < 32:
+        code(f"vqshl.u32 moved, moved, #{min(32 - bits, 31)}")
+        code(f"vldrw.u32 other, [sp, #{slot_of(Statistic.POWER)}]")
+        code(*[f"vshr.u32 other, other, #{bits}"] * (bits > 0), "vorr moved, moved, other")
+    elif bits > 32:
+        code(f"vshr.u32 moved, moved, #{bits - 32}")
+    code.set("spare", MOST_POWER)
+    code("vdup.32 other, spare", "vmin.u32 moved, moved, other")
+
+
 def _end_group(code: Helium, kernel: ScanKernel) -> None:
     code.note("Store the memory and the results of the channels that are `taken`, and move on.")
     scan, types, is_uneven = kernel.scan, kernel.types, kernel.channels % LANES > 0
 
-    def store(word: str, address: str) -> None:
-        code(f"vldrw.u32 moved, [sp, #{slot_of(word)}]", *["vpst"] * is_uneven)
-        code(f"vstrw{'t' * is_uneven}.32 moved, {address}")
+    def store(address: str) -> None:
+        code(*["vpst"] * is_uneven, f"vstrw{'t' * is_uneven}.32 moved, {address}")
 
     code("ldr taken, [sp, #TAKEN]", *["vctp.32 taken"] * is_uneven)
     if scan.memory:
         _memory_offsets(code, kernel)
     for word in scan.memory:
-        store(word, "[pointer, offsets]")
+        code(f"vldrw.u32 moved, [sp, #{slot_of(word)}]")
+        store("[pointer, offsets]")
         code("adds pointer, #4")
     code("ldr pointer, [sp, #OUT]")
     for index, measure in enumerate(scan.measures):
         code(*add("pointer", "pointer", 4 * kernel.channels * (index > 0)))
-        store(measure.statistic, "[pointer]")
+        if measure.statistic is Statistic.POWER:
+            _narrow_power(code, measure.bits)
+        else:
+            code(f"vldrw.u32 moved, [sp, #{slot_of(measure.statistic)}]")
+        store("[pointer]")
     walked = "memory", "columns" if "columns" in types else "block", "levels", "out"
     for role in (each for each in walked if each in types):
         step = types[role].itemsize * (len(scan.memory) if role == "memory" else 1)
@@ -90,7 +107,7 @@ def _end_group(code: Helium, kernel: ScanKernel) -> None:
 
 def _assembly(kernel: ScanKernel) -> list[str]:
     code, scan = Helium(), kernel.scan
-    totals = sorted(scan.statistics)
+    totals = [*sorted(scan.statistics), *[POWER_HIGH] * (Statistic.POWER in scan.statistics)]
     words = [*scan.memory, *totals, "level", "columns_of_group"]
     has_buffer = is_buffered(kernel) or len(scan.filter.sections) > 1
     stages = len(scan.filter.sections) + len(totals)
@@ -102,7 +119,7 @@ def _assembly(kernel: ScanKernel) -> list[str]:
     stash_parameters(code, kernel, 4 * kernel.channels)
     code.reserve("TAKEN")
     code.name(pointer="r0", taken="r1", spare="r2", sample="r4", common="r5")
-    code.name(moved="q0", offsets="q1")
+    code.name(moved="q0", offsets="q1", other="q2")
     code(f"movs taken, #{kernel.channels % LANES or LANES}", "str taken, [sp, #TAKEN]")
     kept: dict[int, Virtual] = {}
     turns = [(Turn(kernel, n, kept).write(), count) for n, count in row_groups(kernel.rows, rows)]
@@ -121,10 +138,10 @@ def _assembly(kernel: ScanKernel) -> list[str]:
 
 
 def scan_assembly(kernel: ScanKernel) -> list[str] | None:
-    """Sums of squares need 64 bits, and are left to the scalar kernel."""
+    """Fewer channels than lanes are left to the scalar kernel."""
     statistics = kernel.scan.statistics
     has_level = "levels" in kernel.types or Statistic.CROSSINGS not in statistics
-    suits = has_level and Statistic.POWER not in statistics and statistics != {Statistic.LAST}
+    suits = has_level and statistics != {Statistic.LAST}
     if suits and kernel.channels >= LANES and kernel.types["out"].itemsize == 4:
         with contextlib.suppress(OutOfRegisters):
             return _assembly(kernel)
