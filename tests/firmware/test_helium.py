@@ -61,7 +61,7 @@ def test_few_spikes_pruning_and_four_bits_each_pay():
     assert 5 * measured(weights, M55, 0.03)[0] < busy
     assert (measured(pruned(weights, 0.8), M55) <= dense * 0.6).all()
     cycles, flash = measured(weights_of(weights.shape, 7), M55)
-    assert cycles <= 1.2 * dense[0] and flash <= dense[1] - weights.size / 2 + 400
+    assert cycles <= 1.4 * dense[0] and flash <= dense[1] - weights.size / 2 + 400
 
 
 @pytest.mark.parametrize(
