@@ -28,7 +28,7 @@ from implantc.targets.cores import Core
 
 GOALS = ("speed", "size")
 LEAST_BYTE_PRICE = 0.0625  # cycles
-TRACKED_BYTE_PRICE = 0.145  # a tracker takes 2 kB, some of which shorter kernels give back
+TRACKED_BYTE_PRICE = 0.17  # a tracker takes 2 kB, some of which shorter kernels give back
 OTHER_FLASH = 8_000  # bytes beside the weights, roughly: code and tables
 
 
