@@ -2,8 +2,7 @@
 
     python benchmarks/compression.py DATA
 
-DATA holds recordings/, as for benchmarks/decoders.py. This prints the figures of
-docs/quantization.md.
+DATA holds recordings/, as for benchmarks/decoders.py.
 """
 
 import argparse

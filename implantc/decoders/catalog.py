@@ -20,8 +20,8 @@ class Entry(NamedTuple):
 
 
 DECODERS = {
-    "lean": Entry("lean.decoder.Lean", "a narrow projection and a small gated core; about 7 kB"),
-    "lean-max": Entry("lean.decoder.LeanMax", "the mean of four wider cores; about 28 kB"),
+    "lean": Entry("lean.decoder.Lean", "a narrow projection and a small gated core; about 8 kB"),
+    "lean-max": Entry("lean.decoder.LeanMax", "the mean of four wider cores"),
     "gru": Entry("gru.StreamingGru", "a projection and a GRU that steps every 40 ms"),
     "aegru": Entry("windowed.aegru.Aegru", "five GRU steps over the last 400 ms, half pruned"),
     "tiny-rsnn": Entry("spiking.rsnn.TinyRsnn", "64 recurrent LIF neurons, pruned"),
