@@ -128,7 +128,8 @@ def _as_shares(found: _Resampled, trials: np.ndarray | int) -> list[Estimate]:
 
     A share of 0 or 1 does not vary, so there the given number of `trials` stands in.
     """
-    value, binomial = found.values, found.values * (1 - found.values)
+    value = found.values.clip(0, 1)
+    binomial = value * (1 - value)
     per_trial = np.where(binomial > 0, _over(found.deviation() ** 2, binomial), _over(1, trials))
     pull = found.quantile**2 * per_trial
     middle, reach = value + pull / 2, np.sqrt(pull * binomial + pull**2 / 4)

@@ -26,7 +26,7 @@ STEM = "evaluation"
 PAGE = f"{STEM}.html"
 COLOURS = (BLUE, ORANGE, GREEN, RED, GREY)
 ENERGY, ENERGY_TITLE = "energy_per_bin_uj", "Energy a bin (µJ, estimated)"
-PAPER_COSTS, TERMINAL_COSTS = (ENERGY, "average_uw", "flash_bytes"), (ENERGY, "flash_bytes")
+PAPER_COSTS, TERMINAL_COSTS = (ENERGY, "average_uw", "flash_bytes"), (ENERGY,)
 MAX_TICKS = 20
 
 

@@ -23,6 +23,8 @@ from implantc.recordings import Recording
 from implantc.simulator.teaching import NONE, Advance, Lessons, Pupil
 
 VARIANTS = IN_ORDER, SHUFFLED, HELD_OUT, NO_INPUT = "in_order", "shuffled", "held_out", "no_input"
+NO_INPUT_IN_ORDER = "no_input_in_order"  # the control of IN_ORDER, where NO_INPUT is shuffled
+BLIND = (NO_INPUT, NO_INPUT_IN_ORDER)
 HELD_OUT_SHARE = 0.25  # of the labelled bins: the last ones, which that variant scores unaided
 PRECISIONS = ("float", "fixed")
 REPLAYS = 10  # the paper finds no gain from more
@@ -120,23 +122,23 @@ class Repeat:
 
     def _is_shuffled(self, variant: str) -> bool:
         """The controls follow the headline's order."""
-        return variant == SHUFFLED or (variant != IN_ORDER and self._asked.shuffle)
+        return variant == SHUFFLED or (variant in (HELD_OUT, NO_INPUT) and self._asked.shuffle)
 
-    def _rows(self, variant: str) -> np.ndarray | slice:
+    def rows(self, variant: str) -> np.ndarray | slice:
         rows, edge = self.shuffled_rows, self._first_held_out
         if not self._is_shuffled(variant):
             return slice(None)
         return np.r_[rows[rows < edge], edge : len(rows)] if variant == HELD_OUT else rows
 
     def lessons(self, variant: str) -> Lessons:
-        lessons = self._lessons[self._rows(variant)]
+        lessons = self._lessons[self.rows(variant)]
         if variant == HELD_OUT:
             late = np.arange(len(lessons)) >= self._first_held_out
             return replace(lessons, withheld=lessons.withheld | late)
-        return lessons.without_input() if variant == NO_INPUT else lessons
+        return lessons.without_input() if variant in BLIND else lessons
 
     def scored_labels(self, variant: str) -> np.ndarray:
-        labels = self._lessons.labels[self._rows(variant)].copy()
+        labels = self._lessons.labels[self.rows(variant)].copy()
         labels[: self._first_held_out if variant == HELD_OUT else 0] = NONE
         return labels
 
@@ -147,10 +149,10 @@ class Repeat:
 
     def pupil(self, precision: str, variant: str) -> Pupil | FloatPupil:
         """The learner as it stands before the first scored bin."""
-        pupil, key = _beginner(self.rule, precision), (precision, variant == NO_INPUT)
+        pupil, key = _beginner(self.rule, precision), (precision, variant in BLIND)
         if self._tutor and self._earlier:
             if key not in self._replayed:
-                earlier = self._earlier.without_input() if variant == NO_INPUT else self._earlier
+                earlier = self._earlier.without_input() if variant in BLIND else self._earlier
                 self._replayed[key] = self._replay(self._tutor, precision, earlier)
             pupil.state |= {name: array.copy() for name, array in self._replayed[key].items()}
         return pupil
@@ -183,6 +185,8 @@ class Study:
     sessions: Sequence[Session]
     conditions: Conditions
     scores: dict[str, np.ndarray]  # for each variant, accuracies [precision, recording, repeat]
+    # For each variant and recording, [precision, bin]: the share of the repeats that were right.
+    hits: dict[str, list[np.ndarray]]
     curves: dict[str, np.ndarray]  # for each variant, [precision, point]
     curve_bins: int  # between points
     first: Repeat  # on the last recording: the one that is built
@@ -223,8 +227,10 @@ def run_study(
     units: int | None,
     sessions: Sequence[Session],
     conditions: Conditions,
-    variants: Sequence[str] = VARIANTS,
+    variants: Sequence[str] | None = None,
 ) -> Study:
+    variants = variants or (*VARIANTS, *[NO_INPUT_IN_ORDER] * conditions.shuffle)
+    hits = {v: [np.zeros((len(PRECISIONS), s.recording.bins)) for s in sessions] for v in variants}
     shape = len(PRECISIONS), len(sessions), conditions.repeats
     scores = {variant: np.empty(shape) for variant in variants}
     longest = max(each.recording.bins for each in sessions)
@@ -249,5 +255,7 @@ def run_study(
                 scored = np.bincount(point, labels != NONE, points)
                 scores[variant][place, number, index] = right.sum() / scored.sum()
                 tallies[variant][:, place] += right, scored
+                shares = np.where(labels == NONE, np.nan, (actions == labels) / conditions.repeats)
+                hits[variant][number][place, repeat.rows(variant)] += shares
     curves = {k: right / np.where(of > 0, of, np.nan) for k, (right, of) in tallies.items()}
-    return Study(sessions, conditions, scores, curves, width, first)
+    return Study(sessions, conditions, scores, hits, curves, width, first)

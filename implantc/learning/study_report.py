@@ -3,10 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
-from implantc.builds.feedback import CONTROL_NOTE, control_highlights
-from implantc.learning.study import HELD_OUT, IN_ORDER, NO_INPUT, REPLAYS, SHUFFLED, Study
+from implantc.builds import controls
+from implantc.learning.study import (
+    HELD_OUT,
+    IN_ORDER,
+    NO_INPUT,
+    NO_INPUT_IN_ORDER,
+    PRECISIONS,
+    REPLAYS,
+    SHUFFLED,
+    Study,
+)
 from implantc.phrases import listed
-from implantc.report import Chart, Headline, Report, Section, Table, charts, units
+from implantc.report import Chart, Report, Section, Table, charts, scores, units
 from implantc.report.page import Block, Notice
 
 VARIANTS = {IN_ORDER: "In order", SHUFFLED: "Shuffled", HELD_OUT: "Held out", NO_INPUT: "No input"}
@@ -33,32 +42,58 @@ def add_study(
         "smoothing_ms": _smoothing_ms(study),
         "frozen": frozen,
     }
-    own = {key: report["accuracy"][key] for key in ("float", "fixed")}
+    for variant in VARIANTS:
+        figures[variant] = _with_control(study, variant) | figures[variant]
+    keys = ("float", "fixed", "float_interval", "fixed_interval")
+    own = {key: report["accuracy"].get(key) for key in keys}
     if not frozen:
         figures["firmware_run"] = own
         runs = units.counted(len(study.sessions) * study.conditions.repeats, "run")
         others = f" on {len(study.sessions)} recordings" * (len(study.sessions) > 1)
         part = f"{VARIANTS[order].lower()} (accuracy: the mean of {runs}{others})"
         provenance = report["provenance"] | {"part": part}
-        no_intervals = {"float_interval": None, "fixed_interval": None}
-        report.extend(
-            accuracy=report["accuracy"] | no_intervals | figures[order], provenance=provenance
-        )
-    scores = {variant: study.mean(variant) for variant in VARIANTS}
-    highlights = control_highlights(scores[NO_INPUT], scores[SHUFFLED])
+        means = {key: figures[order][key] for key in (*keys, "float_spread", "fixed_spread")}
+        report.extend(accuracy=report["accuracy"] | means, provenance=provenance)
+    named = {VARIANTS[each]: figures[each] for each in (IN_ORDER, SHUFFLED, HELD_OUT)}
+    highlights = [
+        controls.highlight("Shuffled", figures[SHUFFLED], "bins in random order"),
+        scores.headline("No input", figures[NO_INPUT], "accuracy", "feedback alone"),
+    ]
     if not frozen:
-        held_out = units.score(scores[HELD_OUT], "accuracy")
-        highlights.append(Headline("Held out", held_out, "the last quarter, with no feedback"))
+        unaided = "the last quarter, with no feedback"
+        highlights.append(controls.highlight("Held out", figures[HELD_OUT], unaided))
     if frozen or order == SHUFFLED:
-        in_order = units.score(scores[IN_ORDER], "accuracy")
-        highlights.insert(0, Headline("In order", in_order, "while learning"))
-    blocks: list[Block] = [_protocol(study, frozen=frozen, untrained=untrained), CONTROL_NOTE]
+        highlights.insert(0, controls.highlight("In order", figures[IN_ORDER], "while learning"))
+    highlights.append(controls.help_highlight(named))
+    blocks: list[Block] = [
+        _protocol(study, frozen=frozen, untrained=untrained),
+        controls.CONTROL_NOTE,
+    ]
     if familiar:
         seen = f"The frozen network was trained on {listed(familiar)}, so these scores flatter it."
         report.accuracy.may_include_training_data |= not frozen
         blocks.append(Notice(f"{seen} Learn on another recording to judge it."))
-    blocks += [_scores(figures), _curve(study), _by_recording(figures)]
+    blocks += [
+        controls.control_table(named),
+        _scores(figures),
+        _curve(study),
+        _by_recording(figures),
+    ]
     report.extend(sections=[Section("Learning", blocks)], highlights=highlights, learning=figures)
+
+
+def _with_control(study: Study, variant: str) -> dict[str, Any]:
+    def hits(key: str, precision: str = "fixed") -> controls.Hits:
+        return [each[PRECISIONS.index(precision)] for each in study.hits[key]]
+
+    found = {f"{p}_interval": controls.accuracy_of(hits(variant, p)).interval for p in PRECISIONS}
+    if variant == NO_INPUT:
+        return found
+    blind = hits(NO_INPUT_IN_ORDER if study.conditions.shuffle else NO_INPUT)
+    labels = [each.lessons.labels for each in study.sessions]
+    return found | controls.controlled(
+        hits(variant), labels, blind if variant == IN_ORDER else None
+    )
 
 
 def _smoothing_ms(study: Study) -> float:
@@ -92,8 +127,8 @@ def _protocol(study: Study, *, frozen: bool, untrained: bool) -> str:
     )
 
 
-def _with_spread(scores: dict[str, float], precision: str) -> str:
-    return f"{scores[precision] * 100:.1f} ± {scores[f'{precision}_spread'] * 100:.1f}"
+def _with_spread(means: dict[str, float], precision: str) -> str:
+    return f"{means[precision] * 100:.1f} ± {means[f'{precision}_spread'] * 100:.1f}"
 
 
 def _scores(figures: dict[str, Any]) -> Table:
@@ -112,7 +147,8 @@ def _scores(figures: dict[str, Any]) -> Table:
 def _curve(study: Study) -> Chart:
     step = study.curve_bins * study.sessions[-1].recording.bin_ms / 1000
     traces = []
-    for variant, (floating, fixed) in study.curves.items():
+    for variant in VARIANTS:
+        floating, fixed = study.curves[variant]
         name, color = VARIANTS[variant].lower(), COLORS[variant]
         if variant == study.conditions.order:
             traces.append(charts.line(f"{name}, float", floating * 100, step, charts.ORANGE))

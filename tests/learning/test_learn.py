@@ -50,6 +50,12 @@ def test_the_report_gives_the_controls_beside_the_mean_accuracy(learned, tmp_pat
     assert study["shuffled"]["fixed_spread"] > 0
     assert study["held_out"]["fixed"] > 0.9
     assert study["in_order"]["fixed_spread"] == 0
+    assert study["in_order"]["control"] == pytest.approx(study["no_input"]["fixed"])
+    low, high = report["accuracy"]["fixed_interval"]
+    assert low < report["accuracy"]["fixed"] < high
+    for key in ("shuffled", "held_out"):
+        assert study[key]["helped"] and study[key]["control"] < 0.5
+        assert study[key]["gain"] == pytest.approx(study[key]["fixed"] - study[key]["control"])
     curve = study["curve"]["shuffled"]["fixed"]
     assert curve[0] < 0.8 < curve[-1]
     assert report["cycles"]["step"]["mean"] > 0 < report["cycles"]["feedback"]["mean"]
@@ -60,6 +66,14 @@ def test_the_report_gives_the_controls_beside_the_mean_accuracy(learned, tmp_pat
     assert not seen.console
     for words in ("Learning curve", "No input", "Shuffled", "Held out", "Predicting and learning"):
         assert words in seen.text
+
+
+def test_input_that_says_nothing_is_found_not_to_help():
+    recording = tuned(hold=20)
+    noise = np.random.default_rng(0).permutation(recording.inputs)
+    report = implantc.learn(replace(recording, inputs=noise), repeats=2, shuffle=True).report
+    assert report.learning.in_order.control > 0.7 > 0.4 > report.learning.no_input.fixed
+    assert (report.highlights[-1].label, report.highlights[-1].value) == ("Neural input", "no help")
 
 
 def test_the_report_says_how_to_make_the_same_firmware_again(learned, day, tmp_path):
