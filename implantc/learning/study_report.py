@@ -35,7 +35,7 @@ def add_study(
     `familiar` names the recordings that the frozen network under the rule was trained on.
     """
     order, session = study.conditions.order, study.sessions[-1]
-    figures = study.figures() | {
+    figures: dict[str, Any] = study.figures() | {
         "rule": study.first.rule.name,
         "actions": len(session.recording.classes),
         "features": session.problem.port.size,
