@@ -39,6 +39,17 @@ def score(decoded: np.ndarray, labels: np.ndarray, *, classes: bool = False) -> 
     return float(scores.mean()) if scores.size else float("nan")
 
 
+def losses(decoded: np.ndarray, labels: np.ndarray, *, classes: bool = False) -> np.ndarray:
+    """What each bin adds to 1 - `score`, so that two decoders can be compared bin by bin."""
+    known = ~np.isnan(labels)
+    if classes:
+        return ((decoded != labels) & known)[:, 0] / max(known.sum(), 1)
+    varies = np.fmin.reduce(labels) < np.fmax.reduce(labels)
+    truth = labels[:, varies].astype(np.float64)
+    spreads = np.nanvar(truth, axis=0) * known[:, varies].sum(axis=0)
+    return np.nansum(np.square(decoded[:, varies] - truth) / spreads, axis=1) / max(varies.sum(), 1)
+
+
 def commonest_share(labels: np.ndarray) -> float:
     """The accuracy of the best constant choice of class."""
     counts = np.unique(labels[~np.isnan(labels)], return_counts=True)[1]

@@ -54,6 +54,11 @@ def student(degrees_of_freedom: float) -> float:
     return float(stdtrit(degrees_of_freedom, 0.975))
 
 
+def estimates(decoded: np.ndarray, labels: np.ndarray, classes: int) -> list[Estimate]:
+    """`accuracies` with that many classes, or with none `r2`."""
+    return accuracies(decoded[:, 0], labels[:, 0], classes) if classes else r2(decoded, labels)
+
+
 def r2(decoded: np.ndarray, labels: np.ndarray) -> list[Estimate]:
     """The mean R2 of [bins, outputs], and then each output's. Labels are NaN where missing."""
     rows = ~np.isnan(labels).all(axis=1)
@@ -66,7 +71,7 @@ def r2(decoded: np.ndarray, labels: np.ndarray) -> list[Estimate]:
         known &= np.fmin.reduce(truth) < np.fmax.reduce(truth)
         error = np.where(known, output[rows] - truth, 0)
         truth = np.where(known, truth - truth.sum(where=known) / max(known.sum(), 1), 0)
-        columns.append([_chunked(each) for each in (known, truth, truth**2, error**2)])
+        columns.append([chunked(each) for each in (known, truth, truth**2, error**2)])
 
     def scores(sums: np.ndarray) -> np.ndarray:
         count, total, squares, errors = np.moveaxis(sums, -1, 0)
@@ -119,7 +124,7 @@ def share(hits: np.ndarray, tries: np.ndarray) -> Estimate:
 
 
 def _ratio(tops: np.ndarray, bottoms: np.ndarray) -> _Resampled:
-    sums = np.column_stack([_chunked(tops), _chunked(bottoms)])
+    sums = np.column_stack([chunked(tops), chunked(bottoms)])
     return _resampled(sums, lambda each: _over(each[:, :1], each[:, 1:]))
 
 
@@ -167,7 +172,8 @@ def _autocorrelation_times(series: np.ndarray) -> np.ndarray:
     return np.fmax(2 * _over(summed, covariance[0]) - 1, 1)
 
 
-def _chunked(series: np.ndarray) -> np.ndarray:
+def chunked(series: np.ndarray) -> np.ndarray:
+    """Its sums over even pieces, which are all that an interval needs."""
     chunks = min(len(series), CHUNKS)
     return np.add.reduceat(series, np.arange(chunks) * len(series) // chunks, dtype=np.float64)
 

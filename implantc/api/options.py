@@ -245,6 +245,7 @@ class Stopping(Pooling, panel="Limits and workers"):
         None, "N", f"Stop after this long. Default: {DEFAULT_MINUTES}, without --trials."
     )
     trials: int | None = option(None, "N", "Stop after this many builds.", check=at_least_one)
+    seeds: int = option(3, "N", "Trainings of each finalist for best.", check=at_least_one)
 
     def check(self) -> None:
         if self.minutes is not None and not self.minutes > 0:

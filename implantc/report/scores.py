@@ -33,7 +33,7 @@ def bracketed(value: float, interval: Sequence[float], metric: str = "") -> str:
     return "{} ({})".format(*rounded(value, interval, metric))
 
 
-def _parts(record: Mapping[str, Any], key: str, metric: str) -> tuple[str, str]:
+def parts(record: Mapping[str, Any], key: str, metric: str) -> tuple[str, str]:
     """A report of the first release has no intervals, and nor has a run of a few bins."""
     if record[key] is not None and (interval := record.get(f"{key}_interval")):
         return rounded(record[key], interval, metric)
@@ -44,14 +44,14 @@ def _parts(record: Mapping[str, Any], key: str, metric: str) -> tuple[str, str]:
 
 def shown(record: Mapping[str, Any], key: str, metric: str = "") -> str:
     """`record[key]`, and in brackets the interval that stands beside it."""
-    value, interval = _parts(record, key, metric)
+    value, interval = parts(record, key, metric)
     return f"{value} ({interval})" if interval else value
 
 
 def headline(
     label: str, record: Mapping[str, Any], metric: str, detail: str, key: str = "fixed"
 ) -> Headline:
-    value, interval = _parts(record, key, metric)
+    value, interval = parts(record, key, metric)
     return Headline(label, value, f"95 % interval {interval}; {detail}" if interval else detail)
 
 
@@ -71,11 +71,9 @@ def with_class_headlines(accuracy: Accuracy, by_bin: Headline) -> list[Headline]
 
 
 def _event_headline(events: Events) -> Headline:
-    detail = (
-        f"of {events.events:,}, with {_parts(events, 'false_per_minute', '')[0]} false a minute"
-    )
+    detail = f"of {events.events:,}, with {parts(events, 'false_per_minute', '')[0]} false a minute"
     if events.delay_ms is not None:
-        detail += f" and a delay of {_parts(events, 'delay_ms', '')[0]} ms"
+        detail += f" and a delay of {parts(events, 'delay_ms', '')[0]} ms"
     return headline(f"Events found: {events.name}", events, "accuracy", detail, "found")
 
 

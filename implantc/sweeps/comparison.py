@@ -143,8 +143,12 @@ def _of_sweep(name: str, sweep: Findings) -> Contender:
         replace(
             entry,
             name=f"{name} {entry.name}",
-            figures=entry.figures.model_copy(update={"score": score, "float_score": None}),
+            figures=entry.figures.model_copy(
+                update={"score": score, "interval": entry.test_interval, "float_score": None}
+            ),
             test_score=None,
+            test_interval=None,
+            roles=(),
             passed_over=tuple(key for key, chosen in featured.items() if entry not in chosen),
         )
         for entry, score in sweep.test_scores.items()

@@ -14,6 +14,7 @@ TIE = 0.001
 
 # Far wider than any real figure. They keep a damaged file's numbers out of logarithms and axes.
 Score = Annotated[float, Field(ge=-1e60, le=1)]
+Span = tuple[float, float]
 Amount = Annotated[float, Field(ge=1e-9, le=1e15)]
 Count = Annotated[int, Field(ge=0, le=10**15)]
 Cell = int | float | str | None
@@ -58,6 +59,7 @@ class Figures(BaseModel, frozen=True):
 
     metric: Literal["r2", "accuracy", "agreement"]
     score: Score | None  # the firmware's
+    interval: Span | None = None  # of that score, at 95 %
     float_score: float | None
     average_uw: Amount
     implant_uw: Amount
@@ -89,6 +91,7 @@ class Figures(BaseModel, frozen=True):
         return cls(
             metric=report.accuracy.metric,
             score=report.accuracy.fixed,
+            interval=report.accuracy.fixed_interval,  # type: ignore[arg-type]
             float_score=report.accuracy.float,
             average_uw=report.power.average_uw,
             implant_uw=report.power.implant_uw,
@@ -118,6 +121,8 @@ class Entry:
     series: str  # builds of one series share a mark in the charts
     columns: Mapping[str, Cell] = field(default_factory=dict)  # more for the CSV
     test_score: Score | None = None  # in a sweep, whose figures are those of the validation part
+    test_interval: Span | None = None
+    roles: tuple[str, ...] = ()  # in a sweep, why it is a finalist whatever front it is on
     task: str = ""  # in a comparison, what it was scored on
     # In a comparison, the keys of the costs for which its own sweep found better on validation.
     passed_over: tuple[str, ...] = ()
@@ -168,18 +173,23 @@ def fronts_of(entries: Sequence[Entry]) -> dict[Entry, list[Cost]]:
     return found
 
 
-def best_of(entries: Sequence[Entry]) -> Entry:
-    """The most accurate of these rivals within the budget or, if none is, the nearest to it."""
+def allowed(entries: Sequence[Entry]) -> list[Entry]:
+    """Those within the budget or, if none is, the nearest to it."""
     nearest = max(min(entry.figures.budget_used for entry in entries), 1)
-    allowed = [entry for entry in entries if entry.figures.budget_used <= nearest]
-    top = max(entry.score for entry in allowed)
-    tied = (entry for entry in allowed if entry.score >= top - TIE)
+    return [entry for entry in entries if entry.figures.budget_used <= nearest]
+
+
+def best_of(entries: Sequence[Entry]) -> Entry:
+    """The most accurate of these rivals that the budget allows."""
+    entries = allowed(entries)
+    top = max(entry.score for entry in entries)
+    tied = (entry for entry in entries if entry.score >= top - TIE)
     return min(tied, key=lambda entry: (entry.figures.implant_uw, -entry.score))
 
 
 def finalists(entries: Sequence[Entry], costs: Sequence[Cost] = COSTS) -> list[Entry]:
-    """The fronts of these costs, the best build, and each decoder's best, which is its baseline."""
-    chosen = set()
+    """The fronts of these costs, the builds with a role, and each decoder's most accurate."""
+    chosen = {entry for entry in entries if entry.roles}
     for group in rivals(entries):
         chosen |= {entry for cost in costs for entry in pareto(group, cost)}
         chosen |= set(map(best_of, [group, *grouped(group, lambda entry: entry.decoder)]))

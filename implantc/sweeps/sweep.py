@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from implantc.api.options import (
 from implantc.arguments import takes
 from implantc.builds import Interface, Settings
 from implantc.console import note
+from implantc.decoders.catalog import DEFAULT_DECODER
 from implantc.errors import InputError
 from implantc.files import check_output_folder
 from implantc.forecasting import load_forecaster
@@ -29,12 +31,15 @@ from implantc.sweeps.frontier import BEST, Frontier, writing
 from implantc.sweeps.search.hardware import as_begun
 from implantc.sweeps.search.results import frontier_of
 from implantc.sweeps.search.runner import Limits, Runner
+from implantc.sweeps.search.selection import Selection
 from implantc.sweeps.search.space import Space, as_ladder, make_space, variant_ladder
 from implantc.sweeps.search.steps import Job
 from implantc.sweeps.search.strategy import Search
 from implantc.sweeps.search.study import Study, open_study
 from implantc.sweeps.search.variants import Variants
 from implantc.workers import Workers, open_workers
+
+SEARCH_SHARE = 0.8  # of a time limit. The finalists' repeats have the rest
 
 _sweep_options: Callable[..., SweepOptions] = SweepOptions  # any keyword may be a decoder's setting
 
@@ -77,8 +82,11 @@ def sweep(recording: Recording, output: str | Path, options: SweepOptions) -> Fr
         if study.trials:
             note(f"Resuming after {units.counted(len(study.trials), 'trial')}.")
         pool = open_workers(job, recording.inputs.size, options.workers, options.scheduler)
-        _search(study, job, pool, _limits(options.minutes, options.trials), variants)
-        frontier = frontier_of(study, job, test and held_out, variants)
+        limits = _limits(options.minutes, options.trials)
+        selection = _search(study, job, pool, limits, variants, options.seeds)
+        is_usual = axes.keys() <= {"decoder"} and DEFAULT_DECODER in space.settings
+        default = space.usual(DEFAULT_DECODER) if is_usual else None
+        frontier = frontier_of(selection, test and held_out, default)
         assert frontier.build is not None
         with writing(frontier, output):
             frontier.build.save(output / BEST)
@@ -128,13 +136,27 @@ def _description(job: Job, space: Space, held_out: Recording) -> dict[str, Any]:
 
 
 def _search(
-    study: Study, job: Job, pool: Workers, limits: Limits, variants: Variants | None
-) -> None:
+    study: Study, job: Job, pool: Workers, limits: Limits, variants: Variants | None, seeds: int
+) -> Selection:
     scopes = {label: each.target.scope for label, each in job.settings.items()}
+    searching = replace(limits, seconds=limits.seconds * (SEARCH_SHARE if seeds > 1 else 1))
+    runner = Runner(Search(study, scopes, job.options.effort), pool, searching, variants)
     with closing(pool):
         try:
-            Runner(Search(study, scopes, job.options.effort), pool, limits, variants).run()
+            runner.run()
+            _check_builds(study)
+            selection = Selection(study, job, variants, seeds)
+            selection.repeat(pool, lambda: runner.clock >= limits.seconds)
         except KeyboardInterrupt:
             if not study.entries:
                 raise
             note("Stopped. Writing what was found; the same command goes on from here.")
+            selection = Selection(study, job, variants, seeds)
+    return selection
+
+
+def _check_builds(study: Study) -> None:
+    if not study.trials:
+        raise InputError("No worker joined the cluster in time. Start some with `dask worker`.")
+    if not study.entries:
+        raise InputError(f"No trial gave a build. The first failed thus: {study.trials[0].error}")

@@ -22,7 +22,7 @@ BRIEFLY = {
     "train": {"effort": 0.02},
     "build": {"effort": 0.02},
     "forecast": {"effort": 0.02},
-    "sweep": {"effort": 0.02, "trials": 2, "workers": 1},
+    "sweep": {"effort": 0.02, "trials": 2, "seeds": 1, "workers": 1},
     "evaluate": {"effort": 0.02, "folds": 2, "seeds": 1, "workers": 1},
     "learn": {"repeats": 2},
     "loop": {"repeats": 1, "trials": 2},

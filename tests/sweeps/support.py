@@ -12,6 +12,7 @@ import implantc
 from implantc import workers
 from implantc.sweeps import frontier
 from implantc.sweeps.fronts import Entry, Figures
+from implantc.sweeps.search.selection import Selection
 
 # The filters train in closed form, and 16 bits need no fine-tuning, so such trials are quick.
 FILTERS = {"decoder": ["wiener", "kalman"], "sparsity": 0, "weight_bits": 16}
@@ -57,7 +58,7 @@ def without_figure():
 
 @contextmanager
 def quickly(kind=InThisProcess):
-    with in_this_process(kind), without_figure():
+    with in_this_process(kind), without_figure(), mock.patch.object(Selection, "repeat"):
         yield
 
 

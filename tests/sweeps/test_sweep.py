@@ -29,8 +29,9 @@ def test_the_best_build_is_named_and_ready_to_use(swept, recording):
     folder, result = swept
     rows = rows_in(folder)
     (best,) = (row for row in rows if row["best"] == "True")
-    on_chips = [float(row["validation_score"]) for row in rows if row["scope"] == "chip"]
-    assert best["scope"] == "chip" and float(best["validation_score"]) >= max(on_chips) - 0.001
+    (top,) = (row for row in rows if "most accurate" in row["roles"])
+    assert best["scope"] == "chip" and float(best["implant_uw"]) <= float(top["implant_uw"])
+    assert float(best["test_low"]) < float(best["test_score"]) < float(best["test_high"])
     assert f"Best within the budget: trial {best['name']}," in result.out
     build = implantc.load_build(folder / "best")
     assert build.report.accuracy.fixed == pytest.approx(float(best["test_score"]), abs=1e-9)

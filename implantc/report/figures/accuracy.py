@@ -83,9 +83,7 @@ def measure_accuracy(
         """The whole score first, and each output's or class's last."""
         if decoded is None or against is None:
             return [UNDEFINED] * (1 + len(names))
-        if classes:
-            return uncertainty.accuracies(decoded[:, 0], against[:, 0], len(names))
-        return uncertainty.r2(decoded, against)
+        return uncertainty.estimates(decoded, against, len(names) * classes)
 
     of_float, of_fixed = estimates(floating, truth), estimates(fixed, truth)
     parts = [

@@ -4,24 +4,23 @@ from collections import Counter
 from dataclasses import replace
 from importlib.metadata import version
 
-from implantc import scoring, stages
+from implantc import scoring, stages, uncertainty
 from implantc.builds import Build, Interface
 from implantc.console import progress
-from implantc.errors import InputError
 from implantc.phrases import capitalised
 from implantc.recordings import Recording
-from implantc.report import Report, shortfall, units, wording
+from implantc.report import Report, scores, shortfall, units, wording
 from implantc.report.page import Notice
 from implantc.report.records import plain
-from implantc.simulator.executors import Executor
 from implantc.sweeps.findings import Failure
 from implantc.sweeps.frontier import Frontier
-from implantc.sweeps.fronts import Entry, best_of, finalists, rivals
+from implantc.sweeps.fronts import Entry, finalists
 from implantc.sweeps.provenance import Assumption, Basis, Fact, listed_options, target_fact
+from implantc.sweeps.search.selection import Choice, Selection, decoded
 from implantc.sweeps.search.space import Ladders, Point
 from implantc.sweeps.search.steps import Job, chain
 from implantc.sweeps.search.study import Study
-from implantc.sweeps.search.variants import Variant, Variants
+from implantc.sweeps.search.variants import Variant
 from implantc.targets.chips import timing_note
 
 SELECTION = Fact(
@@ -29,14 +28,15 @@ SELECTION = Fact(
     "Each trial is one training run, built into firmware whose machine code ran on the validation "
     "part. Its score and costs there made every choice. The best of many validation scores is a "
     "little optimistic, so quote the test scores, which were computed afterwards, and only for the "
-    "fronts and the best build of each decoder.",
+    "fronts, the builds with a role and the most accurate of each decoder.",
 )
 
 
 def frontier_of(
-    study: Study, job: Job, test: Recording | None, variants: Variants | None
+    selection: Selection, test: Recording | None, default: Point | None = None
 ) -> Frontier:
-    """With no `test` recording, the test part is used."""
+    """With no `test` recording, the test part is used. `default` is what `implantc build` makes."""
+    study, job, variants = selection.study, selection.job, selection.variants
 
     def data(point: Point) -> tuple[Recording, Recording]:
         """The whole recording and what is held out, through this point's front end."""
@@ -46,19 +46,21 @@ def frontier_of(
         return whole, tests[point.variant] if test else whole.split(job.split).test
 
     tests: dict[Variant | None, Recording] = {}
-    entries = list(study.entries)
-    if not entries:
-        if not study.trials:
-            raise InputError("No worker joined the cluster in time. Start some with `dask worker`.")
-        raise InputError(f"No trial gave a build. The first failed thus: {study.trials[0].error}")
-    scope = job.first_settings.target.scope
-    best = best_of(max(rivals(entries), key=lambda group: group[0].figures.scope == scope))
-    shortlist, scores = finalists(entries), {}
+    choice = selection.choice()
+    best, entries = choice.best, {}
+    for entry, trial in study.entries.items():
+        roles = {
+            "best": entry is best,
+            "most accurate": entry is choice.most_accurate,
+            "default": trial.point == default,
+        }
+        entries[entry] = replace(entry, roles=tuple(filter(roles.get, roles)))
+    shortlist = finalists(list(entries.values()))
     with progress("Testing the finalists", len(shortlist)) as advance:
-        for entry in shortlist:
-            point = study.entries[entry].point
-            scores[entry] = _test_score(study, point, data(point)[1])
-            advance(1)
+        for entry, trial in study.entries.items():
+            if entries[entry] in shortlist:
+                entries[entry] = _tested(entries[entry], study, trial.point, data(trial.point)[1])
+                advance(1)
     with progress("Making the best build"):
         point = study.entries[best].point
         (whole, held_out), part = data(point), "test recording" if test else "test part"
@@ -67,25 +69,23 @@ def frontier_of(
     return Frontier(
         title=f"Sweep of {job.recording.name}{' (synthetic data)' * basis.synthetic}",
         subtitle=_subtitle(study, job, basis),
-        entries=[replace(entry, test_score=scores.get(entry)) for entry in entries],
+        entries=list(entries.values()),
         bases=[basis],
-        method=_method(study, job, basis),
-        notices=_notices(best, build.report, len(failures)),
+        method=_method(study, job, basis, choice),
+        notices=[*_notices(best, build.report, len(failures)), *_trade(choice)],
         best_name=best.name,
         failures=failures,
         build=build,
     )
 
 
-def _test_score(study: Study, point: Point, held_out: Recording) -> float | None:
-    """From the integer executor, whose bits the trial's firmware was seen to give."""
+def _tested(entry: Entry, study: Study, point: Point, held_out: Recording) -> Entry:
     model, quantized = study.inputs(chain(point, study.space)[-1])
-    inputs = quantized.inputs.to_integers(held_out.inputs, quantized.program.input)
-    outputs = Executor(quantized.program).decode(inputs, held_out.resets).outputs
-    assert held_out.labels is not None
-    labels = scoring.lagged(held_out.labels, model.lag_bins, held_out.resets)
-    decoded = quantized.outputs.to_real(outputs)
-    return plain(scoring.score(decoded, labels, classes=bool(model.classes)))
+    outputs, labels = decoded(model, quantized, held_out)
+    score = scoring.score(outputs, labels, classes=bool(model.classes))
+    found = uncertainty.estimates(outputs, labels, len(model.classes))[0]
+    interval = (found.low, found.high) if found.interval else None
+    return replace(entry, test_score=plain(score), test_interval=interval)
 
 
 def _final_build(study: Study, job: Job, point: Point, held_out: Recording, part: str) -> Build:
@@ -132,8 +132,36 @@ def _notices(best: Entry, report: Report, failures: int) -> list[Notice]:
     return notices
 
 
-def _method(study: Study, job: Job, basis: Basis) -> list[Fact]:
-    facts = [*_data_facts(job), *_search_facts(study, job), SELECTION, *basis.facts()]
+def _trade(choice: Choice) -> list[Notice]:
+    best, top, gap = choice.best, choice.most_accurate, choice.gap
+    if best is top:
+        return []
+    text = (
+        f"Trial {best.name} is the cheapest build that is not measurably worse than the most "
+        f"accurate, trial {top.name}: on validation it differs by "
+        f"{scores.bracketed(gap.value, gap[1:], best.figures.metric)}, and its implant draws "
+        f"{units.power(best.figures.implant_uw)} against {units.power(top.figures.implant_uw)}."
+    )
+    return [Notice(text, "plain")]
+
+
+def _best_fact(choice: Choice) -> Fact:
+    by_seed = "; ".join(
+        f"trial {entry.name}, {', '.join(f'{each:.3f}' for each in own)}"
+        for entry, own in choice.scores.items()
+    )
+    return Fact(
+        "Best build",
+        "It draws the least implant power of the finalists that are not measurably worse than the "
+        "most accurate: the 95 % interval of their paired difference on the validation part, from "
+        "a block bootstrap and the spread over seeds, reaches zero. The finalists' validation "
+        f"scores, seed by seed: {by_seed}.",
+    )
+
+
+def _method(study: Study, job: Job, basis: Basis, choice: Choice) -> list[Fact]:
+    facts = [*_data_facts(job), *_search_facts(study, job), SELECTION, _best_fact(choice)]
+    facts += basis.facts()
     for label, settings in job.settings.items():
         figures = [Assumption(**each) for each in settings.target.figures()]
         facts.append(target_fact(label, figures, timing_note(settings.target)))

@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any
 
 import matplotlib.style
+import numpy as np
 from matplotlib import RcParams, rcParams
 from matplotlib.colors import is_color_like, to_hex
 from matplotlib.figure import Figure
@@ -45,6 +46,8 @@ TEST = {"marker": "_", "color": GREY, "markersize": 3.5, "markeredgewidth": 0.7}
 BEST = {"marker": "o", "color": INK, "markersize": 9, "fillstyle": "none", "mew": 0.7}
 OVER = {"marker": "s", "color": RED, "markersize": 6.5, "fillstyle": "none", "mew": 0.5}
 LABEL_LETTERS, LABEL_LINES = 24, 3
+LABEL_POINTS = 7  # from a mark to its label
+LABEL_SIDES = [(0, 8), (0, -8), (-8, 0), (8, 0), (-8, 8), (8, -8), (8, 8), (-8, -8)]
 LETTER_WIDTH = 0.56 / 72  # inches for each point of font size
 
 
@@ -152,6 +155,8 @@ def _draw(
         mark(group, label=label, color=colour, marker=shape, markeredgewidth=0, **weight)
     mark([entry for entry in plot.scores if entry.figures.over_budget], **OVER)
     mark([entry for entry in plot.scores if entry is best], **BEST)
+    if best and not fading:
+        _label(axes, plot)
     if plot.logarithmic:
         axes.set_xscale("log")
         axes.set_xticks(plot.ticks, [units.number(tick) for tick in plot.ticks])
@@ -160,6 +165,24 @@ def _draw(
         axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     axes.set(xlim=plot.x_range, ylim=plot.y_range, xlabel=plot.x_title, axisbelow=True)
     axes.grid(axis="y", color="#edf0f4", linewidth=0.5)
+
+
+def _label(axes: Any, plot: Plot) -> None:
+    """Each trial's number, on the first side of its mark that is clear of the others."""
+    entries = sorted(plot.scores, key=lambda entry: not entry.roles)
+    x, y = map(np.array, plot.places(entries))
+    scale = np.log if plot.logarithmic else np.asarray
+    # About where they lie in a chart of one column, in points.
+    marks = np.column_stack(
+        [np.interp(scale(x), scale(plot.x_range), (0, 200)), np.interp(y, plot.y_range, (0, 120))]
+    )
+    taken = list(marks)
+    for entry, mark, place in zip(entries, marks, zip(x, y, strict=True), strict=True):
+        room = [np.abs(np.array(taken) - mark - side).max(axis=1).min() for side in LABEL_SIDES]
+        side = LABEL_SIDES[int(np.minimum(room, LABEL_POINTS).argmax())]
+        taken.append(mark + side)
+        centred = {"ha": "center", "va": "center", "fontsize": "x-small", "color": INK}
+        axes.annotate(entry.name, place, side, textcoords="offset points", **centred)
 
 
 def _letters_across(figure: Figure, font_size: float) -> int:

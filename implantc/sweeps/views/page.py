@@ -56,9 +56,14 @@ def _headlines(findings: Findings) -> list[Headline]:
     metric = wording.metric_name(findings.entries)
     if best := findings.best:
         test, validation = wording.test_score(findings, best), wording.score(best)
+        interval = wording.quoted(findings, best)[1]
         return [
             Headline("Decoder", best.decoder, best.description),
-            Headline(f"Test {metric}", test, f"validation {validation}"),
+            Headline(
+                f"Test {metric}",
+                test,
+                f"95 % interval {interval}; " * bool(interval) + f"validation {validation}",
+            ),
             *(
                 Headline(capitalised(cost.name), cost.show(cost.of(best.figures)), detail)
                 for cost, detail in zip(COSTS, _details(best), strict=True)

@@ -9,7 +9,7 @@ from typing import Any
 from implantc.console import safe_text
 from implantc.errors import InputError
 from implantc.sweeps.findings import Findings
-from implantc.sweeps.fronts import COSTS, ENERGY, Cost, Entry
+from implantc.sweeps.fronts import COSTS, ENERGY, Cost, Entry, Span
 from implantc.sweeps.views import wording
 from implantc.sweeps.views.characters import as_latex_shows, latex
 from implantc.sweeps.views.wording import Column
@@ -31,9 +31,14 @@ def rows(findings: Findings) -> list[dict[str, Any]]:
 
 def _row(findings: Findings, entry: Entry) -> dict[str, Any]:
     figures, prefix = entry.figures, "validation_" if findings.best else ""
-    left_out = {"metric", "score", "float_score", "over_budget", "front_end"}
+    left_out = {"metric", "score", "interval", "float_score", "over_budget", "front_end"}
     left_out |= set() if figures.front_end else {"front_end_uw", "cycles_per_sample"}
-    chosen = {"test_score": entry.test_score, "best": entry is findings.best}
+    chosen = {
+        "test_score": entry.test_score,
+        **_ends("test_", entry.test_interval),
+        "best": entry is findings.best,
+        "roles": ", ".join(entry.roles),
+    }
     return {
         "name": entry.name,
         "decoder": entry.decoder,
@@ -41,6 +46,7 @@ def _row(findings: Findings, entry: Entry) -> dict[str, Any]:
         "target": entry.target,
         "metric": figures.metric,
         f"{prefix}score": figures.score,
+        **_ends(prefix, figures.interval),
         f"{prefix}float_score": figures.float_score,
         **(chosen if findings.best else {}),
         "energy_per_bin_uj": entry.cost(ENERGY),
@@ -49,6 +55,11 @@ def _row(findings: Findings, entry: Entry) -> dict[str, Any]:
         **{f"front_{cost.key}": cost in findings.front.get(entry, ()) for cost in COSTS},
         **({"error": None} if findings.failures else {}),
     }
+
+
+def _ends(prefix: str, interval: Span | None) -> dict[str, float | None]:
+    low, high = interval or (None, None)
+    return {f"{prefix}low": low, f"{prefix}high": high}
 
 
 def to_csv(records: Sequence[dict[str, Any]]) -> str:
@@ -83,7 +94,7 @@ def _paper_columns(findings: Findings, entries: Sequence[Entry]) -> list[Column]
         return Column(heading, lambda entry: _digits(entry.cost(cost)))
 
     def score(entry: Entry) -> str:
-        return wording.test_score(findings, entry) if findings.best else wording.score(entry)
+        return wording.with_interval(findings, entry)
 
     budget = Column("Budget", lambda e: "over" if e.figures.over_budget else "within", False)
     return [

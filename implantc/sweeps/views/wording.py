@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from implantc.phrases import capitalised
-from implantc.report import units
+from implantc.report import scores, units
 from implantc.report.page import Notice
 from implantc.report.wording import METRICS
 from implantc.sweeps.findings import Findings
-from implantc.sweeps.fronts import COSTS, ENERGY, Cost, Entry
+from implantc.sweeps.fronts import COSTS, ENERGY, Cost, Entry, Span
 
 SCOPES = {"chip": "whole chips", "core": "bare cores"}
 BARE_CORES = (
@@ -48,13 +48,29 @@ def cost_title(cost: Cost) -> str:
     return f"{capitalised(cost.name)} ({cost.unit}{', estimated' * _is_estimated(cost)})"
 
 
+def _rounded(entry: Entry, value: float | None, interval: Span | None) -> tuple[str, str]:
+    return scores.parts({"of": value, "of_interval": interval}, "of", entry.figures.metric)
+
+
 def score(entry: Entry) -> str:
-    return units.score(entry.figures.score, entry.figures.metric)
+    return _rounded(entry, entry.figures.score, entry.figures.interval)[0]
+
+
+def quoted(findings: Findings, entry: Entry) -> tuple[str, str]:
+    """A sweep's test score or a comparison's score, and its interval. Either may be empty."""
+    if not findings.best:
+        return _rounded(entry, entry.figures.score, entry.figures.interval)
+    tested = entry in findings.test_scores
+    return _rounded(entry, entry.test_score, entry.test_interval) if tested else ("", "")
+
+
+def with_interval(findings: Findings, entry: Entry) -> str:
+    value, interval = quoted(findings, entry)
+    return f"{value} ({interval})" if interval else value
 
 
 def test_score(findings: Findings, entry: Entry) -> str:
-    tested = entry in findings.test_scores
-    return units.score(entry.test_score, entry.figures.metric) if tested else ""
+    return quoted(findings, entry)[0] if findings.best else ""
 
 
 def naming_columns(findings: Findings) -> list[Column]:
@@ -63,6 +79,7 @@ def naming_columns(findings: Findings) -> list[Column]:
     optional = [
         Column("Target", lambda entry: entry.target, numeric=False),
         Column("Scored on", lambda entry: entry.task, numeric=False),
+        Column("Role", lambda entry: ", ".join(entry.roles), numeric=False),
         Column("Metric", lambda entry: METRICS[entry.figures.metric], numeric=False),
     ]
     return [
@@ -79,13 +96,14 @@ def columns(findings: Findings) -> list[Column]:
     def cost_column(cost: Cost) -> Column:
         return Column(capitalised(cost.word), lambda e: cost.show(cost.of(e.figures)), True, True)
 
-    scores = [Column(capitalised(metric_name(findings.entries)), score, essential=True)]
+    scored = [Column(capitalised(metric_name(findings.entries)), score, essential=True)]
     if findings.best:
         test = Column("Test", lambda entry: test_score(findings, entry), essential=True)
-        scores = [Column("Valid.", score, essential=True), test]
+        scored = [Column("Valid.", score, essential=True), test]
+    scored.append(Column("95 % interval", lambda entry: quoted(findings, entry)[1]))
     return [
         *naming_columns(findings),
-        *scores,
+        *scored,
         Column("Energy", lambda entry: units.energy(entry.cost(ENERGY))),
         *map(cost_column, COSTS),
         Column("RAM", lambda entry: units.size(entry.figures.ram_bytes)),
@@ -97,7 +115,7 @@ def best_sentence(findings: Findings, best: Entry) -> str:
     role = "Nearest to the budget" if best.figures.over_budget else "Best within the budget"
     return (
         f"{role}: trial {best.name}, {best.decoder} ({best.description}) on {best.target}, with "
-        f"test {metric_name([best])} {test_score(findings, best)}."
+        f"test {metric_name([best])} {with_interval(findings, best)}."
     )
 
 
@@ -139,7 +157,8 @@ def _context(findings: Findings, costs: Sequence[Cost]) -> str:
     fronts = " or ".join(cost.name for cost in costs)
     chosen = (
         f"Of {units.counted(len(findings.entries), 'build')}, these are the front against {fronts} "
-        "and the best of each decoder, all chosen on the validation part, where costs were taken."
+        "and the best of each decoder, with any that has a role, all chosen on the validation "
+        "part, where costs were taken."
     )
     cautions = [notice.text for notice in findings.notices]
     estimates = "Energy, power and latency are estimated from simulated cycles."
@@ -153,15 +172,17 @@ def _context(findings: Findings, costs: Sequence[Cost]) -> str:
 
 
 def figure_caption(findings: Findings, costs: Sequence[Cost]) -> str:
-    scores = score_title(findings, findings.entries, on_test=True)
-    against = f"{scores} against {', '.join(cost.name for cost in costs)}."
-    return f"{against} The line joins the front. {_context(findings, costs)}"
+    title = score_title(findings, findings.entries, on_test=True)
+    against = f"{title} against {', '.join(cost.name for cost in costs)}."
+    numbers = " Numbers name trials." * bool(findings.best)
+    return f"{against} The line joins the front.{numbers} {_context(findings, costs)}"
 
 
 def table_caption(findings: Findings, cost: Cost) -> str:
-    scores = score_title(findings, findings.entries, on_test=True)
+    title = score_title(findings, findings.entries, on_test=True)
     return (
-        f"{scores} and costs of fixed-point decoders. Energy is for one bin. It and power are the "
+        f"{title} and costs of fixed-point decoders. Brackets hold 95 % intervals, from a block "
+        "bootstrap. Energy is for one bin. It and power are the "
         "decoder's whole chip's, and the implant's power adds the amplifiers and radio. "
         + _context(findings, [cost])
     )
