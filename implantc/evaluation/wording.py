@@ -108,6 +108,7 @@ def caption(evaluation: Evaluation) -> str:
             f"{title(evaluation)}, of fixed-point firmware simulated on "
             f"{facts['Target'].partition(':')[0]}.",
             facts["Folds"],
+            f"Options: {facts['Options']}",
             "Intervals are Student's at 95 %, over the folds; a cost that is steady has none.",
             "Energy, power and latency are estimated from simulated cycles.",
             *(f"Data: {each}" for each in credits),
@@ -152,7 +153,7 @@ def method(job: Job, runs: Mapping[Key, Run], metric: Metric) -> list[Fact]:
         facts.append(Fact("Recording", " ".join([summary, *each.notes])))
         facts += [Fact("Data", each.credit)] if each.credit else []
     folds = (
-        f"Each recording was cut into {options.folds} contiguous folds. For each fold and each of "
+        f"Each recording was cut into {options.folds} contiguous folds. For each fold, with "
         f"{units.counted(options.seeds, 'seed')}, a decoder was trained on the first "
         f"{SPLIT[0] * 100:g} % of the other bins and chosen on the rest, leaving out "
         f"{GUARD_MS / 1000:g} s (at most {MOST_GUARD_SHARE * 100:g} % of the fold) on each side of "
@@ -163,6 +164,6 @@ def method(job: Job, runs: Mapping[Key, Run], metric: Metric) -> list[Fact]:
     chosen = {k: v for k, v in options.keywords().items() if k not in Resampling.declared}
     chosen = {k: v for k, v in chosen.items() if k not in ("target", "budget")}
     facts += [Fact("Folds", folds), INTERVALS]
-    facts.append(Fact("Options", f"{listed_options(chosen) or 'The defaults'}."))
+    facts.append(Fact("Options", f"{listed_options(chosen) or 'the defaults'}."))
     facts += [x for run in runs.values() for x in run.basis.facts() if x.topic != "Scored on"]
     return list(dict.fromkeys(facts))

@@ -157,7 +157,7 @@ def test_a_workers_slow_start_does_not_end_a_sweep_early(recording, tmp_path):
 
     clock = mock.Mock(monotonic=lambda: SlowToStart.now)
     with quickly(SlowToStart), mock.patch.object(runner, "time", clock):
-        implantc.sweep(recording, tmp_path, minutes=1.25, trials=2, **FILTERS)
+        implantc.sweep(recording, tmp_path, minutes=1.25, trials=2, seeds=1, **FILTERS)
     assert len(trials_in(tmp_path)) == 2
 
 
