@@ -82,7 +82,8 @@ def test_the_papers_figure_and_table_give_the_same_builds_at_their_test_scores(s
     places = [(float(row["energy_per_bin_uj"]), float(row["test_score"])) for row in listed]
     for each, (energy, score) in zip(table, places, strict=True):
         assert float(each["Energy (µJ)"]) == pytest.approx(energy, rel=0.005)
-        assert float(each["Test R²"]) == pytest.approx(score, abs=5e-5)
+        low, high = map(float, each["95 % interval"].split(" to "))
+        assert float(each["Test R²"]) == pytest.approx(score, abs=(high - low) / 10)
     charts = sweep.figure().axes
     marks = [
         line for axes in charts for line in axes.lines if line.get_label() in ("gru", "wiener")

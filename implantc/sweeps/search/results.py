@@ -28,7 +28,7 @@ SELECTION = Fact(
     "Each trial is one training run, built into firmware whose machine code ran on the validation "
     "part. Its score and costs there made every choice. The best of many validation scores is a "
     "little optimistic, so quote the test scores, which were computed afterwards, and only for the "
-    "fronts, the builds with a role and the most accurate of each decoder.",
+    "fronts, the best, the default and the most accurate of each decoder.",
 )
 
 

@@ -18,7 +18,7 @@ from implantc.sweeps.views.wording import Column
 FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|$&~]|(?<![^\W_])_|_(?![^\W_])")  # not a word's own _
 LINE_LETTERS = 108  # that fit across a page 7 inches wide, in a table's small type
-NARROWEST_WRAP = 16  # letters
+NARROWEST_WRAP = 10  # letters
 
 
 def rows(findings: Findings) -> list[dict[str, Any]]:
@@ -94,12 +94,13 @@ def _paper_columns(findings: Findings, entries: Sequence[Entry]) -> list[Column]
         return Column(heading, lambda entry: _digits(entry.cost(cost)))
 
     def score(entry: Entry) -> str:
-        return wording.with_interval(findings, entry)
+        return wording.quoted(findings, entry)[0]
 
     budget = Column("Budget", lambda e: "over" if e.figures.over_budget else "within", False)
     return [
         *wording.naming_columns(findings),
         Column(wording.score_title(findings, entries, on_test=True).replace(" ", "\n"), score),
+        Column("95 %\ninterval", lambda entry: wording.quoted(findings, entry)[1], False),
         *map(cost_column, (ENERGY, *COSTS)),
         Column("RAM\n(kB)", lambda entry: _digits(entry.figures.ram_bytes / 1024)),
         *[budget] * any(entry.figures.over_budget for entry in entries),

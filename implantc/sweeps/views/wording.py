@@ -73,19 +73,22 @@ def test_score(findings: Findings, entry: Entry) -> str:
     return quoted(findings, entry)[0] if findings.best else ""
 
 
+def _choices(entry: Entry) -> str:
+    return entry.description + f" ({', '.join(entry.roles)})" * bool(entry.roles)
+
+
 def naming_columns(findings: Findings) -> list[Column]:
     """Those that say which build a row is. One that would be the same in every row is left out."""
     swept = findings.best is not None
     optional = [
         Column("Target", lambda entry: entry.target, numeric=False),
         Column("Scored on", lambda entry: entry.task, numeric=False),
-        Column("Role", lambda entry: ", ".join(entry.roles), numeric=False),
         Column("Metric", lambda entry: METRICS[entry.figures.metric], numeric=False),
     ]
     return [
         Column("Trial" if swept else "Build", lambda e: e.name, numeric=swept, essential=True),
         Column("Decoder", lambda entry: entry.decoder, numeric=False, essential=True),
-        Column("Choices", lambda entry: entry.description, numeric=False),
+        Column("Choices", _choices, numeric=False),
         *(column for column in optional if len(set(map(column.cell, findings.entries))) > 1),
     ]
 
@@ -157,7 +160,7 @@ def _context(findings: Findings, costs: Sequence[Cost]) -> str:
     fronts = " or ".join(cost.name for cost in costs)
     chosen = (
         f"Of {units.counted(len(findings.entries), 'build')}, these are the front against {fronts} "
-        "and the best of each decoder, with any that has a role, all chosen on the validation "
+        "and the best of each decoder, with any marked best or default, all chosen on the validation "
         "part, where costs were taken."
     )
     cautions = [notice.text for notice in findings.notices]
@@ -181,7 +184,7 @@ def figure_caption(findings: Findings, costs: Sequence[Cost]) -> str:
 def table_caption(findings: Findings, cost: Cost) -> str:
     title = score_title(findings, findings.entries, on_test=True)
     return (
-        f"{title} and costs of fixed-point decoders. Brackets hold 95 % intervals, from a block "
+        f"{title} and costs of fixed-point decoders. Intervals are from a block "
         "bootstrap. Energy is for one bin. It and power are the "
         "decoder's whole chip's, and the implant's power adds the amplifiers and radio. "
         + _context(findings, [cost])
