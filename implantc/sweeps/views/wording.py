@@ -160,8 +160,8 @@ def _context(findings: Findings, costs: Sequence[Cost]) -> str:
     fronts = " or ".join(cost.name for cost in costs)
     chosen = (
         f"Of {units.counted(len(findings.entries), 'build')}, these are the front against {fronts} "
-        "and the best of each decoder, with any marked best or default, all chosen on the validation "
-        "part, where costs were taken."
+        "and the best of each decoder, with any marked best or default, all chosen on the "
+        "validation part, where costs were taken."
     )
     cautions = [notice.text for notice in findings.notices]
     estimates = "Energy, power and latency are estimated from simulated cycles."
