@@ -217,7 +217,8 @@ def settled_gains(before: Floats, now: Floats, floor: float) -> tuple[Floats, Fl
     if not floor:
         return np.where((now > 0) & (before > 0), ratio**-0.5, 1.0), floats(now > 0)
     weight = (tracking.SLACK / ratio).clip(max=1)
-    left = np.minimum(weight * (2 - weight), tracking.SLACK * ratio)
+    # These variances are surer than the tracker's, so the slack shrinks as a channel fades.
+    left = np.minimum(weight * (2 - weight), ratio * (1 + (tracking.SLACK - 1) * ratio))
     likeness = np.average(left, weights=before / (before + floor) + 1e-12)
     boost = 1 / max(likeness, 1 / tracking.MOST_BOOST)
     left = left.clip(max=tracking.SLACK * now / _or_one(before))
