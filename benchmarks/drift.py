@@ -15,7 +15,7 @@ from lean import SEEDS, built, load
 from tables import print_head, print_row
 
 import implantc
-from implantc import scoring
+from implantc.recordings import scoring
 from implantc.simulator.executors import Executor
 
 PAIRS = {

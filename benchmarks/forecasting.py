@@ -17,7 +17,7 @@ from decoders import RECORDINGS
 from tables import print_head, print_row
 
 import implantc
-from implantc.scoring import lagged, score
+from implantc.recordings.scoring import lagged, score
 
 HORIZONS_MS = (100, 250, 500)
 FEW_TRIALS = 20

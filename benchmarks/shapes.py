@@ -24,10 +24,10 @@ import ziglang
 from onnx import helper, numpy_helper
 
 import implantc
-from implantc.cache import cache_directory
 from implantc.options.shared import DEFAULT_TARGET
 from implantc.recordings import from_arrays
 from implantc.simulator.cores import Firmware, load_image
+from implantc.support.cache import cache_directory
 from implantc.targets.cores import CORTEX_M4, CORTEX_M55, Core
 
 GCC = "arm-none-eabi-gcc"

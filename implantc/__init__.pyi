@@ -6,8 +6,6 @@ from .api import recalibrate as recalibrate
 from .api import train as train
 from .builds import Build as Build
 from .builds import load_build as load_build
-from .errors import InputError as InputError
-from .errors import InternalError as InternalError
 from .evaluation.evaluate import evaluate as evaluate
 from .extraction import from_samples as from_samples
 from .extraction import inspect as inspect
@@ -28,6 +26,8 @@ from .recordings import from_arrays as from_arrays
 from .recordings import synthetic_reaching as synthetic_reaching
 from .report import Report as Report
 from .simulator.cores.profiling import profile as profile
+from .support.errors import InputError as InputError
+from .support.errors import InternalError as InternalError
 from .sweeps.comparison import compare as compare
 from .sweeps.frontier import load_frontier as load_frontier
 from .sweeps.sweep import sweep as sweep

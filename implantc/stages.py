@@ -10,7 +10,6 @@ from implantc.builds import Build, Interface, Settings, evaluate
 from implantc.builds.linking import LinkedDecoder, link_decoder
 from implantc.builds.settings import Origin
 from implantc.builds.updating import as_successor, with_parameters
-from implantc.console import note, progress
 from implantc.ir.graph import Graph
 from implantc.ir.model import Model
 from implantc.ir.mould import Mould
@@ -35,6 +34,7 @@ from implantc.recordings import Recording, Split
 from implantc.recordings.seen import Seen
 from implantc.report.figures.electrodes import measure_failures
 from implantc.report.shortfall import falls_short
+from implantc.support.console import note, progress
 
 
 def compile_parts(

@@ -14,8 +14,8 @@ from collections import Counter
 import pytest
 from loky import ProcessPoolExecutor
 
-from implantc.cache import cache_directory
-from implantc.errors import InputError
+from implantc.support.cache import cache_directory
+from implantc.support.errors import InputError
 
 MEMORY_BYTES = 3_000_000_000
 CPU_SECONDS = 90  # a hang, not a speed: the first attempt may have to compile the engines

@@ -2,7 +2,7 @@
 
 import time
 
-from implantc import console
+from implantc.support import console
 
 
 def test_a_log_gets_a_line_for_nested_work(capsys, monkeypatch):

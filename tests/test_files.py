@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from implantc import InputError, files
+from implantc import InputError
+from implantc.support import files
 
 NAMES = ["report", "firmware/code.c", "firmware/code.h"]
 

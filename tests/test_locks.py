@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from implantc import cache, locks
-from implantc.errors import InputError
-from implantc.resuming import resumable_folder
+from implantc.support import cache, locks
+from implantc.support.errors import InputError
+from implantc.support.resuming import resumable_folder
 
 
 @pytest.fixture(params=[None, errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP], autouse=True)

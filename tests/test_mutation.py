@@ -6,7 +6,7 @@ import signal
 import numpy as np
 import pytest
 
-from implantc.errors import InputError
+from implantc.support.errors import InputError
 from tests.mutation import MEMORY_BYTES, message_of, outcomes
 
 

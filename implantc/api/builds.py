@@ -7,12 +7,9 @@ from implantc import decoders, importers
 from implantc.api.models import saved_model
 from implantc.api.options import CompileOptions
 from implantc.api.splits import Fractions, check_testable, default_split
-from implantc.arguments import takes
 from implantc.builds import Build, Interface, load_build
 from implantc.builds.updating import as_successor
 from implantc.builds.vetting import vet
-from implantc.console import note
-from implantc.errors import InputError
 from implantc.extraction.features import through
 from implantc.extraction.models import put_behind, within_ram
 from implantc.ir.model import Model
@@ -23,6 +20,9 @@ from implantc.recordings import Recording
 from implantc.recordings.matching import are_made_up, read_as
 from implantc.recordings.read_as import ReadAs
 from implantc.stages import compile_into, compile_parts
+from implantc.support.arguments import takes
+from implantc.support.console import note
+from implantc.support.errors import InputError
 from implantc.tracking import with_baseline, with_tracker
 
 

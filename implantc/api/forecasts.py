@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 
 from implantc.api.options import DEFAULT_HISTORY_MS, ForecastOptions
-from implantc.arguments import one_or_several, takes
-from implantc.console import note, progress
-from implantc.errors import InputError
 from implantc.forecasting import assessment, fits
 from implantc.forecasting.forecaster import Forecaster, load_forecaster
 from implantc.forecasting.network import SIZES
 from implantc.forecasting.outputs import Forecast
 from implantc.forecasting.steps import HORIZON_MS, MAX_STEP_MS, Known, step_ms_of
-from implantc.limits import check_limit
 from implantc.recordings import Recording, Split
 from implantc.recordings.matching import matched_to
 from implantc.recordings.seen import Seen
 from implantc.report.provenance import versions
 from implantc.report.records import plain
+from implantc.support.arguments import one_or_several, takes
+from implantc.support.console import note, progress
+from implantc.support.errors import InputError
+from implantc.support.limits import check_limit
 from implantc.targets.budgets import load_budget
 from implantc.targets.chips import load_target
 from implantc.training import bins_in, one_thread, seeded, torch_device

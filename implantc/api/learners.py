@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from implantc.api.options import LearnOptions
-from implantc.arguments import one_or_several, takes
 from implantc.builds import Build, Interface, Settings, load_build
 from implantc.builds.settings import Learner, Origin
 from implantc.ir.model import Model
@@ -17,6 +16,7 @@ from implantc.learning.study_report import add_study
 from implantc.quantize import Quantization
 from implantc.recordings import Recording, Split
 from implantc.recordings.seen import Seen
+from implantc.support.arguments import one_or_several, takes
 
 
 @takes(LearnOptions)

@@ -7,15 +7,15 @@ from typing import Any
 
 from implantc import decoders
 from implantc.api.options import TrainOptions
-from implantc.arguments import one_or_several, takes, verb
 from implantc.builds import Build, Interface, load_build
-from implantc.errors import InputError
 from implantc.extraction.models import sharing_a_front_end
 from implantc.ir import storage
 from implantc.ir.model import Model, load_model
 from implantc.quantize.judge import MAX_JUDGED_BINS, Judge
 from implantc.recordings import Recording
 from implantc.recordings.seen import Seen
+from implantc.support.arguments import one_or_several, takes, verb
+from implantc.support.errors import InputError
 
 
 def saved_model(source: Any) -> Model | None:

@@ -6,9 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from implantc.decoders.catalog import DECODERS, DEFAULT_DECODER
-from implantc.errors import InputError
 from implantc.options import shared, values
-from implantc.options.declaration import Options, option, stand_ins
 from implantc.options.models import ImportOptions
 from implantc.options.shared import (
     DEFAULT_TARGET,
@@ -21,6 +19,8 @@ from implantc.options.shared import (
     Splitting,
 )
 from implantc.options.values import at_least_one
+from implantc.support.declaration import Options, option, stand_ins
+from implantc.support.errors import InputError
 from implantc.targets.options import OnTarget, WithinBudget
 
 if TYPE_CHECKING:

@@ -10,10 +10,8 @@ from implantc.api.builds import with_tracking
 from implantc.api.models import train as api_train
 from implantc.api.options import RecalibrateOptions
 from implantc.api.splits import check_testable
-from implantc.arguments import takes
 from implantc.builds import Build, load_build
 from implantc.decoders.catalog import DECODERS
-from implantc.errors import InputError
 from implantc.extraction.features import remeasured
 from implantc.ir.model import Model
 from implantc.ir.quantized import Scaling
@@ -22,6 +20,8 @@ from implantc.quantize.interface import channel_statistics, with_input_scaling
 from implantc.recordings import Recording, Split
 from implantc.report.units import counted
 from implantc.stages import compile_into, compile_parts
+from implantc.support.arguments import takes
+from implantc.support.errors import InputError
 from implantc.tracking import realigned, retracked, settled, with_baseline
 
 # Added to both days' variances, so that a channel gone nearly silent is not amplified without

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from implantc.errors import InputError
 from implantc.recordings import DEFAULT_SPLIT, Recording
 from implantc.recordings.seen import Seen
+from implantc.support.errors import InputError
 
 Fractions = Sequence[float]
 

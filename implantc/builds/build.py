@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from implantc.arguments import one_or_several, takes, verb
 from implantc.builds.evaluation import evaluate
 from implantc.builds.explanation import explanation
 from implantc.builds.feedback import simulate_learning
@@ -16,13 +15,14 @@ from implantc.builds.folder import read_folder, write_folder
 from implantc.builds.linking import LinkedDecoder, link_decoder
 from implantc.builds.stream import Stream
 from implantc.builds.traces import TensorTrace, tensor_names, trace_build
-from implantc.errors import InputError
 from implantc.extraction import load_recording
 from implantc.recordings import Recording
 from implantc.recordings.matching import channel_order
 from implantc.report import Report, load_report
 from implantc.report.figures.timeline import Day
 from implantc.report.shortfall import falls_short
+from implantc.support.arguments import one_or_several, takes, verb
+from implantc.support.errors import InputError
 from implantc.targets.budgets import load_budget
 from implantc.targets.chips import load_target
 from implantc.targets.options import SimulateOptions

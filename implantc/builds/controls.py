@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from implantc import uncertainty
+from implantc.recordings import uncertainty
+from implantc.recordings.uncertainty import Estimate
 from implantc.report import Headline, Table, scores
-from implantc.uncertainty import Estimate
 
 Hits = Sequence[np.ndarray]
 Figures = Mapping[str, Mapping[str, Any]]  # what `controlled` gives, by each score's label

@@ -4,12 +4,11 @@ import numpy as np
 
 from implantc.builds.linking import LinkedDecoder
 from implantc.builds.pushes import measure_pushes
-from implantc.console import progress
-from implantc.errors import InternalError
 from implantc.ir.channels import unused_channels
 from implantc.ir.program import STEP
 from implantc.ir.quantized import Quantized
 from implantc.recordings import Recording
+from implantc.recordings.scoring import lagged
 from implantc.report import Report
 from implantc.report.contents import FORMAT_VERSION, Chip, Decoder, Io, Verified
 from implantc.report.figures import tracing
@@ -24,9 +23,10 @@ from implantc.report.figures.timeline import measure_timeline
 from implantc.report.figures.verdict import SourcedFigure
 from implantc.report.provenance import Data, Provenance, versions
 from implantc.report.series import Series
-from implantc.scoring import lagged
 from implantc.simulator.cores import Image
 from implantc.simulator.verification import VerifiedRun, run_verified
+from implantc.support.console import progress
+from implantc.support.errors import InternalError
 from implantc.targets.chips import Target, timing_note
 
 

@@ -1,12 +1,12 @@
 """A decoder as text, after each stage of the compiler."""
 
 from implantc.builds.linking import LinkedDecoder
-from implantc.errors import InputError
 from implantc.firmware_gen.generator import planner_for
 from implantc.ir.graph import Graph
 from implantc.ir.passes import expand_cells, remove_dead_nodes
 from implantc.ir.printing import graph_text, program_text
-from implantc.phrases import did_you_mean
+from implantc.support.errors import InputError
+from implantc.support.phrases import did_you_mean
 
 STAGES = {
     "model": "The float graph, as it was trained or imported",

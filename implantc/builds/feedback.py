@@ -8,11 +8,11 @@ import numpy as np
 from implantc.builds import controls
 from implantc.builds.evaluation import evaluate
 from implantc.builds.linking import LinkedDecoder
-from implantc.console import progress
 from implantc.ir.composition import split_after
 from implantc.recordings import Recording
 from implantc.report import Report, Section, scores
 from implantc.simulator.teaching import NONE, Lessons, Pupil, features_from
+from implantc.support.console import progress
 
 LABELS = {"in_order": "In order", "shuffled": "Shuffled", "no_feedback": "No feedback"}
 

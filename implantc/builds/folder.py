@@ -11,20 +11,26 @@ from pydantic import BaseModel, ValidationError
 from implantc.builds.interface import Interface
 from implantc.builds.linking import Bounds, LinkedDecoder
 from implantc.builds.settings import Origin, Settings
-from implantc.console import note, progress
-from implantc.errors import InputError
-from implantc.files import JSON_DAMAGE, atomic_folder, file_digest, is_unedited, read_saved_json
 from implantc.firmware_gen import Sources
 from implantc.firmware_gen.entries import exported
 from implantc.ir import storage
 from implantc.ir.model import load_model
 from implantc.ir.program import FEEDBACK, STEP
 from implantc.ir.quantized import Quantized
-from implantc.limits import small_file
 from implantc.recordings.read_as import ReadAs
 from implantc.recordings.seen import Seen
 from implantc.report import Report
 from implantc.simulator.executors import Executor
+from implantc.support.console import note, progress
+from implantc.support.errors import InputError
+from implantc.support.files import (
+    JSON_DAMAGE,
+    atomic_folder,
+    file_digest,
+    is_unedited,
+    read_saved_json,
+)
+from implantc.support.limits import small_file
 
 FORMAT_VERSION = 2
 RECORD, MODEL, PROGRAM = "build.json", "model.safetensors", "program.safetensors"

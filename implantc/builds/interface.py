@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 
-from implantc.errors import InputError
 from implantc.extraction.features import through
 from implantc.ir.model import Model
 from implantc.recordings import Recording, from_arrays
@@ -14,6 +13,7 @@ from implantc.recordings.arrays import is_whole
 from implantc.recordings.directions import as_directions
 from implantc.recordings.matching import matched_to, read_alike, read_as
 from implantc.recordings.read_as import ReadAs
+from implantc.support.errors import InputError
 
 
 def with_whole_numbers_as_classes(recording: Recording) -> Recording:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from implantc.arguments import verb
 from implantc.builds.interface import Interface
 from implantc.builds.settings import Origin, Settings
 from implantc.firmware_gen import Sources, generate, link
@@ -19,6 +18,7 @@ from implantc.recordings import Recording
 from implantc.recordings.seen import Seen
 from implantc.simulator.bound import worst_case
 from implantc.simulator.cores import Image, load_image
+from implantc.support.arguments import verb
 from implantc.targets.chips import Target
 
 _load_image = lru_cache(maxsize=2)(load_image)  # an image keeps the instructions that it decodes

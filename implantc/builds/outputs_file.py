@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from implantc.builds.build import Build
-from implantc.errors import InputError
-from implantc.files import atomic_file
 from implantc.ir.quantized import Scaling
+from implantc.support.errors import InputError
+from implantc.support.files import atomic_file
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,12 +6,12 @@ import numpy as np
 
 from implantc import signals
 from implantc.builds.linking import LinkedDecoder
-from implantc.errors import InternalError
 from implantc.ir.front_end import FrontEnd
 from implantc.ir.program import PUSH
 from implantc.recordings import Recording
 from implantc.report.figures.front_end import Pushes
 from implantc.simulator.verification import run_pushed, run_verified
+from implantc.support.errors import InternalError
 
 NOISE_SECONDS, NOISE_VALUES = 1.0, 4_000_000
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from implantc.errors import InputError
 from implantc.firmware_gen import check_compiler, check_name
 from implantc.optimize import Objective
 from implantc.options.shared import DEFAULT_BUDGET, DEFAULT_TARGET
 from implantc.quantize import Quantization
+from implantc.support.errors import InputError
 from implantc.targets.budgets import Budget, load_budget
 from implantc.targets.chips import Target, load_target
 

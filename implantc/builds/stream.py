@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from implantc.errors import InputError
 from implantc.ir.program import FEEDBACK, FREEZE
 from implantc.ir.quantized import Quantized
 from implantc.ir.tracking import STATUS, Status
 from implantc.simulator.executors import Executor
+from implantc.support.errors import InputError
 
 
 class Stream:

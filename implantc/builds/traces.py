@@ -10,18 +10,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from implantc.builds.linking import LinkedDecoder
-from implantc.console import progress
-from implantc.errors import InputError
 from implantc.ir.graph import Reduction
 from implantc.ir.intervals import prove
 from implantc.ir.program import REWARD, Reduce
 from implantc.ir.quantized import Quantized
-from implantc.limits import check_limit
-from implantc.phrases import did_you_mean, listed
 from implantc.recordings import Recording
 from implantc.simulator.cores import Firmware
 from implantc.simulator.executors import Executor
 from implantc.simulator.teaching import NONE, Lessons, Pupil
+from implantc.support.console import progress
+from implantc.support.errors import InputError
+from implantc.support.limits import check_limit
+from implantc.support.phrases import did_you_mean, listed
 
 MAX_TRACE_VALUES = 500_000_000  # 2 GB
 # A line of the header such as: int16_t readout_weights[180]; /* readout.weights, in units of ...

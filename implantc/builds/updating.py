@@ -5,11 +5,11 @@ from dataclasses import replace
 from implantc.builds.interface import Interface
 from implantc.builds.linking import LinkedDecoder, sources_for
 from implantc.builds.settings import Origin
-from implantc.errors import InputError
 from implantc.firmware_gen.blob import Heading
 from implantc.ir.model import Model
 from implantc.ir.quantized import Quantized
 from implantc.recordings.seen import Seen
+from implantc.support.errors import InputError
 
 
 def _interface_of(model: Model, names: Model) -> dict[str, object]:

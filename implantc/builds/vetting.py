@@ -4,14 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from implantc import scoring
-from implantc.console import note
-from implantc.errors import InputError
 from implantc.ir.model import Model
-from implantc.phrases import listed
 from implantc.quantize.interface import channel_statistics
 from implantc.quantize.judge import MAX_JUDGED_BINS, Judge
-from implantc.recordings import Recording
+from implantc.recordings import Recording, scoring
+from implantc.support.console import note
+from implantc.support.errors import InputError
+from implantc.support.phrases import listed
 
 # Cohen's kappa is the share of the way from chance to perfect that a classifier goes. One that a
 # constant beats may still tell rare classes apart, but has to show it more plainly.

@@ -10,8 +10,8 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from implantc.errors import InputError, InternalError
-from implantc.options.spelling import with_flags
+from implantc.support.errors import InputError, InternalError
+from implantc.support.spelling import with_flags
 
 INTERNAL_FAULT, BAD_INPUT = 1, 2
 

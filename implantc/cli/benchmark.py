@@ -9,7 +9,7 @@ import typer
 from implantc.api.options import BenchmarkOptions, DecoderChoice
 from implantc.cli.exit_status import OVER_BUDGET, SHORT_OF_FLOAT
 from implantc.cli.options import argument, option, with_options
-from implantc.console import results
+from implantc.support.console import results
 
 
 class Suite(StrEnum):

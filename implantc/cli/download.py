@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from implantc.cli.options import argument, option
-from implantc.console import note
+from implantc.support.console import note
 
 NAMES = "m1, s1, one of NeuroBench's six such as indy_20160622_01, or neurobench for all six."
 

@@ -8,7 +8,7 @@ import typer
 from implantc.api.options import EvaluateOptions
 from implantc.cli.options import OutputFolder, argument, with_options
 from implantc.cli.reader import Reader
-from implantc.files import check_output_folder
+from implantc.support.files import check_output_folder
 
 
 @with_options

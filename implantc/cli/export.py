@@ -5,7 +5,7 @@ from typing import Annotated
 
 from implantc import api
 from implantc.cli.options import argument, option
-from implantc.console import note
+from implantc.support.console import note
 
 
 def export(

@@ -9,9 +9,9 @@ from implantc import api
 from implantc.api.options import ForecastOptions
 from implantc.cli.options import OutputFolder, argument, option, with_options
 from implantc.cli.reader import Reader
-from implantc.errors import InputError
-from implantc.files import check_output_folder
 from implantc.options.recordings import READING
+from implantc.support.errors import InputError
+from implantc.support.files import check_output_folder
 
 
 def _own_options(texts: list[str], count: int) -> list[dict[str, Any]]:

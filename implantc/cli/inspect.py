@@ -8,8 +8,8 @@ import typer
 
 from implantc.cli.options import AsJson, argument, option, with_options
 from implantc.cli.reader import Reader
-from implantc.console import note
-from implantc.errors import InputError
+from implantc.support.console import note
+from implantc.support.errors import InputError
 
 
 @with_options

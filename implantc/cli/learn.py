@@ -8,8 +8,8 @@ from implantc.api.options import LearnOptions
 from implantc.cli.exit_status import deliver
 from implantc.cli.options import OutputFolder, argument, with_options
 from implantc.cli.reader import Reader
-from implantc.errors import InputError
-from implantc.files import check_output_folder
+from implantc.support.errors import InputError
+from implantc.support.files import check_output_folder
 
 
 @with_options

@@ -2,8 +2,8 @@
 
 from implantc.cli.exit_status import conclude
 from implantc.cli.options import BuildFolder, ReportFolder, with_options
-from implantc.files import check_output_folder
 from implantc.options.loop import LoopOptions
+from implantc.support.files import check_output_folder
 
 
 @with_options

@@ -10,10 +10,10 @@ from implantc.api.options import CompileOptions, Compiling, Hardware, TrainOptio
 from implantc.cli.exit_status import deliver
 from implantc.cli.options import OutputFolder, argument, option, with_options
 from implantc.cli.reader import Reader
-from implantc.console import note
-from implantc.errors import InputError
-from implantc.files import check_output_folder
 from implantc.options.shared import Seeded
+from implantc.support.console import note
+from implantc.support.errors import InputError
+from implantc.support.files import check_output_folder
 
 if TYPE_CHECKING:
     from implantc.recordings import Recording

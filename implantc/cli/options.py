@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from implantc.options.declaration import Option, Options
+from implantc.support.declaration import Option, Options
 
 
 def option(flags: str, metavar: str | None, text: str, panel: str | None = None) -> Any:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from implantc.cli.options import argument
-from implantc.console import results, safe_text, text_table
+from implantc.support.console import results, safe_text, text_table
 
 if TYPE_CHECKING:
     from implantc.targets.budgets import Budget

@@ -18,8 +18,8 @@ from implantc.cli.options import (
     with_options,
 )
 from implantc.cli.reader import Reader
-from implantc.errors import InputError
-from implantc.files import check_output_folder
+from implantc.support.errors import InputError
+from implantc.support.files import check_output_folder
 from implantc.targets.options import SimulateOptions
 
 

@@ -9,7 +9,7 @@ from implantc.api.options import FrontEndAxes, SweepOptions
 from implantc.cli.exit_status import conclude
 from implantc.cli.options import OutputFolder, argument, with_options
 from implantc.cli.reader import Reader
-from implantc.files import check_output_folder
+from implantc.support.files import check_output_folder
 
 
 class LadderReader(FrontEndAxes, Reader):

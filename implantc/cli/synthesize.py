@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from implantc.cli.options import argument, option, with_options
-from implantc.errors import InputError
 from implantc.options.recordings import Contents
 from implantc.options.shared import Seeded
+from implantc.support.errors import InputError
 
 KINDS = "cursor (the closed loop's calibration block), izhikevich, or broadband (raw samples)."
 BROADBAND_SECONDS = 60.0

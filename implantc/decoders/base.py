@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from implantc.decoders.scaling import InputScaling, OutputScaling
 from implantc.decoders.trainer import Trainer
-from implantc.errors import InputError
 from implantc.ir.graph_builder import GraphBuilder
-from implantc.limits import MAX_WEIGHTS, check_limit
 from implantc.recordings import Recording
+from implantc.support.errors import InputError
+from implantc.support.limits import MAX_WEIGHTS, check_limit
 from implantc.training import Recipe, bins_in
 from implantc.training.supervised import windows_for
 

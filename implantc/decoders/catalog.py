@@ -4,7 +4,7 @@ import importlib
 import re
 from typing import TYPE_CHECKING, NamedTuple
 
-from implantc.errors import InputError
+from implantc.support.errors import InputError
 
 if TYPE_CHECKING:
     from implantc.decoders.base import Decoder

@@ -17,13 +17,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from implantc.console import progress
 from implantc.decoders.base import Decoder
 from implantc.decoders.trainer import Trainer
-from implantc.errors import InputError
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.model import Model
 from implantc.recordings import Recording
+from implantc.support.console import progress
+from implantc.support.errors import InputError
 from implantc.training.supervised import windows_for
 
 Indices = NDArray[np.int64]

@@ -6,20 +6,20 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from implantc.arguments import verb
-from implantc.console import note
 from implantc.decoders.base import WEIGHTLESS, Decoder, Task
 from implantc.decoders.catalog import DECODERS, decoder_name
-from implantc.errors import InputError
 from implantc.importers import import_module
 from implantc.importers.from_torch.state_dicts import read_state_dict
 from implantc.ir.graph import Graph, Hold, Reduce, Reduction
 from implantc.ir.graph_builder import floats
 from implantc.ir.model import Model
-from implantc.limits import MAX_CHANNELS, MAX_OUTPUTS
-from implantc.phrases import listed
 from implantc.recordings import Recording
 from implantc.recordings.matching import matched_to
+from implantc.support.arguments import verb
+from implantc.support.console import note
+from implantc.support.errors import InputError
+from implantc.support.limits import MAX_CHANNELS, MAX_OUTPUTS
+from implantc.support.phrases import listed
 from implantc.training import seeded
 
 # The NeuroBench task, for which every published checkpoint was trained.

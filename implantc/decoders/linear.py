@@ -9,15 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from implantc.console import progress
 from implantc.decoders.base import Task
 from implantc.decoders.layers import append_layers, causal, delayed
 from implantc.decoders.stepped import SteppedDecoder
 from implantc.decoders.trainer import Trainer
-from implantc.errors import InputError
 from implantc.importers.from_torch.copies import numbers
 from implantc.ir.graph_builder import GraphBuilder, floats
-from implantc.limits import check_limit
+from implantc.support.console import progress
+from implantc.support.errors import InputError
+from implantc.support.limits import check_limit
 from implantc.training import Recipe
 from implantc.training.ridge import ridge_solutions
 

@@ -5,18 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from implantc.console import note, progress
 from implantc.decoders import channels as selection
 from implantc.decoders.base import MAX_SPAN_MS, Decoder, Task
 from implantc.decoders.catalog import DECODERS, DEFAULT_DECODER, decoder_name
 from implantc.decoders.checkpoints import to_model, to_module
 from implantc.decoders.trainer import Trainer, zeros_frozen
-from implantc.errors import InputError
 from implantc.ir.model import Model
 from implantc.options.shared import Regimen
 from implantc.recordings import Recording
 from implantc.recordings.matching import are_made_up, matched_to, read_alike, read_as
 from implantc.recordings.seen import Seen
+from implantc.support.console import note, progress
+from implantc.support.errors import InputError
 from implantc.tracking import with_baseline, with_tracker
 from implantc.training import one_thread, seeded, torch_device
 from implantc.training.windows import targets_of

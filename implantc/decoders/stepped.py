@@ -9,10 +9,10 @@ from implantc.decoders.base import Decoder, Task
 from implantc.decoders.disturbance import Disturbance
 from implantc.decoders.layers import held, pooled
 from implantc.decoders.trainer import Trainer
-from implantc.errors import InputError
 from implantc.importers.from_torch.copies import numbers
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.recordings import Recording
+from implantc.support.errors import InputError
 from implantc.training.windows import Windows
 
 

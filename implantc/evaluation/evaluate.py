@@ -11,10 +11,7 @@ from typing import Any
 import numpy as np
 
 from implantc.api.options import EvaluateOptions, Hardware, Resampling
-from implantc.arguments import one_or_several, takes
-from implantc.console import note, progress
 from implantc.decoders.catalog import DEFAULT_DECODER, decoder_name
-from implantc.errors import InputError
 from implantc.evaluation import wording
 from implantc.evaluation.folds import fold_spans
 from implantc.evaluation.outputs import write_outputs
@@ -27,14 +24,17 @@ from implantc.evaluation.results import (
     summarise,
 )
 from implantc.evaluation.runs import Job, Key, Run, run_once
-from implantc.files import write_text
 from implantc.options.values import parse_words
 from implantc.recordings import Recording
 from implantc.report.figures.classes import rare_classes
 from implantc.report.provenance import Data
 from implantc.report.records import plain
-from implantc.resuming import read_result, resumable_folder
-from implantc.workers import open_workers
+from implantc.support.arguments import one_or_several, takes
+from implantc.support.console import note, progress
+from implantc.support.errors import InputError
+from implantc.support.files import write_text
+from implantc.support.resuming import read_result, resumable_folder
+from implantc.support.workers import open_workers
 
 KIND, RUNS = "cross-validation", "runs"
 

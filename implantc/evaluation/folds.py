@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from implantc.errors import InputError
 from implantc.extraction.features import refitted, through
 from implantc.recordings import Recording
+from implantc.support.errors import InputError
 
 SPLIT = (0.8, 0.2, 0.0)  # of the rest, in time order: to train and to choose
 # Neighbouring bins share behaviour and noise, so some on each side of a fold serve for nothing.

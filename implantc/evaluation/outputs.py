@@ -8,16 +8,16 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from implantc.console import progress, results, safe_text, text_table
 from implantc.evaluation import wording
 from implantc.evaluation.results import Evaluation, Mean
-from implantc.files import atomic_file
-from implantc.phrases import capitalised
 from implantc.report import scores, units
 from implantc.report.charts import BLUE, GREEN, GREY, ORANGE, RED
 from implantc.report.page import Chart, Headline, Notice, Section, Table, render_page
 from implantc.report.records import plain
 from implantc.report.sections import FOOTER
+from implantc.support.console import progress, results, safe_text, text_table
+from implantc.support.files import atomic_file
+from implantc.support.phrases import capitalised
 from implantc.sweeps.views.figure import ONE_COLUMN, ROW, STYLE, TRIM, StyledFigure, styled
 from implantc.sweeps.views.tables import latex_table, to_csv
 from implantc.sweeps.views.wording import Column

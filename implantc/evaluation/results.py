@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from implantc.evaluation.runs import Key, Run
+from implantc.recordings.uncertainty import student
 from implantc.report.records import Record
 from implantc.sweeps.fronts import Figures
-from implantc.uncertainty import student
 
 FORMAT_VERSION = 1
 

@@ -7,12 +7,12 @@ from pydantic import BaseModel
 
 from implantc import api
 from implantc.api.options import Compiling, EvaluateOptions
-from implantc.errors import InputError
 from implantc.evaluation.folds import SPLIT, Fold, Span, cut
 from implantc.options.shared import Regimen
 from implantc.recordings import Recording
 from implantc.report import shortfall
 from implantc.report.figures.accuracy import Accuracy
+from implantc.support.errors import InputError
 from implantc.sweeps.fronts import Figures
 from implantc.sweeps.provenance import Basis
 

@@ -8,8 +8,8 @@ from implantc.api.options import Resampling
 from implantc.evaluation.folds import GUARD_MS, MOST_GUARD_SHARE, SPLIT
 from implantc.evaluation.results import COSTS, Difference, Evaluation, Mean, Metric, Result
 from implantc.evaluation.runs import Job, Key, Run
-from implantc.phrases import capitalised, listed
 from implantc.report import scores, units
+from implantc.support.phrases import capitalised, listed
 from implantc.sweeps.provenance import Fact, listed_options
 
 METRICS = {"r2": "R²", "accuracy": "accuracy", "balanced": "balanced accuracy"}

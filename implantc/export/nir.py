@@ -14,17 +14,17 @@ from typing import Any
 
 import numpy as np
 
-from implantc.arguments import verb
-from implantc.console import note
-from implantc.errors import InputError, import_extra
 from implantc.export.nir_for_snntorch import DT_MS, Rewriter, delay_weights
-from implantc.files import atomic_file, check_output_file
 from implantc.ir import graph as ir
 from implantc.ir.cells import Lif, LifReset
 from implantc.ir.graph import Floats, Graph, Operator, split_by
 from implantc.ir.graph_builder import floats
 from implantc.ir.model import Model
 from implantc.ir.names import Names
+from implantc.support.arguments import verb
+from implantc.support.console import note
+from implantc.support.errors import InputError, import_extra
+from implantc.support.files import atomic_file, check_output_file
 
 PRODUCER = "implantc"
 RUNS_IN_ORDER = "runs_in_order_of_names"  # in the metadata: an edge to an earlier name is late

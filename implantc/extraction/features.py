@@ -9,9 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from implantc import signals
-from implantc.blocks import row_blocks
-from implantc.console import note, progress
-from implantc.errors import InputError
 from implantc.ir.front_end import FrontEnd, Recipe
 from implantc.recordings import Recording
 from implantc.recordings.arrays import check_size, narrowed
@@ -24,6 +21,9 @@ from implantc.recordings.raw.origin import Origin
 from implantc.recordings.raw.sampling import same_rate
 from implantc.recordings.read_as import ReadAs
 from implantc.recordings.reading import Reading
+from implantc.support.blocks import row_blocks
+from implantc.support.console import note, progress
+from implantc.support.errors import InputError
 
 # A front end is fitted to this many pieces, which together last this long or hold this many values.
 FITTED_PIECES, FITTED_SECONDS, FITTED_VALUES = 4, 20.0, 24_000_000

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from implantc import signals
-from implantc.errors import InputError
 from implantc.extraction.features import fitted_within, refitted, through
 from implantc.ir.model import Model
 from implantc.recordings import Recording
 from implantc.recordings.matching import channel_order, read_as
+from implantc.support.errors import InputError
 
 RAM_SHARE = 0.25  # for each of the two blocks that a DMA fills in turn
 

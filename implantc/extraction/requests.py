@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from implantc.errors import InputError
-from implantc.options.declaration import option, stand_ins
 from implantc.options.front_ends import NO_FRONT_END, FrontEndChoice
 from implantc.recordings.reading import AmbiguityError, Request
 from implantc.recordings.recording import same_bin_width
+from implantc.support.declaration import option, stand_ins
+from implantc.support.errors import InputError
 
 if TYPE_CHECKING:
     from implantc.ir.front_end import FrontEnd, Recipe

@@ -7,9 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from implantc.arguments import takes, verb
-from implantc.console import note
-from implantc.errors import InputError
 from implantc.extraction.requests import SampleRequest
 from implantc.recordings import Recording, survey, synthetic_files
 from implantc.recordings.loading import read_file
@@ -18,6 +15,9 @@ from implantc.recordings.raw.electrodes import Source
 from implantc.recordings.reading import Reading
 from implantc.recordings.summary import Summary
 from implantc.recordings.variables import Variable
+from implantc.support.arguments import takes, verb
+from implantc.support.console import note
+from implantc.support.errors import InputError
 
 
 def read(where: Path | Source, reading: Reading) -> Recording:

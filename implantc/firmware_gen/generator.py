@@ -5,8 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from implantc.console import progress
-from implantc.errors import InputError
 from implantc.firmware_gen import blocks, checksums, entries, learned, loader, text, vectors
 from implantc.firmware_gen.arch import emitters_for
 from implantc.firmware_gen.blob import POINTER
@@ -24,6 +22,8 @@ from implantc.ir import program as ir
 from implantc.ir import program_passes
 from implantc.ir.quantized import Quantized
 from implantc.ir.state_layout import Member
+from implantc.support.console import progress
+from implantc.support.errors import InputError
 from implantc.targets.cores import Core
 
 GOALS = ("speed", "size")

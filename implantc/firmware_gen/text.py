@@ -8,8 +8,8 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import DTypeLike
 
-from implantc.errors import InputError
 from implantc.ir.program import INT32_MIN
+from implantc.support.errors import InputError
 
 WIDTH = 100
 INDENT = "    "

@@ -9,9 +9,9 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from implantc.console import progress
-from implantc.errors import InputError, InternalError
 from implantc.firmware_gen import blob
+from implantc.support.console import progress
+from implantc.support.errors import InputError, InternalError
 from implantc.targets.cores import Core, InstructionSet
 
 

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
-from implantc.console import progress
 from implantc.forecasting.baselines import Ridge
 from implantc.forecasting.diffusion import SAMPLING_STEPS, WINDOWS_PER_PASS
 from implantc.forecasting.forecaster import Forecaster, mean_behaviour
 from implantc.forecasting.steps import Steps
 from implantc.recordings import Recording, Split
-from implantc.scoring import score
+from implantc.recordings.scoring import score
+from implantc.support.console import progress
 from implantc.targets.budgets import Budget
 from implantc.targets.chips import Target
 from implantc.training import bins_in

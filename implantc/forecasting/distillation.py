@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from implantc.errors import InputError
 from implantc.forecasting.forecaster import Forecaster, mean_behaviour
 from implantc.recordings import Recording
+from implantc.support.errors import InputError
 
 TEACHER_SHARE = 0.5
 

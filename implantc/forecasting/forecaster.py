@@ -13,17 +13,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from implantc.arguments import verb
-from implantc.console import progress
-from implantc.errors import InputError
 from implantc.forecasting.diffusion import WINDOWS_PER_PASS, Diffusion
 from implantc.forecasting.network import SIZES, Network
 from implantc.forecasting.steps import Known, Steps
 from implantc.ir import storage
-from implantc.limits import check_limit
 from implantc.recordings import Recording
 from implantc.recordings.matching import matched_to
 from implantc.recordings.seen import Seen
+from implantc.support.arguments import verb
+from implantc.support.console import progress
+from implantc.support.errors import InputError
+from implantc.support.limits import check_limit
 from implantc.training import one_thread, seeded
 
 FILE = "forecaster.safetensors"

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from implantc.arguments import verb
-from implantc.files import atomic_folder
 from implantc.forecasting.forecaster import FILE, Forecaster
 from implantc.report import Chart, Headline, Meter, Section, Table, charts, units
 from implantc.report.page import Block, render_page
+from implantc.support.arguments import verb
+from implantc.support.files import atomic_folder
 
 KIND = "forecast"
 COLORS = {"forecaster": charts.BLUE, "ridge": charts.ORANGE, "hold": charts.GREY}

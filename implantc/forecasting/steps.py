@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from implantc.errors import InputError
 from implantc.recordings import Recording, rebin
+from implantc.support.errors import InputError
 from implantc.training.moments import moments
 
 STEP_MS, MAX_STEP_MS = 50.0, 10_000

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from implantc.errors import InputError
 from implantc.importers.replay import TOLERANCE, before_hold, run_graph
 from implantc.ir import graph as ir
 from implantc.ir.cells import Cell
 from implantc.ir.graph import Curve, Floats, Graph, Operator, Reduction
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.passes import remove_dead_nodes
-from implantc.phrases import listed
 from implantc.recordings import Recording
 from implantc.recordings.recording import folded
+from implantc.support.errors import InputError
+from implantc.support.phrases import listed
 
 INCREASING = {Curve.SIGMOID, Curve.TANH, Curve.SOFTPLUS, Curve.EXP, Curve.LOG}
 LOGITS = np.geomspace(1e-6, 1e6, 2_000)  # among which, and their negatives, a cut is looked for

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from implantc.console import note
-from implantc.errors import InputError
 from implantc.importers.replay import before_hold, run_graph
 from implantc.ir import graph as ir
 from implantc.ir.graph import Curve, Floats, Graph
-from implantc.phrases import listed
 from implantc.recordings import Recording
+from implantc.support.console import note
+from implantc.support.errors import InputError
+from implantc.support.phrases import listed
 
 CUTS = {"a logit": 0.0, "a probability": 0.5, "a log-probability": math.log(0.5)}
 # Multiples of real bins, which drive an output to the ends of any range that it has.

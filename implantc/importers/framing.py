@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from implantc.console import note
-from implantc.errors import InputError
 from implantc.importers.classes import Choice
 from implantc.importers.problems import first_line
 from implantc.importers.replay import (
@@ -25,10 +23,12 @@ from implantc.ir.cells import compact, scaled, shifted
 from implantc.ir.graph import Floats, Graph
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.passes import remove_dead_nodes
-from implantc.limits import MAX_TENSOR_SIZE, small_file
-from implantc.phrases import listed
 from implantc.recordings import Recording
 from implantc.recordings.recording import same_bin_width
+from implantc.support.console import note
+from implantc.support.errors import InputError
+from implantc.support.limits import MAX_TENSOR_SIZE, small_file
+from implantc.support.phrases import listed
 
 SAMPLE_BINS = 4_096  # for which a model is watched for a change of behaviour
 SPREAD_BINS = 20_000  # are enough to tell a channel's units

@@ -8,9 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from implantc.arguments import takes
-from implantc.console import progress
-from implantc.errors import InputError
 from implantc.importers import classes
 from implantc.importers.evidence import Evidence, checked_order, threshold_for
 from implantc.importers.framing import Framing, Units
@@ -18,10 +15,13 @@ from implantc.importers.replay import Translation
 from implantc.importers.tracing.forms import MAX_WINDOW_BINS, Layout, Wanted
 from implantc.ir.graph import Floats
 from implantc.ir.model import Model
-from implantc.limits import check_limit, small_file
 from implantc.options.models import ImportOptions
 from implantc.recordings import Recording
-from implantc.scoring import lagged
+from implantc.recordings.scoring import lagged
+from implantc.support.arguments import takes
+from implantc.support.console import progress
+from implantc.support.errors import InputError
+from implantc.support.limits import check_limit, small_file
 
 MAX_EVIDENCE_BINS = 100_000  # on which a classifier's outputs are compared with the labels
 # The options that only some kinds of model have.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from implantc.errors import InputError
+from implantc.support.errors import InputError
 
 MOST_LISTED = 30
 REPLACE = "Replace it with layers from the table in docs/importing.md."

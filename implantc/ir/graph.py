@@ -17,8 +17,8 @@ from typing import TypeGuard
 import numpy as np
 from numpy.typing import NDArray
 
-from implantc.errors import InputError
-from implantc.limits import MAX_NODES, MAX_TENSOR_SIZE, MAX_WEIGHTS, check_limit
+from implantc.support.errors import InputError
+from implantc.support.limits import MAX_NODES, MAX_TENSOR_SIZE, MAX_WEIGHTS, check_limit
 
 Floats = NDArray[np.float64]
 

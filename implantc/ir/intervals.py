@@ -13,12 +13,12 @@ from functools import cached_property, lru_cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from implantc.blocks import row_blocks
 from implantc.ir import program as ir
 from implantc.ir.filters import Filter, Statistic, measure_range, peaks
 from implantc.ir.graph import MalformedGraph, Operator, Reduction, broadcast_size, require
 from implantc.ir.program import INT32_MAX, INT32_MIN, Integers, Operand, Program
-from implantc.limits import MAX_TENSOR_SIZE, MAX_WEIGHTS, check_limit
+from implantc.support.blocks import row_blocks
+from implantc.support.limits import MAX_TENSOR_SIZE, MAX_WEIGHTS, check_limit
 
 STORAGE_TYPES = (np.uint8, np.int8, np.int16, np.int32)
 CHUNK_WEIGHTS = 1 << 16  # a product's bounds are summed this many terms at a time

@@ -6,15 +6,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from implantc.arguments import has_type, verb
-from implantc.errors import InputError
 from implantc.ir import storage
 from implantc.ir.baseline import Baseline
 from implantc.ir.front_end import FrontEnd
 from implantc.ir.graph import Graph, require
-from implantc.limits import MAX_BINS
 from implantc.recordings.read_as import ReadAs
 from implantc.recordings.seen import Seen
+from implantc.support.arguments import has_type, verb
+from implantc.support.errors import InputError
+from implantc.support.limits import MAX_BINS
 
 # The types of the settings that are read outside a model's own decoder, which checks the rest.
 SHARED_SETTINGS = {"split": list[float], "footprint_bytes": int}

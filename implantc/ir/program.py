@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from implantc.ir.filters import LOOKING_BACK, Filter, Measure, Statistic
 from implantc.ir.graph import Operator, Reduction
-from implantc.limits import MAX_NODES
+from implantc.support.limits import MAX_NODES
 
 Integers = NDArray[np.int64]
 

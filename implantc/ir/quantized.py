@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from implantc.blocks import row_blocks
-from implantc.errors import InputError
 from implantc.ir.front_end import FrontEnd
 from implantc.ir.graph import Floats, Graph, finite, require
 from implantc.ir.intervals import Interval, prove
 from implantc.ir.mould import Mould
 from implantc.ir.program import FEEDBACK, PUSH, REWARD, STEP, Input, Program
+from implantc.support.blocks import row_blocks
+from implantc.support.errors import InputError
 
 CHUNK_VALUES = 1 << 18  # features are converted to double this many at a time
 

@@ -20,12 +20,12 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save as serialize
 
-from implantc.errors import InputError
-from implantc.files import atomic_file, check_format_version
 from implantc.ir import cells, tracking  # noqa: F401 - their nodes must be known as subclasses of Node
 from implantc.ir.graph import MalformedGraph
 from implantc.ir.program import MAX_INSTRUCTIONS
-from implantc.limits import MAX_MODEL_BYTES, check_limit, small_file
+from implantc.support.errors import InputError
+from implantc.support.files import atomic_file, check_format_version
+from implantc.support.limits import MAX_MODEL_BYTES, check_limit, small_file
 
 FORMAT_VERSION = 1  # of a class that has none of its own
 METADATA_KEY = "implantc"

@@ -9,13 +9,13 @@ from implantc import signals
 from implantc.builds import Build, Interface, Settings, evaluate
 from implantc.builds.linking import LinkedDecoder, link_decoder
 from implantc.builds.settings import Origin
-from implantc.console import progress
 from implantc.ir.graph import Graph, Reduction
 from implantc.ir.passes import remove_dead_nodes
 from implantc.ir.program_passes import starting_from
 from implantc.learning.study import IN_ORDER, SHUFFLED, Repeat, Session, Study
 from implantc.recordings.seen import Seen
 from implantc.simulator.teaching import Pupil
+from implantc.support.console import progress
 
 CHECKED_BINS = 256  # on which the exported firmware is verified, beyond the learner's own run
 SNAPSHOTS = 16

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from implantc.errors import InputError
 from implantc.ir import program as ir
 from implantc.ir.composition import followed_by, port_for
 from implantc.ir.graph_builder import GraphBuilder
@@ -20,6 +19,7 @@ from implantc.quantize.interface import channel_statistics, input_format
 from implantc.recordings import Recording
 from implantc.simulator.executors import Executor
 from implantc.simulator.teaching import features_from
+from implantc.support.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from implantc.console import progress
 from implantc.ir.intervals import prove
 from implantc.learning.features import Front
 from implantc.learning.rules import FloatPupil, LearningTask, Rule
-from implantc.limits import check_limit
 from implantc.options.shared import Feedback, Seeded, Shuffling
 from implantc.quantize.interface import channel_statistics
 from implantc.recordings import Recording
 from implantc.simulator.teaching import NONE, Advance, Lessons, Pupil
+from implantc.support.console import progress
+from implantc.support.limits import check_limit
 
 VARIANTS = IN_ORDER, SHUFFLED, HELD_OUT, NO_INPUT = "in_order", "shuffled", "held_out", "no_input"
 NO_INPUT_IN_ORDER = "no_input_in_order"  # the control of IN_ORDER, where NO_INPUT is shuffled

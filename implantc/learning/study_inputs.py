@@ -7,17 +7,17 @@ import numpy as np
 
 from implantc.builds import Build, Interface
 from implantc.builds.interface import with_whole_numbers_as_classes
-from implantc.errors import InputError
 from implantc.learning import leaky_average
 from implantc.learning.features import direct, make_front
 from implantc.learning.rules import RULES, Rule
 from implantc.learning.study import Session
-from implantc.limits import check_limit
-from implantc.phrases import listed
 from implantc.recordings import Recording, Split
 from implantc.recordings.directions import as_directions
 from implantc.recordings.matching import matched_to
 from implantc.recordings.seen import Seen
+from implantc.support.errors import InputError
+from implantc.support.limits import check_limit
+from implantc.support.phrases import listed
 
 DEFAULT_DIRECTIONS = 8
 MAX_ACTIONS, MAX_UNITS = 256, 2_048

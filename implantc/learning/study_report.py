@@ -14,9 +14,9 @@ from implantc.learning.study import (
     SHUFFLED,
     Study,
 )
-from implantc.phrases import listed
 from implantc.report import Chart, Report, Section, Table, charts, scores, units
 from implantc.report.page import Block, Notice
+from implantc.support.phrases import listed
 
 VARIANTS = {IN_ORDER: "In order", SHUFFLED: "Shuffled", HELD_OUT: "Held out", NO_INPUT: "No input"}
 COLORS = {

@@ -8,14 +8,14 @@ cannot make a resting neuron fire, so the currents are those of the authors' cod
 
 import numpy as np
 
-from implantc.arguments import verb
-from implantc.cache import jit
-from implantc.console import progress
-from implantc.errors import InputError
 from implantc.options.values import a_share
 from implantc.recordings import Recording
 from implantc.recordings.arrays import check_size
 from implantc.recordings.directions import direction_names
+from implantc.support.arguments import verb
+from implantc.support.cache import jit
+from implantc.support.console import progress
+from implantc.support.errors import InputError
 
 ENSEMBLE_SIZES = {4: 12, 8: 7}  # by the number of directions
 RECOVERY_RATE, RECOVERY_GAIN, RESTING_MV, PEAK_MV = 0.02, 0.2, -65.0, 30.0

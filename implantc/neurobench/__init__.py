@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from implantc.errors import import_extra
+from implantc.support.errors import import_extra
 
 if TYPE_CHECKING:
     from implantc.builds import Build

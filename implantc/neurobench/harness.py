@@ -11,7 +11,6 @@ import torch
 from neurobench.models import NeuroBenchModel
 from torch import Tensor, nn
 
-from implantc.errors import InputError
 from implantc.ir.model import Model
 from implantc.ir.quantized import Quantized
 from implantc.report.figures.connections import (
@@ -23,6 +22,7 @@ from implantc.report.figures.connections import (
 from implantc.report.figures.footprint import integer_tensors
 from implantc.report.figures.operations import Probe
 from implantc.simulator.executors import Executor
+from implantc.support.errors import InputError
 
 CELLS: dict[type, Callable[..., nn.Module]] = {
     GruConnection: nn.GRUCell,

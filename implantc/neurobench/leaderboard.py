@@ -6,10 +6,10 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from implantc.console import text_table
 from implantc.neurobench.published import LEADERBOARD
 from implantc.recordings.public import SABES
 from implantc.report import units
+from implantc.support.console import text_table
 
 
 def print_results(results: Any, console: Console) -> None:

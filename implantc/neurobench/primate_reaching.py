@@ -13,12 +13,7 @@ from typing import Any
 
 from implantc import api
 from implantc.api.options import BenchmarkOptions, Compiling
-from implantc.arguments import takes
-from implantc.cache import cache_directory
-from implantc.console import note
 from implantc.decoders import DEFAULT_DECODER, decoder_name
-from implantc.errors import InputError
-from implantc.files import file_digest, write_text
 from implantc.options.shared import OnDevice
 from implantc.recordings import load_recording, public
 from implantc.report import Report, load_report
@@ -26,7 +21,12 @@ from implantc.report.figures.operations import count_operations
 from implantc.report.provenance import versions
 from implantc.report.records import PlainDict, plain
 from implantc.report.shortfall import falls_short
-from implantc.resuming import resumable_folder
+from implantc.support.arguments import takes
+from implantc.support.cache import cache_directory
+from implantc.support.console import note
+from implantc.support.errors import InputError
+from implantc.support.files import file_digest, write_text
+from implantc.support.resuming import resumable_folder
 
 FORMAT_VERSION = 1
 RESULTS_NAME = "results.json"

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from implantc.options.declaration import Options, option
 from implantc.options.values import parse_numbers
+from implantc.support.declaration import Options, option
 
 RAW_SAMPLES = "Raw samples"
 NO_FRONT_END = "none"

@@ -1,8 +1,8 @@
 """The options of the closed loop."""
 
-from implantc.options.declaration import Options, option
 from implantc.options.shared import Feedback, Seeded
 from implantc.options.values import a_share, at_least_one
+from implantc.support.declaration import Options, option
 
 
 class Changes(Options, panel="Changes to the neurons, after the first block"):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from implantc.options.declaration import Options, option
+from implantc.support.declaration import Options, option
 
 
 class ImportOptions(Options, panel="Importing a model", verb="import_model"):

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from implantc.options.declaration import Options, option
 from implantc.options.front_ends import SampleLayout
+from implantc.support.declaration import Options, option
 
 READING = "Reading a recording"
 

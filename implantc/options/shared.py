@@ -3,8 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from implantc.errors import InputError
-from implantc.options.declaration import Options, option
 from implantc.options.values import (
     EVERY_LAYER,
     a_share,
@@ -13,6 +11,8 @@ from implantc.options.values import (
     parse_split,
     parse_weight_bits,
 )
+from implantc.support.declaration import Options, option
+from implantc.support.errors import InputError
 
 HARDWARE, QUANTIZATION, TRAINING = "Hardware", "Quantization", "Training"
 DEFAULT_SPLIT = (0.5, 0.25, 0.25)

@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from implantc.errors import InputError
-from implantc.phrases import listed
+from implantc.support.errors import InputError
+from implantc.support.phrases import listed
 
 EVERY_LAYER = "*"
 

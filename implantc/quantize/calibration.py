@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from implantc.console import progress
-from implantc.errors import InputError
 from implantc.ir.graph import Floats, Graph, Linear
 from implantc.ir.tracking import tracker_of
 from implantc.simulator.executors import CLOCK, FloatExecutor
+from implantc.support.console import progress
+from implantc.support.errors import InputError
 
 CHUNK_VALUES = 2_000_000  # traced values held at once
 MAX_TRACED_VALUES = 200_000_000  # past this, whole chunks at even intervals stand for the rest

@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 
-from implantc.errors import InputError
 from implantc.ir.graph import Floats, Graph, Grid
 from implantc.ir.mould import Mould
 from implantc.ir.tracking import tracker_of
@@ -19,6 +18,7 @@ from implantc.quantize.lowering.arithmetic import WIDE_LIMIT
 from implantc.quantize.lowering.parameters import Patterns, fed_by_inputs
 from implantc.quantize.precision import Candidate, Rounder
 from implantc.quantize.weights import Matrix, Precision, largest_integer
+from implantc.support.errors import InputError
 
 # How far the largest weight may grow where a matrix has one step: if it reads the inputs, whose
 # gains change from day to day, and if not. A multiplier for each row has room of its own.

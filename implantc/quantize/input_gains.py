@@ -6,7 +6,6 @@ one that comes after a curve or a layer norm.
 
 import numpy as np
 
-from implantc.console import note
 from implantc.ir.graph import Graph, Linear
 from implantc.ir.quantized import Scaling
 from implantc.optimize import Objective, optimize
@@ -15,6 +14,7 @@ from implantc.optimize.costs import SAMPLE_BINS, Costs
 from implantc.quantize.interface import with_input_scaling
 from implantc.quantize.refilling import Unfit, with_numbers_of
 from implantc.simulator.executors import FloatExecutor
+from implantc.support.console import note
 
 NEGLIGIBLE = 1.2345e-5  # too small to change an integer, and no round number that a pass would drop
 MOST_CHANGE = 0.002  # of the outputs

@@ -4,13 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from implantc import scoring
-from implantc.errors import InputError
 from implantc.ir import graph as ir
 from implantc.ir.graph import Graph
 from implantc.quantize.lowering import Lowered
-from implantc.recordings import Recording
+from implantc.recordings import Recording, scoring
 from implantc.simulator.executors import Executor, FloatExecutor
+from implantc.support.errors import InputError
 
 MAX_JUDGED_BINS = 60_000  # four minutes of 4 ms bins
 MAX_TAUGHT_BINS = 250_000

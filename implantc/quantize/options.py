@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from implantc.errors import InputError
 from implantc.ir.graph import Graph, Node
 from implantc.optimize import Objective
 from implantc.options.shared import OnDevice, Quantizing, Updating
 from implantc.options.values import EVERY_LAYER
 from implantc.quantize.balance import SUFFIX
+from implantc.support.errors import InputError
 
 
 class Quantization(Quantizing, Updating, OnDevice):

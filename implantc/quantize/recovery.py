@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from implantc.console import note
 from implantc.ir.model import Model
 from implantc.quantize.calibration import Unstable, calibrate
 from implantc.quantize.judge import MAX_JUDGED_BINS, Judge, spike_tensors
@@ -19,6 +18,7 @@ from implantc.quantize.precision import (
 )
 from implantc.quantize.shifts import shifted_inputs, with_shifted_rates
 from implantc.recordings import Recording
+from implantc.support.console import note
 
 # A last trial takes every need to be this many times finer than it was worked out to be.
 CAUTION = 1024.0

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from implantc.errors import InputError
 from implantc.ir.graph import Floats, Graph, Grid, Node, State
 from implantc.ir.mould import Mould
 from implantc.ir.program import Integers, Program
@@ -20,6 +19,7 @@ from implantc.quantize.lowering import Lowered
 from implantc.quantize.lowering.parameters import integers_for
 from implantc.quantize.weights import Matrix, Precision, largest_integer, matrices, with_weights
 from implantc.simulator.executors import Executor
+from implantc.support.errors import InputError
 
 # A program may stray from its float model by this much R2, plus this many times what the first did.
 ALLOWED_LOSS, TIMES_THE_FIRST = 0.01, 3.0

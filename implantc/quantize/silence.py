@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from implantc.console import note
 from implantc.ir import graph as ir
 from implantc.ir.graph import Floats, Graph, Node, Operator
 from implantc.quantize.calibration import Calibration
 from implantc.quantize.weights import matrices
+from implantc.support.console import note
 
 HUGE = 16.0  # times the largest gain on any element that does move
 

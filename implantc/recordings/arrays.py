@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from implantc import limits
-from implantc.blocks import row_blocks
-from implantc.errors import InputError
+from implantc.support import limits
+from implantc.support.blocks import row_blocks
+from implantc.support.errors import InputError
 
 SMALL_ARRAY_BYTES = 200_000_000  # harmless, however well it is packed
 

@@ -9,11 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from implantc import limits
-from implantc.arguments import verb
-from implantc.console import note
-from implantc.errors import InputError
-from implantc.phrases import listed
 from implantc.recordings.arrays import (
     changes,
     check_equal_lengths,
@@ -25,6 +20,11 @@ from implantc.recordings.arrays import (
 from implantc.recordings.matching import CLOSING_MARKS, class_key
 from implantc.recordings.reading import Reading, Request, check_bin_width
 from implantc.recordings.recording import Recording, folded, natural
+from implantc.support import limits
+from implantc.support.arguments import verb
+from implantc.support.console import note
+from implantc.support.errors import InputError
+from implantc.support.phrases import listed
 
 # A spelling of a class is no slip of the keyboard if it has this many bins, and either comes in
 # this many separate runs or has this share of the bins of the commonest spelling.

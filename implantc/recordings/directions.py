@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from implantc.errors import InputError
-from implantc.phrases import listed
 from implantc.recordings.recording import Recording
+from implantc.support.errors import InputError
+from implantc.support.phrases import listed
 
 # Slower than this share of the root-mean-square speed, a direction is mostly noise.
 RESTING_SPEED = 0.25

@@ -7,10 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from implantc import isolation
-from implantc.arguments import takes
-from implantc.console import note, progress
-from implantc.errors import InputError
 from implantc.recordings.arrays import spelled
 from implantc.recordings.assembling import with_notes
 from implantc.recordings.formats import format_of
@@ -26,6 +22,10 @@ from implantc.recordings.reading import Reading, Request
 from implantc.recordings.recording import Recording
 from implantc.recordings.resampling import rebin
 from implantc.recordings.variables import TEXT, Variable, list_contents, named
+from implantc.support import isolation
+from implantc.support.arguments import takes
+from implantc.support.console import note, progress
+from implantc.support.errors import InputError
 
 MOST_NOTES = 10  # a longer `notes` is a column of the data
 

@@ -11,11 +11,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from implantc.console import note
-from implantc.errors import InputError
-from implantc.phrases import listed
 from implantc.recordings.read_as import ReadAs
 from implantc.recordings.recording import Recording, folded, same_bin_width
+from implantc.support.console import note
+from implantc.support.errors import InputError
+from implantc.support.phrases import listed
 
 ABSENT = -1
 # Two lists of spikes come from the same units if they share this much of the shorter one's ids.

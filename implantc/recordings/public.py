@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from implantc.arguments import verb
-from implantc.cache import cache_directory
-from implantc.console import note
-from implantc.errors import InputError
-from implantc.phrases import listed
+from implantc.support.arguments import verb
+from implantc.support.cache import cache_directory
+from implantc.support.console import note
+from implantc.support.errors import InputError
+from implantc.support.phrases import listed
 
 SABES = "O'Doherty, Cardoso, Makin and Sabes 2017, doi:10.5281/zenodo.583331 (CC BY 4.0)"
 SPYKESML = "KordingLab/spykesML (MIT, (c) 2017 Ari Benjamin)"
@@ -73,7 +73,7 @@ def credit_for(path: Path) -> str | None:
     entries = [entry for entry in CATALOG.values() if entry.file == path.name]
     if not entries:
         return None
-    from implantc.downloads import has_checksum
+    from implantc.support.downloads import has_checksum
 
     return entries[0].credit if has_checksum(path, entries[0].checksum) else None
 
@@ -93,7 +93,7 @@ def download(name: str, folder: str | Path | None = None, mirror: str | None = N
     It goes to the user's cache if no folder is given. `mirror` is the address of a folder to fetch
     it from instead of its publisher. A download that was interrupted is resumed.
     """
-    from implantc.downloads import fetch
+    from implantc.support.downloads import fetch
 
     entry = public_recording(name)
     path = (cache_directory("recordings") if folder is None else Path(folder)) / entry.file

@@ -10,8 +10,8 @@ import plotly.graph_objects as go
 from plotly.colors import qualitative
 from plotly.subplots import make_subplots
 
-from implantc.files import check_output_file, ends_with, write_text
 from implantc.recordings.recording import Recording
+from implantc.support.files import check_output_file, ends_with, write_text
 
 COLUMNS = 1_000  # of each raster, however long the recording
 MOST_TRACES = 6

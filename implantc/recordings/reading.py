@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from implantc import console
-from implantc.errors import InputError, damaged
-from implantc.options.declaration import option
 from implantc.options.recordings import ReadingOptions
 from implantc.recordings.read_as import ReadAs
+from implantc.support import console
+from implantc.support.declaration import option
+from implantc.support.errors import InputError, damaged
 
 MS_PER_UNIT = {"s": 1000.0, "ms": 1.0, "us": 0.001}
 AXES = ("trials", "channels", "bins")

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from implantc.arguments import verb
-from implantc.errors import InputError
 from implantc.options.shared import DEFAULT_SPLIT
 from implantc.options.values import checked_fractions
-from implantc.phrases import listed
 from implantc.recordings.read_as import ReadAs
+from implantc.support.arguments import verb
+from implantc.support.errors import InputError
+from implantc.support.phrases import listed
 
 if TYPE_CHECKING:
     from implantc.recordings.raw.origin import FrontEnd, Origin

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from implantc.arguments import verb
-from implantc.blocks import row_blocks
-from implantc.errors import InputError
 from implantc.recordings.arrays import narrowed
 from implantc.recordings.reading import check_bin_width
 from implantc.recordings.recording import Recording, same_bin_width
+from implantc.support.arguments import verb
+from implantc.support.blocks import row_blocks
+from implantc.support.errors import InputError
 
 
 @verb

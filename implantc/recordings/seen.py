@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from implantc.blocks import row_blocks
 from implantc.recordings.recording import Recording
+from implantc.support.blocks import row_blocks
 
 # A run must hold this much information, so it is a dozen busy bins or many sparse ones. Between
 # two recordings of a million bins, chance then gives a match less than once in a million times.

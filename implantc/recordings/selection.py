@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from implantc.arguments import verb
-from implantc.errors import InputError
-from implantc.phrases import listed
 from implantc.recordings.arrays import changes, spelled
 from implantc.recordings.reading import Reading
 from implantc.recordings.recording import Recording
 from implantc.recordings.variables import Variable, lookup, named
+from implantc.support.arguments import verb
+from implantc.support.errors import InputError
+from implantc.support.phrases import listed
 
 # Patterns for plain names.
 RESULT = r"(trial)?(result|outcome|success)"

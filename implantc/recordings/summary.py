@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from implantc.phrases import listed
+from implantc.support.phrases import listed
 
 
 class Summary(dict[str, Any]):

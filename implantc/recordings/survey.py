@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from implantc.errors import InputError
-from implantc.options.spelling import spelled
 from implantc.recordings.loading import read_file
 from implantc.recordings.reading import AmbiguityError, Reading, Request
 from implantc.recordings.recording import Recording
 from implantc.recordings.summary import Summary
+from implantc.support.errors import InputError
+from implantc.support.spelling import spelled
 
 FORMAT_VERSION = 1
 

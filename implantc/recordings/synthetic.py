@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from implantc.arguments import verb
-from implantc.blocks import row_blocks
-from implantc.errors import InputError
 from implantc.recordings.arrays import check_size
 from implantc.recordings.reading import check_bin_width
 from implantc.recordings.recording import Recording
+from implantc.support.arguments import verb
+from implantc.support.blocks import row_blocks
+from implantc.support.errors import InputError
 
 MEAN_RATE_HZ = 7.6  # fills 3 % of 4 ms bins
 PEAK_RATE = 2.2  # a channel's highest rate, as a multiple of its resting rate

@@ -7,11 +7,11 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from implantc.console import progress
-from implantc.errors import InputError
-from implantc.files import atomic_file, check_output_file, ends_with
 from implantc.recordings.raw.broadband import Broadband
 from implantc.recordings.recording import Recording
+from implantc.support.console import progress
+from implantc.support.errors import InputError
+from implantc.support.files import atomic_file, check_output_file, ends_with
 
 # The archive's comment, which ends the file. A copy that the user edits and saves loses it.
 SIGNATURE = b"Written by implantc synthesize, format 1."

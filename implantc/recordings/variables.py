@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from implantc.errors import InputError
-from implantc.phrases import listed
 from implantc.recordings.arrays import check_size, spelled
 from implantc.recordings.raw.sampling import Sampling
 from implantc.recordings.reading import Reading, parsing
+from implantc.support.errors import InputError
+from implantc.support.phrases import listed
 
 QUICK_VALUES = 5_000_000
 # Kinds of variable that are not arrays of numbers.

@@ -9,11 +9,6 @@ import numpy as np
 from pydantic import ValidationError
 from rich.console import Console
 
-from implantc.arguments import verb
-from implantc.console import results
-from implantc.errors import InputError
-from implantc.files import JSON_DAMAGE, atomic_folder, read_saved_json, write_text
-from implantc.limits import small_file
 from implantc.report import wording
 from implantc.report.contents import FORMAT_VERSION, Contents
 from implantc.report.page import Headline, Section
@@ -21,6 +16,11 @@ from implantc.report.records import plain
 from implantc.report.sections import report_page
 from implantc.report.series import Series
 from implantc.report.summary import print_summary
+from implantc.support.arguments import verb
+from implantc.support.console import results
+from implantc.support.errors import InputError
+from implantc.support.files import JSON_DAMAGE, atomic_folder, read_saved_json, write_text
+from implantc.support.limits import small_file
 
 JSON_NAME, HTML_NAME = "report.json", "report.html"
 MAX_REPORT_BYTES = 50_000_000  # of each file

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from implantc.phrases import capitalised
 from implantc.report import units
 from implantc.report.figures.accuracy import Accuracy
 from implantc.report.figures.classes import TOLERANCE_MS, Events
 from implantc.report.page import Headline, Table
+from implantc.support.phrases import capitalised
 
 INTERVALS = "Brackets hold 95 % intervals, from a block bootstrap over this run's bins."
 SHARES = ("accuracy", "balanced")  # the metrics that are shown in per cent

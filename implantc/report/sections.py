@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from implantc.phrases import capitalised, listed
 from implantc.report import charts, scores, shortfall, units, wording
 from implantc.report.contents import Contents
 from implantc.report.figures.costs import CallCycles
@@ -14,6 +13,7 @@ from implantc.report.figures.drift import RATE_HZ, RATIO, SHIFT, STANDARD_ERRORS
 from implantc.report.page import Badge, Block, Meter, Section, Table, Tone, render_page
 from implantc.report.series import Series
 from implantc.report.time_charts import over_time
+from implantc.support.phrases import capitalised, listed
 
 MAX_ROWS = 24
 GRADE_TONES: dict[str, Tone] = {

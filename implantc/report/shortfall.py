@@ -1,11 +1,11 @@
 """What a report says of firmware that differs from its float model: how far, why, and the cure."""
 
-from implantc.phrases import listed
 from implantc.report import units
 from implantc.report.contents import Contents
 from implantc.report.figures.diagnosis import Diagnosis
 from implantc.report.figures.fidelity import Fidelity, misfiring
 from implantc.report.page import Notice
+from implantc.support.phrases import listed
 
 NOTABLE_SATURATIONS = 0.01  # for each bin
 WIDEST_WEIGHTS = 16

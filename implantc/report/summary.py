@@ -4,10 +4,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from implantc.console import safe_text, text_table
-from implantc.phrases import listed
 from implantc.report import scores, shortfall, units, wording
 from implantc.report.contents import Contents
+from implantc.support.console import safe_text, text_table
+from implantc.support.phrases import listed
 
 STYLES = {"good": "green", "bad": "red", "warn": "yellow", "plain": ""}
 

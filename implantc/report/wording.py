@@ -1,6 +1,5 @@
 """What the page and the terminal summary both say: title, verdict, headlines and notices."""
 
-from implantc.phrases import capitalised, listed
 from implantc.report import scores, shortfall, units
 from implantc.report.contents import Contents
 from implantc.report.figures.accuracy import Accuracy
@@ -8,6 +7,7 @@ from implantc.report.figures.front_end import FrontEndCosts
 from implantc.report.figures.verdict import Line
 from implantc.report.page import Badge, Headline, Meter, Notice, Tone
 from implantc.simulator.power import IDLE_SHARE
+from implantc.support.phrases import capitalised, listed
 from implantc.targets.cores import CORES
 
 METRICS = {"r2": "R²", "accuracy": "Accuracy", "agreement": "Agreement"}

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from implantc.errors import InputError
 from implantc.ir import program as ir
 from implantc.ir.channels import unused_channels
 from implantc.ir.front_end import FrontEnd
@@ -15,6 +14,7 @@ from implantc.ir.program_passes import remove_dead_code
 from implantc.ir.quantized import Quantized, Scaling
 from implantc.signals.programs import WRITERS, Feature
 from implantc.signals.writer import BlockWriter
+from implantc.support.errors import InputError
 
 LEAST_FACTOR = 512  # rounding a factor of this size changes an input's scale by 0.1 %
 REACH_BITS = 16  # small integers, such as counts, are widened until their range has about so many

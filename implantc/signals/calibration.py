@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from implantc.blocks import row_blocks
-from implantc.errors import InputError
 from implantc.ir.front_end import EMG, FrontEnd, Recipe
 from implantc.ir.graph import Floats
 from implantc.signals import floating
 from implantc.signals.design import float_sections
 from implantc.signals.planning import planned
 from implantc.signals.programs import feature_program
+from implantc.support.blocks import row_blocks
+from implantc.support.errors import InputError
 
 LEAST_ROWS = 256
 # One section is enough if under this share of its output's power is from an octave below the band.

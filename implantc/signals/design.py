@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.linalg import norm
 
-from implantc.errors import InputError
 from implantc.ir.filters import COEFFICIENT_BITS, LONGEST_DECAY, ONE, Filter, Section, peaks
 from implantc.ir.front_end import EMG, Recipe
 from implantc.ir.graph import Floats
 from implantc.ir.program import INT32_MAX
+from implantc.support.errors import InputError
 
 NOTCH_QUALITY = 30.0  # its frequency over its width
 # Coefficients of 16 fraction bits halve the work on a core whose products have only 32 bits.

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from implantc.errors import InputError
 from implantc.ir.front_end import BANDS, CROSSINGS, EMG, FrontEnd, Recipe
 from implantc.ir.graph import Floats
 from implantc.signals.design import float_sections
+from implantc.support.errors import InputError
 
 LEAST_POWER = 2.0**-10  # steps^2: added before the logarithm, so that silence has one
 LEAST_THRESHOLD = 1.0  # steps

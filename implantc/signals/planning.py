@@ -3,11 +3,11 @@
 import math
 from dataclasses import replace
 
-from implantc.errors import InputError
 from implantc.ir.filters import MAX_ROWS
 from implantc.ir.front_end import BANDS, CROSSINGS, EMG, KINDS, SBP, Recipe
-from implantc.limits import MAX_CHANNELS, MAX_TENSOR_SIZE, check_limit
-from implantc.phrases import did_you_mean
+from implantc.support.errors import InputError
+from implantc.support.limits import MAX_CHANNELS, MAX_TENSOR_SIZE, check_limit
+from implantc.support.phrases import did_you_mean
 
 Bands = tuple[tuple[float, ...], ...]
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from implantc.blocks import row_blocks
 from implantc.ir.front_end import FrontEnd
 from implantc.ir.intervals import prove
 from implantc.signals.floating import check_samples
 from implantc.signals.programs import feature_program
 from implantc.simulator.executors import Executor
+from implantc.support.blocks import row_blocks
 
 CHUNK_VALUES = 1 << 22
 

@@ -6,8 +6,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from implantc.blocks import row_blocks
-from implantc.console import progress
 from implantc.ir import program as ir
 from implantc.ir.composition import inlined
 from implantc.ir.graph import Operator
@@ -15,6 +13,8 @@ from implantc.ir.intervals import prove
 from implantc.ir.program import Program
 from implantc.ir.program_builder import ProgramBuilder
 from implantc.simulator.executors import Executor
+from implantc.support.blocks import row_blocks
+from implantc.support.console import progress
 
 NONE = -1  # as a label: not known. As a reward: no feedback.
 PIECE_VALUES = 1 << 18

@@ -17,14 +17,14 @@ import numba
 import numpy as np
 from numpy.typing import ArrayLike
 
-from implantc.console import progress
-from implantc.errors import InternalError
 from implantc.ir.intervals import prove
 from implantc.ir.program import PUSH, Program, filter_states
 from implantc.ir.state_layout import StateLayout
 from implantc.simulator.cores import Fault, Firmware, Image, Run
 from implantc.simulator.cores.firmware import Pushed
 from implantc.simulator.executors import Executor, Trace
+from implantc.support.console import progress
+from implantc.support.errors import InternalError
 
 SAMPLE_BINS = 32  # on which the cost of a bin is measured
 PIECE_INSTRUCTIONS = 50_000_000  # a tenth of a second, between progress updates and Ctrl-C checks

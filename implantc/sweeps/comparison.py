@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from implantc.arguments import verb
 from implantc.builds import Build
-from implantc.console import progress
-from implantc.errors import InputError
-from implantc.files import atomic_folder, check_output_folder
 from implantc.report import Report, load_report, units
 from implantc.report.page import Notice
 from implantc.report.report import JSON_NAME as REPORT_NAME
+from implantc.support.arguments import verb
+from implantc.support.console import progress
+from implantc.support.errors import InputError
+from implantc.support.files import atomic_folder, check_output_folder
 from implantc.sweeps.findings import JSON_NAME, Findings, read_findings
 from implantc.sweeps.frontier import BEST, Frontier, writing
 from implantc.sweeps.fronts import COSTS, Entry, Figures

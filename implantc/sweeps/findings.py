@@ -8,9 +8,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from implantc.errors import InputError
-from implantc.files import JSON_DAMAGE, read_saved_json
 from implantc.report.page import Notice
+from implantc.support.errors import InputError
+from implantc.support.files import JSON_DAMAGE, read_saved_json
 from implantc.sweeps.fronts import Cell, Cost, Entry, finalists, fronts_of, grouped, rivals
 from implantc.sweeps.provenance import Basis, Fact
 

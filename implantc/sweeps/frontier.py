@@ -8,10 +8,10 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from implantc.arguments import verb
 from implantc.builds import Build, load_build
-from implantc.console import progress
-from implantc.files import atomic_file
+from implantc.support.arguments import verb
+from implantc.support.console import progress
+from implantc.support.files import atomic_file
 from implantc.sweeps.findings import JSON_NAME, Findings, read_findings, to_json
 from implantc.sweeps.fronts import COSTS, ENERGY, Cost, cost_named
 from implantc.sweeps.views import tables, wording

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from implantc.errors import InputError
 from implantc.report import Report, units
+from implantc.support.errors import InputError
 
 # Scores this close differ by luck, so the build that draws less power is the better.
 TIE = 0.001

@@ -16,17 +16,18 @@ from implantc.api.options import (
     Hardware,
     SweepOptions,
 )
-from implantc.arguments import takes
 from implantc.builds import Interface, Settings
-from implantc.console import note
 from implantc.decoders.catalog import DEFAULT_DECODER
-from implantc.errors import InputError
-from implantc.files import check_output_folder
 from implantc.forecasting import load_forecaster
 from implantc.forecasting.distillation import check_teacher
 from implantc.recordings import Recording
 from implantc.report import units
 from implantc.report.records import plain
+from implantc.support.arguments import takes
+from implantc.support.console import note
+from implantc.support.errors import InputError
+from implantc.support.files import check_output_folder
+from implantc.support.workers import Workers, open_workers
 from implantc.sweeps.frontier import BEST, Frontier, writing
 from implantc.sweeps.search.hardware import as_begun
 from implantc.sweeps.search.results import frontier_of
@@ -37,7 +38,6 @@ from implantc.sweeps.search.steps import Job
 from implantc.sweeps.search.strategy import Search
 from implantc.sweeps.search.study import Study, open_study
 from implantc.sweeps.search.variants import Variants
-from implantc.workers import Workers, open_workers
 
 SEARCH_SHARE = 0.8  # of a time limit. The finalists' repeats have the rest
 

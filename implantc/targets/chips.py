@@ -7,8 +7,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
-from implantc.errors import InputError
 from implantc.options.shared import DEFAULT_TARGET
+from implantc.support.errors import InputError
 from implantc.targets.cores import CORES, Core
 from implantc.targets.flash import Flash
 from implantc.targets.settings import (

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from implantc.options.declaration import Options, option, stand_ins
 from implantc.options.shared import DEFAULT_BUDGET, DEFAULT_TARGET, HARDWARE
+from implantc.support.declaration import Options, option, stand_ins
 
 if TYPE_CHECKING:
     from numpy import ndarray, number

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from implantc.errors import InputError
-from implantc.phrases import did_you_mean
+from implantc.support.errors import InputError
+from implantc.support.phrases import did_you_mean
 
 Table = dict[str, Any]
 

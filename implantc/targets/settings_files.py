@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from implantc.errors import InputError
-from implantc.limits import small_file
-from implantc.phrases import did_you_mean
+from implantc.support.errors import InputError
+from implantc.support.limits import small_file
+from implantc.support.phrases import did_you_mean
 from implantc.targets.settings import Table
 
 PRESETS = Path(__file__).parent / "presets"

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from implantc.errors import InputError
 from implantc.ir.model import Model
 from implantc.ir.tracking import Track, tracker_of, without_tracker
 from implantc.recordings import Recording
+from implantc.support.errors import InputError
 from implantc.tracking.alignment import settled_gains
 from implantc.tracking.fitting import with_tracker
 from implantc.tracking.mixing import with_scaling

@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from implantc.console import progress
 from implantc.ir import tracking
 from implantc.ir.baseline import Baseline
 from implantc.ir.graph import Floats, Graph
@@ -22,6 +21,7 @@ from implantc.ir.model import Model
 from implantc.ir.passes import expand_cells
 from implantc.ir.tracking import without_tracker
 from implantc.recordings import Recording
+from implantc.support.console import progress
 from implantc.tracking.fitting import FLOOR_HZ, in_blocks, steps_of, tracked_tensor
 from implantc.tracking.mixing import View, views_of, with_mixing, with_scaling
 

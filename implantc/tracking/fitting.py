@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from implantc.blocks import row_blocks
 from implantc.ir import graph as ir
 from implantc.ir import tracking
 from implantc.ir.graph import Floats, Graph
@@ -15,6 +14,7 @@ from implantc.ir.names import Names
 from implantc.ir.tracking import Gate, Track, without_tracker
 from implantc.recordings import Recording
 from implantc.simulator.executors import CLOCK, FloatExecutor
+from implantc.support.blocks import row_blocks
 
 MOST_VALUES, CHUNK_VALUES = 6_000_000, 1 << 19  # of a longer recording, only the end is used
 SAMPLE_MS, MOST_STRIDE, BLOCK_MS, FEWEST_SAMPLES = 300.0, 6, 4800.0, 8

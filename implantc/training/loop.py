@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from implantc.console import progress
+from implantc.support.console import progress
 from implantc.training.recipe import Recipe
 from implantc.training.runtime import keeping_freed_memory, one_thread, seeded
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from implantc.console import progress
+from implantc.support.console import progress
 
 TOLERANCE = 1e-4  # of the residual, as a share of the moments' norm
 MOST_ITERATIONS = 200

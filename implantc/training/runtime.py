@@ -10,7 +10,7 @@ import scipy.linalg  # noqa: F401 - loads the BLAS that numba calls, so that it 
 import torch
 from threadpoolctl import ThreadpoolController
 
-from implantc.errors import InputError
+from implantc.support.errors import InputError
 
 _thread_pools = functools.cache(ThreadpoolController)
 

@@ -14,9 +14,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from implantc.errors import InputError
 from implantc.recordings import Recording
-from implantc.scoring import score
+from implantc.recordings.scoring import score
+from implantc.support.errors import InputError
 from implantc.training.loop import descend
 from implantc.training.moments import moments
 from implantc.training.recipe import Recipe, bins_in

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from implantc.errors import InputError
 from implantc.recordings import Recording
-from implantc.scoring import lagged
+from implantc.recordings.scoring import lagged
+from implantc.support.errors import InputError
 
 # Inputs [windows, bins, channels] and targets [windows, bins, columns], NaN where not scored.
 Batch = tuple[Tensor, Tensor]

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from implantc.errors import InternalError
 from implantc.simulator.bound import worst_case
+from implantc.support.errors import InternalError
 from implantc.targets.cores import CORTEX_M55
 from tests.bound.builds import image_of, slowest
 

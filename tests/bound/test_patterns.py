@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from implantc.errors import InternalError
 from implantc.simulator.bound import analysis, worst_case
 from implantc.simulator.cores import Firmware
+from implantc.support.errors import InternalError
 from implantc.targets.cores import CORES, CORTEX_M0PLUS, CORTEX_M4, CORTEX_M33, CV32E40P, IBEX_SMALL
 from tests.bound.builds import ARM_CORES, image_of, slowest
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import implantc
-from implantc.scoring import score
+from implantc.recordings.scoring import score
 from tests.command_line import refusal, succeeds
 
 WIENER = ["--decoder", "wiener"]

@@ -12,7 +12,7 @@ import pytest
 import implantc
 from implantc import api
 from implantc.builds import linking
-from implantc.scoring import score
+from implantc.recordings.scoring import score
 from tests import needs
 from tests.command_line import implantc_command, refusal, succeeds
 from tests.engines import run_onnx

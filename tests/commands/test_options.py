@@ -12,8 +12,10 @@ import typer
 
 import implantc
 from implantc.cli import app
-from implantc.options.declaration import VERBS
-from implantc.options.spelling import FLAG, Call
+from implantc.support.arguments import verb
+from implantc.support.console import note
+from implantc.support.declaration import VERBS
+from implantc.support.spelling import FLAG, Call
 from tests.command_line import refusal, succeeds
 
 COMMANDS = typer.main.get_command(app).commands
@@ -114,7 +116,7 @@ def test_a_parameter_that_is_no_declared_option_is_spelt_too():
 
 
 def test_a_note_is_spelt_for_python(capsys):
-    noting = implantc.arguments.verb(lambda seed: implantc.console.note("Try --seed 2."))
+    noting = verb(lambda seed: note("Try --seed 2."))
     from_python(noting, 1)
     assert capsys.readouterr().err == "Try seed=2.\n"
 

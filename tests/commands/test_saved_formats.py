@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import implantc
-from implantc.files import check_output_folder
+from implantc.support.files import check_output_folder
 from tests.command_line import refusal, succeeds
 
 SAVED = Path(__file__).parent / "saved"

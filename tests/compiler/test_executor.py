@@ -6,7 +6,6 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from implantc.errors import InputError
 from implantc.ir import program as ir
 from implantc.ir import storage
 from implantc.ir.graph import MalformedGraph, Operator
@@ -15,6 +14,7 @@ from implantc.ir.intervals import prove
 from implantc.ir.program import INT32_MAX, INT32_MIN, Program
 from implantc.ir.program_builder import ProgramBuilder
 from implantc.simulator.executors import Executor, FloatExecutor
+from implantc.support.errors import InputError
 from tests.engines import assert_engines_agree
 from tests.programs import random_inputs, random_program
 

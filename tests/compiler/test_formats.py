@@ -5,7 +5,7 @@ import pytest
 
 from implantc.ir.cells import Gru, GruVariant, Lif, LifReset, Lstm
 from implantc.ir.graph import Curve, Operator, Reduction
-from implantc.scoring import score
+from implantc.recordings.scoring import score
 from implantc.simulator.executors import Executor, FloatExecutor
 from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, IBEX_SMALL
 from tests.engines import assert_engines_agree

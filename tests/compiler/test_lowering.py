@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 
-from implantc.errors import InputError
 from implantc.export import float_onnx, integer_onnx
 from implantc.ir import program
 from implantc.ir.cells import Lif, LifReset
@@ -16,6 +15,7 @@ from implantc.ir.passes import expand_cells
 from implantc.quantize.calibration import calibrate
 from implantc.quantize.tuning.module import GraphModule
 from implantc.simulator.executors import Executor, FloatExecutor
+from implantc.support.errors import InputError
 from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, IBEX_SMALL
 from tests.engines import assert_engines_agree, run_onnx
 from tests.graphs import (

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from implantc.errors import InputError
 from implantc.ir import graph as ir
 from implantc.ir import program
 from implantc.ir.graph_builder import GraphBuilder
@@ -15,8 +14,9 @@ from implantc.quantize import Quantization, recovery
 from implantc.quantize.precision import SINGLE_TRIALS, Rounder
 from implantc.quantize.tuning import retraining
 from implantc.recordings import from_arrays
-from implantc.scoring import score
+from implantc.recordings.scoring import score
 from implantc.stages import quantize
+from implantc.support.errors import InputError
 from tests.graphs import Layers, fixed_outputs, float_outputs, quantized, random_counts
 
 

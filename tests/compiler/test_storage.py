@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from implantc.errors import InputError
 from implantc.export import float_onnx, integer_onnx
 from implantc.firmware_gen import generate
 from implantc.ir import graph as ir
@@ -20,6 +19,7 @@ from implantc.quantize import Quantization
 from implantc.recordings import from_arrays
 from implantc.simulator.executors import Executor, FloatExecutor
 from implantc.stages import quantize
+from implantc.support.errors import InputError
 from implantc.targets.cores import CORTEX_M4
 from tests.compiler.saved_files import damaged_arrays, read_saved, write_saved
 from tests.graphs import quantized, random_counts, random_graph

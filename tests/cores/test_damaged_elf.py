@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from implantc.errors import InputError, InternalError
 from implantc.firmware_gen import link
 from implantc.simulator.bound import analysis, worst_case
 from implantc.simulator.cores import Firmware, load_image, machine
 from implantc.simulator.cores.profiling import profile
+from implantc.support.errors import InputError, InternalError
 from implantc.targets.chips import load_target
 from implantc.targets.cores import CORTEX_M4
 from tests.cores.toolchains import assemble

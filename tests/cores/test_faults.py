@@ -6,10 +6,10 @@ import random
 
 import pytest
 
-from implantc.errors import InputError
 from implantc.simulator.cores import Fault, Image, load_image
 from implantc.simulator.cores.image import Region
 from implantc.simulator.cores.machine import Machine
+from implantc.support.errors import InputError
 from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, CORTEX_M55, CV32E40P, IBEX_SMALL
 from implantc.targets.flash import Flash
 from tests.cores.test_compiled_code import SOURCE

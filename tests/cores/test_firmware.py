@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from implantc.errors import InputError
 from implantc.simulator.cores import Fault, Firmware, load_image
+from implantc.support.errors import InputError
 from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, IBEX_SMALL
 from tests.cores.toolchains import link
 

@@ -8,8 +8,8 @@ import typer
 from typer.testing import CliRunner
 
 from implantc.cli.profile import profile as command
-from implantc.errors import InputError
 from implantc.simulator.cores.profiling import profile
+from implantc.support.errors import InputError
 from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, IBEX_SMALL
 from tests.cores.toolchains import link
 

@@ -6,13 +6,13 @@ import numba
 import numpy as np
 import pytest
 
-from implantc.errors import InternalError
 from implantc.firmware_gen import link
 from implantc.ir.state_layout import StateLayout
 from implantc.simulator import verification
 from implantc.simulator.cores import Firmware, load_image
 from implantc.simulator.executors import Executor
 from implantc.simulator.verification import run_verified
+from implantc.support.errors import InternalError
 from implantc.targets.cores import CORTEX_M4
 from implantc.targets.flash import Flash
 from tests.host import sources_of

@@ -7,8 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from implantc.cache import cache_directory
 from implantc.simulator.cores import load_image
+from implantc.support.cache import cache_directory
 from implantc.targets.cores import ARMV6M, ARMV7EM, ARMV8M, HELIUM, RV32IMC
 from implantc.targets.flash import NO_WAITS
 from tests import needs

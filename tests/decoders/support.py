@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from implantc.recordings import from_arrays, synthetic_reaching
-from implantc.scoring import lagged, score
+from implantc.recordings.scoring import lagged, score
 from implantc.simulator.executors import FloatExecutor
 
 

@@ -9,8 +9,8 @@ from torch import nn
 
 from implantc import train
 from implantc.decoders import DECODERS, load_checkpoint, to_module
-from implantc.errors import InputError
 from implantc.recordings import from_arrays
+from implantc.support.errors import InputError
 from implantc.training import seeded
 from tests import needs
 from tests.decoders import references

@@ -12,9 +12,9 @@ from scipy.linalg import solve_discrete_are
 
 from implantc import train
 from implantc.decoders import DECODERS, decoder_name, linear, to_module
-from implantc.errors import InputError
 from implantc.ir.model import load_model
 from implantc.recordings import from_arrays
+from implantc.support.errors import InputError
 from tests.decoders.support import decode, held_out_score, reaching, with_classes, with_features
 
 EFFORT = 0.05

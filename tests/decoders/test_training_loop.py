@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from implantc.errors import InputError
 from implantc.recordings import from_arrays
+from implantc.support.errors import InputError
 from implantc.training import Recipe, bins_in, evaluate, fit, seeded
 from implantc.training.windows import Windows
 

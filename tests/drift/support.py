@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from implantc import scoring
+from implantc.recordings import scoring
 from implantc.simulator.executors import Executor
 
 MINUTE = 1200  # bins

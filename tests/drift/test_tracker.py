@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import implantc
-from implantc import InputError, Status, scoring
+from implantc import InputError, Status
+from implantc.recordings import scoring
 from implantc.simulator.executors import FloatExecutor
 from tests.drift.support import MINUTE, decoded, late_score, noisier, with_inputs
 from tests.host import SANITIZERS, STRICT, run_checked, write_files

@@ -17,7 +17,7 @@ from implantc.evaluation import evaluate as verb
 from implantc.evaluation.folds import SPLIT, cut, fold_spans
 from implantc.evaluation.results import mean_of
 from implantc.evaluation.runs import Job, Key, run_once
-from implantc.workers import Outcome
+from implantc.support.workers import Outcome
 from tests.command_line import refusal, succeeds
 
 

@@ -6,7 +6,7 @@ from pytest import approx
 from scipy.signal import lfilter
 from scipy.stats import binomtest, norm
 
-from implantc import scoring, uncertainty
+from implantc.recordings import scoring, uncertainty
 from implantc.report import scores
 
 RUNS, BINS = 200, 4000

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from implantc.errors import InputError
 from implantc.firmware_gen import check_name, generate, link, unused_channels
 from implantc.ir import program as ir
 from implantc.ir.program_builder import ProgramBuilder
 from implantc.ir.quantized import Scaling
 from implantc.simulator.cores import Firmware
+from implantc.support.errors import InputError
 from implantc.targets.cores import CORTEX_M4
 from tests.firmware.running import CORES, expected, image_of, run_exactly
 from tests.host import STRICT, run_checked, run_on_host, sources_of, unscaled, write_files

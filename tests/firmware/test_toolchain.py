@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from implantc.errors import InputError
 from implantc.firmware_gen import check_compiler, link, toolchain
+from implantc.support.errors import InputError
 from implantc.targets.cores import CORES, CORTEX_M4
 from tests.host import sources_of
 from tests.needs import tool

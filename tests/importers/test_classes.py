@@ -18,10 +18,10 @@ from sklearn.preprocessing import Binarizer, MinMaxScaler, Normalizer, StandardS
 from sklearn.svm import SVC, SVR, LinearSVC
 from torch import nn
 
-from implantc.errors import InputError
 from implantc.importers import import_model
 from implantc.ir.graph import Function
 from implantc.recordings import from_arrays
+from implantc.support.errors import InputError
 from tests.importers.support import CHANNELS, assert_same, decoded, nodes
 
 NAMES = ["Rest", "left", "right", "up"]  # sorted as Python does, which is not a recording's order

@@ -20,7 +20,7 @@ from implantc.cli import app
 from implantc.ir.cells import Lif
 from implantc.quantize.tuning import retraining
 from implantc.recordings import from_arrays
-from implantc.scoring import agreement
+from implantc.recordings.scoring import agreement
 from implantc.simulator.executors import Executor
 from tests.engines import assert_engines_agree
 from tests.graphs import shifted_counts

@@ -17,10 +17,10 @@ import pytest
 from google.protobuf import json_format
 from onnx import helper, numpy_helper
 
-from implantc.errors import InputError
 from implantc.importers import import_model
 from implantc.importers.from_onnx import runtime
 from implantc.recordings import from_arrays
+from implantc.support.errors import InputError
 from tests.mutation import damaged_bytes, damaged_tree, message_of, outcomes
 
 CHANNELS, SEEDS = 3, range(25)

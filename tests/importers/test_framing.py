@@ -7,11 +7,11 @@ import pytest
 import torch
 from torch import nn
 
-from implantc.errors import InputError
 from implantc.importers import import_model
 from implantc.importers.framing import Framing
 from implantc.ir.graph import Function
 from implantc.recordings import from_arrays
+from implantc.support.errors import InputError
 from tests.importers.styles.base import held, windowed
 from tests.importers.styles.sequences import BatchFirstGru
 from tests.importers.styles.windows import CausalPooling, StridedPooling, WienerFilter

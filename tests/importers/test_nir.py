@@ -10,10 +10,10 @@ import torch
 from snntorch.import_nir import import_from_nir
 from torch import nn
 
-from implantc.errors import InputError
 from implantc.export.nir import to_nir, write_nir
 from implantc.importers import import_model
 from implantc.recordings import from_arrays
+from implantc.support.errors import InputError
 from tests.importers.styles import STYLES
 from tests.importers.styles.base import stepped
 from tests.importers.support import (

@@ -12,12 +12,12 @@ import torch
 from onnx import helper, numpy_helper
 from torch import nn
 
-from implantc.errors import InputError
 from implantc.export import float_onnx
 from implantc.importers import import_model
 from implantc.importers.problems import Refusal
 from implantc.ir.cells import Gru, GruVariant
 from implantc.recordings import from_arrays
+from implantc.support.errors import InputError
 from tests.engines import run_onnx
 from tests.importers.styles import STYLES
 from tests.importers.support import (

@@ -7,7 +7,7 @@ import pytest
 from onnx import helper, numpy_helper
 from onnx.helper import make_node as node
 
-from implantc.errors import InputError
+from implantc.support.errors import InputError
 from tests.importers.support import CHANNELS, assert_same, counts, imported
 
 WINDOW, UNITS = 6, 3

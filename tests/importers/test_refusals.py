@@ -5,12 +5,12 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from implantc.errors import InputError, InternalError
 from implantc.importers import import_module
 from implantc.importers.from_torch import operators
 from implantc.importers.problems import Refusal
 from implantc.importers.tracing.rolling import Roller
 from implantc.ir.graph_builder import GraphBuilder
+from implantc.support.errors import InputError, InternalError
 from tests.importers.support import CHANNELS, OUTPUTS, UNITS, built, counts, imported
 
 

@@ -8,8 +8,8 @@ import snntorch as snn
 import torch
 from torch import nn
 
-from implantc.errors import InputError
 from implantc.importers.from_torch.loading import load_module
+from implantc.support.errors import InputError
 from tests.importers.styles.base import stepped
 from tests.importers.support import assert_same, built, counts, imported
 

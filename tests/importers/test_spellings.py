@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import implantc
-from implantc.scoring import agreement
+from implantc.recordings.scoring import agreement
 from tests.importers.support import CHANNELS, built, counts, recording
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.nn.utils import prune
 
-from implantc.errors import InputError
+from implantc.support.errors import InputError
 from tests.importers.support import assert_same, built, counts, imported
 
 SCRIPT = """

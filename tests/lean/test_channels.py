@@ -13,8 +13,8 @@ from implantc import train
 from implantc.decoders import DECODERS
 from implantc.decoders.base import Task
 from implantc.decoders.channels import narrowed
-from implantc.errors import InputError
 from implantc.recordings import from_arrays
+from implantc.support.errors import InputError
 from implantc.training import seeded
 from tests.command_line import refusal, succeeds
 from tests.decoders.support import decode, held_out_score, reaching, with_classes, with_features

@@ -15,8 +15,8 @@ from implantc.decoders.lean.core import Core, stepwise
 from implantc.decoders.lean.decoder import Lean
 from implantc.decoders.lean.rehearsal import Rehearsal
 from implantc.decoders.trainer import Trainer
-from implantc.errors import InputError
 from implantc.recordings import from_arrays
+from implantc.support.errors import InputError
 from implantc.training import seeded
 from tests.decoders.support import decode, held_out_score, reaching, with_classes, with_features
 

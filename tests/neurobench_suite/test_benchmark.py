@@ -12,12 +12,12 @@ from typer.testing import CliRunner
 
 from implantc import api
 from implantc.cli import app
-from implantc.errors import InputError
 from implantc.neurobench import primate_reaching
 from implantc.neurobench.leaderboard import print_results
 from implantc.neurobench.primate_reaching import run_benchmark
 from implantc.recordings import load_recording, public
 from implantc.report.records import plain
+from implantc.support.errors import InputError
 from tests.recordings import writers
 
 NAMES = public.NEUROBENCH_RECORDINGS

@@ -13,15 +13,15 @@ from neurobench.models import TorchModel
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from implantc.errors import InputError
 from implantc.importers import import_model
 from implantc.neurobench.harness import HarnessModel
 from implantc.quantize import Quantization
 from implantc.recordings import from_arrays
+from implantc.recordings.scoring import lagged, score
 from implantc.report.figures.operations import count_operations
-from implantc.scoring import lagged, score
 from implantc.simulator.executors import Executor
 from implantc.stages import quantize
+from implantc.support.errors import InputError
 
 CHANNELS, UNITS, BINS = 7, 5, 60
 

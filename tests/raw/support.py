@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from implantc import load_recording, signals
-from implantc.errors import InputError
+from implantc.support.errors import InputError
 from tests.raw.writers import BIN, BIN_MS
 
 

@@ -9,8 +9,8 @@ import torch
 
 import implantc
 from implantc import signals
-from implantc.errors import InputError
 from implantc.simulator.verification import run_pushed
+from implantc.support.errors import InputError
 from tests.command_line import implantc_command, refusal, succeeds
 
 RATE, NAMES = 10_000, np.array([f"e{index}" for index in range(12)])

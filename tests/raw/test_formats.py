@@ -13,9 +13,9 @@ from scipy import io
 from scipy.io import wavfile
 
 from implantc import load_recording
-from implantc.errors import InputError
 from implantc.extraction import features
 from implantc.recordings.formats import mat
+from implantc.support.errors import InputError
 from tests import needs
 from tests.raw import writers
 from tests.raw.support import assert_holds, bin_means, read, refusal

@@ -6,7 +6,7 @@ from scipy import signal
 
 import implantc
 from implantc import signals
-from implantc.errors import InputError
+from implantc.support.errors import InputError
 from tests.raw import writers
 from tests.raw.support import assert_holds, bin_means, read, refusal
 from tests.raw.writers import BIN, RATE, sample

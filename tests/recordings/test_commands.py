@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 import implantc
 from implantc.cli.inspect import inspect
-from implantc.errors import InputError
 from implantc.recordings.reading import Request
+from implantc.support.errors import InputError
 from tests.recordings.writers import sample, table
 
 COUNTS, VELOCITY = sample()

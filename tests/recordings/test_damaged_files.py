@@ -17,10 +17,10 @@ import pandas as pd
 import pytest
 from scipy import io, sparse
 
-from implantc import isolation
-from implantc.errors import InputError
 from implantc.recordings.reading import Request
 from implantc.recordings.survey import survey
+from implantc.support import isolation
+from implantc.support.errors import InputError
 from tests.mutation import damaged_bytes, message_of, outcomes
 from tests.recordings import writers
 

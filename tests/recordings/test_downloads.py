@@ -17,9 +17,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from implantc import downloads, locks
-from implantc.errors import InputError
 from implantc.recordings import download, public
+from implantc.support import downloads, locks
+from implantc.support.errors import InputError
 from tests.command_line import succeeds
 
 PIECE = downloads.CHUNK_BYTES

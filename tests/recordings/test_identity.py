@@ -9,7 +9,7 @@ import pytest
 from scipy import io
 
 import implantc
-from implantc.errors import InputError
+from implantc.support.errors import InputError
 from tests.recordings.writers import cells, kilosort, matlab, matlab_73, spike_trains, structs
 
 BINS, TRIALS = 600, 6

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from implantc.errors import InputError
 from implantc.recordings import from_arrays, rebin
 from implantc.recordings.matching import matched_to, read_alike
 from implantc.recordings.read_as import ReadAs
+from implantc.support.errors import InputError
 
 RANDOM = np.random.default_rng(0)
 COUNTS, VELOCITY = RANDOM.poisson(2, (200, 12)), RANDOM.normal(size=(200, 2))

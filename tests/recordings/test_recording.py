@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from implantc.errors import InputError
 from implantc.options.values import parse_split
 from implantc.recordings import align_event, from_arrays, rebin, synthetic_reaching
 from implantc.recordings.matching import matched_to
+from implantc.support.errors import InputError
 from tests.recordings.writers import sample
 
 COUNTS, VELOCITY = sample()

@@ -2,8 +2,8 @@ import h5py
 import numpy as np
 import pytest
 
-from implantc import isolation
 from implantc.recordings import load_recording
+from implantc.support import isolation
 from tests.recordings.writers import cells, matlab_73, refusal, sabes
 
 

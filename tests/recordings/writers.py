@@ -6,8 +6,8 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from implantc.errors import InputError
 from implantc.recordings import load_recording
+from implantc.support.errors import InputError
 
 
 def sample(bins=400, channels=8, seed=0):

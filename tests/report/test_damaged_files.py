@@ -12,9 +12,9 @@ import pytest
 from rich.console import Console
 
 import implantc
-from implantc.errors import InputError
 from implantc.report import load_report
 from implantc.report.report import MAX_REPORT_BYTES
+from implantc.support.errors import InputError
 from implantc.targets.budgets import BUDGETS, Budget, load_budget
 from implantc.targets.chips import TARGETS, Target, load_target
 from tests.mutation import damaged_bytes, damaged_tree, message_of, outcomes

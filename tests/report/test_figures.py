@@ -9,7 +9,6 @@ from pytest import approx
 import implantc
 from implantc.builds import evaluation
 from implantc.builds.linking import Bounds
-from implantc.errors import InputError
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.model import Model
 from implantc.ir.quantized import Scaling
@@ -21,6 +20,7 @@ from implantc.report.figures.drift import measure_drift
 from implantc.report.series import Series
 from implantc.simulator.executors import FloatExecutor
 from implantc.simulator.verification import run_verified
+from implantc.support.errors import InputError
 from tests.report.conftest import CHANNELS, POOLED_BINS, UNITS, UNUSED
 
 REQUIRED = {

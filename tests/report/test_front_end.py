@@ -12,12 +12,12 @@ from scipy import signal
 import implantc
 from implantc import signals
 from implantc.builds import pushes
-from implantc.errors import InternalError
 from implantc.extraction.verbs import through_broadband
 from implantc.ir.front_end import Recipe
 from implantc.report import load_report
 from implantc.report.figures.front_end import filter_delay_ms
 from implantc.simulator.verification import run_pushed
+from implantc.support.errors import InternalError
 from implantc.targets.budgets import load_budget
 from implantc.targets.chips import load_target
 

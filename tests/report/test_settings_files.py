@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from implantc.cli import presets
-from implantc.errors import InputError
+from implantc.support.errors import InputError
 from implantc.targets.budgets import BUDGETS, load_budget
 from implantc.targets.chips import TARGETS, load_target, preset_operating_points
 from implantc.targets.cores import CORES, CORTEX_M0PLUS

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from implantc import signals
-from implantc.errors import InputError
 from implantc.export import integer_onnx
 from implantc.ir import storage
 from implantc.ir.printing import program_text
@@ -12,6 +11,7 @@ from implantc.ir.program import PUSH
 from implantc.ir.quantized import Quantized
 from implantc.ir.reference import Reference
 from implantc.simulator.executors import Executor
+from implantc.support.errors import InputError
 from tests.engines import OnnxStepper
 from tests.signals.decoders import RECIPES, attached, trying_samples
 

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from implantc import signals
-from implantc.errors import InternalError
 from implantc.firmware_gen import Sources, generate, link
 from implantc.firmware_gen.dropin import dropin_files
 from implantc.signals import Recipe
@@ -15,6 +14,7 @@ from implantc.simulator.bound import worst_case
 from implantc.simulator.cores import load_image
 from implantc.simulator.executors import Executor
 from implantc.simulator.verification import run_pushed
+from implantc.support.errors import InternalError
 from implantc.targets.cores import CORTEX_M0PLUS, CORTEX_M4, IBEX_SMALL
 from tests.firmware.test_dropin import boot, readme_blocks
 from tests.host import SANITIZERS, STRICT, run_checked, write_files

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from implantc import signals
-from implantc.errors import InputError
 from implantc.signals import Recipe, planned
+from implantc.support.errors import InputError
 from tests.signals.samples import spiky
 
 

@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 
 import implantc
-from implantc import workers
+from implantc.support import workers
 from implantc.sweeps import frontier
 from implantc.sweeps.fronts import Entry, Figures
 from implantc.sweeps.search.selection import Selection

@@ -7,8 +7,8 @@ from unittest import mock
 import pytest
 
 import implantc
-from implantc.errors import InputError
 from implantc.extraction import features
+from implantc.support.errors import InputError
 from implantc.sweeps.search.space import variant_ladder
 from implantc.sweeps.search.variants import Variants
 from tests.command_line import succeeds

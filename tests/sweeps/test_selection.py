@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import implantc
-from implantc import scoring
+from implantc.recordings import scoring
 from implantc.sweeps.search import selection
 from tests.sweeps.support import entry, in_this_process, without_figure
 

@@ -13,7 +13,7 @@ import implantc
 from implantc import api
 from implantc.builds import evaluate
 from implantc.quantize.tuning import retraining
-from implantc.resuming import resumable_folder
+from implantc.support.resuming import resumable_folder
 from implantc.sweeps.search import runner
 from tests.command_line import implantc_command, refusal
 from tests.sweeps.support import FILTER_OPTIONS, FILTERS, InThisProcess, quickly, rows_in, trials_in

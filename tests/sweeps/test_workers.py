@@ -13,8 +13,8 @@ import psutil
 import pytest
 
 import implantc
-from implantc import workers
 from implantc.builds import evaluate
+from implantc.support import workers
 from tests.command_line import succeeds
 from tests.sweeps.support import FILTER_OPTIONS, FILTERS, quickly, trials_in, without_figure
 
@@ -77,8 +77,8 @@ def test_killing_a_worker_and_then_the_sweep_loses_no_trial(day_file, tmp_path):
 
 
 PARENT_THAT_HANGS = """
-from implantc.processes import Process
-from implantc.workers import LocalWorkers
+from implantc.support.processes import Process
+from implantc.support.workers import LocalWorkers
 
 pool = LocalWorkers("import os; os.write(2, b'%d ' % os.getpid()); import time; time.sleep(240)", 2)
 for tag in range(2):

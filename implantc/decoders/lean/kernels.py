@@ -5,7 +5,7 @@ Sequences are [steps, size, batch], so that each element-wise loop is one long r
 
 import numpy as np
 
-from implantc.cache import jit
+from implantc.support.cache import jit
 
 CEILING = 4.0  # of the candidate, and so of the state, which gives fixed point a known range
 

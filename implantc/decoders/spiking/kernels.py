@@ -6,7 +6,7 @@ zeros, the state at reset, so row t is the state before bin t and row t + 1 the 
 
 import numpy as np
 
-from implantc.cache import jit
+from implantc.support.cache import jit
 
 SURROGATE_SLOPE = 20.0  # d spike / du = 1 / (slope |u - 1| + 1)^2
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import h5py
 
-from implantc import isolation
-from implantc.errors import InputError, import_extra
 from implantc.importers.problems import first_line
-from implantc.limits import MAX_MODEL_BYTES, MAX_NODES, MAX_WEIGHTS, check_limit
+from implantc.support import isolation
+from implantc.support.errors import InputError, import_extra
+from implantc.support.limits import MAX_MODEL_BYTES, MAX_NODES, MAX_WEIGHTS, check_limit
 
 
 def read_nir(path: Path) -> Any:

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from implantc.errors import InputError
 from implantc.export.nir import PRODUCER, RUNS_IN_ORDER
 from implantc.importers.from_nir.files import read_nir
 from implantc.importers.from_nir.nodes import (
@@ -30,7 +29,8 @@ from implantc.ir.cells import LifReset
 from implantc.ir.graph import Floats, Graph
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.passes import remove_dead_nodes
-from implantc.limits import MAX_NODES, check_limit
+from implantc.support.errors import InputError
+from implantc.support.limits import MAX_NODES, check_limit
 
 Edge = tuple[str, str]
 

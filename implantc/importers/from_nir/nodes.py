@@ -10,7 +10,7 @@ from implantc.importers.problems import Unsupported
 from implantc.ir.cells import LifReset, compact, scaled, shifted
 from implantc.ir.graph import Floats
 from implantc.ir.graph_builder import GraphBuilder, floats
-from implantc.limits import check_limit
+from implantc.support.limits import check_limit
 
 WIRES = ("Input", "Output", "Flatten", "Identity")
 STATELESS = (*WIRES, "Affine", "Linear", "Scale")

@@ -12,9 +12,9 @@ import onnx.inliner
 from google.protobuf.message import Message
 from onnx import external_data_helper, helper, numpy_helper
 
-from implantc.errors import InputError
 from implantc.importers.problems import first_line
-from implantc.limits import MAX_MODEL_BYTES, MAX_NODES, MAX_WEIGHTS, check_limit
+from implantc.support.errors import InputError
+from implantc.support.limits import MAX_MODEL_BYTES, MAX_NODES, MAX_WEIGHTS, check_limit
 
 MAX_ONNX_NODES = 5 * MAX_NODES  # an exporter unrolls loops over time, and computes shapes
 MAX_FED_VALUES = 5_000_000  # in the inputs of one call, batch and state included

@@ -9,8 +9,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from implantc.console import note
-from implantc.errors import InputError
 from implantc.importers.from_onnx.files import all_nodes, dtype_of, read_onnx, shape_of
 from implantc.importers.from_onnx.loops import bound_loops
 from implantc.importers.from_onnx.nodes import NodeTracer, unknown_operator
@@ -23,6 +21,8 @@ from implantc.importers.tracing.capture import capture, explain
 from implantc.importers.tracing.forms import Form, Layout, Wanted
 from implantc.importers.tracing.tape import Tape
 from implantc.importers.tracing.trials import choose_stream
+from implantc.support.console import note
+from implantc.support.errors import InputError
 
 Arrays = dict[str, np.ndarray]
 

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 
 from implantc.importers.problems import Unsupported
 from implantc.importers.tracing.tape import Ids, Tape
-from implantc.limits import check_limit
+from implantc.support.limits import check_limit
 
 MAX_TRIPS = 10_000
 LOOPS = ("Loop", "Scan")

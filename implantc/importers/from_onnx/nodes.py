@@ -25,7 +25,7 @@ from implantc.importers.from_onnx.sequences import SEQUENCES, flattened
 from implantc.importers.from_onnx.sites import Site
 from implantc.importers.problems import Unsupported
 from implantc.importers.tracing.tape import Ids, Tape, check_elements
-from implantc.limits import MAX_TENSOR_SIZE, check_limit
+from implantc.support.limits import MAX_TENSOR_SIZE, check_limit
 
 TRANSLATIONS = ARITHMETIC | ESTIMATORS | SEQUENCES
 SUPPORTED = {*TRANSLATIONS, *RESHAPES, *MOVES, *CONTROL}

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import onnx
 
-from implantc.errors import InputError
 from implantc.importers.from_onnx.files import dtype_of, shape_of
 from implantc.importers.from_onnx.operators import MOVES, RESHAPES
-from implantc.phrases import listed
+from implantc.support.errors import InputError
+from implantc.support.phrases import listed
 
 # Words that say on which side of a step a value is, and not which value it is.
 BEFORE = ("in", "input", "prev", "previous", "past", "old", "init", "initial", "current", "start")

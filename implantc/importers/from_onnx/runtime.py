@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from implantc.errors import InputError
-from implantc.processes import Died, Process
+from implantc.support.errors import InputError
+from implantc.support.processes import Died, Process
 
 MAX_RUNTIME_BYTES = 600_000_000  # of the tensors that one call computes
 MAX_RUNTIME_SECONDS = 60  # for one call

@@ -13,11 +13,11 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from implantc.errors import InputError
 from implantc.importers.from_torch.quantization import QuantizedInFloat, is_quantized
 from implantc.importers.problems import first_line
 from implantc.ir.graph import Floats
-from implantc.limits import MAX_WEIGHTS, check_limit
+from implantc.support.errors import InputError
+from implantc.support.limits import MAX_WEIGHTS, check_limit
 
 # Each precision that a private copy does not use, and the one that takes its place.
 WIDER = {

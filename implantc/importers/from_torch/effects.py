@@ -15,7 +15,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
-from implantc.limits import small_file
+from implantc.support.limits import small_file
 
 NEIGHBOURS = "<neighbours>"  # stands for all that the user's other files hold
 EVERYTHING = "<everything>"  # and for what any code may depend on, such as the environment

@@ -11,14 +11,14 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
-from implantc.errors import InputError
 from implantc.importers.from_torch.copies import numbers
 from implantc.importers.from_torch.scripts import Script
 from implantc.importers.from_torch.snntorch_neurons import relabelled_neurons
 from implantc.importers.from_torch.state_dicts import StateDict, read_state_dict
 from implantc.importers.from_torch.states import LIBRARIES
 from implantc.importers.problems import Obstacle, Refusal
-from implantc.phrases import listed
+from implantc.support.errors import InputError
+from implantc.support.phrases import listed
 
 NUMBERS = (torch.Tensor, np.ndarray, Number)
 

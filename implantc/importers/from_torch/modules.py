@@ -9,7 +9,6 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from implantc.errors import InputError
 from implantc.importers.from_torch import states
 from implantc.importers.from_torch.callers import Caller
 from implantc.importers.from_torch.copies import (
@@ -38,6 +37,7 @@ from implantc.importers.tracing.forms import (
 from implantc.importers.tracing.trials import TRIAL_BINS, DoesNotRun, choose_stream
 from implantc.ir.graph import Floats, Graph
 from implantc.ir.graph_builder import GraphBuilder
+from implantc.support.errors import InputError
 
 SEQUENCE_LAYOUTS = (Layout.BTC, Layout.TBC, Layout.BCT)
 IMAGE_LAYOUTS = (Layout.B1CT, Layout.B1TC)

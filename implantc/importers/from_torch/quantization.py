@@ -13,8 +13,8 @@ import torch.nn.functional as F
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from implantc.console import note
 from implantc.importers.problems import Obstacle, Refusal
+from implantc.support.console import note
 
 USE_FLOAT = "Compile the model as it was before quantization: implantc does the quantizing."
 

@@ -16,14 +16,14 @@ from typing import Any
 
 from torch import nn
 
-from implantc.console import note
-from implantc.errors import InputError
 from implantc.importers.from_torch.copies import swapped
 from implantc.importers.from_torch.guards import Stopped, guarded
 from implantc.importers.from_torch.statements import Statements, Unclear
 from implantc.importers.problems import first_line
-from implantc.limits import small_file
-from implantc.phrases import listed
+from implantc.support.console import note
+from implantc.support.errors import InputError
+from implantc.support.limits import small_file
+from implantc.support.phrases import listed
 
 FORMS = 'Give it as model.py, model.py:Net or "model.py:Net(96, 48, beta=0.9)".'
 

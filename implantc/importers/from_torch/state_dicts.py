@@ -11,9 +11,9 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from implantc.errors import InputError
-from implantc.limits import MAX_MODEL_BYTES, MAX_NODES, MAX_WEIGHTS, check_limit, small_file
-from implantc.phrases import listed
+from implantc.support.errors import InputError
+from implantc.support.limits import MAX_MODEL_BYTES, MAX_NODES, MAX_WEIGHTS, check_limit, small_file
+from implantc.support.phrases import listed
 
 StateDict = dict[str, torch.Tensor]
 

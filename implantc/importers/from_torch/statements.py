@@ -22,7 +22,7 @@ from implantc.importers.from_torch.effects import (
     Sources,
     is_main_guard,
 )
-from implantc.phrases import listed
+from implantc.support.phrases import listed
 
 WEIGHT_ATTRIBUTES = {"data", "grad", "requires_grad", "weight", "bias", "training"}
 LAYER = re.compile(r"\w+ = (\w+\.)*([sq]?nn|snntorch)\.")  # whose settings no user's code reads

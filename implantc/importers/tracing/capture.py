@@ -6,8 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from implantc.console import note
-from implantc.errors import InputError, InternalError
 from implantc.importers import replay
 from implantc.importers.problems import Obstacle, Refusal, first_line
 from implantc.importers.tracing.alignment import Alignment, steps_ahead
@@ -16,6 +14,8 @@ from implantc.importers.tracing.rolling import Roller, Unsettled
 from implantc.importers.tracing.tape import TRACED_WINDOWS, Tape, TooLarge
 from implantc.ir.cells import Gru, Lif, Lstm
 from implantc.ir.graph import Floats, Graph
+from implantc.support.console import note
+from implantc.support.errors import InputError, InternalError
 
 # Steps to trace. The one that is kept must lie beyond the model's longest look back.
 TRACED_STEPS = {

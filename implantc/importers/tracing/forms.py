@@ -6,9 +6,9 @@ from enum import Enum, StrEnum, auto
 
 import numpy as np
 
-from implantc.errors import InputError
 from implantc.importers.problems import OUR_FAULT, Obstacle, Refusal, first_line
 from implantc.importers.tracing.tape import Tape
+from implantc.support.errors import InputError
 
 MAX_WINDOW_BINS = 5_000
 STEP_FORM = (

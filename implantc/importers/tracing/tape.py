@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from implantc.blocks import row_blocks
-from implantc.errors import InputError
 from implantc.importers.problems import Obstacle, Unsupported
 from implantc.ir.graph import Floats, Grid, split_by
-from implantc.limits import check_limit
+from implantc.support.blocks import row_blocks
+from implantc.support.errors import InputError
+from implantc.support.limits import check_limit
 
 Ids = NDArray[np.int64]
 # An array of int64 holds ids. Anything else is numbers that do not depend on the input.

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from implantc.errors import InputError
 from implantc.importers.problems import Obstacle, first_line
 from implantc.importers.replay import probe
 from implantc.importers.tracing.forms import (
@@ -20,6 +19,7 @@ from implantc.importers.tracing.forms import (
     our_fault,
 )
 from implantc.importers.tracing.tape import Ids, Tape
+from implantc.support.errors import InputError
 
 # Lengths to try. Each divides by the usual strides; the longer ones suit long unpadded kernels.
 TRIAL_BINS = (24, 120, 600)

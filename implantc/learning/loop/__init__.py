@@ -3,7 +3,7 @@
 Importing this registers the Gymnasium environment "implantc/Cursor-v0".
 """
 
-from implantc.errors import import_extra
+from implantc.support.errors import import_extra
 
 import_extra("gymnasium", "loop").register("implantc/Cursor-v0", f"{__name__}.task:CursorTask")
 

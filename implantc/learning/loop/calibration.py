@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from implantc.arguments import verb
-from implantc.console import progress
-from implantc.errors import InputError
 from implantc.learning.loop.neurons import NEURONS, Population
 from implantc.learning.loop.task import Reach, vectors
 from implantc.recordings import Recording
 from implantc.recordings.arrays import check_size, narrowed
 from implantc.recordings.reading import check_bin_width
+from implantc.support.arguments import verb
+from implantc.support.console import progress
+from implantc.support.errors import InputError
 
 # The neurons fall silent when the cursor does what is intended. So the cursor of the calibration
 # block is a mediocre one: it follows a part of the intention, and wanders.

@@ -11,11 +11,11 @@ from functools import cached_property
 import numpy as np
 
 from implantc.builds import Build
-from implantc.console import progress
-from implantc.errors import InputError
 from implantc.learning.loop.neurons import Population, unit_vectors
 from implantc.learning.loop.task import TOP_SPEED
 from implantc.simulator.executors import Executor
+from implantc.support.console import progress
+from implantc.support.errors import InputError
 
 STEP_SPEED = TOP_SPEED / 2  # at which a classifier's choice moves the cursor
 # A matched neuron's lowest and highest rates, as multiples of its recorded mean.

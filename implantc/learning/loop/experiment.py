@@ -5,21 +5,21 @@ from itertools import chain, product
 
 import numpy as np
 
-from implantc.arguments import takes
 from implantc.builds import Build, evaluate
-from implantc.console import note, progress
-from implantc.errors import InputError, InternalError
 from implantc.learning.loop import loop_report
 from implantc.learning.loop.coupling import couple
 from implantc.learning.loop.loop_report import BUILD, FROZEN, NO_INPUT, Runs
 from implantc.learning.loop.pilot import Pilot, Trial
-from implantc.limits import check_limit
 from implantc.options.loop import Changes, LoopOptions
 from implantc.options.shared import Feedback
 from implantc.recordings import Recording
 from implantc.recordings.arrays import narrowed
 from implantc.report import Report
 from implantc.simulator.teaching import NONE
+from implantc.support.arguments import takes
+from implantc.support.console import note, progress
+from implantc.support.errors import InputError, InternalError
+from implantc.support.limits import check_limit
 
 MAX_TRIALS = 5_000
 BLIND_REPEATS = 2  # the no-input control is slow, and no change in the neurons can affect it

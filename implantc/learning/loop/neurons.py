@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from implantc.errors import InputError
-from implantc.limits import MAX_CHANNELS
+from implantc.support.errors import InputError
+from implantc.support.limits import MAX_CHANNELS
 
 TICK_MS = 10  # a neuron fires at most once in this time
 DRIVE_GAIN = 1.5

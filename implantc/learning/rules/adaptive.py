@@ -20,7 +20,6 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from implantc.cache import jit
 from implantc.ir import program as ir
 from implantc.ir.graph import Curve, Operator, Reduction
 from implantc.ir.graph_builder import GraphBuilder
@@ -28,6 +27,7 @@ from implantc.ir.program import FEEDBACK, REWARD
 from implantc.learning.rules import floats
 from implantc.learning.rules.base import Arrays, Rule
 from implantc.learning.rules.writer import RuleWriter
+from implantc.support.cache import jit
 
 ODDS = 4  # that a bit of feedback is true
 FLOOR = 0.016  # shared among the actions, as a multiple of the best one's probability

@@ -13,7 +13,6 @@ import math
 
 import numpy as np
 
-from implantc.cache import jit
 from implantc.ir.graph import Curve, Operator, Reduction
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.program import FEEDBACK, REWARD
@@ -21,6 +20,7 @@ from implantc.learning.rules import floats
 from implantc.learning.rules.base import Arrays
 from implantc.learning.rules.raw_counts import CountingRule
 from implantc.learning.rules.writer import RuleWriter
+from implantc.support.cache import jit
 
 RATE, EXPLORATION, INITIAL_REACH = 0.01, 0.01, 0.1
 # A unit within SATURATED of 0 or 1 has its weights moved by EASING x.

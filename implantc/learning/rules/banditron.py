@@ -11,7 +11,6 @@ import math
 
 import numpy as np
 
-from implantc.cache import jit
 from implantc.ir.graph import Operator
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.program import FEEDBACK, REWARD
@@ -19,6 +18,7 @@ from implantc.learning.rules import floats
 from implantc.learning.rules.base import Arrays
 from implantc.learning.rules.raw_counts import LARGEST_RMS, CountingRule
 from implantc.learning.rules.writer import RuleWriter
+from implantc.support.cache import jit
 
 EXPLORATION = 1e-4
 LARGEST_IMPORTANCE = 8

@@ -11,8 +11,8 @@ from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.program import Input
 from implantc.ir.quantized import Scaling
 from implantc.learning.rules.writer import RuleWriter
-from implantc.limits import check_limit
 from implantc.simulator.teaching import Advance, Lessons
+from implantc.support.limits import check_limit
 
 MAX_HIDDEN_WEIGHTS = 2_500_000  # 2,048 units on 1,024 channels fit
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from implantc.cache import jit
 from implantc.learning.rules.writer import DRAW_BITS
+from implantc.support.cache import jit
 
 
 @jit()

@@ -11,13 +11,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from implantc.cache import jit
 from implantc.ir.graph import Reduction
 from implantc.ir.graph_builder import GraphBuilder
 from implantc.ir.program import FEEDBACK, REWARD
 from implantc.learning.rules import floats
 from implantc.learning.rules.base import Arrays, Rule
 from implantc.learning.rules.writer import RuleWriter
+from implantc.support.cache import jit
 
 DISCOUNT, EXPLORATION = 0.1, 0.01
 LAYERS = ("first", "second", "readout")

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from implantc.errors import InputError
 from implantc.ir import graph as ir
 from implantc.ir import program_passes
 from implantc.ir.graph import Curve, Graph, Node, Operator
@@ -26,6 +25,7 @@ from implantc.quantize.lowering.tables import lower_fine_sigmoid, lower_function
 from implantc.quantize.lowering.tracking import Tracker
 from implantc.quantize.lowering.wide import WideArithmetic
 from implantc.quantize.recurrences import Recurrence, recurrences
+from implantc.support.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from implantc.errors import InputError
 from implantc.ir.graph import Floats, Graph, Grid
 from implantc.ir.program import PRUNED_BLOCK
 from implantc.quantize.calibration import Calibration, calibrate
@@ -15,6 +14,7 @@ from implantc.quantize.options import Quantization
 from implantc.quantize.tuning.module import GraphModule
 from implantc.quantize.tuning.structure import reach_bins
 from implantc.recordings import Recording
+from implantc.support.errors import InputError
 from implantc.training import Recipe, fit
 
 WARM_UP_STEPS, SCORED_STEPS = 8, 40  # of the model's slowest rate

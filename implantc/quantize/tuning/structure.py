@@ -6,9 +6,9 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from implantc.errors import InputError
 from implantc.ir import graph as ir
 from implantc.ir.graph import Graph, Node, State
+from implantc.support.errors import InputError
 
 
 def class_scores(graph: Graph) -> str:

@@ -10,8 +10,8 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from implantc.errors import InputError
 from implantc.recordings.raw.endings import READERS, reader_of
+from implantc.support.errors import InputError
 
 OTHER_ENDINGS = {".hdf5": ".h5", ".npz": ".npy", ".tsv": ".csv", ".txt": ".csv"}
 

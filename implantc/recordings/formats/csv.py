@@ -12,14 +12,14 @@ from typing import TextIO
 import numpy as np
 import pandas as pd
 
-from implantc import limits
-from implantc.errors import InputError
 from implantc.recordings.arrays import compact
 from implantc.recordings.formats.layouts import tables
 from implantc.recordings.formats.layouts.text import MISSING, Layout, cells, find_layout
 from implantc.recordings.interpreting import clocks
 from implantc.recordings.reading import MS_PER_UNIT, Reading, parsing
 from implantc.recordings.variables import Variable, kind_of, plain
+from implantc.support import limits
+from implantc.support.errors import InputError
 
 MAX_TEXT_BYTES = 8_000_000_000
 MAX_ROW_CHARACTERS = 1_000_000

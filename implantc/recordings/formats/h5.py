@@ -9,14 +9,14 @@ from typing import Any
 import h5py
 import numpy as np
 
-from implantc.blocks import BLOCK_VALUES
-from implantc.errors import InputError
 from implantc.recordings.arrays import check_expansion, compact, dense, spelled
 from implantc.recordings.formats.layouts import matlab_values, nested, sabes
 from implantc.recordings.formats.layouts.nested import Cells, Node
 from implantc.recordings.reading import Reading, parsing
 from implantc.recordings.recording import Recording
 from implantc.recordings.variables import TEXT, Variable, kind_of
+from implantc.support.blocks import BLOCK_VALUES
+from implantc.support.errors import InputError
 
 MAY_CRASH = True
 NARROW = 8  # a matrix no wider than this is small enough to read whole

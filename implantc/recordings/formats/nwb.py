@@ -16,8 +16,6 @@ from typing import Any
 import h5py
 import numpy as np
 
-from implantc.blocks import row_blocks
-from implantc.errors import InputError
 from implantc.recordings.arrays import check_size, spelled
 from implantc.recordings.formats.h5 import block_reader, lost_link, open_hdf5, read_dataset, walk
 from implantc.recordings.formats.layouts import tables
@@ -25,6 +23,8 @@ from implantc.recordings.interpreting.trains import check_spike_count
 from implantc.recordings.raw.sampling import Sampling
 from implantc.recordings.reading import Reading, parsing
 from implantc.recordings.variables import INTERVALS, VECTORS, Variable, kind_of
+from implantc.support.blocks import row_blocks
+from implantc.support.errors import InputError
 
 MAY_CRASH = True
 NEUROTASK_COUNTS = "/processing/spikes/spikes_counts"

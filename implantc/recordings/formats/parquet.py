@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from implantc.errors import InputError, import_extra
 from implantc.recordings.arrays import check_expansion
 from implantc.recordings.formats.layouts import tables
 from implantc.recordings.reading import Reading, parsing
 from implantc.recordings.variables import TEXT, Variable
+from implantc.support.errors import InputError, import_extra
 
 # NeuroTask gives the bin width only in the name: <dataset>_<ms>_<author>_<task>.parquet.
 NEUROTASK_NAME = r"\d\d?_([1-9]\d{0,2}(?:\.\d+)?)_[^\W\d].*"

@@ -5,9 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from implantc.blocks import row_blocks
-from implantc.errors import InputError
-from implantc.phrases import listed
 from implantc.recordings.arrays import check_equal_lengths, is_whole
 from implantc.recordings.assembling import assemble
 from implantc.recordings.interpreting import choice, clocks, memory, names, spike_times, timing
@@ -17,6 +14,9 @@ from implantc.recordings.recording import Recording
 from implantc.recordings.resampling import labels_in_bins, sample_step
 from implantc.recordings.selection import select_trials
 from implantc.recordings.variables import VECTORS, Pick, Variable, gather, named
+from implantc.support.blocks import row_blocks
+from implantc.support.errors import InputError
+from implantc.support.phrases import listed
 
 # The feature_mat files of Ghosh, Shaikh, Basu et al. hold a 500 ms count every 100 ms.
 FEATURE_MAT_MS = 100.0

@@ -4,8 +4,6 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from implantc.errors import InputError
-from implantc.phrases import listed
 from implantc.recordings.arrays import is_whole
 from implantc.recordings.interpreting import clocks, memory, names, timing, trains
 from implantc.recordings.interpreting.sessions import INDICES
@@ -23,6 +21,8 @@ from implantc.recordings.variables import (
     named,
     plain,
 )
+from implantc.support.errors import InputError
+from implantc.support.phrases import listed
 
 # Patterns for plain names.
 SPIKES = (

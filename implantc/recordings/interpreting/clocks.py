@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from implantc.errors import InputError
-from implantc.phrases import listed
 from implantc.recordings.reading import AmbiguityError, Reading, ms_per_unit
 from implantc.recordings.variables import Variable, named, nearest, parent, plain, words
+from implantc.support.errors import InputError
+from implantc.support.phrases import listed
 
 # Patterns for plain names, and for the words in them.
 UNIT = r"(in)?(s|secs?|seconds|ms|msec|milliseconds|[uμ]s|samples)?"

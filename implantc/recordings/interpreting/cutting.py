@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from implantc.errors import InputError
 from implantc.recordings.interpreting import choice, clocks, names
 from implantc.recordings.interpreting import trains as spike_trains
 from implantc.recordings.interpreting.axes import Axes, find_axes
@@ -21,6 +20,7 @@ from implantc.recordings.variables import (
     nearest,
     plain,
 )
+from implantc.support.errors import InputError
 
 LONGEST_VALUE = 8  # a longer vector in each trial is a series, and no property of the trial
 

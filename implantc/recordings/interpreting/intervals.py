@@ -6,11 +6,11 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from implantc.errors import InputError
-from implantc.phrases import listed
 from implantc.recordings.reading import Reading, parsing
 from implantc.recordings.selection import RESULT, covered
 from implantc.recordings.variables import Pick, Variable, named
+from implantc.support.errors import InputError
+from implantc.support.phrases import listed
 
 
 @dataclass(frozen=True)

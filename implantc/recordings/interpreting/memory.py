@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from implantc.blocks import row_blocks
-from implantc.errors import InputError
-from implantc.phrases import listed
 from implantc.recordings.arrays import is_whole, narrowed
 from implantc.recordings.interpreting.names import IDS
 from implantc.recordings.reading import AmbiguityError, Reading, Request
 from implantc.recordings.recording import same_bin_width
 from implantc.recordings.variables import Pick, Variable, find, plain
+from implantc.support.blocks import row_blocks
+from implantc.support.errors import InputError
+from implantc.support.phrases import listed
 
 COUNTS, RATES, FRACTIONS, SAMPLES = "counts", "rates", "fractions", "samples"
 # Patterns for plain names.

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from implantc.errors import InputError
-from implantc.phrases import listed
 from implantc.recordings.arrays import changes, spelled
 from implantc.recordings.reading import AmbiguityError, Reading
+from implantc.support.errors import InputError
+from implantc.support.phrases import listed
 
 # Option: pattern for the plain name of the column that it matches.
 INDICES = {

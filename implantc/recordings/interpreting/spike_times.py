@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from implantc.errors import InputError
 from implantc.recordings.arrays import changes, check_size
 from implantc.recordings.interpreting.trains import Span, SpikeTrains
 from implantc.recordings.reading import Reading
+from implantc.support.errors import InputError
 
 # A silence at either end, in which this many spikes were due, means that nothing was recorded.
 SPIKES_DUE_IN_A_SILENCE = 50

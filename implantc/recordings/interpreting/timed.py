@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from implantc.errors import InputError
 from implantc.recordings.arrays import changes, check_equal_lengths
 from implantc.recordings.assembling import assemble
 from implantc.recordings.interpreting import (
@@ -25,6 +24,7 @@ from implantc.recordings.recording import Recording
 from implantc.recordings.resampling import labels_in_bins, sample_step
 from implantc.recordings.selection import select_trials, without_blank_bins
 from implantc.recordings.variables import VECTORS, Pick, Variable, find, gather, named
+from implantc.support.errors import InputError
 
 
 class Series(NamedTuple):

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from implantc.errors import InputError
 from implantc.recordings.arrays import changes, check_equal_lengths, is_whole
 from implantc.recordings.interpreting import clocks
 from implantc.recordings.reading import MS_PER_UNIT, Reading, ms_per_unit
 from implantc.recordings.recording import same_bin_width
 from implantc.recordings.variables import VECTORS, Variable, named, nearest, parent, plain
+from implantc.support.errors import InputError
 
 RAW_SIGNAL_MS = 0.5  # samples closer than this are voltage, not bins
 # Patterns for plain names.

@@ -6,9 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from implantc import limits
-from implantc.errors import InputError
-from implantc.phrases import listed
 from implantc.recordings.arrays import changes, check_size, compact, is_whole, spelled
 from implantc.recordings.interpreting import clocks, names
 from implantc.recordings.reading import AmbiguityError, Reading, ms_per_unit
@@ -24,6 +21,9 @@ from implantc.recordings.variables import (
     plain,
     unit_columns,
 )
+from implantc.support import limits
+from implantc.support.errors import InputError
+from implantc.support.phrases import listed
 
 MAX_SPIKES = 1_000_000_000
 # Patterns for plain names.

@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from implantc.errors import InputError
 from implantc.recordings.arrays import check_size, compact, spelled
 from implantc.recordings.assembling import assemble
 from implantc.recordings.interpreting import choice, clocks, memory, names, spike_times, timing
@@ -30,6 +29,7 @@ from implantc.recordings.recording import Recording
 from implantc.recordings.resampling import labels_in_bins, sample_step
 from implantc.recordings.selection import RESULT, select_trials, without_blank_bins
 from implantc.recordings.variables import TEXT, Pick, Variable, named, plain
+from implantc.support.errors import InputError
 
 EVENT_BIN = r"idx.+"  # a pattern for the plain name of each trial's bin of an event, from 1
 

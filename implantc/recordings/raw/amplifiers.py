@@ -13,8 +13,6 @@ import numpy as np
 from neo import rawio
 from neo.rawio.brainvisionrawio import read_brainvsion_soup
 
-from implantc.blocks import row_blocks
-from implantc.errors import InputError
 from implantc.recordings.interpreting.trains import rows_by_owner
 from implantc.recordings.raw.channels import (
     ELECTRODES,
@@ -28,6 +26,8 @@ from implantc.recordings.raw.maps import maps_in, released
 from implantc.recordings.raw.sampling import LEAST_PAUSE_S, Sampling, joined_rows
 from implantc.recordings.reading import Reading, damaged, parsing
 from implantc.recordings.variables import INTERVALS, VECTORS, Variable
+from implantc.support.blocks import row_blocks
+from implantc.support.errors import InputError
 
 # Blackrock's electrodes step by a quarter of a microvolt, and its analogue inputs by 153.
 COARSEST_ELECTRODE_UV = 50

@@ -7,8 +7,6 @@ from functools import cache, partial
 
 import numpy as np
 
-from implantc.blocks import row_blocks
-from implantc.errors import InputError
 from implantc.recordings.arrays import changes, check_size
 from implantc.recordings.assembling import assemble
 from implantc.recordings.interpreting import choice, clocks, intervals, names, timed
@@ -19,6 +17,8 @@ from implantc.recordings.reading import MS_PER_UNIT, Reading, ms_per_unit
 from implantc.recordings.recording import Recording
 from implantc.recordings.resampling import labels_in_bins
 from implantc.recordings.variables import TEXT, Pick, Variable, named
+from implantc.support.blocks import row_blocks
+from implantc.support.errors import InputError
 
 # Where nothing but one number gives the rate, the behaviour's end must confirm it this closely: to
 # this share of the recording if the user or a model gave it, and to that if the file did.

@@ -10,13 +10,13 @@ from zipfile import ZipFile
 import numpy as np
 from numpy.lib import format as npy
 
-from implantc.blocks import row_blocks
-from implantc.console import progress
-from implantc.errors import InputError
 from implantc.recordings.raw.sampling import joined_rows
 from implantc.recordings.reading import Reading
 from implantc.recordings.recording import Recording
 from implantc.recordings.variables import Variable
+from implantc.support.blocks import row_blocks
+from implantc.support.console import progress
+from implantc.support.errors import InputError
 
 LOWEST_HZ, HIGHEST_HZ = 1_000, 100_000
 MICROVOLTS = 0.25  # in a step

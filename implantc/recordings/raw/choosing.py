@@ -7,9 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from implantc.errors import InputError
-from implantc.limits import MAX_CHANNELS, check_limit
-from implantc.phrases import listed
 from implantc.recordings.arrays import is_whole
 from implantc.recordings.interpreting import choice, clocks, memory, names
 from implantc.recordings.matching import channel_order
@@ -26,6 +23,9 @@ from implantc.recordings.variables import (
     named,
     nearest,
 )
+from implantc.support.errors import InputError
+from implantc.support.limits import MAX_CHANNELS, check_limit
+from implantc.support.phrases import listed
 
 # Patterns for plain names.
 RAW = r"raw(data|samples|signals?|emg|ecog|lfp|eeg)?|(broad|wide)band.*|amplifierdata|voltages?"

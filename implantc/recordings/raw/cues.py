@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from implantc.errors import InputError
 from implantc.recordings.arrays import spelled
 from implantc.recordings.reading import Reading
 from implantc.recordings.variables import TEXT, Variable
+from implantc.support.errors import InputError
 
 FIELDS = ("raw", "p.sequence", "p.labelnames", "p.timerest", "p.timegest", "p.reps")
 RATE_HZ = 1000  # so that the timetable's milliseconds are samples

@@ -9,7 +9,6 @@ from typing import Any
 import edfio
 import numpy as np
 
-from implantc import limits
 from implantc.recordings.raw.channels import (
     ELECTRODES,
     Channel,
@@ -20,6 +19,7 @@ from implantc.recordings.raw.maps import maps_in, released
 from implantc.recordings.raw.sampling import Sampling
 from implantc.recordings.reading import Reading, parsing
 from implantc.recordings.variables import Variable
+from implantc.support import limits
 
 MAX_BDF_BYTES = 2_000_000_000  # edfio reads a BDF file whole, in six times its size
 

@@ -9,13 +9,13 @@ from itertools import groupby
 
 import numpy as np
 
-from implantc.errors import InputError
-from implantc.phrases import listed
 from implantc.recordings.arrays import is_whole
 from implantc.recordings.raw.sampling import Sampling, joined_rows
 from implantc.recordings.read_as import ReadAs
 from implantc.recordings.reading import Reading, Request
 from implantc.recordings.variables import Variable
+from implantc.support.errors import InputError
+from implantc.support.phrases import listed
 
 LOWEST, HIGHEST, MID_SCALE = -32_768, 32_767, 32_768
 HIGHEST_UNSHIFTED = 30_000  # unsigned samples that come nearer to 2^15 are centred on it

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from implantc.phrases import listed
 from implantc.recordings.reading import AmbiguityError
+from implantc.support.phrases import listed
 
 NSX = tuple(f".ns{number}" for number in range(1, 7))
 HEADERS = (*NSX, ".nev", ".rhd", ".rhs", ".oebin", ".continuous", ".meta", ".vhdr")

@@ -11,11 +11,11 @@ from typing import IO
 
 import numpy as np
 
-from implantc.errors import InputError
 from implantc.recordings.raw.channels import sampled_variable
 from implantc.recordings.raw.sampling import Sampling
 from implantc.recordings.reading import AmbiguityError, Reading, parsing
 from implantc.recordings.variables import Variable
+from implantc.support.errors import InputError
 
 # Gives a stream, told whether reads will jump back and forth, which a packed one does slowly.
 Streams = Callable[[bool], IO[bytes]]

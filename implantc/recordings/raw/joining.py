@@ -7,8 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from implantc.errors import InputError
-from implantc.phrases import listed
 from implantc.recordings.formats.layouts import phy
 from implantc.recordings.loading import about
 from implantc.recordings.matching import channel_order, matched_to
@@ -17,6 +15,8 @@ from implantc.recordings.raw.endings import READERS, header_of
 from implantc.recordings.raw.sampling import same_rate
 from implantc.recordings.reading import Reading
 from implantc.recordings.recording import Recording, natural
+from implantc.support.errors import InputError
+from implantc.support.phrases import listed
 
 ENDINGS = (*READERS, ".mat", ".npz", ".npy", ".h5", ".hdf5", ".nwb")
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from implantc.blocks import row_blocks
-from implantc.errors import InputError
+from implantc.support.blocks import row_blocks
+from implantc.support.errors import InputError
 
 # Timestamps jitter, so a step has to be longer than usual by this much, and by half, to be a pause.
 LEAST_PAUSE_S = 0.002

@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from implantc import scoring, uncertainty
+from implantc.recordings import scoring, uncertainty
+from implantc.recordings.uncertainty import UNDEFINED, Estimate
 from implantc.report.figures.classes import (
     ClassScore,
     Events,
@@ -14,7 +15,6 @@ from implantc.report.figures.classes import (
 )
 from implantc.report.records import Amount, Count, Interval, Omissible, Record, Score
 from implantc.report.series import Series
-from implantc.uncertainty import UNDEFINED, Estimate
 
 MAX_CONFUSION_CLASSES = 64
 

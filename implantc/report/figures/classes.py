@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from implantc import scoring, uncertainty
+from implantc.recordings import scoring, uncertainty
+from implantc.recordings.uncertainty import Estimate
 from implantc.report.records import Amount, Count, Interval, Record, Score
-from implantc.uncertainty import Estimate
 
 # A class is rare if another holds most of the bins, and this many times as many as it does.
 RARE_RATIO = 4

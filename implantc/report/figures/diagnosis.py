@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from implantc.blocks import row_blocks
 from implantc.ir.graph import Graph, Hold, Node, Reduce, Reduction
 from implantc.ir.model import Model
 from implantc.ir.program import Program, instructions
@@ -22,6 +21,7 @@ from implantc.report.records import (
     Score,
 )
 from implantc.simulator.executors import Executor, FloatExecutor
+from implantc.support.blocks import row_blocks
 
 WORK = 60_000_000  # traced values, in each of the two executors: about half a second
 WINDOWS = 40

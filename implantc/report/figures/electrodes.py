@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from implantc import scoring
 from implantc.ir.channels import unused_channels
 from implantc.ir.model import Model
 from implantc.ir.quantized import Quantized
-from implantc.recordings import Recording
+from implantc.recordings import Recording, scoring
 from implantc.report.records import Count, Omissible, Record, Score
 from implantc.simulator.executors import Executor
 

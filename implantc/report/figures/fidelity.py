@@ -4,19 +4,18 @@ from typing import Literal
 
 import numpy as np
 
-from implantc import scoring
-from implantc.blocks import row_blocks
 from implantc.ir.graph import Graph
 from implantc.ir.model import Model
 from implantc.ir.passes import ancestors
 from implantc.ir.quantized import Quantized
-from implantc.recordings import Recording
+from implantc.recordings import Recording, scoring
 from implantc.report.figures.accuracy import Accuracy
 from implantc.report.figures.diagnosis import Diagnosis, Firing
 from implantc.report.figures.operations import is_spike
 from implantc.report.figures.tracing import float_outputs
 from implantc.report.records import Amount, Record, Score
 from implantc.report.series import Series
+from implantc.support.blocks import row_blocks
 
 # Firmware falls short if it scores this far below float, in R2 or as a share of the bins,
 MAX_LOSS = 0.05

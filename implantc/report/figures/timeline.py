@@ -5,10 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from implantc import scoring
 from implantc.ir.program import Program
 from implantc.ir.tracking import STATUS, Status
-from implantc.recordings import Recording
+from implantc.recordings import Recording, scoring
 from implantc.report.records import Amount, Omissible, Record, Score
 from implantc.report.series import Series
 from implantc.simulator.executors import Executor

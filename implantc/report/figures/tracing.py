@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from implantc.blocks import row_blocks
-from implantc.console import progress
 from implantc.ir.graph import Graph
 from implantc.recordings import Recording
 from implantc.simulator.executors import FloatExecutor
 from implantc.simulator.executors.engine import Engine, Trace
+from implantc.support.blocks import row_blocks
+from implantc.support.console import progress
 
 CHUNK_VALUES = 1 << 19  # traced at a time: 4 MB of doubles
 MIN_BINS, MAX_BINS = 500, 250_000

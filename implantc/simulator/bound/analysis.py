@@ -6,8 +6,6 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from implantc.console import progress
-from implantc.errors import InternalError
 from implantc.simulator.bound import conditions, vectors, words
 from implantc.simulator.bound.accesses import (
     ANY_BLOB,
@@ -32,6 +30,8 @@ from implantc.simulator.cores.instruction import (
     MicroOp,
 )
 from implantc.simulator.cores.timing import SKIPPED_CYCLES, TIMINGS
+from implantc.support.console import progress
+from implantc.support.errors import InternalError
 
 # Instructions followed before giving up. Only a walk over tables takes many: two for each byte.
 BASE_WORK, WORK_PER_BYTE = 300_000, 100

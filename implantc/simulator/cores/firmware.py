@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from implantc.errors import InputError
 from implantc.simulator.cores.engine.layout import JUNK
 from implantc.simulator.cores.image import Image
 from implantc.simulator.cores.machine import Machine, Usage
+from implantc.support.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,11 @@ from elftools.elf.constants import E_FLAGS, SH_FLAGS
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
-from implantc.errors import InputError
-from implantc.limits import check_limit
-from implantc.phrases import did_you_mean
 from implantc.simulator.cores import riscv, thumb
 from implantc.simulator.cores.instruction import Instruction
+from implantc.support.errors import InputError
+from implantc.support.limits import check_limit
+from implantc.support.phrases import did_you_mean
 from implantc.targets.cores import Convention, Core
 from implantc.targets.flash import NO_WAITS, Flash
 

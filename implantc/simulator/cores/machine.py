@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from implantc.errors import InputError
 from implantc.simulator.cores import riscv
 from implantc.simulator.cores.engine import layout
 from implantc.simulator.cores.engine.interpreter import run_bins, settle
@@ -24,6 +23,7 @@ from implantc.simulator.cores.native import Translator
 from implantc.simulator.cores.table import Table
 from implantc.simulator.cores.timing import TIMINGS
 from implantc.simulator.cores.traces import Start
+from implantc.support.errors import InputError
 
 CYCLE_LIMIT = 2_000_000_000  # for one call: half a minute of a 64 MHz core
 STACK_BYTES = 4 << 20

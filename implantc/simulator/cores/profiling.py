@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from implantc.arguments import takes
-from implantc.console import progress
-from implantc.errors import InputError
-from implantc.limits import check_limit, small_file
 from implantc.simulator.cores.engine.operations import FLOAT
 from implantc.simulator.cores.image import MAX_IMAGE_BYTES, Image, load_image
 from implantc.simulator.cores.machine import Machine, Usage
+from implantc.support.arguments import takes
+from implantc.support.console import progress
+from implantc.support.errors import InputError
+from implantc.support.limits import check_limit, small_file
 from implantc.targets.chips import Target, load_target
 from implantc.targets.options import Argument, ProfileOptions
 

@@ -5,8 +5,8 @@ A block lies row by row, and the inner loops run along a row, so they vectorise 
 
 import numpy as np
 
-from implantc.cache import jit
 from implantc.simulator.executors.vectors import Address
+from implantc.support.cache import jit
 
 FIRST_BLOCK_OPCODE = 32
 (

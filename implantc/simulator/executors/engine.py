@@ -8,8 +8,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from implantc.errors import InputError
 from implantc.ir.graph import split_by
+from implantc.support.errors import InputError
 
 TAPE_COLUMNS = 9  # an opcode, an output address, a size and six operands
 ALIGNMENT = 16  # elements: vectors start on a cache line, which SIMD loads like

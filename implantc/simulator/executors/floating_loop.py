@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from implantc.cache import jit
 from implantc.simulator.executors.vectors import (
     DIVIDE,
     FIRST_OWN_OPCODE,
@@ -13,6 +12,7 @@ from implantc.simulator.executors.vectors import (
     record,
     shared_operation,
 )
+from implantc.support.cache import jit
 
 CLIP, DELAY, WINDOW_SUM, ACCUMULATE = range(FIRST_OWN_OPCODE, FIRST_OWN_OPCODE + 4)
 FIRST_CURVE = FIRST_OWN_OPCODE + 4

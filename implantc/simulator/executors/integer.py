@@ -10,7 +10,6 @@ from typing import cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from implantc.errors import InputError
 from implantc.ir import program as ir
 from implantc.ir.graph import Operator, split_by
 from implantc.ir.intervals import prove
@@ -20,6 +19,7 @@ from implantc.simulator.executors import lane_loop, vectors
 from implantc.simulator.executors.block_assembly import BlockAssembler
 from implantc.simulator.executors.engine import Engine, Place, Trace
 from implantc.simulator.executors.lanes import WIDTH
+from implantc.support.errors import InputError
 
 
 class ProgramAssembler(BlockAssembler):

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from implantc.cache import jit
 from implantc.simulator.executors.block_loop import FIRST_BLOCK_OPCODE, block_operation
 from implantc.simulator.executors.lane_loop import FIRST_LANE_OPCODE, lane_operation
 from implantc.simulator.executors.vectors import (
@@ -16,6 +15,7 @@ from implantc.simulator.executors.vectors import (
     record,
     shared_operation,
 )
+from implantc.support.cache import jit
 
 (
     SELECT,

@@ -6,10 +6,10 @@ finds there means nothing, and is neither counted nor trusted as an index.
 
 import numpy as np
 
-from implantc.cache import jit
 from implantc.simulator.executors import lanes
 from implantc.simulator.executors.lanes import load, spread, store
 from implantc.simulator.executors.vectors import Address
+from implantc.support.cache import jit
 
 FIRST_LANE_OPCODE = 64
 (

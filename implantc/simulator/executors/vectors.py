@@ -4,7 +4,7 @@ spares numba its test for negative indices and lets the loops vectorise.
 
 import numpy as np
 
-from implantc.cache import jit
+from implantc.support.cache import jit
 
 Address = np.uint64
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from implantc.builds import Settings
-from implantc.files import JSON_DAMAGE, read_saved_json
-from implantc.resuming import MAX_JSON_BYTES, OPTIONS_NAME
+from implantc.support.files import JSON_DAMAGE, read_saved_json
+from implantc.support.resuming import MAX_JSON_BYTES, OPTIONS_NAME
 from implantc.sweeps.search.study import FORMAT_VERSION, has_results
 from implantc.targets.budgets import BUDGETS, Budget, load_budget
 from implantc.targets.chips import Target, preset_operating_points

@@ -4,14 +4,14 @@ from collections import Counter
 from dataclasses import replace
 from importlib.metadata import version
 
-from implantc import scoring, stages, uncertainty
+from implantc import stages
 from implantc.builds import Build, Interface
-from implantc.console import progress
-from implantc.phrases import capitalised
-from implantc.recordings import Recording
+from implantc.recordings import Recording, scoring, uncertainty
 from implantc.report import Report, scores, shortfall, units, wording
 from implantc.report.page import Notice
 from implantc.report.records import plain
+from implantc.support.console import progress
+from implantc.support.phrases import capitalised
 from implantc.sweeps.findings import Failure
 from implantc.sweeps.frontier import Frontier
 from implantc.sweeps.fronts import Entry, finalists

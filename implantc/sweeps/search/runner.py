@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 from functools import partial
 from importlib.metadata import version
 
-from implantc.console import note, progress
-from implantc.errors import InputError
 from implantc.recordings import Recording
 from implantc.report import units, wording
+from implantc.support.console import note, progress
+from implantc.support.errors import InputError
+from implantc.support.workers import Outcome, Workers
 from implantc.sweeps.fronts import Figures, fronts_of
 from implantc.sweeps.search.space import Point
 from implantc.sweeps.search.steps import Step, run_step
 from implantc.sweeps.search.strategy import Search
 from implantc.sweeps.search.study import Trial
 from implantc.sweeps.search.variants import Variants
-from implantc.workers import Outcome, Workers
 
 HOPELESS_FAILURES = 6  # with no build at all
 

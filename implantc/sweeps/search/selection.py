@@ -14,20 +14,19 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 from pydantic import BaseModel, Field
 
-from implantc import scoring, uncertainty
-from implantc.console import note, progress
-from implantc.files import write_text
 from implantc.ir.model import Model
 from implantc.ir.quantized import Quantized
-from implantc.recordings import Recording
-from implantc.resuming import damaged_result, read_result
+from implantc.recordings import Recording, scoring, uncertainty
+from implantc.recordings.uncertainty import Estimate
 from implantc.simulator.executors import Executor
+from implantc.support.console import note, progress
+from implantc.support.files import write_text
+from implantc.support.resuming import damaged_result, read_result
+from implantc.support.workers import Workers
 from implantc.sweeps.fronts import COSTS, Entry, allowed, best_of, pareto, rivals
 from implantc.sweeps.search.steps import Job, Step, chain, run_step
 from implantc.sweeps.search.study import Study
 from implantc.sweeps.search.variants import Variants
-from implantc.uncertainty import Estimate
-from implantc.workers import Workers
 
 REPEATS = "repeats"
 IMPLANT = next(cost for cost in COSTS if cost.key == "implant_uw")

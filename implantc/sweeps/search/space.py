@@ -11,9 +11,9 @@ import numpy as np
 from implantc.decoders import DECODERS, DEFAULT_DECODER, decoder_name
 from implantc.decoders import channels as selection
 from implantc.decoders.base import MAX_SIZE, Task
-from implantc.errors import InputError
 from implantc.quantize import Quantization
 from implantc.recordings import Recording
+from implantc.support.errors import InputError
 from implantc.sweeps.search.variants import Variant, Variants
 from implantc.training import seeded
 

@@ -16,7 +16,6 @@ from implantc.api.options import EveryTrial, TrainOptions
 from implantc.builds import Interface, Settings, evaluate
 from implantc.builds.linking import link_decoder
 from implantc.builds.settings import Origin
-from implantc.errors import InputError
 from implantc.forecasting import Forecaster
 from implantc.ir.model import Model
 from implantc.ir.quantized import Quantized
@@ -24,6 +23,7 @@ from implantc.quantize import Quantization
 from implantc.recordings import Recording
 from implantc.recordings.seen import Seen
 from implantc.stages import quantize
+from implantc.support.errors import InputError
 from implantc.sweeps.fronts import Figures
 from implantc.sweeps.search.space import Point, Space
 

@@ -12,14 +12,14 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from implantc.errors import InputError
-from implantc.files import file_digest, write_text
 from implantc.ir import storage
 from implantc.ir.model import Model, load_model
 from implantc.ir.quantized import Quantized
-from implantc.limits import small_file
-from implantc.phrases import listed
-from implantc.resuming import (
+from implantc.support.errors import InputError
+from implantc.support.files import file_digest, write_text
+from implantc.support.limits import small_file
+from implantc.support.phrases import listed
+from implantc.support.resuming import (
     damaged_result,
     read_result,
     resumable_folder,

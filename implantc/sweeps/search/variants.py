@@ -10,13 +10,13 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from implantc import signals
-from implantc.errors import InputError
 from implantc.extraction.features import fitted_within, refitted
 from implantc.extraction.models import RAM_SHARE
 from implantc.ir.front_end import BANDS, CROSSINGS, EMG, SBP, Recipe
 from implantc.recordings import Recording
 from implantc.recordings.raw.origin import Origin
 from implantc.recordings.raw.sampling import same_rate
+from implantc.support.errors import InputError
 from implantc.sweeps.fronts import front_end_words
 
 SIBLINGS = {CROSSINGS: SBP, SBP: CROSSINGS}  # the other way to measure the same signal

@@ -16,9 +16,9 @@ from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from implantc.errors import InputError
 from implantc.report import units
 from implantc.report.charts import GREY, PALE, RED
+from implantc.support.errors import InputError
 from implantc.sweeps.findings import Findings
 from implantc.sweeps.fronts import Cost, Entry, grouped
 from implantc.sweeps.views import wording

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from implantc.phrases import capitalised
 from implantc.report import units
 from implantc.report.charts import GREY, PALE, RED
 from implantc.report.page import Badge, Chart, Headline, Section, Table, render_page
+from implantc.support.phrases import capitalised
 from implantc.sweeps.findings import Findings
 from implantc.sweeps.fronts import COSTS, ENERGY, Entry, grouped, rivals
 from implantc.sweeps.views import wording

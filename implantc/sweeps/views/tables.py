@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from implantc.console import safe_text
-from implantc.errors import InputError
+from implantc.support.console import safe_text
+from implantc.support.errors import InputError
 from implantc.sweeps.findings import Findings
 from implantc.sweeps.fronts import COSTS, ENERGY, Cost, Entry, Span
 from implantc.sweeps.views import wording

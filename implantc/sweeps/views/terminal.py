@@ -4,8 +4,8 @@ from typing import Any
 
 from rich.table import Table
 
-from implantc.console import results, safe_text, text_table
 from implantc.report.summary import STYLES
+from implantc.support.console import results, safe_text, text_table
 from implantc.sweeps.findings import Findings
 from implantc.sweeps.fronts import Entry, grouped
 from implantc.sweeps.views import wording

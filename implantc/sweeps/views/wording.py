@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from implantc.phrases import capitalised
 from implantc.report import scores, units
 from implantc.report.page import Notice
 from implantc.report.wording import METRICS
+from implantc.support.phrases import capitalised
 from implantc.sweeps.findings import Findings
 from implantc.sweeps.fronts import COSTS, ENERGY, Cost, Entry, Span
 

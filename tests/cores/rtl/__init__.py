@@ -10,8 +10,8 @@ import numpy as np
 import pythondata_cpu_cv32e40p
 import pythondata_cpu_ibex
 
-from implantc.cache import cache_directory
 from implantc.simulator.cores import load_image
+from implantc.support.cache import cache_directory
 from implantc.targets.cores import CV32E40P, IBEX_SMALL
 from tests import needs
 from tests.cores.toolchains import link

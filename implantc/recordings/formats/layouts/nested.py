@@ -13,9 +13,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from implantc import limits
-from implantc.errors import InputError
 from implantc.recordings.variables import CELLS, TEXT, VECTORS, Variable
+from implantc.support import limits
+from implantc.support.errors import InputError
 
 PROBES = 24  # so many cells, spread over an array, stand for all of them
 FEW_CELLS = 8  # up to so many unlike cells are variables of their own, as in {spikes, vel}

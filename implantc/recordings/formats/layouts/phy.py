@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from implantc import limits
-from implantc.errors import InputError
 from implantc.recordings.arrays import check_equal_lengths
 from implantc.recordings.formats import npy
 from implantc.recordings.interpreting.trains import rows_by_owner
 from implantc.recordings.reading import Reading, parsing
 from implantc.recordings.variables import VECTORS, Variable
+from implantc.support import limits
+from implantc.support.errors import InputError
 
 TIMES, PARAMETERS = "spike_times.npy", "params.py"
 OWNERS = ("spike_clusters.npy", "spike_templates.npy")  # curation changes only the first

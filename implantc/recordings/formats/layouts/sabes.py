@@ -10,7 +10,6 @@ from itertools import islice
 
 import numpy as np
 
-from implantc.errors import InputError
 from implantc.recordings.arrays import check_equal_lengths, check_size
 from implantc.recordings.assembling import assemble
 from implantc.recordings.interpreting import choice, clocks, memory, names, timing
@@ -22,6 +21,7 @@ from implantc.recordings.recording import Recording, same_bin_width
 from implantc.recordings.resampling import rebin
 from implantc.recordings.selection import select_trials
 from implantc.recordings.variables import VECTORS, Pick, Variable, find, gather, list_contents
+from implantc.support.errors import InputError
 
 STEP_S = 0.004
 

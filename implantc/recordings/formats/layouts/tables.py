@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from implantc.blocks import row_blocks
-from implantc.errors import InputError
-from implantc.phrases import listed
 from implantc.recordings.arrays import check_size, compact
 from implantc.recordings.interpreting import choice
 from implantc.recordings.interpreting.sessions import INDICES, choose_session
 from implantc.recordings.reading import Reading, parsing
 from implantc.recordings.variables import TEXT, Variable, list_contents, plain
+from implantc.support.blocks import row_blocks
+from implantc.support.errors import InputError
+from implantc.support.phrases import listed
 
 # A column's group is what its name has besides a number or an axis.
 GROUP_PATTERNS = (

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from implantc.errors import InputError
+from implantc.support.errors import InputError
 
 # In order of preference. A comma comes late because it may be a decimal mark.
 SEPARATORS = ("\t", ";", "|", ",", " ")

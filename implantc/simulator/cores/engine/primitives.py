@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
-from implantc.cache import jit
+from implantc.support.cache import jit
 
 intrinsic: Any = extending.intrinsic  # its stubs count the typing context as an argument
 

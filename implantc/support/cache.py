@@ -12,9 +12,9 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
-from implantc.console import progress
-from implantc.errors import InputError
-from implantc.locks import holding
+from implantc.support.console import progress
+from implantc.support.errors import InputError
+from implantc.support.locks import holding
 
 PATIENCE_SECONDS = 900.0  # far longer than any engine takes to compile
 

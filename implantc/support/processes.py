@@ -39,7 +39,7 @@ class Process:
     @classmethod
     def spawned(cls, job: Any, env: Mapping[str, str] = {}, *, silent: bool = False) -> Self:
         """A new interpreter, on any system. The job goes to it with the first call."""
-        folders = [*filter(None, sys.path), Path(__file__).parents[1]]
+        folders = [*filter(None, sys.path), Path(__file__).parents[2]]
         child = subprocess.Popen(
             [sys.executable, "-P", __file__],
             stdin=subprocess.PIPE,

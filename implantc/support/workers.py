@@ -27,10 +27,10 @@ from typing import Any, NamedTuple
 import loky
 import psutil
 
-from implantc.console import console, note
-from implantc.errors import InputError, import_extra
-from implantc.options.spelling import with_flags
-from implantc.processes import Died, Process
+from implantc.support.console import console, note
+from implantc.support.errors import InputError, import_extra
+from implantc.support.processes import Died, Process
+from implantc.support.spelling import with_flags
 
 # A worker's libraries, and the copies that training makes of each input value.
 WORKER_BYTES, BYTES_PER_VALUE = 1_000_000_000, 8

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from implantc.errors import InputError
+from implantc.support.errors import InputError
 
 MAX_CHANNELS = 8_192
 MAX_OUTPUTS = 1_024

@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from implantc.console import note, progress
-from implantc.errors import InputError
+from implantc.support.console import note, progress
+from implantc.support.errors import InputError
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock

@@ -12,10 +12,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from implantc.cache import shared_lock
-from implantc.errors import InputError
-from implantc.limits import MAX_MODEL_BYTES, small_file
-from implantc.phrases import listed
+from implantc.support.cache import shared_lock
+from implantc.support.errors import InputError
+from implantc.support.limits import MAX_MODEL_BYTES, small_file
+from implantc.support.phrases import listed
 
 # Says what kind of output a folder is, and lists the files that implantc wrote into it, with their
 # checksums.

@@ -11,8 +11,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from implantc.errors import InputError
-from implantc.options.declaration import VERBS, Option
+from implantc.support.declaration import VERBS, Option
+from implantc.support.errors import InputError
 
 # A word after a flag is its value, unless it is one of these. A test finds any that is missing.
 PROSE = (

@@ -14,10 +14,10 @@ from pathlib import Path
 
 import requests
 
-from implantc.console import note, progress
-from implantc.errors import InputError
-from implantc.files import file_digest
-from implantc.locks import FOREVER, holding
+from implantc.support.console import note, progress
+from implantc.support.errors import InputError
+from implantc.support.files import file_digest
+from implantc.support.locks import FOREVER, holding
 
 PARTIAL_SUFFIX = ".implantc-partial"
 CHUNK_BYTES, SILENCE_SECONDS = 1 << 16, 60

@@ -13,10 +13,10 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, get_args, ove
 import numpy as np
 from typeguard import CollectionCheckStrategy, TypeCheckError, check_type
 
-from implantc.errors import InputError
-from implantc.options.declaration import VERBS, Option, Options, stand_ins
-from implantc.options.spelling import Call, called
-from implantc.phrases import did_you_mean
+from implantc.support.declaration import VERBS, Option, Options, stand_ins
+from implantc.support.errors import InputError
+from implantc.support.phrases import did_you_mean
+from implantc.support.spelling import Call, called
 
 Parameters = ParamSpec("Parameters")
 First = TypeVar("First")

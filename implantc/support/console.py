@@ -11,7 +11,7 @@ from rich.progress import BarColumn, Progress, Task, TaskProgressColumn, TimeRem
 from rich.table import Table
 from rich.text import Text
 
-from implantc.options.spelling import spelled
+from implantc.support.spelling import spelled
 
 # A log or a notebook gets lines in place of bars: none for quick work, and few for long work.
 FIRST_LINE_SECONDS, LONGEST_SILENCE_SECONDS = 5.0, 60.0

@@ -8,16 +8,16 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from implantc.errors import InputError
-from implantc.files import (
+from implantc.support.errors import InputError
+from implantc.support.files import (
     JSON_DAMAGE,
     atomic_folder,
     check_output_folder,
     read_saved_json,
     write_text,
 )
-from implantc.limits import small_file
-from implantc.locks import holding
+from implantc.support.limits import small_file
+from implantc.support.locks import holding
 
 OPTIONS_NAME, LOCK_NAME = "options.json", ".implantc-lock"
 MAX_JSON_BYTES = 10_000_000

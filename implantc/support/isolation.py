@@ -12,10 +12,10 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from implantc.console import progress
-from implantc.errors import InternalError, damaged
-from implantc.limits import MAX_EXPANSION
-from implantc.processes import Died, Process, Result
+from implantc.support.console import progress
+from implantc.support.errors import InternalError, damaged
+from implantc.support.limits import MAX_EXPANSION
+from implantc.support.processes import Died, Process, Result
 
 IS_AVAILABLE = sys.platform == "linux"
 # One call into a library may take this much CPU time before it counts as an endless loop.

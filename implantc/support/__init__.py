@@ -1,0 +1,1 @@
+"""What every stage shares: errors, options, safe files, progress, limits and other processes."""
