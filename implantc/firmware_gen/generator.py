@@ -41,7 +41,7 @@ def _write_stage(file: CFile, stage: Stage) -> list[str]:
             test = f"if ({file.place(condition).at('0')} != 0)"
             usual = file.tuning
             file.tuning = usual.run_in(file.program.densities.get(condition, 1.0))
-            lines = [line for each in stages for line in _write_stage(file, each)]
+            lines = _write_stages(file, stages)
             file.tuning = usual
             return text.block(test, lines)
         case KernelCall():
@@ -72,6 +72,16 @@ def _write_stage(file: CFile, stage: Stage) -> list[str]:
     return []
 
 
+def _write_stages(file: CFile, stages: tuple[Stage, ...]) -> list[str]:
+    lines: list[str] = []
+    for stage in stages:
+        written = _write_stage(file, stage)
+        if isinstance(stage, Conditional) and stage.is_alternative:
+            written[0] = f"{lines.pop()} else {written[0]}"
+        lines += written
+    return lines
+
+
 def _write_entry(file: CFile, entry: ir.Entry, buffers: dict[str, Buffer]) -> list[str]:
     """Return an entry point with its scratch memory's type and the functions of its stages."""
     registers = {register.name: file.places[register.name] for register in file.program.registers}
@@ -84,7 +94,7 @@ def _write_entry(file: CFile, entry: ir.Entry, buffers: dict[str, Buffer]) -> li
     file.kernels += [f"struct {tag}; /* in {file.prefix}.c */", ""] if lengths else []
     pools = [dtype for dtype in reversed(POOLS) if dtype in lengths]
     file.lay_out("scratch", [(POOLS[dtype], dtype, lengths[dtype]) for dtype in pools])
-    lines = [line for stage in stages for line in _write_stage(file, stage)]
+    lines = _write_stages(file, stages)
     opening, scratch_type = [], []
     if lengths:
         members = [f"{text.c_type(dtype)} {POOLS[dtype]}[{lengths[dtype]}];" for dtype in pools]

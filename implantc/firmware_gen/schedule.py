@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from implantc.ir import program as ir
+from implantc.ir.graph import Operator
 from implantc.ir.intervals import Interval
 
 
@@ -39,6 +40,8 @@ class Loop:
 class Conditional:
     condition: str
     stages: tuple["Stage", ...]
+    # It is the `else` of the stage before, so the cycle bound charges only the longer of them.
+    is_alternative: bool = False
 
 
 # An instruction that stands alone is a product, a reduction, an update, a random draw, or a
@@ -86,6 +89,17 @@ def _split_joins(body: Sequence[ir.Statement], bounds: dict[str, Interval]) -> l
     return statements
 
 
+def _cases(body: Sequence[ir.Statement], mutable: Collection[str]) -> dict[str, tuple[str, int]]:
+    """For each flag that says whether a value equals a literal, those two."""
+    cases = {}
+    for statement in body:
+        match statement:
+            case ir.Binary(operator=Operator.EQUAL, sources=(str(value), int(literal))):
+                if value not in mutable:
+                    cases[statement.output] = value, literal
+    return cases
+
+
 class _Scheduler:
     """`before[i]` maps each statement that must precede i to whether they may share a loop."""
 
@@ -94,6 +108,7 @@ class _Scheduler:
     ) -> None:
         self.bounds, self.mutable = bounds, mutable
         self.statements = _split_joins(body, bounds)
+        self.cases = _cases(body, mutable)
         self.sizes = [self._loop_size(statement) for statement in self.statements]
         self.before: list[dict[int, bool]] = [{} for _ in self.statements]
         self.after: list[dict[int, bool]] = [{} for _ in self.statements]
@@ -176,8 +191,17 @@ class _Scheduler:
             return Loop(self.sizes[group[0]], tuple(ir.instructions(members)))
         if isinstance(members[0], ir.When):
             inner = schedule(members[0].body, self.bounds, self.mutable)
-            return Conditional(members[0].condition, inner)
+            condition = members[0].condition
+            return Conditional(condition, inner, self._is_alternative(condition))
         return members[0]
+
+    def _is_alternative(self, condition: str) -> bool:
+        """Whether the last stage ends a chain of cases of one value, and this is a later case."""
+        last = self.stages[-1] if self.stages else None
+        if not isinstance(last, Conditional) or not {last.condition, condition} <= set(self.cases):
+            return False
+        (tested, earlier), (value, literal) = self.cases[last.condition], self.cases[condition]
+        return value == tested and literal > earlier
 
     def run(self) -> tuple[Stage, ...]:
         for index, statement in enumerate(self.statements):

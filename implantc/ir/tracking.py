@@ -47,7 +47,8 @@ FEATURE_REACH = 16.0  # deviations: about where the firmware's input cuts an art
 MOST_NOVELTY = 4.0  # of one channel, so that a few cannot speak for the array
 HELD = 0.25  # the lean of an output that is being held to one side
 UNUSED = 255  # as a channel's patience: it never changed in training
-MOST_SAMPLES, MOST_SILENCE = 256, 16_000
+FEWEST_SAMPLES, MOST_SAMPLES, MOST_SILENCE = 8, 256, 16_000
+PHASES = 6  # the steps after a block over which the firmware works out the new gains
 
 
 class Status(IntFlag):
@@ -130,7 +131,7 @@ class Track(Node):
         require(all(each.shape == (size,) for each in self.arrays), "its statistics do not fit")
         require((self.variance > 0).all() and self.used.any(), "it has nothing to track")
         require(((self.patience >= 0) & (self.patience <= UNUSED)).all(), "a patience is wrong")
-        timed = 0 < self.stride <= MOST_SAMPLES and 1 < self.samples <= MOST_SAMPLES
+        timed = 0 < self.stride <= MOST_SAMPLES and FEWEST_SAMPLES <= self.samples <= MOST_SAMPLES
         timed &= 0 < self.empty_weight <= self.silence <= MOST_SILENCE
         require(timed and self.samples.bit_count() == 1, "its timing is out of range")
         require(finite(self.ceiling), "its ceiling is NaN or infinite")
@@ -206,6 +207,7 @@ class _Spelling:
         builder.layer = node.layer
         self.gain = self.state(np.ones_like(node.mean), "gain")
         self.mean = self.state(node.mean, "mean")
+        self.applied_mean = self.state(node.mean, "applied_mean")
 
     def state(self, initial: Floats | float, name: str) -> str:
         name = self.builder.fresh(name)
@@ -222,7 +224,7 @@ class _Spelling:
     def apply(self) -> None:
         builder, node = self.builder, self.node
         builder.layer = node.layer
-        scaled = builder.multiply(builder.subtract(node.sources[0], self.mean), self.gain)
+        scaled = builder.multiply(builder.subtract(node.sources[0], self.applied_mean), self.gain)
         restored = builder.producers[builder.add(scaled, node.mean)]
         builder.append(replace(restored, output=node.output))
 
@@ -327,4 +329,10 @@ class _Spelling:
         left = builder.binary(Operator.MINIMUM, left, ratio) if node.of_counts else left
         likeness = self.average(left, node.busy * 1.0)
         kept = builder.clip(likeness, 1 / MOST_BOOST, 1)
-        builder.set_next(self.gain, builder.binary(Operator.DIVIDE, weight, kept))
+        wait = self.state(0.0, "phases_left")
+        shorter = builder.clip(builder.subtract(wait, 1.0), 0, PHASES)
+        builder.set_next(wait, self.chosen(self.ends, float(PHASES), shorter))
+        due = builder.binary(Operator.EQUAL, wait, 1.0)
+        gain = builder.binary(Operator.DIVIDE, weight, kept)
+        builder.set_next(self.gain, self.chosen(due, gain, self.gain))
+        builder.set_next(self.applied_mean, self.chosen(due, self.mean, self.applied_mean))

@@ -17,7 +17,7 @@ from implantc.simulator.executors import CLOCK, FloatExecutor
 from implantc.support.blocks import row_blocks
 
 MOST_VALUES, CHUNK_VALUES = 6_000_000, 1 << 19  # of a longer recording, only the end is used
-SAMPLE_MS, MOST_STRIDE, BLOCK_MS, FEWEST_SAMPLES = 300.0, 6, 4800.0, 8
+SAMPLE_MS, MOST_STRIDE, BLOCK_MS = 300.0, 6, 4800.0
 FLOOR_HZ = 2.0  # the variance of counts is raised by that of a neuron which fires at this rate
 ARTEFACT_SHARE = 0.01  # at each end of a feature's values
 CEILING_HZ = 1000.0
@@ -47,7 +47,7 @@ def with_tracker(model: Model, recording: Recording) -> Model:
     step_ms = graph.tensors[site].period * model.bin_ms
     stride = int(np.clip(round(SAMPLE_MS / step_ms), 1, MOST_STRIDE))
     samples = 2 ** round(math.log2(BLOCK_MS / (stride * step_ms)))
-    samples = int(np.clip(samples, FEWEST_SAMPLES, tracking.MOST_SAMPLES))
+    samples = int(np.clip(samples, tracking.FEWEST_SAMPLES, tracking.MOST_SAMPLES))
     inputs, outputs = steps_of(graph, site, recording)
     if len(inputs) < stride * samples or not (used := np.ptp(inputs, axis=0) > 0).any():
         return replace(model, graph=graph)

@@ -7,6 +7,7 @@ import pytest
 
 import implantc
 from implantc import InputError, Status
+from implantc.ir.tracking import PHASES, tracker_of, without_tracker
 from implantc.recordings import scoring
 from implantc.simulator.executors import FloatExecutor
 from tests.drift.support import MINUTE, decoded, late_score, noisier, with_inputs
@@ -175,3 +176,26 @@ def test_the_report_follows_the_score_over_time_and_days(build, later):
     assert scores[-1] > scores[0] + 0.1
     page = report.to_html()
     assert "Score against time" in page and "Score against day" in page and "DEAD for" in page
+
+
+def test_256_channels_in_4_ms_bins_take_at_most_half_a_bin():
+    """With all of a block's work in one step, or every phase charged, they miss the deadline."""
+    recording = implantc.synthetic_reaching(0, 20, 256, 4.0)
+    build = implantc.compile(implantc.train(recording, effort=0.01), recording)
+    assert build.program.lasting
+    assert build.report.cycles.bound < 16_000_000 * 0.004 / 2
+
+
+def test_integers_and_float_change_their_gains_in_the_same_step(build, later):
+    node, inputs = tracker_of(build.model.graph), noisier(later).inputs[:MINUTE]
+    stream, changes = build.stream(), []
+    for index, row in enumerate(inputs):
+        before = stream.state["tracker.gains"]
+        stream.step(row)
+        changes += [index] * bool((stream.state["tracker.gains"] != before).any())
+    assert {(index + 1) % (node.stride * node.samples) for index in changes} == {PHASES}
+    tracked, plain = (
+        FloatExecutor(graph).decode(inputs).outputs
+        for graph in (build.model.graph, without_tracker(build.model.graph))
+    )
+    assert (np.abs(tracked - plain).max(axis=1) > 1e-6).argmax() == changes[0] + 1

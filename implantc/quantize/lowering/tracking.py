@@ -2,6 +2,9 @@
 
 Each step costs one multiplication for each channel. Where a matrix reads the counts, the offsets go
 through it once a block and join its sums, so that a count of zero is still skipped.
+
+The work on a finished block is spread over the next steps, one phase in each, to keep the slowest
+step short. The gains and the offsets change together, in the last.
 """
 
 from dataclasses import replace
@@ -24,6 +27,8 @@ INT16 = (-(2**15), 2**15 - 1)
 # Fraction bits. A byte of counts times a coarse gain fits 16 bits, which suits the kernels.
 COARSE_GAIN_BITS, FINE_GAIN_BITS, RATIO_BITS, RATE_BITS, DISTANCE_BITS = 5, 10, 10, 8, 5
 ONE = 1 << RATIO_BITS
+USUAL_RATE = round(tracking.USUAL_RATE * 2**RATE_BITS)
+QUICK_RATE = round(tracking.QUICK_RATE * 2**RATE_BITS)
 LEAST_COARSE_DEVIATION = 0.25  # counts: below it, offsets in 32nds of a count would show
 SAMPLE_BITS = 11  # so that a block's sum of squares fits 30
 # Channels that keep less than this share of their variance, or of their weight, have drifted.
@@ -116,25 +121,71 @@ class Tracker:
     def follow(self, matrix: str | None = None, sums: str | None = None) -> None:
         builder, node = self.builder, self.node
         builder.layer = tracking.LAYER
+        self._declare_statistics()
+        # The first phase empties the block's sums, so it comes before the next sample.
+        self._run_phase(matrix)
         with builder.when(self._counted(node.stride, "step")):
             builder.store(self.just_sampled, 1)
             samples = self._samples()
-            inputs = self._accumulated(samples, "input")
-            outputs = self._accumulated(self.distances, "output")
-            silences = self._listen(sums or samples)
-            with builder.when(self._counted(node.samples, "sample")):
-                heard = builder.binary(Operator.EQUAL, silences, 0, "heard")
-                builder.store(silences, 0)
-                gaps, ratios, novelty, faults = self._assess(*inputs)
-                rate, alarmed = self._rate(outputs, novelty, heard)
-                likeness = self.register(ONE, round(ONE / tracking.MOST_BOOST), ONE, "likeness")
-                with builder.when(rate):
-                    self._update(gaps, ratios, rate, likeness, matrix)
-                unlike = self.above(round(LEAST_LIKENESS * ONE), likeness, "unlike")
-                drifted = builder.binary(Operator.MAXIMUM, unlike, alarmed, "drifted")
-                bits = builder.add(faults, builder.multiply(drifted, int(Status.DRIFT)), "faults")
-                self.put(self.faults, bits)
-            self.put(self.status, builder.add(self.faults, self._silent(), "status_bits"))
+            self._accumulate(self.input_totals, samples)
+            self._accumulate(self.output_totals, self.distances)
+            self._listen(sums or samples)
+            builder.store(
+                self.phase, builder.select(self._counted(node.samples, "sample"), 1, self.phase)
+            )
+            unlike = self.above(round(LEAST_LIKENESS * ONE), self.likeness, "unlike")
+            drifted = builder.binary(Operator.MAXIMUM, unlike, self.far_off, "drifted")
+            bits = builder.add(self.faults, builder.multiply(drifted, int(Status.DRIFT)), "faults")
+            self.put(self.status, builder.add(bits, self._silent(), "status_bits"))
+
+    def _declare_statistics(self) -> None:
+        source, zeros = self.source, 0 * self.node.mean
+        bounds = self.arithmetic.interval(source)
+        reach = bounds.peak
+        if self.counts:
+            reach = min(reach, round(HEADROOM * COUNT_HEADROOM * source.peak))
+        self.dropped = dropped = max(0, (reach - 1).bit_length() - SAMPLE_BITS)
+        limit = 1 << SAMPLE_BITS
+        ends = (np.array([bounds.low, bounds.high]) + (1 << dropped >> 1)) >> dropped
+        low, high = ends.clip(-limit, limit - 1).tolist()
+        # A block's mean has 15 bits, and its variance 30.
+        self.mean_bits = 15 - (8 if max(-low, high) <= 255 else SAMPLE_BITS)
+        self.mean_exponent = source.exponent + dropped - self.mean_bits
+        self.input_totals = self._totals(Interval.of(low, high, len(zeros)), "input")
+        self.output_totals = self._totals(self.builder.interval(self.distances), "output")
+        self.trained = str(self.fitted("mean", 2.0**self.mean_exponent, *INT16, "means"))
+        self.patience = self.fitted("patience", 1, 0, tracking.UNUSED, "patience")
+        self.shifts = self.register(zeros, -(2**24), 2**24 - 1, "mean_shifts")
+        self.ratios = self.register(zeros + ONE, 0, INT16[1], "variance_ratios")
+        self.likeness = self.register(ONE, round(ONE / tracking.MOST_BOOST), ONE, "likeness")
+        self.silences = self.register(0, 0, 1, "had_silence")
+        self.faults = self.register(0, 0, 15, "channel_faults")
+        self.far_off = self.register(0, 0, 1, "far_off")
+        # What one phase leaves for the next. `carried` has each channel's mean in the block, then
+        # its gap, and then its weight.
+        self.phase = self.register(0, 0, tracking.PHASES, "phase")
+        self.carried = self.register(zeros, *INT16, "carried")
+        self.variances = self.register(zeros, 0, 2**30 - 1, "block_variances")
+        self.heard, self.held = (self.register(0, 0, 1, name) for name in ("heard", "held"))
+        self.rate = self.register(0, 0, QUICK_RATE, "rate")
+
+    def _run_phase(self, matrix: str | None) -> None:
+        builder, count = self.builder, tracking.PHASES
+        phases = [self._close_block, self._find_faults, self._set_rate]
+        phases += [self._move_statistics, self._weigh, lambda: self._set_gains(matrix)]
+        working = self.above(self.phase, 0, "working")
+        builder.densities[working] = count / (self.node.stride * self.node.samples)
+        with builder.when(working):
+            # Cases of one value become one chain of `else if`, of which the bound charges one.
+            current = builder.emit(ir.Clip, "current_phase", [self.phase], 1, count)
+            flags = [
+                builder.binary(Operator.EQUAL, current, k + 1, "is_phase") for k in range(count)
+            ]
+            self.put(self.phase, builder.select(flags[-1], 0, builder.add(current, 1), "following"))
+            for flag, phase in zip(flags, phases, strict=True):
+                builder.densities[flag] = 1 / count
+                with builder.when(flag):
+                    phase()
 
     def finish(self, output: Fixed) -> Fixed:
         """Note the output for the next sample, and return it, or rest if there is no signal."""
@@ -171,33 +222,23 @@ class Tracker:
         return due
 
     def _samples(self) -> str:
-        """The source in at most SAMPLE_BITS, and the formats of its statistics."""
-        builder, source = self.builder, self.source
-        bounds = self.arithmetic.interval(source)
-        reach = bounds.peak
-        if self.counts:
-            reach = min(reach, round(HEADROOM * COUNT_HEADROOM * source.peak))
-        dropped = max(0, (reach - 1).bit_length() - SAMPLE_BITS)
-        limit = 1 << SAMPLE_BITS
+        """The source in at most SAMPLE_BITS."""
+        samples, limit = self.builder.rescale(self.source.name, self.dropped), 1 << SAMPLE_BITS
         # Even a clip that never acts lets the two sums of these share one loop.
-        samples = builder.rescale(source.name, dropped)
-        samples = builder.emit(ir.Clip, "sampled", [samples], -limit, limit - 1)
-        # A block's mean has 15 bits, and its variance 30.
-        self.mean_bits = 15 - (8 if builder.interval(samples).peak <= 255 else SAMPLE_BITS)
-        self.mean_exponent = source.exponent + dropped - self.mean_bits
-        return samples
+        return self.builder.emit(ir.Clip, "sampled", [samples], -limit, limit - 1)
 
-    def _accumulated(self, values: str, name: str) -> tuple[str, str]:
-        """Registers with the sum, and the sum of squares, of this block's samples."""
-        builder, bounds = self.builder, self.builder.interval(values)
+    def _totals(self, bounds: Interval, name: str) -> tuple[str, str]:
+        """Registers for the sum, and the sum of squares, of a block of such samples."""
         zeros, samples = np.zeros(bounds.size), self.node.samples
         bits = max(1, ~bounds.low, bounds.high).bit_length()
         low = -(samples << bits) if bounds.low < 0 else 0
         sums = self.register(zeros, low, (samples << bits) - 1, f"{name}_sums")
-        squares = self.register(zeros, 0, (samples << 2 * bits) - 1, f"{name}_squares")
+        return sums, self.register(zeros, 0, (samples << 2 * bits) - 1, f"{name}_squares")
+
+    def _accumulate(self, totals: tuple[str, str], values: str) -> None:
+        builder, (sums, squares) = self.builder, totals
         self.put(sums, builder.add(sums, values))
         self.put(squares, builder.add(squares, builder.multiply(values, values, "square")))
-        return sums, squares
 
     def _moments(self, sums: str, squares: str, bits: int, name: str) -> tuple[str, str]:
         """The block's mean with `bits` more fraction bits, and its variance with twice as many."""
@@ -212,8 +253,8 @@ class Tracker:
         builder.store(squares, 0)
         return mean, builder.clip(variance, 0, 2**30 - 1, f"{name}_variance")
 
-    def _listen(self, values: str) -> str:
-        """Count samples that do not change, and return a register: this block has had a silence.
+    def _listen(self, values: str) -> None:
+        """Count samples that do not change, and note whether this block has had a silence.
 
         `values` are the inputs, or sums of them that are zero when they all are.
         """
@@ -227,37 +268,48 @@ class Tracker:
             run = builder.select(total, run, builder.add(self.unchanged, node.empty_weight), "run")
         builder.store(before, total)
         self.put(self.unchanged, run)
-        self.faults = self.register(0, 0, 127, "channel_faults")
-        silences = self.register(0, 0, 1, "had_silence")
-        self.put(silences, builder.add(silences, self._silent()))
-        return silences
+        self.put(self.silences, builder.add(self.silences, self._silent()))
 
     def _silent(self) -> str:
         return self.above(self.unchanged, self.node.silence - 1, "no_signal")
 
-    def _assess(self, sums: str, squares: str) -> tuple[str, str, str, str]:
-        """Each channel's gap and variance ratio in this block, the total novelty, and faults."""
-        builder, node, exponent = self.builder, self.node, self.mean_exponent
-        mean, variance = self._moments(sums, squares, self.mean_bits, "input")
-        self.trained = str(self.fitted("mean", 2.0**exponent, *INT16, "means"))
-        self.shifts = self.register(0 * node.mean, -(2**24), 2**24 - 1, "mean_shifts")
-        self.patience = self.fitted("patience", 1, 0, tracking.UNUSED, "patience")
-        gap = builder.subtract(mean, self._tracked_mean(self.shifts))
-        gap = builder.clip(gap, *INT16, "gap")
+    def _close_block(self) -> None:
+        """Keep the block's moments, and the rate of following that its outputs allow."""
+        builder, gate = self.builder, self.node.gate
+        builder.store(self.heard, builder.binary(Operator.EQUAL, self.silences, 0, "unbroken"))
+        builder.store(self.silences, 0)
+        mean, variance = self._moments(*self.input_totals, self.mean_bits, "input")
+        self.put(self.carried, mean)
+        self.put(self.variances, variance)
+        mean, variance = self._moments(*self.output_totals, 0, "output")
+        unit = len(gate.rest) * 4**DISTANCE_BITS
+        lean = builder.reduce(Reduction.SUM, builder.multiply(mean, mean, "squared"), "squares")
+        usual_lean = self.fitted(
+            "gate.lean", 1 / unit, 0, round(gate.reach**2 * unit), "usual_lean"
+        )
+        lean = builder.clip(builder.subtract(lean, usual_lean), 0, ir.INT32_MAX, "lean")
+        varied = builder.reduce(Reduction.SUM, variance, "varied")
+        swing = builder.subtract(varied, builder.multiply(lean, 2), "swing")
+        least = self.fitted("gate.swing", 1 / unit, 1, 2**24, "least_swing")
+        most = builder.interval(least).high
+        excess = builder.clip(builder.subtract(swing, least), 0, most, "excess_swing")
+        lively = builder.binary(Operator.DIVIDE, builder.multiply(excess, USUAL_RATE), least)
+        builder.store(self.rate, builder.clip(lively, 0, USUAL_RATE, "lively"))
+        builder.store(self.held, self.above(lean, round(tracking.HELD * unit), "is_held"))
+
+    def _novelty(self) -> str:
+        """Carry each channel's gap, and return the block's total novelty."""
+        builder = self.builder
+        gap = self.put(self.carried, builder.subtract(self.carried, self._tracked_mean()))
         squared = builder.clip(builder.multiply(gap, gap), 0, 2**29 - 1, "squared_gap")
-        floor = builder.operand(to_integers(node.floor, 2 * exponent).clip(0, 2**28), "floor")
-        ratio = self._relative(builder.add(variance, floor), "ratio_wide")
-        low, high = (round(each * ONE) for each in (tracking.LEAST_RATIO, tracking.MOST_RATIO))
-        ratio = builder.clip(ratio, low, high, "block_ratio")
-        chance = builder.shift(variance, node.samples.bit_length() - 1, "chance")
+        chance = builder.shift(self.variances, self.node.samples.bit_length() - 1, "chance")
         novelty = self._relative(builder.subtract(squared, chance), "novelty_wide")
         most = round(tracking.MOST_NOVELTY * ONE)
         novelty = builder.clip(novelty, -most, most - 1, "novelty")
-        faults = self._faults(mean, variance)
-        return gap, ratio, builder.reduce(Reduction.SUM, novelty, "total_novelty"), faults
+        return builder.reduce(Reduction.SUM, novelty, "total_novelty")
 
-    def _tracked_mean(self, shifts: str) -> str:
-        moved = self.builder.add(self.trained, self.builder.shift(shifts, RATE_BITS, "shift"))
+    def _tracked_mean(self) -> str:
+        moved = self.builder.add(self.trained, self.builder.shift(self.shifts, RATE_BITS, "shift"))
         return self.builder.clip(moved, *INT16, "tracked_mean")
 
     def _among(self, patience: Operand, value: str) -> str:
@@ -282,8 +334,9 @@ class Tracker:
         dividend = builder.rescale(builder.clip(squares, -limit, limit - 1), -raised, "dividend")
         return builder.binary(Operator.DIVIDE, dividend, divisors, name)
 
-    def _faults(self, mean: str, variance: str) -> str:
-        """The status bits that come from single channels."""
+    def _find_faults(self) -> None:
+        """Set the status bits that come from single channels."""
+        mean, variance = self.carried, self.variances
         builder, node, exponent = self.builder, self.node, self.mean_exponent
         quietest = 0 if self.counts else FLAT_SHARE * node.variance[node.used].min()
         flat = self.above(
@@ -311,28 +364,11 @@ class Tracker:
             faulty = self._among(tracking.UNUSED, channels) if may_be_stuck else channels
             found = builder.reduce(Reduction.MAXIMUM, faulty, name)
             bits = builder.add(builder.multiply(found, int(kind), "bit"), bits, "bits")
-        return str(bits)
+        self.put(self.faults, str(bits))
 
-    def _rate(self, outputs: tuple[str, str], novelty: str, heard: str) -> tuple[str, str]:
-        """The share of the gap to close, with RATE_BITS, and whether the novelty is alarming."""
-        builder, gate = self.builder, self.node.gate
-        mean, variance = self._moments(*outputs, 0, "output")
-        unit = len(gate.rest) * 4**DISTANCE_BITS
-        lean = builder.reduce(Reduction.SUM, builder.multiply(mean, mean, "squared"), "squares")
-        usual_lean = self.fitted(
-            "gate.lean", 1 / unit, 0, round(gate.reach**2 * unit), "usual_lean"
-        )
-        lean = builder.clip(builder.subtract(lean, usual_lean), 0, ir.INT32_MAX, "lean")
-        varied = builder.reduce(Reduction.SUM, variance, "varied")
-        swing = builder.subtract(varied, builder.multiply(lean, 2), "swing")
-        least = self.fitted("gate.swing", 1 / unit, 1, 2**24, "least_swing")
-        usual_rate, quick_rate = (
-            round(each * 2**RATE_BITS) for each in (tracking.USUAL_RATE, tracking.QUICK_RATE)
-        )
-        most = builder.interval(least).high
-        excess = builder.clip(builder.subtract(swing, least), 0, most, "excess_swing")
-        lively = builder.binary(Operator.DIVIDE, builder.multiply(excess, usual_rate), least)
-        lively = builder.clip(lively, 0, usual_rate, "lively")
+    def _set_rate(self) -> None:
+        """Settle the share of the gap to close. If it is nothing, no phase follows."""
+        builder, novelty, heard = self.builder, self._novelty(), self.heard
 
         def limit(kind: str) -> Operand:
             whole, name = ONE * len(self.node.mean), f"{kind}_novelty"
@@ -340,8 +376,7 @@ class Tracker:
                 f"gate.{name}", 1 / whole, 0, int(tracking.MOST_NOVELTY * whole), name
             )
 
-        is_held = self.above(lean, round(tracking.HELD * unit), "is_held")
-        usual = builder.select(is_held, limit("held"), limit("rest"), "usual")
+        usual = builder.select(self.held, limit("held"), limit("rest"), "usual")
         blocks = self.register(0, 0, tracking.LASTING_BLOCKS, "novel_blocks")
         lasted = self.above(blocks, tracking.LASTING_BLOCKS - 1, "lasted")
         usual = builder.select(lasted, builder.shift(usual, tracking.EASING_BITS), usual, "limit")
@@ -349,19 +384,32 @@ class Tracker:
         run = self.put(blocks, builder.select(novel, builder.add(blocks, 1), 0, "novel_run"))
         alarmed = self.above(novelty, limit("alarming"), "alarmed")
         lasts = self.above(run, tracking.LASTING_BLOCKS - 1, "lasts")
-        rate = builder.select(lasts, quick_rate, builder.select(alarmed, 0, lively, "slow"), "pace")
-        follows = self.above(heard, self.frozen, "follows")
-        return builder.multiply(rate, follows, "rate"), builder.multiply(alarmed, lasts, "far_off")
+        builder.store(self.far_off, builder.multiply(alarmed, lasts, "alarm_lasts"))
+        slow = builder.select(alarmed, 0, self.rate, "slow")
+        rate = builder.select(lasts, QUICK_RATE, slow, "pace")
+        rate = self.put(
+            self.rate, builder.multiply(rate, self.above(heard, self.frozen, "follows"))
+        )
+        builder.store(self.phase, builder.select(rate, self.phase, 0, "next_phase"))
 
-    def _update(self, gaps: str, ratios: str, rate: str, likeness: str, matrix: str | None) -> None:
-        builder, node, bits = self.builder, self.node, self.gain_bits
-        self.put(self.shifts, builder.add(self.shifts, builder.multiply(gaps, rate, "move")))
-        tracked = self.register(0 * node.mean + ONE, 0, INT16[1], "variance_ratios")
-        change = builder.multiply(builder.subtract(ratios, tracked), rate, "change")
-        ratio = self.put(tracked, builder.add(tracked, builder.rescale(change, RATE_BITS)))
+    def _move_statistics(self) -> None:
+        builder, rate = self.builder, self.rate
+        move = builder.multiply(self.carried, rate, "move")
+        self.put(self.shifts, builder.add(self.shifts, move))
+        floor = to_integers(self.node.floor, 2 * self.mean_exponent).clip(0, 2**28)
+        ratio = builder.add(self.variances, builder.operand(floor, "floor"))
+        low, high = (round(each * ONE) for each in (tracking.LEAST_RATIO, tracking.MOST_RATIO))
+        ratio = builder.clip(self._relative(ratio, "ratio_wide"), low, high, "block_ratio")
+        change = builder.multiply(builder.subtract(ratio, self.ratios), rate, "change")
+        self.put(self.ratios, builder.add(self.ratios, builder.rescale(change, RATE_BITS)))
+
+    def _weigh(self) -> None:
+        """Carry each channel's weight, and find the share of the array's signal that is left."""
+        builder, node, ratio = self.builder, self.node, self.ratios
         slack = round(tracking.SLACK * ONE)
         louder = builder.clip(ratio, slack, INT16[1], "louder")
         weight = builder.binary(Operator.DIVIDE, slack * ONE, louder, "weight")
+        builder.store(self.carried, weight)
         ratio = builder.shift(builder.multiply(ratio, slack), RATIO_BITS, "eased_ratio")
         share = weight if node.of_counts else builder.binary(Operator.MINIMUM, ratio, weight)
         alike = builder.multiply(share, builder.subtract(2 * ONE, share), "alike_wide")
@@ -370,11 +418,15 @@ class Tracker:
         alike = self._among(self.fitted("idle_patience", 1, 1, tracking.UNUSED, "idle"), alike)
         total = builder.reduce(Reduction.SUM, alike, "total_alike")
         busy = self.fitted("busy_count", 1, 1, len(node.mean), "busy_channels")
-        kept = self.put(likeness, builder.binary(Operator.DIVIDE, total, busy, "average"))
-        boost = builder.binary(Operator.DIVIDE, ONE * ONE, kept, "boost")
+        self.put(self.likeness, builder.binary(Operator.DIVIDE, total, busy, "average"))
+
+    def _set_gains(self, matrix: str | None) -> None:
+        builder, bits = self.builder, self.gain_bits
+        weight = builder.clip(self.carried, 0, ONE, "carried_weight")
+        boost = builder.binary(Operator.DIVIDE, ONE * ONE, self.likeness, "boost")
         gain = builder.rescale(builder.multiply(weight, boost), 2 * RATIO_BITS - bits, "gain")
         gain = self.put(self.gains, gain)
-        scaled = builder.multiply(self._tracked_mean(self.shifts), gain, "scaled_mean")
+        scaled = builder.multiply(self._tracked_mean(), gain, "scaled_mean")
         offset = builder.subtract(builder.multiply(self.trained, 1 << bits), scaled, "offset_wide")
         offset = builder.rescale(offset, self.source.exponent - self.mean_exponent, "offset")
         if matrix:
