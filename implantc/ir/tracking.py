@@ -253,7 +253,9 @@ class _Spelling:
             builder.multiply(excess, 1 / node.variance), -MOST_NOVELTY, MOST_NOVELTY
         )
         heard = builder.greater(0.5, self.in_block(silent, "silences"))
-        rate = self.rate(distance, self.average(novelty, np.ones_like(node.mean)), heard)
+        # An unused channel that wakes adds nothing.
+        overall = builder.linear(novelty, [node.used / node.used.size], name="overall")
+        rate = self.rate(distance, overall, heard)
         spread = builder.add(variance, node.floor)
         self.update(gap, builder.multiply(spread, 1 / node.variance), rate)
         return self.chosen(builder.hold(silent), gate.rest, output)

@@ -306,6 +306,7 @@ class Tracker:
         novelty = self._relative(builder.subtract(squared, chance), "novelty_wide")
         most = round(tracking.MOST_NOVELTY * ONE)
         novelty = builder.clip(novelty, -most, most - 1, "novelty")
+        novelty = self._among(tracking.UNUSED, novelty)
         return builder.reduce(Reduction.SUM, novelty, "total_novelty")
 
     def _tracked_mean(self) -> str:
