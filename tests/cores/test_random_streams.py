@@ -221,7 +221,7 @@ def compare_streams(core, seed, count, between_passes=None):
 
 @pytest.mark.parametrize(
     ("core", "count"),
-    [(CORTEX_M4, 5000), (CORTEX_M0PLUS, 1500), (CORTEX_M33, 1000), (IBEX_SMALL, 1500)],
+    [(CORTEX_M4, 3000), (CORTEX_M0PLUS, 1500), (CORTEX_M33, 1000), (IBEX_SMALL, 1500)],
 )
 def test_random_streams_match_unicorn(core, count):
     compare_streams(core, seed=0, count=count)

@@ -9,6 +9,7 @@ from torch import nn
 
 from implantc import train
 from implantc.decoders import DECODERS, load_checkpoint, to_module
+from implantc.ir.tracking import without_tracker
 from implantc.recordings import from_arrays
 from implantc.support.errors import InputError
 from implantc.training import seeded
@@ -143,7 +144,8 @@ def test_a_bare_state_dict_rebuilds_its_decoder_with_its_sizes(name, tmp_path):
     sizes = {"units": 11} if "units" in DECODERS[name].load().defaults else {}
     model = train(recording, name, effort=0.001, **sizes)
     rebuilt = loaded(to_module(model).state_dict(), name, recording, tmp_path)
-    np.testing.assert_array_equal(decode(rebuilt, recording), decode(model, recording))
+    network = replace(model, graph=without_tracker(model.graph))  # a state dict has no tracker
+    np.testing.assert_array_equal(decode(rebuilt, recording), decode(network, recording))
     assert rebuilt.imported and rebuilt.lag_bins == model.lag_bins
 
 

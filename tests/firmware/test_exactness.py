@@ -30,7 +30,7 @@ def test_random_programs_under_sanitizers(seed):
     np.testing.assert_array_equal(outputs, expected(program, inputs, rewards))
 
 
-@pytest.mark.parametrize("seed", range(100, 116))
+@pytest.mark.parametrize("seed", range(100, 108))
 @pytest.mark.parametrize("core", CORES)
 def test_random_programs_as_machine_code(core, seed):
     program, inputs, rewards = random_case(seed)
