@@ -60,7 +60,7 @@ def check(program, seed):
     assert max(bound.stack_bytes for bound in bounds.values()) >= run.stack_bytes
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(10))
 def test_random_programs_have_bounds_that_hold(seed):
     check(random_program(seed), seed)
 

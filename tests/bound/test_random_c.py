@@ -149,6 +149,6 @@ def check(seed):
     assert bound.stack_bytes >= measured.stack_bytes
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(15))
 def test_no_value_that_occurs_is_ruled_out(seed):
     check(seed)

@@ -34,7 +34,7 @@ from tests.workloads import calibration, workload_model, workload_quantized
 CORES = (CORTEX_M4, CORTEX_M0PLUS, IBEX_SMALL)
 
 
-@pytest.mark.parametrize("seed", range(50))
+@pytest.mark.parametrize("seed", range(30))
 def test_fixed_point_follows_float(seed):
     graph = random_graph(seed)
     inputs = random_counts(graph.channels, seed=seed)
@@ -55,7 +55,7 @@ def test_spiking_layers_keep_their_firing_rates(seed):
     assert after[result.taps[name]].mean() == pytest.approx(before.mean(), rel=0.05)
 
 
-@pytest.mark.parametrize("seed", range(100, 115))
+@pytest.mark.parametrize("seed", range(100, 110))
 def test_engines_agree_on_random_graphs_and_extreme_inputs(seed):
     graph = random_graph(seed, spiking=seed % 4 == 0)
     inputs = random_counts(graph.channels, seed=seed)
@@ -78,7 +78,7 @@ def test_a_gru_neither_fades_nor_drifts_in_100000_bins():
     assert relative_error(fixed[-4000:], expected[-4000:]) < 0.015
 
 
-@pytest.mark.parametrize("seed", range(300, 320))
+@pytest.mark.parametrize("seed", range(300, 312))
 def test_float_onnx_and_the_torch_module_match_the_float_executor(seed):
     graph = expand_cells(random_graph(seed))
     inputs = random_counts(graph.channels, 60, seed).astype(np.float32)

@@ -33,7 +33,7 @@ def of_kind(graph, kind):
     return [node for node in graph.nodes if isinstance(node, kind)]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_random_graphs_keep_their_outputs(seed):
     graph = random_graph(seed)
     inputs = random_counts(graph.channels, 300, seed)

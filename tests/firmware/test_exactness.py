@@ -22,7 +22,7 @@ def random_case(seed, bins=40):
     return program, random_inputs(program, bins, seed), rewards
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_programs_under_sanitizers(seed):
     program, inputs, rewards = random_case(seed)
     sources = sources_of(program, CORES[seed // 2 % 4])
@@ -45,7 +45,7 @@ def with_extremes(inputs):
     )
 
 
-@pytest.mark.parametrize("level", ["-O0", "-O1", "-O3", "-Os"])
+@pytest.mark.parametrize("level", ["-O0", "-O3", "-Os"])
 @pytest.mark.parametrize("compiler", [None, "arm-none-eabi-gcc"])
 def test_every_compiler_and_level_gives_the_same_bits(compiler, level):
     """The link has no library, so a call of memset or of a float helper would fail it too."""

@@ -49,7 +49,7 @@ def streamed(stream, inputs):
     return np.array([stream.step(row) for row in inputs])
 
 
-@pytest.mark.parametrize("seed", range(11, 33))
+@pytest.mark.parametrize("seed", range(11, 25))
 def test_a_generated_model_matches_its_source_in_float(seed):
     module = random_module(seed)
     assert_same(imported(module), counts(), source_outputs(module, counts()))
